@@ -1,0 +1,1 @@
+"""The edges: each parses, authorises, calls one function of `sessions`, and renders."""

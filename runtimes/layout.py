@@ -1,0 +1,27 @@
+"""Where an installation keeps its state."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    data: Path
+    images: Path
+
+    @classmethod
+    def from_environment(cls) -> "Layout":
+        user_data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+        data = Path(os.environ.get("STOCKADE_DATA") or user_data / "stockade").expanduser().resolve()
+        images = Path(os.environ.get("STOCKADE_IMAGES") or data / "store").expanduser().resolve()
+        return cls(data=data, images=images)
+
+    @property
+    def node(self) -> Path:
+        """Volumes, snapshots, logs and the journal. Only root may enter it."""
+        return self.data / "node"
+
+    @property
+    def node_socket(self) -> Path:
+        return self.data / "node.sock"

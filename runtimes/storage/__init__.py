@@ -1,0 +1,1 @@
+"""What the node keeps on disk: images, runtime builds, volumes and snapshots."""

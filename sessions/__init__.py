@@ -1,0 +1,1 @@
+"""The rules and the database. Knows no HTTP."""
