@@ -1,0 +1,88 @@
+"""What every route has in common: its caller, strict bodies, pages of items, and idempotency keys."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Annotated, Any, Generic, TypeVar
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model, Q, QuerySet
+from django.http import HttpRequest
+from ninja import Schema
+from pydantic import BaseModel, ConfigDict, Field
+
+from sessions.actors import Actor
+from sessions.errors import Invalid
+from sessions.idempotency import Once
+
+Item = TypeVar("Item")
+Row = TypeVar("Row", bound=Model)
+
+WaitSeconds = Annotated[float, Field(ge=0, le=300, description="How long to wait for the work to settle.")]
+
+IDEMPOTENT = {
+    "parameters": [
+        {
+            "in": "header",
+            "name": "Idempotency-Key",
+            "required": False,
+            "schema": {"type": "string", "maxLength": 255},
+            "description": "Repeating the request with the same key, within a day, makes nothing new.",
+        }
+    ]
+}
+
+
+class Request(HttpRequest):
+    auth: Actor
+
+
+class Body(BaseModel):
+    """A request's body. A misspelt field is refused, since ignoring it could drop a limit."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Page(Schema, Generic[Item]):
+    items: list[Item]
+    next: str | None
+
+
+class Paging(Schema):
+    cursor: str | None = Field(None, max_length=400, description="The `next` of the page before.")
+    limit: int = Field(100, ge=1, le=500)
+
+
+def page_of(
+    rows: QuerySet[Row],
+    paging: Paging,
+    render: Callable[[list[Row]], list[Any]] = list,
+    *,
+    order: str = "created_at",
+) -> dict[str, Any]:
+    """One page, by a cursor that stays right while rows come and go. `order` may start with a minus."""
+    field, after = order.lstrip("-"), "lt" if order.startswith("-") else "gt"
+    rows = rows.order_by(order, "-pk" if after == "lt" else "pk")
+    if paging.cursor:
+        try:
+            value, key = map(str, json.loads(base64.urlsafe_b64decode(paging.cursor)))
+            rows = rows.filter(Q(**{f"{field}__{after}": value}) | Q(**{field: value, f"pk__{after}": key}))
+        except (ValueError, TypeError, ValidationError):
+            raise Invalid("cursor", "Pass the `next` of an earlier page, unchanged.") from None
+    found = list(rows[: paging.limit + 1])
+    shown, cursor = found[: paging.limit], None
+    if len(found) > paging.limit:
+        position = [str(getattr(shown[-1], field)), str(shown[-1].pk)]
+        cursor = base64.urlsafe_b64encode(json.dumps(position).encode()).decode()
+    return {"items": render(shown), "next": cursor}
+
+
+def once(request: Request, body: Body) -> Once:
+    """The request's Idempotency-Key. A retry may wait for another time and still be the same request."""
+    # A password stays out, or its fingerprint would be a fast hash of it in the database.
+    fields = body.model_dump(mode="json", exclude={"wait_seconds", "password"})
+    asked = json.dumps([request.get_full_path(), fields], sort_keys=True)
+    return Once(
+        request.auth, request.headers.get("Idempotency-Key"), hashlib.sha256(asked.encode()).hexdigest()
+    )

@@ -1,0 +1,126 @@
+"""Django's settings. Operators set STOCKADE_* variables instead: see docs/configuration.md."""
+
+import hashlib
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from console import environment
+from runtimes.layout import Layout
+
+LAYOUT = Layout.from_environment()
+LAYOUT.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+# A wheel carries templates and static files inside this package; a checkout has them beside it.
+_PACKAGE = Path(__file__).resolve().parent
+_ASSETS = _PACKAGE.parent if (_PACKAGE.parent / "manage.py").exists() else _PACKAGE
+
+DEBUG = False
+SECRET_KEY = environment.generated_key(LAYOUT.data / "secret.key")
+
+PUBLIC_URL = environment.public_url()
+_PUBLIC = urlsplit(PUBLIC_URL)
+_PUBLIC_HOST = f"[{_PUBLIC.hostname}]" if ":" in str(_PUBLIC.hostname) else str(_PUBLIC.hostname)
+ALLOWED_HOSTS = [_PUBLIC_HOST, "127.0.0.1", "localhost", "[::1]"]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+
+# Browsers share cookies between ports, so installations on one host would sign each other out.
+_INSTALLATION = hashlib.sha256(SECRET_KEY.encode()).hexdigest()[:8]
+SESSION_COOKIE_NAME = f"stockade_{_INSTALLATION}"
+CSRF_COOKIE_NAME = f"stockade_csrf_{_INSTALLATION}"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _PUBLIC.scheme == "https"
+CSRF_COOKIE_HTTPONLY = True
+
+MAX_BODY_BYTES = 2 * 1024 * 1024
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
+MAX_UPLOAD_BYTES = environment.number("STOCKADE_MAX_UPLOAD_MB", 4096) * 1024 * 1024
+
+IDLE_SECONDS = environment.number("STOCKADE_IDLE_SECONDS", 300)
+SNAPSHOT_RETRY_SECONDS = environment.number("STOCKADE_SNAPSHOT_RETRY_SECONDS", 60)
+SNAPSHOT_GIVE_UP_SECONDS = environment.number("STOCKADE_SNAPSHOT_GIVE_UP_SECONDS", 24 * 3600)
+MAX_LIMITS = {
+    "cpus": environment.number("STOCKADE_MAX_CPUS", 16),
+    "memory_mb": environment.number("STOCKADE_MAX_MEMORY_MB", 16 * 1024),
+    "disk_mb": environment.number("STOCKADE_MAX_DISK_MB", 100 * 1024),
+    "processes": environment.number("STOCKADE_MAX_PROCESSES", 4096),
+    "output_mb": environment.number("STOCKADE_MAX_OUTPUT_MB", 1024),
+}
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "guardian",
+    "ninja",
+    "sessions.apps.SessionsConfig",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+APPEND_SLASH = False
+ROOT_URLCONF = "console.urls"
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_ASSETS / "static"]
+
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": LAYOUT.data / "stockade.sqlite3",
+        "OPTIONS": {
+            # A deferred transaction that reads and then writes fails at once when another writer is ahead.
+            "transaction_mode": "IMMEDIATE",
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+            "timeout": 30,
+        },
+    }
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+AUTH_USER_MODEL = "sandboxes.User"
+AUTHENTICATION_BACKENDS = [
+    "django.contrib.auth.backends.ModelBackend",
+    "guardian.backends.ObjectPermissionBackend",
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+ANONYMOUS_USER_NAME = None
+LOGIN_URL = "/login"
+
+USE_I18N = False
+USE_TZ = True
+TIME_ZONE = "UTC"
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    # Django warns of each 4xx with its path, and the path of a sign-in link is a secret.
+    "loggers": {"django.request": {"level": "ERROR"}},
+}

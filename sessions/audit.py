@@ -1,0 +1,24 @@
+"""The audit trail. Call `record` inside the transaction that makes the change."""
+
+from typing import Any
+
+from sessions.actors import Actor
+from sessions.models import Event, Session, Tenant
+
+
+def record(
+    kind: str, on: Session | Tenant | None, *, actor: Actor, revokes: bool = False, **detail: Any
+) -> None:
+    """Add an event. Pass `revokes` when someone may have lost access, to have open streams checked again."""
+    event = Event(kind=kind, actor=actor.name, detail=detail, revokes=revokes)
+    if actor.token:
+        detail["via_token"] = str(actor.token.id)
+    if isinstance(on, Session):
+        event.session, event.tenant_id, event.generation = on, on.tenant_id, on.generation
+    else:
+        event.tenant = on
+    event.save()
+
+
+def latest_revocation() -> int:
+    return Event.objects.filter(revokes=True).order_by("-id").values_list("id", flat=True).first() or 0

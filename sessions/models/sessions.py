@@ -1,0 +1,82 @@
+import uuid
+
+from django.db import models
+from guardian.models import UserObjectPermissionBase
+
+from sessions.models.nodes import Node
+from sessions.models.tenants import Tenant, User
+
+
+class Session(models.Model):
+    class State(models.TextChoices):
+        STARTING = "starting"
+        RUNNING = "running"
+        SUSPENDING = "suspending"
+        SUSPENDED = "suspended"
+        RESUMING = "resuming"
+        STOPPING = "stopping"
+        QUARANTINED = "quarantined"
+        ENDED = "ended"
+
+    class Kept(models.TextChoices):
+        SNAPSHOT = "snapshot"
+        FILES = "files"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="sessions")
+    owner = models.ForeignKey(User, models.PROTECT, related_name="sessions")
+    node = models.ForeignKey(Node, models.PROTECT, related_name="sessions")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    name = models.CharField(max_length=100, blank=True)
+    labels = models.JSONField(default=dict)
+    image = models.CharField(max_length=200)
+    image_digest = models.CharField(max_length=80)
+    runtime_class = models.CharField(max_length=63)
+    limits = models.JSONField()
+    unenforced = models.JSONField(default=list)
+    env = models.JSONField(default=dict)
+
+    idle_seconds = models.PositiveIntegerField()
+    max_awake_seconds = models.PositiveIntegerField(null=True)
+    expires_at = models.DateTimeField(null=True)
+    hold_until = models.DateTimeField(null=True)
+
+    state = models.CharField(max_length=16, choices=State, default=State.STARTING)
+    reason = models.CharField(max_length=40, blank=True)
+    reason_detail = models.TextField(blank=True)
+    kept = models.CharField(max_length=16, choices=Kept, blank=True)
+    changed_at = models.DateTimeField()
+    generation = models.PositiveIntegerField(default=1)
+    # Counts the orders given to the node, which refuses one older than the last that it carried out.
+    operation = models.PositiveIntegerField(default=1)
+    # The arguments of the order under way, so that any process can repeat it.
+    order = models.JSONField(default=dict)
+    deadline = models.DateTimeField(null=True)
+
+    awake_since = models.DateTimeField(null=True)
+    last_resume = models.JSONField(null=True)
+    snapshot_error = models.TextField(blank=True)
+    snapshot_failing_since = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        permissions = [("watch_session", "Can watch"), ("control_session", "Can control")]
+        indexes = [
+            models.Index(fields=["state"]),
+            models.Index(fields=["tenant", "created_at"]),
+            models.Index(fields=["expires_at"]),
+        ]
+
+    def __str__(self) -> str:
+        return self.name or self.id.hex[:8]
+
+
+class Share(UserObjectPermissionBase):
+    """A django-guardian grant with a real foreign key, so that it cannot outlive its session."""
+
+    content_object = models.ForeignKey(Session, models.CASCADE, related_name="shares")
+
+    @property
+    def access(self) -> str:
+        return str(self.permission.codename).removesuffix("_session")

@@ -1,0 +1,51 @@
+from django.contrib.auth.models import AbstractUser
+from django.db import models
+
+
+class User(AbstractUser):
+    """A person, or a service member. An operator is a superuser.
+
+    A service member is stored as `tenant/name`, so that one tenant cannot take or probe another's names.
+    """
+
+    @property
+    def is_service(self) -> bool:
+        return "/" in self.username
+
+    @property
+    def name(self) -> str:
+        """What the user is called within a tenant."""
+        return self.username.rpartition("/")[2]
+
+
+class Tenant(models.Model):
+    class Exports(models.TextChoices):
+        REVIEWED = "reviewed"
+        OPEN = "open"
+
+    slug = models.SlugField(max_length=63, unique=True)
+    active = models.BooleanField(default=True)
+    exports = models.CharField(max_length=16, choices=Exports, default=Exports.REVIEWED)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return self.slug
+
+
+class Role(models.TextChoices):
+    MEMBER = "member"
+    REVIEWER = "reviewer"
+    MANAGER = "manager"
+
+
+class Member(models.Model):
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="members")
+    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    role = models.CharField(max_length=16, choices=Role, default=Role.MEMBER)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "user"], name="one_membership_per_tenant")]
+
+    def __str__(self) -> str:
+        return f"{self.user.name} in {self.tenant}"
