@@ -1,0 +1,61 @@
+"""The one answerer of a program's queries. A reply holds only constants and numbers."""
+
+from runtimes.terminal.emulator import Emulator
+from runtimes.terminal.sequences import ANSI_MODES, CSI, PRIVATE_MODES, Asks, Query
+
+# static/js/terminal-core.js draws with the same colours.
+FOREGROUND, BACKGROUND, CURSOR = "d8dee9", "11151c", "e5e9f0"
+PALETTE = (
+    *("2b313c", "f07178", "98c379", "e5c07b", "61afef", "c792ea", "56b6c2", "c8ced9"),
+    *("7a8496", "ff8b92", "b5e890", "ffd68a", "82c4ff", "dfb0ff", "7fdbe6", "ffffff"),
+)
+_THEME_COLORS = {10: FOREGROUND, 11: BACKGROUND, 12: CURSOR}
+_CUBE_LEVELS = (0, 95, 135, 175, 215, 255)
+
+
+def answer(query: Query, emulator: Emulator) -> bytes:
+    number = query.number
+    match query.asks:
+        # What xterm.js says of itself, so that no program uses a feature that the browser lacks.
+        case Asks.PRIMARY_ATTRIBUTES:
+            reply = f"{CSI}?1;2c"
+        case Asks.SECONDARY_ATTRIBUTES:
+            reply = f"{CSI}>0;276;0c"
+        case Asks.STATUS:
+            reply = f"{CSI}0n"
+        case Asks.CURSOR:
+            reply = f"{CSI}{_cursor(emulator)}R"
+        case Asks.PRIVATE_CURSOR:
+            reply = f"{CSI}?{_cursor(emulator)}R"
+        case Asks.ANSI_MODE:
+            state = 0 if number not in ANSI_MODES else 1 if emulator.mode(number, ansi=True) else 2
+            reply = f"{CSI}{number};{state}$y"
+        case Asks.PRIVATE_MODE:
+            state = 0 if number not in PRIVATE_MODES else 1 if emulator.mode(number) else 2
+            reply = f"{CSI}?{number};{state}$y"
+        case Asks.SIZE:
+            cols, rows = emulator.size
+            reply = f"{CSI}8;{rows};{cols}t"
+        case Asks.PALETTE_COLOR:
+            reply = f"\x1b]4;{number};{_x11(_palette_color(number))}\x1b\\"
+        case Asks.THEME_COLOR:
+            reply = f"\x1b]{number};{_x11(bytes.fromhex(_THEME_COLORS[number]))}\x1b\\"
+    return reply.encode()
+
+
+def _cursor(emulator: Emulator) -> str:
+    column, row = emulator.cursor
+    top = emulator.margins()[0] if emulator.mode(6) else 1
+    return f"{max(row + 2 - top, 1)};{column + 1}"
+
+
+def _palette_color(index: int) -> bytes:
+    if index < 16:
+        return bytes.fromhex(PALETTE[index])
+    if index < 232:
+        return bytes(_CUBE_LEVELS[(index - 16) // step % 6] for step in (36, 6, 1))
+    return bytes([8 + 10 * (index - 232)] * 3)
+
+
+def _x11(rgb: bytes) -> str:
+    return "rgb:" + "/".join(f"{level:02x}" * 2 for level in rgb)
