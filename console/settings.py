@@ -29,6 +29,12 @@ SESSION_COOKIE_NAME = f"stockade_{_INSTALLATION}"
 CSRF_COOKIE_NAME = f"stockade_csrf_{_INSTALLATION}"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _PUBLIC.scheme == "https"
 CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "console.pages.errors.stale_form"
+BROWSER_COOKIE_NAME = f"stockade_browser_{_INSTALLATION}"
+# Sends no path, which may be a secret link. "no-referrer" would blank the Origin that CSRF checks need.
+SECURE_REFERRER_POLICY = "strict-origin"
+# How many proxies in front of web each add an address to X-Forwarded-For.
+PROXY_HOPS = environment.number("STOCKADE_PROXY_HOPS", int(_PUBLIC.scheme == "https"), least=0)
 
 MAX_BODY_BYTES = 2 * 1024 * 1024
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
@@ -57,13 +63,13 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "console.middleware.guard_responses",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
-    "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 APPEND_SLASH = False
 ROOT_URLCONF = "console.urls"
@@ -110,6 +116,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = "/login"
+MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 
 USE_I18N = False
 USE_TZ = True
@@ -122,5 +129,5 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     # Django warns of each 4xx with its path, and the path of a sign-in link is a secret.
-    "loggers": {"django.request": {"level": "ERROR"}},
+    "loggers": {"django.request": {"level": "ERROR"}, "django.security.csrf": {"level": "ERROR"}},
 }

@@ -1,0 +1,80 @@
+"""A tenant's people and service members."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
+from sessions import access, members, users
+from sessions.errors import Invalid
+from sessions.models import Member
+
+router = Router(tags=["Members"])
+
+RoleName = Literal["member", "reviewer", "manager"]
+
+
+class NewMember(Body):
+    username: str
+    role: RoleName = "member"
+    password: str | None = Field(None, description="For a new person. Without one they need a sign-in link.")
+    service: bool = Field(False, description="A member for a program: it holds tokens and cannot sign in.")
+
+
+class MemberChange(Body):
+    role: RoleName | None = None
+    password: str | None = Field(None, description="Only the operator may set it.")
+
+
+class MemberOut(Schema):
+    username: str = Field(validation_alias="user.name")
+    tenant: str = Field(validation_alias="tenant.slug")
+    role: str
+    service: bool = Field(validation_alias="user.is_service")
+    active: bool = Field(validation_alias="user.is_active")
+    created_at: datetime
+
+
+@router.post("/tenants/{slug}/members", response={201: MemberOut}, openapi_extra=IDEMPOTENT)
+def add_member(request: Request, slug: str, body: NewMember) -> Member:
+    """The operator adds people, making the account if it is new. A manager adds service members."""
+    actor, key = request.auth, once(request, body)
+    tenant = access.tenant_for(actor, slug, manage=True)
+    if not body.service:
+        return members.add_person(
+            tenant, body.username, body.role, actor=actor, password=body.password, once=key
+        )
+    if body.password is not None:
+        raise Invalid("password", "A service member cannot sign in, so it has no password.")
+    return members.add_service(tenant, body.username, body.role, actor=actor, once=key)
+
+
+@router.get("/tenants/{slug}/members", response=Page[MemberOut])
+def list_members(request: Request, slug: str, paging: Query[Paging]) -> dict[str, Any]:
+    """For any member."""
+    return page_of(members.members_of(access.tenant_for(request.auth, slug)), paging)
+
+
+@router.get("/tenants/{slug}/members/{username}", response=MemberOut)
+def get_member(request: Request, slug: str, username: str) -> Member:
+    """For any member."""
+    return access.member_for(access.tenant_for(request.auth, slug), username)
+
+
+@router.patch("/tenants/{slug}/members/{username}", response=MemberOut)
+def change_member(request: Request, slug: str, username: str, body: MemberChange) -> Member:
+    """For a manager."""
+    member = access.member_for(access.tenant_for(request.auth, slug, manage=True), username)
+    if body.password is not None:
+        users.change_user(member.user, actor=request.auth, password=body.password)
+    return members.change_role(member, body.role, actor=request.auth) if body.role else member
+
+
+@router.delete("/tenants/{slug}/members/{username}", response={204: None})
+def remove_member(request: Request, slug: str, username: str, transfer_to: str | None = None) -> Status[None]:
+    """For a manager. Their tokens and shares go; their sessions pass to `transfer_to`, or are suspended."""
+    member = access.member_for(access.tenant_for(request.auth, slug, manage=True), username)
+    members.remove_member(member, actor=request.auth, transfer_to=transfer_to)
+    return Status(204, None)

@@ -1,0 +1,52 @@
+"""What Django answers when no view does: a problem document under /api/, and a page elsewhere."""
+
+from http import HTTPStatus
+
+from django.conf import settings
+from django.core.exceptions import DisallowedHost, RequestDataTooBig
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+
+from console import problems
+from console.api.root import no_such_route
+from console.middleware import is_api
+
+_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong"}
+
+
+def error_response(request: HttpRequest, status: int, code: str, detail: str) -> HttpResponse:
+    if is_api(request):
+        return problems.problem(status, code, detail)
+    # Rendered without the request, so that it needs no database: that may be what failed.
+    context = {"status": status, "title": _TITLES.get(status, HTTPStatus(status).phrase), "detail": detail}
+    return HttpResponse(render_to_string("error.html", context), status=status)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if isinstance(exception, RequestDataTooBig):
+        detail = f"The body may be at most {settings.MAX_BODY_BYTES} bytes."
+        return error_response(request, 413, "body_too_large", detail)
+    if isinstance(exception, DisallowedHost):
+        detail = "Stockade does not answer to this host name. Its operator can set STOCKADE_PUBLIC_URL to it."
+        return error_response(request, 400, "unknown_host", detail)
+    return error_response(request, 400, "bad_request", "The request is malformed, or has too many fields.")
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return error_response(request, 403, "forbidden", "You may not do this.")
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    detail = "The form was out of date or came from another site. Go back, reload it and try again."
+    return error_response(request, 403, "csrf_failed", detail)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if is_api(request):
+        return no_such_route(request)
+    return error_response(request, 404, "not_found", "There is no page at this address.")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    detail = "Stockade failed while handling this. Its log has the cause."
+    return error_response(request, 500, "internal_error", detail)

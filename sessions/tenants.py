@@ -1,0 +1,83 @@
+"""Creating, changing and deleting tenants, which is the operator's work."""
+
+import re
+
+from django.db import transaction
+
+from sessions import access, audit
+from sessions.actors import Actor
+from sessions.errors import Conflict, Invalid, TooMany
+from sessions.models import Session, Tenant, User
+
+MAX_TENANTS = 1000
+
+_SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+
+
+def lock(tenant: Tenant) -> Tenant:
+    """The tenant as it now stands, held until the transaction ends so that counts within it stay true."""
+    if current := Tenant.objects.select_for_update().filter(pk=tenant.pk).first():
+        return current
+    raise access.not_found("tenant")
+
+
+def require_manager(actor: Actor, tenant: Tenant) -> None:
+    access.tenant_for(actor, tenant.slug, manage=True)
+
+
+def _check_exports(exports: str) -> None:
+    if exports not in Tenant.Exports.values:
+        raise Invalid("exports", "Choose reviewed or open.")
+
+
+@transaction.atomic
+def create_tenant(
+    slug: str, *, actor: Actor, exports: str = Tenant.Exports.REVIEWED, active: bool = True
+) -> Tenant:
+    access.require_operator(actor)
+    if not _SLUG.fullmatch(slug):
+        raise Invalid(
+            "slug", "Use 1 to 63 lower-case letters, digits, - and _, starting with a letter or a digit."
+        )
+    _check_exports(exports)
+    if Tenant.objects.filter(slug=slug).exists():
+        raise Conflict("tenant_exists", f"There is already a tenant called {slug}. Choose another slug.")
+    if Tenant.objects.count() >= MAX_TENANTS:
+        raise TooMany("too_many_tenants", f"An installation holds {MAX_TENANTS} tenants. Delete one first.")
+    tenant = Tenant.objects.create(slug=slug, exports=exports, active=active)
+    audit.record("tenant_created", tenant, actor=actor, slug=slug, exports=exports, active=active)
+    return tenant
+
+
+@transaction.atomic
+def change_tenant(
+    tenant: Tenant, *, actor: Actor, active: bool | None = None, exports: str | None = None
+) -> Tenant:
+    access.require_operator(actor)
+    if exports is not None:
+        _check_exports(exports)
+    tenant = lock(tenant)
+    asked = {"active": active, "exports": exports}
+    changes = {field: new for field, new in asked.items() if new not in (None, getattr(tenant, field))}
+    if changes:
+        Tenant.objects.filter(pk=tenant.pk).update(**changes)
+        tenant.refresh_from_db()
+        narrows = changes.get("active") is False or changes.get("exports") == Tenant.Exports.REVIEWED
+        audit.record("tenant_changed", tenant, actor=actor, revokes=narrows, **changes)
+    return tenant
+
+
+@transaction.atomic
+def delete_tenant(tenant: Tenant, *, actor: Actor) -> None:
+    """Its people keep their accounts, and its events stay in the operator's audit trail."""
+    access.require_operator(actor)
+    tenant = lock(tenant)
+    slug = tenant.slug
+    if live := tenant.sessions.exclude(state=Session.State.ENDED).count():
+        raise Conflict(
+            "tenant_has_sessions", f"{slug} has sessions that are not ended ({live}). Delete them first."
+        )
+    tenant.delete()
+    # A later tenant with this slug must not inherit these.
+    User.objects.filter(username__startswith=f"{slug}/").delete()
+    audit.record("tenant_deleted", None, actor=actor, revokes=True, slug=slug)
