@@ -1,0 +1,117 @@
+"""What the node asks of a runtime. tests/runtimes/test_contract.py holds every driver to it."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+LIMIT_NAMES = frozenset({"cpus", "memory_mb", "disk_mb", "processes", "output_mb"})
+MIB = 1024 * 1024
+
+# What a driver needs in order to restore a snapshot, such as its build and image. Plain JSON.
+Origin = dict[str, str]
+
+
+class RuntimeFailure(Exception):
+    """The runtime could not do as asked. The message names the cause."""
+
+
+class Unsupported(RuntimeFailure):
+    """This host cannot isolate a sandbox. The message says what to do."""
+
+
+class OriginGone(RuntimeFailure):
+    """Something that a snapshot was taken with is no longer here."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpus: float
+    memory_mb: int
+    disk_mb: int
+    processes: int
+    output_mb: int
+
+
+@dataclass(frozen=True)
+class Spec:
+    image: str
+    image_digest: str
+    limits: Limits
+    env: dict[str, str]
+    allow_root: bool
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Spec":
+        return cls(**fields | {"limits": Limits(**fields["limits"])})
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    keeps_memory: bool
+    enforces: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    alive: bool
+    cpu_seconds: float = 0.0
+    memory_bytes: int = 0
+    out_of_memory: bool = False
+
+
+class ByteStream(Protocol):
+    """The one way to the guest agent. `reader` ends when the sandbox does."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    def close(self) -> None:
+        """Let go of the stream. The sandbox runs on, and can be connected to again."""
+
+
+class Runtime(Protocol):
+    """A driver. A session has at most one sandbox at a time, and one volume, both named by the session's id.
+
+    The node makes one call at a time for a session, apart from `inspect`. Any call may raise RuntimeFailure.
+    """
+
+    name: str
+    capabilities: Capabilities
+
+    async def recover(self) -> None:
+        """Called once, first: wait for what a killed node left half done."""
+
+    async def create(self, session: str, spec: Spec, origin: Origin | None = None) -> Origin:
+        """Make a sandbox that has run no guest instruction, and the volume if it is new.
+
+        With an `origin` it is fit to restore that snapshot, or OriginGone is raised.
+        It is refused while an earlier sandbox of the session may still be alive.
+        """
+
+    async def start(self, session: str) -> None:
+        """Boot the agent in a created sandbox."""
+
+    async def restore(self, session: str, folder: Path) -> None:
+        """Run a created sandbox from the snapshot in `folder`."""
+
+    async def connect(self, session: str) -> ByteStream: ...
+
+    async def inspect(self, session: str) -> Inspection:
+        """Works on a frozen sandbox, and leaves it frozen."""
+
+    async def freeze(self, session: str) -> None: ...
+
+    async def thaw(self, session: str) -> None: ...
+
+    async def snapshot(self, session: str, folder: Path) -> None:
+        """Pause, save into `folder` and flush the volume. It stays paused, even if this fails."""
+
+    async def proceed(self, session: str) -> None:
+        """Let it run, whether it is frozen, paused or neither."""
+
+    async def stop(self, session: str) -> None:
+        """Return once the sandbox is seen to be gone and holds nothing. The volume stays. Safe to repeat."""
+
+    async def destroy(self, session: str) -> None:
+        """Stop, and erase the volume. Safe to repeat."""

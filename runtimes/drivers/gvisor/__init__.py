@@ -1,0 +1,1 @@
+"""Sandboxes on gVisor, driven through `runsc` with no container engine."""

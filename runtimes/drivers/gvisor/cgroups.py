@@ -1,0 +1,182 @@
+"""A sandbox's control group, on cgroup v1 or v2: its limits, its use, its processes and the freezer."""
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from runtimes.contract import Unsupported
+
+ROOT = Path("/sys/fs/cgroup")
+CPU_PERIOD_MICROSECONDS = 100_000
+_V1_CONTROLLERS = ("cpu", "cpuacct", "memory", "pids", "freezer")
+_V2_CONTROLLERS = ("cpu", "memory", "pids")
+
+
+def _number_in(path: Path, key: str) -> int:
+    return int(dict(line.split() for line in path.read_text().splitlines()).get(key, 0))
+
+
+def _require_no_swap() -> None:
+    if len(Path("/proc/swaps").read_text().splitlines()) > 1:
+        raise Unsupported(
+            "This host has swap but does not account for it, so a session could swap past its memory limit. "
+            "Boot with swapaccount=1, or turn swap off."
+        )
+
+
+class Cgroup(ABC):
+    """`path` is absolute within the hierarchy, with one parent for the whole installation."""
+
+    def __init__(self, root: Path, path: str) -> None:
+        self._root, self.path = root, path
+
+    @abstractmethod
+    def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None: ...
+
+    @abstractmethod
+    def raise_memory(self, memory_bytes: int) -> None: ...
+
+    @abstractmethod
+    def set_frozen(self, frozen: bool) -> None: ...
+
+    @abstractmethod
+    def cpu_seconds(self) -> float: ...
+
+    @abstractmethod
+    def memory_bytes(self) -> int: ...
+
+    @abstractmethod
+    def oom_kills(self) -> int: ...
+
+    @abstractmethod
+    def _folder(self, controller: str) -> Path: ...
+
+    @abstractmethod
+    def _all_folders(self) -> list[Path]: ...
+
+    def pids(self) -> list[int]:
+        try:
+            return [int(pid) for pid in (self._folder("pids") / "cgroup.procs").read_text().split()]
+        except FileNotFoundError:
+            return []
+
+    def remove(self) -> None:
+        """Raises OSError while a process is still in it."""
+        for folder in self._all_folders():
+            with suppress(FileNotFoundError):
+                folder.rmdir()
+
+    def remove_parent_if_empty(self) -> None:
+        for folder in self._all_folders():
+            with suppress(OSError):
+                folder.parent.rmdir()
+
+    def _file(self, name: str) -> Path:
+        return self._folder(name.partition(".")[0]) / name
+
+    def _write(self, name: str, value: object) -> None:
+        self._file(name).write_text(str(value))
+
+
+class CgroupV1(Cgroup):
+    def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None:
+        for controller in _V1_CONTROLLERS:
+            self._folder(controller).mkdir(parents=True, exist_ok=True)
+        self._write("cpu.cfs_period_us", CPU_PERIOD_MICROSECONDS)
+        self._write("cpu.cfs_quota_us", int(cpus * CPU_PERIOD_MICROSECONDS))
+        self._write("pids.max", tasks)
+        self._write("memory.limit_in_bytes", memory_bytes)
+        self._write("memory.swappiness", 0)
+        if self._file("memory.memsw.limit_in_bytes").exists():
+            self._write("memory.memsw.limit_in_bytes", memory_bytes)
+        else:
+            _require_no_swap()
+
+    def raise_memory(self, memory_bytes: int) -> None:
+        if self._file("memory.memsw.limit_in_bytes").exists():
+            self._write("memory.memsw.limit_in_bytes", memory_bytes)
+        self._write("memory.limit_in_bytes", memory_bytes)
+
+    def set_frozen(self, frozen: bool) -> None:
+        self._write("freezer.state", "FROZEN" if frozen else "THAWED")
+
+    def cpu_seconds(self) -> float:
+        return int(self._file("cpuacct.usage").read_text()) / 1e9
+
+    def memory_bytes(self) -> int:
+        return int(self._file("memory.usage_in_bytes").read_text())
+
+    def oom_kills(self) -> int:
+        return _number_in(self._file("memory.oom_control"), "oom_kill")
+
+    def _folder(self, controller: str) -> Path:
+        return self._root / controller / self.path.lstrip("/")
+
+    def _all_folders(self) -> list[Path]:
+        # runsc makes the group in the hierarchies that we leave alone, too.
+        return [self._folder(hierarchy.name) for hierarchy in self._root.iterdir() if hierarchy.is_dir()]
+
+
+class CgroupV2(Cgroup):
+    def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None:
+        folder = self._folder("")
+        folder.mkdir(parents=True, exist_ok=True)
+        # runsc reads the group's cpuset to count its CPUs.
+        offered = (self._root / "cgroup.controllers").read_text().split()
+        wanted = " ".join(f"+{name}" for name in (*_V2_CONTROLLERS, "cpuset") if name in offered)
+        for ancestor in (self._root, folder.parent):
+            (ancestor / "cgroup.subtree_control").write_text(wanted)
+        self._write("cpu.max", f"{int(cpus * CPU_PERIOD_MICROSECONDS)} {CPU_PERIOD_MICROSECONDS}")
+        self._write("pids.max", tasks)
+        self._write("memory.max", memory_bytes)
+        if self._file("memory.swap.max").exists():
+            self._write("memory.swap.max", 0)
+        else:
+            _require_no_swap()
+
+    def raise_memory(self, memory_bytes: int) -> None:
+        self._write("memory.max", memory_bytes)
+
+    def set_frozen(self, frozen: bool) -> None:
+        self._write("cgroup.freeze", int(frozen))
+
+    def cpu_seconds(self) -> float:
+        return _number_in(self._file("cpu.stat"), "usage_usec") / 1e6
+
+    def memory_bytes(self) -> int:
+        return int(self._file("memory.current").read_text())
+
+    def oom_kills(self) -> int:
+        return _number_in(self._file("memory.events"), "oom_kill")
+
+    def _folder(self, controller: str) -> Path:
+        return self._root / self.path.lstrip("/")
+
+    def _all_folders(self) -> list[Path]:
+        return [self._folder("")]
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    version: int
+    root: Path
+
+    def group(self, path: str) -> Cgroup:
+        return (CgroupV2 if self.version == 2 else CgroupV1)(self.root, path)
+
+
+def detect(root: Path = ROOT) -> Hierarchy:
+    if (root / "cgroup.controllers").exists():
+        version, offered = 2, (root / "cgroup.controllers").read_text().split()
+        missing = [name for name in _V2_CONTROLLERS if name not in offered]
+    else:
+        version = 1
+        missing = [name for name in _V1_CONTROLLERS if not (root / name / "cgroup.procs").exists()]
+    if missing:
+        raise Unsupported(
+            f"The cgroup controllers {', '.join(missing)} are not available under {root}, so limits cannot "
+            "be enforced. Enable them on the kernel's command line (cgroup_enable=memory), or run Stockade "
+            "on the host or in a virtual machine and not in a container."
+        )
+    return Hierarchy(version, root)

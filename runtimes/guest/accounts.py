@@ -1,0 +1,44 @@
+"""The two users that workloads run as."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from runtimes.guest.streams import Refused
+
+WORKSPACE = "/workspace"
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    home: str
+    path: str
+
+    def environment(self) -> dict[str, str]:
+        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name, "PATH": self.path}
+
+
+USER = Account("user", 1000, "/home/user", f"/home/user/.local/bin:{_SYSTEM_PATH}")
+ROOT = Account("root", 0, "/root", _SYSTEM_PATH)
+
+
+def account_named(name: str) -> Account:
+    for account in (USER, ROOT):
+        if name in (account.name, f"#{account.uid}"):
+            return account
+    raise Refused("unknown_user", f"There is no user {name!r}: choose user or root.")
+
+
+@contextmanager
+def acting_as(account: Account) -> Iterator[None]:
+    """Touch files with an account's rights. It needs no new process, so it works when the table is full."""
+    os.setegid(account.uid)
+    os.seteuid(account.uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(0)

@@ -1,0 +1,119 @@
+"""The agent's main loop: takes the host's frames and hands each to its stream."""
+
+import gc
+import os
+import time
+from typing import NoReturn
+
+from runtimes.channel import VERSION
+from runtimes.channel.frames import MAX_PAYLOAD_BYTES, Decoder, Frame, Kind, pack, unpack
+from runtimes.guest import boot, processes, sudo
+from runtimes.guest.commands import Command
+from runtimes.guest.connections import Port
+from runtimes.guest.files import ListDirectory, ReadFile, Remove, WriteFile
+from runtimes.guest.loop import loop
+from runtimes.guest.memory import guard
+from runtimes.guest.shells import ShellCommand
+from runtimes.guest.streams import Message, Refused, Stream, uplink
+from runtimes.guest.terminals import Terminal
+
+STREAM_TYPES: dict[str, type[Stream]] = {
+    "command": Command,
+    "shell_command": ShellCommand,
+    "terminal": Terminal,
+    "read_file": ReadFile,
+    "write_file": WriteFile,
+    "list_directory": ListDirectory,
+    "remove": Remove,
+    "port": Port,
+}
+
+
+class Unknown(Stream):
+    """What a later node asks of this agent, which an old snapshot has kept."""
+
+    def start(self) -> None:
+        raise Refused("agent_too_old", "This needs a newer agent. Restart the session from its files.")
+
+
+class Agent:
+    def __init__(self) -> None:
+        self._decoder = Decoder()
+        self._streams: dict[int, Stream] = {}
+        self._greeted = False
+
+    def read_channel(self) -> None:
+        try:
+            data = os.read(0, MAX_PAYLOAD_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            # The host is away. Polling an ended descriptor would spin.
+            time.sleep(0.05)
+        for frame in self._decoder.feed(data):
+            if frame.kind == Kind.HELLO:
+                self._greet(frame.epoch, unpack(frame.payload))
+            elif frame.kind == Kind.PING:
+                self._pong(frame)
+            elif frame.kind == Kind.OPEN:
+                request = unpack(frame.payload)
+                opened = self._streams[frame.stream] = STREAM_TYPES.get(request["type"], Unknown)(
+                    frame.stream, request
+                )
+                opened.attempt(opened.start)
+            elif frame.kind == Kind.CLOSE and frame.stream in self._streams:
+                closed = self._streams.pop(frame.stream)
+                closed.attempt(closed.close)
+            elif stream := self._streams.get(frame.stream):
+                stream.attempt(self._deliver, stream, frame)
+
+    def _greet(self, epoch: int, hello: Message) -> None:
+        for stream in [stream for stream in self._streams.values() if stream.name is None]:
+            self._streams.pop(stream.id).close()
+        guard.start(hello["memory_bytes"])
+        if hello["allow_root"] and not self._greeted:
+            sudo.serve()
+        self._greeted = True
+        uplink.begin(epoch)
+        kept = [{"id": s.id, "name": s.name, "received": s.received} for s in self._streams.values()]
+        uplink.send(Kind.WELCOME, payload=pack({"version": VERSION, "streams": kept}))
+        for stream in self._streams.values():
+            stream.replay()
+
+    def _pong(self, ping: Frame) -> None:
+        answer = {}
+        if unpack(ping.payload).get("busy"):
+            answer["busy"] = any(process.state == "R" for process in processes.living())
+        uplink.send(Kind.PONG, offset=ping.offset, payload=pack(answer))
+
+    def _deliver(self, stream: Stream, frame: Frame) -> None:
+        if frame.kind == Kind.ACK:
+            outflow = stream.outflow(frame.lane)
+            outflow.acknowledge(frame.offset)
+            if stream.result is None and frame.lane in stream.on_credit:
+                stream.on_credit[frame.lane]()
+        elif stream.result is not None:
+            return
+        elif frame.kind == Kind.DATA:
+            stream.received += len(frame.payload)
+            stream.on_input(frame.payload)
+        elif frame.kind == Kind.END:
+            stream.on_input_end()
+        elif frame.kind == Kind.MESSAGE:
+            stream.on_message(unpack(frame.payload))
+
+
+def main() -> NoReturn:
+    boot.prepare_system()
+    processes.watch_children()
+    os.set_blocking(0, False)
+    os.set_blocking(1, False)
+    loop.readers[0] = Agent().read_channel
+    gc.freeze()
+    while True:
+        try:
+            loop.run_once()
+        except Exception as error:
+            # If PID 1 exits, every process of the session goes with it.
+            uplink.notify(notice="agent_error", detail=repr(error)[:500])
+            time.sleep(0.01)

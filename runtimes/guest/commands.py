@@ -1,0 +1,105 @@
+"""A command: one program, its output, and its whole tree of processes."""
+
+import os
+
+from runtimes.channel.flow import ERRORS, OUTPUT
+from runtimes.guest import processes
+from runtimes.guest.accounts import account_named
+from runtimes.guest.loop import loop
+from runtimes.guest.memory import guard
+from runtimes.guest.pumps import Sink, Source
+from runtimes.guest.streams import Message, Stream
+
+# `program > >(tee log)` still writes for a moment after the command itself has exited.
+LATE_OUTPUT_SECONDS = 0.05
+
+
+class Command(Stream):
+    def __init__(self, stream_id: int, request: Message) -> None:
+        super().__init__(stream_id, request)
+        self.mark = processes.new_mark()
+        self.stdin = Sink(self)
+        self.exit_code: int | None = None
+        self.cancelled = False
+        self._pid = 0
+        self._sources: list[Source] = []
+        self._tree_gone = False
+
+    def start(self) -> None:
+        account = account_named(self.request["user"])
+        cwd = processes.directory_for(account, self.request)
+        theirs: list[int] = []
+        try:
+            if self.request["stdin"]:
+                reading, writing = os.pipe()
+                theirs.append(reading)
+                self.stdin.open(writing)
+                os.fchown(reading, account.uid, account.uid)
+            else:
+                theirs.append(os.open(os.devnull, os.O_RDONLY))
+            for lane in (OUTPUT, ERRORS):
+                reading, writing = os.pipe()
+                theirs.append(writing)
+                self.collect(lane, reading)
+                # Or `echo > /dev/stderr` would be refused.
+                os.fchown(writing, account.uid, account.uid)
+            self._pid = processes.spawn(
+                self.request["argv"],
+                account=account,
+                cwd=cwd,
+                env=processes.environment_for(account, self.request),
+                stdio=(theirs[0], theirs[1], theirs[2]),
+                mark=self.mark,
+                on_exit=self.on_exit,
+            )
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        self.tell(started=True)
+
+    def collect(self, lane: int, fd: int) -> None:
+        self._sources.append(Source(self, lane, fd, self._finish_if_done))
+
+    def on_input(self, data: bytes) -> None:
+        self.stdin.write(data)
+
+    def on_input_end(self) -> None:
+        self.stdin.when_drained(self.stdin.close)
+
+    def on_message(self, message: Message) -> None:
+        if message.get("cancel") and self.exit_code is None and not self.cancelled:
+            self.cancelled = True
+            self.end_processes()
+
+    def end_processes(self) -> None:
+        processes.end_tree(self.mark, self.on_tree_gone, leader=self._pid)
+
+    def on_tree_gone(self) -> None:
+        self._tree_gone = True
+        self._finish_if_done()
+
+    def on_exit(self, exit_code: int) -> None:
+        self.exit_code = exit_code
+        self.stdin.close()
+        self._finish_if_done()
+        if self.result is None:
+            loop.later(LATE_OUTPUT_SECONDS, self._drain)
+
+    def _drain(self) -> None:
+        for source in self._sources:
+            source.drain()
+
+    def _finish_if_done(self) -> None:
+        if self.exit_code is None or not all(source.ended for source in self._sources):
+            return
+        if self._tree_gone or not self.cancelled:
+            killed = self.mark in guard.killed_marks
+            guard.killed_marks.discard(self.mark)
+            self.finish(exit_code=self.exit_code, cancelled=self.cancelled, out_of_memory=killed)
+
+    def close(self) -> None:
+        if self.result is None:
+            self.on_message({"cancel": True})
+        self.stdin.close()
+        for source in self._sources:
+            source.discard()

@@ -1,0 +1,55 @@
+"""Kills the largest process before the host's memory limit kills the whole sandbox."""
+
+import signal
+
+from runtimes.guest import processes
+from runtimes.guest.loop import loop
+from runtimes.guest.streams import uplink
+
+# What gVisor spends on the host for each process. /proc/meminfo does not show it.
+PROCESS_COST_BYTES = 1024 * 1024
+RELAXED_SECONDS, ALERT_SECONDS = 0.1, 0.02
+
+
+def _used_bytes() -> int:
+    with open("/proc/meminfo", "rb") as file:
+        anonymous_kib = int(file.read().partition(b"AnonPages:")[2].split()[0])
+    return anonymous_kib * 1024 + len(processes.process_ids()) * PROCESS_COST_BYTES
+
+
+class MemoryGuard:
+    def __init__(self) -> None:
+        self.limit_bytes = 0
+        self.killed_marks: set[int] = set()
+        self._victim = 0
+
+    def start(self, limit_bytes: int) -> None:
+        if not self.limit_bytes:
+            loop.later(RELAXED_SECONDS, self._check)
+        self.limit_bytes = limit_bytes
+
+    def _check(self) -> None:
+        used = 0
+        try:
+            used = _used_bytes()
+            if used > self.limit_bytes:
+                self._kill_largest()
+        finally:
+            loop.later(ALERT_SECONDS if used > self.limit_bytes * 0.6 else RELAXED_SECONDS, self._check)
+
+    def _kill_largest(self) -> None:
+        # The last victim's memory takes a moment to come back. Killing again now would hit a bystander.
+        dying = processes.read_process(self._victim)
+        if dying and dying.state != "Z":
+            return
+        everyone = processes.living()
+        if not everyone or _used_bytes() <= self.limit_bytes:
+            return
+        largest = max(everyone, key=lambda process: process.resident_pages)
+        self._victim = largest.pid
+        processes.send_signal([largest.pid], signal.SIGKILL)
+        self.killed_marks.add(largest.mark)
+        uplink.notify(notice="out_of_memory", process=largest.name)
+
+
+guard = MemoryGuard()

@@ -1,0 +1,193 @@
+"""Starting, finding and ending processes.
+
+Every command gets a mark, kept as its soft RLIMIT_RSS, which no kernel acts on. All descendants inherit it,
+through setsid, a double fork and `env -i` alike, and /proc shows it. That is how a cancel finds them.
+"""
+
+import fcntl
+import itertools
+import os
+import resource
+import signal
+import termios
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from runtimes.guest.accounts import WORKSPACE, Account, acting_as
+from runtimes.guest.loop import loop
+from runtimes.guest.streams import Message, Refused
+
+FIRST_MARK = 1 << 50
+TERM_GRACE_SECONDS = 1.0
+# In steps of 1024, since bash's ulimit counts in KiB.
+_marks = itertools.count(FIRST_MARK, 1024)
+_on_exit: dict[int, Callable[[int], object]] = {}
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    state: str
+    parent: int
+    session: int
+    resident_pages: int
+    mark: int
+
+
+def new_mark() -> int:
+    return next(_marks)
+
+
+def process_ids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+
+
+def read_process(pid: int) -> Process | None:
+    try:
+        fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            head, _, tail = os.read(fd, 4096).decode(errors="replace").rpartition(") ")
+        finally:
+            os.close(fd)
+        fields = tail.split()
+        numbers = (int(fields[index]) for index in (1, 3, 21, 22))
+        return Process(pid, head.partition("(")[2], fields[0], *numbers)
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def living() -> list[Process]:
+    found = (read_process(pid) for pid in process_ids())
+    return [process for process in found if process and process.state != "Z"]
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def environment_for(account: Account, request: Message) -> dict[str, str]:
+    defaults = {"SHELL": "/bin/bash", "LANG": "C.UTF-8"}
+    return {**defaults, **account.environment(), **request.get("env", {})}
+
+
+def directory_for(account: Account, request: Message) -> str:
+    directory = os.path.join(WORKSPACE, request.get("cwd") or WORKSPACE)
+    with acting_as(account):
+        if not os.path.isdir(os.path.join(directory, ".")):
+            raise Refused("bad_cwd", f"{directory} is not a directory that {account.name} may enter.")
+    return directory
+
+
+def spawn(
+    argv: list[str],
+    *,
+    account: Account,
+    cwd: str,
+    env: dict[str, str],
+    stdio: tuple[int, int, int],
+    mark: int,
+    on_exit: Callable[[int], object],
+    take_terminal: bool = False,
+) -> int:
+    """Start a program in a session of its own. One that cannot run exits with 126 or 127, as in a shell."""
+    try:
+        pid = os.fork()
+    except BlockingIOError:
+        raise Refused("too_many_processes", "The session is at its limit of processes.") from None
+    if pid == 0:
+        _become(argv, account, cwd, env, stdio, mark, take_terminal)
+    _on_exit[pid] = on_exit
+    return pid
+
+
+def _become(
+    argv: list[str],
+    account: Account,
+    cwd: str,
+    env: dict[str, str],
+    stdio: tuple[int, int, int],
+    mark: int,
+    take_terminal: bool,
+) -> NoReturn:
+    status = 126
+    try:
+        # First of all, so that nothing below can write to the channel.
+        for target, fd in enumerate(stdio):
+            os.dup2(fd, target)
+        resource.setrlimit(resource.RLIMIT_RSS, (mark, resource.RLIM_INFINITY))
+        os.setsid()
+        if take_terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        # Python ignores these, and a program would inherit that.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        os.setgid(account.uid)
+        os.setuid(account.uid)
+        os.chdir(cwd)
+        os.execvpe(argv[0], argv, env)
+    except (OSError, ValueError) as error:
+        status = 127 if isinstance(error, FileNotFoundError) else 126
+        os.write(2, os.fsencode(f"{argv[0]}: {getattr(error, 'strerror', error)}\n"))
+    finally:
+        os._exit(status)
+
+
+def watch_children() -> None:
+    """Reap every child, and as PID 1 every orphan."""
+    wakeups, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    # gVisor lets root signal PID 1, so a stray `killall python3` would end the session.
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+
+    def reap() -> None:
+        with suppress(BlockingIOError):
+            os.read(wakeups, 4096)
+        with suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                if on_exit := _on_exit.pop(found[0], None):
+                    code = os.waitstatus_to_exitcode(found[1])
+                    loop.later(0, lambda call=on_exit, code=code: call(code if code >= 0 else 128 - code))  # type: ignore[misc]
+
+    loop.readers[wakeups] = reap
+
+
+def tree_of(mark: int, *, spare: int = 0) -> set[int]:
+    """The processes with a mark, and their descendants, one of which may have changed the limit."""
+    everyone = [process for process in living() if process.pid != spare]
+    tree = {process.pid for process in everyone if process.mark == mark}
+    while more := {process.pid for process in everyone if process.parent in tree} - tree:
+        tree |= more
+    return tree
+
+
+def end_tree(mark: int, on_gone: Callable[[], object], *, leader: int = 0, spare: int = 0) -> None:
+    """Ask a command's processes to end, then make them, and call back when none is left."""
+    deadline = time.monotonic() + TERM_GRACE_SECONDS
+
+    def signal_tree(number: int) -> set[int]:
+        # The group goes first and all at once: a fork loop could refill the table during a scan.
+        send_signal([-leader] if leader else [], number)
+        tree = tree_of(mark, spare=spare)
+        if leader in _on_exit:
+            tree.add(leader)
+        send_signal(tree, number)
+        return tree
+
+    def check() -> None:
+        if time.monotonic() < deadline:
+            left = signal_tree(0)
+        else:
+            left = signal_tree(signal.SIGSTOP)
+            signal_tree(signal.SIGKILL)
+        if left:
+            loop.later(0.02, check)
+        else:
+            on_gone()
+
+    signal_tree(signal.SIGTERM)
+    loop.later(0.005, check)

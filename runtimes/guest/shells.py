@@ -1,0 +1,189 @@
+"""Lasting shells, whose directory and variables carry over from one command to the next.
+
+Each is an interactive bash on pipes: only that kind survives a syntax error, and drops the rest of a command
+on an interrupt. A command is a sourced file with FIFOs of its own, so no output can pass for a status.
+"""
+
+import os
+import shlex
+import signal
+from contextlib import suppress
+
+from runtimes.channel.flow import ERRORS, OUTPUT
+from runtimes.guest import processes
+from runtimes.guest.accounts import WORKSPACE, Account, account_named
+from runtimes.guest.boot import RUN_FOLDER
+from runtimes.guest.commands import Command
+from runtimes.guest.loop import loop
+from runtimes.guest.streams import Message, Refused
+
+MAX_SHELLS = 32
+INTERRUPT_SECONDS = 3.0
+# A trap runs before the command's next step. Without it, killing `a` in `a; b` would let `b` run.
+_SET_UP = "set +H +m +o history; unset HISTFILE MAILCHECK; PS1= PS2=; trap 'builtin kill -INT $$' USR1\n"
+
+_shells: dict[str, "Shell"] = {}
+
+
+class Shell:
+    def __init__(self, name: str, account: Account, request: Message) -> None:
+        self.name, self.account = name, account
+        self.command: ShellCommand | None = None
+        self._heard = b""
+        their_input, self._input = os.pipe()
+        self._statuses, their_output = os.pipe()
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        try:
+            self.pid = processes.spawn(
+                ["/bin/bash", "--norc", "--noprofile", "--noediting", "-i"],
+                account=account,
+                cwd=WORKSPACE,
+                env=processes.environment_for(account, request),
+                stdio=(their_input, their_output, nowhere),
+                mark=processes.new_mark(),
+                on_exit=self._on_exit,
+            )
+        except BaseException:
+            os.close(self._input)
+            os.close(self._statuses)
+            raise
+        finally:
+            for fd in (their_input, their_output, nowhere):
+                os.close(fd)
+        os.set_blocking(self._input, False)
+        os.set_blocking(self._statuses, False)
+        loop.readers[self._statuses] = self._read_statuses
+        self.say(_SET_UP)
+
+    def say(self, line: str) -> None:
+        with suppress(BrokenPipeError, BlockingIOError):
+            os.write(self._input, line.encode())
+
+    def _read_statuses(self) -> None:
+        try:
+            data = os.read(self._statuses, 4096)
+        except BlockingIOError:
+            return
+        if not data:
+            del loop.readers[self._statuses]
+        *lines, self._heard = (self._heard[-64:] + data).split(b"\n")
+        for line in lines:
+            mark, _, status = line.decode(errors="replace").partition(" ")
+            if self.command and mark == str(self.command.mark):
+                if status == "began":
+                    self.command.on_began()
+                elif status.isdecimal():
+                    self.command.on_exit(int(status))
+
+    def _on_exit(self, exit_code: int) -> None:
+        del _shells[self.name]
+        loop.readers.pop(self._statuses, None)
+        os.close(self._statuses)
+        os.close(self._input)
+        if self.command:
+            self.command.on_exit(exit_code)
+
+
+def _shell_for(request: Message) -> Shell:
+    name, account = request["shell"], account_named(request["user"])
+    if name not in _shells:
+        if len(_shells) >= MAX_SHELLS:
+            raise Refused("too_many_shells", f"A session may have {MAX_SHELLS} shells. Run `exit` in one.")
+        _shells[name] = Shell(name, account, request)
+    shell = _shells[name]
+    if shell.account != account:
+        raise Refused("shell_user", f"The shell {name} belongs to {shell.account.name}.")
+    if shell.command:
+        raise Refused("shell_busy", f"The shell {name} is running a command. Wait for it or cancel it.")
+    return shell
+
+
+class ShellCommand(Command):
+    _shell: Shell | None = None
+    _held_stdin: int | None = None
+
+    def start(self) -> None:
+        script = self._script()
+        shell = _shell_for(self.request)
+        with open(self._path("script"), "w", encoding="utf-8") as file:
+            file.write(script)
+        for lane, name in ((OUTPUT, "out"), (ERRORS, "err")):
+            self.collect(lane, self._open_fifo(name, shell.account, os.O_RDONLY))
+        stdin = os.devnull
+        if self.request["stdin"]:
+            stdin = self._path("in")
+            self._held_stdin = self._open_fifo("in", shell.account, os.O_RDWR)
+        self._shell, shell.command = shell, self
+        shell.say(
+            f"\\builtin ulimit -S -m {self.mark // 1024}; "
+            f"{{ \\builtin echo {self.mark} began >&99; \\builtin source {self._path('script')} 99>&-; }}"
+            f" 99>&1 <{stdin} >|{self._path('out')} 2>|{self._path('err')}\n"
+        )
+        self._ask_for_status(shell)
+        self.tell(started=True)
+
+    def _script(self) -> str:
+        # All on the first line, so that bash's errors give the command's own line numbers.
+        steps = [
+            f"\\builtin export {shlex.quote(f'{name}={value}')}; "
+            for name, value in self.request.get("exports", {}).items()
+        ]
+        if self.request.get("cwd"):
+            directory = processes.directory_for(account_named(self.request["user"]), self.request)
+            steps.append(f"\\builtin cd {shlex.quote(directory)}; ")
+        return "".join(steps) + str(self.request["script"]) + "\n"
+
+    def _path(self, name: str) -> str:
+        return f"{RUN_FOLDER}/{self.mark - processes.FIRST_MARK >> 10}.{name}"
+
+    def _open_fifo(self, name: str, account: Account, mode: int) -> int:
+        os.mkfifo(self._path(name), 0o600)
+        os.chown(self._path(name), account.uid, account.uid)
+        return os.open(self._path(name), mode | os.O_NONBLOCK)
+
+    def _ask_for_status(self, shell: Shell) -> None:
+        shell.say(f"\\builtin echo {self.mark} $?\n")
+
+    def on_began(self) -> None:
+        # Only now: if the input ended before the shell opened the FIFO, its open would wait for ever.
+        if self._held_stdin is not None:
+            fd, self._held_stdin = self._held_stdin, None
+            self.stdin.open(fd)
+
+    def end_processes(self) -> None:
+        if (shell := self._shell) is None:
+            return
+        processes.send_signal([shell.pid], signal.SIGUSR1)
+        processes.end_tree(self.mark, lambda: self._await_shell(shell), spare=shell.pid)
+        loop.later(INTERRUPT_SECONDS, lambda: self._give_up_on(shell))
+
+    def _await_shell(self, shell: Shell) -> None:
+        if shell.command is self:
+            # An interrupt may have thrown away the line that asked.
+            self._ask_for_status(shell)
+        else:
+            self.on_tree_gone()
+
+    def _give_up_on(self, shell: Shell) -> None:
+        if shell.command is self:
+            processes.send_signal([shell.pid], signal.SIGKILL)
+
+    def on_exit(self, exit_code: int) -> None:
+        self._tidy()
+        if self._shell:
+            self._shell.command = None
+            if self.cancelled:
+                # Once more, for what the shell started between the first sweep and the interrupt.
+                processes.end_tree(self.mark, self.on_tree_gone, spare=self._shell.pid)
+        super().on_exit(exit_code)
+
+    def close(self) -> None:
+        super().close()
+        if self._shell is None:
+            self._tidy()
+
+    def _tidy(self) -> None:
+        self.on_began()
+        for name in ("script", "in", "out", "err"):
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(name))

@@ -1,0 +1,102 @@
+"""Terminals. The agent owns each PTY, so it is part of the snapshot."""
+
+import fcntl
+import os
+import signal
+import struct
+import termios
+
+from runtimes.channel.flow import OUTPUT, TERMINAL_WINDOW_BYTES
+from runtimes.guest import processes
+from runtimes.guest.accounts import account_named
+from runtimes.guest.loop import loop
+from runtimes.guest.pumps import Sink, Source
+from runtimes.guest.streams import Message, Stream
+from runtimes.guest.windows import windows
+
+_IUTF8 = 0o40000
+
+
+class Terminal(Stream):
+    window = TERMINAL_WINDOW_BYTES
+
+    def __init__(self, stream_id: int, request: Message) -> None:
+        super().__init__(stream_id, request)
+        self._keys = Sink(self)
+        self._source: Source | None = None
+        self._master = -1
+        self._pid = 0
+        self._exit_code: int | None = None
+
+    def start(self) -> None:
+        account = account_named(self.request["user"])
+        cwd = processes.directory_for(account, self.request)
+        env = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+        self._master, replica = os.openpty()
+        try:
+            os.fchown(replica, account.uid, account.uid)
+            modes = termios.tcgetattr(replica)
+            # Or Backspace would erase one byte of a character.
+            modes[0] |= _IUTF8
+            termios.tcsetattr(replica, termios.TCSANOW, modes)
+            self._set_size(self.request)
+            self._pid = processes.spawn(
+                self.request["argv"],
+                account=account,
+                cwd=cwd,
+                env=env | processes.environment_for(account, self.request),
+                stdio=(replica, replica, replica),
+                mark=processes.new_mark(),
+                on_exit=self._on_exit,
+                take_terminal=True,
+            )
+        finally:
+            os.close(replica)
+        self._keys.open(os.dup(self._master))
+        self._source = Source(self, OUTPUT, os.dup(self._master), self._finish_if_done)
+        self.tell(started=True)
+
+    def send(self, lane: int, data: bytes) -> None:
+        super().send(lane, data)
+        windows.check_soon()
+
+    def on_input(self, data: bytes) -> None:
+        self._keys.write(data)
+
+    def on_message(self, message: Message) -> None:
+        if "cols" in message and self._master >= 0:
+            windows.check()
+            self._set_size(message)
+            windows.check()
+
+    def _set_size(self, size: Message) -> None:
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", size["rows"], size["cols"], 0, 0))
+
+    def _on_exit(self, exit_code: int) -> None:
+        self._exit_code = exit_code
+        if self._source:
+            self._source.drain()
+        self._finish_if_done()
+
+    def _finish_if_done(self) -> None:
+        if self._exit_code is not None and self._source and self._source.ended:
+            self.finish(exit_code=self._exit_code)
+
+    def close(self) -> None:
+        if self._master < 0:
+            return
+        os.close(self._master)
+        self._master = -1
+        self._keys.close()
+        if self._source:
+            self._source.close()
+        if self._pid and self._exit_code is None:
+            # gVisor sends no hang-up when the master closes. What ignores it, as under nohup, lives on.
+            attached = [process.pid for process in processes.living() if process.session == self._pid]
+            processes.send_signal(attached, signal.SIGHUP)
+            processes.send_signal(attached, signal.SIGCONT)
+            loop.later(processes.TERM_GRACE_SECONDS, self._kill_leader)
+
+    def _kill_leader(self) -> None:
+        if self._exit_code is None:
+            processes.send_signal([self._pid], signal.SIGKILL)

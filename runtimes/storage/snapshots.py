@@ -1,0 +1,75 @@
+"""A session's one snapshot, and whether it may be restored.
+
+It is valid only while its manifest exists. The volume moves on as soon as anything runs, and old memory over
+newer files would corrupt them, so the manifest is durably removed first.
+"""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from runtimes.contract import Origin
+from runtimes.storage.durable import read_json, sync_path, write_json
+
+FORMAT = 1
+
+
+class Damaged(Exception):
+    """The snapshot is not as it was written."""
+
+
+def _checksum(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Snapshot:
+    def __init__(self, session_folder: Path) -> None:
+        self.folder = session_folder / "snapshot"
+        self._manifest = session_folder / "snapshot.json"
+
+    @property
+    def valid(self) -> bool:
+        return self._manifest.exists()
+
+    def begin(self) -> None:
+        self.discard()
+        self.folder.mkdir()
+
+    def seal(self, origin: Origin) -> None:
+        checksums = {}
+        for path in self.folder.iterdir():
+            checksums[path.name] = _checksum(path)
+            sync_path(path)
+        sync_path(self.folder)
+        write_json(self._manifest, {"format": FORMAT, "origin": origin, "sha256": checksums})
+
+    def origin(self) -> Origin:
+        return self._read("origin")
+
+    def verify(self) -> None:
+        """gVisor does not check its page file, and would restore altered memory without a word."""
+        for name, expected in self._read("sha256").items():
+            try:
+                if _checksum(self.folder / name) != expected:
+                    raise Damaged(f"Its file {name} does not match its checksum.")
+            except OSError as error:
+                raise Damaged(f"Its file {name} cannot be read: {error.strerror}.") from error
+
+    def spend(self) -> None:
+        if self.valid:
+            self._manifest.unlink()
+            sync_path(self._manifest.parent)
+
+    def discard(self) -> None:
+        self.spend()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _read(self, field: str) -> dict[str, str]:
+        try:
+            manifest = read_json(self._manifest)
+            if manifest["format"] != FORMAT:
+                raise Damaged(f"It has format {manifest['format']}, which this release does not know.")
+            return dict(manifest[field])
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise Damaged("Its manifest cannot be read.") from error
