@@ -13,6 +13,7 @@ from runtimes.storage.shelf import Shelf, read_manifest, write_manifest
 from runtimes.storage.tools import Progress, SetupError, find_tool, run_tool
 
 OLDEST_RELEASE = 20240729
+RELEASES_WITHOUT_RUNSC = ("buster", "bullseye", "focal", "jammy", "noble")
 HOW_TO_INSTALL = (
     f"Install a gVisor release of {OLDEST_RELEASE} or later as /usr/local/bin/runsc, "
     "following gVisor's installation guide, and start again."

@@ -1,0 +1,45 @@
+"""The Celery app. A process that sends tasks must import it, or they go to Celery's default broker."""
+
+import os
+
+from celery import Celery
+
+from runtimes.layout import Layout
+
+RECONCILE_EVERY_SECONDS = 1
+THREADS = 8
+
+# Celery looks for this as the app is made, and only then closes database connections between tasks.
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
+# Django's checks would load every page and route into the worker.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
+
+_MESSAGES = str(Layout.from_environment().data / "broker")
+
+app = Celery("stockade")
+app.conf.update(
+    broker_url="filesystem://",
+    broker_transport="console.broker:Transport",
+    broker_transport_options={
+        "data_folder_in": _MESSAGES,
+        "data_folder_out": _MESSAGES,
+        "polling_interval": 0.1,
+    },
+    imports=["sessions.tasks"],
+    task_ignore_result=True,
+    worker_pool="threads",
+    worker_concurrency=THREADS,
+    worker_enable_remote_control=False,
+    # The one periodic task runs every second, so there is no schedule worth a file.
+    beat_scheduler="celery.beat:Scheduler",
+    beat_schedule={
+        "reconcile": {
+            "task": "sessions.tasks.reconcile",
+            "schedule": RECONCILE_EVERY_SECONDS,
+            # Wake-ups that were missed must not all run at once afterwards.
+            "options": {"expires": 3 * RECONCILE_EVERY_SECONDS},
+        }
+    },
+)
+# The current app is otherwise known only to the thread that imported this module.
+app.set_default()

@@ -1,0 +1,66 @@
+"""Parsing the command line. A command's module is imported only to run it, so the node loads no Django."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from runtimes.storage.tools import SetupError
+
+INTERRUPTED = 130
+
+
+def port_number(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 65535:
+        raise argparse.ArgumentTypeError(f"a port is a number from 1 to 65535, not {text!r}")
+    return int(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="stockade",
+        description="A self-hosted console that gives each AI agent session its own sandbox.",
+        epilog="Settings are STOCKADE_* environment variables. STOCKADE_DATA names the data folder.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, target: str, summary: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(target=target)
+        return subparser
+
+    up = command("up", "up:run", "Set up what is missing, then run web, node and worker.")
+    web = command("web", "web:run", "Run the web process alone.")
+    for listener in (up, web):
+        listener.add_argument(
+            "--port",
+            type=port_number,
+            default=os.environ.get("STOCKADE_PORT") or "8000",
+            help="default: STOCKADE_PORT, or 8000",
+        )
+        listener.add_argument(
+            "--host",
+            default=os.environ.get("STOCKADE_HOST") or "127.0.0.1",
+            help="the address to listen on; default: STOCKADE_HOST, or 127.0.0.1",
+        )
+    up.add_argument("--keep-running", action="store_true", help="on exit, leave running sessions running")
+    command("node", "node:run", "Run the node alone. It needs root.")
+    command("worker", "worker:run", "Run the background worker and its schedule alone.")
+    command("token", "access:print_token", "Print a new operator token.")
+    login_link = command("login-link", "access:print_login_link", "Print a one-time sign-in link.")
+    login_link.add_argument("username", metavar="USER")
+    command("doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap.")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    module, function = arguments.target.split(":")
+    try:
+        return getattr(importlib.import_module(f"console.cli.{module}"), function)(arguments) or 0
+    except SetupError as error:
+        print(f"stockade: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED

@@ -1,0 +1,9 @@
+"""What the long-running commands tell the operator."""
+
+from contextlib import suppress
+
+
+def say(line: str) -> None:
+    # Sessions must still be suspended after the terminal has closed.
+    with suppress(OSError):
+        print(line, flush=True)

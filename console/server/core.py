@@ -1,0 +1,111 @@
+"""The Daphne subclass: it listens, runs each application instance, and stops promptly."""
+
+import daphne.server  # isort: skip  # It must choose Twisted's reactor before any other import does.
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from daphne.ws_protocol import WebSocketFactory
+from twisted.internet.defer import Deferred
+
+from console.server.flow import Inbox
+from console.server.listening import listen
+from console.server.logs import configure_logging
+from console.server.requests import StreamingFactory, StreamingRequest
+from console.server.websockets import PacedWebSocket
+
+logger = logging.getLogger(__name__)
+reactor = daphne.server.reactor
+
+HANDSHAKE_SECONDS = 30
+CLEAN_UP_SECONDS = 2
+
+
+class Server(daphne.server.Server):
+    def __init__(
+        self,
+        application: Callable[..., Any],
+        host: str,
+        port: int,
+        *,
+        body_limit: Callable[[str, str], int],
+        client_silence_seconds: float = 60,
+        **options: Any,
+    ) -> None:
+        """`body_limit` gives the most bytes that a method and path may carry."""
+        super().__init__(application, endpoints=[(host, port)], server_name="stockade", **options)
+        self.body_limit = body_limit
+        self.client_silence_seconds = client_silence_seconds
+        self.connections: dict[Any, dict[str, Any]] = {}
+        self.http_factory = StreamingFactory(self)
+        self.ws_factory = WebSocketFactory(self, server=self.server_name)
+        self.ws_factory.protocol = PacedWebSocket
+        self.ws_factory.setProtocolOptions(
+            allowNullOrigin=True,
+            openHandshakeTimeout=HANDSHAKE_SECONDS,
+            maxMessagePayloadSize=self.websocket_max_message_size,
+            maxFramePayloadSize=self.websocket_max_frame_size,
+        )
+
+    def run(self) -> NoReturn:
+        configure_logging()
+        asyncio.set_event_loop(daphne.server.twisted_loop)
+        with listen(*self.endpoints[0]) as listener:
+            listener.setblocking(False)
+            self.port = reactor.adoptStreamPort(listener.fileno(), listener.family, self.http_factory)
+        reactor.callLater(1, self.application_checker)
+        reactor.callLater(1, self.timeout_checker)
+        reactor.addSystemEventTrigger("before", "shutdown", self.kill_all_applications)
+        if self.ready_callable:
+            reactor.callWhenRunning(self.ready_callable)
+        reactor.run()
+        _exit()
+
+    def create_application(
+        self, protocol: StreamingRequest | PacedWebSocket, scope: dict[str, Any]
+    ) -> Inbox | None:
+        scope["asgi"] = {"version": "3.0"}
+        task = daphne.server.twisted_loop.create_task(self._run_application(protocol, scope))
+        self.connections[protocol]["application_instance"] = task
+        # Given a queue, Daphne would fill it with the body that it thinks it has spooled.
+        return protocol.inbox if scope["type"] == "websocket" else None
+
+    async def _run_application(
+        self, protocol: StreamingRequest | PacedWebSocket, scope: dict[str, Any]
+    ) -> None:
+        failed = True
+        try:
+            await self.application(scope, protocol.receive, protocol.send)
+            failed = False
+        except Exception:
+            logger.exception("The application failed on %r", scope["path"])
+        finally:
+            protocol.application_ended(failed=failed)
+
+    def kill_all_applications(self) -> Deferred[None]:
+        # Cancelling a view can block the loop on that view's thread.
+        backstop = threading.Timer(CLEAN_UP_SECONDS + 1, _exit)
+        backstop.daemon = True
+        backstop.start()
+        self.port.stopListening()
+        return Deferred.fromFuture(daphne.server.twisted_loop.create_task(self._end_applications()))
+
+    async def _end_applications(self) -> None:
+        tasks = []
+        for protocol, details in list(self.connections.items()):
+            if task := details.get("application_instance"):
+                protocol.going_away()
+                task.cancel()
+                tasks.append(task)
+        if tasks:
+            await asyncio.wait(tasks, timeout=CLEAN_UP_SECONDS)
+
+
+def _exit() -> NoReturn:
+    """An ordinary exit would wait for every thread, and a long poll holds one for minutes."""
+    logging.shutdown()
+    os._exit(0)

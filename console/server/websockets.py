@@ -1,0 +1,90 @@
+"""Websockets with back-pressure, which stay open for as long as the peer answers pings."""
+
+import asyncio
+import time
+
+from daphne.ws_protocol import WebSocketProtocol
+
+from console.server.flow import Inbox, Message, Outflow
+
+GOING_AWAY = 1001
+
+
+class PacedWebSocket(WebSocketProtocol):
+    def connectionMade(self) -> None:
+        self.inbox = Inbox(self.transport)
+        self.outflow = Outflow(self.transport)
+        self._last_heard = time.monotonic()
+        self._last_pinged = 0.0
+        super().connectionMade()
+
+    def dataReceived(self, data: bytes) -> None:
+        self._last_heard = time.monotonic()
+        if self.state == self.STATE_CONNECTING and hasattr(self, "handshake_deferred"):
+            # A client must wait to be accepted. Autobahn would buffer all that it sends until then.
+            self.dropConnection(abort=True)
+        else:
+            super().dataReceived(data)
+
+    async def receive(self) -> Message:
+        return await self.inbox.get()
+
+    async def send(self, message: Message) -> None:
+        # A close must not wait behind a peer that has stopped reading.
+        if message["type"] == "websocket.send":
+            await self.outflow.wait_for_room()
+        if self.state == self.STATE_OPEN or self._undecided:
+            self.handle_reply(message)
+        else:
+            # A loop of sends that never suspends would stall every other connection.
+            await asyncio.sleep(0)
+
+    def onPing(self, payload: bytes) -> None:
+        # Pongs for a peer that pings and never reads would pile up.
+        if not self.outflow.blocked:
+            super().onPing(payload)
+
+    def onClose(self, wasClean: bool, code: int | None, reason: str | None) -> None:
+        # A malformed handshake is closed before Daphne has registered the connection.
+        if hasattr(self, "server") and self in self.server.connections:
+            super().onClose(wasClean, code, reason)
+
+    def serverClose(self, code: int | None = None) -> None:
+        # Daphne's own way refuses standard codes such as 1008 and 1011.
+        self.sendCloseFrame(code=code or 1000)
+
+    def application_ended(self, *, failed: bool) -> None:
+        if failed and (self._undecided or self.state == self.STATE_OPEN):
+            self.handle_exception(None)
+        elif self._undecided:
+            self.serverReject()
+        elif self.state == self.STATE_OPEN:
+            self.serverClose()
+
+    def going_away(self) -> None:
+        if self.state == self.STATE_OPEN:
+            self.sendCloseFrame(code=GOING_AWAY)
+
+    def check_timeouts(self) -> None:
+        if self.state != self.STATE_OPEN:
+            return
+        now = time.monotonic()
+        if self.inbox.paused:
+            # Its pongs lie unread behind the messages that the application has not taken.
+            self._last_heard = now
+        silence = now - self._last_heard
+        if silence > self.server.ping_interval + self.server.ping_timeout:
+            self.dropConnection(abort=True)
+        elif now - self._last_pinged > self.server.ping_interval:
+            self._last_pinged = now
+            self.sendPing()
+
+    @property
+    def _undecided(self) -> bool:
+        return self.state == self.STATE_CONNECTING and hasattr(self, "handshake_deferred")
+
+    def _closeConnection(self, abort: bool = False) -> None:
+        # Twisted never closes a socket whose registered producer was paused.
+        self.transport.unregisterProducer()
+        self.outflow.stopProducing()
+        super()._closeConnection(abort)

@@ -1,0 +1,7 @@
+"""Checking that this machine can isolate sessions, and fetching what it lacks."""
+
+from runtimes.host.checks import Finding, examine
+from runtimes.host.preparation import prepare, refuse_unfit_host
+from runtimes.storage.tools import SetupError
+
+__all__ = ["Finding", "SetupError", "examine", "prepare", "refuse_unfit_host"]

@@ -1,0 +1,84 @@
+# The set-up that start, test and lock share. Source it from bash.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+VENV=$ROOT/.venv
+
+step() { printf '==> %s\n' "$*" >&2; }
+
+fail() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then
+        "$@"
+    else
+        command -v sudo >/dev/null || fail "This step needs root, and there is no sudo. As root, run: $*"
+        sudo "$@"
+    fi
+}
+
+apt_install() {
+    command -v apt-get >/dev/null || fail "Install these with your package manager, and run this again: $*"
+    step "Installing system packages, which needs root: $*"
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
+    # One broken third-party repository fails the update, yet the distribution's lists are fresh.
+    as_root "${apt[@]}" update >&2 || true
+    as_root "${apt[@]}" install --yes --no-install-recommends "$@" >/dev/null
+}
+
+is_new_enough() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
+
+find_python() {
+    local candidate
+    for candidate in python3 python3.{14,13,12,11} /usr/bin/python3; do
+        if is_new_enough "$candidate"; then
+            command -v "$candidate"
+            return
+        fi
+    done
+    return 1
+}
+
+create_venv() {
+    local python
+    if ! python=$(find_python); then
+        command -v python3 >/dev/null || apt_install python3 python3-venv
+        python=$(find_python) || fail "Stockade needs Python 3.11 or later, and this is $(python3 -V 2>&1)." \
+            "Install a later one with its venv module (such as the package python3.11-venv), and run this again."
+    fi
+    if ! "$python" -c 'import ensurepip, venv' 2>/dev/null; then
+        apt_install "$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')"
+    fi
+    step "Creating .venv with $("$python" -V)"
+    "$python" -m venv --clear "$VENV"
+}
+
+# stamp_of FILE...: changes when a file does, or when the checkout has moved.
+stamp_of() { { echo "$ROOT" && cat "$@"; } | sha256sum; }
+
+has_stamp() { [ -f "$1" ] && [ "$(cat "$1")" = "$2" ]; }
+
+pip_install() { "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2; }
+
+# ensure_venv LOCK: make .venv hold the packages of requirements/LOCK.txt, and Stockade itself.
+ensure_venv() {
+    [ "$(uname -s)" = Linux ] || fail "gVisor needs Linux. Run Stockade in a Linux virtual machine."
+    local lock=$ROOT/requirements/$1.txt stamp
+    stamp=$(stamp_of "$lock" "$ROOT/pyproject.toml")
+    (
+        # Two scripts started together must not fill one venv at once.
+        flock 9
+        is_new_enough "$VENV/bin/python" || create_venv
+        # A venv that uv made, or one whose creation was interrupted, has no pip.
+        [ -e "$VENV/bin/pip" ] || "$VENV/bin/python" -m ensurepip --default-pip >/dev/null || create_venv
+        if ! has_stamp "$VENV/$1.stamp" "$stamp" || [ ! -x "$VENV/bin/stockade" ]; then
+            step "Installing the Python packages of requirements/$1.txt"
+            pip_install --require-hashes --requirement "$lock"
+            # An isolated build would fetch the build backend again, with no hash to check.
+            pip_install --no-deps --no-build-isolation --no-index --editable "$ROOT"
+            echo "$stamp" >"$VENV/$1.stamp"
+        fi
+    ) 9<"$ROOT/scripts"
+}
