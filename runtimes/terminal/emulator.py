@@ -7,11 +7,13 @@ from typing import Any
 
 from pyghostty._ffi import check, ffi, lib
 from pyghostty.core import Terminal as Ghostty
-from pyghostty.core import init_sized, read_buf
+from pyghostty.core import init_sized
 
 SCROLLBACK_ROWS = 1000
 SCROLLBACK_MEMORY_BYTES = 6 * 1024 * 1024
+MAX_ROW_BYTES = 64 * 1024
 
+_ERASE_AFTER_TEXT = re.compile(rb"\x1b(?<![\r\n]\x1b)\[0?K")
 _MARGINS = re.compile(r"\x1b\[(\d+);(\d+)r")
 _TAB_STOP = re.compile(r"\x1b\[(\d+)G\x1bH")
 _CHARSET = re.compile(r"\x1b[()]0|\x0e")
@@ -61,6 +63,19 @@ class Emulator(Ghostty):
     def handle(self) -> Any:
         return self._t[0]
 
+    def feed(self, data: bytes) -> None:
+        # When a line is exactly full, an erase to its end takes the last character in libghostty-vt and
+        # does nothing in xterm.js. top and grep write that, and a repaint must match the live view.
+        handle, write = self.handle, lib.ghostty_terminal_vt_write
+        first, *pieces = _ERASE_AFTER_TEXT.split(data)
+        write(handle, first, len(first))
+        full = ffi.new("bool*")
+        for piece in pieces:
+            lib.ghostty_terminal_get(handle, lib.GHOSTTY_TERMINAL_DATA_CURSOR_PENDING_WRAP, full)
+            if not full[0]:
+                piece = b"\x1b[K" + piece
+            write(handle, piece, len(piece))
+
     def copy(self) -> "Emulator":
         """The hidden screen and the saved cursors can be read only by changing a terminal's state."""
         data, size = ffi.new("uint8_t**"), ffi.new("size_t*")
@@ -72,7 +87,7 @@ class Emulator(Ghostty):
             cleanup.callback(lib.ghostty_snapshot_decoder_free, decoder[0])
             check(lib.ghostty_snapshot_decoder_decode(decoder[0], handle), "decode")
         twin = Emulator.__new__(Emulator)
-        twin._t, twin._cb_err = handle, None
+        twin._t = handle
         twin._free = weakref.finalize(twin, lib.ghostty_terminal_free, handle[0])
         return twin
 
@@ -120,19 +135,30 @@ class Emulator(Ghostty):
 
     def _describe(self, *, margins: bool = False, tab_stops: bool = False, charsets: bool = False) -> str:
         # Some state has no getter, and shows only in the formatter's output. One cell keeps that short.
-        selection = init_sized("GhosttySelection")
-        corner = self.ref(0, 0)
-        selection.start = selection.end = corner[0]
-        options = init_sized("GhosttyFormatterTerminalOptions")
-        options.emit, options.selection = lib.GHOSTTY_FORMATTER_FORMAT_VT, selection
-        options.extra.scrolling_region, options.extra.tabstops = margins, tab_stops
-        options.extra.screen.charsets = charsets
-        formatter = ffi.new("GhosttyFormatter*")
-        check(lib.ghostty_formatter_terminal_new(ffi.NULL, formatter, self.handle, options[0]), "formatter")
-        try:
-            return read_buf(lambda *buffer: lib.ghostty_formatter_format_buf(formatter[0], *buffer))
-        finally:
-            lib.ghostty_formatter_free(formatter[0])
+        formatter, corner = _Formatter(self), self.ref(0, 0)
+        formatter.selection.start = formatter.selection.end = corner[0]
+        extra = formatter.options.extra
+        extra.scrolling_region, extra.tabstops, extra.screen.charsets = margins, tab_stops, charsets
+        return formatter.format()
+
+
+class _Formatter:
+    """The library's own writer of a selection as text and escape sequences."""
+
+    def __init__(self, emulator: Emulator) -> None:
+        self._emulator = emulator
+        self.selection = init_sized("GhosttySelection")
+        self.options = init_sized("GhosttyFormatterTerminalOptions")
+        self.options.emit, self.options.selection = lib.GHOSTTY_FORMATTER_FORMAT_VT, self.selection
+        self._handle, self._size = ffi.new("GhosttyFormatter*"), ffi.new("size_t*")
+        self._text = ffi.new("uint8_t[]", MAX_ROW_BYTES)
+
+    def format(self) -> str:
+        terminal = self._emulator.handle
+        check(lib.ghostty_formatter_terminal_new(ffi.NULL, self._handle, terminal, self.options[0]), "format")
+        too_long = lib.ghostty_formatter_format_buf(self._handle[0], self._text, MAX_ROW_BYTES, self._size)
+        lib.ghostty_formatter_free(self._handle[0])
+        return "" if too_long else ffi.buffer(self._text, self._size[0])[:].decode(errors="replace")
 
 
 class RowReader:
@@ -141,13 +167,11 @@ class RowReader:
     def __init__(self, emulator: Emulator) -> None:
         self._emulator = emulator
         self._last_column = emulator.size[0] - 1
-        self._selection = init_sized("GhosttySelection")
-        self._options = init_sized("GhosttyTerminalSelectionFormatOptions")
-        self._options.emit, self._options.selection = lib.GHOSTTY_FORMATTER_FORMAT_VT, self._selection
+        self._formatter = _Formatter(emulator)
         self._style = init_sized("GhosttyStyle")
         self._place = init_sized("GhosttyGridRef")
         self._word, self._flag, self._size = ffi.new("uint64_t*"), ffi.new("bool*"), ffi.new("size_t*")
-        self._text, self._codepoints = ffi.new("uint8_t[]", 64 * 1024), ffi.new("uint32_t[]", 128)
+        self._codepoints = ffi.new("uint32_t[]", 128)
 
     def seek(self, row: int, area: str = "active") -> None:
         self._place = self._emulator.ref(0, row, area)
@@ -174,12 +198,10 @@ class RowReader:
 
     def formatted(self) -> str:
         """The row as the library writes it: fast, but it miscolours empty cells."""
-        self._selection.start = self._at(0)[0]
-        self._selection.end = self._at(self._last_column)[0]
-        too_long = lib.ghostty_terminal_selection_format_buf(
-            self._emulator.handle, self._options[0], self._text, len(self._text), self._size
-        )
-        return "" if too_long else ffi.buffer(self._text, self._size[0])[:].decode(errors="replace")
+        selection = self._formatter.selection
+        selection.start = self._at(0)[0]
+        selection.end = self._at(self._last_column)[0]
+        return self._formatter.format()
 
     def _at(self, column: int) -> Any:
         self._place.x = column

@@ -34,7 +34,7 @@ _UNSAFE_RUN = re.compile(rf"([\x80-\x9f]+)|([{_BIDI}]+)|[\x00-\x06\x10-\x1a\x1c-
 _INNER = r"\x00-\x17\x19\x1c-\x1f\x7f"
 _SEQUENCE = re.compile(
     rf"\x1b(?:(?P<csi>[{_INNER}]{{0,16}}+\[[ -?{_INNER}]{{0,{MAX_SEQUENCE_CHARS}}}+)"
-    rf"|[ -/{_INNER}]{{0,16}}+)(?P<final>[0-~])?"
+    rf"|[ -/{_INNER}]{{0,16}}+)(?P<final>(?(csi)[@-~]|[0-~]))?"
 )
 _REST_OF_CSI = re.compile(r"[ -?]*+([@-~])?")
 _INNER_CONTROLS = re.compile(f"[{_INNER}]")

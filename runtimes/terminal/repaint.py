@@ -2,6 +2,8 @@
 
 from itertools import groupby
 
+from pyghostty._ffi import GhosttyError
+
 from runtimes.terminal.emulator import SCROLLBACK_ROWS, Emulator, RowReader
 from runtimes.terminal.filter import Filter
 from runtimes.terminal.sequences import ALTERNATE_SCREEN_MODES, ANSI_MODES, CSI, MOUSE_MODES
@@ -18,12 +20,26 @@ ASCII = "\x1b(B\x1b)B\x0f"
 _KIND_MASK, _CLUSTER, _PALETTE_BLANK, _RGB_BLANK = 0b11, 1, 2, 3
 _CONTENT_SHIFT, _CONTENT_MASK = 2, 0xFFFFFF
 _STYLE_SHIFT, _STYLE_MASK = 26, 0xFFFF
-_WIDTH_SHIFT, _WIDTH_MASK, _AFTER_WIDE, _BEFORE_WRAPPED_WIDE = 42, 0b11, 2, 3
+_WIDTH_SHIFT, _WIDTH_MASK, _WIDE, _AFTER_WIDE, _BEFORE_WRAPPED_WIDE = 42, 0b11, 1, 2, 3
+_WIDE_SPACE_MASK = _WIDTH_MASK << _WIDTH_SHIFT | _CONTENT_MASK << _CONTENT_SHIFT
+_WIDE_SPACE = _WIDE << _WIDTH_SHIFT | ord(" ") << _CONTENT_SHIFT
 
 
 def repaint(emulator: Emulator, scrollback_bytes: int = MAX_SCROLLBACK_BYTES) -> bytes:
-    with emulator.copy() as scratch:
-        text = _Painter(scratch).paint(scrollback_bytes)
+    try:
+        scratch = emulator.copy()
+    except GhosttyError:
+        # The library refuses to copy some screens that it made itself, such as one whose edge a resize
+        # has put through a wide character. Read the original instead, and rebuild it from the result.
+        picture = _paint(emulator, scrollback_bytes)
+        emulator.feed(picture)
+        return picture
+    with scratch:
+        return _paint(scratch, scrollback_bytes)
+
+
+def _paint(emulator: Emulator, scrollback_bytes: int) -> bytes:
+    text = _Painter(emulator).paint(scrollback_bytes)
     return Filter(*emulator.size).feed(text.encode(errors="replace")).output
 
 
@@ -60,12 +76,12 @@ class _Painter:
         emulator = self.emulator
         start = f"\x1bc{CSI}20l{self._tab_stops()}"
         top, bottom = emulator.margins()
-        end = f"{CSI}{top};{bottom}r{self._cursor(top)}{self._modes()}"
+        end = f"{CSI}{top};{bottom}r{self._cursor(top, bottom)}{self._modes()}"
         alternate = ""
         if emulator.on_alternate_screen():
             mode = next((mode for mode in ALTERNATE_SCREEN_MODES if emulator.mode(mode)), 47)
             alternate = f"{CSI}?{mode}h{PLAIN}{ASCII}{CSI}?6l{CSI}2J{self._screen()}{self._saved_cursor()}"
-            emulator.feed(f"{CSI}?47l")
+            emulator.feed(b"\x1b[?47l")
             self.cells, _ = emulator.visible_cells()
         primary = self._scrollback(scrollback_bytes) + self._screen(from_home=False) + self._saved_cursor()
         return f"{start}{primary}{alternate}{PLAIN}{ASCII}{end}"
@@ -85,13 +101,14 @@ class _Painter:
         shape = (self.cursor_shape or 2) - 1 if mode(12) else self.cursor_shape
         return "".join(CSI + setting for setting in (f"{shape} q", *private, *mouse, *ansi))
 
-    def _cursor(self, top_margin: int) -> str:
+    def _cursor(self, top_margin: int, bottom_margin: int) -> str:
         emulator = self.emulator
         column, row = emulator.cursor
         relative = emulator.mode(6)
         line = max(row + 2 - top_margin, 1) if relative else row + 1
         last_character = ""
-        if emulator.get("cursor_pending_wrap", "bool") and column == self.cols - 1:
+        reachable = not relative or top_margin <= row + 1 <= bottom_margin
+        if reachable and column == self.cols - 1 and emulator.get("cursor_pending_wrap", "bool"):
             # No movement leaves the cursor waiting to wrap; only printing in the last column does.
             column -= _width(self.cells[row][column]) == _AFTER_WIDE
             self.reader.seek(row)
@@ -100,8 +117,8 @@ class _Painter:
         return place + last_character + emulator.pen() + emulator.charsets()
 
     def _saved_cursor(self) -> str:
-        self.emulator.feed("\x1b8")
-        return self._cursor(top_margin=1) + "\x1b7"
+        self.emulator.feed(b"\x1b8")
+        return self._cursor(1, self.rows) + "\x1b7"
 
     def _scrollback(self, budget_bytes: int) -> str:
         count = self.emulator.get("scrollback_rows", "size_t")
@@ -136,13 +153,15 @@ class _Painter:
             last = self.reader.cell(self.cols - 1)
             if _width(last) == _BEFORE_WRAPPED_WIDE:
                 return f"{CSI}{self.cols}G\u3000\r{CSI}2X"
-            if _has_text(last) or _width(last) == _AFTER_WIDE:
+            if _width(last) == _AFTER_WIDE or (_has_text(last) and _width(last) != _WIDE):
                 return f" \r{CSI}X"
         return "\r\n"
 
     def _cells(self, cells: list[int], column: int = 0) -> str:
         if not any(cells):
             return ""
+        if _width(cells[-1]) == _WIDE:
+            cells = [*cells[:-1], 0]  # A resize cut it in half. Printed, it would wrap.
         pieces = []
         pen = PLAIN
         for key, group in groupby(cells[column:], _run_key):
@@ -154,6 +173,7 @@ class _Painter:
                 pieces.append(self._text(run, column))
             else:
                 if style != PLAIN:
+                    self.lookups += 1
                     pieces.append(f"{CSI}{len(run)}X")
                 if column + len(run) < self.cols:
                     pieces.append(f"{CSI}{len(run)}C")
@@ -179,4 +199,7 @@ class _Painter:
                 characters.append(self.reader.cluster(column))
             elif codepoint := _content(cell):
                 characters.append(chr(codepoint))
+            # In line-drawing mode the emulator turns a wide character into a space that fills two cells.
+            if cell & _WIDE_SPACE_MASK == _WIDE_SPACE:
+                characters.append(" ")
         return "".join(characters)
