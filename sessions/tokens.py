@@ -15,6 +15,7 @@ from sessions.models import Member, Tenant, Token, User
 PREFIX = "stk_"
 MAX_TOKENS = 500
 MAX_NAME_LENGTH = 100
+MAX_LIFETIME = timedelta(days=365_250)
 # A write on every request would queue all of them behind the database's one writer.
 LAST_USED_PRECISION = timedelta(minutes=1)
 
@@ -67,8 +68,8 @@ def token_for(actor: Actor, tenant: Tenant | None, token_id: str) -> Token:
 
 
 def _expiry(asked: datetime | None, actor: Actor) -> datetime | None:
-    if asked and asked <= timezone.now():
-        raise Invalid("expires_at", "It must be in the future.")
+    if asked and not timedelta(0) < asked - timezone.now() <= MAX_LIFETIME:
+        raise Invalid("expires_at", "It must be in the future, and within a thousand years.")
     # An expiring token could otherwise replace itself with one that never does.
     latest = actor.token.expires_at if actor.token else None
     if asked and latest and asked > latest:

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
+from django.views.decorators.csrf import csrf_exempt
 
 from console import problems
 from console.api.root import no_such_route
@@ -41,7 +42,8 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
     return error_response(request, 403, "csrf_failed", detail)
 
 
-def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+@csrf_exempt
+def not_found(request: HttpRequest, exception: Exception | None = None) -> HttpResponse:
     if is_api(request):
         return no_such_route(request)
     return error_response(request, 404, "not_found", "There is no page at this address.")

@@ -1,0 +1,142 @@
+"""What every page has in common: its visitor, the navigation, forms and refusals."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.views import redirect_to_login
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import render
+from django.views.decorators.http import require_http_methods
+
+from console import problems
+from console.api.conventions import Paging, page_of
+from console.pages.errors import error_response
+from sessions import access
+from sessions.actors import Actor
+from sessions.errors import Invalid, NotFound, Refusal, Unauthenticated
+from sessions.idempotency import Once
+from sessions.models import Tenant, User
+
+ROWS_PER_PAGE = 50
+
+View = Callable[..., HttpResponseBase]
+
+
+class Visit(HttpRequest):
+    """A request from someone who is signed in."""
+
+    user: User
+    actor: Actor
+
+
+def from_script(request: HttpRequest) -> bool:
+    return request.headers.get("X-Requested-With") == "fetch"
+
+
+def page(*methods: str) -> Callable[[View], View]:
+    """A view for people who are signed in. A refusal becomes an error page, or a problem for a script."""
+
+    def decorate(view: View) -> View:
+        @require_http_methods([*methods, "HEAD"] if "GET" in methods else list(methods))
+        @wraps(view)
+        def guarded(request: Visit, **arguments: Any) -> HttpResponseBase:
+            if not request.user.is_authenticated:
+                if from_script(request):
+                    return problems.problem_for(Unauthenticated("signed_out", "Sign in again."))
+                return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
+            request.actor = Actor(request.user)
+            try:
+                if any("\x00" in value for value in request.GET.values()):
+                    raise Invalid("address", "An address may not hold a NUL character.")
+                return view(request, **arguments)
+            except Refusal as refusal:
+                if from_script(request):
+                    return problems.problem_for(refusal)
+                return error_response(request, problems.status_of(refusal), refusal.code, refusal.detail)
+
+        return guarded
+
+    return decorate
+
+
+def current_tenant(request: Visit) -> Tenant | None:
+    """The tenant named in the query, else the one last visited, else the visitor's first."""
+    if slug := request.GET.get("tenant"):
+        return access.tenant_for(request.actor, slug)
+    tenants = access.tenants_for(request.actor).order_by("id")
+    return tenants.filter(slug=request.session.get("tenant", "")).first() or tenants.first()
+
+
+def show(
+    request: Visit, template: str, tenant: Tenant | None = None, /, *, status: int = 200, **context: Any
+) -> HttpResponse:
+    """Render a whole page, with the navigation of `tenant`."""
+    tenant = tenant or current_tenant(request)
+    if tenant and request.session.get("tenant") != tenant.slug:
+        request.session["tenant"] = tenant.slug
+    navigation = {
+        "tenant": tenant,
+        "tenants": access.tenants_for(request.actor).order_by("slug"),
+        "manages": tenant is not None and access.manages(request.actor, tenant),
+        "is_operator": request.actor.is_operator,
+    }
+    return render(request, template, navigation | context, status=status)
+
+
+def paged(request: HttpRequest, rows: QuerySet[Any], *, order: str) -> dict[str, Any]:
+    paging = Paging.model_construct(cursor=request.GET.get("cursor"), limit=ROWS_PER_PAGE)
+    return page_of(rows, paging, order=order)
+
+
+def once(request: Visit) -> Once:
+    """The key of a form that has a `once_field`. The same form with other values is another request."""
+    values = sorted(item for item in request.POST.items() if item[0] != "csrfmiddlewaretoken")
+    digest = hashlib.sha256(json.dumps([request.path, values]).encode()).hexdigest()
+    return Once(request.actor, f"form {digest}" if request.POST.get("once") else None, digest)
+
+
+class Form(forms.Form):
+    status = 200
+
+    def __init__(self, data: Any = None, **options: Any) -> None:
+        super().__init__(data, label_suffix="", **options)
+
+    def is_valid(self) -> bool:
+        valid = super().is_valid()
+        if self.is_bound and not valid:
+            self.status = 422
+        return valid
+
+    @contextmanager
+    def showing_refusals(self) -> Iterator[None]:
+        """Put a refusal beside the field that it names, so that nothing typed is lost."""
+        try:
+            yield
+        except Refusal as refusal:
+            self.status = problems.status_of(refusal)
+            field = refusal.field if isinstance(refusal, Invalid) else ""
+            name = next((part for part in field.split(".") if part in self.fields), None)
+            self.add_error(name, f"{field}: {refusal.detail}" if field and not name else refusal.detail)
+
+
+def posted(request: HttpRequest) -> Any:
+    """A form's data. Unlike `request.POST or None`, an empty POST still counts as sent."""
+    return request.POST if request.method == "POST" else None
+
+
+@contextmanager
+def reporting_refusals(request: HttpRequest) -> Iterator[None]:
+    """For a button: its refusal shows at the top of the page that follows."""
+    try:
+        yield
+    except NotFound:
+        raise
+    except Refusal as refusal:
+        messages.error(request, refusal.detail)

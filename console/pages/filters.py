@@ -1,0 +1,74 @@
+"""Filters and tags that every template has."""
+
+import json
+import secrets
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from runtimes.terminal import safe_text
+
+register = template.Library()
+
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+
+
+@register.filter
+def label(value: Any) -> str:
+    """Text from a user or a sandbox on one line, unable to hide or reorder what is around it."""
+    return safe_text.label(
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    )
+
+
+@register.filter
+def words(code: str) -> str:
+    return code.replace("_", " ").replace(".", " ").capitalize()
+
+
+def _count(number: int, unit: str) -> str:
+    return f"{number} {unit}{'' if number == 1 else 's'}"
+
+
+@register.filter
+def duration(seconds: int) -> str:
+    """In the largest unit that says it exactly."""
+    unit, size = next((unit, size) for unit, size in _UNITS if seconds % size == 0)
+    return _count(seconds // size, unit)
+
+
+@register.filter
+def milliseconds(count: int) -> str:
+    return f"{count} ms" if count < 1000 else f"{count / 1000:.1f} s"
+
+
+@register.filter
+def moment(when: datetime) -> SafeString:
+    """How long ago or ahead, with the exact time on hover."""
+    ahead = (when - timezone.now()).total_seconds()
+    if abs(ahead) < 60:
+        text = "in under a minute" if ahead > 0 else "just now"
+    else:
+        unit, size = next((unit, size) for unit, size in _UNITS if abs(ahead) >= size)
+        amount = _count(round(abs(ahead) / size), unit)
+        text = f"in {amount}" if ahead > 0 else f"{amount} ago"
+    exact = f"{when:%Y-%m-%d %H:%M:%S} UTC"
+    return format_html('<time datetime="{}" title="{}">{}</time>', when.isoformat(), exact, text)
+
+
+@register.simple_tag
+def once_field() -> SafeString:
+    """Makes a form safe to send twice, by a double click or a reload. See `base.once`."""
+    return format_html('<input type="hidden" name="once" value="{}">', secrets.token_hex(12))
+
+
+@register.filter
+def details(detail: dict[str, Any]) -> list[tuple[str, Any]]:
+    """An event's details, without the empty ones."""
+    return [
+        (key.replace("_", " "), value) for key, value in detail.items() if value not in (None, "", [], {})
+    ]

@@ -1,0 +1,42 @@
+"""The page behind an invitation's link."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods
+
+from console.pages.base import Form, posted
+from console.pages.errors import error_response
+from console.pages.signin import NewPasswordForm, enter, username_field
+from sessions import invitations
+from sessions.actors import Actor
+from sessions.errors import NotFound
+from sessions.models import User
+
+
+class NewPersonForm(NewPasswordForm):
+    username = username_field("Letters, digits and . _ @ + -. Your teammates will see it.")
+    field_order = ["username"]
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def accept_invitation(request: HttpRequest, secret: str) -> HttpResponse:
+    try:
+        invitation = invitations.open_invitation(secret)
+    except NotFound as gone:
+        return error_response(request, 404, gone.code, gone.detail)
+    user = request.user if isinstance(request.user, User) else None
+    form = Form(posted(request)) if user else NewPersonForm(posted(request))
+    if form.is_valid():
+        home, typed = f"/?tenant={invitation.tenant.slug}", form.cleaned_data
+        with form.showing_refusals():
+            if user:
+                invitations.accept(secret, actor=Actor(user))
+                response: HttpResponse = redirect(home)
+            else:
+                member = invitations.accept_as_new_person(secret, typed["username"], typed["password"])
+                response = enter(request, member.user, home)
+            messages.success(request, f"You have joined {invitation.tenant} as a {invitation.role}.")
+            return response
+    context = {"form": form, "invitation": invitation}
+    return render(request, "people/invitation.html", context, status=form.status)

@@ -1,0 +1,152 @@
+"""A tenant's members, invitations and service members."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+
+from console.api.invitations import link_for
+from console.pages.base import Form, Visit, once, page, posted, reporting_refusals, show
+from sessions import access, invitations, members
+from sessions.models import Member, Role, Session, Tenant
+
+
+class InviteForm(Form):
+    prefix = "invite"
+    note = forms.CharField(label="Whom it is for", required=False, max_length=invitations.MAX_NOTE_LENGTH)
+    role = forms.ChoiceField(choices=Role.choices)
+
+
+class ServiceForm(Form):
+    prefix = "service"
+    username = forms.CharField(label="Name", widget=forms.TextInput({"placeholder": "ci"}))
+    role = forms.ChoiceField(choices=[choice for choice in Role.choices if choice[0] != Role.REVIEWER])
+
+
+class PersonForm(Form):
+    prefix = "person"
+    username = forms.CharField(label="User name")
+    role = forms.ChoiceField(choices=Role.choices)
+
+
+class RemovalForm(Form):
+    transfer_to = forms.ChoiceField(label="Hand their sessions to", required=False)
+
+    def __init__(self, data: Any, leaving: Member) -> None:
+        super().__init__(data)
+        heirs = members.members_of(leaving.tenant).filter(user__is_active=True).exclude(pk=leaving.pk)
+        names = sorted(heir.user.name for heir in heirs)
+        field = self.fields["transfer_to"]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = [*zip(names, names, strict=True), ("", "Nobody: suspend them")]
+
+
+def _members_page(request: Visit, tenant: Tenant, status: int = 200, **context: Any) -> HttpResponse:
+    context = {
+        "members": sorted(
+            members.members_of(tenant), key=lambda one: (one.user.is_service, one.user.name.lower())
+        ),
+        "roles": Role.choices,
+        "invite_form": InviteForm(),
+        "service_form": ServiceForm(),
+        "person_form": PersonForm(),
+    } | context
+    if access.manages(request.actor, tenant):
+        context["invitations"] = invitations.invitations_for(request.actor, tenant).order_by("-created_at")
+    return show(request, "people/members.html", tenant, status=status, **context)
+
+
+@page("GET")
+def list_members(request: Visit, slug: str) -> HttpResponse:
+    return _members_page(request, access.tenant_for(request.actor, slug))
+
+
+@page("POST")
+def invite(request: Visit, slug: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug, manage=True)
+    form = InviteForm(request.POST)
+    if form.is_valid():
+        with form.showing_refusals():
+            _, secret = invitations.invite(
+                tenant, actor=request.actor, once=once(request), **form.cleaned_data
+            )
+            if secret:
+                return _members_page(request, tenant, new_link=link_for(secret))
+            messages.info(
+                request, "That link was shown once already. If it is lost, revoke it and make another."
+            )
+            return redirect("members", slug)
+    return _members_page(request, tenant, form.status, invite_form=form)
+
+
+@page("POST")
+def revoke_invitation(request: Visit, slug: str, invitation_id: str) -> HttpResponse:
+    invitation = invitations.invitation_for(
+        request.actor, access.tenant_for(request.actor, slug), invitation_id
+    )
+    invitations.revoke_invitation(invitation, actor=request.actor)
+    messages.success(request, "The invitation is revoked.")
+    return redirect("members", slug)
+
+
+@page("POST")
+def add_service(request: Visit, slug: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug, manage=True)
+    form = ServiceForm(request.POST)
+    if form.is_valid():
+        name, role = form.cleaned_data["username"], form.cleaned_data["role"]
+        with form.showing_refusals():
+            members.add_service(tenant, name, role, actor=request.actor, once=once(request))
+            messages.success(request, f"Added the service member {name}. Issue it a token under Tokens.")
+            return redirect("members", slug)
+    return _members_page(request, tenant, form.status, service_form=form)
+
+
+@page("POST")
+def add_person(request: Visit, slug: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug, manage=True)
+    access.require_operator(request.actor)
+    form = PersonForm(request.POST)
+    if form.is_valid():
+        with form.showing_refusals():
+            member = members.add_person(tenant, actor=request.actor, once=once(request), **form.cleaned_data)
+            name = member.user.name
+            way_in = f" They have no password yet: run “stockade login-link {name}” and send them the link."
+            messages.success(request, f"Added {name}.{'' if member.user.has_usable_password() else way_in}")
+            return redirect("members", slug)
+    return _members_page(request, tenant, form.status, person_form=form)
+
+
+@page("POST")
+def change_role(request: Visit, slug: str, username: str) -> HttpResponse:
+    member = access.member_for(access.tenant_for(request.actor, slug, manage=True), username)
+    with reporting_refusals(request):
+        member = members.change_role(member, request.POST.get("role", ""), actor=request.actor)
+        messages.success(request, f"{member.user.name} is now a {member.role}.")
+    return redirect("members", slug)
+
+
+@page("GET", "POST")
+def remove_member(request: Visit, slug: str, username: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug, manage=True)
+    member = access.member_for(tenant, username)
+    form = RemovalForm(posted(request), member)
+    if form.is_valid():
+        with form.showing_refusals():
+            members.remove_member(
+                member, actor=request.actor, transfer_to=form.cleaned_data["transfer_to"] or None
+            )
+            messages.success(request, f"{member.user.name} is no longer a member of {tenant}.")
+            return redirect("/") if member.user == request.user else redirect("members", slug)
+    owned = access.sessions_for(request.actor).filter(tenant=tenant, owner=member.user)
+    return show(
+        request,
+        "people/remove_member.html",
+        tenant,
+        status=form.status,
+        form=form,
+        member=member,
+        session_count=owned.exclude(state=Session.State.ENDED).count(),
+    )

@@ -1,0 +1,170 @@
+"""Signing in and out, and one's own password."""
+
+import ipaddress
+import secrets
+import time
+from datetime import timedelta
+
+from django import forms
+from django.conf import settings
+from django.contrib import auth, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_http_methods, require_safe
+
+from console.pages.base import Form, Visit, page, posted, show
+from console.pages.errors import error_response
+from sessions import access, signin, users
+from sessions.actors import Actor
+from sessions.errors import Unauthenticated
+from sessions.models import User
+
+BROWSER_REMEMBERED_FOR = timedelta(days=365)
+# A link is how someone who forgot their password gets back in, so it stands in for that password a while.
+LINK_VOUCHES_SECONDS = 15 * 60
+
+
+def password_field(label: str, autocomplete: str, help_text: str = "") -> forms.CharField:
+    widget = forms.PasswordInput({"autocomplete": autocomplete})
+    return forms.CharField(label=label, strip=False, widget=widget, help_text=help_text)
+
+
+def username_field(help_text: str = "") -> forms.CharField:
+    widget = forms.TextInput({"autocomplete": "username", "autocapitalize": "none", "autofocus": True})
+    return forms.CharField(label="User name", max_length=150, widget=widget, help_text=help_text)
+
+
+class SignInForm(Form):
+    username = username_field()
+    password = password_field("Password", "current-password")
+
+
+class NewPasswordForm(Form):
+    password = password_field("New password", "new-password", "At least 8 characters, and not a common one.")
+    again = password_field("Repeat the password", "new-password")
+
+    def clean_again(self) -> str:
+        if self.cleaned_data["again"] != self.data.get("password"):
+            raise forms.ValidationError("The two passwords differ.")
+        return self.cleaned_data["again"]
+
+
+class ChangePasswordForm(NewPasswordForm):
+    current_password = password_field("Current password", "current-password")
+    field_order = ["current_password"]
+
+
+def client_address(request: HttpRequest) -> str:
+    """Where a request came from. Only the entries that our own proxies added to X-Forwarded-For count."""
+    forwarded = request.headers.get("X-Forwarded-For", "").split(",")
+    peer = request.META.get("REMOTE_ADDR") or "unknown"
+    trusted = 0 < settings.PROXY_HOPS <= len(forwarded)
+    for text in (forwarded[-settings.PROXY_HOPS].strip() if trusted else "", peer):
+        try:
+            address = ipaddress.ip_address(text.partition(":")[0] if text.count(":") == 1 else text)
+        except ValueError:
+            continue
+        if isinstance(address, ipaddress.IPv4Address):
+            return str(address)
+        # One subscriber has a whole /64, and could otherwise take a new address for each guess.
+        return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+    return peer
+
+
+def _known_browser(request: HttpRequest, username: str) -> str | None:
+    return request.get_signed_cookie(
+        settings.BROWSER_COOKIE_NAME, None, salt=username.lower(), max_age=BROWSER_REMEMBERED_FOR
+    )
+
+
+def enter(request: HttpRequest, user: User, destination: str) -> HttpResponse:
+    """Start the browser's session for someone who has proved who they are."""
+    if request.user.is_authenticated and request.user != user:
+        _leave(request)
+    auth.login(request, user, backend=settings.AUTHENTICATION_BACKENDS[0])
+    response = redirect(destination)
+    response.set_signed_cookie(
+        settings.BROWSER_COOKIE_NAME,
+        secrets.token_hex(12),
+        salt=user.username.lower(),
+        max_age=BROWSER_REMEMBERED_FOR,
+        path=settings.LOGIN_URL,
+        secure=settings.SESSION_COOKIE_SECURE,
+        httponly=True,
+        samesite="Strict",
+    )
+    return response
+
+
+def _leave(request: HttpRequest) -> None:
+    user = request.user
+    assert isinstance(user, User)
+    auth.logout(request)
+    signin.record_sign_out(actor=Actor(user))
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def sign_in(request: HttpRequest) -> HttpResponse:
+    destination = request.GET.get("next", "")
+    is_ours = destination.startswith("/") and url_has_allowed_host_and_scheme(destination, allowed_hosts=None)
+    if not (is_ours and destination.isprintable()):
+        destination = "/"
+    form = SignInForm(posted(request))
+    if form.is_valid():
+        username, password = form.cleaned_data["username"], form.cleaned_data["password"]
+        with form.showing_refusals():
+            user = signin.sign_in_with_password(
+                username, password, address=client_address(request), browser=_known_browser(request, username)
+            )
+            return enter(request, user, destination)
+    return render(request, "people/sign_in.html", {"form": form}, status=form.status)
+
+
+def _is_speculative(request: HttpRequest) -> bool:
+    purposes = "".join(
+        request.headers.get(name, "") for name in ("Sec-Purpose", "Purpose", "X-Purpose", "X-Moz")
+    )
+    embedded = request.headers.get("Sec-Fetch-Dest", "document") != "document"
+    return embedded or "prefetch" in purposes or "preview" in purposes
+
+
+@require_safe
+def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
+    if request.method == "HEAD":
+        return HttpResponse()
+    if _is_speculative(request):
+        # A browser shows a successful prefetch in place of the real visit, but throws a refused one away.
+        return error_response(request, 403, "open_the_link", "Open this link in a browser to sign in.")
+    try:
+        user = signin.sign_in_with_link(secret, address=client_address(request))
+    except Unauthenticated:
+        return render(request, "people/link_gone.html", status=410)
+    response = enter(request, user, "/")
+    request.session["link_used_at"] = time.time()
+    return response
+
+
+@page("POST")
+def sign_out(request: Visit) -> HttpResponse:
+    _leave(request)
+    return redirect("sign-in")
+
+
+@page("GET", "POST")
+def account(request: Visit) -> HttpResponse:
+    user = request.user
+    vouched_for = time.time() - request.session.get("link_used_at", 0) < LINK_VOUCHES_SECONDS
+    must_confirm = user.has_usable_password() and not vouched_for
+    form = (ChangePasswordForm if must_confirm else NewPasswordForm)(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            if must_confirm:
+                signin.confirm_password(user, form.cleaned_data["current_password"])
+            users.change_user(user, actor=request.actor, password=form.cleaned_data["password"])
+            auth.update_session_auth_hash(request, user)
+            request.session.pop("link_used_at", None)
+            messages.success(request, "Your password is set. Any other browser has been signed out.")
+            return redirect("account")
+    memberships = access.memberships_of(request.actor).select_related("tenant").order_by("tenant__slug")
+    return show(request, "people/account.html", status=form.status, form=form, memberships=memberships)

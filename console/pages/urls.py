@@ -1,0 +1,39 @@
+from django.urls import include, path
+
+from console.pages import audit, invitations, members, operator, reference, signin, tokens
+
+_TENANT = [
+    path("members", members.list_members, name="members"),
+    path("members/<username>/role", members.change_role, name="change-role"),
+    path("members/<username>/remove", members.remove_member, name="remove-member"),
+    path("people", members.add_person, name="add-person"),
+    path("services", members.add_service, name="add-service"),
+    path("invitations", members.invite, name="invite"),
+    path("invitations/<invitation_id>/revoke", members.revoke_invitation, name="revoke-invitation"),
+    path("tokens", tokens.list_tokens, name="tokens"),
+    path("tokens/<token_id>/revoke", tokens.revoke_token, name="revoke-token"),
+    path("audit", audit.tenant_audit, name="audit"),
+    path("settings", operator.tenant_settings, name="tenant-settings"),
+    path("delete", operator.delete_tenant, name="delete-tenant"),
+]
+
+_OPERATOR = [
+    path("tenants", operator.list_tenants, name="tenants"),
+    path("people", operator.list_people, name="people"),
+    path("people/<username>/activate", operator.set_active, {"active": True}, name="activate"),
+    path("people/<username>/deactivate", operator.set_active, {"active": False}, name="deactivate"),
+    path("tokens", tokens.list_operator_tokens, name="operator-tokens"),
+    path("tokens/<token_id>/revoke", tokens.revoke_token, name="revoke-operator-token"),
+    path("audit", audit.whole_audit, name="whole-audit"),
+]
+
+urlpatterns = [
+    path("login", signin.sign_in, name="sign-in"),
+    path("login/link/<secret>", signin.sign_in_by_link, name="login-link"),
+    path("logout", signin.sign_out, name="sign-out"),
+    path("account", signin.account, name="account"),
+    path("invitations/<secret>", invitations.accept_invitation, name="invitation"),
+    path("tenants/<slug>/", include(_TENANT)),
+    path("operator/", include(_OPERATOR)),
+    path("api/v1/docs", reference.api_reference, name="api-reference"),
+]
