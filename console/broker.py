@@ -27,12 +27,15 @@ class Channel(filesystem.Channel):
     # Fan-out needs routing tables on disk, which are written just as unsafely.
     supports_fanout = False
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        Path(self.data_folder_in).mkdir(mode=0o700, exist_ok=True)
+
     def get_table(self, exchange: str) -> Any:
         return virtual.Channel.get_table(self, exchange)
 
     def _put(self, queue: str, message: Any, **kwargs: Any) -> None:
         folder = Path(self.data_folder_out)
-        folder.mkdir(mode=0o700, exist_ok=True)
         now = time.time_ns()
         # While the worker is too busy to fetch, beat's messages would pile up.
         for name in os.listdir(folder):
@@ -47,7 +50,7 @@ class Channel(filesystem.Channel):
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
         folder = self.data_folder_in
-        for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        for name in sorted(os.listdir(folder)):
             if name.partition(".")[2] != f"{queue}.msg":
                 continue
             path = Path(folder, name)

@@ -18,12 +18,13 @@ _MESSAGES = str(Layout.from_environment().data / "broker")
 
 app = Celery("stockade")
 app.conf.update(
-    broker_url="filesystem://",
+    # Kombu warns at every start of a URL with no host, though this transport uses none.
+    broker_url="filesystem://localhost",
     broker_transport="console.broker:Transport",
     broker_transport_options={
         "data_folder_in": _MESSAGES,
         "data_folder_out": _MESSAGES,
-        "polling_interval": 0.1,
+        "polling_interval": 0.25,
     },
     imports=["sessions.tasks"],
     task_ignore_result=True,

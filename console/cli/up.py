@@ -21,7 +21,7 @@ from console.cli.supervisor import Service, Supervisor
 from console.server.listening import listen
 from runtimes.host import refuse_unfit_host
 from runtimes.layout import Layout
-from runtimes.node.client import NodeClient, NodeUnavailable
+from runtimes.node.client import NodeClient, NodeSlow, NodeUnavailable
 from runtimes.storage.tools import SetupError
 
 if TYPE_CHECKING:
@@ -125,8 +125,8 @@ class Readiness:
 
 def _node_answers(layout: Layout) -> bool:
     try:
-        NodeClient(layout.node_socket).call("health")
-    except NodeUnavailable:
+        NodeClient(layout.node_socket).call("health", patience=5)
+    except (NodeUnavailable, NodeSlow):
         return False
     return True
 

@@ -5,13 +5,7 @@ from collections.abc import Mapping, Sequence
 from runtimes.storage.tools import Progress, SetupError, find_tool, run_tool
 
 # Each maps a program to the package that holds it.
-FOR_SESSIONS = {
-    "mkfs.ext4": "e2fsprogs",
-    "e2fsck": "e2fsprogs",
-    "mount": "mount",
-    "losetup": "mount",
-    "fsfreeze": "util-linux",
-}
+FOR_SESSIONS = {"mkfs.ext4": "e2fsprogs", "mount": "mount", "losetup": "mount"}
 FOR_IMAGES = {"mmdebstrap": "mmdebstrap", "setpriv": "util-linux", "unshare": "util-linux"}
 
 # Unattended upgrades often hold the lock during a new machine's first minutes.

@@ -20,8 +20,6 @@ def open_queue(tmp_path):
 
 
 def test_beat_runs_the_reconciler_in_one_process_that_stops_on_sigterm(tmp_path):
-    (tmp_path / "broker").mkdir()
-    (tmp_path / "broker/1_0_damaged.celery.msg").write_text('{"bo')
     environment = os.environ | {"STOCKADE_DATA": str(tmp_path), "DJANGO_SETTINGS_MODULE": "console.settings"}
     worker = subprocess.Popen([sys.executable, "-m", "tests.setup.sample_worker"], cwd=ROOT, env=environment)
     try:
@@ -30,7 +28,14 @@ def test_beat_runs_the_reconciler_in_one_process_that_stops_on_sigterm(tmp_path)
     finally:
         worker.terminate()
         assert worker.wait() == 0
-    assert not list(tmp_path.glob("broker/*damaged*"))
+
+
+def test_a_damaged_message_is_dropped(open_queue, tmp_path):
+    (tmp_path / "1_0_damaged.work.msg").write_text('{"bo')
+    queue = open_queue()
+    queue.put("whole")
+    assert queue.get_nowait().payload == "whole"
+    assert os.listdir(tmp_path) == []
 
 
 def test_a_reader_never_sees_half_a_message(open_queue, tmp_path):
