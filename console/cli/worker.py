@@ -44,7 +44,7 @@ def work(app: Any, on_ready: Callable[[], None]) -> NoReturn:
         without_heartbeat=True,
         without_mingle=True,
     )
-    schedule = beat.Service(app)
+    schedule = beat.Service(app, scheduler_cls=app.conf.beat_scheduler)
     for name, part in (("worker", worker.start), ("beat", schedule.start)):
         threading.Thread(target=_run_or_exit, args=(name, part), name=name, daemon=True).start()
     stop_requested.wait()

@@ -28,6 +28,7 @@ def test_beat_runs_the_reconciler_in_one_process_that_stops_on_sigterm(tmp_path)
     finally:
         worker.terminate()
         assert worker.wait() == 0
+    assert not list(ROOT.glob("celerybeat*"))
 
 
 def test_a_damaged_message_is_dropped(open_queue, tmp_path):
