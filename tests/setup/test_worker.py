@@ -32,7 +32,7 @@ def test_beat_runs_the_reconciler_in_one_process_that_stops_on_sigterm(tmp_path)
 
 
 def test_a_damaged_message_is_dropped(open_queue, tmp_path):
-    (tmp_path / "1_0_damaged.work.msg").write_text('{"bo')
+    (tmp_path / "0_0_damaged.work.msg").write_text('{"bo')
     queue = open_queue()
     queue.put("whole")
     assert queue.get_nowait().payload == "whole"
