@@ -7,6 +7,7 @@ from celery import Celery
 from runtimes.layout import Layout
 
 RECONCILE_EVERY_SECONDS = 1
+TIDY_EVERY_SECONDS = 600
 THREADS = 8
 
 # Celery looks for this as the app is made, and only then closes database connections between tasks.
@@ -31,7 +32,7 @@ app.conf.update(
     worker_pool="threads",
     worker_concurrency=THREADS,
     worker_enable_remote_control=False,
-    # The one periodic task runs every second, so there is no schedule worth a file.
+    # Every period is short, so a restart that forgets the last runs loses nothing worth a file.
     beat_scheduler="celery.beat:Scheduler",
     beat_schedule={
         "reconcile": {
@@ -39,7 +40,8 @@ app.conf.update(
             "schedule": RECONCILE_EVERY_SECONDS,
             # Wake-ups that were missed must not all run at once afterwards.
             "options": {"expires": 3 * RECONCILE_EVERY_SECONDS},
-        }
+        },
+        "tidy": {"task": "sessions.tasks.tidy", "schedule": TIDY_EVERY_SECONDS},
     },
 )
 # The current app is otherwise known only to the thread that imported this module.
