@@ -22,7 +22,7 @@ _STATUSES: dict[type[errors.Refusal], int] = {
 
 
 def status_of(refusal: errors.Refusal) -> int:
-    return _STATUSES[type(refusal)]
+    return next(status for kind, status in _STATUSES.items() if isinstance(refusal, kind))
 
 
 def problem(status: int, code: str, detail: str, **extra: Any) -> HttpResponse:

@@ -59,6 +59,11 @@ class Once:
                 )
             return made, True
 
+    def forget(self) -> None:
+        """Free the key, when what it made has been undone."""
+        if self._active:
+            IdempotentRequest.objects.filter(**self._identity).delete()
+
 
 def without_key(actor: Actor) -> Once:
     return Once(actor, None, "")

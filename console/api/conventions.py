@@ -34,6 +34,11 @@ IDEMPOTENT = {
 }
 
 
+def gives(media_type: str) -> dict[str, Any]:
+    """Documents a reply that is not JSON."""
+    return {"responses": {200: {"content": {media_type: {"schema": {"type": "string"}}}}}}
+
+
 class Request(HttpRequest):
     auth: Actor
 

@@ -11,12 +11,32 @@ from ninja.security import HttpBearer
 from pydantic import Field
 
 from console import problems
-from console.api import invitations, members, parsing, shares, tenants, tokens, users
+from console.api import (
+    catalog,
+    commands,
+    events,
+    files,
+    invitations,
+    members,
+    parsing,
+    sessions,
+    shares,
+    tenants,
+    terminals,
+    tokens,
+    users,
+)
 from sessions.actors import Actor
 from sessions.errors import Refusal, Unauthenticated
 from sessions.tokens import authenticate
 
 ROUTERS = [
+    sessions.router,
+    commands.router,
+    files.router,
+    terminals.router,
+    events.router,
+    catalog.router,
     shares.router,
     tenants.router,
     members.router,

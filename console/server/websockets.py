@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from autobahn.websocket.types import ConnectionDeny
 from daphne.ws_protocol import WebSocketProtocol
 
 from console.server.flow import Inbox, Message, Outflow
@@ -33,11 +34,19 @@ class PacedWebSocket(WebSocketProtocol):
         # A close must not wait behind a peer that has stopped reading.
         if message["type"] == "websocket.send":
             await self.outflow.wait_for_room()
-        if self.state == self.STATE_OPEN or self._undecided:
+        if self._undecided and "status" in message:
+            self._refuse(message["status"], message["reason"])
+        elif self.state == self.STATE_OPEN or self._undecided:
             self.handle_reply(message)
         else:
             # A loop of sends that never suspends would stall every other connection.
             await asyncio.sleep(0)
+
+    def _refuse(self, status: int, reason: str) -> None:
+        """Daphne refuses every handshake with a 403, which would tell another tenant's id from no id."""
+        self.handshake_deferred.errback(ConnectionDeny(code=status, reason=reason))
+        del self.handshake_deferred
+        self.server.protocol_disconnected(self)
 
     def onPing(self, payload: bytes) -> None:
         # Pongs for a peer that pings and never reads would pile up.

@@ -8,6 +8,8 @@ INPUT, OUTPUT, ERRORS = 0, 1, 2
 WINDOW_BYTES = 1024 * 1024
 # What is in flight must still be drawn after Ctrl-C, so a terminal gets less.
 TERMINAL_WINDOW_BYTES = 64 * 1024
+# Larger numbers do not survive JSON.
+MAX_OFFSET = 2**52
 
 
 class Outflow:
@@ -48,11 +50,16 @@ class Inflow:
         self.received = received
         self.consumed = received
         self.acknowledged = 0
+        self._begun = False
 
     def accept(self, offset: int, payload: bytes) -> bytes:
         """Return the part of a frame that has not been seen before."""
         if offset > self.received:
-            raise ProtocolError("output with a gap in it")
+            # An earlier host may have acknowledged what its full disk then failed to store.
+            if self._begun or offset > MAX_OFFSET:
+                raise ProtocolError("output with a gap in it")
+            self.received = self.consumed = offset
+        self._begun = True
         fresh = payload[self.received - offset :]
         self.received += len(fresh)
         if self.received - self.consumed > WINDOW_BYTES:

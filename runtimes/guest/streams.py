@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from runtimes.channel.flow import INPUT, WINDOW_BYTES, Outflow
@@ -43,10 +44,8 @@ class Uplink:
             self.send(Kind.MESSAGE, payload=pack(message))
 
     def _flush(self) -> None:
-        try:
+        with suppress(BlockingIOError):
             del self._waiting[: os.write(self.FD, self._waiting)]
-        except BlockingIOError:
-            pass
         if self._waiting:
             loop.writers[self.FD] = self._flush
         else:

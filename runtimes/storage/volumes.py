@@ -77,7 +77,7 @@ class Volume(Disk):
 
 
 class Scratch(Disk):
-    """Bounds what a sandbox writes outside its volume. A snapshot has its own copy, so each run gets a new one."""
+    """Bounds what a sandbox writes outside its volume. A snapshot copies that, so each run gets a new one."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / "scratch.ext4", folder / "scratch")

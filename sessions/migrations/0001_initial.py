@@ -217,7 +217,6 @@ class Migration(migrations.Migration):
                 ("awake_since", models.DateTimeField(null=True)),
                 ("last_resume", models.JSONField(null=True)),
                 ("snapshot_error", models.TextField(blank=True)),
-                ("snapshot_failing_since", models.DateTimeField(null=True)),
                 (
                     "node",
                     models.ForeignKey(

@@ -22,6 +22,8 @@ class Session(models.Model):
         SNAPSHOT = "snapshot"
         FILES = "files"
 
+    IN_TRANSIT = (State.STARTING, State.SUSPENDING, State.RESUMING, State.STOPPING)
+
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="sessions")
     owner = models.ForeignKey(User, models.PROTECT, related_name="sessions")
@@ -57,7 +59,6 @@ class Session(models.Model):
     awake_since = models.DateTimeField(null=True)
     last_resume = models.JSONField(null=True)
     snapshot_error = models.TextField(blank=True)
-    snapshot_failing_since = models.DateTimeField(null=True)
 
     class Meta:
         default_permissions = ()

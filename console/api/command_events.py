@@ -1,0 +1,94 @@
+"""A command's output as server-sent events. An event's id is the offsets of stdout and stderr after it."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from django.http import HttpRequest, StreamingHttpResponse
+
+from console import streaming
+from runtimes.node.client import Call
+from runtimes.terminal.safe_text import SafeText
+from sessions import commands
+from sessions.access import Can
+from sessions.errors import Invalid, Refusal
+from sessions.models import Command
+
+HEARTBEAT_SECONDS = 10
+
+
+class Events:
+    def __init__(self, last_id: str) -> None:
+        if not (found := re.fullmatch(r"([0-9]{1,16})-([0-9]{1,16})", last_id)):
+            raise Invalid("Last-Event-ID", "Pass the id of an earlier event, unchanged.")
+        self.offsets = {"stdout": int(found[1]), "stderr": int(found[2])}
+        self._texts = {stream: SafeText() for stream in self.offsets}
+
+    def event(self, name: str, **data: Any) -> str:
+        # Half a character is not yet sent, so a client that resumes must be given its bytes again.
+        event_id = "-".join(str(self.offsets[stream] - text.held) for stream, text in self._texts.items())
+        return f"id: {event_id}\nevent: {name}\ndata: {json.dumps(data)}\n\n"
+
+    def output(self, stream: str, offset: int, data: bytes) -> Iterator[str]:
+        if (start := self.offsets[stream]) < offset:
+            yield from self._flush(stream)
+            self.offsets[stream] = offset
+            yield self.event("gap", stream=stream, offset=start, bytes=offset - start)
+        self.offsets[stream] += len(data)
+        if text := self._texts[stream].feed(data):
+            yield self.event(stream, text=text)
+
+    def end(self, outcome: dict[str, Any]) -> Iterator[str]:
+        for stream in self.offsets:
+            yield from self._flush(stream)
+        told = {name: outcome[name] for name in ("state", "exit_code", "duration_ms")}
+        yield self.event("end", **told, reason=outcome["reason"] or None)
+
+    def _flush(self, stream: str) -> Iterator[str]:
+        if text := self._texts[stream].finish():
+            yield self.event(stream, text=text)
+
+
+async def _follow(events: Events, call: Call, check: streaming.Check) -> AsyncIterator[str]:
+    yield ": open\n\n"
+    async with streaming.guarded(call, check) as relay:
+        while True:
+            # A task of its own: a timeout in the middle of a message would lose its first half.
+            receiving = asyncio.create_task(relay.receive())
+            try:
+                while not (await asyncio.wait([receiving], timeout=HEARTBEAT_SECONDS))[0]:
+                    yield ": heartbeat\n\n"
+                head = receiving.result()
+                assert isinstance(head, dict)
+                if "state" in head:
+                    yield "".join(events.end(head))
+                    return
+                data = await relay.receive()
+                assert isinstance(data, bytes)
+                yield "".join(events.output(head["stream"], head["offset"], data))
+            except Refusal as refusal:
+                yield events.event("error", code=refusal.code, detail=refusal.detail)
+                return
+            finally:
+                receiving.cancel()
+
+
+async def _without_output(events: Events, command: Command) -> AsyncIterator[str]:
+    if command.state in Command.UNFINISHED:
+        yield events.event("error", code="not_started", detail="The command has not started yet. Try again.")
+        return
+    for stream in events.offsets:
+        yield "".join(events.output(stream, getattr(command, f"{stream}_bytes"), b""))
+    yield "".join(events.end(vars(command)))
+
+
+def respond(request: HttpRequest, command: Command) -> StreamingHttpResponse:
+    events = Events(request.headers.get("Last-Event-ID") or "0-0")
+    if call := commands.follow_output(command, events.offsets):
+        body = _follow(events, call, streaming.still_allowed(request, command.session, Can.WATCH))
+    else:
+        body = _without_output(events, command)
+    # nginx would otherwise hold events back until its buffer is full.
+    return StreamingHttpResponse(body, content_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

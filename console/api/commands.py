@@ -1,0 +1,149 @@
+"""Commands: running them, feeding them, and reading what they wrote."""
+
+import base64
+import binascii
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from django.http import StreamingHttpResponse
+from ninja import Query, Router, Schema, Status
+from pydantic import Field, StrictBool
+
+from console import streaming
+from console.api import command_events
+from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
+from console.api.sessions import Wait
+from runtimes.channel.flow import MAX_OFFSET
+from sessions import commands
+from sessions.access import Can, command_for, session_for
+from sessions.errors import Invalid
+from sessions.models import Command
+
+router = Router(tags=["Commands"])
+
+
+class NewCommand(Wait):
+    command: str | None = Field(None, description="Run by bash. Give this or `argv`.")
+    argv: list[str] | None = None
+    cwd: str | None = Field(None, description="By default, and if relative, from /workspace.")
+    env: dict[str, str] | None = None
+    user: Literal["user", "root"] = "user"
+    stdin: StrictBool | str | None = Field(None, description="All of its input, or true to keep that open.")
+    timeout_seconds: float | None = Field(None, description="Time spent suspended does not count.")
+    shell: str | None = Field(None, description="Names a shell whose directory and variables carry over.")
+
+
+class Input(Body):
+    text: str | None = None
+    base64: str | None = Field(None, description="For bytes that are not text.")
+    close: bool = Field(False, description="End the input after this.")
+
+
+class CommandOut(Schema):
+    id: UUID
+    session: UUID
+    generation: int
+    command: str = Field(description="Its start, as safe text.")
+    shell: str | None
+    user: str
+    actor: str
+    created_at: datetime
+    state: str = Field(description=", ".join(Command.State.values))
+    exit_code: int | None = Field(description="Null unless `exited`. A signal gives 128 and its number.")
+    reason: str | None = Field(description="Why it was lost, or `out_of_memory` if a process was killed.")
+    stdout: str
+    stderr: str
+    truncated: bool
+    stdout_bytes: int
+    stderr_bytes: int
+    duration_ms: int | None
+
+
+def describe(view: commands.View) -> dict[str, Any]:
+    command = view.command
+    return vars(command) | {
+        "session": command.session_id,
+        "command": command.summary,
+        "shell": command.shell or None,
+        "reason": command.reason or None,
+        "stdout": view.stdout,
+        "stderr": view.stderr,
+        "truncated": view.truncated,
+    }
+
+
+@router.post("/sessions/{session_id}/commands", response={201: CommandOut}, openapi_extra=IDEMPOTENT)
+def run_command(request: Request, session_id: str, body: NewCommand) -> Status[Any]:
+    """Wakes the session. If the wait ends first, the reply says `running` and the command goes on."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    view = commands.run_command(session, actor=request.auth, once=once(request, body), **body.model_dump())
+    return Status(201, describe(view))
+
+
+@router.get("/sessions/{session_id}/commands", response=Page[CommandOut])
+def list_commands(request: Request, session_id: str, paging: Query[Paging]) -> dict[str, Any]:
+    """Newest first, with at most 2 KiB of each stream."""
+    session = session_for(request.auth, session_id, need=Can.WATCH)
+
+    def render(rows: list[Command]) -> list[dict[str, Any]]:
+        return [describe(view) for view in commands.view_commands(session, rows)]
+
+    return page_of(session.commands.all(), paging, render, order="-created_at")
+
+
+@router.get("/sessions/{session_id}/commands/{command_id}", response=CommandOut)
+def get_command(request: Request, session_id: str, command_id: str, wait_seconds: WaitSeconds = 0) -> Any:
+    command = command_for(request.auth, session_id, command_id, need=Can.WATCH)
+    return describe(commands.view_command(command, wait_seconds=wait_seconds))
+
+
+@router.get(
+    "/sessions/{session_id}/commands/{command_id}/output", openapi_extra=gives("application/octet-stream")
+)
+def read_output(
+    request: Request,
+    session_id: str,
+    command_id: str,
+    stream: Literal["stdout", "stderr"] = "stdout",
+    offset: Annotated[int, Field(ge=0, le=MAX_OFFSET)] = 0,
+) -> StreamingHttpResponse:
+    """**Raw.** The exact bytes, up to a gap or the end. `Stockade-Total-Bytes` is how many it has written."""
+    command = command_for(request.auth, session_id, command_id, need=Can.WATCH)
+    total, call = commands.read_output(command, stream, offset, actor=request.auth)
+    check = streaming.still_allowed(request, command.session, Can.WATCH, raw=True)
+    response = streaming.attachment(call, check, stream)
+    response["Stockade-Total-Bytes"] = total
+    return response
+
+
+@router.get("/sessions/{session_id}/commands/{command_id}/stream", openapi_extra=gives("text/event-stream"))
+def stream_output(request: Request, session_id: str, command_id: str) -> StreamingHttpResponse:
+    """Server-sent events: `stdout`, `stderr` and `gap`, then `end` or `error`. Takes `Last-Event-ID`."""
+    return command_events.respond(request, command_for(request.auth, session_id, command_id, need=Can.WATCH))
+
+
+@router.post("/sessions/{session_id}/commands/{command_id}/stdin", response=CommandOut)
+def write_stdin(request: Request, session_id: str, command_id: str, body: Input) -> dict[str, Any]:
+    """For a command started with `"stdin": true`."""
+    command = command_for(request.auth, session_id, command_id, need=Can.CONTROL)
+    return describe(commands.write_stdin(command, _bytes_of(body), close=body.close, actor=request.auth))
+
+
+def _bytes_of(body: Input) -> bytes:
+    if body.base64 is None:
+        return (body.text or "").encode()
+    if body.text is not None:
+        raise Invalid("base64", "Give either `text` or `base64`.")
+    try:
+        return base64.b64decode(body.base64, validate=True)
+    except (binascii.Error, ValueError):
+        raise Invalid("base64", "It is not base64.") from None
+
+
+@router.post("/sessions/{session_id}/commands/{command_id}/cancel", response=CommandOut)
+def cancel_command(request: Request, session_id: str, command_id: str, body: Wait | None = None) -> Any:
+    """SIGTERM to its whole tree of processes, and SIGKILL a second later."""
+    command = command_for(request.auth, session_id, command_id, need=Can.CONTROL)
+    wait_seconds = (body or Wait()).wait_seconds
+    return describe(commands.cancel_command(command, actor=request.auth, wait_seconds=wait_seconds))

@@ -1,0 +1,49 @@
+"""The audit trail."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from ninja import Query, Router, Schema
+from pydantic import Field
+
+from console.api.conventions import Page, Paging, Request, page_of
+from sessions.access import Can, events_for, session_for, tenant_for
+from sessions.models import Event
+
+router = Router(tags=["Events"])
+
+
+class EventOut(Schema):
+    id: int
+    kind: str
+    at: datetime
+    actor: str
+    tenant: str | None
+    session: UUID | None = Field(validation_alias="session_id")
+    generation: int | None
+    detail: dict[str, Any]
+
+    @staticmethod
+    def resolve_tenant(event: Event) -> str | None:
+        return event.tenant.slug if event.tenant else None
+
+
+@router.get("/events", response=Page[EventOut])
+def list_events(
+    request: Request, paging: Query[Paging], kind: str | None = None, tenant: str | None = None
+) -> dict[str, Any]:
+    """Oldest first. A manager sees all of the tenant's; a member sees those of their sessions."""
+    events = events_for(request.auth)
+    if tenant:
+        events = events.filter(tenant=tenant_for(request.auth, tenant))
+    return page_of(events.filter(kind=kind) if kind else events, paging, order="id")
+
+
+@router.get("/sessions/{session_id}/events", response=Page[EventOut])
+def list_session_events(
+    request: Request, session_id: str, paging: Query[Paging], kind: str | None = None
+) -> dict[str, Any]:
+    """Oldest first."""
+    events = session_for(request.auth, session_id, need=Can.WATCH).events.select_related("tenant")
+    return page_of(events.filter(kind=kind) if kind else events, paging, order="id")

@@ -1,0 +1,88 @@
+"""A session's files."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.http import StreamingHttpResponse
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from console import streaming, uploads
+from console.api.conventions import Page, Paging, Request, gives
+from sessions import files
+from sessions.access import Can, session_for
+
+router = Router(tags=["Files"])
+
+_TAKES_BYTES = {
+    "requestBody": {
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    }
+}
+
+
+class Written(Schema):
+    path: str
+    size: int
+    sha256: str
+
+
+class FileText(Schema):
+    path: str
+    size: int
+    text: str
+    truncated: bool
+
+
+class Entry(Schema):
+    name: str
+    path: str
+    type: Literal["file", "directory", "symlink", "other"]
+    size: int
+    mode: int
+    modified_at: datetime
+    target: str | None = Field(description="Where a symlink points.")
+
+
+@router.put("/sessions/{session_id}/files", response=Written, openapi_extra=_TAKES_BYTES)
+def write_file(request: Request, session_id: str, path: str) -> dict[str, Any]:
+    """Makes the parents, and replaces the file in one step once all of it is on disk."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    return files.write_file(session, path, uploads.body_chunks(request), actor=request.auth)
+
+
+@router.get(
+    "/sessions/{session_id}/files", response=FileText, openapi_extra=gives("application/octet-stream")
+)
+def read_file(
+    request: Request,
+    session_id: str,
+    path: str,
+    form: Annotated[Literal["bytes", "text"], Query(alias="as")] = "bytes",
+) -> StreamingHttpResponse | dict[str, Any]:
+    """**Raw**, unless `as=text` asks for up to 256 KiB of safe text."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    if form == "text":
+        return asdict(files.read_text(session, path, actor=request.auth))
+    return streaming.file_download(request, session, path, actor=request.auth)
+
+
+@router.delete("/sessions/{session_id}/files", response={204: None})
+def delete_file(request: Request, session_id: str, path: str, recursive: bool = False) -> Status[None]:
+    """A directory must be empty, unless `recursive` is set."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    files.delete_file(session, path, actor=request.auth, recursive=recursive)
+    return Status(204, None)
+
+
+@router.get("/sessions/{session_id}/directory", response=Page[Entry])
+def list_directory(
+    request: Request, session_id: str, paging: Query[Paging], path: str = files.WORKSPACE
+) -> dict[str, Any]:
+    """In the byte order of the names."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    entries, cursor = files.list_directory(
+        session, path, actor=request.auth, cursor=paging.cursor, limit=paging.limit
+    )
+    return {"items": entries, "next": cursor}

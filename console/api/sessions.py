@@ -1,0 +1,192 @@
+"""Sessions: making, reading, suspending and deleting them."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
+from sessions import lifecycle, sessions
+from sessions.access import Can, session_for, sessions_for, tenant_for
+from sessions.models import Session
+
+router = Router(tags=["Sessions"])
+
+
+class AskedLimits(Body):
+    cpus: float | None = None
+    memory_mb: int | None = None
+    disk_mb: int | None = Field(
+        None, description="For the volume, and as much again for the rest of the root."
+    )
+    processes: int | None = Field(None, description="Threads count too.")
+    output_mb: int | None = Field(None, description="Kept output: half for commands, half for recordings.")
+
+
+class SessionChanges(Body):
+    """Null puts a field back to its default."""
+
+    name: str | None = None
+    labels: dict[str, str] | None = None
+    idle_seconds: int | None = Field(None, description="It is suspended after this long without work.")
+    max_awake_seconds: int | None = Field(None, description="It is suspended this long after each wake.")
+    expires_at: datetime | None = Field(None, description="It is deleted then, with its files.")
+
+
+class NewSession(SessionChanges):
+    image: str | None = None
+    runtime_class: str | None = None
+    limits: AskedLimits | None = None
+    env: dict[str, str] | None = Field(None, description="For every command and terminal. Not for secrets.")
+    wait_seconds: WaitSeconds = 30
+
+
+class Wait(Body):
+    wait_seconds: WaitSeconds = 30
+
+
+class Suspension(Wait):
+    force: bool = Field(False, description="If the snapshot fails, keep the files only.")
+    memory: bool = Field(True, description="False keeps the files only, so the next use starts afresh.")
+
+
+class Hold(Body):
+    seconds: int = Field(description="From now. Zero lifts the hold.")
+
+
+class LimitsOut(Schema):
+    cpus: float
+    memory_mb: int
+    disk_mb: int
+    processes: int
+    output_mb: int
+
+
+class LastResume(Schema):
+    memory: bool
+    reason: str | None = Field(description="Why the memory was not restored.")
+    detail: str | None
+    duration_ms: int
+
+
+class SessionOut(Schema):
+    id: UUID
+    tenant: str
+    owner: str
+    generation: int
+    name: str
+    labels: dict[str, str]
+    image: str
+    image_digest: str
+    runtime_class: str
+    limits: LimitsOut
+    unenforced: list[str]
+    idle_seconds: int
+    max_awake_seconds: int | None
+    expires_at: datetime | None
+    hold_until: datetime | None
+    created_at: datetime
+    changed_at: datetime = Field(description="When it entered its state.")
+    state: str = Field(description=", ".join(Session.State.values))
+    reason: str | None
+    reason_detail: str | None
+    kept: Literal["snapshot", "files"] | None
+    last_resume: LastResume | None
+    snapshot_error: str | None = Field(description="Why the last snapshot failed, while it runs on.")
+    awake_because: list[str]
+    suspends_at: datetime | None = Field(description="When it will be suspended, if it stays quiet.")
+    frozen: bool = Field(description="Quiet, and using no CPU. It thaws by itself.")
+    memory_bytes: int | None = Field(description="What the host has charged to it, cached files included.")
+
+
+def describe(found: list[Session]) -> list[dict[str, Any]]:
+    pulses = sessions.take_pulses(found)
+    return [
+        vars(session)
+        | {
+            name: getattr(session, name) or None
+            for name in ("reason", "reason_detail", "kept", "snapshot_error")
+        }
+        | {"tenant": session.tenant.slug, "owner": session.owner.name}
+        | asdict(pulse)
+        for session, pulse in zip(found, pulses, strict=True)
+    ]
+
+
+@router.post("/sessions", response={201: SessionOut}, openapi_extra=IDEMPOTENT)
+def create_session(
+    request: Request, body: NewSession | None = None, tenant: str | None = None
+) -> Status[Any]:
+    """Every field is optional."""
+    body = body or NewSession()
+    fields = body.model_dump(exclude_none=True)
+    made = sessions.create_session(
+        tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **fields
+    )
+    return Status(201, describe([made])[0])
+
+
+@router.get("/sessions", response=Page[SessionOut])
+def list_sessions(
+    request: Request,
+    paging: Query[Paging],
+    state: Annotated[list[str] | None, Query(description="May be repeated.")] = None,
+    label: Annotated[list[str] | None, Query(description="`key=value`, or `key`. All must match.")] = None,
+    name: str | None = None,
+    tenant: str | None = None,
+) -> dict[str, Any]:
+    """Newest first."""
+    visible = sessions_for(request.auth)
+    if tenant:
+        visible = visible.filter(tenant=tenant_for(request.auth, tenant))
+    found = sessions.matching(visible, states=state or [], labels=label or [], name=name)
+    return page_of(found, paging, describe, order="-created_at")
+
+
+@router.get("/sessions/{session_id}", response=SessionOut)
+def get_session(request: Request, session_id: str, wait_seconds: WaitSeconds = 0) -> dict[str, Any]:
+    """Never wakes it, nor keeps it awake."""
+    session = session_for(request.auth, session_id, need=Can.WATCH)
+    if wait_seconds:
+        lifecycle.settle(session, wait_seconds)
+    return describe([session])[0]
+
+
+@router.patch("/sessions/{session_id}", response=SessionOut)
+def change_session(request: Request, session_id: str, body: SessionChanges) -> dict[str, Any]:
+    session = session_for(request.auth, session_id, need=Can.OWN)
+    changed = sessions.change_session(session, actor=request.auth, **body.model_dump(exclude_unset=True))
+    return describe([changed])[0]
+
+
+@router.delete("/sessions/{session_id}", response=SessionOut)
+def delete_session(request: Request, session_id: str, wait_seconds: WaitSeconds = 30) -> dict[str, Any]:
+    """Stops it and erases its files and output, from any state. Its record and events stay."""
+    session = session_for(request.auth, session_id, need=Can.OWN)
+    return describe([lifecycle.end_session(session, actor=request.auth, wait_seconds=wait_seconds)])[0]
+
+
+@router.post("/sessions/{session_id}/suspend", response=SessionOut)
+def suspend_session(request: Request, session_id: str, body: Suspension | None = None) -> dict[str, Any]:
+    """A snapshot that fails is a 409 `snapshot_failed`, and the session runs on."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    lifecycle.suspend_session(session, actor=request.auth, **(body or Suspension()).model_dump())
+    return describe([session])[0]
+
+
+@router.post("/sessions/{session_id}/resume", response=SessionOut)
+def resume_session(request: Request, session_id: str, body: Wait | None = None) -> dict[str, Any]:
+    """Rarely needed: a command, a file call or a keystroke resumes it too."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    lifecycle.wake(session, actor=request.auth, wait_seconds=(body or Wait()).wait_seconds)
+    return describe([session])[0]
+
+
+@router.put("/sessions/{session_id}/hold", response=SessionOut)
+def hold_session(request: Request, session_id: str, body: Hold) -> dict[str, Any]:
+    """Wakes it, and keeps it from being frozen or suspended as idle."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    return describe([sessions.hold_session(session, body.seconds, actor=request.auth)])[0]

@@ -1,0 +1,20 @@
+"""GET /healthz."""
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.http import require_safe
+
+from console import problems
+from sessions import catalog
+from sessions.errors import Refusal
+from sessions.models import Node
+
+
+@require_safe
+def healthz(request: HttpRequest) -> HttpResponse:
+    """200 once sessions can be created: the database answers, and so does a node with the default image."""
+    Node.objects.exists()
+    try:
+        catalog.current().image(None)
+    except Refusal as refusal:
+        return problems.problem(503, refusal.code, refusal.detail)
+    return JsonResponse({"status": "ok"})

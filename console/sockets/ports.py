@@ -1,0 +1,26 @@
+"""/ws/sessions/{id}/ports/{port}: one TCP connection, as binary frames."""
+
+from typing import Any
+
+from console.revocation import Identify
+from console.sockets.relay import RelaySocket
+from console.streaming import Check, session_check
+from runtimes.node.client import Call
+from sessions import files
+from sessions.access import Can, session_for
+
+UNSUPPORTED_DATA = 1003
+
+
+class PortSocket(RelaySocket):
+    def open_call(self, identify: Identify, **arguments: Any) -> tuple[Call, Check]:
+        actor = identify()
+        session = session_for(actor, arguments["session_id"], need=Can.CONTROL)
+        call = files.connect_port(session, arguments["port"], actor=actor)
+        return call, session_check(identify, session, Can.CONTROL, raw=True)
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        if bytes_data is None:
+            await self.close(UNSUPPORTED_DATA)
+        else:
+            await self.relay.send(bytes_data)

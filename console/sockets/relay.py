@@ -1,0 +1,98 @@
+"""What the websockets have in common: who may open one, and carrying a call to the node."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from channels.consumer import get_handler_name
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.conf import settings
+from django.http.cookie import parse_cookie
+from django.http.request import split_domain_port, validate_host
+
+from console import problems, revocation
+from console.streaming import Check, Guarded
+from runtimes.node.client import Call
+from runtimes.node.wire import Message
+from sessions import access
+from sessions.errors import Forbidden, NotFound, Refusal, Unauthenticated
+
+DENIED, GONE, TRY_AGAIN = 4403, 4404, 1013
+
+
+def _require_own_origin(headers: dict[str, str]) -> None:
+    """A browser sends its cookie with a handshake that any site starts, even one on another port here."""
+    origin, host = headers.get("origin", ""), headers.get("host", "")
+    known_host = validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)
+    same_origin = origin == f"{urlsplit(settings.PUBLIC_URL).scheme}://{host}"
+    if origin != settings.PUBLIC_URL and not (known_host and same_origin):
+        raise Forbidden("wrong_origin", "Open it from Stockade's own pages, or send a bearer token.")
+
+
+class RelaySocket(AsyncWebsocketConsumer):
+    relay: Guarded
+    _carrying: asyncio.Task[None] | None = None
+
+    def open_call(self, identify: revocation.Identify, **arguments: Any) -> tuple[Call, Check]:
+        """In a thread: authorise, and return the call with the check that keeps it open."""
+        raise access.not_found("websocket")
+
+    async def from_node(self, message: Message) -> bool:
+        """Pass a message on. False ends the socket."""
+        if isinstance(message, bytes):
+            await self.send(bytes_data=message)
+        return isinstance(message, bytes)
+
+    async def __call__(self, *arguments: Any) -> None:
+        try:
+            await super().__call__(*arguments)
+        finally:
+            if self._carrying:
+                self._carrying.cancel()
+                self.relay.close()
+
+    async def dispatch(self, message: dict[str, Any]) -> None:
+        # Channels would first wait for its one database thread, so any slow query would stall every key.
+        await getattr(self, get_handler_name(message))(message)
+
+    async def connect(self) -> None:
+        try:
+            call, check = await revocation.in_thread(self._authorise)
+        except Refusal as refusal:
+            status = problems.status_of(refusal)
+            await self.base_send({"type": "websocket.close", "status": status, "reason": refusal.code})
+            return
+        self.relay = Guarded(await call.to_async(), check)
+        self._carrying = asyncio.create_task(self._carry())
+
+    def _authorise(self) -> tuple[Call, Check]:
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.scope["headers"]}
+        # A TLS proxy's own Basic authentication is none of ours.
+        bearer = headers.get("authorization", "").lower().startswith("bearer ")
+        cookies = parse_cookie(headers.get("cookie", ""))
+        if not bearer and cookies:
+            _require_own_origin(headers)
+        identify = revocation.identify_by(headers["authorization"] if bearer else None, cookies)
+        return self.open_call(identify, **self.scope["url_route"]["kwargs"])
+
+    async def _carry(self) -> None:
+        await self.accept()
+        code = TRY_AGAIN
+        try:
+            while await self.from_node(await self.relay.receive()):
+                pass
+            code = 1000
+        except (Unauthenticated, Forbidden):
+            code = DENIED
+        except NotFound:
+            code = GONE
+        except Refusal:
+            pass
+        finally:
+            with suppress(Exception):
+                await self.close(code)
+
+
+class UnknownSocket(RelaySocket):
+    """Any other path."""

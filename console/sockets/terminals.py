@@ -1,0 +1,90 @@
+"""/ws/terminals/{tid}: a terminal's screen, and its keyboard for those who may type."""
+
+import json
+from typing import Any
+
+from console.revocation import Identify, in_thread
+from console.sockets.relay import GONE, RelaySocket
+from console.streaming import Check
+from runtimes.node.client import Call
+from runtimes.node.signals import in_background
+from runtimes.node.wire import Fields, Message
+from sessions import lifecycle, terminals
+from sessions.access import Can, level_of, session_for, terminal_for
+from sessions.errors import Conflict, Invalid, Refusal
+
+
+class Reconnect(Conflict):
+    """The viewer's rights have changed. A new socket starts with the right ones."""
+
+
+class TerminalSocket(RelaySocket):
+    def open_call(self, identify: Identify, **arguments: Any) -> tuple[Call, Check]:
+        actor = identify()
+        terminal = terminal_for(actor, None, arguments["terminal_id"], need=Can.WATCH)
+        self._identify, self._session_id = identify, terminal.session_id
+        self._can_type = level_of(actor, terminal.session) >= Can.CONTROL
+        return terminals.watch_terminal(terminal, actor=actor), self._check
+
+    def _check(self) -> None:
+        actor = self._identify()
+        session = session_for(actor, self._session_id, need=Can.WATCH)
+        if self._can_type != (level_of(actor, session) >= Can.CONTROL):
+            raise Reconnect("access_changed", "Connect again.")
+
+    async def from_node(self, message: Message) -> bool:
+        if isinstance(message, bytes):
+            await self.send(bytes_data=message)
+        elif not message:
+            await self.close(GONE)
+        elif message["type"] == "wake":
+            in_background(self._wake())
+        else:
+            await self._tell(
+                message | {"can_type": self._can_type} if message["type"] == "state" else message
+            )
+        return bool(message)
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        try:
+            message = bytes_data if text_data is None else _parse(text_data)
+        except Invalid as refusal:
+            await self._tell(
+                {"type": "error", "code": refusal.code, "detail": f"{refusal.field}: {refusal.detail}"}
+            )
+            return
+        if message and (self._can_type or (isinstance(message, dict) and message["type"] == "ack")):
+            await self.relay.send(message)
+
+    async def _wake(self) -> None:
+        def wake() -> None:
+            actor = self._identify()
+            lifecycle.wake(session_for(actor, self._session_id, need=Can.CONTROL), actor=actor)
+
+        try:
+            await in_thread(wake)
+        except Refusal as refusal:
+            await self.relay.send({"type": "wake_refused"})
+            await self._tell({"type": "error", "code": refusal.code, "detail": refusal.detail})
+
+    async def _tell(self, message: Fields) -> None:
+        await self.send(text_data=json.dumps(message))
+
+
+def _parse(text: str) -> Fields:
+    """Only what is rebuilt here reaches the node."""
+    try:
+        message = json.loads(text)
+        kind = message["type"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise Invalid(
+            "type", "A text frame is a JSON object with a `type`. Send keys in binary frames."
+        ) from None
+    if kind == "resize":
+        terminals.check_size(message.get("cols"), message.get("rows"))
+        return {"type": kind, "cols": message["cols"], "rows": message["rows"]}
+    if kind != "ack":
+        raise Invalid("type", "It must be resize or ack.")
+    if type(message.get("bytes")) is not int or message["bytes"] < 0:
+        raise Invalid("bytes", "It must be a whole number, and not negative.")
+    return {"type": kind, "bytes": message["bytes"]}

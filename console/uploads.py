@@ -1,0 +1,51 @@
+"""Request bodies that a view reads as they arrive. Django would store each one whole before any check."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.http import HttpRequest
+
+from sessions.errors import Conflict
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Application = Callable[[Message, Receive, Any], Awaitable[None]]
+
+_UPLOAD_PATH = re.compile(r"(/api/v1)?/sessions/[^/]+/files")
+
+
+def is_upload(method: str, path: str) -> bool:
+    return method == "PUT" and _UPLOAD_PATH.fullmatch(path) is not None
+
+
+def leave_uploads_unread(application: Application) -> Application:
+    """Give Django an empty body, and keep the real one for `body_chunks`."""
+
+    async def with_uploads(scope: Message, receive: Receive, send: Any) -> None:
+        if not is_upload(scope["method"], scope["path"]):
+            await application(scope, receive, send)
+            return
+        messages: asyncio.Queue[Message] = asyncio.Queue()
+        messages.put_nowait({"type": "http.request"})
+        await application(scope | {"receive_upload": receive}, messages.get, send)
+
+    return with_uploads
+
+
+def body_chunks(request: HttpRequest) -> Iterator[bytes]:
+    """The body of a request for which `is_upload` holds. Raises if the client goes before its end."""
+    receive: Receive = request.scope["receive_upload"]  # type: ignore[attr-defined]
+
+    @async_to_sync
+    async def next_message() -> Message:
+        return await receive()
+
+    while (message := next_message())["type"] == "http.request":
+        if message.get("body"):
+            yield message["body"]
+        if not message.get("more_body"):
+            return
+    raise Conflict("upload_cut_off", "The upload did not reach its end, so nothing was written.")

@@ -1,0 +1,137 @@
+"""Calls about commands."""
+
+import base64
+import uuid
+
+from runtimes.channel.frames import CHUNK_BYTES
+from runtimes.node.calls.table import Context, session_call
+from runtimes.node.command import STREAM_LANES, Command
+from runtimes.node.session import Session
+from runtimes.node.wire import Fields, NodeError
+
+STDIN_SECONDS = 10
+
+
+def _command(session: Session, command_id: str) -> Command:
+    if command := session.commands.find(uuid.UUID(command_id).hex):
+        return command
+    raise NodeError("output_dropped", "This command's output is no longer kept.")
+
+
+@session_call
+async def start_command(
+    context: Context,
+    session: Session,
+    *,
+    generation: int,
+    command: str,
+    request: Fields,
+    stdin: str | None,
+    timeout_seconds: float | None,
+    wait_seconds: float,
+    preview_bytes: int,
+) -> Fields:
+    """Safe to repeat. `stdin` is all of the input, in base64."""
+    link, command_id = await session.use(generation), uuid.UUID(command).hex
+    started = session.commands.find(command_id)
+    if started is None:
+        request["env"] = session.spec.env | request["env"]
+        started = session.commands.start(link, command_id, request, timeout_seconds)
+        if stdin is not None:
+            started.try_write(base64.b64decode(stdin))
+            _close_stdin(started)
+        await started.started()
+    await _wait(context, started, wait_seconds)
+    return started.view(preview_bytes)
+
+
+async def _wait(context: Context, command: Command, seconds: float) -> None:
+    if seconds and not command.finished:
+        await context.while_connected(command.changes.until(lambda: command.finished, seconds))
+
+
+def _close_stdin(command: Command) -> None:
+    command.end_input()
+    command.record.stdin_open = False
+    command.save()
+
+
+@session_call
+async def view_commands(
+    context: Context, session: Session, *, commands: list[str], wait_seconds: float, preview_bytes: int
+) -> Fields:
+    """Those that the node does not have are left out."""
+    views = {}
+    for command_id in commands:
+        if command := session.commands.find(uuid.UUID(command_id).hex):
+            await _wait(context, command, wait_seconds)
+            views[command_id] = command.view(preview_bytes)
+    return views
+
+
+@session_call
+async def write_stdin(context: Context, session: Session, *, command: str, data: str, close: bool) -> Fields:
+    await session.use()
+    found = _command(session, command)
+    if found.finished:
+        raise NodeError("command_finished", "The command has already ended.")
+    if not found.record.stdin_open:
+        raise NodeError(
+            "stdin_closed", 'Its input is closed. Start a command with "stdin": true to keep it open.'
+        )
+    await found.write(base64.b64decode(data), STDIN_SECONDS)
+    if close:
+        _close_stdin(found)
+    return {}
+
+
+@session_call
+async def cancel_command(context: Context, session: Session, *, command: str) -> Fields:
+    await session.use()
+    _command(session, command).cancel()
+    return {}
+
+
+@session_call
+async def read_output(
+    context: Context, session: Session, *, command: str, stream: str, offset: int
+) -> Fields:
+    """Answers {total}, then sends the bytes that are kept from the offset up to a gap or that total."""
+    log = _command(session, command).logs[STREAM_LANES[stream]]
+    total = log.total
+    if offset > total:
+        raise NodeError("offset_dropped", f"The offset is past the {total} bytes written so far.")
+    if (kept := log.next_kept(offset)) > offset:
+        raise NodeError(
+            "offset_dropped", f"The bytes from {offset} were dropped. The next kept offset is {kept}."
+        )
+    await context.peer.send({"total": total})
+    while data := log.read(offset, min(4 * CHUNK_BYTES, total - offset)):
+        await context.peer.send(data)
+        offset += len(data)
+    return {}
+
+
+@session_call
+async def follow_output(
+    context: Context, session: Session, *, command: str, offsets: dict[str, int]
+) -> Fields:
+    """Answers {}, then sends {stream, offset} before each run of bytes. An offset that jumps is a gap."""
+    found = _command(session, command)
+    logs = {stream: found.logs[lane] for stream, lane in STREAM_LANES.items()}
+
+    def behind() -> list[str]:
+        return [stream for stream, log in logs.items() if offsets[stream] < log.total]
+
+    async def follow() -> Fields:
+        await context.peer.send({})
+        while await found.changes.until(lambda: behind() or found.finished) and behind():
+            for stream in behind():
+                offset = logs[stream].next_kept(offsets[stream])
+                data = logs[stream].read(offset, CHUNK_BYTES)
+                offset = offset if data else logs[stream].total
+                offsets[stream] = offset + len(data)
+                await context.peer.send({"stream": stream, "offset": offset}, data)
+        return found.outcome()
+
+    return await context.while_connected(follow())

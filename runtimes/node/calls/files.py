@@ -1,0 +1,125 @@
+"""Calls that move files and connections through the agent."""
+
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from runtimes.channel.frames import ProtocolError
+from runtimes.node.calls.table import Context, session_call
+from runtimes.node.session import Session
+from runtimes.node.signals import first_of
+from runtimes.node.streams import Transfer, checked, interrupted
+from runtimes.node.wire import Fields, NodeError
+
+_ENTRY_TYPES = ("file", "directory", "symlink", "other")
+_YEAR_9999 = 253_370_764_800
+
+
+@asynccontextmanager
+async def _transfer(
+    session: Session, request: Fields, *, keeps_awake: bool = True
+) -> AsyncIterator[Transfer]:
+    link, transfer = await session.use(), Transfer()
+    link.open(transfer, request)
+    session.transfers += keeps_awake
+    try:
+        yield transfer
+    except ProtocolError as error:
+        raise NodeError("guest_error", f"The sandbox's agent sent {error}.") from None
+    finally:
+        session.transfers -= keeps_awake
+        session.touch()
+        transfer.release()
+
+
+async def _opened(transfer: Transfer) -> Fields:
+    await transfer.started()
+    if transfer.opening is None:
+        raise interrupted()
+    return transfer.opening
+
+
+@session_call
+async def read_file(context: Context, session: Session, **request: object) -> Fields:
+    """Takes path, and offset and length if wanted. Answers {size}, then sends the bytes."""
+
+    async def relay(transfer: Transfer) -> Fields:
+        await context.peer.send({"size": max(0, checked(await _opened(transfer), "size", int))})
+        while data := await transfer.read():
+            await context.peer.send(data)
+        return {}
+
+    async with _transfer(session, {"type": "read_file", **request}) as transfer:
+        return await context.while_connected(relay(transfer))
+
+
+@session_call
+async def write_file(context: Context, session: Session, *, path: str) -> Fields:
+    """Answers {}, then takes bytes until a JSON message. Without that last message nothing is replaced."""
+    async with _transfer(session, {"type": "write_file", "path": path}) as transfer:
+        await _opened(transfer)
+        await context.peer.send({})
+        digest, size = hashlib.sha256(), 0
+        while isinstance(data := await context.peer.receive(), bytes):
+            await transfer.write(data)
+            digest.update(data)
+            size += len(data)
+        transfer.end_input()
+        await context.while_connected(transfer.result())
+        return {"size": size, "sha256": digest.hexdigest()}
+
+
+@session_call
+async def list_directory(context: Context, session: Session, *, path: str, after: str, limit: int) -> Fields:
+    request = {"type": "list_directory", "path": path, "after": after, "limit": limit}
+    async with _transfer(session, request) as transfer:
+        page = await context.while_connected(transfer.result())
+        entries = [_entry(entry) for entry in checked(page, "entries", list)[:limit]]
+        return {"entries": entries, "next": page.get("next") and _text(page, "next")}
+
+
+def _text(message: Fields, name: str) -> str:
+    return checked(message, name, str)[:4096].encode(errors="replace").decode()
+
+
+def _entry(entry: Fields) -> Fields:
+    modified = checked(entry, "modified", float)
+    return {
+        "name": _text(entry, "name"),
+        "type": entry.get("type") if entry.get("type") in _ENTRY_TYPES else "other",
+        "size": checked(entry, "size", int),
+        "mode": checked(entry, "mode", int) & 0o7777,
+        "modified": modified if 0 <= modified < _YEAR_9999 else 0.0,
+        "target": _text(entry, "target") if entry.get("target") else None,
+    }
+
+
+@session_call
+async def remove_file(context: Context, session: Session, *, path: str, recursive: bool) -> Fields:
+    async with _transfer(session, {"type": "remove", "path": path, "recursive": recursive}) as transfer:
+        await context.while_connected(transfer.result())
+        return {}
+
+
+@session_call
+async def connect_port(context: Context, session: Session, *, port: int) -> Fields:
+    """Answers {}, then carries bytes both ways. Traffic keeps the session awake; silence does not."""
+
+    async def outward(transfer: Transfer) -> Fields:
+        while data := await transfer.read():
+            session.touch("network")
+            await context.peer.send(data)
+        return {}
+
+    async def inward(transfer: Transfer) -> Fields:
+        while isinstance(data := await context.peer.receive(), bytes):
+            session.touch("network")
+            # Once the server has hung up, its last words must still get out.
+            if transfer.attached:
+                await transfer.write(data, None)
+        return {}
+
+    async with _transfer(session, {"type": "port", "port": port}, keeps_awake=False) as transfer:
+        await _opened(transfer)
+        await context.peer.send({})
+        return await first_of(outward(transfer), inward(transfer))

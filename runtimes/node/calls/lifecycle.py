@@ -1,0 +1,76 @@
+"""Orders, and what the node knows of its sessions."""
+
+from functools import partial
+from typing import Any
+
+from runtimes.node import orders
+from runtimes.node.calls.table import Context, call, session_call
+from runtimes.node.records import LIVE_PHASES
+from runtimes.node.session import Session
+from runtimes.node.wire import Fields
+
+_ORDERS: dict[str, Any] = {"launch": orders.launch, "suspend": orders.suspend, "destroy": orders.destroy}
+
+
+@call
+async def health(context: Context) -> Fields:
+    runtime = context.node.runtime
+    return {
+        "runtime": runtime.name,
+        "keeps_memory": runtime.capabilities.keeps_memory,
+        "enforces": sorted(runtime.capabilities.enforces),
+        "images": [
+            {"name": image.name, "digest": image.digest, "size_bytes": image.size_bytes}
+            for image in context.node.images.all()
+        ],
+    }
+
+
+@call
+async def journal(context: Context, *, journal_id: str, cursor: int) -> Fields:
+    return context.node.journal.read(journal_id, cursor)
+
+
+@call
+async def order(
+    context: Context, *, session: str, generation: int, operation: int, kind: str, arguments: Fields
+) -> Fields:
+    with context.node.session(session) as found:
+        return await orders.carry_out(
+            found, generation, operation, partial(_ORDERS[kind], found, **arguments)
+        )
+
+
+@session_call
+async def hold(context: Context, session: Session, *, until: float) -> Fields:
+    await session.use()
+    async with session.lock:
+        await session.update(hold_until=until)
+    return {}
+
+
+@call
+async def statuses(context: Context, *, sessions: list[str], settled: bool = False) -> Fields:
+    """Never wakes or thaws. With `settled` it waits out whatever is starting or stopping each sandbox."""
+    found = {}
+    for session_id in sessions:
+        with context.node.session(session_id) as session:
+            if settled:
+                async with session.lock:
+                    pass
+            found[session_id] = await _status(session)
+    return found
+
+
+async def _status(session: Session) -> Fields:
+    status = orders.standing(session) | {"operation": session.record.operation, "busy": session.lock.locked()}
+    if session.record.phase in LIVE_PHASES and (activity := session.activity):
+        status |= {
+            "awake_because": activity.reasons,
+            "quiet_seconds": activity.quiet_seconds,
+            "frozen": activity.frozen,
+            "commands": list(session.commands.running),
+            "terminals": list(session.terminals.running),
+            "memory_bytes": (await session.runtime.inspect(session.id)).memory_bytes,
+        }
+    return status

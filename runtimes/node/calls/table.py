@@ -1,0 +1,53 @@
+"""How a function becomes a call."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from runtimes.node.registry import Node
+from runtimes.node.session import Session
+from runtimes.node.signals import first_of
+from runtimes.node.wire import Fields, NodeError, Peer
+
+Outcome = TypeVar("Outcome")
+Handler = Callable[..., Coroutine[Any, Any, Fields]]
+
+CALLS: dict[str, Handler] = {}
+
+
+@dataclass(frozen=True)
+class Context:
+    node: Node
+    peer: Peer
+
+    async def while_connected(self, work: Coroutine[Any, Any, Outcome]) -> Outcome:
+        """For a call that may wait long and reads nothing more: give up when the caller does."""
+
+        async def hang_up() -> Outcome:
+            await self.peer.receive()
+            raise ConnectionError("The caller sent more than its request.")
+
+        return await first_of(work, hang_up())
+
+
+def call(handler: Handler) -> Handler:
+    """Register `handler(context, **arguments)` under its own name."""
+    CALLS[handler.__name__] = handler
+    return handler
+
+
+def session_call(handler: Handler) -> Handler:
+    """Register `handler(context, session, **arguments)`, for a session that the node has."""
+
+    async def with_session(context: Context, *, session: str, **arguments: Any) -> Fields:
+        with context.node.session(session) as found:
+            _require(found)
+            return await handler(context, found, **arguments)
+
+    CALLS[handler.__name__] = with_session
+    return handler
+
+
+def _require(session: Session) -> None:
+    if not session.exists:
+        raise NodeError("not_running", "The node has nothing of this session.")

@@ -1,0 +1,100 @@
+"""The node's process: one event loop that serves calls on a Unix socket."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import resource
+import signal
+import socket
+from collections.abc import Awaitable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from runtimes.contract import Runtime, Unsupported
+from runtimes.drivers.gvisor.driver import GvisorRuntime
+from runtimes.layout import Layout
+from runtimes.node import wire
+from runtimes.node.calls import commands, files, lifecycle, terminals  # noqa: F401  They register their calls.
+from runtimes.node.calls.table import CALLS, Context
+from runtimes.node.registry import Node
+from runtimes.node.tuning import Tuning
+from runtimes.node.wire import Fields, NodeError, Peer
+from runtimes.storage.builds import Build
+
+# They wait for the disk, so many more than cores are useful when sessions suspend together.
+DISK_THREADS = 32
+
+log = logging.getLogger(__name__)
+
+
+def serve(layout: Layout, build: Build, *, client_uid: int) -> None:
+    """Run until SIGTERM or SIGINT. Sandboxes stay running, for the next node to adopt."""
+    layout.node.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(layout.node / "lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Unsupported(f"Another node is already running on {layout.data}.") from None
+        os.umask(0o022)
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        asyncio.run(run(layout, GvisorRuntime(layout, build), Tuning.from_environment(), client_uid))
+
+
+async def run(layout: Layout, runtime: Runtime, tuning: Tuning, client_uid: int) -> None:
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    loop.set_default_executor(ThreadPoolExecutor(DISK_THREADS))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stopping.set)
+    node = Node(layout, runtime, tuning)
+    await node.recover()
+    server = await asyncio.start_unix_server(
+        partial(_answer, node), sock=_listen(layout, client_uid), backlog=1024
+    )
+    await stopping.wait()
+    server.close()
+    layout.node_socket.unlink(missing_ok=True)
+    await node.let_go()
+
+
+def _listen(layout: Layout, client_uid: int) -> socket.socket:
+    # Made where only root can reach it, and moved into place once only its client may connect.
+    draft, listener = layout.node / "node.sock", socket.socket(socket.AF_UNIX)
+    draft.unlink(missing_ok=True)
+    with wire.short_address(draft) as address:
+        listener.bind(address)
+    listener.listen()
+    draft.chmod(0o600)
+    os.chown(draft, client_uid, -1)
+    draft.replace(layout.node_socket)
+    return listener
+
+
+async def _answer(node: Node, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    peer = Peer(reader, writer)
+    with suppress(ConnectionError, asyncio.CancelledError):
+        try:
+            await peer.send(await _outcome(_dispatch(Context(node, peer))))
+        finally:
+            peer.close()
+
+
+async def _dispatch(context: Context) -> Fields:
+    request = await context.peer.receive()
+    if isinstance(request, bytes) or request.get("call") not in CALLS:
+        raise NodeError("unknown_call", "The node does not know this call. Is it from another release?")
+    return await CALLS[request["call"]](context, **request["arguments"])
+
+
+async def _outcome(work: Awaitable[Fields]) -> Fields | NodeError:
+    try:
+        return await work
+    except NodeError as refusal:
+        return refusal
+    except ConnectionError:
+        raise
+    except Exception as error:
+        log.exception("A call failed")
+        return NodeError("node_error", f"The node failed with {type(error).__name__}. Its log has the cause.")

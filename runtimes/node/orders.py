@@ -1,0 +1,239 @@
+"""Launching, suspending and destroying a session's sandbox, and picking up after a crash.
+
+An order is safe to repeat: the same operation gets the same answer, and an older one is refused.
+"""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from runtimes.contract import OriginGone, RuntimeFailure, Spec
+from runtimes.node.link import Link
+from runtimes.node.records import current_boot_id
+from runtimes.node.session import Session
+from runtimes.node.signals import in_background
+from runtimes.node.streams import guest_text
+from runtimes.node.wire import Fields, NodeError
+from runtimes.storage.snapshots import Damaged
+
+log = logging.getLogger(__name__)
+
+
+class RestoreFailed(Exception):
+    """The snapshot is spent, and did not give a working sandbox."""
+
+
+_WHY_NO_MEMORY = {Damaged: "snapshot_damaged", OriginGone: "runtime_gone", RestoreFailed: "restore_failed"}
+
+
+async def carry_out(
+    session: Session, generation: int, operation: int, work: Callable[[], Awaitable[Fields]]
+) -> Fields:
+    async with session.lock:
+        record = session.record
+        if generation < record.generation or operation < record.operation:
+            raise NodeError("stale_order", "The node has already carried out a later order.")
+        if operation > record.operation or record.outcome is None:
+            vars(record).update(generation=generation, operation=operation, outcome=None)
+            answer = await work()
+            await session.update(outcome=standing(session) | answer)
+        return dict(record.outcome or {})
+
+
+def standing(session: Session) -> Fields:
+    """Where the session is now. Every order's answer has this, whether or not the order succeeded."""
+    record = session.record
+    return {"phase": record.phase, "snapshot": session.snapshot.valid, "stopped": record.stopped}
+
+
+async def launch(session: Session, spec: Fields, hold_until: float) -> Fields:
+    record = session.record
+    if record.phase not in ("suspended", "running"):
+        return {}
+    if not session.awake:
+        try:
+            phase = "resuming" if session.exists else "starting"
+            await session.update(
+                required=True, phase=phase, spec=spec, hold_until=hold_until, boot_id=current_boot_id()
+            )
+            await _restore_or_boot(session, Spec.from_json(spec))
+        except (RuntimeFailure, OSError) as error:
+            await _put_away(session, "start_failed", guest_text(error))
+            return {}
+        await session.update(phase="running", stopped={})
+    return {"launched": record.launched, "image_digest": record.origin.get("image")}
+
+
+async def _restore_or_boot(session: Session, spec: Spec) -> None:
+    why = session.record.stopped
+    if session.snapshot.valid:
+        try:
+            await _restore(session, spec)
+            return
+        except (Damaged, OriginGone, RestoreFailed) as error:
+            why = {"reason": _WHY_NO_MEMORY[type(error)], "detail": guest_text(error)}
+            await session.runtime.stop(session.id)
+    await asyncio.to_thread(session.snapshot.discard)
+    session.lose_work(why.get("reason", "interrupted"))
+    origin = await session.runtime.create(session.id, spec)
+    await session.update(required=True, origin=origin, launched={"memory": False, **why})
+    await session.runtime.start(session.id)
+    await session.connect(partial(_on_failure, session))
+
+
+async def _restore(session: Session, spec: Spec) -> None:
+    snapshot, origin = session.snapshot, session.snapshot.origin()
+    # Up to here a failure of the host leaves the snapshot valid for another try.
+    for outcome in await asyncio.gather(
+        session.runtime.create(session.id, spec, origin),
+        asyncio.to_thread(snapshot.verify),
+        session.update(required=True, origin=origin, launched={"memory": True}),
+        return_exceptions=True,
+    ):
+        if isinstance(outcome, BaseException):
+            raise outcome
+    await asyncio.to_thread(snapshot.spend)
+    try:
+        await session.runtime.restore(session.id, snapshot.folder)
+        await session.connect(partial(_on_failure, session))
+    except RuntimeFailure as error:
+        raise RestoreFailed(str(error)) from error
+    await asyncio.to_thread(snapshot.discard)
+
+
+async def suspend(session: Session, *, memory: bool, force: bool, if_quiet_seconds: float | None) -> Fields:
+    """`force` gives up the memory if it cannot be saved; without `memory` it is not even tried."""
+    if not memory:
+        await _put_away(session, "memory_discarded", "Its memory was discarded on request.", discard=True)
+        return {}
+    if not (session.link and session.activity):
+        return {}
+    if if_quiet_seconds is not None and session.activity.quiet_seconds < if_quiet_seconds:
+        return {}
+    try:
+        await _take_snapshot(session, session.link)
+    except (RuntimeFailure, OSError) as error:
+        failure = guest_text(error)
+        if force:
+            await _put_away(session, "snapshot_failed", failure, discard=True)
+        else:
+            await _go_on(session)
+        return {"snapshot_error": failure}
+    await _put_away(session)
+    return {}
+
+
+async def _take_snapshot(session: Session, link: Link) -> None:
+    await session.update(required=True, phase="suspending")
+    if session.activity:
+        await session.activity.stop()
+    await session.runtime.thaw(session.id)
+    link.block_input()
+    # Input that the agent has not taken yet would be lost with the pipe.
+    if await link.ping(session.tuning.agent_seconds) is None:
+        raise RuntimeFailure("The sandbox's agent did not answer.")
+    await asyncio.to_thread(session.snapshot.begin)
+    await session.runtime.snapshot(session.id, session.snapshot.folder)
+    await asyncio.to_thread(session.snapshot.seal, session.record.origin)
+
+
+async def _go_on(session: Session) -> None:
+    """Let a sandbox run on after a snapshot that failed."""
+    try:
+        await asyncio.to_thread(session.snapshot.discard)
+        await session.runtime.proceed(session.id)
+    except (RuntimeFailure, OSError):
+        await _bury(session, None)
+        return
+    if session.link and session.activity:
+        session.link.unblock_input()
+        session.activity.start()
+    await session.update(phase="running")
+
+
+async def _put_away(session: Session, reason: str = "", detail: str = "", *, discard: bool = False) -> None:
+    """Stop the sandbox, if there is one. What it ran is lost unless a snapshot holds it."""
+    await session.disconnect()
+    if discard:
+        await asyncio.to_thread(session.snapshot.discard)
+    if session.snapshot.valid:
+        await session.store_work()
+    elif session.exists:
+        session.lose_work(reason)
+    phase = "suspended"
+    try:
+        await session.runtime.stop(session.id)
+    except RuntimeFailure as error:
+        phase, reason, detail = "quarantined", "stop_unconfirmed", str(error)
+    await session.update(phase=phase, stopped={"reason": reason, "detail": detail} if reason else {})
+
+
+async def destroy(session: Session) -> Fields:
+    await session.update(phase="stopping")
+    await _put_away_for_good(session)
+    return {}
+
+
+async def _put_away_for_good(session: Session) -> None:
+    await session.disconnect()
+    if session.exists:
+        session.lose_work("deleted")
+    try:
+        await session.runtime.destroy(session.id)
+    except RuntimeFailure as error:
+        await session.update(
+            phase="quarantined", stopped={"reason": "stop_unconfirmed", "detail": str(error)}
+        )
+        return
+    # The record stays for a while, so that a late copy of an earlier order cannot bring the session back.
+    await session.update(phase="ended", spec={}, stopped={})
+    session.unload()
+    await asyncio.to_thread(session.snapshot.discard)
+    for name in ("commands", "terminals"):
+        await asyncio.to_thread(shutil.rmtree, session.folder / name, ignore_errors=True)
+
+
+def _on_failure(session: Session, link: Link, fault: str | None) -> None:
+    async def bury() -> None:
+        async with session.lock:
+            if session.link is link:
+                await _bury(session, fault)
+
+    link.close()
+    in_background(bury())
+
+
+async def _bury(session: Session, fault: str | None) -> None:
+    """The sandbox has died or cannot be trusted to work. Say why, and keep its files."""
+    if fault:
+        reason, detail = "agent_failed", f"The sandbox's agent failed: {fault}."
+    elif session.record.boot_id != current_boot_id():
+        reason, detail = "host_restarted", "The host restarted while the session was running."
+    elif (await session.runtime.inspect(session.id)).out_of_memory:
+        reason, detail = "out_of_memory", f"It went past its {session.spec.limits.memory_mb} MB of memory."
+    else:
+        reason, detail = "crashed", "The sandbox stopped unexpectedly."
+    log.warning("Session %s: %s", session.id, detail)
+    await _put_away(session, reason, detail, discard=True)
+
+
+async def adopt(session: Session) -> None:
+    """Take on whatever the last node left of a session. The caller holds its lock."""
+    if session.record.phase == "stopping":
+        await _put_away_for_good(session)
+    elif session.snapshot.valid or session.record.phase == "quarantined":
+        # While a snapshot is valid, its source has not run since.
+        await _put_away(session, **session.record.stopped)
+    elif not (await session.runtime.inspect(session.id)).alive:
+        await _bury(session, None)
+    else:
+        try:
+            await asyncio.to_thread(session.snapshot.discard)
+            await session.runtime.proceed(session.id)
+            await session.connect(partial(_on_failure, session))
+        except RuntimeFailure as error:
+            await _put_away(session, "interrupted", guest_text(error))
+            return
+        await session.update(phase="running", stopped={})

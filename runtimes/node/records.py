@@ -1,0 +1,43 @@
+"""What the node durably remembers of a session, so that a restarted node can go on."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from runtimes.node.wire import Fields
+from runtimes.storage.durable import read_json, write_json
+
+# The phases in which a sandbox may exist.
+LIVE_PHASES = ("starting", "resuming", "running", "suspending", "stopping", "quarantined")
+
+
+@dataclass
+class Record:
+    phase: str = "suspended"
+    generation: int = 0
+    # The latest order, and its answer once there is one.
+    operation: int = 0
+    outcome: Fields | None = None
+    spec: Fields = field(default_factory=dict)
+    origin: dict[str, str] = field(default_factory=dict)
+    # How the sandbox was last launched: {memory, reason, detail}.
+    launched: Fields = field(default_factory=dict)
+    # Why there is no snapshot: {reason, detail}.
+    stopped: Fields = field(default_factory=dict)
+    boot_id: str = ""
+    hold_until: float = 0.0
+    format: int = 1
+
+    @classmethod
+    def load(cls, folder: Path) -> "Record":
+        try:
+            return cls(**read_json(folder / "record.json"))
+        except FileNotFoundError:
+            return cls()
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        write_json(folder / "record.json", asdict(self))
+
+
+def current_boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

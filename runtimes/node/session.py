@@ -1,0 +1,197 @@
+"""One session on the node: its record, its link to the guest, its commands and its terminals."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from runtimes.contract import MIB, Runtime, RuntimeFailure, Spec
+from runtimes.node.activity import Activity
+from runtimes.node.command import Command
+from runtimes.node.commands import Commands
+from runtimes.node.journal import Journal
+from runtimes.node.link import Link
+from runtimes.node.records import Record
+from runtimes.node.streams import Stream, guest_text
+from runtimes.node.terminals import Terminals
+from runtimes.node.tuning import Tuning
+from runtimes.node.wire import Fields, NodeError
+from runtimes.storage.snapshots import Snapshot
+
+# A guest could otherwise fill the audit trail.
+GUEST_REPORTS_PER_MINUTE = 10
+
+log = logging.getLogger(__name__)
+
+
+class AgentFailed(RuntimeFailure):
+    """The agent did not greet the node."""
+
+
+class Session:
+    def __init__(self, folder: Path, runtime: Runtime, journal: Journal, tuning: Tuning) -> None:
+        self.id, self.folder = folder.name, folder
+        self.runtime, self._journal, self.tuning = runtime, journal, tuning
+        self.record = Record.load(folder)
+        self.snapshot = Snapshot(folder)
+        # Held by whatever starts or stops the sandbox.
+        self.lock = asyncio.Lock()
+        self.link: Link | None = None
+        self.activity: Activity | None = None
+        self.transfers = 0
+        self._guest_reports: deque[float] = deque(maxlen=GUEST_REPORTS_PER_MINUTE)
+
+    @property
+    def spec(self) -> Spec:
+        return Spec.from_json(self.record.spec)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.record.spec)
+
+    @property
+    def awake(self) -> bool:
+        return self.record.phase == "running" and self.link is not None and not self.link.closed
+
+    @cached_property
+    def commands(self) -> Commands:
+        return Commands(
+            self.folder / "commands",
+            budget_bytes=self.spec.limits.output_mb * MIB // 2,
+            confirm_seconds=self.tuning.agent_seconds / 2,
+            on_finished=self._on_command_finished,
+        )
+
+    @cached_property
+    def terminals(self) -> Terminals:
+        return Terminals(self, self.folder / "terminals", budget_bytes=self.spec.limits.output_mb * MIB // 2)
+
+    async def update(self, *, required: bool = False, **changes: Any) -> None:
+        """Change the record. A full disk fails the change only if `required`: it must not block a stop."""
+        before = {name: getattr(self.record, name) for name in changes}
+        vars(self.record).update(changes)
+        try:
+            await asyncio.to_thread(self.record.save, self.folder)
+        except OSError as error:
+            if required:
+                vars(self.record).update(before)
+                raise
+            log.warning("Cannot store the record of session %s: %s", self.id, error)
+        if "terminals" in vars(self):
+            for terminal in self.terminals.all.values():
+                for viewer in terminal.viewers:
+                    viewer.on_session_changed()
+
+    async def use(self, generation: int | None = None) -> Link:
+        """The link, for work that needs the sandbox. Waits out a launch or a suspension under way."""
+        async with self.lock:
+            if not (self.awake and self.link and self.activity) or generation not in (
+                None,
+                self.record.generation,
+            ):
+                raise NodeError("not_running", "The session is not running.")
+            self.activity.touch()
+            await self.activity.thaw()
+            return self.link
+
+    async def connect(self, on_failure: Callable[[Link, str | None], None]) -> None:
+        """Greet the agent and take back the streams that it still has. The others are lost."""
+        faults: list[str | None] = []
+
+        def on_broken(fault: str | None) -> None:
+            faults.append(fault)
+            on_failure(link, fault)
+
+        pipe, spec = await self.runtime.connect(self.id), self.spec
+        link = Link(pipe, claim=self._claim, on_notice=self._on_notice, on_broken=on_broken)
+        settings = {"memory_bytes": spec.limits.memory_mb * MIB, "allow_root": spec.allow_root}
+        if not await link.greet(settings, self.tuning.agent_seconds):
+            link.close()
+            fault = (faults[0] or "it exited") if faults else "it did not answer"
+            raise AgentFailed(f"The sandbox's agent failed: {fault}.")
+        self.link = link
+        self.lose_work("not_started")
+        for command in self.commands.running.values():
+            command.start_clock()
+        self.activity = Activity(
+            self.id,
+            self.runtime,
+            link,
+            self.tuning,
+            ongoing=self._ongoing,
+            on_silent=lambda: on_failure(link, "it stopped answering"),
+        )
+        self.activity.start()
+
+    async def disconnect(self) -> None:
+        link, activity, self.link, self.activity = self.link, self.activity, None, None
+        if link:
+            link.close()
+        if activity:
+            await activity.stop()
+
+    def lose_work(self, reason: str) -> None:
+        """Mark as lost every command and terminal that no sandbox has."""
+        self.commands.lose_unattached(reason)
+        self.terminals.lose_unattached()
+
+    async def store_work(self) -> None:
+        """Make what is running as durable as the snapshot that holds it."""
+        commands, terminals = list(self.commands.running.values()), list(self.terminals.running.values())
+        for command in commands:
+            command.stop_clock()
+
+        def flush() -> None:
+            for command in commands:
+                for output in command.logs.values():
+                    output.sync()
+
+        await asyncio.to_thread(flush)
+        for work in (*commands, *terminals):
+            work.save(sync=True)
+        for terminal in terminals:
+            terminal.screen.sync()
+
+    def unload(self) -> None:
+        vars(self).pop("commands", None)
+        if terminals := vars(self).pop("terminals", None):
+            for terminal in terminals.all.values():
+                for viewer in terminal.viewers:
+                    viewer.dismiss()
+                terminal.unload()
+
+    def touch(self, reason: str | None = None) -> None:
+        if self.activity:
+            self.activity.touch(reason)
+
+    def report(self, kind: str, **fields: object) -> None:
+        self._journal.add(kind, self.id, generation=self.record.generation, **fields)
+
+    def report_from_guest(self, kind: str, **fields: object) -> None:
+        recent, now = self._guest_reports, time.monotonic()
+        if len(recent) < GUEST_REPORTS_PER_MINUTE or now - recent[0] > 60:
+            recent.append(now)
+            self.report(kind, **fields)
+
+    def _claim(self, name: str) -> Stream | None:
+        return self.commands.running.get(name) or self.terminals.running.get(name)
+
+    def _ongoing(self) -> Iterator[str]:
+        if self.commands.running or self.transfers:
+            yield "command"
+        if self.record.hold_until > time.time():
+            yield "hold"
+
+    def _on_command_finished(self, command: Command) -> None:
+        self.touch()
+        self.report("command_finished", command=command.id, **command.outcome())
+
+    def _on_notice(self, notice: Fields) -> None:
+        if notice.get("notice") == "out_of_memory":
+            self.report_from_guest("process_killed", process=guest_text(notice.get("process"), 64))
+        else:
+            self.report_from_guest("agent_error", error=guest_text(notice.get("detail")))

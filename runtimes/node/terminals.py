@@ -1,0 +1,167 @@
+"""A session's terminals: each one's screen, and those who watch it."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from runtimes.node.link import Link
+from runtimes.node.streams import Stream, exit_code_of
+from runtimes.node.wire import Fields, NodeError
+from runtimes.storage.durable import read_json, write_json
+from runtimes.terminal.terminal import Terminal as Screen
+
+if TYPE_CHECKING:
+    from runtimes.node.viewers import Viewer
+
+# Open ones and, while there is room, the latest that have ended.
+MAX_KEPT = 16
+
+log = logging.getLogger(__name__)
+
+
+class Host(Protocol):
+    def touch(self, reason: str | None = None) -> None: ...
+
+    def report(self, kind: str, **fields: object) -> None: ...
+
+    def report_from_guest(self, kind: str, **fields: object) -> None: ...
+
+
+class Terminal(Stream):
+    durable = True
+
+    def __init__(self, host: Host, folder: Path, record: Fields) -> None:
+        super().__init__()
+        self._host, self.folder, self.record = host, folder, record
+        self.id = folder.name
+        self.viewers: set[Viewer] = set()
+
+    @cached_property
+    def screen(self) -> Screen:
+        try:
+            return Screen.open(self.folder)
+        except OSError as error:
+            # A lost picture must not cost the session: the program can draw it again.
+            log.warning("Cannot read the screen in %s: %s", self.folder, error)
+            return Screen.create(self.folder, **self.record["first"])
+
+    @property
+    def running(self) -> bool:
+        return bool(self.record["state"] == "running")
+
+    def stored(self, lane: int) -> int:
+        return self.screen.raw_offset
+
+    def on_data(self, lane: int, offset: int, data: bytes) -> None:
+        self.screen.raw_offset = offset
+        fed = self.screen.feed(data)
+        self.consumed(lane, len(data))
+        self.try_write(fed.replies)
+        self._host.touch("terminal")
+        for kind in fed.blocked:
+            self._host.report_from_guest("output_blocked", terminal=self.id, sequence=kind)
+        self._each_viewer(lambda viewer: viewer.show(fed.output, fed.blocked))
+
+    def on_result(self, result: Fields) -> None:
+        if self.refusal:
+            self.finish("lost")
+        else:
+            self.finish("exited", exit_code_of(result))
+
+    def resize(self, cols: int, rows: int) -> None:
+        if self.attached and (cols, rows) != (self.screen.cols, self.screen.rows):
+            self.screen.resize(cols, rows)
+            self.tell(cols=cols, rows=rows)
+            self._host.touch()
+            self._each_viewer(lambda viewer: viewer.start_over())
+
+    def finish(self, state: str, exit_code: int | None = None) -> None:
+        if not self.running:
+            return
+        self.record |= {"state": state, "exit_code": exit_code}
+        self.save()
+        self._host.report("terminal_finished", terminal=self.id, state=state, exit_code=exit_code)
+        self.release()
+        reset = self.screen.reset_input_modes()
+        self._each_viewer(lambda viewer: viewer.show(reset, []))
+
+    def save(self, *, sync: bool = False) -> None:
+        try:
+            write_json(self.folder / "record.json", self.record, sync=sync)
+        except OSError as error:
+            log.warning("Cannot store a terminal's state: %s", error)
+
+    def unload(self) -> None:
+        if screen := self.__dict__.pop("screen", None):
+            screen.close()
+
+    def _each_viewer(self, act: Callable[["Viewer"], None]) -> None:
+        for viewer in self.viewers:
+            act(viewer)
+
+
+class Terminals:
+    def __init__(self, host: Host, folder: Path, *, budget_bytes: int) -> None:
+        self._host, self._folder, self._budget_bytes = host, folder, budget_bytes
+        self.all: dict[str, Terminal] = {}
+        folder.mkdir(exist_ok=True)
+        for path in folder.iterdir():
+            with suppress(OSError, ValueError):
+                self.all[path.name] = Terminal(host, path, read_json(path / "record.json"))
+
+    @property
+    def running(self) -> dict[str, Terminal]:
+        return {name: terminal for name, terminal in self.all.items() if terminal.running}
+
+    def get(self, terminal_id: str) -> Terminal:
+        if terminal := self.all.get(terminal_id):
+            return terminal
+        raise NodeError("terminal_gone", f"Only a session's latest {MAX_KEPT} terminals are kept.")
+
+    def open(self, link: Link, terminal_id: str, request: Fields) -> Terminal:
+        self._make_room()
+        folder = self._folder / terminal_id
+        folder.mkdir(exist_ok=True)
+        first = {
+            "cols": request["cols"],
+            "rows": request["rows"],
+            "recording_limit_bytes": self._budget_bytes // MAX_KEPT,
+        }
+        record = {"format": 1, "state": "running", "exit_code": None, "created": time.time(), "first": first}
+        terminal = Terminal(self._host, folder, record)
+        terminal.screen = Screen.create(folder, **first)
+        try:
+            link.open(terminal, request | {"name": terminal_id})
+        except NodeError:
+            self._erase(terminal)
+            raise
+        terminal.save()
+        self.all[terminal_id] = terminal
+        return terminal
+
+    def _make_room(self) -> None:
+        if len(self.all) < MAX_KEPT:
+            return
+        ended = [terminal for terminal in self.all.values() if not terminal.running]
+        if not ended:
+            raise NodeError(
+                "too_many_terminals", f"A session may have {MAX_KEPT} terminals. Close one first."
+            )
+        self._erase(min(ended, key=lambda terminal: terminal.record["created"]))
+
+    def _erase(self, terminal: Terminal) -> None:
+        self.all.pop(terminal.id, None)
+        for viewer in terminal.viewers:
+            viewer.dismiss()
+        terminal.unload()
+        shutil.rmtree(terminal.folder, ignore_errors=True)
+
+    def lose_unattached(self) -> None:
+        for terminal in self.running.values():
+            if not terminal.attached:
+                terminal.finish("lost")

@@ -1,0 +1,138 @@
+"""One viewer of a terminal. A slow one is skipped and later repainted, and never holds up the program."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from runtimes.channel.frames import CHUNK_BYTES
+from runtimes.node.signals import Changes, first_of
+from runtimes.node.terminals import Terminal
+from runtimes.node.wire import Fields, Message, NodeError, Peer
+from runtimes.terminal.keys import is_passive
+
+if TYPE_CHECKING:
+    from runtimes.node.session import Session
+
+MAX_UNACKED_BYTES = 256 * 1024
+CAUGHT_UP_BYTES = 32 * 1024
+MAX_HELD_KEY_BYTES = 256 * 1024
+# A repaint or a resize can take milliseconds of the thread that every session shares.
+PAUSE_SECONDS = 0.03
+
+
+class Viewer:
+    def __init__(self, session: "Session", terminal: Terminal, peer: Peer) -> None:
+        self._session, self._terminal, self._peer = session, terminal, peer
+        self._changes = Changes()
+        self._output = bytearray()
+        self._blocked: set[str] = set()
+        self._unacked = 0
+        self._needs_repaint = True
+        self._told: Fields | None = None
+        self._dismissed = False
+        self._size: tuple[int, int] | None = None
+        self._held_keys = bytearray()
+
+    async def serve(self) -> None:
+        self._terminal.viewers.add(self)
+        try:
+            await first_of(self._send(), self._listen())
+        finally:
+            self._terminal.viewers.discard(self)
+
+    def show(self, output: bytes, blocked: list[str]) -> None:
+        self._blocked.update(blocked)
+        if self._unacked + len(self._output) + len(output) > MAX_UNACKED_BYTES:
+            self.start_over()
+        elif not self._needs_repaint:
+            self._output += output
+        self._changes.announce()
+
+    def start_over(self) -> None:
+        self._output.clear()
+        self._needs_repaint = True
+        self._changes.announce()
+
+    def dismiss(self) -> None:
+        self._dismissed = True
+        self._changes.announce()
+
+    def on_session_changed(self) -> None:
+        if self._session.awake:
+            self._apply_size()
+            if self._held_keys:
+                self._terminal.try_write(bytes(self._held_keys))
+                self._held_keys.clear()
+        self._changes.announce()
+
+    def _state(self) -> Fields:
+        screen = self._terminal.screen
+        return {
+            "type": "state",
+            "session": self._session.record.phase,
+            "terminal": self._terminal.record["state"],
+            "cols": screen.cols,
+            "rows": screen.rows,
+        }
+
+    def _can_repaint(self) -> bool:
+        return self._needs_repaint and self._unacked <= CAUGHT_UP_BYTES
+
+    def _has_news(self) -> bool:
+        waiting = self._dismissed or self._output or self._blocked
+        return bool(waiting or self._can_repaint() or self._state() != self._told)
+
+    async def _send(self) -> None:
+        while await self._changes.until(self._has_news) and not self._dismissed:
+            messages: list[Message] = []
+            if self._state() != self._told:
+                self._told = self._state()
+                messages.append(self._told)
+            repainting = self._can_repaint()
+            output = self._terminal.screen.repaint() if repainting else bytes(self._output)
+            self._needs_repaint &= not repainting
+            self._output.clear()
+            self._unacked += len(output)
+            messages += (output[start : start + CHUNK_BYTES] for start in range(0, len(output), CHUNK_BYTES))
+            messages += ({"type": "blocked", "kind": kind} for kind in sorted(self._blocked))
+            self._blocked.clear()
+            await self._peer.send(*messages)
+            if repainting:
+                await asyncio.sleep(PAUSE_SECONDS)
+
+    async def _listen(self) -> None:
+        while True:
+            message = await self._peer.receive()
+            if isinstance(message, bytes):
+                await self._type(message)
+            elif message["type"] == "ack":
+                self._unacked = max(0, self._unacked - message["bytes"])
+                self._changes.announce()
+            elif message["type"] == "resize":
+                self._size = message["cols"], message["rows"]
+                self._apply_size()
+                await asyncio.sleep(PAUSE_SECONDS)
+            elif message["type"] == "wake_refused":
+                # Or they would be typed into whatever is there when someone else wakes it.
+                self._held_keys.clear()
+
+    def _apply_size(self) -> None:
+        if self._size and self._session.awake:
+            self._terminal.resize(*self._size)
+            self._size = None
+
+    async def _type(self, keys: bytes) -> None:
+        if not self._terminal.running:
+            return
+        passive = is_passive(keys)
+        if self._session.awake:
+            if not passive:
+                self._session.touch("terminal")
+            with suppress(NodeError):
+                await self._terminal.write(keys, None)
+                return
+        if self._terminal.running and not passive and len(self._held_keys) + len(keys) <= MAX_HELD_KEY_BYTES:
+            first = not self._held_keys
+            self._held_keys += keys
+            if first:
+                await self._peer.send({"type": "wake"})

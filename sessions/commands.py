@@ -1,0 +1,228 @@
+"""Running commands, and reading what they did."""
+
+import base64
+import re
+import shlex
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from runtimes.node.client import DEFAULT_SECONDS, Call
+from runtimes.node.wire import Fields
+from runtimes.terminal.safe_text import head_and_tail, safe_text
+from sessions import access, audit, checks, lifecycle, node, programs
+from sessions.actors import SYSTEM, Actor
+from sessions.errors import Conflict, Invalid, OutOfRange, TooLarge
+from sessions.idempotency import Once, without_key
+from sessions.models import Command, Session
+
+PREVIEW_BYTES = 128 * 1024
+LIST_PREVIEW_BYTES = 2 * 1024
+MAX_STDIN_BYTES = 1024 * 1024
+# A command that the node has not heard of by then was recorded by a process that died before sending it.
+DELIVERY_TIME = timedelta(minutes=5)
+
+_SHELL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_OUTCOME_FIELDS = ("state", "exit_code", "reason", "duration_ms", "stdout_bytes", "stderr_bytes")
+
+
+@dataclass(frozen=True)
+class View:
+    """A command with its output so far, as safe text."""
+
+    command: Command
+    stdout: str
+    stderr: str
+    truncated: bool
+
+
+def run_command(
+    session: Session,
+    *,
+    actor: Actor,
+    once: Once | None = None,
+    command: str | None = None,
+    argv: list[str] | None = None,
+    cwd: str | None = None,
+    env: dict[str, str] | None = None,
+    user: str = "user",
+    stdin: str | bool | None = None,
+    timeout_seconds: float | None = None,
+    shell: str | None = None,
+    wait_seconds: float = lifecycle.WAIT_SECONDS,
+) -> View:
+    """Start a command and wait for a while. `stdin` is all of its input, or True to keep that open."""
+    script, once = _script(command, argv), once or without_key(actor)
+    request = programs.request_for(user=user, cwd=cwd, env=env) | {"stdin": stdin not in (None, False)}
+    if shell is None:
+        request |= {"type": "command", "argv": argv or ["/bin/bash", "-c", script]}
+    elif _SHELL_NAME.fullmatch(shell):
+        request |= {
+            "type": "shell_command",
+            "shell": shell,
+            "script": script,
+            "exports": request["env"],
+            "env": {},
+        }
+    else:
+        raise Invalid("shell", "It must be 1 to 64 letters, digits, or . _ -")
+    if timeout_seconds is not None and not 0 < timeout_seconds <= checks.MAX_SECONDS:
+        raise Invalid("timeout_seconds", f"It must be above 0, and at most {checks.MAX_SECONDS}.")
+    whole_input = _encoded_input(stdin.encode()) if isinstance(stdin, str) else None
+
+    def create() -> Command:
+        lifecycle.require_not_ended(session)
+        made = session.commands.create(
+            generation=session.generation,
+            actor=actor.name,
+            summary=programs.summary_of(script),
+            shell=shell or "",
+            user=user,
+        )
+        audit.record(
+            "command_started", session, actor=actor, command=str(made.id), text=made.summary, user=user
+        )
+        return made
+
+    row, new = once.make(Command, create)
+    row.session = session
+    # A repeat sends it again only if the first try never reached the node.
+    if not new and (row.state not in Command.UNFINISHED or _node_views(session, [row], 0, 0)):
+        return view_command(row, wait_seconds=wait_seconds)
+
+    def ask_node() -> Fields:
+        return node.ask(
+            "start_command",
+            session,
+            patience=wait_seconds + DEFAULT_SECONDS,
+            generation=session.generation,
+            command=row.id.hex,
+            request=request,
+            stdin=whole_input,
+            timeout_seconds=timeout_seconds,
+            wait_seconds=wait_seconds,
+            preview_bytes=PREVIEW_BYTES,
+        )
+
+    return _view(row, programs.start(row, ask_node, actor=actor, once=once))
+
+
+def _script(command: str | None, argv: list[str] | None) -> str:
+    if command is not None and argv is None:
+        return checks.argument("command", command)
+    if argv is None or command is not None:
+        raise Invalid("command", "Give either `command` or `argv`.")
+    if not argv or not argv[0]:
+        raise Invalid("argv", "It must start with a program's name.")
+    return checks.argument("argv", shlex.join(argv))
+
+
+def _encoded_input(data: bytes) -> str:
+    if len(data) > MAX_STDIN_BYTES:
+        raise TooLarge(
+            "stdin_too_large", f"Send at most {MAX_STDIN_BYTES} bytes of input at a time, or use a file."
+        )
+    return base64.b64encode(data).decode()
+
+
+def view_command(command: Command, *, wait_seconds: float = 0) -> View:
+    found = _node_views(command.session, [command], wait_seconds, PREVIEW_BYTES)
+    return _view(command, found.get(command.id.hex))
+
+
+def view_commands(session: Session, commands: list[Command]) -> list[View]:
+    """For a list, so with only a little of each one's output."""
+    found = _node_views(session, commands, 0, LIST_PREVIEW_BYTES)
+    return [_view(command, found.get(command.id.hex)) for command in commands]
+
+
+def _node_views(session: Session, commands: list[Command], wait_seconds: float, preview_bytes: int) -> Fields:
+    try:
+        return node.ask(
+            "view_commands",
+            session,
+            patience=wait_seconds + DEFAULT_SECONDS,
+            commands=[command.id.hex for command in commands],
+            wait_seconds=wait_seconds,
+            preview_bytes=preview_bytes,
+        )
+    except node.NotRunning:
+        return {}
+
+
+def _view(command: Command, found: Fields | None) -> View:
+    if found is None:
+        if command.state in Command.UNFINISHED and timezone.now() - command.created_at > DELIVERY_TIME:
+            record_outcome(command, {"state": Command.State.LOST, "reason": "not_started"})
+        return View(command, "", "", truncated=bool(command.stdout_bytes or command.stderr_bytes))
+    record_outcome(command, found)
+    texts, truncated = [], False
+    for stream in ("stdout", "stderr"):
+        head, tail = map(base64.b64decode, found[stream])
+        dropped = found[f"{stream}_bytes"] - len(head) - len(tail)
+        texts.append(head_and_tail(head, dropped, tail) if dropped else safe_text(head + tail))
+        truncated |= dropped > 0
+    return View(command, texts[0], texts[1], truncated)
+
+
+def record_outcome(command: Command, outcome: Fields) -> None:
+    """Take in what the node says of a command. A final state never changes."""
+    changes = {name: outcome[name] for name in _OUTCOME_FIELDS if name in outcome}
+    if command.state not in Command.UNFINISHED:
+        return
+    if changes["state"] in Command.UNFINISHED:
+        vars(command).update(changes)
+        return
+    with transaction.atomic():
+        if Command.objects.filter(pk=command.pk, state__in=Command.UNFINISHED).update(**changes):
+            vars(command).update(changes)
+            told = {"command": str(command.id), "state": command.state, "exit_code": command.exit_code}
+            audit.record("command_finished", command.session, actor=SYSTEM, **told)  # type: ignore[arg-type]
+        else:
+            command.refresh_from_db(fields=_OUTCOME_FIELDS)
+
+
+def write_stdin(command: Command, data: bytes, *, close: bool, actor: Actor) -> View:
+    session, encoded = command.session, _encoded_input(data)
+    if command.state not in Command.UNFINISHED:
+        raise Conflict("command_finished", "The command has already ended.")
+    lifecycle.while_awake(
+        session,
+        lambda: node.ask("write_stdin", session, command=command.id.hex, data=encoded, close=close),
+        actor=actor,
+    )
+    return view_command(command)
+
+
+def cancel_command(command: Command, *, actor: Actor, wait_seconds: float = lifecycle.WAIT_SECONDS) -> View:
+    """End its whole tree of processes. A suspended session is woken for that."""
+    session = command.session
+    if view_command(command).command.state == Command.State.RUNNING:
+        audit.record("command_cancelling", session, actor=actor, command=str(command.id))
+        lifecycle.while_awake(
+            session, lambda: node.ask("cancel_command", session, command=command.id.hex), actor=actor
+        )
+    return view_command(command, wait_seconds=wait_seconds)
+
+
+def read_output(command: Command, stream: str, offset: int, *, actor: Actor) -> tuple[int, Call]:
+    """The exact bytes from an offset, up to a gap or the end. Also returns how many were written in all."""
+    session = command.session
+    access.require_raw_exports(session)
+    try:
+        first, call = node.begin("read_output", session, command=command.id.hex, stream=stream, offset=offset)
+    except node.NotRunning:
+        raise OutOfRange("output_dropped", "The output was erased with the session.") from None
+    if not offset:
+        audit.record("output_read", session, actor=actor, command=str(command.id), stream=stream)
+    return first["total"], call
+
+
+def follow_output(command: Command, offsets: dict[str, int]) -> Call | None:
+    """The output from these offsets on, as it comes. None if the node does not have the command."""
+    try:
+        return node.begin("follow_output", command.session, command=command.id.hex, offsets=offsets)[1]
+    except (node.NotRunning, OutOfRange):
+        return None

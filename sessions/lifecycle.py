@@ -1,0 +1,179 @@
+"""Suspending, resuming and ending a session. Each acts at once; the reconciler finishes what is left."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.db import transaction
+
+from runtimes.node.wire import Fields
+from sessions import admission, audit, node
+from sessions.actors import SYSTEM, Actor
+from sessions.errors import Conflict, Forbidden, Unavailable
+from sessions.models import Session
+from sessions.transitions import catch_up, give_order, reload, settle
+
+State = Session.State
+Outcome = TypeVar("Outcome")
+
+WAIT_SECONDS = 30.0
+# How long work that needs the sandbox waits for it to wake.
+WAKE_SECONDS = 120.0
+SHUTDOWN_SECONDS = 600.0
+MAX_WAKES = 3
+
+
+def _left(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())
+
+
+def require_not_ended(session: Session) -> None:
+    if session.state in (State.STOPPING, State.ENDED):
+        raise Conflict("session_ended", "The session has been deleted. Create a new one.")
+
+
+def refresh(sessions: list[Session], *, settled: bool = False) -> dict[str, Fields]:
+    """Bring sessions up to date with the node, and return its status of each. It wakes nothing."""
+    live = [session for session in sessions if session.state not in (State.SUSPENDED, State.ENDED)]
+    if not live:
+        return {}
+    ids, patience = [session.id.hex for session in live], WAKE_SECONDS if settled else 10
+    statuses = node.ask("statuses", sessions=ids, settled=settled, patience=patience)
+    for session in live:
+        catch_up(session, statuses[session.id.hex])
+    return statuses
+
+
+def suspend_session(
+    session: Session,
+    *,
+    actor: Actor,
+    reason: str = "requested",
+    force: bool = False,
+    memory: bool = True,
+    if_quiet_seconds: float | None = None,
+    wait_seconds: float = WAIT_SECONDS,
+) -> Session:
+    """Take a snapshot and free the memory. If the snapshot fails it runs on, unless `force` is set.
+
+    Without `memory` only the files are kept, so the next use starts afresh.
+    """
+    deadline = time.monotonic() + wait_seconds
+    arguments = {"memory": memory, "force": force, "if_quiet_seconds": if_quiet_seconds}
+    order = {"kind": "suspend", "arguments": arguments}
+    while True:
+        require_not_ended(session)
+        settle(session, _left(deadline))
+        if session.state == State.SUSPENDING:
+            return session
+        if session.state in (State.STARTING, State.RESUMING):
+            raise Conflict("session_busy", f"The session is still {session.state}. Try again in a moment.")
+        if session.state == State.SUSPENDED and (memory or session.kept == Session.Kept.FILES):
+            return session
+        _require_not_quarantined(session)
+        require_not_ended(session)
+        if give_order(
+            session, State.SUSPENDING, "session_suspending", actor=actor, order=order, reason=reason
+        ):
+            break
+    operation = session.operation
+    settle(session, _left(deadline))
+    if session.state == State.RUNNING and session.operation == operation and session.snapshot_error:
+        raise Conflict("snapshot_failed", f"The session is still running. {session.snapshot_error}")
+    return session
+
+
+def _require_not_quarantined(session: Session) -> None:
+    if session.state == State.QUARANTINED:
+        raise Conflict(
+            "session_quarantined", f"{session.reason_detail} Ask the operator, or delete the session."
+        )
+
+
+def resume_session(session: Session, *, actor: Actor, wait_seconds: float = WAIT_SECONDS) -> Session:
+    """Wake a session. This is a new admission, decided before any guest instruction runs."""
+    deadline = time.monotonic() + wait_seconds
+    settle(session, wait_seconds)
+    require_not_ended(session)
+    _require_not_quarantined(session)
+    if session.state == State.SUSPENDING:
+        raise Conflict("session_busy", "The session is still being suspended. Try again in a moment.")
+    if session.state == State.SUSPENDED:
+        _admit_again(session, actor)
+        settle(session, _left(deadline))
+        if session.state == State.SUSPENDED and session.reason == "start_failed":
+            raise Unavailable("start_failed", f"The session could not start. {session.reason_detail}")
+    return session
+
+
+def _admit_again(session: Session, actor: Actor) -> None:
+    try:
+        with transaction.atomic():
+            reload(session)
+            if session.state == State.SUSPENDED:
+                admission.readmit(session)
+                order, generation = {"kind": "launch"}, session.generation + 1
+                give_order(
+                    session,
+                    State.RESUMING,
+                    "session_resuming",
+                    actor=actor,
+                    order=order,
+                    generation=generation,
+                )
+    except Forbidden as refusal:
+        audit.record("resume_refused", session, actor=actor, code=refusal.code)
+        raise
+
+
+def while_awake(session: Session, work: Callable[[], Outcome], *, actor: Actor) -> Outcome:
+    """Do something that needs the sandbox, waking it first. `work` is tried again if it fell asleep."""
+    for _ in range(MAX_WAKES):
+        resume_session(session, actor=actor, wait_seconds=WAKE_SECONDS)
+        if session.state in (State.STARTING, State.RESUMING):
+            break
+        try:
+            if session.state == State.RUNNING:
+                return work()
+        except node.NotRunning:
+            reload(session)
+            refresh([session], settled=True)
+    raise Unavailable("session_not_ready", f"The session is {session.state}. Try again in a moment.")
+
+
+def wake(session: Session, *, actor: Actor, wait_seconds: float = WAKE_SECONDS) -> Session:
+    """Resume on request. It asks the node first, since a session recorded as running may have just died."""
+    refresh([session], settled=session.state == State.RUNNING)
+    return resume_session(session, actor=actor, wait_seconds=wait_seconds)
+
+
+def end_session(
+    session: Session, *, actor: Actor, reason: str = "requested", wait_seconds: float = WAIT_SECONDS
+) -> Session:
+    """Stop it and erase its files, from any state. Its record stays."""
+    while session.state not in (State.STOPPING, State.ENDED):
+        give_order(
+            session, State.STOPPING, "session_stopping", actor=actor, order={"kind": "destroy"}, reason=reason
+        )
+    settle(session, wait_seconds)
+    return session
+
+
+def suspend_all(*, reason: str) -> list[tuple[Session, str]]:
+    """For a shutdown. Returns the sessions that are still running, each with the cause."""
+    deadline = time.monotonic() + SHUTDOWN_SECONDS
+    sessions = list(Session.objects.exclude(state__in=(State.SUSPENDED, State.ENDED)))
+    try:
+        refresh(sessions)
+    except Unavailable as refusal:
+        return [(session, refusal.detail) for session in sessions]
+    for session in sessions:
+        settle(session, _left(deadline))
+    # Give every order before waiting for any, so that the node works on them together.
+    for session in sessions:
+        if session.state == State.RUNNING:
+            suspend_session(session, actor=SYSTEM, reason=reason, wait_seconds=0)
+    for session in sessions:
+        settle(session, _left(deadline))
+    awake = (session for session in sessions if session.state not in (State.SUSPENDED, State.ENDED))
+    return [(session, session.snapshot_error or f"It is still {session.state}.") for session in awake]

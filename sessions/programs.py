@@ -1,0 +1,57 @@
+"""What commands and terminals have in common: asking the sandbox to start a program."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.conf import settings
+from django.db import transaction
+
+from runtimes.node.wire import Fields
+from runtimes.terminal.safe_text import safe_text
+from sessions import audit, checks, lifecycle
+from sessions.actors import Actor
+from sessions.errors import Forbidden, Invalid, Refusal, Unavailable
+from sessions.idempotency import Once
+from sessions.models import Command, Terminal
+
+Program = TypeVar("Program", Command, Terminal)
+
+MAX_SUMMARY_LENGTH = 2000
+
+
+def request_for(*, user: str, cwd: str | None, env: dict[str, str] | None) -> Fields:
+    if user not in ("user", "root"):
+        raise Invalid("user", "It must be user or root.")
+    if user == "root" and not settings.ALLOW_ROOT:
+        raise Forbidden("root_not_allowed", "This session's runtime class does not allow root.")
+    directory = cwd and checks.argument("cwd", cwd, checks.MAX_PATH_BYTES)
+    return {"user": user, "cwd": directory, "env": checks.env(env or {})}
+
+
+def summary_of(command: str) -> str:
+    cut = "…" if len(command) > MAX_SUMMARY_LENGTH else ""
+    return safe_text(command[:MAX_SUMMARY_LENGTH].encode()) + cut
+
+
+def start(program: Program, ask_node: Callable[[], Fields], *, actor: Actor, once: Once) -> Fields:
+    """Start what has just been recorded. If the sandbox refuses, the record goes so that a retry works."""
+    session, rows = program.session, type(program).objects.filter(pk=program.pk)
+
+    def attempt() -> Fields:
+        if program.generation != session.generation:
+            program.generation = session.generation
+            rows.update(generation=session.generation)
+        return ask_node()
+
+    try:
+        return lifecycle.while_awake(session, attempt, actor=actor)
+    except Refusal as refusal:
+        # With no answer from the node it may have started all the same. The reconciler will find out.
+        if not (isinstance(refusal, Unavailable) and refusal.code.startswith("node_")):
+            subject = type(program).__name__.lower()
+            with transaction.atomic():
+                told: Fields = {subject: str(program.pk), "code": refusal.code}
+                audit.record(f"{subject}_refused", session, actor=actor, **told)
+                rows.delete()
+                once.forget()
+        raise

@@ -1,0 +1,157 @@
+"""The reconciler: finishes what a request began, takes in the node's journal, and applies the idle policy."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from runtimes.node.wire import Fields
+from sessions import admission, audit, commands, lifecycle, node, terminals
+from sessions.actors import SYSTEM
+from sessions.errors import Refusal, Unavailable
+from sessions.models import Command, Node, Session, Terminal
+from sessions.transitions import move
+
+State = Session.State
+
+# More snapshots at once would only make each slower, and hold up the sessions that people are waiting for.
+MAX_SUSPENDING = 8
+
+log = logging.getLogger(__name__)
+
+
+def reconcile() -> None:
+    _end_expired()
+    try:
+        _read_journal()
+        sessions = list(
+            Session.objects.filter(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
+        )
+        statuses = lifecycle.refresh(sessions)
+        _suspend_revoked()
+        _apply_idle_policy(sessions, statuses)
+        _find_undelivered(statuses)
+    except Unavailable as refusal:
+        log.debug("The node is away: %s", refusal.detail)
+    _quarantine_overdue()
+
+
+@contextmanager
+def _on_its_own(session: Session) -> Iterator[None]:
+    """One session's trouble must not keep the loop from the others."""
+    try:
+        yield
+    except Refusal as refusal:
+        log.debug("Session %s: %s", session.id, refusal.detail)
+    except Exception:
+        log.exception("Session %s could not be reconciled", session.id)
+
+
+def _end_expired() -> None:
+    expired = Session.objects.filter(expires_at__lte=timezone.now())
+    for session in expired.exclude(state__in=(State.STOPPING, State.QUARANTINED, State.ENDED))[:100]:
+        with _on_its_own(session):
+            lifecycle.end_session(session, actor=SYSTEM, reason="expired", wait_seconds=0)
+
+
+def _quarantine_overdue() -> None:
+    for session in Session.objects.filter(state__in=Session.IN_TRANSIT, deadline__lt=timezone.now()):
+        detail = f"The node did not confirm that the session had finished {session.state}."
+        move(
+            session,
+            State.QUARANTINED,
+            "session_quarantined",
+            actor=SYSTEM,
+            reason="timed_out",
+            reason_detail=detail,
+        )
+
+
+def _suspend_revoked() -> None:
+    for session in admission.no_longer_admitted(Session.objects.filter(state=State.RUNNING)):
+        with _on_its_own(session):
+            # With force, or a workload could stay awake by making its snapshots fail.
+            lifecycle.suspend_session(session, actor=SYSTEM, reason="revoked", force=True, wait_seconds=0)
+
+
+def _apply_idle_policy(sessions: list[Session], statuses: dict[str, Fields]) -> None:
+    room = MAX_SUSPENDING - sum(session.state == State.SUSPENDING for session in sessions)
+    for session in sessions:
+        quiet_seconds = statuses[session.id.hex].get("quiet_seconds")
+        if room <= 0 or session.state != State.RUNNING or quiet_seconds is None:
+            continue
+        if due := _suspension_due(session, quiet_seconds):
+            room -= 1
+            with _on_its_own(session):
+                lifecycle.suspend_session(session, actor=SYSTEM, wait_seconds=0, **due)
+
+
+def _suspension_due(session: Session, quiet_seconds: float) -> Fields | None:
+    now = timezone.now()
+    if session.snapshot_error and now - session.changed_at < timedelta(
+        seconds=settings.SNAPSHOT_RETRY_SECONDS
+    ):
+        return None
+    awake_seconds = (now - (session.awake_since or now)).total_seconds()
+    due: Fields
+    if session.max_awake_seconds and awake_seconds >= session.max_awake_seconds:
+        due, late_seconds = {"reason": "max_awake"}, awake_seconds - session.max_awake_seconds
+    elif quiet_seconds >= session.idle_seconds:
+        due = {"reason": "idle", "if_quiet_seconds": session.idle_seconds}
+        late_seconds = quiet_seconds - session.idle_seconds
+    else:
+        return None
+    return due | {"force": bool(session.snapshot_error) and late_seconds >= settings.SNAPSHOT_GIVE_UP_SECONDS}
+
+
+def _read_journal() -> None:
+    position = Node.objects.filter(name=node.LOCAL).first()
+    while position:
+        page = node.ask("journal", journal_id=position.journal_id, cursor=position.journal_cursor)
+        if not page["entries"]:
+            return
+        here = {"journal_id": position.journal_id, "journal_cursor": position.journal_cursor}
+        there = {"journal_id": page["journal_id"], "journal_cursor": page["entries"][-1]["number"]}
+        with transaction.atomic():
+            if not Node.objects.filter(pk=position.pk, **here).update(**there):
+                return
+            for entry in page["entries"]:
+                _take_entry(entry)
+        vars(position).update(there)
+
+
+def _take_entry(entry: Fields) -> None:
+    kind, session_id = entry.pop("kind"), entry.pop("session")
+    if kind == "command_finished":
+        for command in Command.objects.filter(
+            pk=entry["command"], session=session_id, state__in=Command.UNFINISHED
+        ):
+            commands.record_outcome(command, entry)
+    elif kind == "terminal_finished":
+        for terminal in Terminal.objects.filter(pk=entry["terminal"], session=session_id):
+            terminals.record_outcome(terminal, entry)
+    elif session := Session.objects.filter(pk=session_id).first():
+        session.generation = entry["generation"]
+        detail = {name: value for name, value in entry.items() if name not in ("at", "number", "generation")}
+        audit.record(kind, session, actor=SYSTEM, **detail)
+
+
+def _find_undelivered(statuses: dict[str, Fields]) -> None:
+    """Settle the commands and terminals of running sessions that the node is not running."""
+    known = {
+        name
+        for status in statuses.values()
+        for kind in ("commands", "terminals")
+        for name in status.get(kind, [])
+    }
+    old = {"session__state": State.RUNNING, "created_at__lt": timezone.now() - commands.DELIVERY_TIME}
+    for command in Command.objects.filter(state__in=Command.UNFINISHED, **old):
+        if command.id.hex not in known:
+            commands.view_commands(command.session, [command])
+    for terminal in Terminal.objects.filter(state=Terminal.State.RUNNING, **old):
+        if terminal.id.hex not in known:
+            terminals.refresh_terminals(terminal.session, [terminal])

@@ -1,0 +1,167 @@
+"""Making a session, changing its settings, and saying how it is doing."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet, TextField
+from django.db.models.fields.json import KeyTextTransform
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from sessions import admission, audit, catalog, checks, lifecycle, node
+from sessions.actors import Actor
+from sessions.errors import Invalid, Unavailable
+from sessions.idempotency import Once, without_key
+from sessions.models import Node, Session, Tenant
+from sessions.transitions import TRANSITION_DEADLINE, settle
+
+_CHECKS: dict[str, Any] = {
+    "name": checks.name,
+    "labels": checks.labels,
+    "idle_seconds": lambda value: checks.seconds("idle_seconds", value),
+    "max_awake_seconds": lambda value: checks.seconds("max_awake_seconds", value),
+    "expires_at": lambda value: checks.future("expires_at", value),
+}
+
+
+def _checked(fields: dict[str, Any]) -> dict[str, Any]:
+    """None puts a setting back to its default."""
+    defaults = {"name": "", "labels": {}, "idle_seconds": settings.IDLE_SECONDS}
+    return {
+        name: defaults.get(name) if value is None else _CHECKS[name](value) for name, value in fields.items()
+    }
+
+
+def create_session(
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    once: Once | None = None,
+    name: str | None = None,
+    image: str | None = None,
+    runtime_class: str | None = None,
+    limits: dict[str, float] | None = None,
+    idle_seconds: int | None = None,
+    max_awake_seconds: int | None = None,
+    expires_at: datetime | None = None,
+    env: dict[str, str] | None = None,
+    labels: dict[str, str] | None = None,
+    wait_seconds: float = lifecycle.WAIT_SECONDS,
+) -> Session:
+    """Make and start a session that the actor owns."""
+    owner, offered = actor.user, catalog.current()
+    assert owner is not None
+
+    def create() -> Session:
+        chosen_image, chosen_class = offered.image(image), offered.runtime_class(runtime_class)
+        times = {
+            "idle_seconds": idle_seconds,
+            "max_awake_seconds": max_awake_seconds,
+            "expires_at": expires_at,
+        }
+        admission.admit(tenant, owner)
+        session = Session.objects.create(
+            tenant=tenant,
+            owner=owner,
+            node=Node.objects.get_or_create(name=node.LOCAL)[0],
+            image=chosen_image.name,
+            image_digest=chosen_image.digest,
+            runtime_class=chosen_class.name,
+            unenforced=chosen_class.unenforced,
+            limits=catalog.complete_limits(limits or {}),
+            env=checks.env(env or {}),
+            order={"kind": "launch"},
+            changed_at=timezone.now(),
+            deadline=timezone.now() + TRANSITION_DEADLINE,
+            **_checked({"name": name, "labels": labels, **times}),
+        )
+        audit.record("session_created", session, actor=actor, image=session.image, limits=session.limits)
+        return session
+
+    session, _ = (once or without_key(actor)).make(Session, create)
+    settle(session, wait_seconds)
+    return session
+
+
+def change_session(session: Session, *, actor: Actor, **changes: Any) -> Session:
+    """Takes name, labels, idle_seconds, max_awake_seconds and expires_at."""
+    lifecycle.require_not_ended(session)
+    if changes := _checked(changes):
+        with transaction.atomic():
+            Session.objects.filter(pk=session.pk).update(**changes)
+            vars(session).update(changes)
+            told = {
+                name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
+            }
+            audit.record("session_changed", session, actor=actor, **told)
+    return session
+
+
+def hold_session(session: Session, seconds: int, *, actor: Actor) -> Session:
+    """Keep it awake for that long from now, waking it if need be. Zero lifts the hold."""
+    lifecycle.require_not_ended(session)
+    until = (
+        timezone.now() + timedelta(seconds=seconds) if checks.seconds("seconds", seconds, least=0) else None
+    )
+    if until:
+        lifecycle.while_awake(
+            session, lambda: node.ask("hold", session, until=until.timestamp()), actor=actor
+        )
+    else:
+        with suppress(node.NotRunning):
+            node.ask("hold", session, until=0)
+    with transaction.atomic():
+        Session.objects.filter(pk=session.pk).update(hold_until=until)
+        session.hold_until = until
+        audit.record("session_held", session, actor=actor, seconds=seconds)
+    return session
+
+
+def matching(
+    sessions: QuerySet[Session], *, states: list[str], labels: list[str], name: str | None = None
+) -> QuerySet[Session]:
+    """A label is `key=value`, or `key` for any value."""
+    if unknown := set(states) - {*Session.State.values, "queued"}:
+        raise Invalid("state", f"{min(unknown)!r} is not one of: {', '.join(Session.State.values)}.")
+    if len(labels) > checks.MAX_LABELS:
+        raise Invalid("label", f"Give at most {checks.MAX_LABELS}.")
+    if states:
+        sessions = sessions.filter(state__in=states)
+    for number, label in enumerate(labels):
+        key, exact, value = label.partition("=")
+        sessions = sessions.filter(labels__has_key=checks.label_key(key, "label"))
+        if exact:
+            text = Cast(KeyTextTransform(key, "labels"), TextField())
+            sessions = sessions.alias(**{f"label_{number}": text}).filter(**{f"label_{number}": value})
+    return sessions if name is None else sessions.filter(name=name)
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """What only the node knows of a running session."""
+
+    awake_because: list[str] = field(default_factory=list)
+    suspends_at: datetime | None = None
+    frozen: bool = False
+    memory_bytes: int | None = None
+
+
+def take_pulses(sessions: list[Session]) -> list[Pulse]:
+    """Also brings each session up to date. With the node down, they stay as last recorded."""
+    try:
+        statuses = lifecycle.refresh(sessions)
+    except Unavailable:
+        statuses = {}
+    return [_pulse(session, statuses.get(session.id.hex, {})) for session in sessions]
+
+
+def _pulse(session: Session, status: dict[str, Any]) -> Pulse:
+    if session.state != Session.State.RUNNING or "quiet_seconds" not in status:
+        return Pulse()
+    reasons = status["awake_because"] + (["snapshot_failed"] if session.snapshot_error else [])
+    idle_at = timezone.now() + timedelta(seconds=max(0, session.idle_seconds - status["quiet_seconds"]))
+    return Pulse(reasons, None if reasons else idle_at, status["frozen"], status["memory_bytes"])

@@ -1,0 +1,184 @@
+"""How a session changes state: an order is committed, given to the node, and its outcome recorded.
+
+Any process can repeat the second and third steps, so it does not matter which one is killed.
+"""
+
+import time
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from runtimes.contract import Limits, Spec
+from runtimes.node.wire import Fields
+from sessions import audit, node
+from sessions.actors import SYSTEM, Actor
+from sessions.errors import Conflict, Unavailable
+from sessions.models import Command, Session, Terminal
+
+State = Session.State
+
+# Longer than the node takes to give up on a step, so it passes only when the node is gone or stuck.
+TRANSITION_DEADLINE = timedelta(minutes=15)
+RETRY_SECONDS = 0.2
+# Long enough to hear an outcome that the node already has.
+GLANCE_SECONDS = 0.05
+
+
+def move(
+    session: Session, to: str, event: str, *, actor: Actor, told: Fields | None = None, **changes: Any
+) -> bool:
+    """Leave the state, generation and operation that `session` holds. False if it has left them already."""
+    now = timezone.now()
+    deadline = now + TRANSITION_DEADLINE if to in Session.IN_TRANSIT else None
+    changes = {
+        "reason": "",
+        "reason_detail": "",
+        **changes,
+        "state": to,
+        "changed_at": now,
+        "deadline": deadline,
+    }
+    here = {"state": session.state, "generation": session.generation, "operation": session.operation}
+    with transaction.atomic():
+        if not Session.objects.filter(pk=session.pk, **here).update(**changes):
+            reload(session)
+            return False
+        vars(session).update(changes)
+        because = {"reason": session.reason} if session.reason else {}
+        audit.record(event, session, actor=actor, **because | (told or {}))
+    return True
+
+
+def give_order(session: Session, to: str, event: str, *, actor: Actor, order: Fields, **changes: Any) -> bool:
+    return move(session, to, event, actor=actor, order=order, operation=session.operation + 1, **changes)
+
+
+def reload(session: Session) -> None:
+    session.refresh_from_db(from_queryset=Session.objects.select_related("tenant", "owner"))
+
+
+def settle(session: Session, wait_seconds: float) -> None:
+    """Wait for the transition under way, if any. Its order is given at least once, however short the wait."""
+    deadline = time.monotonic() + wait_seconds
+    while session.state in Session.IN_TRANSIT:
+        if not _deliver(session, deadline - time.monotonic()):
+            time.sleep(max(0.0, min(RETRY_SECONDS, deadline - time.monotonic())))
+            reload(session)
+        if time.monotonic() >= deadline:
+            return
+
+
+def _deliver(session: Session, patience: float) -> bool:
+    kind = session.order["kind"]
+    arguments = _launch_arguments(session) if kind == "launch" else session.order.get("arguments", {})
+    try:
+        outcome = node.ask(
+            "order",
+            session,
+            patience=patience,
+            generation=session.generation,
+            operation=session.operation,
+            kind=kind,
+            arguments=arguments,
+        )
+    except (Unavailable, Conflict):
+        return False
+    _record(session, outcome)
+    return True
+
+
+def _launch_arguments(session: Session) -> Fields:
+    spec = Spec(
+        session.image, session.image_digest, Limits(**session.limits), session.env, settings.ALLOW_ROOT
+    )
+    return {"spec": asdict(spec), "hold_until": session.hold_until.timestamp() if session.hold_until else 0}
+
+
+def catch_up(session: Session, status: Fields) -> None:
+    """Bring a row up to date with the node. The row must have been read before the status."""
+    if status["busy"]:
+        return
+    undelivered = session.state == State.QUARANTINED and status["operation"] < session.operation
+    if session.state in Session.IN_TRANSIT or undelivered:
+        _deliver(session, GLANCE_SECONDS)
+    elif session.state in (State.RUNNING, State.QUARANTINED) and status["phase"] != session.state:
+        _record(session, status)
+
+
+def _record(session: Session, outcome: Fields) -> None:
+    phase, stopped = outcome["phase"], outcome["stopped"]
+    if phase == "ended":
+        _record_end(session)
+    elif phase == "running":
+        _record_running(session, outcome)
+    elif phase == "quarantined":
+        why = {"reason": stopped["reason"], "reason_detail": stopped["detail"]}
+        move(session, State.QUARANTINED, "session_quarantined", actor=SYSTEM, **why)
+    elif phase == "suspended" and session.order["kind"] == "destroy":
+        give_order(
+            session, State.STOPPING, "session_stopping", actor=SYSTEM, order=session.order, reason="requested"
+        )
+    elif phase == "suspended":
+        _record_suspension(session, outcome)
+
+
+def _record_running(session: Session, outcome: Fields) -> None:
+    if error := outcome.get("snapshot_error"):
+        move(
+            session,
+            State.RUNNING,
+            "snapshot_failed",
+            actor=SYSTEM,
+            told={"error": error},
+            snapshot_error=error,
+        )
+        return
+    if "launched" not in outcome:
+        move(session, State.RUNNING, "session_stayed_awake", actor=SYSTEM)
+        return
+    now, launched = timezone.now(), outcome["launched"]
+    changes = {"kept": "", "snapshot_error": "", "awake_since": now, "image_digest": outcome["image_digest"]}
+    if session.generation == 1:
+        move(session, State.RUNNING, "session_started", actor=SYSTEM, **changes)
+        return
+    resume = {
+        "memory": launched["memory"],
+        "reason": launched.get("reason") or (None if launched["memory"] else "no_snapshot"),
+        "detail": launched.get("detail"),
+        "duration_ms": round((now - session.changed_at).total_seconds() * 1000),
+    }
+    move(session, State.RUNNING, "session_resumed", actor=SYSTEM, told=resume, last_resume=resume, **changes)
+
+
+def _record_suspension(session: Session, outcome: Fields) -> None:
+    reason, detail = outcome["stopped"].get("reason"), outcome["stopped"].get("detail", "")
+    # These two say why the memory is gone. Why it was suspended is still what the order said.
+    if session.state == State.SUSPENDING and reason in (None, "snapshot_failed", "memory_discarded"):
+        reason = session.reason
+    kept = Session.Kept.SNAPSHOT if outcome["snapshot"] else Session.Kept.FILES
+    move(
+        session,
+        State.SUSPENDED,
+        "session_suspended",
+        actor=SYSTEM,
+        told={"kept": kept, **({"detail": detail} if detail else {})},
+        reason=reason or "interrupted",
+        reason_detail=detail,
+        kept=kept,
+        snapshot_error="",
+        awake_since=None,
+    )
+
+
+def _record_end(session: Session) -> None:
+    changes = {"reason": session.reason, "kept": "", "env": {}, "snapshot_error": "", "awake_since": None}
+    with transaction.atomic():
+        if move(session, State.ENDED, "session_ended", actor=SYSTEM, **changes):
+            session.commands.filter(state__in=Command.UNFINISHED).update(
+                state=Command.State.LOST, reason="deleted"
+            )
+            session.terminals.filter(state=Terminal.State.RUNNING).update(state=Terminal.State.LOST)

@@ -1,0 +1,50 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.client", "tests.stack")
+
+from tests.stack import Stack  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the soak tests")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "soak: takes minutes, and runs only with --full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
+
+
+@pytest.fixture(scope="session")
+def installation():
+    with Stack(FREEZE_SECONDS=1, SNAPSHOT_RETRY_SECONDS=2) as running:
+        yield running
+
+
+@pytest.fixture
+def stack(installation):
+    """The shared installation. A test leaves it with no session, and with no error in its log."""
+    logged = len(installation.log)
+    yield installation
+    operator = installation.operator
+    states = "".join(
+        f"&state={state}" for state in ("starting", "running", "suspending", "suspended", "resuming")
+    )
+    for session in operator.ok("GET", f"/sessions?limit=500{states}")["items"]:
+        assert operator.ok("DELETE", f"/sessions/{session['id']}")["state"] == "ended"
+    assert "Traceback" not in installation.log[logged:]
+
+
+@pytest.fixture
+def owner(stack):
+    """A member of a new tenant with open exports."""
+    return stack.member(stack.tenant())
+
+
+@pytest.fixture
+def session(owner):
+    return owner.session()

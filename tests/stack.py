@@ -1,0 +1,191 @@
+"""A real installation for tests: `stockade up` on a data folder and a port of its own."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from runtimes.drivers.gvisor.driver import GvisorRuntime
+from runtimes.layout import Layout
+from runtimes.storage.builds import BuildStore
+from tests.client import Client, eventually
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def shared_store():
+    if not os.environ.get("STOCKADE_IMAGES"):
+        raise RuntimeError("Run the tests with scripts/test, or set STOCKADE_IMAGES to a prepared store.")
+    return Path(os.environ["STOCKADE_IMAGES"])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def gvisor_on(layout):
+    return GvisorRuntime(layout, BuildStore(layout.images).ensure_current(print))
+
+
+def remove_installation(layout):
+    """Leave no sandbox, mount or cgroup, whatever state a test left them in."""
+
+    async def destroy_all():
+        runtime = gvisor_on(layout)
+        await runtime.recover()
+        for folder in (layout.node / "gvisor").glob("*"):
+            await runtime.destroy(folder.name)
+
+    # In a thread, since a browser's event loop may be running in this one.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, destroy_all()).result()
+    shutil.rmtree(layout.data)
+
+
+class Stack:
+    """Keyword arguments are settings: `Stack(IDLE_SECONDS=2)` sets STOCKADE_IDLE_SECONDS."""
+
+    def __init__(self, **settings):
+        self.layout = Layout(Path(tempfile.mkdtemp(prefix="stockade-", dir="/var/tmp")), shared_store())
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.env = {
+            name: value for name, value in os.environ.items() if not name.startswith(("STOCKADE_", "DJANGO_"))
+        }
+        settings = {"DATA": self.layout.data, "IMAGES": self.layout.images} | settings
+        self.env |= {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
+        self._log = self.layout.data / "up.log"
+        self._process = None
+        self._operator = None
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        try:
+            if self._process:
+                self._process.kill()
+                self._process.wait()
+                self._kill_children()
+        finally:
+            remove_installation(self.layout)
+
+    def _kill_children(self):
+        for name in ("web", "worker", "node"):
+            if pid := self.pid(name):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                eventually(lambda pid=pid: not is_alive(pid))
+
+    def start(self, *arguments):
+        ready = self.log.count("Stockade is running")
+        command = [sys.executable, "-m", "console.cli", "up", "--port", str(self.port), *arguments]
+        with open(self._log, "a") as log:
+            self._process = subprocess.Popen(
+                command, cwd=ROOT, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        eventually(
+            lambda: self.log.count("Stockade is running") > ready or self._process.poll() is not None, 120
+        )
+        assert self._process.poll() is None, self.log
+
+    def stop(self):
+        """As Ctrl-C does: running sessions are suspended, unless it was started with --keep-running."""
+        self._process.terminate()
+        assert self._process.wait(120) == 0, self.log
+        self._process = None
+
+    @property
+    def log(self):
+        return self._log.read_text() if self._log.exists() else ""
+
+    def pid(self, name):
+        started = re.findall(rf"started {name} \(pid (\d+)\)", self.log)
+        return int(started[-1]) if started else None
+
+    def kill(self, name):
+        """SIGKILL web, node or worker, and wait until `up` has started it again."""
+        pid = self.pid(name)
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: self.pid(name) != pid and self._healthy(), 60)
+
+    def _healthy(self):
+        try:
+            return httpx.get(f"{self.url}/healthz", trust_env=False).status_code == 200
+        except httpx.TransportError:
+            return False
+
+    def cli(self, *arguments):
+        command = [sys.executable, "-m", "console.cli", *arguments]
+        return subprocess.run(
+            command, cwd=ROOT, env=self.env, capture_output=True, text=True, check=True
+        ).stdout.strip()
+
+    @property
+    def operator(self):
+        self._operator = self._operator or Client(self.url, self.cli("token"), "operator", "default")
+        return self._operator
+
+    def tenant(self, exports="open"):
+        slug = f"t{uuid.uuid4().hex[:8]}"
+        self.operator.ok("POST", "/tenants", slug=slug, exports=exports)
+        return slug
+
+    def member(self, tenant, role="member", **fields):
+        """A new person in a tenant, as a client with their token."""
+        username = f"{role}-{uuid.uuid4().hex[:8]}"
+        self.operator.ok("POST", f"/tenants/{tenant}/members", username=username, role=role, **fields)
+        token = self.operator.ok("POST", f"/tenants/{tenant}/tokens", username=username)
+        return Client(self.url, token["token"], username, tenant, token["id"])
+
+    def host_processes(self, session_id):
+        """The host's processes that belong to a session."""
+        found = []
+        for path in Path("/proc").glob("[0-9]*/cgroup"):
+            with suppress(OSError):
+                if uuid.UUID(session_id).hex in path.read_text() and is_alive(int(path.parent.name)):
+                    found.append(int(path.parent.name))
+        return found
+
+    def host_traces(self, session_id):
+        """The processes, mounts, loop devices and cgroups that a session holds on the host."""
+        name = uuid.UUID(session_id).hex
+        mounts = [line for line in Path("/proc/mounts").read_text().splitlines() if name in line]
+        loops = [
+            line for line in subprocess.getoutput("losetup --list --noheadings").splitlines() if name in line
+        ]
+        cgroups = [
+            path for depth in ("", "*/") for path in Path("/sys/fs/cgroup").glob(f"{depth}stockade-*/{name}")
+        ]
+        return self.host_processes(session_id) + mounts + loops + cgroups
+
+    def node_folder(self, session_id):
+        return self.layout.node / "sessions" / uuid.UUID(session_id).hex
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def resident_mb(pid, field="VmRSS"):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
