@@ -13,6 +13,7 @@ from django.contrib.auth.views import redirect_to_login
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods
 
 from console import problems
@@ -20,7 +21,7 @@ from console.api.conventions import Paging, page_of
 from console.pages.errors import error_response
 from sessions import access
 from sessions.actors import Actor
-from sessions.errors import Invalid, NotFound, Refusal, Unauthenticated
+from sessions.errors import Invalid, Refusal, Unauthenticated
 from sessions.idempotency import Once
 from sessions.models import Tenant, User
 
@@ -66,6 +67,12 @@ def page(*methods: str) -> Callable[[View], View]:
     return decorate
 
 
+def local_path(asked: str, otherwise: str) -> str:
+    """Where to go next. A link from elsewhere must not be able to send someone on to another site."""
+    is_local = asked.startswith("/") and url_has_allowed_host_and_scheme(asked, allowed_hosts=None)
+    return asked if is_local and asked.isprintable() else otherwise
+
+
 def current_tenant(request: Visit) -> Tenant | None:
     """The tenant named in the query, else the one last visited, else the visitor's first."""
     if slug := request.GET.get("tenant"):
@@ -95,10 +102,10 @@ def paged(request: HttpRequest, rows: QuerySet[Any], *, order: str) -> dict[str,
     return page_of(rows, paging, order=order)
 
 
-def once(request: Visit) -> Once:
+def once(request: Visit, purpose: str = "") -> Once:
     """The key of a form that has a `once_field`. The same form with other values is another request."""
     values = sorted(item for item in request.POST.items() if item[0] != "csrfmiddlewaretoken")
-    digest = hashlib.sha256(json.dumps([request.path, values]).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps([request.path, purpose, values]).encode()).hexdigest()
     return Once(request.actor, f"form {digest}" if request.POST.get("once") else None, digest)
 
 
@@ -113,6 +120,11 @@ class Form(forms.Form):
         if self.is_bound and not valid:
             self.status = 422
         return valid
+
+    def offer(self, name: str, choices: list[tuple[str, str]]) -> None:
+        field = self.fields[name]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = choices
 
     @contextmanager
     def showing_refusals(self) -> Iterator[None]:
@@ -136,7 +148,5 @@ def reporting_refusals(request: HttpRequest) -> Iterator[None]:
     """For a button: its refusal shows at the top of the page that follows."""
     try:
         yield
-    except NotFound:
-        raise
     except Refusal as refusal:
         messages.error(request, refusal.detail)

@@ -2,12 +2,12 @@
 
 import json
 import secrets
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, strip_tags
 from django.utils.safestring import SafeString
 
 from runtimes.terminal import safe_text
@@ -72,3 +72,20 @@ def details(detail: dict[str, Any]) -> list[tuple[str, Any]]:
     return [
         (key.replace("_", " "), value) for key, value in detail.items() if value not in (None, "", [], {})
     ]
+
+
+@register.filter
+def megabytes(count: int) -> str:
+    return f"{count // 1024} GB" if count % 1024 == 0 else f"{count} MB"
+
+
+@register.filter
+def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    """In a template, `mapping.items` would find a user's key called "items" first."""
+    return list(mapping.items())
+
+
+@register.filter
+def countdown(when: datetime) -> str:
+    """For an estimate, whose exact time would differ on every poll."""
+    return strip_tags(moment(max(when, timezone.now() + timedelta(seconds=30)))).capitalize()

@@ -38,9 +38,7 @@ class RemovalForm(Form):
         super().__init__(data)
         heirs = members.members_of(leaving.tenant).filter(user__is_active=True).exclude(pk=leaving.pk)
         names = sorted(heir.user.name for heir in heirs)
-        field = self.fields["transfer_to"]
-        assert isinstance(field, forms.ChoiceField)
-        field.choices = [*zip(names, names, strict=True), ("", "Nobody: suspend them")]
+        self.offer("transfer_to", [*zip(names, names, strict=True), ("", "Nobody: suspend them")])
 
 
 def _members_page(request: Visit, tenant: Tenant, status: int = 200, **context: Any) -> HttpResponse:

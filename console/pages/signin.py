@@ -10,10 +10,9 @@ from django.conf import settings
 from django.contrib import auth, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods, require_safe
 
-from console.pages.base import Form, Visit, page, posted, show
+from console.pages.base import Form, Visit, local_path, page, posted, show
 from console.pages.errors import error_response
 from sessions import access, signin, users
 from sessions.actors import Actor
@@ -106,10 +105,7 @@ def _leave(request: HttpRequest) -> None:
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def sign_in(request: HttpRequest) -> HttpResponse:
-    destination = request.GET.get("next", "")
-    is_ours = destination.startswith("/") and url_has_allowed_host_and_scheme(destination, allowed_hosts=None)
-    if not (is_ours and destination.isprintable()):
-        destination = "/"
+    destination = local_path(request.GET.get("next", ""), "/")
     form = SignInForm(posted(request))
     if form.is_valid():
         username, password = form.cleaned_data["username"], form.cleaned_data["password"]

@@ -26,9 +26,7 @@ class TokenForm(Form):
 
     def __init__(self, data: Any, holders: list[str], own_name: str) -> None:
         super().__init__(data, initial={"username": own_name})
-        field = self.fields["username"]
-        assert isinstance(field, forms.ChoiceField)
-        field.choices = [(name, name) for name in holders]
+        self.offer("username", [(name, name) for name in holders])
 
 
 @page("GET", "POST")

@@ -1,6 +1,42 @@
 from django.urls import include, path
 
-from console.pages import audit, invitations, members, operator, reference, signin, tokens
+from console.pages import (
+    audit,
+    commands,
+    files,
+    invitations,
+    members,
+    operator,
+    reference,
+    session,
+    session_list,
+    sharing,
+    signin,
+    terminals,
+    tokens,
+)
+
+_SESSION = [
+    path("status", session.status, name="status"),
+    path("suspend", session.suspend, name="suspend"),
+    path("resume", session.resume, name="resume"),
+    path("hold", session.hold, name="hold"),
+    path("delete", session.delete, name="delete-session"),
+    path("settings", session.session_settings, name="session-settings"),
+    path("events", session.events, name="session-events"),
+    path("terminals", terminals.open_terminal, name="open-terminal"),
+    path("terminals/<terminal_id>/close", terminals.close_terminal, name="close-terminal"),
+    path("terminals/<terminal_id>/recording", terminals.download_recording, name="recording"),
+    path("recordings", terminals.recordings, name="recordings"),
+    path("commands", commands.list_commands, name="commands"),
+    path("commands/<command_id>", commands.show_command, name="command"),
+    path("commands/<command_id>/cancel", commands.cancel_command, name="cancel-command"),
+    path("files", files.browse_or_upload, name="files"),
+    path("files/download", files.download_file, name="download-file"),
+    path("files/delete", files.delete_file, name="delete-file"),
+    path("sharing", sharing.list_shares, name="sharing"),
+    path("sharing/<username>/remove", sharing.unshare, name="unshare"),
+]
 
 _TENANT = [
     path("members", members.list_members, name="members"),
@@ -28,6 +64,10 @@ _OPERATOR = [
 ]
 
 urlpatterns = [
+    path("", session_list.list_sessions, name="sessions"),
+    path("sessions/new", session_list.new_session, name="new-session"),
+    path("sessions/<session_id>", terminals.show_terminal, name="session"),
+    path("sessions/<session_id>/", include(_SESSION)),
     path("login", signin.sign_in, name="sign-in"),
     path("login/link/<secret>", signin.sign_in_by_link, name="login-link"),
     path("logout", signin.sign_out, name="sign-out"),

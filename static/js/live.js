@@ -2,16 +2,17 @@
 const POLL_MS = 2000;
 const REFRESH = "stockade:refresh";
 
-/** The header makes the server answer a refusal with a problem document, and never with a page. */
-export function request(url, options = {}) {
-  return fetch(url, { ...options, headers: { "X-Requested-With": "fetch", ...options.headers } });
+/** Unlike a reload, it never sends a form again. */
+export function loadAfresh() {
+  location.replace(location.pathname + location.search);
 }
 
 export function refreshNow() {
   document.dispatchEvent(new Event(REFRESH));
 }
 
-export function keepFresh(url) {
+/** A fragment with another `layout` no longer fits this page, which is then loaded afresh. */
+export function keepFresh(url, layout) {
   const offline = document.getElementById("offline");
   const shown = new Map([...document.querySelectorAll("[data-part]")].map((part) => [part.id, part.innerHTML]));
   let timer;
@@ -22,11 +23,12 @@ export function keepFresh(url) {
     if (document.hidden) return;
     const own = ++latest;
     try {
-      const response = await request(url);
+      const response = await fetch(url, { headers: { "X-Requested-With": "fetch" } });
       // Signed out, or no longer allowed: the whole page says which.
-      if ([401, 403, 404].includes(response.status)) return location.assign(location.pathname + location.search);
+      if ([401, 403, 404].includes(response.status)) return loadAfresh();
       if (!response.ok) throw new Error(response.statusText);
       const fragment = new DOMParser().parseFromString(await response.text(), "text/html");
+      if (fragment.querySelector("[data-layout]")?.dataset.layout !== layout) return loadAfresh();
       if (own === latest) for (const part of fragment.querySelectorAll("[data-part]")) swap(part);
       offline.hidden = true;
     } catch {

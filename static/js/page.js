@@ -42,9 +42,11 @@ document.addEventListener("submit", ({ target, submitter }) => {
   if (target.method === "post") submitter?.setAttribute("aria-busy", "true");
 });
 
-// The Back button can bring a page back just as it was left.
-addEventListener("pageshow", () => {
+// The Back button can bring a page back just as it was left, with keys that its forms have already used.
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  for (const key of document.querySelectorAll("[name=once]")) key.value += Math.random();
   for (const button of document.querySelectorAll("[aria-busy]")) button.removeAttribute("aria-busy");
 });
 
-for (const region of document.querySelectorAll("[data-live]")) keepFresh(region.dataset.live);
+for (const region of document.querySelectorAll("[data-live]")) keepFresh(region.dataset.live, region.dataset.layout);

@@ -1,0 +1,74 @@
+"""A session's commands and their output."""
+
+from contextlib import suppress
+
+from django import forms
+from django.http import HttpResponse
+from django.shortcuts import redirect
+
+from console.pages.base import Form, Visit, once, page, paged, posted, reporting_refusals
+from console.pages.session import go_back, show_tab, standing_of
+from sessions import commands
+from sessions.access import Can, command_for, session_for
+from sessions.errors import Unavailable
+from sessions.models import Command
+
+# Long enough that a quick command's page opens with its outcome.
+FIRST_WAIT_SECONDS = 1
+
+
+class CommandForm(Form):
+    command = forms.CharField(
+        widget=forms.TextInput(
+            {"class": "mono", "placeholder": "ls -la", "autocapitalize": "none", "spellcheck": "false"}
+        ),
+        help_text="Run by bash in /workspace. It wakes the session, and goes on if you leave this page.",
+    )
+
+
+@page("GET", "POST")
+def list_commands(request: Visit, session_id: str) -> HttpResponse:
+    actor = request.actor
+    session = session_for(actor, session_id, need=Can.CONTROL if request.method == "POST" else Can.WATCH)
+    form = CommandForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            view = commands.run_command(
+                session, actor=actor, once=once(request), wait_seconds=FIRST_WAIT_SECONDS, **form.cleaned_data
+            )
+            return redirect("command", session.id, view.command.id)
+    rows = paged(request, session.commands.all(), order="-created_at")
+    if unfinished := [command for command in rows["items"] if command.state in Command.UNFINISHED]:
+        with suppress(Unavailable):
+            commands.view_commands(session, unfinished)
+    return show_tab(
+        request,
+        standing_of(session),
+        "sessions/commands.html",
+        live_part="sessions/command_rows.html",
+        status=form.status,
+        form=form,
+        rows=rows,
+    )
+
+
+@page("GET")
+def show_command(request: Visit, session_id: str, command_id: str) -> HttpResponse:
+    command = command_for(request.actor, session_id, command_id, need=Can.WATCH)
+    standing, view = standing_of(command.session), commands.view_command(command)
+    return show_tab(
+        request,
+        standing,
+        "sessions/command.html",
+        live_part="sessions/command_output.html",
+        command=command,
+        view=view,
+    )
+
+
+@page("POST")
+def cancel_command(request: Visit, session_id: str, command_id: str) -> HttpResponse:
+    command = command_for(request.actor, session_id, command_id, need=Can.CONTROL)
+    with reporting_refusals(request):
+        commands.cancel_command(command, actor=request.actor)
+    return go_back(request, command.session)

@@ -1,0 +1,95 @@
+"""A session's state and its reasons, in plain words."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.utils import timezone
+
+from console.pages.filters import duration, words
+from sessions.models import Session
+from sessions.sessions import Pulse
+
+State = Session.State
+
+LOST_MEMORY_SHOWN_FOR = timedelta(minutes=15)
+
+_STATES = {
+    State.STARTING: "Starting its sandbox.",
+    State.SUSPENDING: "Saving its memory and files.",
+    State.RESUMING: "Waking up.",
+    State.STOPPING: "Stopping, and erasing its files.",
+    State.QUARANTINED: "Its sandbox could not be confirmed as stopped, so it cannot be used.",
+}
+_REASONS = {
+    "requested": "Suspended on request.",
+    "max_awake": "Suspended because it had been awake for as long as it may be.",
+    "shutdown": "Suspended when Stockade was stopped.",
+    "revoked": "Suspended because its owner or its tenant lost access.",
+    "out_of_memory": "Stopped because it ran out of memory.",
+    "crashed": "Its sandbox crashed.",
+    "agent_failed": "Stopped because its sandbox no longer answered properly.",
+    "host_restarted": "Stopped by a restart of the host.",
+    "start_failed": "It could not start.",
+    "interrupted": "Stopped part-way through a change of state.",
+}
+_AWAKE_BECAUSE = {
+    "command": "a command is running",
+    "terminal": "a terminal is in use",
+    "cpu": "it is using the CPU",
+    "network": "it has network traffic",
+    "hold": "it is being kept awake",
+    "snapshot_failed": "its snapshot is failing",
+}
+_NO_MEMORY = {
+    "snapshot_damaged": "Its snapshot was damaged.",
+    "runtime_gone": "The runtime or image that its snapshot needs is gone.",
+    "restore_failed": "Its snapshot could not be restored.",
+    "snapshot_failed": "No snapshot could be taken.",
+    "no_snapshot": "It had no snapshot.",
+}
+
+
+@dataclass(frozen=True)
+class Standing:
+    session: Session
+    pulse: Pulse
+
+    @property
+    def sentence(self) -> str:
+        session = self.session
+        if session.state == State.RUNNING:
+            reasons = [_AWAKE_BECAUSE.get(reason, reason) for reason in self.pulse.awake_because]
+            if reasons:
+                return f"Awake because {' and '.join(reasons)}."
+            return (
+                "Quiet, and using no CPU."
+                if self.pulse.frozen
+                else "Quiet."
+                if self.pulse.suspends_at
+                else ""
+            )
+        if session.state == State.ENDED:
+            return "Expired." if session.reason == "expired" else "Deleted."
+        if session.state != State.SUSPENDED:
+            return _STATES.get(State(session.state), "")
+        if session.reason == "idle":
+            return f"Suspended after {duration(session.idle_seconds)} without work."
+        return _REASONS.get(session.reason) or f"Suspended: {words(session.reason).lower()}."
+
+    @property
+    def why_no_memory(self) -> str:
+        """Why the last resume started from the files alone; empty if it did not."""
+        resume = self.session.last_resume
+        if not resume or resume["memory"]:
+            return ""
+        cause = _NO_MEMORY.get(resume["reason"], "" if resume["detail"] else f"{words(resume['reason'])}.")
+        return f"{cause} {resume['detail'] or ''}".strip()
+
+    @property
+    def just_lost_memory(self) -> bool:
+        since = self.session.awake_since
+        return bool(self.why_no_memory and since and timezone.now() - since < LOST_MEMORY_SHOWN_FOR)
+
+    @property
+    def is_held(self) -> bool:
+        return self.session.hold_until is not None and self.session.hold_until > timezone.now()

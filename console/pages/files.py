@@ -1,0 +1,84 @@
+"""A session's files. A page reads them only while it is running, so that a visit never wakes it."""
+
+import posixpath
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import urlencode
+
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpResponse, HttpResponseBase, JsonResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console import problems, streaming, uploads
+from console.pages.base import Visit, page, reporting_refusals
+from console.pages.session import show_tab, standing_of
+from sessions import access, files
+from sessions.access import Can, session_for
+from sessions.errors import Refusal
+from sessions.models import Session, Tenant
+
+ENTRIES_PER_PAGE = 200
+DURABLE_FOLDERS = (files.WORKSPACE, "/home/user", "/output")
+
+
+def _path(request: Visit) -> str:
+    return files.full_path(request.GET.get("path") or files.WORKSPACE)
+
+
+def _contents(request: Visit, session: Session, path: str) -> dict[str, Any]:
+    """A folder's entries, or a file's text. Only trying tells which of them a symlink leads to."""
+    try:
+        entries, cursor = files.list_directory(
+            session, path, actor=request.actor, cursor=request.GET.get("cursor"), limit=ENTRIES_PER_PAGE
+        )
+    except Refusal as refusal:
+        if refusal.code != "not_a_directory":
+            raise
+        return {"file": files.read_text(session, path, actor=request.actor)}
+    entries.sort(key=lambda entry: entry["type"] != "directory")
+    return {"rows": {"items": entries, "next": cursor}}
+
+
+def _browse(request: Visit, session: Session) -> HttpResponse:
+    standing, path = standing_of(session), _path(request)
+    context: dict[str, Any] = {
+        "path": path,
+        "crumbs": [*reversed(PurePosixPath(path).parents), PurePosixPath(path)],
+        "durable_folders": DURABLE_FOLDERS,
+        "can_download": session.tenant.exports == Tenant.Exports.OPEN,
+        "max_upload_bytes": settings.MAX_UPLOAD_BYTES,
+    }
+    if session.state == Session.State.RUNNING and access.level_of(request.actor, session) >= Can.CONTROL:
+        try:
+            context |= _contents(request, session, path)
+        except Refusal as refusal:
+            context |= {"refusal": refusal.detail, "status": problems.status_of(refusal)}
+    return show_tab(request, standing, "sessions/files.html", **context)
+
+
+@page("GET", "PUT")
+def browse_or_upload(request: Visit, session_id: str) -> HttpResponse:
+    actor = request.actor
+    if request.method != "PUT":
+        return _browse(request, session_for(actor, session_id, need=Can.WATCH))
+    session, path = session_for(actor, session_id, need=Can.CONTROL), request.GET.get("path", "")
+    return JsonResponse(files.write_file(session, path, uploads.body_chunks(request), actor=actor))
+
+
+@page("GET")
+def download_file(request: Visit, session_id: str) -> HttpResponseBase:
+    session = session_for(request.actor, session_id, need=Can.CONTROL)
+    return streaming.file_download(request, session, _path(request), actor=request.actor)
+
+
+@page("POST")
+def delete_file(request: Visit, session_id: str) -> HttpResponse:
+    session = session_for(request.actor, session_id, need=Can.CONTROL)
+    # With no default: a request that names nothing must not erase the workspace.
+    path = files.full_path(request.GET.get("path", ""))
+    with reporting_refusals(request):
+        files.delete_file(session, path, actor=request.actor, recursive=True)
+        messages.success(request, f"Deleted {path}.")
+    return redirect(f"{reverse('files', args=[session.id])}?{urlencode({'path': posixpath.dirname(path)})}")

@@ -1,0 +1,77 @@
+"""The list of a tenant's sessions, and making a new one."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.db.models import Q
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from console.pages.base import (
+    Visit,
+    current_tenant,
+    from_script,
+    once,
+    page,
+    paged,
+    posted,
+    reporting_refusals,
+    show,
+)
+from console.pages.explain import Standing
+from console.pages.session_forms import NewSessionForm
+from sessions import access, catalog, sessions, terminals
+from sessions.errors import Invalid, Unavailable
+from sessions.models import Session, Tenant
+
+_STATE_FILTERS = {"": "Not deleted", "running": "Running", "suspended": "Suspended", "ended": "Deleted"}
+
+
+def _rows(request: Visit, tenant: Tenant) -> dict[str, Any]:
+    """Each word of the search is a label, as `key=value`, or else part of a name, an id or an owner."""
+    state, terms = request.GET.get("state"), request.GET.get("q", "")[:200].split()
+    found = access.sessions_for(request.actor).filter(tenant=tenant)
+    if not state:
+        found = found.exclude(state=Session.State.ENDED)
+    for term in terms:
+        if "=" not in term:
+            found = found.filter(Q(name__icontains=term) | Q(id__istartswith=term) | Q(owner__username=term))
+    try:
+        labels = [term for term in terms if "=" in term]
+        found = sessions.matching(found, states=[state] if state else [], labels=labels)
+    except Invalid as mistake:
+        return {"items": [], "mistake": mistake.detail}
+    rows = paged(request, found, order="-created_at")
+    return rows | {"items": list(map(Standing, rows["items"], sessions.take_pulses(rows["items"])))}
+
+
+@page("GET")
+def list_sessions(request: Visit) -> HttpResponse:
+    tenant = current_tenant(request)
+    if tenant is None:
+        return show(request, "sessions/no_tenant.html")
+    rows = _rows(request, tenant)
+    if from_script(request):
+        return render(request, "sessions/list_rows.html", {"tenant": tenant, "rows": rows})
+    return show(request, "sessions/list.html", tenant, rows=rows, state_filters=_STATE_FILTERS)
+
+
+@page("GET", "POST")
+def new_session(request: Visit) -> HttpResponse:
+    actor, tenant = request.actor, current_tenant(request)
+    if tenant is None:
+        return redirect("sessions")
+    form = NewSessionForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            key = once(request, f"session in {tenant}")
+            session = sessions.create_session(tenant, actor=actor, once=key, **form.arguments())
+            if session.state in (Session.State.STARTING, Session.State.RUNNING):
+                with reporting_refusals(request):
+                    terminals.open_terminal(session, actor=actor, once=once(request, str(session.id)))
+            return redirect("session", session.id)
+    images = [catalog.DEFAULT_IMAGE]
+    with suppress(Unavailable):
+        images = [image.name for image in catalog.current().images]
+    form.fields["image"].widget.choices = [(name, name) for name in images]
+    return show(request, "sessions/new.html", tenant, status=form.status, form=form)

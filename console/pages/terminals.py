@@ -1,0 +1,99 @@
+"""A session's terminals, live and recorded."""
+
+from dataclasses import dataclass
+
+from django.http import HttpResponse, StreamingHttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console import streaming
+from console.middleware import TERMINAL_POLICY
+from console.pages.base import Visit, page, reporting_refusals
+from console.pages.session import show_tab, standing_of
+from runtimes.node.terminals import MAX_KEPT
+from sessions import terminals
+from sessions.access import Can, session_for, terminal_for
+from sessions.models import Session, Terminal
+
+State = Terminal.State
+
+
+@dataclass(frozen=True)
+class Tab:
+    terminal: Terminal
+    number: int
+
+    @property
+    def title(self) -> str:
+        return self.terminal.summary or f"Shell {self.number}"
+
+
+def _kept_tabs(session: Session) -> list[Tab]:
+    """The terminals whose screens the node still has: those that run, and the latest of the rest."""
+    states = dict(session.terminals.order_by("created_at").values_list("id", "state"))
+    numbers = {key: number for number, key in enumerate(states, 1)}
+    kept = sorted(states, key=lambda key: states[key] == State.RUNNING)[-MAX_KEPT:]
+    rows = list(session.terminals.filter(id__in=kept).order_by("created_at"))
+    return [Tab(row, numbers[row.id]) for row in terminals.refresh_terminals(session, rows)]
+
+
+def _asked_for(request: Visit, tabs: list[Tab]) -> Tab | None:
+    return next((tab for tab in tabs if str(tab.terminal.id) == request.GET.get("terminal")), None)
+
+
+def _address(terminal: Terminal) -> str:
+    return f"{reverse('session', args=[terminal.session_id])}?terminal={terminal.id}"
+
+
+@page("GET")
+def show_terminal(request: Visit, session_id: str) -> HttpResponse:
+    standing = standing_of(session_for(request.actor, session_id, need=Can.WATCH))
+    tabs = _kept_tabs(standing.session)
+    running = [tab for tab in tabs if tab.terminal.state == State.RUNNING]
+    # With none running, the last screen shows what became of the latest, unless someone closed it.
+    latest = [tab for tab in tabs[-1:] if tab.terminal.state != State.CLOSED]
+    shown = _asked_for(request, tabs) or next(iter(running or latest), None)
+    response = show_tab(
+        request,
+        standing,
+        "sessions/terminal.html",
+        live_part="sessions/terminal_parts.html",
+        live_url=_address(shown.terminal) if shown else "",
+        layout=shown and shown.terminal.id,
+        tabs=[tab for tab in tabs if tab in running or tab is shown],
+        shown=shown,
+    )
+    response["Content-Security-Policy"] = TERMINAL_POLICY
+    return response
+
+
+@page("POST")
+def open_terminal(request: Visit, session_id: str) -> HttpResponse:
+    session = session_for(request.actor, session_id, need=Can.CONTROL)
+    with reporting_refusals(request):
+        return redirect(_address(terminals.open_terminal(session, actor=request.actor)))
+    return redirect("session", session.id)
+
+
+@page("POST")
+def close_terminal(request: Visit, session_id: str, terminal_id: str) -> HttpResponse:
+    terminal = terminal_for(request.actor, session_id, terminal_id, need=Can.CONTROL)
+    with reporting_refusals(request):
+        terminals.close_terminal(terminal, actor=request.actor)
+    return redirect("session", terminal.session_id)
+
+
+@page("GET")
+def recordings(request: Visit, session_id: str) -> HttpResponse:
+    standing = standing_of(session_for(request.actor, session_id, need=Can.WATCH))
+    tabs = _kept_tabs(standing.session)[::-1]
+    shown = _asked_for(request, tabs) or next(iter(tabs), None)
+    response = show_tab(request, standing, "sessions/recordings.html", tabs=tabs, shown=shown, most=MAX_KEPT)
+    response["Content-Security-Policy"] = TERMINAL_POLICY
+    return response
+
+
+@page("GET")
+def download_recording(request: Visit, session_id: str, terminal_id: str) -> StreamingHttpResponse:
+    terminal = terminal_for(request.actor, session_id, terminal_id, need=Can.WATCH)
+    return streaming.recording_download(request, terminal)
