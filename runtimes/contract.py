@@ -1,7 +1,7 @@
 """What the node asks of a runtime. tests/runtimes/test_contract.py holds every driver to it."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -43,7 +43,7 @@ class Spec:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Spec":
-        return cls(**fields | {"limits": Limits(**fields["limits"])})
+        return replace(cls(**fields), limits=Limits(**fields["limits"]))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ MAX_COMMAND_BYTES = 120 * 1024
 MAX_SECONDS = 366 * 24 * 3600
 
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_LABEL_KEY = re.compile(r"[\w./-]{1,100}", re.ASCII)
+# In a query, the database would take a key that is a number for an index.
+_LABEL_KEY = re.compile(r"[A-Za-z][\w./-]{0,99}", re.ASCII)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -28,7 +29,9 @@ def name(value: str) -> str:
 
 def label_key(key: str, field: str = "labels") -> str:
     if not _LABEL_KEY.fullmatch(key):
-        raise Invalid(field, f"The key {key[:100]!r} must be 1 to 100 letters, digits, or . / _ -")
+        raise Invalid(
+            field, f"The key {key[:100]!r} must be a letter, then up to 99 letters, digits or . / _ -"
+        )
     return key
 
 

@@ -94,7 +94,7 @@ def change_session(session: Session, *, actor: Actor, **changes: Any) -> Session
         with transaction.atomic():
             Session.objects.filter(pk=session.pk).update(**changes)
             vars(session).update(changes)
-            told = {
+            told: dict[str, Any] = {
                 name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
             }
             audit.record("session_changed", session, actor=actor, **told)

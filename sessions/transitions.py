@@ -48,7 +48,7 @@ def move(
             reload(session)
             return False
         vars(session).update(changes)
-        because = {"reason": session.reason} if session.reason else {}
+        because: Fields = {"reason": session.reason} if session.reason else {}
         audit.record(event, session, actor=actor, **because | (told or {}))
     return True
 
@@ -175,7 +175,13 @@ def _record_suspension(session: Session, outcome: Fields) -> None:
 
 
 def _record_end(session: Session) -> None:
-    changes = {"reason": session.reason, "kept": "", "env": {}, "snapshot_error": "", "awake_since": None}
+    changes: Fields = {
+        "reason": session.reason,
+        "kept": "",
+        "env": {},
+        "snapshot_error": "",
+        "awake_since": None,
+    }
     with transaction.atomic():
         if move(session, State.ENDED, "session_ended", actor=SYSTEM, **changes):
             session.commands.filter(state__in=Command.UNFINISHED).update(

@@ -3,6 +3,7 @@
 import daphne.server  # isort: skip  # It must choose Twisted's reactor before any other import does.
 
 import asyncio
+import contextvars
 import logging
 import os
 import threading
@@ -69,7 +70,10 @@ class Server(daphne.server.Server):
         self, protocol: StreamingRequest | PacedWebSocket, scope: dict[str, Any]
     ) -> Inbox | None:
         scope["asgi"] = {"version": "3.0"}
-        task = daphne.server.twisted_loop.create_task(self._run_application(protocol, scope))
+        # A connection's reader runs in the context of whichever request last resumed it, and the next request
+        # on that connection would inherit that one's thread and database state.
+        running = self._run_application(protocol, scope)
+        task = daphne.server.twisted_loop.create_task(running, context=contextvars.Context())
         self.connections[protocol]["application_instance"] = task
         # Given a queue, Daphne would fill it with the body that it thinks it has spooled.
         return protocol.inbox if scope["type"] == "websocket" else None

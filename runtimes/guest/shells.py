@@ -154,6 +154,8 @@ class ShellCommand(Command):
         if (shell := self._shell) is None:
             return
         processes.send_signal([shell.pid], signal.SIGUSR1)
+        # The shell's own `read` waits on through a trap.
+        self.stdin.close()
         processes.end_tree(self.mark, lambda: self._await_shell(shell), spare=shell.pid)
         loop.later(INTERRUPT_SECONDS, lambda: self._give_up_on(shell))
 

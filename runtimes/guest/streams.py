@@ -111,6 +111,7 @@ class Stream:
 
     def attempt(self, step: Callable[..., object], *arguments: Any) -> None:
         """Run one step of the work. If it fails, the stream ends with the reason and the agent goes on."""
+        error: Message
         try:
             step(*arguments)
             return

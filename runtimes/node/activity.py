@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from runtimes.contract import Runtime
 from runtimes.node.link import Link
-from runtimes.node.signals import in_background
+from runtimes.node.signals import first_of, in_background
 from runtimes.node.tuning import Tuning
 
 TICK_SECONDS = 1.0
@@ -29,11 +29,11 @@ class Activity:
         tuning: Tuning,
         *,
         ongoing: Callable[[], Iterable[str]],
-        on_silent: Callable[[], None],
+        on_failure: Callable[[str | None], None],
     ) -> None:
         """`ongoing` gives the reasons to be awake that last, such as a command that runs."""
         self._session, self._runtime, self._link, self._tuning = session, runtime, link, tuning
-        self._ongoing, self._on_silent = ongoing, on_silent
+        self._ongoing, self._on_failure = ongoing, on_failure
         self._seen: dict[str, float] = {}
         self._last = time.monotonic()
         self._freezer = asyncio.Lock()
@@ -65,13 +65,14 @@ class Activity:
 
     def start(self) -> None:
         self._cpu_sample = None
-        self._watching = in_background(self._watch())
+        self._watching = in_background(first_of(self._watch(), self._watch_memory()))
 
     async def stop(self) -> None:
         """After this nothing freezes or thaws the sandbox unasked."""
         async with self._freezer:
             if self._watching:
                 self._watching.cancel()
+            self._watching = None
             self.frozen = False
 
     async def _watch(self) -> None:
@@ -94,6 +95,12 @@ class Activity:
             if not runnable:
                 await self._freeze_if_quiet()
 
+    async def _watch_memory(self) -> None:
+        # The host's OOM killer takes just one of a sandbox's processes, which leaves the rest hanging.
+        while not (await self._runtime.inspect(self._session)).out_of_memory:
+            await asyncio.sleep(TICK_SECONDS)
+        self._on_failure(None)
+
     async def _ask_agent(self) -> bool:
         """Check that the agent answers, and return whether a process is waiting for the CPU."""
         for _ in range(BUSY_PATIENCE):
@@ -103,7 +110,7 @@ class Activity:
             if await self._cpu_share() < CPU_FLOOR:
                 break
             self.touch("cpu")
-        self._on_silent()
+        self._on_failure("it stopped answering")
         return False
 
     async def _peek(self) -> None:
@@ -115,7 +122,7 @@ class Activity:
 
     async def _freeze_if_quiet(self) -> None:
         async with self._freezer:
-            if self.quiet_seconds >= self._tuning.freeze_seconds and not self._link.closed:
+            if self.quiet_seconds >= self._tuning.freeze_seconds and self._watching and not self._link.closed:
                 self.frozen = True
                 await self._runtime.freeze(self._session)
 

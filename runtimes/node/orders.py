@@ -207,12 +207,12 @@ def _on_failure(session: Session, link: Link, fault: str | None) -> None:
 
 async def _bury(session: Session, fault: str | None) -> None:
     """The sandbox has died or cannot be trusted to work. Say why, and keep its files."""
-    if fault:
-        reason, detail = "agent_failed", f"The sandbox's agent failed: {fault}."
-    elif session.record.boot_id != current_boot_id():
+    if session.record.boot_id != current_boot_id():
         reason, detail = "host_restarted", "The host restarted while the session was running."
     elif (await session.runtime.inspect(session.id)).out_of_memory:
         reason, detail = "out_of_memory", f"It went past its {session.spec.limits.memory_mb} MB of memory."
+    elif fault:
+        reason, detail = "agent_failed", f"The sandbox's agent failed: {fault}."
     else:
         reason, detail = "crashed", "The sandbox stopped unexpectedly."
     log.warning("Session %s: %s", session.id, detail)

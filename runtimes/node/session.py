@@ -5,7 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -123,7 +123,7 @@ class Session:
             link,
             self.tuning,
             ongoing=self._ongoing,
-            on_silent=lambda: on_failure(link, "it stopped answering"),
+            on_failure=partial(on_failure, link),
         )
         self.activity.start()
 
@@ -151,9 +151,10 @@ class Session:
                     output.sync()
 
         await asyncio.to_thread(flush)
-        for work in (*commands, *terminals):
-            work.save(sync=True)
+        for command in commands:
+            command.save(sync=True)
         for terminal in terminals:
+            terminal.save(sync=True)
             terminal.screen.sync()
 
     def unload(self) -> None:

@@ -1,0 +1,83 @@
+"""The figures of docs/performance.md. Run as root: `python -m benchmarks.marks`, with STOCKADE_IMAGES set."""
+
+import re
+import statistics
+import time
+from pathlib import Path
+
+from tests.stack import Stack, resident_mb
+
+MB = 1_000_000
+
+
+def timed(name, rounds, work, before=lambda: None):
+    samples = []
+    for _ in range(rounds):
+        before()
+        began = time.perf_counter()
+        work()
+        samples.append((time.perf_counter() - began) * 1000)
+    p95 = statistics.quantiles(samples, n=20, method="inclusive")[-1]
+    print(f"{name}: p50 {statistics.median(samples):.1f} ms, p95 {p95:.1f} ms, of {rounds}")
+
+
+def proportional_mib(pids):
+    sizes = (re.search(r"Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()) for pid in pids)
+    return sum(int(size[1]) for size in sizes) / 1024
+
+
+def latencies(client):
+    made = []
+    timed("Create, to the first output", 10, lambda: made.append(client.session()) or made[-1].sh("echo up"))
+    session = made.pop()
+    for other in made:
+        other.ok("DELETE")
+    timed("`true` as argv", 200, lambda: session.run(argv=["true"]))
+    timed("`true` as a command", 200, lambda: session.sh("true"))
+    timed("`true` in a lasting shell", 200, lambda: session.sh("true", shell="s"))
+    timed("Suspend", 20, session.suspend, before=lambda: session.sh("true"))
+    timed("Resume, to the first output", 20, lambda: session.sh("echo up"), before=session.suspend)
+    with session.terminal(command="stty raw -echo; echo ready; cat").viewer() as viewer:
+        viewer.read_until(b"ready")
+        timed("Keystroke echo", 500, lambda: (viewer.socket.send(b"x"), viewer.socket.recv()))
+    session.ok("DELETE")
+
+
+def transfers(stack):
+    session, web, block = stack.operator.session(), stack.pid("web"), bytes(range(250)) * 4000
+
+    def upload():
+        session.request("PUT", "/files?path=big", content=(block for _ in range(200))).raise_for_status()
+
+    def download():
+        with session.client.stream("GET", f"{session.path}/files?path=big") as response:
+            assert sum(map(len, response.iter_raw())) == 200 * MB
+
+    for name, work in (("Upload", upload), ("Download", download)):
+        Path(f"/proc/{web}/clear_refs").write_text("5")
+        before, began = resident_mb(web), time.perf_counter()
+        work()
+        rate, peak = 200 / (time.perf_counter() - began), resident_mb(web, "VmHWM")
+        print(f"{name} of 200 MB: {rate:.0f} MB/s; web went from {before:.1f} to a peak of {peak:.1f} MiB")
+    session.ok("DELETE")
+
+
+def idle_memory(stack, count=20):
+    node_before = resident_mb(stack.pid("node"))
+    sessions = [stack.operator.session() for _ in range(count)]
+    for session in sessions:
+        session.terminal().shows("$")
+    for session in sessions:
+        session.until(frozen=True)
+    sandboxes = proportional_mib(pid for session in sessions for pid in stack.host_processes(session.id))
+    charged = statistics.mean(session.get()["memory_bytes"] for session in sessions) / 2**20
+    node = (resident_mb(stack.pid("node")) - node_before) / count
+    print(f"Idle with a shell, each of {count}: {sandboxes / count:.1f} MiB PSS, {charged:.1f} MiB charged")
+    print(f"  and {node:.1f} MiB in the node")
+
+
+if __name__ == "__main__":
+    with Stack() as installation:
+        latencies(installation.operator)
+        transfers(installation)
+        idle_memory(installation)

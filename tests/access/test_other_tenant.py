@@ -1,0 +1,126 @@
+"""Every route, page and websocket, found from the URL tables, with another tenant's ids."""
+
+import re
+import uuid
+from itertools import product
+
+import httpx
+import pytest
+from django.urls import URLResolver, get_resolver
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from console.sockets.routes import urlpatterns as socket_patterns
+
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
+# Valid bodies, so that a refusal cannot be the 422 that any id would get.
+BODIES = {
+    "commands": {"command": "touch reached"},
+    "input": {"text": "touch reached\r"},
+    "hold": {"seconds": 60},
+    "shares/<username>": {"access": "control"},
+    "members": {"username": "intruder", "role": "manager"},
+    "members/<username>": {"role": "manager"},
+    "invitations": {"role": "manager"},
+    "tokens": {"username": "operator"},
+    "users/<username>": {"active": False},
+}
+# A link's secret is not an id: it works for whoever holds it.
+NOT_IDS = {"secret", "port"}
+
+
+def routes(patterns, prefix="/"):
+    for pattern in patterns:
+        route = prefix + str(pattern.pattern)
+        yield from routes(pattern.url_patterns, route) if isinstance(pattern, URLResolver) else [route]
+
+
+def objects_of(client):
+    """One of everything, by the name that routes give its id."""
+    session, tenant = client.session(), f"/tenants/{client.tenant}"
+    return {
+        "slug": client.tenant,
+        "username": client.username,
+        "token_id": client.token_id,
+        "invitation_id": client.ok("POST", f"{tenant}/invitations", role="member")["id"],
+        "session_id": session.id,
+        "command_id": session.start("sleep 600", stdin=True)["id"],
+        "terminal_id": session.terminal().id,
+        "port": "8000",
+    }
+
+
+def attempts(route, own, theirs):
+    """Pairs of paths: each mix of own and foreign ids, and the same with ids that nobody has."""
+    names = [name for name in PARAMETER.findall(route) if name not in NOT_IDS]
+    unknown = {name: str(uuid.uuid4()) for name in names}
+    for mix in product([False, True], repeat=len(names)):
+        if foreign := [name for name, chosen in zip(names, mix, strict=True) if chosen]:
+            choices = (own | {name: source[name] for name in foreign} for source in (theirs, unknown))
+            yield [PARAMETER.sub(lambda found, ids=ids: ids[found[1]], route) for ids in choices]
+
+
+def signed_in(stack, client):
+    browser = httpx.Client(base_url=stack.url, trust_env=False, follow_redirects=True, timeout=60)
+    page = browser.get(stack.cli("login-link", client.username)).text
+    browser.headers["X-CSRFToken"] = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page)[1]
+    return browser
+
+
+def gist(response, path):
+    """What a reply gives away, apart from its CSRF tokens and the ids that were asked for."""
+    text = re.sub(r"[0-9A-Za-z]{64}", "", response.text)
+    for part in sorted(path.split("/"), key=len, reverse=True)[:3]:
+        text = text.replace(part, "")
+    return response.status_code, text
+
+
+def test_no_route_tells_another_tenants_id_from_an_unknown_one(stack):
+    victim, intruder = (stack.member(stack.tenant(), "manager") for _ in range(2))
+    theirs, own = objects_of(victim), objects_of(intruder)
+    browser, trail = signed_in(stack, intruder), victim.ok("GET", "/events")
+    tried, wrong = set(), []
+    for route in set(routes(get_resolver().url_patterns)):
+        is_api = route.startswith("/api/")
+        body = next((body for ending, body in BODIES.items() if route.endswith(f"/{ending}")), {})
+        for paths, method in product(attempts(route, own, theirs), METHODS):
+            options = {"json": body} if is_api else {"data": body}
+            real, unreal = (
+                gist(
+                    (intruder if is_api else browser).request(method, f"{stack.url}{path}?path=x", **options),
+                    path,
+                )
+                for path in paths
+            )
+            expected = 403 if route.startswith(("/operator/", "/api/v1/users/")) else 404
+            if real[0] != 405:
+                tried.add((method, route))
+                if real[0] != expected or real != unreal:
+                    wrong.append((method, route, real[0], unreal[0]))
+    assert wrong == []
+    assert len(tried) > 60
+
+    for route in routes(socket_patterns):
+        for path in (path for paths in attempts(route, own, theirs) for path in paths):
+            with pytest.raises(InvalidStatus, match="404"):
+                intruder.websocket(path)
+    for route in ("/api/v1/sessions", "/api/v1/events", "/", "/sessions/new"):
+        client = intruder if route.startswith("/api/") else browser
+        assert client.get(f"{stack.url}{route}?tenant={victim.tenant}").status_code == 404
+        assert theirs["session_id"] not in client.get(f"{stack.url}{route}").text
+    assert intruder.post(f"/sessions?tenant={victim.tenant}").status_code == 404
+    assert victim.ok("GET", "/events") == trail
+
+
+def test_a_websocket_takes_the_cookie_only_from_our_own_pages(stack, session):
+    address = f"{stack.url.replace('http', 'ws')}/ws/terminals/{session.terminal().id}"
+    cookies = signed_in(stack, session.client).cookies
+    headers = {"Cookie": "; ".join(f"{name}={value}" for name, value in cookies.items())}
+    with connect(address, additional_headers=headers, origin=stack.url, proxy=None) as socket:
+        assert '"can_type": true' in socket.recv(30)
+    for origin in (None, "null", "http://example.com", f"http://127.0.0.1:{stack.port + 1}"):
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(address, additional_headers=headers, origin=origin, proxy=None)
+    with pytest.raises(InvalidStatus, match="401"):
+        connect(address, origin=stack.url, proxy=None)

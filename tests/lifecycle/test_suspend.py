@@ -1,0 +1,120 @@
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.client import refusal
+from tests.stack import Stack
+
+HOLD_DELETED = "echo x > held; sleep 600 < held & sleep 0.2; rm held"
+
+
+def test_25_cycles_lose_and_repeat_nothing(stack, owner):
+    session = owner.session()
+    session.sh("word=kept; count=0; (while :; do echo $((++n)) >> ticks; sleep 2; done) &", shell="s")
+    for cycle in range(1, 26):
+        assert session.sh("echo $((++count)) >> lines; echo $word $count", shell="s") == f"kept {cycle}"
+        if cycle % 8:
+            session.suspend()
+        else:
+            session.ok("PATCH", idle_seconds=1)
+            session.until(state="suspended", reason="idle", kept="snapshot")
+            session.ok("PATCH", idle_seconds=None)
+        assert stack.host_traces(session.id) == []
+    assert session.sh("cat lines").split() == [str(number) for number in range(1, 26)]
+    ticks = session.sh("cat ticks").split()
+    assert ticks == [str(number) for number in range(1, len(ticks) + 1)]
+    assert session.get()["generation"] == 26
+
+
+def test_a_server_the_root_filesystem_and_the_clock_come_back(session):
+    session.sh("echo hello > index.html; echo scratch > /tmp/file; python3 -m http.server 8000 &")
+    session.sh("until curl -so /dev/null localhost:8000; do sleep 0.1; done")
+    assert session.suspend().items() >= {"kept": "snapshot", "reason": "requested"}.items()
+    time.sleep(4)
+    before = time.time()
+    assert before - 1 <= float(session.sh("date +%s.%N")) <= time.time() + 1
+    assert session.sh("curl -s localhost:8000; cat /tmp/file") == "hello\nscratch"
+    assert session.get().items() >= {"state": "running", "kept": None, "generation": 2}.items()
+    assert session.get()["last_resume"]["memory"] is True
+
+
+def test_a_failed_snapshot_names_the_file_and_loses_nothing(session):
+    session.sh(f"x=kept; {HOLD_DELETED}", shell="s")
+    response = session.request("POST", "/suspend")
+    assert refusal(response) == (409, "snapshot_failed")
+    assert "holds held" in response.json()["detail"]
+    assert "snapshot_failed" in session.until(state="running")["awake_because"]
+    assert session.sh("echo $x; kill %1; wait", shell="s") == "kept"
+    assert session.suspend().items() >= {"kept": "snapshot", "snapshot_error": None}.items()
+
+
+def test_force_keeps_the_files_and_says_that_the_memory_is_gone(session):
+    session.sh(f"x=kept; for d in . ~ /output /tmp; do echo $d > $d/file; done; {HOLD_DELETED}", shell="s")
+    running, terminal = session.start("sleep 600"), session.terminal()
+    assert session.suspend(force=True).items() >= {"kept": "files", "reason": "requested"}.items()
+    assert (session.wait(running)["state"], terminal.get()["state"]) == ("lost", "lost")
+    assert (
+        session.sh("echo ${x:-gone}; cat file ~/file /output/file; ls /tmp", shell="s")
+        == "gone\n.\n/home/user\n/output"
+    )
+    assert session.get()["last_resume"].items() >= {"memory": False, "reason": "snapshot_failed"}.items()
+    assert session.suspend(force=True)["kept"] == "snapshot"
+    assert session.suspend(memory=False)["kept"] == "files"
+
+
+def flip_a_byte(folder):
+    with open(folder / "snapshot/pages.img", "r+b") as pages:
+        byte = pages.read(1)
+        pages.seek(0)
+        pages.write(bytes([byte[0] ^ 1]))
+
+
+def lose_the_build(folder):
+    manifest = folder / "snapshot.json"
+    manifest.write_text(manifest.read_text().replace('"build": "sha256:', '"build": "sha256:00'))
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (flip_a_byte, "snapshot_damaged"),
+        (lambda folder: shutil.rmtree(folder / "snapshot"), "snapshot_damaged"),
+        (lambda folder: (folder / "snapshot.json").write_text("{"), "snapshot_damaged"),
+        (lose_the_build, "runtime_gone"),
+    ],
+)
+def test_a_snapshot_that_cannot_be_restored_starts_from_the_files(stack, session, damage, reason):
+    session.sh("x=kept; echo durable > file", shell="s")
+    session.suspend()
+    damage(stack.node_folder(session.id))
+    assert session.sh("echo ${x:-gone}; cat file", shell="s") == "gone\ndurable"
+    resume = session.get()["last_resume"]
+    assert (resume["memory"], resume["reason"]) == (False, reason)
+    assert resume["detail"]
+    assert [event["detail"]["reason"] for event in session.events("session_resumed")] == [reason]
+
+
+def test_commands_and_suspensions_may_race(session):
+    def work(number):
+        if number % 3:
+            return session.sh(f"echo {number} >> lines")
+        return session.request("POST", "/suspend").raise_for_status()
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(work, range(24)))
+    assert sorted(map(int, session.sh("cat lines").split())) == [n for n in range(24) if n % 3]
+    assert all(event["detail"]["memory"] for event in session.events("session_resumed"))
+
+
+def test_a_snapshot_that_keeps_failing_is_retried_and_at_last_given_up():
+    with Stack(SNAPSHOT_RETRY_SECONDS=1, SNAPSHOT_GIVE_UP_SECONDS=5) as stack:
+        session = stack.operator.session()
+        session.sh(f"echo durable > file; {HOLD_DELETED}")
+        session.ok("PATCH", idle_seconds=1)
+        assert (
+            "holds held" in session.until(60, state="suspended", reason="idle", kept="files")["reason_detail"]
+        )
+        assert len(session.events("snapshot_failed")) >= 1
+        assert session.sh("cat file") == "durable"

@@ -1,0 +1,90 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from runtimes.drivers.gvisor import cgroups
+from tests.client import eventually, refusal
+
+HOG = "python3 -c 'hoard = []\nwhile True: hoard.append(b\"x\" * 10**7)'"
+
+
+def test_a_memory_hog_is_killed_and_the_session_lives(owner):
+    session = owner.session(limits={"memory_mb": 256})
+    session.sh("x=kept", shell="s")
+    assert session.sh("free -m | awk '{print $2}' | tail -2") == "256\n0"
+    assert session.sh("python3 -c 'print(len(b\"x\" * 180 * 2**20))'") == str(180 * 2**20)
+    hog = session.run(HOG)
+    assert (hog["state"], hog["exit_code"], hog["reason"]) == ("exited", 137, "out_of_memory")
+    assert "No space left" in session.run("cat /dev/zero > /dev/shm/fill; rm /dev/shm/fill")["stderr"]
+    assert session.sh("echo $x", shell="s") == "kept"
+    assert eventually(lambda: session.events("process_killed"))[0]["detail"] == {"process": "python3"}
+
+
+def test_a_sandbox_that_outruns_the_guard_dies_with_its_files_and_a_reason(owner):
+    session = owner.session(limits={"memory_mb": 128})
+    session.sh("echo durable > file")
+    lost = session.run(f"kill -STOP 1; {HOG}", user="root")
+    assert (lost["state"], lost["reason"]) == ("lost", "out_of_memory")
+    assert "128 MB" in session.until(state="suspended", reason="out_of_memory", kept="files")["reason_detail"]
+    assert session.sh("cat file") == "durable"
+
+
+@pytest.mark.parametrize("user", ["user", "root"])
+def test_a_fork_loop_hurts_only_its_command(owner, user):
+    session = owner.session(limits={"processes": 64})
+    session.sh("x=kept", shell="s")
+    loop = session.start("f() { f | f; }; f", user=user)
+    eventually(lambda: "fork: retry" in session.ok("GET", f"/commands/{loop['id']}")["stderr"], 60)
+    assert session.request("PUT", "/files?path=file", content=b"still works").status_code == 200
+    assert session.ok("POST", f"/commands/{loop['id']}/cancel")["state"] in ("cancelled", "exited")
+    assert session.sh("echo $x $(cat file)", shell="s") == "kept still works"
+    assert session.get()["generation"] == 1
+
+
+def test_both_disks_have_a_hard_size(owner):
+    session = owner.session(limits={"disk_mb": 64})
+    session.sh("x=kept", shell="s")
+    for path in ("/workspace/fill", "/tmp/fill"):
+        assert "No space left" in session.run(f"head -c 200M /dev/zero > {path}")["stderr"]
+        assert 40 * 2**20 < int(session.sh(f"stat -c %s {path}")) <= 64 * 2**20
+    upload = session.request("PUT", "/files?path=more", content=bytes(5_000_000))
+    assert refusal(upload) == (507, "disk_full")
+    session.suspend()
+    assert session.sh("echo $x; rm fill /tmp/fill; echo room > file; ls -A", shell="s") == "kept\nfile"
+
+
+def test_cpu_is_capped(owner):
+    session = owner.session(limits={"cpus": 0.25})
+    session.sh("timeout 4 sh -c 'while :; do :; done & while :; do :; done' || true")
+    used, awake = cpu_seconds(session), seconds_awake(session)
+    assert 0.2 < used <= 0.25 * awake + 0.2
+
+
+def cpu_seconds(session):
+    name = session.id.replace("-", "")
+    group = next(
+        path for depth in ("", "*/") for path in Path("/sys/fs/cgroup").glob(f"{depth}stockade-*/{name}")
+    )
+    return cgroups.detect().group(f"/{group.parent.name}/{name}").cpu_seconds()
+
+
+def seconds_awake(session):
+    return (datetime.now(UTC) - datetime.fromisoformat(session.get()["created_at"])).total_seconds()
+
+
+def test_a_sandbox_sees_no_network_no_host_and_no_neighbour(stack, owner):
+    session, neighbour = owner.session(), owner.session()
+    neighbour.sh("touch /tmp/theirs theirs; sudo touch /usr/theirs; sleep 654 &")
+    assert "gVisor" in session.sh("dmesg")
+    assert session.sh("tail -n +3 /proc/net/dev | cut -d: -f1 | xargs") == "lo"
+    assert session.run(f"curl -s 127.0.0.1:{stack.port}/healthz")["exit_code"] == 7
+    assert (
+        session.run(f"ls {stack.layout.data} /tmp/theirs theirs /usr/theirs; pgrep sleep", user="root")[
+            "stdout"
+        ]
+        == ""
+    )
+    assert "STOCKADE" not in session.sh("env; cat /proc/1/environ", user="root")
+    for attempt in ("kill -STOP 1", "echo > /proc/1/fd/1", "cat /proc/1/mem", "sudo touch /.stockade/x"):
+        assert session.run(attempt)["exit_code"] == 1, attempt

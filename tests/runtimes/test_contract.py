@@ -1,0 +1,180 @@
+"""What every driver must do, on real sandboxes. A new driver adds itself to DRIVERS."""
+
+import asyncio
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from runtimes.contract import MIB, Limits, OriginGone, RuntimeFailure, Spec
+from runtimes.layout import Layout
+from runtimes.node.link import Link
+from runtimes.node.streams import Transfer
+from tests.stack import gvisor_on, remove_installation, shared_store
+
+DRIVERS = {"gvisor": gvisor_on}
+SPEC = Spec("default", "", Limits(cpus=1, memory_mb=256, disk_mb=64, processes=64, output_mb=4), {}, True)
+COUNTER = "(while :; do echo $((++n)) >> /workspace/count; sleep 0.02; done) >/dev/null 2>&1 &"
+
+
+class Subject:
+    """One session of one driver, with blocking calls."""
+
+    def __init__(self, make_runtime, layout, runner):
+        self._make_runtime, self.layout, self._run = make_runtime, layout, runner.run
+        self.id, self.link, self.broken = uuid.uuid4().hex, None, asyncio.Event()
+        self.new_driver()
+
+    def new_driver(self):
+        self.disconnect()
+        self.runtime = self._make_runtime(self.layout)
+        self._run(self.runtime.recover())
+
+    def __getattr__(self, call):
+        return lambda *arguments: self._run(getattr(self.runtime, call)(self.id, *arguments))
+
+    def boot(self):
+        origin = self.create(SPEC)
+        self.start()
+        self.greet()
+        return origin
+
+    def greet(self):
+        async def greet():
+            pipe, self.broken = await self.runtime.connect(self.id), asyncio.Event()
+            self.link = Link(
+                pipe, claim=lambda _: None, on_notice=print, on_broken=lambda _: self.broken.set()
+            )
+            assert await self.link.greet({"memory_bytes": 256 * MIB, "allow_root": True}, 60)
+
+        self.disconnect()
+        self._run(greet())
+
+    def disconnect(self):
+        async def close():
+            self.link.close()
+            await asyncio.sleep(0)
+
+        if self.link:
+            self._run(close())
+
+    def answers(self, seconds=60):
+        return self._run(self.link.ping(seconds)) is not None
+
+    def sh(self, script):
+        async def run():
+            command, output = Transfer(), b""
+            self.link.open(
+                command, {"type": "command", "argv": ["bash", "-c", script], "user": "user", "stdin": False}
+            )
+            while data := await command.read():
+                output += data
+            return output.decode().strip()
+
+        return self._run(run())
+
+
+@pytest.fixture(params=DRIVERS)
+def subject(request):
+    layout = Layout(Path(tempfile.mkdtemp(prefix="stockade-", dir="/var/tmp")), shared_store())
+    try:
+        with asyncio.Runner() as runner:
+            made = Subject(DRIVERS[request.param], layout, runner)
+            yield made
+            made.disconnect()
+            made.destroy()
+    finally:
+        remove_installation(layout)
+
+
+def test_the_volume_outlives_a_sandbox_until_it_is_destroyed(subject):
+    subject.boot()
+    subject.sh("touch /workspace/a ~/b /output/c /tmp/d")
+    subject.stop()
+    subject.stop()
+    assert not subject.inspect().alive
+    subject.boot()
+    assert subject.sh("ls /workspace/a ~/b /output/c /tmp/d 2>/dev/null | wc -l") == "3"
+    subject.destroy()
+    subject.destroy()
+    subject.boot()
+    assert subject.sh("ls /workspace") == ""
+
+
+def test_a_volume_is_never_given_to_two_sandboxes(subject):
+    subject.boot()
+    with pytest.raises(RuntimeFailure):
+        subject.create(SPEC)
+    assert subject.answers()
+
+
+def test_the_stream_ends_with_the_sandbox(subject):
+    subject.boot()
+    subject.stop()
+    assert not subject.answers()
+    assert subject.broken.is_set()
+
+
+def test_a_new_driver_finds_a_running_sandbox(subject):
+    subject.boot()
+    subject.sh("sleep 600 >/dev/null 2>&1 &")
+    subject.freeze()
+    subject.new_driver()
+    assert subject.inspect().alive
+    subject.proceed()
+    subject.greet()
+    assert subject.sh("pgrep -c sleep") == "1"
+
+
+def test_a_frozen_sandbox_does_nothing_and_can_be_inspected_and_stopped(subject):
+    subject.boot()
+    subject.sh(COUNTER)
+    subject.freeze()
+    subject.answers(0.3)
+    before = subject.inspect()
+    assert not subject.answers(0.5)
+    assert (before.alive, subject.inspect().cpu_seconds) == (True, before.cpu_seconds)
+    subject.thaw()
+    assert subject.answers()
+    subject.freeze()
+    subject.stop()
+    assert not subject.inspect().alive
+
+
+def test_a_snapshot_pauses_and_restores_with_nothing_lost_or_repeated(subject, tmp_path):
+    origin = subject.boot()
+    subject.sh(f"echo scratch > /tmp/file; {COUNTER} sleep 0.3")
+    subject.snapshot(tmp_path)
+    assert not subject.answers(0.5)
+    subject.stop()
+    assert subject.create(SPEC, origin) == origin
+    subject.restore(tmp_path)
+    subject.greet()
+    first = int(subject.sh("wc -l < count"))
+    counted = subject.sh(f"until [ $(wc -l < count) -gt {first + 3} ]; do sleep 0.1; done; cat count").split()
+    assert counted == [str(number) for number in range(1, len(counted) + 1)]
+    assert subject.sh("cat /tmp/file") == "scratch"
+
+
+def test_a_sandbox_goes_on_after_a_snapshot_that_fails(subject):
+    subject.boot()
+    subject.sh("sleep 600 >/dev/null 2>&1 &")
+    with pytest.raises(RuntimeFailure):
+        subject.snapshot(Path("/dev/null/nowhere"))
+    subject.proceed()
+    assert subject.sh("pgrep -c sleep") == "1"
+
+
+def test_a_restore_that_cannot_work_fails_and_leaves_the_volume(subject, tmp_path):
+    origin = subject.boot()
+    subject.sh("echo durable > file")
+    subject.stop()
+    with pytest.raises(OriginGone):
+        subject.create(SPEC, dict.fromkeys(origin, "sha256:" + "0" * 64))
+    subject.create(SPEC, origin)
+    with pytest.raises(RuntimeFailure):
+        subject.restore(tmp_path)
+    subject.stop()
+    subject.boot()
+    assert subject.sh("cat file") == "durable"

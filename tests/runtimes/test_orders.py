@@ -1,0 +1,84 @@
+"""The node's orders, when the runtime fails or callers are late."""
+
+import asyncio
+
+import pytest
+
+from runtimes.node.wire import NodeError
+from tests.runtimes.fakes import FakeRuntime, in_a_loop, node_on
+
+
+@in_a_loop
+async def test_an_order_is_carried_out_once_and_an_older_one_never(tmp_path):
+    runtime = FakeRuntime()
+    async with node_on(runtime, tmp_path) as node:
+        first, *repeats = await asyncio.gather(*(node.order("launch", 1, 1) for _ in range(3)))
+        assert repeats == [first, first]
+        await node.order("suspend", 1, 2)
+        await node.order("launch", 2, 3)
+        for late in (("suspend", 1, 2), ("destroy", 1, 4)):
+            with pytest.raises(NodeError, match="later order"):
+                await node.order(*late)
+        with pytest.raises(NodeError, match="not running"):
+            await node.run(generation=1)
+        await node.order("destroy", 2, 4)
+        with pytest.raises(NodeError, match="later order"):
+            await node.order("launch", 2, 3)
+    assert [runtime.calls.count(name) for name in ("start", "snapshot", "restore")] == [1, 1, 1]
+
+
+@in_a_loop
+async def test_a_snapshot_is_spent_before_it_is_restored_and_no_sooner(tmp_path):
+    runtime, valid_at_restore = FakeRuntime(), []
+    async with node_on(runtime, tmp_path) as node:
+
+        async def restore(session, folder):
+            valid_at_restore.append((folder.parent / "snapshot.json").exists())
+
+        await node.order("launch", 1, 1)
+        await node.order("suspend", 1, 2)
+        runtime.failing = {"create"}
+        failed = await node.order("launch", 2, 3)
+        assert (failed["phase"], failed["snapshot"], failed["stopped"]["reason"]) == (
+            "suspended",
+            True,
+            "start_failed",
+        )
+        runtime.failing, runtime.restore = set(), restore
+        assert (await node.order("launch", 3, 4))["launched"] == {"memory": True}
+        assert valid_at_restore == [False]
+
+
+@in_a_loop
+async def test_a_restore_that_fails_is_not_tried_twice(tmp_path):
+    runtime = FakeRuntime()
+    async with node_on(runtime, tmp_path) as node:
+        await node.order("launch", 1, 1)
+        await node.order("suspend", 1, 2)
+        runtime.failing = {"restore"}
+        launched = (await node.order("launch", 2, 3))["launched"]
+    assert launched == {"memory": False, "reason": "restore_failed", "detail": "restore failed on purpose."}
+    assert runtime.calls[-4:] == ["restore", "stop", "create", "start"]
+
+
+@in_a_loop
+async def test_an_unconfirmed_stop_is_quarantined_and_starts_nothing(tmp_path):
+    runtime = FakeRuntime()
+    async with node_on(runtime, tmp_path) as node:
+        await node.order("launch", 1, 1)
+        runtime.failing = {"stop", "destroy"}
+        assert (await node.order("suspend", 1, 2))["phase"] == "quarantined"
+        assert (await node.order("launch", 2, 3))["phase"] == "quarantined"
+        assert (await node.order("destroy", 2, 4))["phase"] == "quarantined"
+        assert runtime.calls.count("create") == 1
+        runtime.failing = set()
+        assert (await node.order("destroy", 2, 5))["phase"] == "ended"
+
+
+@in_a_loop
+async def test_work_that_arrives_just_before_an_idle_suspension_wins(tmp_path):
+    runtime = FakeRuntime()
+    async with node_on(runtime, tmp_path) as node:
+        await node.order("launch", 1, 1)
+        assert (await node.order("suspend", 1, 2, if_quiet_seconds=3600))["phase"] == "running"
+    assert "snapshot" not in runtime.calls
