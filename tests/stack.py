@@ -164,6 +164,12 @@ class Stack:
                     found.append(int(path.parent.name))
         return found
 
+    def kill_sandbox(self, session_id):
+        for pid in self.host_processes(session_id):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not self.host_processes(session_id))
+
     def host_traces(self, session_id):
         """The processes, mounts, loop devices and cgroups that a session holds on the host."""
         name = uuid.UUID(session_id).hex

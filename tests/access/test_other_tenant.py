@@ -93,12 +93,12 @@ def test_no_route_tells_another_tenants_id_from_an_unknown_one(stack):
                 )
                 for path in paths
             )
-            expected = 403 if route.startswith(("/operator/", "/api/v1/users/")) else 404
+            expected = 403 if route.startswith(("/operator/", "/api/v1/operator-", "/api/v1/users/")) else 404
             if real[0] != 405:
                 tried.add((method, route))
                 if real[0] != expected or real != unreal:
                     wrong.append((method, route, real[0], unreal[0]))
-    assert wrong == []
+    assert not wrong, "\n".join(map(str, wrong))
     assert len(tried) > 60
 
     for route in routes(socket_patterns):

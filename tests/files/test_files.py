@@ -74,7 +74,8 @@ def test_200_mb_goes_both_ways_in_flat_memory(stack, session):
 def test_an_upload_that_is_cut_off_leaves_the_old_file(stack, session):
     session.sh("printf old > file; chmod 750 file")
     with socket.create_connection(("127.0.0.1", stack.port)) as connection:
-        head = f"PUT /api/v1{session.path}/files?path=file HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n"
+        head = f"PUT /api/v1{session.path}/files?path=file HTTP/1.1\r\nHost: localhost\r\n"
+        head += "Content-Length: 1000\r\n"
         connection.sendall(f"{head}Authorization: Bearer {session.client.token}\r\n\r\npart".encode())
         eventually(lambda: "upload" in session.sh("ls -A"))
     eventually(lambda: session.sh("ls -A") == "file")
