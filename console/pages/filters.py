@@ -14,6 +14,7 @@ from runtimes.terminal import safe_text
 
 register = template.Library()
 
+_ID_DETAILS = ("command", "invitation", "terminal", "token", "via_token")
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
@@ -68,9 +69,11 @@ def once_field() -> SafeString:
 
 @register.filter
 def details(detail: dict[str, Any]) -> list[tuple[str, Any]]:
-    """An event's details, without the empty ones."""
+    """An event's details, without the empty ones, and with ids as short as other pages show them."""
     return [
-        (key.replace("_", " "), value) for key, value in detail.items() if value not in (None, "", [], {})
+        (key.replace("_", " "), value[:8] if key in _ID_DETAILS and isinstance(value, str) else value)
+        for key, value in detail.items()
+        if value not in (None, "", [], {})
     ]
 
 

@@ -37,7 +37,8 @@ class Field:
 
 
 def _prose(text: str) -> SafeString:
-    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    with_code = re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+    return mark_safe(re.sub(r"\*\*([^*<]+)\*\*", r"<strong>\1</strong>", with_code))
 
 
 class Reference:

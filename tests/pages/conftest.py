@@ -1,0 +1,66 @@
+"""Headless Chromium against a real installation. Any console error or CSP violation fails the test."""
+
+import re
+import shutil
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.client import Client
+from tests.pages.support import PASSWORD, Visitors
+
+# Only keeps a failure from hanging.
+expect.set_options(timeout=30_000)
+
+
+# No wider than a module: while Playwright's event loop runs, Django refuses queries in this thread.
+@pytest.fixture(scope="module")
+def chromium():
+    program = shutil.which("chromium")
+    assert program, "These tests need `chromium` on PATH. scripts/test installs it."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visitors(chromium, stack):
+    """They leave before `stack` deletes the sessions. Chromium can hang closing a page that reloads."""
+    with Visitors(chromium) as everyone:
+        yield everyone
+
+
+@pytest.fixture(scope="session")
+def regular(installation):
+    """One person for all these tests, since hashing a password for each would take longer than the tests."""
+    person = installation.member(installation.tenant(), password=PASSWORD)
+    with httpx.Client(base_url=installation.url, trust_env=False) as browser:
+        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get("/login").text)[1]
+        form = {"username": person.username, "password": PASSWORD, "csrfmiddlewaretoken": token}
+        assert browser.post("/login", data=form).status_code == 302
+        cookies = [
+            {"name": name, "value": value, "url": installation.url} for name, value in browser.cookies.items()
+        ]
+    return person.username, cookies
+
+
+@pytest.fixture
+def owner(stack, regular):
+    """That person, as the only member of a new tenant."""
+    username, tenant = regular[0], stack.tenant()
+    stack.operator.ok("POST", f"/tenants/{tenant}/members", username=username)
+    token = stack.operator.ok("POST", f"/tenants/{tenant}/tokens", username=username)
+    return Client(stack.url, token["token"], username, tenant, token["id"])
+
+
+@pytest.fixture
+def page(visitors, owner, regular):
+    """The owner's browser, signed in, on the list of sessions."""
+    page = visitors.new(owner.url)
+    page.context.add_cookies(regular[1])
+    page.goto(f"/?tenant={owner.tenant}")
+    return page
