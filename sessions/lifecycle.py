@@ -79,7 +79,8 @@ def suspend_session(
     operation = session.operation
     settle(session, _left(deadline))
     if session.state == State.RUNNING and session.operation == operation and session.snapshot_error:
-        raise Conflict("snapshot_failed", f"The session is still running. {session.snapshot_error}")
+        advice = "Remove the cause, or suspend with force to keep the files only."
+        raise Conflict("snapshot_failed", f"The session is still running. {session.snapshot_error} {advice}")
     return session
 
 

@@ -8,7 +8,7 @@ from django.shortcuts import redirect
 from console.pages.base import Form, Visit, page, posted, reporting_refusals
 from console.pages.session import show_tab, standing_of
 from sessions import members, sharing
-from sessions.access import Can, session_for
+from sessions.access import Can, member_for, session_for
 
 
 class ShareForm(Form):
@@ -42,6 +42,7 @@ def list_shares(request: Visit, session_id: str) -> HttpResponse:
 @page("POST")
 def unshare(request: Visit, session_id: str, username: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.OWN)
+    member_for(session.tenant, username)
     with reporting_refusals(request):
         sharing.unshare_session(session, username, actor=request.actor)
         messages.success(request, f"It is no longer shared with {username}.")

@@ -37,6 +37,7 @@ export function createTerminal(element) {
     disableStdin: true,
     fontFamily: 'ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace',
     fontSize: 14,
+    lineHeight: 1.15, // At 1, some fonts lose their underscores below the row.
     linkHandler: { activate() {} },
     scrollback: 5000,
     theme: THEME,

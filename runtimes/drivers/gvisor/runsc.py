@@ -59,10 +59,7 @@ def _last_error(log: Path) -> str:
 
 def _explain(error: str) -> str:
     if deleted := re.search(r'gofer\.\w+\("(.*?)"\)\.beforeSave: deleted', error):
-        return (
-            f"A process still holds {deleted[1]}, which has been deleted or replaced. "
-            "End that process, or suspend with force to keep the files only."
-        )
+        return f"A process still holds {deleted[1]}, which has been deleted or replaced."
     if "no space left on device" in error:
         return "The host's disk is full."
     return error.partition("\n")[0][:500]
