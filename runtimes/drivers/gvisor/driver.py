@@ -66,6 +66,10 @@ class GvisorRuntime:
         self._current = {"build": build.digest, "agent": self._agents.ensure_current()}
         self._creating = 0
 
+    def builds(self) -> list[dict[str, str]]:
+        kept = sorted(self._builds.all(), key=lambda build: build.digest != self._current["build"])
+        return [{"digest": build.digest, "version": build.version} for build in kept]
+
     async def recover(self) -> None:
         # Sandboxes become our children. Under an init that reaps slowly, they would linger as zombies.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -181,7 +185,7 @@ class GvisorRuntime:
             # Only after the kill, so that a frozen guest runs no further.
             await self.thaw(session)
             killed = {pid for pid in killed.union(pids) if _is_unreaped_child(pid)}
-            if not pids and not killed:
+            if not pids and not killed and not _reap_stubs():
                 with suppress(OSError):
                     cgroup.remove()
                     return
@@ -223,3 +227,13 @@ def _is_unreaped_child(pid: int) -> bool:
         return os.waitpid(pid, os.WNOHANG)[0] == 0
     except ChildProcessError:
         return False
+
+
+def _reap_stubs() -> bool:
+    """A sandbox's stubs become our children only as it dies, and by then no cgroup lists them."""
+    found = False
+    for children in Path("/proc/self/task").glob("*/children"):
+        with suppress(OSError):
+            for pid in map(int, children.read_text().split()):
+                found |= _is_runsc(pid) and not _is_unreaped_child(pid)
+    return found
