@@ -2,9 +2,13 @@
 
 import re
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
 
+from tests.egress.support import CURL, add_credential
+from tests.servers import Server
 from tests.stack import Stack, resident_mb
 
 MB = 1_000_000
@@ -62,6 +66,42 @@ def transfers(stack):
     session.ok("DELETE")
 
 
+KEPT_ALIVE = """
+import http.client, os, statistics, sys, time
+host, port, through_proxy = sys.argv[1], int(sys.argv[2]), "https_proxy" in os.environ
+connection = http.client.HTTPSConnection("127.0.0.1", 47128 if through_proxy else port)
+if through_proxy:
+    connection.set_tunnel(host, port)
+else:
+    connection._context.check_hostname = False
+samples = []
+for _ in range(500):
+    began = time.perf_counter()
+    connection.request("GET", "/", headers={"Authorization": "Bearer " + os.environ.get("API_KEY", "")})
+    connection.getresponse().read()
+    samples.append((time.perf_counter() - began) * 1000)
+print(statistics.median(samples))
+"""
+
+
+def gateway(stack):
+    with Server() as swapped, Server(name="other") as tunnelled:
+        add_credential(stack.operator, swapped)
+        session = stack.operator.session(credentials=["key"], limits={"cpus": 2})
+        for name, server in (("With a credential", swapped), ("Tunnelled", tunnelled)):
+            stack.allow("default", server)
+            download = f"{CURL} -o /dev/null -w '%{{speed_download}}' {server.url}/zeros?mb=500"
+            rate = statistics.median(float(session.sh(download)) for _ in range(3)) / MB
+            argv = ["python3", "-c", KEPT_ALIVE, server.host, str(server.port)]
+            inside = float(session.run(argv=argv)["stdout"])
+            trust = {"SSL_CERT_FILE": stack.env["STOCKADE_EXTRA_CA"]}
+            direct = float(subprocess.check_output([sys.executable, *argv[1:]], env=trust))
+            print(
+                f"{name}: {rate:.0f} MB/s; a request takes {inside:.2f} ms, and {direct:.2f} ms from the host"
+            )
+        session.ok("DELETE")
+
+
 def idle_memory(stack, count=20):
     node_before = resident_mb(stack.pid("node"))
     sessions = [stack.operator.session() for _ in range(count)]
@@ -80,4 +120,5 @@ if __name__ == "__main__":
     with Stack() as installation:
         latencies(installation.operator)
         transfers(installation)
+        gateway(installation)
         idle_memory(installation)

@@ -6,8 +6,7 @@ from celery import Celery
 
 from runtimes.layout import Layout
 
-RECONCILE_EVERY_SECONDS = 1
-TIDY_EVERY_SECONDS = 600
+SCHEDULE_SECONDS = {"reconcile": 1, "renew_credentials": 0.5, "tidy": 600}
 THREADS = 8
 
 # Celery looks for this as the app is made, and only then closes database connections between tasks.
@@ -35,13 +34,9 @@ app.conf.update(
     # Every period is short, so a restart that forgets the last runs loses nothing worth a file.
     beat_scheduler="celery.beat:Scheduler",
     beat_schedule={
-        "reconcile": {
-            "task": "sessions.tasks.reconcile",
-            "schedule": RECONCILE_EVERY_SECONDS,
-            # Wake-ups that were missed must not all run at once afterwards.
-            "options": {"expires": 3 * RECONCILE_EVERY_SECONDS},
-        },
-        "tidy": {"task": "sessions.tasks.tidy", "schedule": TIDY_EVERY_SECONDS},
+        # Wake-ups that were missed must not all run at once afterwards.
+        name: {"task": f"sessions.tasks.{name}", "schedule": seconds, "options": {"expires": 3 * seconds}}
+        for name, seconds in SCHEDULE_SECONDS.items()
     },
 )
 # The current app is otherwise known only to the thread that imported this module.

@@ -1,6 +1,7 @@
 """Django's settings. Operators set STOCKADE_* variables instead: see docs/configuration.md."""
 
 import hashlib
+import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -41,6 +42,9 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 MAX_UPLOAD_BYTES = environment.number("STOCKADE_MAX_UPLOAD_MB", 4096) * 1024 * 1024
 
 ALLOW_ROOT = bool(environment.number("STOCKADE_ALLOW_ROOT", 1, least=0))
+CREDENTIAL_KEY_FILE = Path(os.environ.get("STOCKADE_KEY_FILE") or LAYOUT.data / "credentials.key")
+LEASE_SECONDS = environment.number("STOCKADE_LEASE_SECONDS", 30, least=3)
+
 IDLE_SECONDS = environment.number("STOCKADE_IDLE_SECONDS", 300)
 SNAPSHOT_RETRY_SECONDS = environment.number("STOCKADE_SNAPSHOT_RETRY_SECONDS", 60)
 SNAPSHOT_GIVE_UP_SECONDS = environment.number("STOCKADE_SNAPSHOT_GIVE_UP_SECONDS", 24 * 3600)
@@ -100,7 +104,7 @@ DATABASES = {
         "OPTIONS": {
             # A deferred transaction that reads and then writes fails at once when another writer is ahead.
             "transaction_mode": "IMMEDIATE",
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON",
             "timeout": 30,
         },
     }

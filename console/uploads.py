@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from sessions.errors import Conflict
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Application = Callable[[Message, Receive, Any], Awaitable[None]]
+
+RECHECK_SECONDS = 0.5
 
 _UPLOAD_PATH = re.compile(r"(/api/v1)?/sessions/[^/]+/files")
 
@@ -35,15 +38,19 @@ def leave_uploads_unread(application: Application) -> Application:
     return with_uploads
 
 
-def body_chunks(request: HttpRequest) -> Iterator[bytes]:
-    """The body of a request for which `is_upload` holds. Raises if the client goes before its end."""
+def body_chunks(request: HttpRequest, still_allowed: Callable[[], object]) -> Iterator[bytes]:
+    """The body of a request for which `is_upload` holds. Raises if the client goes, or loses its right."""
     receive: Receive = request.scope["receive_upload"]  # type: ignore[attr-defined]
 
     @async_to_sync
     async def next_message() -> Message:
         return await receive()
 
+    checked_at = time.monotonic()
     while (message := next_message())["type"] == "http.request":
+        if time.monotonic() - checked_at > RECHECK_SECONDS:
+            still_allowed()
+            checked_at = time.monotonic()
         if message.get("body"):
             yield message["body"]
         if not message.get("more_body"):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 LIMIT_NAMES = frozenset({"cpus", "memory_mb", "disk_mb", "processes", "output_mb"})
 MIB = 1024 * 1024
 
-# What a driver needs in order to restore a snapshot, such as its build and image. Plain JSON.
+# What a driver needs in order to restore a snapshot, as digests. It has at least `build` and `image`.
 Origin = dict[str, str]
 
 
@@ -78,6 +78,9 @@ class Runtime(Protocol):
 
     name: str
     capabilities: Capabilities
+
+    def builds(self) -> list[dict[str, str]]:
+        """The `digest` and `version` of each build of the runtime that is kept, the current one first."""
 
     async def recover(self) -> None:
         """Called once, first: wait for what a killed node left half done."""

@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 
 from sessions.actors import Actor
 from sessions.errors import Forbidden, Invalid, NotFound
-from sessions.models import Command, Event, Member, Role, Session, Share, Tenant, Terminal
+from sessions.models import Command, EgressRule, Event, Member, Role, Session, Share, Tenant, Terminal
 
 
 class Can(enum.IntEnum):
@@ -131,6 +131,13 @@ def terminal_for(
         terminal.session = session
         return terminal
     raise not_found("terminal")
+
+
+def rule_for(actor: Actor, rule_id: str) -> EgressRule:
+    rules = EgressRule.objects.filter(tenant__in=tenants_for(actor)).select_related("tenant")
+    if rule := rules.filter(id=parse_id(rule_id, "rule")).first():
+        return rule
+    raise not_found("rule")
 
 
 def events_for(actor: Actor) -> QuerySet[Event]:

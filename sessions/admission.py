@@ -3,8 +3,10 @@
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
+from sessions import catalog
+from sessions.catalog import Build, Image
 from sessions.errors import Forbidden
-from sessions.models import Member, Session, Tenant, User
+from sessions.models import Member, RevokedDigest, Session, Tenant, User
 
 
 def admit(tenant: Tenant, owner: User) -> None:
@@ -23,8 +25,35 @@ def readmit(session: Session) -> None:
         raise Forbidden("session_expired", "The session has expired.")
 
 
+def require_unrevoked(image: Image, build: Build) -> None:
+    if image.revoked:
+        raise Forbidden(
+            "image_revoked", f"The operator has revoked the image {image.name}, and none replaces it."
+        )
+    if build.revoked:
+        raise Forbidden(
+            "runtime_revoked", f"The operator has revoked gVisor {build.version}, and none replaces it."
+        )
+
+
+def replace_revoked(session: Session) -> tuple[dict[str, str], dict[str, str] | None]:
+    """If its image or build was revoked: the fields for the current ones, and why its memory goes."""
+    own = [session.image_digest, session.runtime_build]
+    revoked = RevokedDigest.objects.filter(digest__in=own).values_list("digest", flat=True)
+    if not revoked:
+        return {}, None
+    offered = catalog.current()
+    image, build = offered.image(session.image), offered.builds[0]
+    require_unrevoked(image, build)
+    kind = "image" if session.image_digest in revoked else "runtime"
+    why = {"reason": f"{kind}_revoked", "detail": f"The operator revoked the {kind} that it was running on."}
+    return {"image_digest": image.digest, "runtime_build": build.digest}, why
+
+
 def no_longer_admitted(sessions: QuerySet[Session]) -> QuerySet[Session]:
     membership = Exists(Member.objects.filter(tenant=OuterRef("tenant"), user=OuterRef("owner")))
     standing = sessions.filter(tenant__active=True, owner__is_active=True)
+    revoked = RevokedDigest.objects.values("digest")
+    standing = standing.exclude(image_digest__in=revoked).exclude(runtime_build__in=revoked)
     admitted = standing.filter(membership) | standing.filter(owner__is_superuser=True)
     return sessions.exclude(pk__in=admitted.values("pk"))

@@ -5,3 +5,8 @@ class SessionsConfig(AppConfig):
     name = "sessions"
     # django.contrib.sessions already has the label "sessions".
     label = "sandboxes"
+
+    def ready(self) -> None:
+        from sessions import audit, leases
+
+        audit.authority_changed.connect(leases.try_to_issue)

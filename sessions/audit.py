@@ -2,14 +2,19 @@
 
 from typing import Any
 
+from django.db import transaction
+from django.dispatch import Signal
+
 from sessions.actors import Actor
 from sessions.models import Event, Session, Tenant
+
+authority_changed = Signal()
 
 
 def record(
     kind: str, on: Session | Tenant | None, *, actor: Actor, revokes: bool = False, **detail: Any
 ) -> None:
-    """Add an event. Pass `revokes` when someone may have lost access, to have open streams checked again."""
+    """Add an event. Pass `revokes` when anyone's rights change, to have streams and leases follow."""
     event = Event(kind=kind, actor=actor.name, detail=detail, revokes=revokes)
     if actor.token:
         detail["via_token"] = str(actor.token.id)
@@ -18,6 +23,8 @@ def record(
     else:
         event.tenant = on
     event.save()
+    if revokes:
+        transaction.on_commit(lambda: authority_changed.send(Event), robust=True)
 
 
 def latest_revocation() -> int:

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 from django.conf import settings
+from django.db import transaction
 
-from sessions import node
+from sessions import access, audit, node
+from sessions.actors import Actor
 from sessions.errors import Invalid
+from sessions.models import RevokedDigest, Session
 
 DEFAULT_IMAGE = "default"
 _USUAL_LIMITS = {"cpus": 1, "memory_mb": 1024, "disk_mb": 10240, "processes": 512, "output_mb": 128}
@@ -17,6 +20,14 @@ class Image:
     name: str
     digest: str
     size_bytes: int
+    revoked: bool
+
+
+@dataclass(frozen=True)
+class Build:
+    digest: str
+    version: str
+    revoked: bool
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,8 @@ class RuntimeClass:
 class Catalog:
     images: list[Image]
     runtime_classes: list[RuntimeClass]
+    # The one that new sandboxes get is first.
+    builds: list[Build]
 
     def image(self, name: str | None) -> Image:
         for image in self.images:
@@ -55,7 +68,28 @@ def current() -> Catalog:
         keeps="snapshot" if health["keeps_memory"] else "files",
         unenforced=sorted(set(MIN_LIMITS) - set(health["enforces"])),
     )
-    return Catalog([Image(**image) for image in health["images"]], [runtime_class])
+    revoked = set(RevokedDigest.objects.values_list("digest", flat=True))
+    images = [Image(**image, revoked=image["digest"] in revoked) for image in health["images"]]
+    builds = [Build(**build, revoked=build["digest"] in revoked) for build in health["builds"]]
+    return Catalog(images, [runtime_class], builds)
+
+
+def revoke(kind: str, digest: str, *, revoked: bool, actor: Actor) -> None:
+    """Bar an `image` or a `runtime_build`, or let it run again. Sessions that run on it are suspended."""
+    access.require_operator(actor)
+    offered = current()
+    known = {"image": offered.images, "runtime_build": offered.builds}[kind]
+    in_use = Session.objects.filter(**{"image_digest" if kind == "image" else kind: digest})
+    if digest not in [each.digest for each in known] and not in_use.exists():  # type: ignore[attr-defined]
+        raise access.not_found(kind.replace("_", " "))
+    with transaction.atomic():
+        if revoked:
+            RevokedDigest.objects.get_or_create(digest=digest)
+        else:
+            RevokedDigest.objects.filter(digest=digest).delete()
+        audit.record(
+            f"{kind}_{'revoked' if revoked else 'reinstated'}", None, actor=actor, revokes=True, digest=digest
+        )
 
 
 def default_limits() -> dict[str, float]:

@@ -25,7 +25,15 @@ MAX_STDIN_BYTES = 1024 * 1024
 DELIVERY_TIME = timedelta(minutes=5)
 
 _SHELL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
-_OUTCOME_FIELDS = ("state", "exit_code", "reason", "duration_ms", "stdout_bytes", "stderr_bytes")
+_OUTCOME_FIELDS = (
+    "state",
+    "exit_code",
+    "reason",
+    "duration_ms",
+    "stdout_bytes",
+    "stderr_bytes",
+    "denied_hosts",
+)
 
 
 @dataclass(frozen=True)

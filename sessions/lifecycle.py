@@ -7,7 +7,7 @@ from typing import TypeVar
 from django.db import transaction
 
 from runtimes.node.wire import Fields
-from sessions import admission, audit, node
+from sessions import admission, audit, grants, leases, node, renewal
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Forbidden, Unavailable
 from sessions.models import Session
@@ -109,22 +109,31 @@ def resume_session(session: Session, *, actor: Actor, wait_seconds: float = WAIT
 
 def _admit_again(session: Session, actor: Actor) -> None:
     try:
+        admission.readmit(session)
+        replacements, without_memory = admission.replace_revoked(session)
+        renewal.renew_before_waking(session)
         with transaction.atomic():
             reload(session)
-            if session.state == State.SUSPENDED:
-                admission.readmit(session)
-                order, generation = {"kind": "launch"}, session.generation + 1
-                give_order(
-                    session,
-                    State.RESUMING,
-                    "session_resuming",
-                    actor=actor,
-                    order=order,
-                    generation=generation,
-                )
+            if session.state != State.SUSPENDED:
+                return
+            # Once more: the renewal took time, and only this check commits together with the order.
+            admission.readmit(session)
+            lost = grants.take_withdrawals(session)
+            order = {"kind": "launch", "arguments": {"without_memory": without_memory}, "revoked": lost}
+            changes: Fields = {"generation": session.generation + 1, **replacements}
+            give_order(session, State.RESUMING, "session_resuming", actor=actor, order=order, **changes)
     except Forbidden as refusal:
         audit.record("resume_refused", session, actor=actor, code=refusal.code)
         raise
+
+
+def _catch_up_and_renew(session: Session) -> None:
+    """For a session that the node may not be running: it may have died, or its lease may have run out."""
+    status = refresh([session], settled=session.state == State.RUNNING).get(session.id.hex, {})
+    if session.state == State.RUNNING and not status.get("leased"):
+        admission.readmit(session)
+        admission.replace_revoked(session)
+        leases.issue(session)
 
 
 def while_awake(session: Session, work: Callable[[], Outcome], *, actor: Actor) -> Outcome:
@@ -138,13 +147,13 @@ def while_awake(session: Session, work: Callable[[], Outcome], *, actor: Actor) 
                 return work()
         except node.NotRunning:
             reload(session)
-            refresh([session], settled=True)
+            _catch_up_and_renew(session)
     raise Unavailable("session_not_ready", f"The session is {session.state}. Try again in a moment.")
 
 
 def wake(session: Session, *, actor: Actor, wait_seconds: float = WAKE_SECONDS) -> Session:
     """Resume on request. It asks the node first, since a session recorded as running may have just died."""
-    refresh([session], settled=session.state == State.RUNNING)
+    _catch_up_and_renew(session)
     return resume_session(session, actor=actor, wait_seconds=wait_seconds)
 
 

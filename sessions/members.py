@@ -139,7 +139,7 @@ def _heir(member: Member, username: str) -> User:
 
 @transaction.atomic
 def remove_member(member: Member, *, actor: Actor, transfer_to: str | None = None) -> None:
-    """Their tokens and shares in the tenant go too. Their sessions stay, or pass to `transfer_to`."""
+    """Their tokens, shares and own credentials go too. Their sessions stay, or pass to `transfer_to`."""
     member = _lock_for_manager(member, actor)
     tenant, user = member.tenant, member.user
     _step_down(member, actor)
@@ -150,6 +150,7 @@ def remove_member(member: Member, *, actor: Actor, transfer_to: str | None = Non
             audit.record("session_transferred", session, actor=actor, owner=heir.name, was=user.name)
         owned.update(owner=heir)
     Share.objects.filter(user=user, content_object__tenant=tenant).delete()
+    tenant.credentials.filter(owner=user, shared=False).delete()
     member.delete()
     audit.record(
         "member_removed", tenant, actor=actor, revokes=True, username=user.name, transfer_to=transfer_to

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from runtimes.node.wire import Fields
-from sessions import admission, audit, commands, lifecycle, node, terminals
+from sessions import admission, audit, commands, credentials, egress, lifecycle, node, terminals
 from sessions.actors import SYSTEM
 from sessions.errors import Refusal, Unavailable
 from sessions.models import Command, Node, Session, Terminal
@@ -20,6 +20,8 @@ State = Session.State
 
 # More snapshots at once would only make each slower, and hold up the sessions that people are waiting for.
 MAX_SUSPENDING = 8
+
+_TAKERS = {"egress_denied": egress.record_denial, "credential_used": credentials.record_use}
 
 log = logging.getLogger(__name__)
 
@@ -136,6 +138,9 @@ def _take_entry(entry: Fields) -> None:
             terminals.record_outcome(terminal, entry)
     elif session := Session.objects.filter(pk=session_id).first():
         session.generation = entry["generation"]
+        if taker := _TAKERS.get(kind):
+            taker(session, entry)
+            return
         detail = {name: value for name, value in entry.items() if name not in ("at", "number", "generation")}
         audit.record(kind, session, actor=SYSTEM, **detail)
 

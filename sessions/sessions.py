@@ -12,8 +12,9 @@ from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from sessions import admission, audit, catalog, checks, lifecycle, node
+from sessions import admission, audit, catalog, checks, grants, lifecycle, node, renewal
 from sessions.actors import Actor
+from sessions.egress import narrowed
 from sessions.errors import Invalid, Unavailable
 from sessions.idempotency import Once, without_key
 from sessions.models import Node, Session, Tenant
@@ -50,6 +51,8 @@ def create_session(
     expires_at: datetime | None = None,
     env: dict[str, str] | None = None,
     labels: dict[str, str] | None = None,
+    credentials: list[str] | None = None,
+    egress: list[str] | None = None,
     wait_seconds: float = lifecycle.WAIT_SECONDS,
 ) -> Session:
     """Make and start a session that the actor owns."""
@@ -64,12 +67,15 @@ def create_session(
             "expires_at": expires_at,
         }
         admission.admit(tenant, owner)
+        admission.require_unrevoked(chosen_image, offered.builds[0])
         session = Session.objects.create(
             tenant=tenant,
             owner=owner,
             node=Node.objects.get_or_create(name=node.LOCAL)[0],
             image=chosen_image.name,
             image_digest=chosen_image.digest,
+            runtime_build=offered.builds[0].digest,
+            egress=narrowed(tenant, egress),
             runtime_class=chosen_class.name,
             unenforced=chosen_class.unenforced,
             limits=catalog.complete_limits(limits or {}),
@@ -79,25 +85,38 @@ def create_session(
             deadline=timezone.now() + TRANSITION_DEADLINE,
             **_checked({"name": name, "labels": labels, **times}),
         )
-        audit.record("session_created", session, actor=actor, image=session.image, limits=session.limits)
+        grants.set_grants(session, credentials or [], actor=actor)
+        told: dict[str, Any] = {
+            "limits": session.limits,
+            "credentials": credentials or [],
+            "egress": session.egress,
+        }
+        audit.record("session_created", session, actor=actor, image=session.image, **told)
         return session
 
     session, _ = (once or without_key(actor)).make(Session, create)
+    renewal.renew_before_waking(session)
     settle(session, wait_seconds)
     return session
 
 
-def change_session(session: Session, *, actor: Actor, **changes: Any) -> Session:
-    """Takes name, labels, idle_seconds, max_awake_seconds and expires_at."""
+@transaction.atomic
+def change_session(session: Session, *, actor: Actor, **asked: Any) -> Session:
+    """Takes name, labels, idle_seconds, max_awake_seconds, expires_at, credentials and egress."""
     lifecycle.require_not_ended(session)
-    if changes := _checked(changes):
-        with transaction.atomic():
-            Session.objects.filter(pk=session.pk).update(**changes)
-            vars(session).update(changes)
-            told: dict[str, Any] = {
-                name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
-            }
-            audit.record("session_changed", session, actor=actor, **told)
+    authority = {name: asked.pop(name) for name in ("credentials", "egress") if name in asked}
+    changes = _checked(asked)
+    if "egress" in authority:
+        changes["egress"] = narrowed(session.tenant, authority["egress"])
+    if "credentials" in authority:
+        grants.set_grants(session, authority["credentials"] or [], actor=actor)
+    Session.objects.filter(pk=session.pk).update(**changes)
+    vars(session).update(changes)
+    told = authority | {
+        name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
+    }
+    if told:
+        audit.record("session_changed", session, actor=actor, revokes=bool(authority), **told)
     return session
 
 

@@ -4,7 +4,7 @@ import threading
 
 from celery import shared_task
 
-from sessions import idempotency
+from sessions import egress, idempotency, renewal
 from sessions import reconcile as reconciler
 
 _reconciling = threading.Lock()
@@ -21,5 +21,11 @@ def reconcile() -> None:
 
 
 @shared_task
+def renew_credentials() -> None:
+    renewal.start_due_renewals()
+
+
+@shared_task
 def tidy() -> None:
     idempotency.forget_old_keys()
+    egress.forget_old_denials()

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from runtimes.contract import Limits, Spec
 from runtimes.node.wire import Fields
-from sessions import audit, node
+from sessions import audit, leases, node
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Unavailable
 from sessions.models import Command, Session, Terminal
@@ -74,8 +74,11 @@ def settle(session: Session, wait_seconds: float) -> None:
 
 def _deliver(session: Session, patience: float) -> bool:
     kind = session.order["kind"]
-    arguments = _launch_arguments(session) if kind == "launch" else session.order.get("arguments", {})
+    arguments = session.order.get("arguments", {})
     try:
+        if kind == "launch":
+            arguments = arguments | _launch_arguments(session)
+            leases.issue(session)
         outcome = node.ask(
             "order",
             session,
@@ -140,8 +143,14 @@ def _record_running(session: Session, outcome: Fields) -> None:
     if "launched" not in outcome:
         move(session, State.RUNNING, "session_stayed_awake", actor=SYSTEM)
         return
-    now, launched = timezone.now(), outcome["launched"]
-    changes = {"kept": "", "snapshot_error": "", "awake_since": now, "image_digest": outcome["image_digest"]}
+    now, launched, origin = timezone.now(), outcome["launched"], outcome["origin"]
+    changes = {
+        "kept": "",
+        "snapshot_error": "",
+        "awake_since": now,
+        "image_digest": origin["image"],
+        "runtime_build": origin["build"],
+    }
     if session.generation == 1:
         move(session, State.RUNNING, "session_started", actor=SYSTEM, **changes)
         return
@@ -149,6 +158,7 @@ def _record_running(session: Session, outcome: Fields) -> None:
         "memory": launched["memory"],
         "reason": launched.get("reason") or (None if launched["memory"] else "no_snapshot"),
         "detail": launched.get("detail"),
+        "revoked": session.order["revoked"],
         "duration_ms": round((now - session.changed_at).total_seconds() * 1000),
     }
     move(session, State.RUNNING, "session_resumed", actor=SYSTEM, told=resume, last_resume=resume, **changes)
@@ -187,4 +197,5 @@ def _record_end(session: Session) -> None:
             session.commands.filter(state__in=Command.UNFINISHED).update(
                 state=Command.State.LOST, reason="deleted"
             )
+            session.grants.all().delete()
             session.terminals.filter(state=Terminal.State.RUNNING).update(state=Terminal.State.LOST)

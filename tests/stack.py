@@ -20,6 +20,7 @@ from runtimes.drivers.gvisor.driver import GvisorRuntime
 from runtimes.layout import Layout
 from runtimes.storage.builds import BuildStore
 from tests.client import Client, eventually
+from tests.servers import CA
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -64,7 +65,10 @@ class Stack:
         self.env = {
             name: value for name, value in os.environ.items() if not name.startswith(("STOCKADE_", "DJANGO_"))
         }
-        settings = {"DATA": self.layout.data, "IMAGES": self.layout.images} | settings
+        self.env = {name: value for name, value in self.env.items() if not name.lower().endswith("_proxy")}
+        self.env["PYTHONPATH"] = str(ROOT / "tests/resolver")
+        CA.cert_pem.write_to_path(extra_ca := self.layout.data / "test-ca.pem")
+        settings = {"DATA": self.layout.data, "IMAGES": self.layout.images, "EXTRA_CA": extra_ca} | settings
         self.env |= {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
         self._log = self.layout.data / "up.log"
         self._process = None
@@ -154,6 +158,12 @@ class Stack:
         self.operator.ok("POST", f"/tenants/{tenant}/members", username=username, role=role, **fields)
         token = self.operator.ok("POST", f"/tenants/{tenant}/tokens", username=username)
         return Client(self.url, token["token"], username, tenant, token["id"])
+
+    def allow(self, tenant, server):
+        """Let a tenant reach one of the test's own servers, which are all on loopback."""
+        return self.operator.ok(
+            "POST", f"/egress-rules?tenant={tenant}", host=server.host, port=server.port, private=True
+        )
 
     def host_processes(self, session_id):
         """The host's processes that belong to a session."""

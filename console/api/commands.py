@@ -22,6 +22,9 @@ from sessions.models import Command
 
 router = Router(tags=["Commands"])
 
+# The output of so short a command was written within a moment of the check that let its caller in.
+UNCHECKED_MS = 250
+
 
 class NewCommand(Wait):
     command: str | None = Field(None, description="Run by bash. Give this or `argv`.")
@@ -58,6 +61,7 @@ class CommandOut(Schema):
     stdout_bytes: int
     stderr_bytes: int
     duration_ms: int | None
+    denied_hosts: list[str] = Field(description="Hosts that the session was refused while it ran.")
 
 
 def describe(view: commands.View) -> dict[str, Any]:
@@ -73,12 +77,19 @@ def describe(view: commands.View) -> dict[str, Any]:
     }
 
 
+def _after_waiting(request: Request, view: commands.View) -> dict[str, Any]:
+    """A wait can last for minutes, and the caller may have lost access during it."""
+    if (view.command.duration_ms or UNCHECKED_MS) >= UNCHECKED_MS:
+        streaming.still_allowed(request, view.command.session, Can.WATCH)()
+    return describe(view)
+
+
 @router.post("/sessions/{session_id}/commands", response={201: CommandOut}, openapi_extra=IDEMPOTENT)
 def run_command(request: Request, session_id: str, body: NewCommand) -> Status[Any]:
     """Wakes the session. If the wait ends first, the reply says `running` and the command goes on."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     view = commands.run_command(session, actor=request.auth, once=once(request, body), **body.model_dump())
-    return Status(201, describe(view))
+    return Status(201, _after_waiting(request, view))
 
 
 @router.get("/sessions/{session_id}/commands", response=Page[CommandOut])
@@ -95,7 +106,7 @@ def list_commands(request: Request, session_id: str, paging: Query[Paging]) -> d
 @router.get("/sessions/{session_id}/commands/{command_id}", response=CommandOut)
 def get_command(request: Request, session_id: str, command_id: str, wait_seconds: WaitSeconds = 0) -> Any:
     command = command_for(request.auth, session_id, command_id, need=Can.WATCH)
-    return describe(commands.view_command(command, wait_seconds=wait_seconds))
+    return _after_waiting(request, commands.view_command(command, wait_seconds=wait_seconds))
 
 
 @router.get(
@@ -146,4 +157,6 @@ def cancel_command(request: Request, session_id: str, command_id: str, body: Wai
     """SIGTERM to its whole tree of processes, and SIGKILL a second later."""
     command = command_for(request.auth, session_id, command_id, need=Can.CONTROL)
     wait_seconds = (body or Wait()).wait_seconds
-    return describe(commands.cancel_command(command, actor=request.auth, wait_seconds=wait_seconds))
+    return _after_waiting(
+        request, commands.cancel_command(command, actor=request.auth, wait_seconds=wait_seconds)
+    )

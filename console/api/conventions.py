@@ -13,6 +13,7 @@ from ninja import Schema
 from pydantic import BaseModel, ConfigDict, Field
 
 from sessions.actors import Actor
+from sessions.credential_fields import SECRETS
 from sessions.errors import Invalid
 from sessions.idempotency import Once
 
@@ -85,8 +86,8 @@ def page_of(
 
 def once(request: Request, body: Body) -> Once:
     """The request's Idempotency-Key. A retry may wait for another time and still be the same request."""
-    # A password stays out, or its fingerprint would be a fast hash of it in the database.
-    fields = body.model_dump(mode="json", exclude={"wait_seconds", "password"})
+    # Secrets stay out, or the fingerprint would be a fast hash of one in the database.
+    fields = body.model_dump(mode="json", exclude={"wait_seconds", "password", *SECRETS})
     asked = json.dumps([request.get_full_path(), fields], sort_keys=True)
     return Once(
         request.auth, request.headers.get("Idempotency-Key"), hashlib.sha256(asked.encode()).hexdigest()

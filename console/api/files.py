@@ -49,7 +49,12 @@ class Entry(Schema):
 def write_file(request: Request, session_id: str, path: str) -> dict[str, Any]:
     """Makes the parents, and replaces the file in one step once all of it is on disk."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    return files.write_file(session, path, uploads.body_chunks(request), actor=request.auth)
+    return files.write_file(
+        session,
+        path,
+        uploads.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
+        actor=request.auth,
+    )
 
 
 @router.get(

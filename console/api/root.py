@@ -14,6 +14,8 @@ from console import problems
 from console.api import (
     catalog,
     commands,
+    credentials,
+    egress,
     events,
     files,
     invitations,
@@ -35,6 +37,8 @@ ROUTERS = [
     commands.router,
     files.router,
     terminals.router,
+    credentials.router,
+    egress.router,
     events.router,
     catalog.router,
     shares.router,

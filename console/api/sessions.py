@@ -5,11 +5,12 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
+from django.db.models import prefetch_related_objects
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
-from sessions import lifecycle, sessions
+from sessions import grants, lifecycle, sessions
 from sessions.access import Can, session_for, sessions_for, tenant_for
 from sessions.models import Session
 
@@ -34,6 +35,10 @@ class SessionChanges(Body):
     idle_seconds: int | None = Field(None, description="It is suspended after this long without work.")
     max_awake_seconds: int | None = Field(None, description="It is suspended this long after each wake.")
     expires_at: datetime | None = Field(None, description="It is deleted then, with its files.")
+    credentials: list[str] | None = Field(None, description="Names of your own or shared credentials.")
+    egress: list[str] | None = Field(
+        None, description="The only hosts that it may reach, within the tenant's rules."
+    )
 
 
 class NewSession(SessionChanges):
@@ -70,6 +75,7 @@ class LastResume(Schema):
     reason: str | None = Field(description="Why the memory was not restored.")
     detail: str | None
     duration_ms: int
+    revoked: list[str] = Field(description="The credentials that it had lost since the resume before.")
 
 
 class SessionOut(Schema):
@@ -82,6 +88,10 @@ class SessionOut(Schema):
     image: str
     image_digest: str
     runtime_class: str
+    runtime_build: str
+    credentials: list[str]
+    withdrawn_credentials: list[str]
+    egress: list[str] | None
     limits: LimitsOut
     unenforced: list[str]
     idle_seconds: int
@@ -104,6 +114,7 @@ class SessionOut(Schema):
 
 def describe(found: list[Session]) -> list[dict[str, Any]]:
     pulses = sessions.take_pulses(found)
+    prefetch_related_objects(found, "grants__credential")
     return [
         vars(session)
         | {
@@ -111,6 +122,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
             for name in ("reason", "reason_detail", "kept", "snapshot_error")
         }
         | {"tenant": session.tenant.slug, "owner": session.owner.name}
+        | dict(zip(("credentials", "withdrawn_credentials"), grants.names_of(session), strict=True))
         | asdict(pulse)
         for session, pulse in zip(found, pulses, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""`stockade token` and `stockade login-link`. Scripts capture their output, so it is the value alone."""
+"""`stockade token`, `login-link` and `rotate-key`. Scripts capture the first two, so they print no more."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -27,6 +27,15 @@ def print_login_link(arguments: Namespace) -> None:
     data_folder.recall_address(layout)
     start_django(layout)
     print(login_link(arguments.username))
+
+
+def rotate_key(arguments: Namespace) -> None:
+    start_django(Layout.from_environment())
+    from sessions import vault
+    from sessions.actors import SYSTEM
+
+    with _refusal_as_one_line():
+        print(f"Credentials encrypted under a new key: {vault.rotate_key(actor=SYSTEM)}")
 
 
 def login_link(username: str) -> str:

@@ -50,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     command("token", "access:print_token", "Print a new operator token.")
     login_link = command("login-link", "access:print_login_link", "Print a one-time sign-in link.")
     login_link.add_argument("username", metavar="USER")
+    command("rotate-key", "access:rotate_key", "Encrypt every credential under a new key.")
     command("doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap.")
     return parser
 

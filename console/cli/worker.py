@@ -30,11 +30,12 @@ def run(arguments: Namespace) -> None:
     if data_folder.take_lock(layout, "worker") is None:
         raise SetupError(f"A worker is already running on {layout.data}. One is all that it needs.")
     from console.celery import app
+    from sessions.leases import keep_renewing
 
-    work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"))
+    work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"), leases=keep_renewing)
 
 
-def work(app: Any, on_ready: Callable[[], None]) -> NoReturn:
+def work(app: Any, on_ready: Callable[[], None], **more_parts: Callable[[], None]) -> NoReturn:
     stop_requested = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop_requested.set())
@@ -45,7 +46,7 @@ def work(app: Any, on_ready: Callable[[], None]) -> NoReturn:
         without_mingle=True,
     )
     schedule = beat.Service(app, scheduler_cls=app.conf.beat_scheduler)
-    for name, part in (("worker", worker.start), ("beat", schedule.start)):
+    for name, part in {"worker": worker.start, "beat": schedule.start, **more_parts}.items():
         threading.Thread(target=_run_or_exit, args=(name, part), name=name, daemon=True).start()
     stop_requested.wait()
     _let_tasks_finish()

@@ -64,7 +64,14 @@ def browse_or_upload(request: Visit, session_id: str) -> HttpResponse:
     if request.method != "PUT":
         return _browse(request, session_for(actor, session_id, need=Can.WATCH))
     session, path = session_for(actor, session_id, need=Can.CONTROL), request.GET.get("path", "")
-    return JsonResponse(files.write_file(session, path, uploads.body_chunks(request), actor=actor))
+    return JsonResponse(
+        files.write_file(
+            session,
+            path,
+            uploads.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
+            actor=actor,
+        )
+    )
 
 
 @page("GET")

@@ -8,6 +8,9 @@ INPUT, OUTPUT, ERRORS = 0, 1, 2
 WINDOW_BYTES = 1024 * 1024
 # What is in flight must still be drawn after Ctrl-C, so a terminal gets less.
 TERMINAL_WINDOW_BYTES = 64 * 1024
+# A session may have many connections to the gateway, and each holds this much in the node, each way.
+CONNECTION_WINDOW_BYTES = 512 * 1024
+MAX_CONNECTIONS = 128
 # Larger numbers do not survive JSON.
 MAX_OFFSET = 2**52
 
@@ -46,7 +49,8 @@ def _chunks(offset: int, data: bytes) -> list[tuple[int, bytes]]:
 class Inflow:
     """The receiving end of a lane. `received` is how much of it an earlier host has stored."""
 
-    def __init__(self, received: int = 0) -> None:
+    def __init__(self, received: int = 0, window: int = WINDOW_BYTES) -> None:
+        self._window = window
         self.received = received
         self.consumed = received
         self.acknowledged = 0
@@ -62,6 +66,6 @@ class Inflow:
         self._begun = True
         fresh = payload[self.received - offset :]
         self.received += len(fresh)
-        if self.received - self.consumed > WINDOW_BYTES:
+        if self.received - self.consumed > self._window:
             raise ProtocolError("more output than it had credit for")
         return fresh

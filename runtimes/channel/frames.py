@@ -23,7 +23,7 @@ class Kind(enum.IntEnum):
     WELCOME = 2  # Guest: its version, and the streams that it still has.
     PING = 3
     PONG = 4
-    OPEN = 5  # Begins a stream.
+    OPEN = 5  # Begins a stream. The host's have odd numbers, and the guest's even.
     DATA = 6  # A lane's bytes, from `offset`.
     ACK = 7  # A lane's bytes before `offset` are dealt with.
     END = 8  # A lane has no more bytes.

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from runtimes.channel import VERSION
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, Decoder, Frame, Kind, pack, unpack
-from runtimes.guest import boot, processes, sudo
+from runtimes.guest import boot, processes, proxy, sudo
 from runtimes.guest.commands import Command
 from runtimes.guest.connections import Port
 from runtimes.guest.files import ListDirectory, ReadFile, Remove, WriteFile
@@ -26,6 +26,7 @@ STREAM_TYPES: dict[str, type[Stream]] = {
     "list_directory": ListDirectory,
     "remove": Remove,
     "port": Port,
+    "trust": proxy.Trust,
 }
 
 
@@ -40,6 +41,7 @@ class Agent:
     def __init__(self) -> None:
         self._decoder = Decoder()
         self._streams: dict[int, Stream] = {}
+        self._proxy = proxy.Proxy(self._streams)
         self._greeted = False
 
     def read_channel(self) -> None:
@@ -61,6 +63,8 @@ class Agent:
                     frame.stream, request
                 )
                 opened.attempt(opened.start)
+            elif frame.kind == Kind.MESSAGE and frame.stream == 0:
+                self._proxy.obey(unpack(frame.payload))
             elif frame.kind == Kind.CLOSE and frame.stream in self._streams:
                 closed = self._streams.pop(frame.stream)
                 closed.attempt(closed.close)
@@ -68,6 +72,7 @@ class Agent:
                 stream.attempt(self._deliver, stream, frame)
 
     def _greet(self, epoch: int, hello: Message) -> None:
+        self._proxy.obey({"accept": False})
         for stream in [stream for stream in self._streams.values() if stream.name is None]:
             self._streams.pop(stream.id).close()
         guard.start(hello["memory_bytes"])
@@ -76,7 +81,8 @@ class Agent:
         self._greeted = True
         uplink.begin(epoch)
         kept = [{"id": s.id, "name": s.name, "received": s.received} for s in self._streams.values()]
-        uplink.send(Kind.WELCOME, payload=pack({"version": VERSION, "streams": kept}))
+        welcome = {"version": VERSION, "streams": kept, "trust": proxy.Trust.sha256}
+        uplink.send(Kind.WELCOME, payload=pack(welcome))
         for stream in self._streams.values():
             stream.replay()
 

@@ -14,15 +14,18 @@ CONNECT_SECONDS = 1.0
 class Connection(Stream):
     def __init__(self, stream_id: int, request: Message) -> None:
         super().__init__(stream_id, request)
-        self._sink = Sink(self)
+        self._sink = Sink(self, self.on_peer_gone)
         self._source: Source | None = None
-        self._socket: socket.socket | None = None
+        self.socket: socket.socket | None = None
 
     def carry(self, connected: socket.socket) -> None:
-        self._socket = connected
+        self.socket = connected
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sink.open(os.dup(connected.fileno()))
         self._source = Source(self, OUTPUT, os.dup(connected.fileno()), self.on_output_end)
+
+    def on_peer_gone(self) -> None:
+        """A write has failed. What the peer sent before it went may still be unread."""
 
     def on_output_end(self) -> None:
         self.finish()
@@ -31,19 +34,19 @@ class Connection(Stream):
         self._sink.write(data)
 
     def on_input_end(self) -> None:
-        self._sink.when_drained(self._shut_down)
+        self._sink.when_drained(self.shut_down)
 
-    def _shut_down(self) -> None:
-        if self._socket:
+    def shut_down(self) -> None:
+        if self.socket:
             with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_WR)
+                self.socket.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
         self._sink.close()
         if self._source:
             self._source.close()
-        if self._socket:
-            self._socket.close()
+        if self.socket:
+            self.socket.close()
 
 
 class Port(Connection):

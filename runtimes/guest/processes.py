@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from runtimes.guest import proxy
 from runtimes.guest.accounts import WORKSPACE, Account, acting_as
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused
@@ -71,7 +72,7 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 
 def environment_for(account: Account, request: Message) -> dict[str, str]:
     defaults = {"SHELL": "/bin/bash", "LANG": "C.UTF-8"}
-    return {**defaults, **account.environment(), **request.get("env", {})}
+    return {**defaults, **proxy.ENVIRONMENT, **account.environment(), **request.get("env", {})}
 
 
 def directory_for(account: Account, request: Message) -> str:

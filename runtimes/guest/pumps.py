@@ -81,8 +81,8 @@ class Source:
 class Sink:
     """Writes a stream's input to a descriptor, and owns the descriptor. It holds input until `open`."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+    def __init__(self, stream: Stream, on_broken: Callable[[], object] = lambda: None) -> None:
+        self._stream, self._on_broken = stream, on_broken
         self._fd: int | None = None
         self._waiting = bytearray()
         self._on_drained: Callable[[], object] | None = None
@@ -117,19 +117,20 @@ class Sink:
     def _flush(self) -> None:
         if self._fd is None:
             return
+        fd = self._fd
         try:
             with suppress(BlockingIOError):
                 if self._waiting:
-                    written = os.write(self._fd, self._waiting[:CHUNK_BYTES])
+                    written = os.write(fd, self._waiting[:CHUNK_BYTES])
                     del self._waiting[:written]
                     self._stream.consumed(written)
         except OSError:
             self.close()
-            return
+            self._on_broken()
         if self._waiting:
-            loop.writers[self._fd] = self._flush
+            loop.writers[fd] = self._flush
             return
-        loop.writers.pop(self._fd, None)
+        loop.writers.pop(fd, None)
         callback, self._on_drained = self._on_drained, None
         if callback:
             callback()

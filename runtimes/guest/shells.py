@@ -29,6 +29,8 @@ class Shell:
     def __init__(self, name: str, account: Account, request: Message) -> None:
         self.name, self.account = name, account
         self.command: ShellCommand | None = None
+        # What the session has given it. A credential that is added later must reach it too.
+        self.given: dict[str, str] = request["env"]
         self._heard = b""
         their_input, self._input = os.pipe()
         self._statuses, their_output = os.pipe()
@@ -103,8 +105,9 @@ class ShellCommand(Command):
     _held_stdin: int | None = None
 
     def start(self) -> None:
-        script = self._script()
         shell = _shell_for(self.request)
+        script = self._script(shell)
+        shell.given = self.request["env"]
         with open(self._path("script"), "w", encoding="utf-8") as file:
             file.write(script)
         for lane, name in ((OUTPUT, "out"), (ERRORS, "err")):
@@ -122,11 +125,12 @@ class ShellCommand(Command):
         self._ask_for_status(shell)
         self.tell(started=True)
 
-    def _script(self) -> str:
+    def _script(self, shell: Shell) -> str:
+        news = {name: value for name, value in self.request["env"].items() if shell.given.get(name) != value}
         # All on the first line, so that bash's errors give the command's own line numbers.
         steps = [
             f"\\builtin export {shlex.quote(f'{name}={value}')}; "
-            for name, value in self.request.get("exports", {}).items()
+            for name, value in (news | self.request["exports"]).items()
         ]
         if self.request.get("cwd"):
             directory = processes.directory_for(account_named(self.request["user"]), self.request)

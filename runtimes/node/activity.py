@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from runtimes.contract import Runtime
 from runtimes.node.link import Link
-from runtimes.node.signals import first_of, in_background
 from runtimes.node.tuning import Tuning
+from runtimes.waiting import first_of, in_background
 
 TICK_SECONDS = 1.0
 # A reason is shown for this long after it last held.
@@ -15,7 +15,7 @@ RECENT_SECONDS = 3.0
 # Of one core. An idle gVisor sandbox uses about a quarter of this.
 CPU_FLOOR = 0.15
 # A frozen sandbox runs for this long on each tick, so that its timers fire.
-PEEK_SECONDS, PEEK_BUSY = 0.04, 0.5
+PEEK_SECONDS = 0.04
 # An agent that competes with hundreds of busy processes for its CPU quota is slow, not dead.
 BUSY_PATIENCE = 10
 
@@ -39,6 +39,8 @@ class Activity:
         self._freezer = asyncio.Lock()
         self._watching: asyncio.Task[None] | None = None
         self._cpu_sample: tuple[float, float] | None = None
+        self._barred = False
+        self._freezes = 0
         self.frozen = False
 
     @property
@@ -57,15 +59,31 @@ class Activity:
         if self.frozen:
             in_background(self.thaw())
 
+    def bar(self, barred: bool) -> None:
+        """A sandbox with no lease is frozen, and nothing wakes it."""
+        if barred != self._barred:
+            self._barred = barred
+            in_background(self._freeze_if_quiet() if barred else self.thaw())
+
+    async def is_idle(self, seconds: float) -> bool:
+        """The last word before a suspension. A job that began since the last tick counts too."""
+        if self.quiet_seconds >= seconds and not self.frozen and await self._ask_agent():
+            await asyncio.sleep(PEEK_SECONDS)
+            if await self._ask_agent():
+                self.touch("cpu")
+        return self.quiet_seconds >= seconds
+
     async def thaw(self) -> None:
         async with self._freezer:
-            if self.frozen:
+            if self.frozen and not self._barred:
                 self.frozen = False
                 await self._runtime.thaw(self._session)
 
     def start(self) -> None:
         self._cpu_sample = None
         self._watching = in_background(first_of(self._watch(), self._watch_memory()))
+        if self._barred:
+            in_background(self._freeze_if_quiet())
 
     async def stop(self) -> None:
         """After this nothing freezes or thaws the sandbox unasked."""
@@ -82,13 +100,16 @@ class Activity:
             await asyncio.sleep(TICK_SECONDS)
             if any(self._ongoing()):
                 self.touch()
-            if self.frozen:
-                await self._peek()
+            share = await self._cpu_share()
+            if self._barred:
                 continue
-            if await self._cpu_share() > CPU_FLOOR:
+            if self.frozen:
+                await self.thaw()
+                await asyncio.sleep(PEEK_SECONDS)
+            elif share > CPU_FLOOR:
                 self.touch("cpu")
             runnable = await self._ask_agent()
-            # On a crowded host, a busy job may get less CPU than the floor.
+            # On a crowded host a busy job may get less CPU than the floor, and must not be frozen for that.
             if runnable and was_runnable:
                 self.touch("cpu")
             was_runnable = runnable
@@ -96,16 +117,17 @@ class Activity:
                 await self._freeze_if_quiet()
 
     async def _watch_memory(self) -> None:
-        # The host's OOM killer takes just one of a sandbox's processes, which leaves the rest hanging.
+        # The host's OOM killer takes just one of a sandbox's processes, which can leave the rest hanging.
         while not (await self._runtime.inspect(self._session)).out_of_memory:
             await asyncio.sleep(TICK_SECONDS)
         self._on_failure(None)
 
     async def _ask_agent(self) -> bool:
         """Check that the agent answers, and return whether a process is waiting for the CPU."""
+        freezes = self._freezes
         for _ in range(BUSY_PATIENCE):
-            answer = await self._link.ping(self._tuning.agent_seconds, busy=self.quiet_seconds > TICK_SECONDS)
-            if answer is not None or self._link.closed:
+            answer = await self._link.ping(self._tuning.agent_seconds, busy=not any(self._ongoing()))
+            if answer is not None or self._link.closed or self._freezes != freezes:
                 return bool(answer and answer.get("busy"))
             if await self._cpu_share() < CPU_FLOOR:
                 break
@@ -113,17 +135,12 @@ class Activity:
         self._on_failure("it stopped answering")
         return False
 
-    async def _peek(self) -> None:
-        await self._cpu_share()
-        await self.thaw()
-        await asyncio.sleep(PEEK_SECONDS)
-        if await self._cpu_share() < PEEK_BUSY:
-            await self._freeze_if_quiet()
-
     async def _freeze_if_quiet(self) -> None:
         async with self._freezer:
-            if self.quiet_seconds >= self._tuning.freeze_seconds and self._watching and not self._link.closed:
+            due = self._barred or self.quiet_seconds >= self._tuning.freeze_seconds
+            if due and self._watching and not self._link.closed:
                 self.frozen = True
+                self._freezes += 1
                 await self._runtime.freeze(self._session)
 
     async def _cpu_share(self) -> float:

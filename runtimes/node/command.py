@@ -5,7 +5,7 @@ import base64
 import logging
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 from runtimes.channel.flow import ERRORS, OUTPUT
@@ -17,6 +17,7 @@ from runtimes.storage.durable import write_json
 if TYPE_CHECKING:
     from runtimes.node.commands import Commands
 
+MAX_DENIED_HOSTS = 20
 STREAM_LANES = {"stdout": OUTPUT, "stderr": ERRORS}
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class CommandRecord:
     duration_ms: int | None = None
     stdout_bytes: int = 0
     stderr_bytes: int = 0
+    denied_hosts: list[str] = field(default_factory=list)
     format: int = 1
 
 
@@ -70,6 +72,10 @@ class Command(Stream):
         else:
             self.record.exit_code = exit_code_of(result)
             self.finish("exited", reason="out_of_memory" if result.get("out_of_memory") else "")
+
+    def note_denial(self, host: str) -> None:
+        if host not in self.record.denied_hosts and len(self.record.denied_hosts) < MAX_DENIED_HOSTS:
+            self.record.denied_hosts.append(host)
 
     def start_clock(self) -> None:
         record = self.record
@@ -138,6 +144,7 @@ class Command(Stream):
             "state": record.state,
             "exit_code": record.exit_code,
             "reason": record.reason,
+            "denied_hosts": record.denied_hosts,
             "duration_ms": record.duration_ms,
             "stdout_bytes": self.stored(OUTPUT),
             "stderr_bytes": self.stored(ERRORS),

@@ -22,9 +22,9 @@ from runtimes.channel.frames import (
     unpack,
 )
 from runtimes.contract import ByteStream
-from runtimes.node.signals import Changes, in_background
 from runtimes.node.streams import Stream, checked
 from runtimes.node.wire import Fields, NodeError
+from runtimes.waiting import Changes, in_background
 
 MAX_STREAMS = 512
 # What an earlier epoch can have left in the pipe.
@@ -42,10 +42,15 @@ class Link:
         pipe: ByteStream,
         *,
         claim: Callable[[str], Stream | None],
+        accept: Callable[[], Stream | None],
         on_notice: Callable[[Fields], None],
         on_broken: Callable[[str | None], None],
     ) -> None:
-        """`claim` finds a stream that outlived the last link. `on_broken` gets what the agent did wrong."""
+        """`claim` finds a stream that outlived the last link, and `accept` makes one for the guest's proxy.
+
+        `on_broken` gets what the agent did wrong, or None if the sandbox has gone.
+        """
+        self._accept = accept
         self._pipe, self._claim, self._on_notice, self._on_broken = pipe, claim, on_notice, on_broken
         self._epoch = secrets.randbits(64)
         self._decoder = Decoder(self._epoch)
@@ -55,6 +60,7 @@ class Link:
         self._pong: tuple[int, Fields] = (0, {})
         self._changes = Changes()
         self.version: int | None = None
+        self.trust = ""
         self.closed = False
         self.takes_input = True
         self._reading = in_background(self._read())
@@ -88,6 +94,9 @@ class Link:
         self._streams.pop(stream_id, None)
         self.send(Kind.CLOSE, stream_id)
 
+    def accept_connections(self, accept: bool) -> None:
+        self.send(Kind.MESSAGE, payload=pack({"accept": accept}))
+
     def block_input(self) -> None:
         """Before a snapshot: end the transfers, and hold back what would be lost with the pipe."""
         self.takes_input = False
@@ -96,6 +105,7 @@ class Link:
 
     def unblock_input(self) -> None:
         self.takes_input = True
+        self.accept_connections(True)
         for stream in self._streams.values():
             stream.changes.announce()
 
@@ -172,7 +182,7 @@ class Link:
             else:
                 self.release(stream_id)
         self._stream_ids = itertools.count(max((entry["id"] for entry in kept), default=0) + 2 | 1, 2)
-        self.version = version
+        self.version, self.trust = version, str(welcome.get("trust"))
         self._changes.announce()
 
     def _dispatch(self, frame: Frame) -> None:
@@ -181,5 +191,15 @@ class Link:
             self._changes.announce()
         elif frame.kind == Kind.MESSAGE and frame.stream == 0:
             self._on_notice(unpack(frame.payload))
+        elif frame.kind == Kind.OPEN:
+            self._let_in(frame.stream)
         elif stream := self._streams.get(frame.stream):
             stream.deliver(frame)
+
+    def _let_in(self, stream_id: int) -> None:
+        if stream_id % 2 or not stream_id or stream_id in self._streams:
+            raise ProtocolError("a stream that cannot exist")
+        if self.takes_input and (stream := self._accept()):
+            self._attach(stream, stream_id, 0)
+        else:
+            self.release(stream_id)

@@ -13,16 +13,20 @@ from runtimes.contract import OriginGone, RuntimeFailure, Spec
 from runtimes.node.link import Link
 from runtimes.node.records import current_boot_id
 from runtimes.node.session import Session
-from runtimes.node.signals import in_background
 from runtimes.node.streams import guest_text
 from runtimes.node.wire import Fields, NodeError
 from runtimes.storage.snapshots import Damaged
+from runtimes.waiting import in_background
 
 log = logging.getLogger(__name__)
 
 
 class RestoreFailed(Exception):
     """The snapshot is spent, and did not give a working sandbox."""
+
+
+class NoLease(Exception):
+    """No guest instruction may run."""
 
 
 _WHY_NO_MEMORY = {Damaged: "snapshot_damaged", OriginGone: "runtime_gone", RestoreFailed: "restore_failed"}
@@ -48,22 +52,30 @@ def standing(session: Session) -> Fields:
     return {"phase": record.phase, "snapshot": session.snapshot.valid, "stopped": record.stopped}
 
 
-async def launch(session: Session, spec: Fields, hold_until: float) -> Fields:
+async def launch(
+    session: Session, spec: Fields, hold_until: float, without_memory: Fields | None = None
+) -> Fields:
+    """`without_memory` says why a snapshot may not be restored."""
     record = session.record
     if record.phase not in ("suspended", "running"):
         return {}
-    if not session.awake:
+    if not session.link:
         try:
+            if without_memory and session.snapshot.valid:
+                await _put_away(session, **without_memory, discard=True)
             phase = "resuming" if session.exists else "starting"
             await session.update(
                 required=True, phase=phase, spec=spec, hold_until=hold_until, boot_id=current_boot_id()
             )
             await _restore_or_boot(session, Spec.from_json(spec))
+        except NoLease:
+            await _put_away(session, "start_failed", "It has no lease, so it is not authorised to run.")
+            return {}
         except (RuntimeFailure, OSError) as error:
             await _put_away(session, "start_failed", guest_text(error))
             return {}
         await session.update(phase="running", stopped={})
-    return {"launched": record.launched, "image_digest": record.origin.get("image")}
+    return {"launched": record.launched, "origin": record.origin}
 
 
 async def _restore_or_boot(session: Session, spec: Spec) -> None:
@@ -79,8 +91,14 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
     session.lose_work(why.get("reason", "interrupted"))
     origin = await session.runtime.create(session.id, spec)
     await session.update(required=True, origin=origin, launched={"memory": False, **why})
+    _require_lease(session)
     await session.runtime.start(session.id)
     await session.connect(partial(_on_failure, session))
+
+
+def _require_lease(session: Session) -> None:
+    if session.lease is None:
+        raise NoLease
 
 
 async def _restore(session: Session, spec: Spec) -> None:
@@ -94,6 +112,7 @@ async def _restore(session: Session, spec: Spec) -> None:
     ):
         if isinstance(outcome, BaseException):
             raise outcome
+    _require_lease(session)
     await asyncio.to_thread(snapshot.spend)
     try:
         await session.runtime.restore(session.id, snapshot.folder)
@@ -110,7 +129,7 @@ async def suspend(session: Session, *, memory: bool, force: bool, if_quiet_secon
         return {}
     if not (session.link and session.activity):
         return {}
-    if if_quiet_seconds is not None and session.activity.quiet_seconds < if_quiet_seconds:
+    if if_quiet_seconds is not None and not await session.activity.is_idle(if_quiet_seconds):
         return {}
     try:
         await _take_snapshot(session, session.link)
@@ -130,6 +149,8 @@ async def _take_snapshot(session: Session, link: Link) -> None:
     if session.activity:
         await session.activity.stop()
     await session.runtime.thaw(session.id)
+    link.accept_connections(False)
+    await session.egress.settle()
     link.block_input()
     # Input that the agent has not taken yet would be lost with the pipe.
     if await link.ping(session.tuning.agent_seconds) is None:

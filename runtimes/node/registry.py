@@ -8,15 +8,19 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from runtimes.channel.flow import WINDOW_BYTES
 from runtimes.contract import Runtime
+from runtimes.gateway.certificates import Authority
+from runtimes.gateway.upstream import trusted_certificates
 from runtimes.layout import Layout
 from runtimes.node import orders
 from runtimes.node.journal import Journal
+from runtimes.node.leases import Leases
 from runtimes.node.records import LIVE_PHASES, Record
-from runtimes.node.session import Session
-from runtimes.node.signals import in_background
+from runtimes.node.session import Services, Session
 from runtimes.node.tuning import Tuning
 from runtimes.storage.images import ImageStore
+from runtimes.waiting import in_background
 
 ENDED_KEPT_SECONDS = 24 * 3600
 
@@ -25,9 +29,16 @@ log = logging.getLogger(__name__)
 
 class Node:
     def __init__(self, layout: Layout, runtime: Runtime, tuning: Tuning) -> None:
-        self.runtime, self._tuning = runtime, tuning
+        self.runtime, self.leases = runtime, Leases()
         self.images = ImageStore(layout.images)
         self.journal = Journal(layout.node)
+        authority = Authority(layout.node / "gateway-ca-v1.pem")
+        trust = (authority.certificate + trusted_certificates()).encode()
+        if len(trust) > WINDOW_BYTES:
+            raise SystemExit(
+                f"The host's CA bundle and STOCKADE_EXTRA_CA may have {WINDOW_BYTES} bytes in all."
+            )
+        self._services = Services(runtime, self.journal, tuning, self.leases, authority, trust)
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()
         self._folder = layout.node / "sessions"
@@ -38,7 +49,7 @@ class Node:
         # It becomes a path that root writes to.
         name = uuid.UUID(session_id).hex
         if name not in self.loaded:
-            self.loaded[name] = Session(self._folder / name, self.runtime, self.journal, self._tuning)
+            self.loaded[name] = Session(self._folder / name, self._services)
         session = self.loaded[name]
         self._users[name] += 1
         try:

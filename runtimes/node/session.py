@@ -1,19 +1,25 @@
 """One session on the node: its record, its link to the guest, its commands and its terminals."""
 
 import asyncio
+import hashlib
 import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from runtimes.contract import MIB, Runtime, RuntimeFailure, Spec
+from runtimes.gateway.certificates import Authority
+from runtimes.gateway.lease import Lease
 from runtimes.node.activity import Activity
 from runtimes.node.command import Command
 from runtimes.node.commands import Commands
+from runtimes.node.egress import Egress
 from runtimes.node.journal import Journal
+from runtimes.node.leases import Leases
 from runtimes.node.link import Link
 from runtimes.node.records import Record
 from runtimes.node.streams import Stream, guest_text
@@ -28,14 +34,27 @@ GUEST_REPORTS_PER_MINUTE = 10
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Services:
+    """What all of a node's sessions share."""
+
+    runtime: Runtime
+    journal: Journal
+    tuning: Tuning
+    leases: Leases
+    authority: Authority
+    # The certificates that sandboxes are to trust.
+    trust: bytes
+
+
 class AgentFailed(RuntimeFailure):
     """The agent did not greet the node."""
 
 
 class Session:
-    def __init__(self, folder: Path, runtime: Runtime, journal: Journal, tuning: Tuning) -> None:
+    def __init__(self, folder: Path, services: Services) -> None:
         self.id, self.folder = folder.name, folder
-        self.runtime, self._journal, self.tuning = runtime, journal, tuning
+        self._services, self.runtime, self.tuning = services, services.runtime, services.tuning
         self.record = Record.load(folder)
         self.snapshot = Snapshot(folder)
         # Held by whatever starts or stops the sandbox.
@@ -43,6 +62,8 @@ class Session:
         self.link: Link | None = None
         self.activity: Activity | None = None
         self.transfers = 0
+        self.egress = Egress(self, services.authority)
+        self._lease_timer: asyncio.TimerHandle | None = None
         self._guest_reports: deque[float] = deque(maxlen=GUEST_REPORTS_PER_MINUTE)
 
     @property
@@ -55,7 +76,30 @@ class Session:
 
     @property
     def awake(self) -> bool:
-        return self.record.phase == "running" and self.link is not None and not self.link.closed
+        linked = self.link is not None and not self.link.closed
+        return self.record.phase == "running" and linked and self.lease is not None
+
+    @property
+    def lease(self) -> Lease | None:
+        lease = self._services.leases.of(self.id, self.record.generation)
+        return lease if lease and set(lease.revoked_digests).isdisjoint(self.record.origin.values()) else None
+
+    def environment(self, own: dict[str, str]) -> dict[str, str]:
+        """For a new program that asks for `own`."""
+        return (self.lease.env if self.lease else {}) | self.spec.env | own
+
+    def enforce_lease(self) -> None:
+        """Without a lease, its connections close and it is frozen."""
+        lease = self.lease
+        if self._lease_timer:
+            self._lease_timer.cancel()
+        if lease and self.link:
+            seconds = max(0.01, lease.expires_at - time.time())
+            self._lease_timer = asyncio.get_running_loop().call_later(seconds, self.enforce_lease)
+        self.egress.review()
+        if self.activity:
+            self.activity.bar(lease is None)
+        self._tell_viewers()
 
     @cached_property
     def commands(self) -> Commands:
@@ -81,6 +125,9 @@ class Session:
                 vars(self.record).update(before)
                 raise
             log.warning("Cannot store the record of session %s: %s", self.id, error)
+        self._tell_viewers()
+
+    def _tell_viewers(self) -> None:
         if "terminals" in vars(self):
             for terminal in self.terminals.all.values():
                 for viewer in terminal.viewers:
@@ -107,13 +154,17 @@ class Session:
             on_failure(link, fault)
 
         pipe, spec = await self.runtime.connect(self.id), self.spec
-        link = Link(pipe, claim=self._claim, on_notice=self._on_notice, on_broken=on_broken)
+        link = Link(
+            pipe, claim=self._claim, accept=self.egress.accept, on_notice=self._on_notice, on_broken=on_broken
+        )
         settings = {"memory_bytes": spec.limits.memory_mb * MIB, "allow_root": spec.allow_root}
         if not await link.greet(settings, self.tuning.agent_seconds):
             link.close()
             fault = (faults[0] or "it exited") if faults else "it did not answer"
             raise AgentFailed(f"The sandbox's agent failed: {fault}.")
         self.link = link
+        self._send_trust(link)
+        link.accept_connections(True)
         self.lose_work("not_started")
         for command in self.commands.running.values():
             command.start_clock()
@@ -126,11 +177,22 @@ class Session:
             on_failure=partial(on_failure, link),
         )
         self.activity.start()
+        self.enforce_lease()
+
+    def _send_trust(self, link: Link) -> None:
+        """It needs no answer: the agent takes frames in order, so it has these before any command."""
+        if link.trust != hashlib.sha256(self._services.trust).hexdigest():
+            sending = Stream()
+            link.open(sending, {"type": "trust"})
+            sending.try_write(self._services.trust)
+            sending.end_input()
 
     async def disconnect(self) -> None:
         link, activity, self.link, self.activity = self.link, self.activity, None, None
         if link:
             link.close()
+        self.enforce_lease()
+        self.egress.flush_reports()
         if activity:
             await activity.stop()
 
@@ -170,7 +232,7 @@ class Session:
             self.activity.touch(reason)
 
     def report(self, kind: str, **fields: object) -> None:
-        self._journal.add(kind, self.id, generation=self.record.generation, **fields)
+        self._services.journal.add(kind, self.id, generation=self.record.generation, **fields)
 
     def report_from_guest(self, kind: str, **fields: object) -> None:
         recent, now = self._guest_reports, time.monotonic()

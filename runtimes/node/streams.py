@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtimes.channel.flow import INPUT, OUTPUT, WINDOW_BYTES, Inflow, Outflow
 from runtimes.channel.frames import Frame, Kind, ProtocolError, pack, unpack
-from runtimes.node.signals import Changes
 from runtimes.node.wire import Fields, NodeError
 from runtimes.terminal.safe_text import label
+from runtimes.waiting import Changes
 
 if TYPE_CHECKING:
     from runtimes.node.link import Link
@@ -84,11 +84,13 @@ class Stream:
 
     durable = False
     lanes: tuple[int, ...] = (OUTPUT,)
+    window = WINDOW_BYTES
 
     def __init__(self) -> None:
         self.changes = Changes()
         self.opening: Fields | None = None
         self.refusal: NodeError | None = None
+        self.output_ended = False
         self._link: Link | None = None
         self._id = 0
         self._outflow = Outflow()
@@ -110,8 +112,8 @@ class Stream:
 
     def attach(self, link: "Link", stream_id: int, input_offset: int) -> None:
         self._link, self._id = link, stream_id
-        self._outflow = Outflow(offset=input_offset)
-        self._inflows = {lane: Inflow(self.stored(lane)) for lane in self.lanes}
+        self._outflow = Outflow(self.window, input_offset)
+        self._inflows = {lane: Inflow(self.stored(lane), self.window) for lane in self.lanes}
 
     def detach(self) -> None:
         self._link = None
@@ -131,6 +133,8 @@ class Stream:
                 self.consumed(frame.lane, 0)
         elif frame.kind == Kind.ACK:
             self._outflow.acknowledge(frame.offset)
+        elif frame.kind == Kind.END:
+            self.output_ended = True
         elif frame.kind == Kind.MESSAGE:
             self.opening = unpack(frame.payload)
         elif frame.kind == Kind.RESULT:
@@ -203,9 +207,10 @@ class Transfer(Stream):
 
     async def read(self) -> bytes:
         """The next bytes, or none at a clean end."""
-        await self.changes.until(lambda: self._waiting or not self.attached)
+        await self.changes.until(lambda: self._waiting or self.output_ended or not self.attached)
         if not self._waiting:
-            await self.result()
+            if not self.output_ended:
+                await self.result()
             return b""
         data = bytes(self._waiting)
         self._waiting.clear()

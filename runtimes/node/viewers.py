@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from runtimes.channel.frames import CHUNK_BYTES
-from runtimes.node.signals import Changes, first_of
 from runtimes.node.terminals import Terminal
 from runtimes.node.wire import Fields, Message, NodeError, Peer
 from runtimes.terminal.keys import is_passive
+from runtimes.waiting import Changes, first_of
 
 if TYPE_CHECKING:
     from runtimes.node.session import Session

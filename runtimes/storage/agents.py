@@ -23,7 +23,12 @@ class AgentStore:
         return folder if folder.is_dir() else None
 
     def ensure_current(self) -> str:
-        paths = [_PACKAGE / "__init__.py", *_PACKAGE.glob("channel/*.py"), *_PACKAGE.glob("guest/*.py")]
+        paths = [
+            _PACKAGE / "__init__.py",
+            *_PACKAGE.glob("channel/*.py"),
+            *_PACKAGE.glob("guest/*.py"),
+            *_PACKAGE.glob("guest/*.cjs"),
+        ]
         sources = {path.relative_to(_PACKAGE.parent): path.read_bytes() for path in sorted(paths)}
         digest = hashlib.sha256(repr(sources).encode()).hexdigest()
         if self.by_digest(digest) is None:

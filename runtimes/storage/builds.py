@@ -61,8 +61,11 @@ class BuildStore:
             return None
         return Build(digest, manifest["version"], self._shelf.entry(digest) / "runsc")
 
+    def all(self) -> list[Build]:
+        return [build for build in map(self.by_digest, self._shelf.digests()) if build]
+
     def newest(self) -> Build | None:
-        builds = {build.version: build for build in map(self.by_digest, self._shelf.digests()) if build}
+        builds = {build.version: build for build in self.all()}
         version = newest_usable(builds)
         return builds[version] if version else None
 

@@ -22,6 +22,7 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=63, primary_key=True, serialize=False)),
                 ("journal_id", models.CharField(blank=True, max_length=32)),
                 ("journal_cursor", models.PositiveBigIntegerField(default=0)),
+                ("lease_revision", models.PositiveBigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
@@ -35,6 +36,13 @@ class Migration(migrations.Migration):
                 ),
                 ("allowance", models.CharField(db_index=True, max_length=64)),
                 ("at", models.DateTimeField(auto_now_add=True, db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RevokedDigest",
+            fields=[
+                ("digest", models.CharField(max_length=80, primary_key=True, serialize=False)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
             ],
         ),
         migrations.CreateModel(
@@ -145,6 +153,49 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Credential",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("shared", models.BooleanField(default=False)),
+                ("name", models.CharField(max_length=64)),
+                ("env", models.CharField(max_length=100)),
+                ("hosts", models.JSONField()),
+                ("username", models.CharField(max_length=200)),
+                (
+                    "kind",
+                    models.CharField(choices=[("static", "Static"), ("oauth2", "Oauth2")], max_length=16),
+                ),
+                ("sealed", models.TextField()),
+                ("version", models.PositiveIntegerField(default=1)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("last_used_at", models.DateTimeField(null=True)),
+                ("token_url", models.TextField(blank=True)),
+                ("client_id", models.TextField(blank=True)),
+                ("scope", models.TextField(blank=True)),
+                ("token_good_until", models.DateTimeField(null=True)),
+                ("renew_at", models.DateTimeField(null=True)),
+                ("renewing_until", models.DateTimeField(null=True)),
+                ("renewal_failures", models.PositiveIntegerField(default=0)),
+                ("renewal_error", models.TextField(blank=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="credentials",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="credentials",
+                        to="sandboxes.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="LoginLink",
             fields=[
                 (
@@ -174,10 +225,12 @@ class Migration(migrations.Migration):
                 ("labels", models.JSONField(default=dict)),
                 ("image", models.CharField(max_length=200)),
                 ("image_digest", models.CharField(max_length=80)),
+                ("runtime_build", models.CharField(blank=True, max_length=80)),
                 ("runtime_class", models.CharField(max_length=63)),
                 ("limits", models.JSONField()),
                 ("unenforced", models.JSONField(default=list)),
                 ("env", models.JSONField(default=dict)),
+                ("egress", models.JSONField(null=True)),
                 ("idle_seconds", models.PositiveIntegerField()),
                 ("max_awake_seconds", models.PositiveIntegerField(null=True)),
                 ("expires_at", models.DateTimeField(null=True)),
@@ -351,6 +404,26 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="EgressRule",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("preset", models.CharField(blank=True, max_length=32)),
+                ("destinations", models.JSONField()),
+                ("env", models.JSONField(default=dict)),
+                ("private", models.BooleanField(default=False)),
+                ("created_by", models.CharField(max_length=150)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="egress_rules",
+                        to="sandboxes.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Terminal",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
@@ -438,6 +511,74 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Grant",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=64)),
+                ("env", models.CharField(max_length=100)),
+                ("told", models.BooleanField(default=False)),
+                (
+                    "credential",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="grants",
+                        to="sandboxes.credential",
+                    ),
+                ),
+                (
+                    "session",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="grants",
+                        to="sandboxes.session",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("session", "name"), name="one_grant_per_name")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Denial",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("host", models.CharField(max_length=255)),
+                ("port", models.PositiveIntegerField()),
+                ("reason", models.CharField(max_length=32)),
+                ("count", models.PositiveBigIntegerField(default=0)),
+                ("first_at", models.DateTimeField()),
+                ("last_at", models.DateTimeField(db_index=True)),
+                (
+                    "session",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="denials",
+                        to="sandboxes.session",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("session", "host", "port", "reason"), name="one_denial_per_cause"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Command",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
@@ -468,6 +609,7 @@ class Migration(migrations.Migration):
                 ("duration_ms", models.PositiveBigIntegerField(null=True)),
                 ("stdout_bytes", models.PositiveBigIntegerField(default=0)),
                 ("stderr_bytes", models.PositiveBigIntegerField(default=0)),
+                ("denied_hosts", models.JSONField(default=list)),
                 (
                     "session",
                     models.ForeignKey(
@@ -536,6 +678,20 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="event",
             index=models.Index(condition=models.Q(("revokes", True)), fields=["id"], name="revoking_events"),
+        ),
+        migrations.AddConstraint(
+            model_name="credential",
+            constraint=models.UniqueConstraint(
+                fields=("tenant", "owner", "name"), name="one_credential_per_name"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="credential",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("shared", True)),
+                fields=("tenant", "name"),
+                name="one_shared_credential_per_name",
+            ),
         ),
         migrations.AddIndex(
             model_name="terminal",

@@ -1,8 +1,10 @@
 from sessions.models.audit import Event
 from sessions.models.commands import Command
+from sessions.models.credentials import Credential, Grant
+from sessions.models.egress import Denial, EgressRule
 from sessions.models.idempotency import IdempotentRequest
 from sessions.models.invitations import Invitation
-from sessions.models.nodes import Node
+from sessions.models.nodes import Node, RevokedDigest
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.tenants import Member, Role, Tenant, User
@@ -11,13 +13,18 @@ from sessions.models.tokens import Token
 
 __all__ = [
     "Command",
+    "Credential",
+    "Denial",
+    "EgressRule",
     "Event",
+    "Grant",
     "IdempotentRequest",
     "Invitation",
     "LoginLink",
     "Member",
     "Node",
     "PasswordAttempt",
+    "RevokedDigest",
     "Role",
     "Session",
     "Share",

@@ -35,6 +35,8 @@ class Command(models.Model):
     stdout_bytes = models.PositiveBigIntegerField(default=0)
     stderr_bytes = models.PositiveBigIntegerField(default=0)
 
+    denied_hosts = models.JSONField(default=list)
+
     class Meta:
         indexes = [models.Index(fields=["session", "created_at"]), models.Index(fields=["state"])]
 

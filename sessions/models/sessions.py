@@ -34,10 +34,13 @@ class Session(models.Model):
     labels = models.JSONField(default=dict)
     image = models.CharField(max_length=200)
     image_digest = models.CharField(max_length=80)
+    runtime_build = models.CharField(max_length=80, blank=True)
     runtime_class = models.CharField(max_length=63)
     limits = models.JSONField()
     unenforced = models.JSONField(default=list)
     env = models.JSONField(default=dict)
+    # The only hosts that it may reach, within the tenant's rules. Null leaves it all of those.
+    egress = models.JSONField(null=True)
 
     idle_seconds = models.PositiveIntegerField()
     max_awake_seconds = models.PositiveIntegerField(null=True)

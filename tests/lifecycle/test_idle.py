@@ -4,12 +4,6 @@ from datetime import UTC, datetime, timedelta
 from tests.client import eventually, refusal
 
 
-def stays_running(session, seconds=6):
-    time.sleep(seconds)
-    assert session.events("session_suspended") == []
-    return session.get()["awake_because"]
-
-
 def test_work_keeps_a_session_awake_and_says_so(owner):
     sessions = {reason: owner.session() for reason in ("cpu", "command", "terminal", "hold")}
     sessions["cpu"].sh("while :; do :; done &")
@@ -17,10 +11,11 @@ def test_work_keeps_a_session_awake_and_says_so(owner):
     sessions["terminal"].terminal(command="while sleep 0.5; do echo tick; done")
     sessions["hold"].ok("PUT", "/hold", seconds=600)
     for session in sessions.values():
-        session.ok("PATCH", idle_seconds=3)
-    time.sleep(7)
+        session.ok("PATCH", idle_seconds=4)
+    time.sleep(8)
     for reason, session in sessions.items():
-        assert reason in stays_running(session, 0)
+        assert session.events("session_suspended") == [], reason
+        eventually(lambda reason=reason, session=session: reason in session.get()["awake_because"])
     sessions["hold"].ok("PUT", "/hold", seconds=0)
     sessions["cpu"].run("kill -9 -1")
     for reason in ("hold", "cpu"):

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,6 +27,8 @@ def test_25_cycles_lose_and_repeat_nothing(stack, owner):
     ticks = session.sh("cat ticks").split()
     assert ticks == [str(number) for number in range(1, len(ticks) + 1)]
     assert session.get()["generation"] == 26
+    session.suspend()
+    assert "Z" not in subprocess.getoutput(f"ps -o state= --ppid {stack.pid('node')}")
 
 
 def test_a_server_the_root_filesystem_and_the_clock_come_back(session):

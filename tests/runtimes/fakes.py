@@ -4,12 +4,14 @@ import asyncio
 import functools
 import os
 import socket
+import time
 import uuid
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 
 from runtimes.channel.frames import Decoder, Frame, Kind, encode, pack
 from runtimes.contract import LIMIT_NAMES, Capabilities, Inspection, Limits, RuntimeFailure, Spec
+from runtimes.gateway.lease import Lease
 from runtimes.layout import Layout
 from runtimes.node import daemon
 from runtimes.node.client import NodeClient
@@ -74,7 +76,7 @@ class FakeRuntime:
                         )
                     elif frame.kind == Kind.PING:
                         pipe.writer.write(encode(frame._replace(kind=Kind.PONG)))
-                    elif frame.kind == Kind.OPEN:
+                    elif frame.kind == Kind.OPEN and b'"trust"' not in frame.payload:
                         pipe.writer.write(self.on_open(frame))
         except ConnectionError:
             pass
@@ -90,7 +92,7 @@ class Caller:
     async def call(self, name, **arguments):
         return await asyncio.to_thread(self._client.call, name, **arguments)
 
-    async def order(self, kind, generation, operation, **arguments):
+    async def order(self, kind, generation, operation, leased=True, **arguments):
         defaults = {
             "launch": {"spec": SPEC, "hold_until": 0},
             "suspend": {"memory": True, "force": False, "if_quiet_seconds": None},
@@ -100,7 +102,14 @@ class Caller:
             "operation": operation,
             "arguments": defaults.get(kind, {}) | arguments,
         }
+        if kind == "launch" and leased:
+            await self.lease(generation, revision=generation)
         return await self.call("order", session=self.session, kind=kind, **order)
+
+    async def lease(self, generation, revision, run=None, **fields):
+        lease = asdict(Lease(generation, revision, time.time() + 600)) | fields
+        run = run or (await self.call("current_run"))["run"]
+        await self.call("take_leases", run=run, leases={self.session: lease})
 
     async def status(self):
         return (await self.call("statuses", sessions=[self.session], settled=True))[self.session]

@@ -44,7 +44,11 @@ class Subject:
         async def greet():
             pipe, self.broken = await self.runtime.connect(self.id), asyncio.Event()
             self.link = Link(
-                pipe, claim=lambda _: None, on_notice=print, on_broken=lambda _: self.broken.set()
+                pipe,
+                claim=lambda _: None,
+                accept=lambda: None,
+                on_notice=print,
+                on_broken=lambda _: self.broken.set(),
             )
             assert await self.link.greet({"memory_bytes": 256 * MIB, "allow_root": True}, 60)
 

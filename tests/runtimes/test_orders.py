@@ -82,3 +82,32 @@ async def test_work_that_arrives_just_before_an_idle_suspension_wins(tmp_path):
         await node.order("launch", 1, 1)
         assert (await node.order("suspend", 1, 2, if_quiet_seconds=3600))["phase"] == "running"
     assert "snapshot" not in runtime.calls
+
+
+@in_a_loop
+async def test_a_lease_read_before_a_revocation_and_delivered_after_it_is_refused(tmp_path):
+    runtime = FakeRuntime()
+    async with node_on(runtime, tmp_path) as node:
+        await node.order("launch", 1, 1)
+        earlier_run = (await node.call("current_run"))["run"]
+        await node.lease(1, revision=9, admitted=False)
+        await node.lease(1, revision=8)
+        assert (await node.status()).items() >= {"leased": False, "frozen": True}.items()
+        await node.lease(1, revision=10)
+        assert (await node.status()).items() >= {"leased": True, "frozen": False}.items()
+    async with node_on(FakeRuntime(), tmp_path) as node:
+        with pytest.raises(NodeError, match="earlier run"):
+            await node.lease(1, revision=8, run=earlier_run)
+
+
+@in_a_loop
+async def test_no_guest_instruction_runs_without_a_lease_for_its_generation_and_image(tmp_path):
+    runtime = FakeRuntime()
+    async with node_on(runtime, tmp_path) as node:
+        await node.order("launch", 1, 1)
+        await node.order("suspend", 1, 2)
+        refused = [await node.order("launch", 2, 3, leased=False)]
+        await node.lease(3, revision=5, revoked_digests=["sha256:fake"])
+        refused.append(await node.order("launch", 3, 4, leased=False))
+    assert [(each["phase"], each["snapshot"]) for each in refused] == [("suspended", True)] * 2
+    assert (runtime.calls.count("start"), runtime.calls.count("restore")) == (1, 0)

@@ -35,7 +35,7 @@ async def start_command(
     link, command_id = await session.use(generation), uuid.UUID(command).hex
     started = session.commands.find(command_id)
     if started is None:
-        request["env"] = session.spec.env | request["env"]
+        request["env"] = session.environment(request["env"])
         started = session.commands.start(link, command_id, request, timeout_seconds)
         if stdin is not None:
             started.try_write(base64.b64decode(stdin))

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from runtimes.channel.frames import ProtocolError
 from runtimes.node.calls.table import Context, session_call
 from runtimes.node.session import Session
-from runtimes.node.signals import first_of
 from runtimes.node.streams import Transfer, checked, interrupted
 from runtimes.node.wire import Fields, NodeError
+from runtimes.waiting import first_of
 
 _ENTRY_TYPES = ("file", "directory", "symlink", "other")
 _YEAR_9999 = 253_370_764_800

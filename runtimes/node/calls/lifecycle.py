@@ -17,6 +17,7 @@ async def health(context: Context) -> Fields:
     runtime = context.node.runtime
     return {
         "runtime": runtime.name,
+        "builds": runtime.builds(),
         "keeps_memory": runtime.capabilities.keeps_memory,
         "enforces": sorted(runtime.capabilities.enforces),
         "images": [
@@ -24,6 +25,19 @@ async def health(context: Context) -> Fields:
             for image in context.node.images.all()
         ],
     }
+
+
+@call
+async def take_leases(context: Context, *, run: str, leases: dict[str, Fields]) -> Fields:
+    for session_id in context.node.leases.offer(run, leases):
+        if session := context.node.loaded.get(session_id):
+            session.enforce_lease()
+    return {}
+
+
+@call
+async def current_run(context: Context) -> Fields:
+    return {"run": context.node.leases.run}
 
 
 @call
@@ -43,7 +57,8 @@ async def order(
 
 @session_call
 async def hold(context: Context, session: Session, *, until: float) -> Fields:
-    await session.use()
+    if until:
+        await session.use()
     async with session.lock:
         await session.update(hold_until=until)
     return {}
@@ -69,6 +84,7 @@ async def _status(session: Session) -> Fields:
             "awake_because": activity.reasons,
             "quiet_seconds": activity.quiet_seconds,
             "frozen": activity.frozen,
+            "leased": session.lease is not None,
             "commands": list(session.commands.running),
             "terminals": list(session.terminals.running),
             "memory_bytes": (await session.runtime.inspect(session.id)).memory_bytes,

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from runtimes.node.registry import Node
 from runtimes.node.session import Session
-from runtimes.node.signals import first_of
 from runtimes.node.wire import Fields, NodeError, Peer
+from runtimes.waiting import first_of
 
 Outcome = TypeVar("Outcome")
 Handler = Callable[..., Coroutine[Any, Any, Fields]]

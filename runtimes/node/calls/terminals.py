@@ -18,7 +18,7 @@ async def open_terminal(
     """Safe to repeat."""
     link, terminal_id = await session.use(generation), uuid.UUID(terminal).hex
     if terminal_id not in session.terminals.all:
-        request["env"] = session.spec.env | request["env"]
+        request["env"] = session.environment(request["env"])
         await session.terminals.open(link, terminal_id, request).started()
     return {}
 

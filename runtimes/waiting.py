@@ -1,4 +1,4 @@
-"""Waiting for things, in the node's one event loop."""
+"""Waiting for things in an event loop."""
 
 import asyncio
 import logging

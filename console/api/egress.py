@@ -1,0 +1,104 @@
+"""Where a tenant's sessions may connect, and what was refused."""
+
+from datetime import datetime
+from typing import Any, Literal
+from uuid import UUID
+
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
+from sessions import egress
+from sessions.access import Can, rule_for, session_for, tenant_for
+from sessions.models import Denial, EgressRule
+
+router = Router(tags=["Egress"])
+
+
+class NewRule(Body):
+    host: str | None = Field(
+        None, description="A name or an address. `*.example.com` covers every name below it."
+    )
+    port: int | None = Field(None, description="By default, 80 and 443.")
+    preset: Literal["packages"] | None = Field(
+        None, description="The hosts that this machine's pip, npm and apt use."
+    )
+    private: bool = Field(False, description="For the operator: admits addresses that are not public.")
+
+
+class RuleOut(Schema):
+    id: UUID
+    tenant: str
+    host: str | None
+    port: int | None
+    preset: str | None
+    hosts: list[str] = Field(description="All that it allows.")
+    private: bool
+    created_by: str
+    created_at: datetime
+
+
+class DenialOut(Schema):
+    tenant: str
+    session: UUID
+    owner: str
+    host: str = Field(description="`*` stands for the rest of a flood of different hosts.")
+    port: int
+    reason: str = Field(description=", ".join(egress.REASONS))
+    detail: str
+    count: int
+    first_at: datetime
+    last_at: datetime
+
+
+def _describe_rule(rule: EgressRule) -> dict[str, Any]:
+    host, port = (None, None) if rule.preset else rule.destinations[0]
+    return vars(rule) | {
+        "tenant": rule.tenant.slug,
+        "host": host,
+        "port": port,
+        "preset": rule.preset or None,
+        "hosts": rule.hosts,
+    }
+
+
+def _describe_denial(denial: Denial) -> dict[str, Any]:
+    session = denial.session
+    whose = {"tenant": session.tenant.slug, "session": session.id, "owner": session.owner.name}
+    return vars(denial) | whose | {"detail": egress.REASONS[denial.reason]}
+
+
+@router.post("/egress-rules", response={201: RuleOut}, openapi_extra=IDEMPOTENT)
+def add_rule(request: Request, body: NewRule, tenant: str | None = None) -> Status[Any]:
+    """For a manager. Running sessions get it at once."""
+    found = tenant_for(request.auth, tenant, manage=True)
+    rule = egress.add_rule(found, actor=request.auth, once=once(request, body), **body.model_dump())
+    return Status(201, _describe_rule(rule))
+
+
+@router.get("/egress-rules", response=Page[RuleOut])
+def list_rules(request: Request, paging: Query[Paging], tenant: str | None = None) -> dict[str, Any]:
+    rules = egress.rules_of(tenant_for(request.auth, tenant))
+    return page_of(rules, paging, lambda rows: [_describe_rule(rule) for rule in rows])
+
+
+@router.delete("/egress-rules/{rule_id}", response={204: None})
+def remove_rule(request: Request, rule_id: str) -> Status[None]:
+    """For a manager, or for the operator if it is private. Connections that it alone allowed are closed."""
+    egress.remove_rule(rule_for(request.auth, rule_id), actor=request.auth)
+    return Status(204, None)
+
+
+@router.get("/egress-denials", response=Page[DenialOut])
+def list_denials(
+    request: Request, paging: Query[Paging], tenant: str | None = None, session: str | None = None
+) -> dict[str, Any]:
+    """Of the sessions that you can see, latest first."""
+    denials = egress.denials_for(request.auth)
+    if tenant:
+        denials = denials.filter(session__tenant=tenant_for(request.auth, tenant))
+    if session:
+        denials = denials.filter(session=session_for(request.auth, session, need=Can.WATCH))
+    return page_of(
+        denials, paging, lambda rows: [_describe_denial(denial) for denial in rows], order="-last_at"
+    )

@@ -1,0 +1,55 @@
+"""One request that Stockade makes for a tenant, such as for a token. It gets a sandbox's address checks."""
+
+import asyncio
+import re
+from urllib.parse import urlsplit
+
+import h11
+
+from runtimes.gateway import hosts, upstream
+from runtimes.gateway.conversation import Conversation
+from runtimes.gateway.hosts import Destination
+from runtimes.gateway.lease import Denied
+
+SECONDS = 10
+MAX_REPLY_BYTES = 256 * 1024
+
+
+def destination_of(url: str) -> Destination:
+    """Raises ValueError with the cause."""
+    parts = urlsplit(url)
+    if parts.scheme != "https" or "@" in parts.netloc or parts.fragment or not re.fullmatch("[!-~]+", url):
+        raise ValueError("It must be an https URL in ASCII, with no user name, spaces or fragment.")
+    return hosts.destination(parts.netloc, 443)
+
+
+def post(url: str, headers: dict[str, str], body: bytes, *, private: bool) -> tuple[int, bytes]:
+    """The status and the body. It follows no redirect, and raises Denied if there is no answer."""
+    try:
+        return asyncio.run(asyncio.wait_for(_post(url, headers, body, private), SECONDS))
+    except (OSError, h11.ProtocolError):
+        raise Denied("unreachable", f"{destination_of(url)} gave no whole answer in {SECONDS} s.") from None
+
+
+async def _post(url: str, headers: dict[str, str], body: bytes, private: bool) -> tuple[int, bytes]:
+    parts = urlsplit(url)
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    fields = {"Host": parts.netloc, "Content-Length": str(len(body)), "Connection": "close", **headers}
+    server = Conversation(
+        (await upstream.connect(destination_of(url), private=private, tls=True)).pipe, h11.CLIENT
+    )
+    try:
+        await server.send(h11.Request(method="POST", target=target, headers=list(fields.items())))
+        await server.send(h11.Data(data=body))
+        await server.send(h11.EndOfMessage())
+        status, reply = 0, b""
+        while not isinstance(event := await server.next_event(), h11.EndOfMessage):
+            if isinstance(event, h11.Response):
+                status = event.status_code
+            elif isinstance(event, h11.Data):
+                reply += event.data
+            if len(reply) > MAX_REPLY_BYTES:
+                raise ConnectionError("The reply is too long.")
+        return status, reply
+    finally:
+        server.pipe.close()

@@ -1,0 +1,70 @@
+"""The package sources that this machine's own pip, npm and apt use, found by asking them."""
+
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from runtimes.gateway import hosts
+from runtimes.gateway.hosts import Destination
+from runtimes.storage import apt_sources
+from runtimes.storage.tools import SetupError
+
+# pip's settings, and for its default index the second host, which serves the files.
+_ASK_PIP = """
+from pip._internal.commands import create_command
+from pip._internal.models.index import PyPI
+options = create_command("install").parse_args([])[0]
+print(options.index_url, *options.extra_index_urls)
+if any(url.startswith(PyPI.url) for url in (options.index_url, *options.extra_index_urls)):
+    print("https://" + PyPI.file_storage_domain)
+"""
+
+
+@dataclass(frozen=True)
+class Mirrors:
+    destinations: list[Destination]
+    # Points a sandbox's tools at the same places. apt's are in the image already.
+    env: dict[str, str]
+
+
+def _printed(*argv: str) -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        # Not from the current folder, whose own settings files would count.
+        return subprocess.run(argv, capture_output=True, text=True, timeout=30, cwd="/", check=True).stdout
+    return ""
+
+
+def _web_urls(text: str) -> list[str]:
+    """Without any user name and password, which are the host's secrets."""
+    return [re.sub(r"//[^/]*@", "//", url) for url in text.split() if url.startswith(("http://", "https://"))]
+
+
+def _apt_urls() -> list[str]:
+    with suppress(OSError, SetupError):
+        sources = apt_sources.for_guests(apt_sources.host_sources(), apt_sources.Distribution.of_host())
+        return _web_urls(" ".join(source.uri for source in sources))
+    return []
+
+
+def discover() -> Mirrors:
+    pythons = filter(None, (sys.executable, shutil.which("python3"), "/usr/bin/python3"))
+    indexes, _, file_hosts = next(
+        filter(None, (_printed(python, "-c", _ASK_PIP) for python in pythons)), ""
+    ).partition("\n")
+    pip, npm = _web_urls(indexes), _web_urls(_printed("npm", "config", "get", "registry"))
+    env: dict[str, str] = {}
+    if pip:
+        env |= {"PIP_INDEX_URL": pip[0], "UV_DEFAULT_INDEX": pip[0]}
+    if pip[1:]:
+        env |= dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_INDEX"), " ".join(pip[1:]))
+    if npm:
+        env["NPM_CONFIG_REGISTRY"] = npm[0]
+    found = []
+    for parts in map(urlsplit, (*pip, *_web_urls(file_hosts), *npm, *_apt_urls())):
+        with suppress(ValueError):
+            found.append(hosts.destination(parts.netloc, 443 if parts.scheme == "https" else 80))
+    return Mirrors(list(dict.fromkeys(found)), env)

@@ -1,0 +1,244 @@
+"""Carrying HTTP requests, each checked on its own, with their bodies streamed and untouched."""
+
+import asyncio
+import re
+from contextlib import suppress
+from http import HTTPStatus
+
+import h11
+
+from runtimes.gateway import headers, hosts, upstream
+from runtimes.gateway.conversation import Conversation
+from runtimes.gateway.headers import Header, Swap
+from runtimes.gateway.hosts import Destination
+from runtimes.gateway.lease import Denied, Secret
+from runtimes.gateway.pipes import pour
+from runtimes.gateway.route import Route, Warden
+from runtimes.waiting import first_of
+
+# A renewal that is a moment late must not fail a request.
+RENEWAL_SECONDS = 15
+
+_URL = re.compile(rb"(https?)://([^/?#@]+)([/?].*)?", re.IGNORECASE)
+
+
+def bad_request(detail: str) -> Denied:
+    return Denied("bad_request", detail, status=400)
+
+
+def parse_destination(authority: bytes, default_port: int) -> Destination:
+    try:
+        return hosts.destination(authority.decode("ascii"), default_port)
+    except ValueError:
+        raise bad_request("The request's host is not a host name or an IP address.") from None
+
+
+async def explain(client: Conversation, denial: Denied, method: bytes = b"GET") -> None:
+    """Answer in the server's place. Many tools show only the status line, so the cause is there too."""
+    text = f"Stockade: {denial}".encode("ascii", "replace")
+    fields = [
+        (b"Content-Type", b"text/plain"),
+        (b"Content-Length", b"%d" % (len(text) + 1)),
+        (b"Stockade-Denied", denial.reason.encode()),
+        (b"Connection", b"close"),
+    ]
+    phrase = HTTPStatus(denial.status).phrase.encode() + b". " + text
+    await client.send(h11.Response(status_code=denial.status, reason=phrase, headers=fields))
+    if method != b"HEAD":
+        await client.send(h11.Data(data=text + b"\n"))
+    await client.send(h11.EndOfMessage())
+
+
+class Relay:
+    """Serves the requests of one connection. `fixed` is where a CONNECT said that they all go."""
+
+    def __init__(
+        self,
+        client: Conversation,
+        warden: Warden,
+        route: Route,
+        *,
+        fixed: Destination | None = None,
+        tls: bool = False,
+    ) -> None:
+        self._client, self._warden, self._route = client, warden, route
+        self._fixed, self._fixed_tls = fixed, tls
+        self._server: Conversation | None = None
+        self._proxy_headers: list[Header] | None = None
+        self._idle_read: asyncio.Task[bytes] | None = None
+
+    async def serve(self, request: object) -> object:
+        """Go on from a first event. Returns the event that ends it, which may be a CONNECT."""
+        try:
+            while isinstance(request, h11.Request) and request.method != b"CONNECT":
+                if not await self._answer(request):
+                    return None
+                request = await self._client.next_event()
+            return request
+        finally:
+            self._hang_up()
+
+    async def _answer(self, request: h11.Request) -> bool:
+        to = None
+        try:
+            to, tls, target = self._locate(request)
+            fields = self._checked_headers(request, to, tls)
+            reused = await self._reach(to, tls)
+            secrets = await self._secrets_for(request, fields, to, tls)
+        except Denied as denial:
+            if to:
+                self._warden.on_denied(to, denial)
+            await explain(self._client, denial, request.method)
+            return False
+        for secret in secrets:
+            self._route.secret_ids.add(secret.id)
+            self._warden.on_used(secret, to, request.method.decode(), target.partition(b"?")[0].decode())
+        swap = Swap(secrets)
+        if self._proxy_headers is not None:
+            target = f"http://{to}".encode() + target
+        fields = swap.reveal(fields) + (self._proxy_headers or [])
+        try:
+            return await self._exchange(
+                h11.Request(method=request.method, target=target, headers=fields), swap
+            )
+        except (OSError, h11.ProtocolError):
+            if self._client.http.our_state is not h11.SEND_RESPONSE:
+                raise
+            # A kept connection may close just as it is used. Clients try again when theirs does.
+            if not reused:
+                await explain(
+                    self._client, Denied("unreachable", f"{to} gave no answer.", status=502), request.method
+                )
+            return False
+
+    def _locate(self, request: h11.Request) -> tuple[Destination, bool, bytes]:
+        if url := _URL.fullmatch(request.target):
+            tls = url[1].lower() == b"https"
+            to, path = parse_destination(url[2], 443 if tls else 80), url[3] or b"/"
+            if self._fixed and (to, tls) != (self._fixed, self._fixed_tls):
+                raise Denied(
+                    "host_mismatch", f"A connection to {self._fixed} cannot carry a request for {to}."
+                )
+            return to, tls, path if path.startswith(b"/") else b"/" + path
+        if self._fixed and request.target.startswith((b"/", b"*")):
+            return self._fixed, self._fixed_tls, request.target
+        raise bad_request("This is the sandbox's proxy. Send it a whole http URL, or CONNECT.")
+
+    def _checked_headers(self, request: h11.Request, to: Destination, tls: bool) -> list[Header]:
+        named = dict(request.headers)
+        if b"content-length" in named and b"transfer-encoding" in named:
+            raise bad_request("A request may not have both Content-Length and Transfer-Encoding.")
+        fields = headers.onward(request.headers.raw_items())
+        if b"host" not in named:
+            return [(b"Host", str(to).encode()), *fields]
+        # A shared front end goes by this header, and would hand the request and its secret to another site.
+        if (claimed := parse_destination(named[b"host"], to.port)) != to:
+            raise Denied("host_mismatch", f"The Host header names {claimed}, but the connection is to {to}.")
+        return fields
+
+    async def _reach(self, to: Destination, tls: bool) -> bool:
+        """Have a connection to the server. True if it has been used before."""
+        private, route = self._warden.lease().admit(to), self._route
+        if self._idle_read and not self._idle_read.done() and (route.to, route.tls) == (to, tls):
+            idle_read, self._idle_read = self._idle_read, None
+            idle_read.cancel()
+            await asyncio.wait([idle_read])
+            return True
+        self._hang_up()
+        route.to, route.tls, route.public = to, tls, True
+        route.secret_ids.clear()
+        reached = await upstream.connect(to, private=private, tls=tls)
+        self._server, self._proxy_headers = Conversation(reached.pipe, h11.CLIENT), reached.proxy_headers
+        route.public = reached.public
+        return False
+
+    async def _secrets_for(
+        self, request: h11.Request, fields: list[Header], to: Destination, tls: bool
+    ) -> list[Secret]:
+        """Read last of all, with no wait between this and the send, so that a revocation cannot be missed."""
+
+        def wanted(tls: bool) -> list[Secret]:
+            here = self._warden.lease().secrets_for(to, tls=tls)
+            return [secret for secret in here if headers.mentions(fields, secret)]
+
+        await self._warden.await_lease(lambda: all(s.usable or s.error for s in wanted(tls)), RENEWAL_SECONDS)
+        if not self._route.allowed_by(self._warden.lease()):
+            raise Denied("no_rule", f"The rule for {to} has just been removed.")
+        secrets = wanted(tls)
+        for secret in secrets:
+            if not secret.usable:
+                cause = secret.error or "It is taking too long."
+                raise Denied(
+                    "renewal_failing", f"The credential {secret.name} cannot be renewed. {cause}", status=502
+                )
+        if secrets and request.method in (b"TRACE", b"TRACK"):
+            raise Denied("echo_method", "TRACE would send the secret back, so it may not carry a credential.")
+        if not tls and not secrets:
+            secure = (
+                s
+                for s in self._warden.lease().secrets
+                if any(f"//{hosts.in_url(to.host)}:" in o for o in s.origins)
+            )
+            if exposed := next((s for s in secure if headers.mentions(fields, s)), None):
+                raise Denied(
+                    "plain_http", f"The credential {exposed.name} is not sent without TLS. Use https."
+                )
+        return secrets
+
+    async def _exchange(self, request: h11.Request, swap: Swap) -> bool:
+        client, server = self._client, self._server
+        assert server
+        await server.send(request)
+        # Both at once: a server may answer before it has read the body, or ask for it with a 100.
+        sending = asyncio.create_task(self._send_body(server))
+        try:
+            switched = await self._pass_response(server, swap)
+        finally:
+            sending.cancel()
+            await asyncio.gather(sending, return_exceptions=True)
+        if switched:
+            await first_of(pour(client.as_pipe(), server.as_pipe()), pour(server.as_pipe(), client.as_pipe()))
+            return False
+        if server.start_next() and not server.http.trailing_data[0]:
+            self._idle_read = asyncio.create_task(self._read_while_idle(server))
+        return client.start_next()
+
+    async def _send_body(self, server: Conversation) -> None:
+        try:
+            await self._client.pass_body_to(server)
+            # Listen on, so that the server learns when the client gives up on a slow answer.
+            if not (more := await self._client.pipe.read()):
+                await server.pipe.write_eof()
+            self._client.http.receive_data(more)
+        except h11.ProtocolError:
+            server.pipe.close()
+
+    async def _pass_response(self, server: Conversation, swap: Swap) -> bool:
+        """True if the connection has become a websocket."""
+        while isinstance(head := await server.next_event(), h11.InformationalResponse | h11.Response):
+            fields = swap.conceal(headers.onward(head.headers.raw_items()))
+            if isinstance(head, h11.Response):
+                reason = swap.conceal_in(head.reason)
+                await self._client.send(
+                    h11.Response(status_code=head.status_code, reason=reason, headers=fields)
+                )
+                await server.pass_body_to(self._client)
+                return False
+            await self._client.send(h11.InformationalResponse(status_code=head.status_code, headers=fields))
+            if head.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+                return True
+        raise ConnectionError("The server hung up.")
+
+    @staticmethod
+    async def _read_while_idle(server: Conversation) -> bytes:
+        """Ends when the server closes a kept connection."""
+        with suppress(OSError):
+            return await server.pipe.read()
+        return b""
+
+    def _hang_up(self) -> None:
+        if self._idle_read:
+            self._idle_read.cancel()
+        if self._server:
+            self._server.pipe.close()
+        self._idle_read = self._server = None

@@ -1,0 +1,46 @@
+"""What one connection from a sandbox is being used for, and whether a lease still allows that."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from runtimes.gateway.certificates import Authority
+from runtimes.gateway.hosts import Destination
+from runtimes.gateway.lease import Denied, Lease, Secret, origin_of
+
+
+class Warden(Protocol):
+    """The node's side of one session's gateway."""
+
+    authority: Authority
+
+    def lease(self) -> Lease:
+        """The lease in force. Raises Denied if there is none, or the session has used up its bytes."""
+
+    async def await_lease(self, condition: Callable[[], bool], seconds: float) -> None: ...
+
+    def on_denied(self, to: Destination, denial: Denied) -> None: ...
+
+    def on_used(self, secret: Secret, to: Destination, method: str, path: str) -> None: ...
+
+
+@dataclass
+class Route:
+    to: Destination | None = None
+    tls: bool = False
+    public: bool = True
+    # The gateway passes its bytes on unread.
+    tunnelled: bool = False
+    secret_ids: set[str] = field(default_factory=set)
+
+    def allowed_by(self, lease: Lease) -> bool:
+        if self.to is None:
+            return True
+        try:
+            private = lease.admit(self.to)
+        except Denied:
+            return False
+        origin = origin_of(self.to, tls=self.tls)
+        here = {secret.id for secret in lease.secrets if origin in secret.origins}
+        # A tunnel from before a credential was added would go on sending its placeholder unswapped.
+        return (self.public or private) and self.secret_ids <= here and not (self.tunnelled and here)

@@ -1,0 +1,27 @@
+"""The variables that give a sandbox's tools its placeholders."""
+
+from typing import NamedTuple
+
+
+class Placeholder(NamedTuple):
+    variable: str
+    text: str
+    origins: list[str]
+    username: str
+
+
+def environment(placeholders: list[Placeholder]) -> dict[str, str]:
+    """Each placeholder, and for git a helper that gives it as the password of its hosts."""
+    env = {placeholder.variable: placeholder.text for placeholder in placeholders}
+    settings = [
+        (f"credential.{origin}.{key}", value)
+        for placeholder in placeholders
+        for origin in placeholder.origins
+        for key, value in (
+            ("username", placeholder.username),
+            ("helper", f"!echo password={placeholder.text}; :"),
+        )
+    ]
+    for number, (key, value) in enumerate(settings):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env | ({"GIT_CONFIG_COUNT": str(len(settings))} if settings else {})

@@ -1,0 +1,118 @@
+"""Giving the node each session's authority, as a lease with a revision and an expiry."""
+
+import logging
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, NoReturn
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import F, QuerySet
+
+from runtimes.gateway import tools
+from runtimes.gateway.lease import Lease, Secret
+from sessions import admission, audit, egress, grants, node, vault
+from sessions.credential_fields import origins_of
+from sessions.errors import Conflict, Unavailable
+from sessions.models import Credential, EgressRule, Node, RevokedDigest, Session
+
+State = Session.State
+
+LEASED_STATES = (State.STARTING, State.RUNNING, State.SUSPENDING, State.RESUMING)
+RENEWALS_PER_LEASE = 6
+WATCH_SECONDS = 0.25
+PUSH_SECONDS = 5
+# Up to here the gateway waits for the next try, rather than fail a request.
+PATIENT_FAILURES = 2
+
+log = logging.getLogger(__name__)
+
+
+def issue(only: Session | None = None) -> None:
+    """Read what sessions may do now, and tell the node. Call it outside any transaction."""
+    sessions = Session.objects.filter(state__in=LEASED_STATES)
+    if only:
+        sessions = sessions.filter(pk=only.pk)
+    if sessions.exists():
+        # In this order: see runtimes.node.leases.
+        run = node.ask("current_run", patience=PUSH_SECONDS)["run"]
+        node.ask("take_leases", patience=PUSH_SECONDS, run=run, leases=read(sessions))
+
+
+def try_to_issue(**signal_arguments: Any) -> None:
+    """If this fails, the worker tries again, and failing that the leases run out."""
+    with suppress(Unavailable, Conflict):
+        issue()
+
+
+@transaction.atomic
+def read(sessions: QuerySet[Session]) -> dict[str, dict[str, Any]]:
+    # Counted in the transaction that reads, so a lease that has seen a revocation outranks all that have not.
+    Node.objects.filter(name=node.LOCAL).update(lease_revision=F("lease_revision") + 1)
+    revision = Node.objects.get(name=node.LOCAL).lease_revision
+    expires_at = time.time() + settings.LEASE_SECONDS
+    barred = set(admission.no_longer_admitted(sessions).values_list("pk", flat=True))
+    revoked_digests = list(RevokedDigest.objects.values_list("digest", flat=True))
+    rules: dict[int, list[EgressRule]] = defaultdict(list)
+    for rule in EgressRule.objects.filter(tenant__in=sessions.values("tenant")).order_by("created_at"):
+        rules[rule.tenant_id].append(rule)
+    leases = {}
+    for session in sessions.prefetch_related("grants__credential"):
+        authority = (
+            {"admitted": False} if session.pk in barred else _authority(session, rules[session.tenant_id])
+        )
+        lease = Lease(session.generation, revision, expires_at, revoked_digests=revoked_digests, **authority)
+        leases[session.id.hex] = asdict(lease)
+    return leases
+
+
+def _authority(session: Session, rules: list[EgressRule]) -> dict[str, Any]:
+    secrets, placeholders = [], []
+    for grant in session.grants.all():
+        text, credential = grants.placeholder_of(grant), grants.usable(grant, session)
+        origins = origins_of(credential.hosts) if credential else []
+        placeholders.append(
+            tools.Placeholder(grant.env, text, origins, credential.username if credential else "")
+        )
+        if credential:
+            secrets.append(Secret(credential.id.hex, credential.name, text, origins, **_value_of(credential)))
+    mirrors = {name: value for rule in rules for name, value in rule.env.items()}
+    env = mirrors | tools.environment(placeholders)
+    return {"rules": egress.expand(rules), "only_hosts": session.egress, "secrets": secrets, "env": env}
+
+
+def _value_of(credential: Credential) -> dict[str, Any]:
+    """The node gets only what goes into requests: never a client's secret or a refresh token."""
+    try:
+        stored = vault.unseal(credential)
+    except vault.Unreadable as refusal:
+        return {"value": None, "error": refusal.detail}
+    if credential.kind == Credential.Kind.STATIC:
+        return {"value": stored["secret"]}
+    return {
+        "value": stored.get("access_token"),
+        "good_until": credential.token_good_until.timestamp() if credential.token_good_until else 0,
+        "error": credential.renewal_error if credential.renewal_failures > PATIENT_FAILURES else "",
+    }
+
+
+def keep_renewing() -> NoReturn:
+    """The worker runs this in a thread of its own: behind a queue of tasks, leases would run out.
+
+    It also issues at once for a new node, and after a revocation whose own push may have been lost.
+    """
+    seen, due = None, 0.0
+    while True:
+        try:
+            now = node.ask("current_run", patience=PUSH_SECONDS)["run"], audit.latest_revocation()
+            if now != seen or time.monotonic() >= due:
+                issue()
+                seen, due = now, time.monotonic() + settings.LEASE_SECONDS / RENEWALS_PER_LEASE
+        except (Unavailable, Conflict):
+            pass
+        except Exception:
+            log.exception("Leases could not be renewed")
+            connection.close()
+        time.sleep(WATCH_SECONDS)

@@ -1,0 +1,17 @@
+"""Loaded by an installation under test. Names below example.com are loopback, and no other name resolves."""
+
+import socket
+
+_resolve = socket.getaddrinfo
+
+
+def _only_loopback(host, *arguments, **options):
+    name = host.decode() if isinstance(host, bytes) else str(host)
+    if name.endswith(".example.com") or name == "localhost":
+        name = "127.0.0.1"
+    if not name.startswith("127.") and name != "::1":
+        raise socket.gaierror(socket.EAI_NONAME, "Tests resolve only their own names")
+    return _resolve(name, *arguments, **options)
+
+
+socket.getaddrinfo = _only_loopback
