@@ -4,17 +4,20 @@ import os
 from contextlib import suppress
 from typing import Any
 
+import django
 from channels.routing import ProtocolTypeRouter
 from django.apps import apps
 from django.conf import settings
-from django.core.asgi import get_asgi_application
 from servestatic import ServeStaticASGI
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
-_django: Any = get_asgi_application()
+django.setup(set_prefix=False)
 
 from console import streaming, uploads  # noqa: E402  They import models, which need Django set up.
+from console.handler import PooledHandler  # noqa: E402
 from console.sockets.routes import websockets  # noqa: E402
+
+_django: Any = PooledHandler()
 
 
 async def _views(scope: uploads.Message, receive: uploads.Receive, send: Any) -> None:

@@ -1,11 +1,9 @@
 """The headers that every response carries."""
 
 from collections.abc import Callable
-from inspect import iscoroutinefunction
 from typing import Any
 
 from django.http import HttpRequest, HttpResponseBase
-from django.utils.decorators import sync_and_async_middleware
 
 from console import problems
 
@@ -34,12 +32,5 @@ def _guard(request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase
     return response
 
 
-@sync_and_async_middleware
 def guard_responses(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
-    async def guard_later(request: HttpRequest) -> HttpResponseBase:
-        return _guard(request, await get_response(request))
-
-    def guard_now(request: HttpRequest) -> HttpResponseBase:
-        return _guard(request, get_response(request))
-
-    return guard_later if iscoroutinefunction(get_response) else guard_now
+    return lambda request: _guard(request, get_response(request))

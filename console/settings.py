@@ -101,6 +101,7 @@ DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": LAYOUT.data / "stockade.sqlite3",
+        "CONN_MAX_AGE": None,
         "OPTIONS": {
             # A deferred transaction that reads and then writes fails at once when another writer is ahead.
             "transaction_mode": "IMMEDIATE",

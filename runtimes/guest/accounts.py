@@ -42,3 +42,15 @@ def acting_as(account: Account) -> Iterator[None]:
     finally:
         os.seteuid(0)
         os.setegid(0)
+
+
+@contextmanager
+def becoming(account: Account) -> Iterator[None]:
+    """Be the account, for a child started meanwhile. It may then signal the agent, so keep it short."""
+    os.setresgid(account.uid, account.uid, 0)
+    os.setresuid(account.uid, account.uid, 0)
+    try:
+        yield
+    finally:
+        os.setresuid(0, 0, 0)
+        os.setresgid(0, 0, 0)

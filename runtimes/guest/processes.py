@@ -9,14 +9,16 @@ import itertools
 import os
 import resource
 import signal
+import subprocess
 import termios
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from functools import partial
+from typing import NamedTuple
 
 from runtimes.guest import proxy
-from runtimes.guest.accounts import WORKSPACE, Account, acting_as
+from runtimes.guest.accounts import WORKSPACE, Account, acting_as, becoming
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused
 
@@ -94,47 +96,47 @@ def spawn(
     on_exit: Callable[[int], object],
     take_terminal: bool = False,
 ) -> int:
-    """Start a program in a session of its own. One that cannot run exits with 126 or 127, as in a shell."""
+    """Start a program in a session of its own, and return its pid.
+
+    One that cannot run exits with 126 or 127, as in a shell, and its pid is 0.
+    """
+    stdin, stdout, stderr = stdio
+    start = partial(
+        subprocess.Popen,
+        argv,
+        cwd=cwd,
+        env=env,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+    )
+    resource.setrlimit(resource.RLIMIT_RSS, (mark, resource.RLIM_INFINITY))
     try:
-        pid = os.fork()
+        child = _start_as(account, start, take_terminal)
     except BlockingIOError:
         raise Refused("too_many_processes", "The session is at its limit of processes.") from None
-    if pid == 0:
-        _become(argv, account, cwd, env, stdio, mark, take_terminal)
-    _on_exit[pid] = on_exit
-    return pid
+    except OSError as error:
+        os.write(stderr, os.fsencode(f"{argv[0][:200]}: {error.strerror}\n"))
+        loop.later(0, partial(on_exit, 127 if isinstance(error, FileNotFoundError) else 126))
+        return 0
+    # Or `subprocess` would try to reap it too.
+    child.returncode = 0
+    _on_exit[child.pid] = on_exit
+    return child.pid
 
 
-def _become(
-    argv: list[str],
-    account: Account,
-    cwd: str,
-    env: dict[str, str],
-    stdio: tuple[int, int, int],
-    mark: int,
-    take_terminal: bool,
-) -> NoReturn:
-    status = 126
-    try:
-        # First of all, so that nothing below can write to the channel.
-        for target, fd in enumerate(stdio):
-            os.dup2(fd, target)
-        resource.setrlimit(resource.RLIMIT_RSS, (mark, resource.RLIM_INFINITY))
-        os.setsid()
-        if take_terminal:
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        # Python ignores these, and a program would inherit that.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-        os.setgid(account.uid)
-        os.setuid(account.uid)
-        os.chdir(cwd)
-        os.execvpe(argv[0], argv, env)
-    except (OSError, ValueError) as error:
-        status = 127 if isinstance(error, FileNotFoundError) else 126
-        os.write(2, os.fsencode(f"{argv[0]}: {getattr(error, 'strerror', error)}\n"))
-    finally:
-        os._exit(status)
+def _start_as(
+    account: Account, start: Callable[..., subprocess.Popen], take_terminal: bool
+) -> subprocess.Popen:
+    if not take_terminal:
+        # A fork of Python costs 40 ms under gVisor, and a vfork a few. But a vfork's child cannot change its
+        # user, so the agent lends it the right one. The saved id that leads back to root goes at the exec.
+        with suppress(BlockingIOError), becoming(account):
+            return start()
+    # This fork counts against root's limit, so the user can still run `kill` when theirs is reached.
+    set_up = partial(fcntl.ioctl, 0, termios.TIOCSCTTY, 0) if take_terminal else None
+    return start(user=account.uid, group=account.uid, preexec_fn=set_up)
 
 
 def watch_children() -> None:
@@ -152,7 +154,7 @@ def watch_children() -> None:
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
                 if on_exit := _on_exit.pop(found[0], None):
                     code = os.waitstatus_to_exitcode(found[1])
-                    loop.later(0, lambda call=on_exit, code=code: call(code if code >= 0 else 128 - code))  # type: ignore[misc]
+                    loop.later(0, partial(on_exit, code if code >= 0 else 128 - code))
 
     loop.readers[wakeups] = reap
 

@@ -42,6 +42,16 @@ def test_a_fork_loop_hurts_only_its_command(owner, user):
     assert session.get()["generation"] == 1
 
 
+def test_a_command_can_still_run_when_the_table_is_full(owner):
+    session = owner.session(limits={"processes": 16})
+    session.run(argv=["python3", "-c", "import os, time\nwhile os.fork(): pass\ntime.sleep(600)"])
+    assert session.sh("kill -9 -1; echo $UID") == "1000"
+    assert session.sh("grep -E '^(Uid|Gid|CapPrm|CapEff)' /proc/self/status | cut -f2- | xargs") == (
+        "1000 1000 1000 1000 1000 1000 1000 1000 0000000000000000 0000000000000000"
+    )
+    assert "PermissionError" in session.run("python3 -c 'import os; os.seteuid(0)'")["stderr"]
+
+
 def test_both_disks_have_a_hard_size(owner):
     session = owner.session(limits={"disk_mb": 64})
     session.sh("x=kept", shell="s")

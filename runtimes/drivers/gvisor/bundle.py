@@ -38,7 +38,12 @@ def configuration(*, rootfs: Path, agent: Path, volume: Path, cgroup: str, limit
         "process": {
             "args": ["/usr/bin/python3", "-IS", "-X", "utf8", "-c", _BOOT],
             "cwd": "/",
-            "env": ["PATH=/usr/bin:/bin"],
+            # Fresh pages are dear under gVisor, so the agent keeps the buffers that it frees.
+            "env": [
+                "PATH=/usr/bin:/bin",
+                f"MALLOC_MMAP_THRESHOLD_={4 * MIB}",
+                f"MALLOC_TRIM_THRESHOLD_={8 * MIB}",
+            ],
             "user": {"uid": 0, "gid": 0},
             "noNewPrivileges": True,
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), _CAPABILITIES),
