@@ -43,6 +43,9 @@ MAX_UPLOAD_BYTES = environment.number("STOCKADE_MAX_UPLOAD_MB", 4096) * 1024 * 1
 
 ALLOW_ROOT = bool(environment.number("STOCKADE_ALLOW_ROOT", 1, least=0))
 CREDENTIAL_KEY_FILE = Path(os.environ.get("STOCKADE_KEY_FILE") or LAYOUT.data / "credentials.key")
+RETENTION_DAYS = environment.number("STOCKADE_RETENTION_DAYS", 90)
+MAX_PUBLISHED_FILES = environment.number("STOCKADE_MAX_PUBLISHED_FILES", 20_000)
+MAX_PUBLISHED_BYTES = environment.number("STOCKADE_MAX_PUBLISHED_MB", 10 * 1024) * 1024 * 1024
 LEASE_SECONDS = environment.number("STOCKADE_LEASE_SECONDS", 30, least=3)
 
 IDLE_SECONDS = environment.number("STOCKADE_IDLE_SECONDS", 300)
@@ -109,6 +112,10 @@ DATABASES = {
             "timeout": 30,
         },
     }
+}
+STORAGES = {
+    "blobs": {"BACKEND": "sessions.blobs.LocalStorage", "OPTIONS": {"location": LAYOUT.data / "blobs"}},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

@@ -1,5 +1,6 @@
 """Writing small files so that a crash leaves the old content or the new, never a mix."""
 
+import ctypes
 import json
 import os
 from pathlib import Path
@@ -11,6 +12,16 @@ def sync_path(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_filesystem(path: Path) -> None:
+    """Flush everything on the filesystem that holds a path."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     finally:
         os.close(descriptor)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtimes import programs
 from runtimes.contract import MIB, RuntimeFailure
-from runtimes.storage.durable import sync_path
+from runtimes.storage.durable import sync_filesystem, sync_path
 
 USER_ID = 1000
 # The folders at the top of a version 1 volume, and where a sandbox sees each.
@@ -37,12 +37,12 @@ class Disk:
         await programs.run(["mount", "-t", "ext4", "-o", options, self.image, self.mount_point])
 
     async def flush(self) -> None:
-        descriptor = os.open(self.mount_point, os.O_RDONLY)
         try:
-            if await asyncio.to_thread(_libc.syncfs, descriptor):
-                raise RuntimeFailure("The session's files could not be flushed. Is the host's disk full?")
-        finally:
-            os.close(descriptor)
+            await asyncio.to_thread(sync_filesystem, self.mount_point)
+        except OSError as error:
+            raise RuntimeFailure(
+                "The session's files could not be flushed. Is the host's disk full?"
+            ) from error
 
     async def unmount(self) -> None:
         # The kernel lets go of a killed process's files a moment after the process has gone.

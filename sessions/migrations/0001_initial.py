@@ -64,6 +64,8 @@ class Migration(migrations.Migration):
                         max_length=16,
                     ),
                 ),
+                ("self_review", models.BooleanField(default=False)),
+                ("auto_approve", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
             ],
         ),
@@ -151,6 +153,26 @@ class Migration(migrations.Migration):
             managers=[
                 ("objects", django.contrib.auth.models.UserManager()),
             ],
+        ),
+        migrations.CreateModel(
+            name="Blob",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("tenant_id", models.BigIntegerField()),
+                ("sha256", models.CharField(max_length=64)),
+                ("size", models.PositiveBigIntegerField()),
+                ("wanted_at", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("tenant_id", "sha256"), name="one_blob_per_content")
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Credential",
@@ -296,6 +318,245 @@ class Migration(migrations.Migration):
             options={
                 "permissions": [("watch_session", "Can watch"), ("control_session", "Can control")],
                 "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Publication",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("generation", models.PositiveIntegerField()),
+                ("actor", models.CharField(max_length=150)),
+                ("paths", models.JSONField(null=True)),
+                ("note", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("importing", "Importing"),
+                            ("done", "Done"),
+                            ("quarantined", "Quarantined"),
+                            ("failed", "Failed"),
+                        ],
+                        db_index=True,
+                        default="importing",
+                        max_length=16,
+                    ),
+                ),
+                ("reason", models.CharField(blank=True, max_length=40)),
+                ("reason_detail", models.TextField(blank=True)),
+                ("claimed_until", models.DateTimeField(null=True)),
+                ("attempts", models.PositiveIntegerField(default=0)),
+                ("skipped", models.JSONField(default=list)),
+                ("skipped_count", models.PositiveIntegerField(default=0)),
+                (
+                    "session",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="publications",
+                        to="sandboxes.session",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Job",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("deadline", models.DateTimeField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        db_index=True,
+                        default="queued",
+                        max_length=16,
+                    ),
+                ),
+                ("reason", models.CharField(blank=True, max_length=40)),
+                ("reason_detail", models.TextField(blank=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                ("begun", models.PositiveIntegerField(default=0)),
+                (
+                    "publication",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="job",
+                        to="sandboxes.publication",
+                    ),
+                ),
+                (
+                    "session",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="job",
+                        to="sandboxes.session",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Command",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("generation", models.PositiveIntegerField()),
+                ("actor", models.CharField(max_length=150)),
+                ("summary", models.TextField()),
+                ("shell", models.CharField(blank=True, max_length=64)),
+                ("user", models.CharField(max_length=16)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("running", "Running"),
+                            ("cancelling", "Cancelling"),
+                            ("exited", "Exited"),
+                            ("timed_out", "Timed Out"),
+                            ("cancelled", "Cancelled"),
+                            ("unconfirmed", "Unconfirmed"),
+                            ("lost", "Lost"),
+                        ],
+                        default="running",
+                        max_length=16,
+                    ),
+                ),
+                ("exit_code", models.IntegerField(null=True)),
+                ("reason", models.CharField(blank=True, max_length=40)),
+                ("duration_ms", models.PositiveBigIntegerField(null=True)),
+                ("stdout_bytes", models.PositiveBigIntegerField(default=0)),
+                ("stderr_bytes", models.PositiveBigIntegerField(default=0)),
+                ("denied_hosts", models.JSONField(default=list)),
+                (
+                    "session",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="commands",
+                        to="sandboxes.session",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Artifact",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("path", models.TextField()),
+                ("size", models.PositiveBigIntegerField()),
+                ("sha256", models.CharField(db_index=True, max_length=64)),
+                ("media_type", models.CharField(max_length=100)),
+                ("findings", models.JSONField(default=list)),
+                ("created_at", models.DateTimeField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("approved", "Approved"),
+                            ("rejected", "Rejected"),
+                            ("withdrawn", "Withdrawn"),
+                            ("superseded", "Superseded"),
+                        ],
+                        db_index=True,
+                        default="pending",
+                        max_length=16,
+                    ),
+                ),
+                ("decided_by", models.CharField(blank=True, max_length=150)),
+                ("decided_at", models.DateTimeField(null=True)),
+                ("decision_note", models.TextField(blank=True)),
+                ("expired", models.BooleanField(default=False)),
+                (
+                    "publication",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="artifacts",
+                        to="sandboxes.publication",
+                    ),
+                ),
+                (
+                    "session",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="artifacts",
+                        to="sandboxes.session",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Share",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "content_object",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="shares",
+                        to="sandboxes.session",
+                    ),
+                ),
+                (
+                    "permission",
+                    models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="auth.permission"),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="Step",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.PositiveIntegerField()),
+                ("name", models.CharField(blank=True, max_length=100)),
+                ("summary", models.TextField()),
+                ("run", models.JSONField()),
+                ("egress", models.JSONField(null=True)),
+                ("credentials", models.JSONField()),
+                ("stdout", models.TextField(blank=True)),
+                ("stderr", models.TextField(blank=True)),
+                ("truncated", models.BooleanField(default=False)),
+                (
+                    "command",
+                    models.OneToOneField(
+                        null=True, on_delete=django.db.models.deletion.SET_NULL, to="sandboxes.command"
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="steps", to="sandboxes.job"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["number"],
             },
         ),
         migrations.CreateModel(
@@ -484,6 +745,57 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Upload",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("name", models.CharField(max_length=255)),
+                ("unpacked", models.BooleanField()),
+                ("size", models.PositiveBigIntegerField()),
+                ("file_count", models.PositiveIntegerField()),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="uploads",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                ("sessions", models.ManyToManyField(related_name="inputs", to="sandboxes.session")),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="uploads",
+                        to="sandboxes.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="UploadedFile",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("path", models.TextField()),
+                ("size", models.PositiveBigIntegerField()),
+                ("sha256", models.CharField(db_index=True, max_length=64)),
+                ("executable", models.BooleanField(default=False)),
+                (
+                    "upload",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="files",
+                        to="sandboxes.upload",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="IdempotentRequest",
             fields=[
                 (
@@ -578,86 +890,29 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
-        migrations.CreateModel(
-            name="Command",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
-                ("generation", models.PositiveIntegerField()),
-                ("actor", models.CharField(max_length=150)),
-                ("summary", models.TextField()),
-                ("shell", models.CharField(blank=True, max_length=64)),
-                ("user", models.CharField(max_length=16)),
-                ("created_at", models.DateTimeField(auto_now_add=True)),
-                (
-                    "state",
-                    models.CharField(
-                        choices=[
-                            ("running", "Running"),
-                            ("cancelling", "Cancelling"),
-                            ("exited", "Exited"),
-                            ("timed_out", "Timed Out"),
-                            ("cancelled", "Cancelled"),
-                            ("unconfirmed", "Unconfirmed"),
-                            ("lost", "Lost"),
-                        ],
-                        default="running",
-                        max_length=16,
-                    ),
-                ),
-                ("exit_code", models.IntegerField(null=True)),
-                ("reason", models.CharField(blank=True, max_length=40)),
-                ("duration_ms", models.PositiveBigIntegerField(null=True)),
-                ("stdout_bytes", models.PositiveBigIntegerField(default=0)),
-                ("stderr_bytes", models.PositiveBigIntegerField(default=0)),
-                ("denied_hosts", models.JSONField(default=list)),
-                (
-                    "session",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="commands",
-                        to="sandboxes.session",
-                    ),
-                ),
-            ],
-            options={
-                "indexes": [
-                    models.Index(fields=["session", "created_at"], name="sandboxes_c_session_a16563_idx"),
-                    models.Index(fields=["state"], name="sandboxes_c_state_69cd9e_idx"),
-                ],
-            },
+        migrations.AddIndex(
+            model_name="command",
+            index=models.Index(fields=["session", "created_at"], name="sandboxes_c_session_a16563_idx"),
         ),
-        migrations.CreateModel(
-            name="Share",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                (
-                    "content_object",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="shares",
-                        to="sandboxes.session",
-                    ),
-                ),
-                (
-                    "permission",
-                    models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="auth.permission"),
-                ),
-                (
-                    "user",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, to=settings.AUTH_USER_MODEL
-                    ),
-                ),
-            ],
-            options={
-                "abstract": False,
-                "unique_together": {("user", "permission", "content_object")},
-            },
+        migrations.AddIndex(
+            model_name="command",
+            index=models.Index(fields=["state"], name="sandboxes_c_state_69cd9e_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="artifact",
+            index=models.Index(fields=["session", "path"], name="sandboxes_a_session_a329e7_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="artifact",
+            index=models.Index(fields=["created_at"], name="sandboxes_a_created_82b783_idx"),
+        ),
+        migrations.AlterUniqueTogether(
+            name="share",
+            unique_together={("user", "permission", "content_object")},
+        ),
+        migrations.AddConstraint(
+            model_name="step",
+            constraint=models.UniqueConstraint(fields=("job", "number"), name="one_step_per_number"),
         ),
         migrations.AddIndex(
             model_name="session",
@@ -700,5 +955,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="terminal",
             index=models.Index(fields=["state"], name="sandboxes_t_state_edd22e_idx"),
+        ),
+        migrations.AddConstraint(
+            model_name="uploadedfile",
+            constraint=models.UniqueConstraint(fields=("upload", "path"), name="one_uploaded_file_per_path"),
         ),
     ]

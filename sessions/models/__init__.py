@@ -1,17 +1,22 @@
+from sessions.models.artifacts import Artifact, Publication
 from sessions.models.audit import Event
 from sessions.models.commands import Command
 from sessions.models.credentials import Credential, Grant
 from sessions.models.egress import Denial, EgressRule
 from sessions.models.idempotency import IdempotentRequest
 from sessions.models.invitations import Invitation
+from sessions.models.jobs import Job, Step
 from sessions.models.nodes import Node, RevokedDigest
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.tenants import Member, Role, Tenant, User
 from sessions.models.terminals import Terminal
 from sessions.models.tokens import Token
+from sessions.models.uploads import Blob, Upload, UploadedFile
 
 __all__ = [
+    "Artifact",
+    "Blob",
     "Command",
     "Credential",
     "Denial",
@@ -20,16 +25,21 @@ __all__ = [
     "Grant",
     "IdempotentRequest",
     "Invitation",
+    "Job",
     "LoginLink",
     "Member",
     "Node",
     "PasswordAttempt",
+    "Publication",
     "RevokedDigest",
     "Role",
     "Session",
     "Share",
+    "Step",
     "Tenant",
     "Terminal",
     "Token",
+    "Upload",
+    "UploadedFile",
     "User",
 ]

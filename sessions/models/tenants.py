@@ -26,6 +26,10 @@ class Tenant(models.Model):
     slug = models.SlugField(max_length=63, unique=True)
     active = models.BooleanField(default=True)
     exports = models.CharField(max_length=16, choices=Exports, default=Exports.REVIEWED)
+    # A session's owner may approve its artifacts.
+    self_review = models.BooleanField(default=False)
+    # Artifacts with no findings are approved as they are published.
+    auto_approve = models.BooleanField(default=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:

@@ -1,0 +1,71 @@
+import uuid
+
+from django.db import models
+
+from sessions.models.sessions import Session
+
+
+class Publication(models.Model):
+    """One import of a session's /output."""
+
+    class State(models.TextChoices):
+        IMPORTING = "importing"
+        DONE = "done"
+        QUARANTINED = "quarantined"
+        FAILED = "failed"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="publications")
+    generation = models.PositiveIntegerField()
+    actor = models.CharField(max_length=150)
+    paths = models.JSONField(null=True)
+    note = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    state = models.CharField(max_length=16, choices=State, default=State.IMPORTING, db_index=True)
+    reason = models.CharField(max_length=40, blank=True)
+    reason_detail = models.TextField(blank=True)
+    # A worker holds this while it imports, and keeps extending it. Once it passes, another takes over.
+    claimed_until = models.DateTimeField(null=True)
+    attempts = models.PositiveIntegerField(default=0)
+    # Each is {path, reason}. `skipped_count` includes those past the limit on this list.
+    skipped = models.JSONField(default=list)
+    skipped_count = models.PositiveIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return self.note or self.id.hex[:8]
+
+
+class Artifact(models.Model):
+    """One version of one file that a session published."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        APPROVED = "approved"
+        REJECTED = "rejected"
+        WITHDRAWN = "withdrawn"
+        SUPERSEDED = "superseded"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    publication = models.ForeignKey(Publication, models.CASCADE, related_name="artifacts")
+    session = models.ForeignKey(Session, models.CASCADE, related_name="artifacts")
+    path = models.TextField()
+    size = models.PositiveBigIntegerField()
+    sha256 = models.CharField(max_length=64, db_index=True)
+    media_type = models.CharField(max_length=100)
+    # Each is {kind, detail}.
+    findings = models.JSONField(default=list)
+    created_at = models.DateTimeField()
+
+    state = models.CharField(max_length=16, choices=State, default=State.PENDING, db_index=True)
+    decided_by = models.CharField(max_length=150, blank=True)
+    decided_at = models.DateTimeField(null=True)
+    decision_note = models.TextField(blank=True)
+    # Its content was erased when the retention period ended.
+    expired = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [models.Index(fields=["session", "path"]), models.Index(fields=["created_at"])]
+
+    def __str__(self) -> str:
+        return self.path

@@ -1,0 +1,54 @@
+import uuid
+
+from django.db import models
+
+from sessions.models.sessions import Session
+from sessions.models.tenants import Tenant, User
+
+
+class Blob(models.Model):
+    """Content that is, or is about to be, in a tenant's storage. See sessions.blobs."""
+
+    # Not a foreign key: the row must outlive its tenant, or the content would never be erased.
+    tenant_id = models.BigIntegerField()
+    sha256 = models.CharField(max_length=64)
+    size = models.PositiveBigIntegerField()
+    wanted_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant_id", "sha256"], name="one_blob_per_content")]
+
+    def __str__(self) -> str:
+        return self.sha256
+
+
+class Upload(models.Model):
+    """A file, or the files of an archive, that sessions can be given under /input."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="uploads")
+    owner = models.ForeignKey(User, models.CASCADE, related_name="uploads")
+    name = models.CharField(max_length=255)
+    unpacked = models.BooleanField()
+    size = models.PositiveBigIntegerField()
+    file_count = models.PositiveIntegerField()
+    created_at = models.DateTimeField(auto_now_add=True)
+    sessions = models.ManyToManyField(Session, related_name="inputs")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class UploadedFile(models.Model):
+    upload = models.ForeignKey(Upload, models.CASCADE, related_name="files")
+    # Relative to /input, with forward slashes.
+    path = models.TextField()
+    size = models.PositiveBigIntegerField()
+    sha256 = models.CharField(max_length=64, db_index=True)
+    executable = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["upload", "path"], name="one_uploaded_file_per_path")]
+
+    def __str__(self) -> str:
+        return self.path
