@@ -9,7 +9,7 @@ from runtimes.storage.private_apt import connection_settings, write_sources
 from runtimes.storage.tools import Progress, run_tool
 
 # Raise this with every change to the image's content: each store then builds it afresh.
-RECIPE = 1
+RECIPE = 2
 
 PACKAGES = (
     "bash",
@@ -24,6 +24,7 @@ PACKAGES = (
     "python3-venv",
     "tmux",
     "vim",
+    "wget",
 )
 USER_ID = 1000
 USER_FOLDERS = ("workspace", "output", "home/user")
