@@ -13,10 +13,11 @@ class Placeholder(NamedTuple):
 def environment(placeholders: list[Placeholder]) -> dict[str, str]:
     """Each placeholder, and for git a helper that gives it as the password of its hosts."""
     env = {placeholder.variable: placeholder.text for placeholder in placeholders}
+    # One for each origin, or git would send the first one's password with the last one's user name.
+    logins = {origin: each for each in sorted(placeholders, reverse=True) for origin in each.origins}
     settings = [
         (f"credential.{origin}.{key}", value)
-        for placeholder in placeholders
-        for origin in placeholder.origins
+        for origin, placeholder in logins.items()
         for key, value in (
             ("username", placeholder.username),
             ("helper", f"!echo password={placeholder.text}; :"),
