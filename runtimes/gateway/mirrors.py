@@ -38,9 +38,28 @@ def _printed(*argv: str) -> str:
     return ""
 
 
+def _destination(url: str) -> Destination:
+    parts = urlsplit(url)
+    return hosts.destination(parts.netloc, 443 if parts.scheme == "https" else 80)
+
+
 def _web_urls(text: str) -> list[str]:
     """Without any user name and password, which are the host's secrets."""
-    return [re.sub(r"//[^/]*@", "//", url) for url in text.split() if url.startswith(("http://", "https://"))]
+    urls = []
+    for word in text.split():
+        url = re.sub(r"//[^/]*@", "//", word, count=1)
+        # A password with a bare slash ends the host early, and would pass for part of the path.
+        if url.startswith(("http://", "https://")) and not re.search(r"//[^/]*:[^/]*/.*@[^/]*\.", url):
+            with suppress(ValueError):
+                _destination(url)
+                urls.append(url)
+    return urls
+
+
+def _npm_urls() -> list[str]:
+    # `npm config get` refuses a URL with a password, which the listing masks. The notifier would connect.
+    listing = _printed("npm", "config", "list", "--long", "--no-update-notifier")
+    return _web_urls(" ".join(re.findall(r'^registry = "(.*)"', listing, re.MULTILINE)))
 
 
 def _apt_urls() -> list[str]:
@@ -55,16 +74,17 @@ def discover() -> Mirrors:
     indexes, _, file_hosts = next(
         filter(None, (_printed(python, "-c", _ASK_PIP) for python in pythons)), ""
     ).partition("\n")
-    pip, npm = _web_urls(indexes), _web_urls(_printed("npm", "config", "get", "registry"))
+    pip, npm = _web_urls(indexes), _npm_urls()
     env: dict[str, str] = {}
     if pip:
         env |= {"PIP_INDEX_URL": pip[0], "UV_DEFAULT_INDEX": pip[0]}
     if pip[1:]:
         env |= dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_INDEX"), " ".join(pip[1:]))
-    if npm:
+    # Or pip would pass over them.
+    if plain := [urlsplit(url).netloc for url in pip if url.startswith("http://")]:
+        env["PIP_TRUSTED_HOST"] = " ".join(plain)
+    # npm masks a part of the path that looks like a token, and what is left leads nowhere.
+    if npm and "***" not in npm[0]:
         env["NPM_CONFIG_REGISTRY"] = npm[0]
-    found = []
-    for parts in map(urlsplit, (*pip, *_web_urls(file_hosts), *npm, *_apt_urls())):
-        with suppress(ValueError):
-            found.append(hosts.destination(parts.netloc, 443 if parts.scheme == "https" else 80))
+    found = map(_destination, (*pip, *_web_urls(file_hosts), *npm, *_apt_urls()))
     return Mirrors(list(dict.fromkeys(found)), env)
