@@ -17,11 +17,11 @@ Application = Callable[[Message, Receive, Any], Awaitable[None]]
 
 RECHECK_SECONDS = 0.5
 
-_UPLOAD_PATH = re.compile(r"(/api/v1)?/sessions/[^/]+/files")
+_UPLOAD = re.compile(r"PUT (/api/v1)?/sessions/[^/]+/files|PUT /tenants/[^/]+/uploads|POST /api/v1/uploads")
 
 
 def is_upload(method: str, path: str) -> bool:
-    return method == "PUT" and _UPLOAD_PATH.fullmatch(path) is not None
+    return _UPLOAD.fullmatch(f"{method} {path}") is not None
 
 
 def leave_uploads_unread(application: Application) -> Application:

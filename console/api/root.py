@@ -26,6 +26,7 @@ from console.api import (
     tenants,
     terminals,
     tokens,
+    uploads,
     users,
 )
 from sessions.actors import Actor
@@ -36,6 +37,7 @@ ROUTERS = [
     sessions.router,
     commands.router,
     files.router,
+    uploads.router,
     terminals.router,
     credentials.router,
     egress.router,

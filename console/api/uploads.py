@@ -1,0 +1,138 @@
+"""Files and archives for sessions to read under /input."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.http import HttpRequest
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from console import revocation
+from console.api.conventions import IDEMPOTENT, Page, Paging, Request, page_of
+from console.uploads import body_chunks
+from sessions import uploads
+from sessions.access import tenant_for
+from sessions.actors import Actor
+from sessions.errors import Invalid
+from sessions.idempotency import Once
+from sessions.models import Tenant, Upload
+
+router = Router(tags=["Uploads"])
+
+_TAKES_BYTES = {
+    "requestBody": {
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    }
+}
+
+
+class NewUpload(Schema):
+    name: str = Field(description="The file's name.")
+    unpack: bool = Field(False, description="The body is a zip or a tar: keep its files instead.")
+    keep_top_folder: bool = Field(False, description="Keep a folder that holds all of the archive's files.")
+    name_encoding: str | None = Field(None, description="The code page of names that are not Unicode.")
+
+
+class UploadSummary(Schema):
+    id: UUID
+    tenant: str
+    owner: str
+    name: str
+    unpacked: bool
+    size: int = Field(description="Of all its files.")
+    file_count: int
+    created_at: datetime
+
+
+class UploadedFileOut(Schema):
+    path: str = Field(description="Relative to /input.")
+    size: int
+    sha256: str
+    executable: bool
+
+
+class UploadOut(UploadSummary):
+    stripped_folder: str | None = Field(description="The archive's top folder, if the paths leave it out.")
+    files: list[UploadedFileOut]
+
+
+class UploadPreview(Schema):
+    path: str
+    size: int
+    text: str
+    truncated: bool
+    encoding: str | None = Field(description="What it was read as. Null, with no text, for a binary file.")
+
+
+def _summarize(upload: Upload) -> dict[str, Any]:
+    return vars(upload) | {"tenant": upload.tenant.slug, "owner": upload.owner.name}
+
+
+def _describe(upload: Upload) -> dict[str, Any]:
+    files = upload.files.order_by("path").values(*UploadedFileOut.model_fields)
+    return _summarize(upload) | {"stripped_folder": uploads.stripped_folder(upload), "files": list(files)}
+
+
+def receive(request: HttpRequest, actor: Actor, tenant: Tenant, asked: NewUpload) -> Upload:
+    """Make an upload of the request's body."""
+    # The form's boundaries would be stored as part of the file.
+    if request.content_type == "multipart/form-data":
+        raise Invalid("Content-Type", "Send the bytes themselves, not a form: `curl --data-binary @file`.")
+    identify = revocation.identify(request)
+
+    def still_allowed() -> None:
+        tenant_for(identify(), tenant.slug)
+
+    def once_for(sha256: str) -> Once:
+        whole = json.dumps(["upload", tenant.id, asked.model_dump(), sha256])
+        return Once(actor, request.headers.get("Idempotency-Key"), hashlib.sha256(whole.encode()).hexdigest())
+
+    return uploads.create(
+        tenant,
+        asked.name,
+        body_chunks(request, still_allowed),
+        actor=actor,
+        unpacking=uploads.Unpacking(asked.keep_top_folder, asked.name_encoding) if asked.unpack else None,
+        once_for=once_for,
+        still_allowed=still_allowed,
+    )
+
+
+@router.post("/uploads", response={201: UploadOut}, openapi_extra=IDEMPOTENT | _TAKES_BYTES)
+def create_upload(request: Request, asked: Query[NewUpload], tenant: str | None = None) -> Status[Any]:
+    """The body is the bytes. An archive is taken whole or refused whole, and is not itself kept."""
+    return Status(201, _describe(receive(request, request.auth, tenant_for(request.auth, tenant), asked)))
+
+
+@router.get("/uploads", response=Page[UploadSummary])
+def list_uploads(request: Request, paging: Query[Paging], tenant: str | None = None) -> dict[str, Any]:
+    """Your own, and all those of a tenant that you manage, latest first."""
+    found = uploads.uploads_for(request.auth)
+    if tenant:
+        found = found.filter(tenant=tenant_for(request.auth, tenant))
+    return page_of(found, paging, lambda rows: [_summarize(upload) for upload in rows], order="-created_at")
+
+
+@router.get("/uploads/{upload_id}", response=UploadOut)
+def get_upload(request: Request, upload_id: str) -> dict[str, Any]:
+    return _describe(uploads.upload_for(request.auth, upload_id))
+
+
+@router.delete("/uploads/{upload_id}", response={204: None})
+def delete_upload(request: Request, upload_id: str) -> Status[None]:
+    """Refused while a session that needs it is starting. Other sessions keep their own copies."""
+    uploads.delete(uploads.upload_for(request.auth, upload_id), actor=request.auth)
+    return Status(204, None)
+
+
+@router.get("/uploads/{upload_id}/preview", response=UploadPreview)
+def preview_upload(
+    request: Request, upload_id: str, path: str | None = None, encoding: str | None = None
+) -> dict[str, Any]:
+    """The first 256 KiB of a file as safe text, with no sandbox. `encoding` names a code page."""
+    upload = uploads.upload_for(request.auth, upload_id)
+    return asdict(uploads.preview(upload, path, actor=request.auth, encoding=encoding))

@@ -1,0 +1,1 @@
+"""Reads untrusted zip and tar archives. Start at `reader.read_files`."""
