@@ -12,6 +12,7 @@ _STATUSES: dict[type[errors.Refusal], int] = {
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.Gone: 410,
     errors.TooLarge: 413,
     errors.OutOfRange: 416,
     errors.Invalid: 422,

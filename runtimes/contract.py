@@ -1,6 +1,7 @@
 """What the node asks of a runtime. tests/runtimes/test_contract.py holds every driver to it."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -85,9 +86,10 @@ class Runtime(Protocol):
     async def recover(self) -> None:
         """Called once, first: wait for what a killed node left half done."""
 
-    async def create(self, session: str, spec: Spec, origin: Origin | None = None) -> Origin:
+    async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
         """Make a sandbox that has run no guest instruction, and the volume if it is new.
 
+        It sees the folder `inputs`, which never changes, read-only at /input.
         With an `origin` it is fit to restore that snapshot, or OriginGone is raised.
         It is refused while an earlier sandbox of the session may still be alive.
         """
@@ -106,6 +108,12 @@ class Runtime(Protocol):
     async def freeze(self, session: str) -> None: ...
 
     async def thaw(self, session: str) -> None: ...
+
+    def fenced_output(self, session: str) -> AbstractAsyncContextManager[Path]:
+        """The volume's /output on this host, while nothing can write to it, or else RuntimeFailure.
+
+        A sandbox is confirmed frozen first, and is left so. Its contents are as hostile as the guest.
+        """
 
     async def snapshot(self, session: str, folder: Path) -> None:
         """Pause, save into `folder` and flush the volume. It stays paused, even if this fails."""

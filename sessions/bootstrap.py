@@ -19,6 +19,8 @@ def ensure_first_run() -> User:
         defaults={"is_superuser": True, "is_staff": True, "password": make_password(None)},
     )
     if is_new:
-        tenant = tenants.create_tenant(FIRST_TENANT, actor=SYSTEM, exports=Tenant.Exports.OPEN)
+        tenant = tenants.create_tenant(
+            FIRST_TENANT, actor=SYSTEM, exports=Tenant.Exports.OPEN, self_review=True
+        )
         members.add_person(tenant, OPERATOR_NAME, Role.MANAGER, actor=SYSTEM)
     return operator

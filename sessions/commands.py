@@ -5,6 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -46,51 +47,80 @@ class View:
     truncated: bool
 
 
+@dataclass(frozen=True)
+class Request:
+    """A command as the node takes it."""
+
+    script: str
+    for_agent: Fields
+    stdin: str | None
+    timeout_seconds: float | None
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        command: str | None = None,
+        argv: list[str] | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str = "user",
+        stdin: str | bool | None = None,
+        timeout_seconds: float | None = None,
+        shell: str | None = None,
+        leave_nothing: bool = False,
+    ) -> "Request":
+        """`stdin` is all of its input, or True to keep that open. `leave_nothing` ends its children."""
+        script = _script(command, argv)
+        fields = programs.request_for(user=user, cwd=cwd, env=env) | {"stdin": stdin not in (None, False)}
+        if shell is None:
+            fields |= {
+                "type": "command",
+                "argv": argv or ["/bin/bash", "-c", script],
+                "leave_nothing": leave_nothing,
+            }
+        elif _SHELL_NAME.fullmatch(shell):
+            fields |= {
+                "type": "shell_command",
+                "shell": shell,
+                "script": script,
+                "exports": fields["env"],
+                "env": {},
+            }
+        else:
+            raise Invalid("shell", "It must be 1 to 64 letters, digits, or . _ -")
+        if timeout_seconds is not None and not 0 < timeout_seconds <= checks.MAX_SECONDS:
+            raise Invalid("timeout_seconds", f"It must be above 0, and at most {checks.MAX_SECONDS}.")
+        return cls(
+            script,
+            fields,
+            _encoded_input(stdin.encode()) if isinstance(stdin, str) else None,
+            timeout_seconds,
+        )
+
+
 def run_command(
     session: Session,
     *,
     actor: Actor,
     once: Once | None = None,
-    command: str | None = None,
-    argv: list[str] | None = None,
-    cwd: str | None = None,
-    env: dict[str, str] | None = None,
-    user: str = "user",
-    stdin: str | bool | None = None,
-    timeout_seconds: float | None = None,
-    shell: str | None = None,
     wait_seconds: float = lifecycle.WAIT_SECONDS,
+    **asked: Any,
 ) -> View:
-    """Start a command and wait for a while. `stdin` is all of its input, or True to keep that open."""
-    script, once = _script(command, argv), once or without_key(actor)
-    request = programs.request_for(user=user, cwd=cwd, env=env) | {"stdin": stdin not in (None, False)}
-    if shell is None:
-        request |= {"type": "command", "argv": argv or ["/bin/bash", "-c", script]}
-    elif _SHELL_NAME.fullmatch(shell):
-        request |= {
-            "type": "shell_command",
-            "shell": shell,
-            "script": script,
-            "exports": request["env"],
-            "env": {},
-        }
-    else:
-        raise Invalid("shell", "It must be 1 to 64 letters, digits, or . _ -")
-    if timeout_seconds is not None and not 0 < timeout_seconds <= checks.MAX_SECONDS:
-        raise Invalid("timeout_seconds", f"It must be above 0, and at most {checks.MAX_SECONDS}.")
-    whole_input = _encoded_input(stdin.encode()) if isinstance(stdin, str) else None
+    """Start a command and wait for a while. It takes the arguments of `Request.checked`."""
+    request, once = Request.checked(**asked), once or without_key(actor)
 
     def create() -> Command:
         lifecycle.require_not_ended(session)
         made = session.commands.create(
             generation=session.generation,
             actor=actor.name,
-            summary=programs.summary_of(script),
-            shell=shell or "",
-            user=user,
+            summary=programs.summary_of(request.script),
+            shell=request.for_agent.get("shell", ""),
+            user=request.for_agent["user"],
         )
         audit.record(
-            "command_started", session, actor=actor, command=str(made.id), text=made.summary, user=user
+            "command_started", session, actor=actor, command=str(made.id), text=made.summary, user=made.user
         )
         return made
 
@@ -107,9 +137,9 @@ def run_command(
             patience=wait_seconds + DEFAULT_SECONDS,
             generation=session.generation,
             command=row.id.hex,
-            request=request,
-            stdin=whole_input,
-            timeout_seconds=timeout_seconds,
+            request=request.for_agent,
+            stdin=request.stdin,
+            timeout_seconds=request.timeout_seconds,
             wait_seconds=wait_seconds,
             preview_bytes=PREVIEW_BYTES,
         )

@@ -22,6 +22,10 @@ class NotFound(Refusal):
     """The object does not exist, or the caller may not know that it does."""
 
 
+class Gone(Refusal):
+    """It existed, and has been erased."""
+
+
 class Conflict(Refusal):
     """The object's state does not allow this now."""
 

@@ -11,7 +11,7 @@ from sessions import admission, audit, grants, leases, node, renewal
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Forbidden, Unavailable
 from sessions.models import Session
-from sessions.transitions import catch_up, give_order, reload, settle
+from sessions.transitions import catch_up, give_order, order_end, reload, settle
 
 State = Session.State
 Outcome = TypeVar("Outcome")
@@ -161,10 +161,7 @@ def end_session(
     session: Session, *, actor: Actor, reason: str = "requested", wait_seconds: float = WAIT_SECONDS
 ) -> Session:
     """Stop it and erase its files, from any state. Its record stays."""
-    while session.state not in (State.STOPPING, State.ENDED):
-        give_order(
-            session, State.STOPPING, "session_stopping", actor=actor, order={"kind": "destroy"}, reason=reason
-        )
+    order_end(session, actor=actor, reason=reason)
     settle(session, wait_seconds)
     return session
 

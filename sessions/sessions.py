@@ -1,5 +1,6 @@
 """Making a session, changing its settings, and saying how it is doing."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -17,6 +18,7 @@ from sessions.actors import Actor
 from sessions.egress import narrowed
 from sessions.errors import Invalid, Unavailable
 from sessions.idempotency import Once, without_key
+from sessions.inputs import attach as attach_inputs
 from sessions.models import Node, Session, Tenant
 from sessions.transitions import TRANSITION_DEADLINE, settle
 
@@ -42,6 +44,20 @@ def create_session(
     *,
     actor: Actor,
     once: Once | None = None,
+    wait_seconds: float = lifecycle.WAIT_SECONDS,
+    **fields: Any,
+) -> Session:
+    """Make and start a session that the actor owns. It takes the arguments of `prepare_session`."""
+    session, _ = (once or without_key(actor)).make(Session, prepare_session(tenant, actor=actor, **fields))
+    renewal.renew_before_waking(session)
+    settle(session, wait_seconds)
+    return session
+
+
+def prepare_session(
+    tenant: Tenant,
+    *,
+    actor: Actor,
     name: str | None = None,
     image: str | None = None,
     runtime_class: str | None = None,
@@ -53,9 +69,9 @@ def create_session(
     labels: dict[str, str] | None = None,
     credentials: list[str] | None = None,
     egress: list[str] | None = None,
-    wait_seconds: float = lifecycle.WAIT_SECONDS,
-) -> Session:
-    """Make and start a session that the actor owns."""
+    inputs: list[str] | None = None,
+) -> Callable[[], Session]:
+    """Asks the node what it offers, and returns the part that must run in a transaction."""
     owner, offered = actor.user, catalog.current()
     assert owner is not None
 
@@ -86,7 +102,9 @@ def create_session(
             **_checked({"name": name, "labels": labels, **times}),
         )
         grants.set_grants(session, credentials or [], actor=actor)
+        attach_inputs(session, inputs or [], actor=actor)
         told: dict[str, Any] = {
+            "inputs": inputs or [],
             "limits": session.limits,
             "credentials": credentials or [],
             "egress": session.egress,
@@ -94,10 +112,7 @@ def create_session(
         audit.record("session_created", session, actor=actor, image=session.image, **told)
         return session
 
-    session, _ = (once or without_key(actor)).make(Session, create)
-    renewal.renew_before_waking(session)
-    settle(session, wait_seconds)
-    return session
+    return create
 
 
 @transaction.atomic

@@ -1,23 +1,41 @@
 """Celery's tasks. A broker can lose one, so each is only a wake-up, and the work is in the database."""
 
 import threading
+from collections.abc import Callable
+from functools import wraps
 
 from celery import shared_task
 
-from sessions import egress, idempotency, renewal
+from sessions import artifacts, blobs, egress, idempotency, importing, job_steps, renewal, uploads
 from sessions import reconcile as reconciler
 
-_reconciling = threading.Lock()
+
+def _one_at_a_time(work: Callable[[], None]) -> Callable[[], None]:
+    """Behind a slow node, passes would pile up and take every thread."""
+    running = threading.Lock()
+
+    @wraps(work)
+    def unless_running() -> None:
+        if running.acquire(blocking=False):
+            try:
+                work()
+            finally:
+                running.release()
+
+    return unless_running
 
 
 @shared_task
+@_one_at_a_time
 def reconcile() -> None:
-    # Behind a slow node, passes would pile up and take every thread.
-    if _reconciling.acquire(blocking=False):
-        try:
-            reconciler.reconcile()
-        finally:
-            _reconciling.release()
+    reconciler.reconcile()
+    importing.wake_unclaimed()
+
+
+@shared_task
+@_one_at_a_time
+def advance_jobs() -> None:
+    job_steps.advance_all()
 
 
 @shared_task
@@ -26,6 +44,15 @@ def renew_credentials() -> None:
 
 
 @shared_task
+def import_publication(publication_id: str) -> None:
+    importing.import_publication(publication_id)
+
+
+@shared_task
+@_one_at_a_time
 def tidy() -> None:
     idempotency.forget_old_keys()
     egress.forget_old_denials()
+    artifacts.expire_old()
+    uploads.forget_old_uploads()
+    blobs.collect()

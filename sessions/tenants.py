@@ -1,6 +1,7 @@
 """Creating, changing and deleting tenants, which is the operator's work."""
 
 import re
+from typing import Any
 
 from django.db import transaction
 
@@ -32,7 +33,13 @@ def _check_exports(exports: str) -> None:
 
 @transaction.atomic
 def create_tenant(
-    slug: str, *, actor: Actor, exports: str = Tenant.Exports.REVIEWED, active: bool = True
+    slug: str,
+    *,
+    actor: Actor,
+    exports: str = Tenant.Exports.REVIEWED,
+    active: bool = True,
+    self_review: bool = False,
+    auto_approve: bool = False,
 ) -> Tenant:
     access.require_operator(actor)
     if not _SLUG.fullmatch(slug):
@@ -44,20 +51,32 @@ def create_tenant(
         raise Conflict("tenant_exists", f"There is already a tenant called {slug}. Choose another slug.")
     if Tenant.objects.count() >= MAX_TENANTS:
         raise TooMany("too_many_tenants", f"An installation holds {MAX_TENANTS} tenants. Delete one first.")
-    tenant = Tenant.objects.create(slug=slug, exports=exports, active=active)
-    audit.record("tenant_created", tenant, actor=actor, slug=slug, exports=exports, active=active)
+    fields: dict[str, Any] = {
+        "exports": exports,
+        "active": active,
+        "self_review": self_review,
+        "auto_approve": auto_approve,
+    }
+    tenant = Tenant.objects.create(slug=slug, **fields)
+    audit.record("tenant_created", tenant, actor=actor, slug=slug, **fields)
     return tenant
 
 
 @transaction.atomic
 def change_tenant(
-    tenant: Tenant, *, actor: Actor, active: bool | None = None, exports: str | None = None
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    active: bool | None = None,
+    exports: str | None = None,
+    self_review: bool | None = None,
+    auto_approve: bool | None = None,
 ) -> Tenant:
     access.require_operator(actor)
     if exports is not None:
         _check_exports(exports)
     tenant = lock(tenant)
-    asked = {"active": active, "exports": exports}
+    asked = {"active": active, "exports": exports, "self_review": self_review, "auto_approve": auto_approve}
     changes = {field: new for field, new in asked.items() if new not in (None, getattr(tenant, field))}
     if changes:
         Tenant.objects.filter(pk=tenant.pk).update(**changes)

@@ -6,6 +6,7 @@ Any process can repeat the second and third steps, so it does not matter which o
 import time
 from dataclasses import asdict
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -14,7 +15,7 @@ from django.utils import timezone
 
 from runtimes.contract import Limits, Spec
 from runtimes.node.wire import Fields
-from sessions import audit, leases, node
+from sessions import audit, inputs, leases, node
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Unavailable
 from sessions.models import Command, Session, Terminal
@@ -23,7 +24,7 @@ State = Session.State
 
 # Longer than the node takes to give up on a step, so it passes only when the node is gone or stuck.
 TRANSITION_DEADLINE = timedelta(minutes=15)
-RETRY_SECONDS = 0.2
+RETRY_SECONDS = 0.1
 # Long enough to hear an outcome that the node already has.
 GLANCE_SECONDS = 0.05
 
@@ -57,6 +58,14 @@ def give_order(session: Session, to: str, event: str, *, actor: Actor, order: Fi
     return move(session, to, event, actor=actor, order=order, operation=session.operation + 1, **changes)
 
 
+def order_end(session: Session, *, actor: Actor, reason: str) -> None:
+    """From whatever state it is in by now."""
+    while session.state not in (State.STOPPING, State.ENDED):
+        give_order(
+            session, State.STOPPING, "session_stopping", actor=actor, order={"kind": "destroy"}, reason=reason
+        )
+
+
 def reload(session: Session) -> None:
     session.refresh_from_db(from_queryset=Session.objects.select_related("tenant", "owner"))
 
@@ -77,6 +86,9 @@ def _deliver(session: Session, patience: float) -> bool:
     arguments = session.order.get("arguments", {})
     try:
         if kind == "launch":
+            fail = partial(order_end, actor=SYSTEM, reason="input_failed")
+            if session.generation == 1 and not inputs.delivered(session, on_failure=fail):
+                return False
             arguments = arguments | _launch_arguments(session)
             leases.issue(session)
         outcome = node.ask(
@@ -122,9 +134,7 @@ def _record(session: Session, outcome: Fields) -> None:
         why = {"reason": stopped["reason"], "reason_detail": stopped["detail"]}
         move(session, State.QUARANTINED, "session_quarantined", actor=SYSTEM, **why)
     elif phase == "suspended" and session.order["kind"] == "destroy":
-        give_order(
-            session, State.STOPPING, "session_stopping", actor=SYSTEM, order=session.order, reason="requested"
-        )
+        order_end(session, actor=SYSTEM, reason="requested")
     elif phase == "suspended":
         _record_suspension(session, outcome)
 

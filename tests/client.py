@@ -44,6 +44,10 @@ class Client(httpx.Client):
         assert made["state"] == "running", made
         return Session(self, made["id"])
 
+    def review(self, decision, *artifacts, **fields):
+        chosen = [{"id": artifact["id"], "sha256": artifact["sha256"]} for artifact in artifacts]
+        return self.post("/reviews", json={"decision": decision, "artifacts": chosen, **fields})
+
     def websocket(self, path):
         headers = {"Authorization": f"Bearer {self.token}"}
         return connect(self.url.replace("http", "ws") + path, additional_headers=headers, proxy=None)
@@ -97,6 +101,11 @@ class Session:
         ) as response:
             assert response.status_code == 200
             yield _server_events(response)
+
+    def publish(self, **fields):
+        publication = self.ok("POST", "/publications", **{"wait_seconds": 100} | fields)
+        assert publication["state"] == "done", publication
+        return publication
 
     def terminal(self, **fields):
         return Terminal(self, self.ok("POST", "/terminals", **fields)["id"])

@@ -147,9 +147,9 @@ class Stack:
         self._operator = self._operator or Client(self.url, self.cli("token"), "operator", "default")
         return self._operator
 
-    def tenant(self, exports="open"):
+    def tenant(self, exports="open", **fields):
         slug = f"t{uuid.uuid4().hex[:8]}"
-        self.operator.ok("POST", "/tenants", slug=slug, exports=exports)
+        self.operator.ok("POST", "/tenants", slug=slug, exports=exports, **fields)
         return slug
 
     def member(self, tenant, role="member", **fields):

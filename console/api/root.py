@@ -12,6 +12,7 @@ from pydantic import Field
 
 from console import problems
 from console.api import (
+    artifacts,
     catalog,
     commands,
     credentials,
@@ -19,6 +20,7 @@ from console.api import (
     events,
     files,
     invitations,
+    jobs,
     members,
     parsing,
     sessions,
@@ -39,6 +41,8 @@ ROUTERS = [
     files.router,
     uploads.router,
     terminals.router,
+    artifacts.router,
+    jobs.router,
     credentials.router,
     egress.router,
     events.router,

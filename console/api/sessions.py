@@ -46,6 +46,7 @@ class NewSession(SessionChanges):
     runtime_class: str | None = None
     limits: AskedLimits | None = None
     env: dict[str, str] | None = Field(None, description="For every command and terminal. Not for secrets.")
+    inputs: list[str] | None = Field(None, description="Ids of uploads, whose files it finds under /input.")
     wait_seconds: WaitSeconds = 30
 
 
@@ -92,6 +93,7 @@ class SessionOut(Schema):
     credentials: list[str]
     withdrawn_credentials: list[str]
     egress: list[str] | None
+    inputs: list[UUID]
     limits: LimitsOut
     unenforced: list[str]
     idle_seconds: int
@@ -114,7 +116,7 @@ class SessionOut(Schema):
 
 def describe(found: list[Session]) -> list[dict[str, Any]]:
     pulses = sessions.take_pulses(found)
-    prefetch_related_objects(found, "grants__credential")
+    prefetch_related_objects(found, "grants__credential", "inputs")
     return [
         vars(session)
         | {
@@ -123,6 +125,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
         }
         | {"tenant": session.tenant.slug, "owner": session.owner.name}
         | dict(zip(("credentials", "withdrawn_credentials"), grants.names_of(session), strict=True))
+        | {"inputs": [upload.id for upload in session.inputs.all()]}
         | asdict(pulse)
         for session, pulse in zip(found, pulses, strict=True)
     ]

@@ -19,17 +19,23 @@ class NewTenant(Body):
     slug: str = Field(description="Lower-case letters, digits, - and _. It cannot be changed.")
     active: bool = True
     exports: Exports = Field("reviewed", description="Under `reviewed`, no raw bytes leave a sandbox.")
+    self_review: bool = Field(False, description="A session's owner may approve its artifacts.")
+    auto_approve: bool = Field(False, description="Artifacts with no findings are approved at once.")
 
 
 class TenantChange(Body):
     active: bool | None = Field(None, description="False refuses its members and suspends its sessions.")
     exports: Exports | None = None
+    self_review: bool | None = None
+    auto_approve: bool | None = None
 
 
 class TenantOut(Schema):
     slug: str
     active: bool
     exports: str
+    self_review: bool
+    auto_approve: bool
     created_at: datetime
 
 

@@ -23,6 +23,7 @@ class Command(Stream):
         self.cancelled = False
         self._pid = 0
         self._sources: list[Source] = []
+        self._must_leave_nothing = request.get("leave_nothing")
         self._tree_gone = False
 
     def start(self) -> None:
@@ -81,6 +82,8 @@ class Command(Stream):
     def on_exit(self, exit_code: int) -> None:
         self.exit_code = exit_code
         self.stdin.close()
+        if self._must_leave_nothing and not self.cancelled:
+            self.end_processes()
         self._finish_if_done()
         if self.result is None:
             loop.later(LATE_OUTPUT_SECONDS, self._drain)
@@ -92,7 +95,7 @@ class Command(Stream):
     def _finish_if_done(self) -> None:
         if self.exit_code is None or not all(source.ended for source in self._sources):
             return
-        if self._tree_gone or not self.cancelled:
+        if self._tree_gone or not (self.cancelled or self._must_leave_nothing):
             killed = self.mark in guard.killed_marks
             guard.killed_marks.discard(self.mark)
             self.finish(exit_code=self.exit_code, cancelled=self.cancelled, out_of_memory=killed)

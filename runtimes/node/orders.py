@@ -67,6 +67,7 @@ async def launch(
             await session.update(
                 required=True, phase=phase, spec=spec, hold_until=hold_until, boot_id=current_boot_id()
             )
+            session.input_folder.mkdir(exist_ok=True)
             await _restore_or_boot(session, Spec.from_json(spec))
         except NoLease:
             await _put_away(session, "start_failed", "It has no lease, so it is not authorised to run.")
@@ -89,7 +90,7 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
             await session.runtime.stop(session.id)
     await asyncio.to_thread(session.snapshot.discard)
     session.lose_work(why.get("reason", "interrupted"))
-    origin = await session.runtime.create(session.id, spec)
+    origin = await session.runtime.create(session.id, spec, inputs=session.input_folder)
     await session.update(required=True, origin=origin, launched={"memory": False, **why})
     _require_lease(session)
     await session.runtime.start(session.id)
@@ -105,7 +106,7 @@ async def _restore(session: Session, spec: Spec) -> None:
     snapshot, origin = session.snapshot, session.snapshot.origin()
     # Up to here a failure of the host leaves the snapshot valid for another try.
     for outcome in await asyncio.gather(
-        session.runtime.create(session.id, spec, origin),
+        session.runtime.create(session.id, spec, origin, inputs=session.input_folder),
         asyncio.to_thread(snapshot.verify),
         session.update(required=True, origin=origin, launched={"memory": True}),
         return_exceptions=True,
@@ -212,7 +213,7 @@ async def _put_away_for_good(session: Session) -> None:
     await session.update(phase="ended", spec={}, stopped={})
     session.unload()
     await asyncio.to_thread(session.snapshot.discard)
-    for name in ("commands", "terminals"):
+    for name in ("commands", "terminals", "input"):
         await asyncio.to_thread(shutil.rmtree, session.folder / name, ignore_errors=True)
 
 

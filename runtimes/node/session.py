@@ -57,6 +57,7 @@ class Session:
         self._services, self.runtime, self.tuning = services, services.runtime, services.tuning
         self.record = Record.load(folder)
         self.snapshot = Snapshot(folder)
+        self.input_folder = folder / "input"
         # Held by whatever starts or stops the sandbox.
         self.lock = asyncio.Lock()
         self.link: Link | None = None

@@ -30,10 +30,10 @@ class Disk:
         await programs.run(["mkfs.ext4", "-qF", "-m0", "-b4096", "-i8192", "-E", lazily, *options, draft])
         draft.replace(self.image)
 
-    async def mount(self) -> None:
+    async def mount(self, access: str = "rw") -> None:
         self.mount_point.mkdir(exist_ok=True)
         # `discard` gives the space of deleted files back to the host.
-        options = "loop,nosuid,nodev,noatime,discard,noinit_itable"
+        options = f"{access},loop,nosuid,nodev,noatime,discard,noinit_itable"
         await programs.run(["mount", "-t", "ext4", "-o", options, self.image, self.mount_point])
 
     async def flush(self) -> None:
@@ -64,6 +64,13 @@ class Volume(Disk):
         if not self.image.exists():
             await self._make(size_mb)
         await self.mount()
+
+    async def attach_to_read(self) -> None:
+        try:
+            await self.mount("ro")
+        except RuntimeFailure:
+            # After a power cut its journal must be replayed first, and a read-only device cannot do that.
+            await self.mount()
 
     async def _make(self, size_mb: int) -> None:
         skeleton = self.image.with_name("skeleton")

@@ -43,7 +43,7 @@ class FakeRuntime:
         self.welcome, self.on_open = WELCOME, lambda frame: b""
 
     def __getattr__(self, name):
-        async def call(session=None, *arguments):
+        async def call(session=None, *arguments, **options):
             self.calls.append(name)
             if name in self.failing:
                 raise RuntimeFailure(f"{name} failed on purpose.")
@@ -54,6 +54,9 @@ class FakeRuntime:
             return {"image": "sha256:fake"}
 
         return call
+
+    def fenced_output(self, session):
+        raise RuntimeFailure("It never freezes.")
 
     async def inspect(self, session):
         return Inspection(alive=session in self.alive)

@@ -34,6 +34,22 @@ class Subject:
     def __getattr__(self, call):
         return lambda *arguments: self._run(getattr(self.runtime, call)(self.id, *arguments))
 
+    def create(self, *arguments):
+        (inputs := self.layout.data / "input").mkdir(exist_ok=True)
+        (inputs / "given").write_text("given")
+        return self._run(self.runtime.create(self.id, *arguments, inputs=inputs))
+
+    def read_fenced(self, name):
+        """A file of /output, twice, some time apart."""
+
+        async def read():
+            async with self.runtime.fenced_output(self.id) as output:
+                first = (output / name).read_text()
+                await asyncio.sleep(0.3)
+                return first, (output / name).read_text()
+
+        return self._run(read())
+
     def boot(self):
         origin = self.create(SPEC)
         self.start()
@@ -144,6 +160,19 @@ def test_a_frozen_sandbox_does_nothing_and_can_be_inspected_and_stopped(subject)
     subject.freeze()
     subject.stop()
     assert not subject.inspect().alive
+
+
+def test_output_stands_still_behind_the_fence_and_input_cannot_be_changed(subject):
+    subject.boot()
+    subject.sh("sudo sh -c 'echo x > /input/given; echo x > /input/new' 2>/dev/null")
+    subject.sh(COUNTER.replace("/workspace", "/output") + " until [ -s /output/count ]; do sleep 0.1; done")
+    first, second = subject.read_fenced("count")
+    assert first == second != ""
+    subject.thaw()
+    assert subject.sh("cat /input/*") == "given"
+    subject.stop()
+    assert subject.read_fenced("count")[0].startswith(first)
+    subject.boot()
 
 
 def test_a_snapshot_pauses_and_restores_with_nothing_lost_or_repeated(subject, tmp_path):

@@ -29,7 +29,9 @@ def _rlimit(name: str, value: int) -> dict[str, Any]:
     return {"type": name, "soft": value, "hard": value}
 
 
-def configuration(*, rootfs: Path, agent: Path, volume: Path, cgroup: str, limits: Limits) -> dict[str, Any]:
+def configuration(
+    *, rootfs: Path, agent: Path, volume: Path, inputs: Path, cgroup: str, limits: Limits
+) -> dict[str, Any]:
     """A snapshot restores only under the mounts that it was taken with, so change those with care."""
     return {
         "ociVersion": "1.0.2",
@@ -55,6 +57,7 @@ def configuration(*, rootfs: Path, agent: Path, volume: Path, cgroup: str, limit
             _tmpfs("/dev/shm", "1777", limits.memory_mb * MIB // 2),
             _tmpfs("/run/stockade", "755", 32 * MIB),
             _bind(agent, GUEST_PATH, "ro"),
+            _bind(inputs, "/input", "ro"),
             *(_bind(volume / name, destination, "rw") for name, destination in DURABLE_FOLDERS.items()),
         ],
         "linux": {

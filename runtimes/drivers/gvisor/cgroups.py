@@ -41,6 +41,10 @@ class Cgroup(ABC):
     def set_frozen(self, frozen: bool) -> None: ...
 
     @abstractmethod
+    def is_frozen(self) -> bool:
+        """True only once every task has stopped, which is some time after `set_frozen`."""
+
+    @abstractmethod
     def cpu_seconds(self) -> float: ...
 
     @abstractmethod
@@ -101,6 +105,9 @@ class CgroupV1(Cgroup):
     def set_frozen(self, frozen: bool) -> None:
         self._write("freezer.state", "FROZEN" if frozen else "THAWED")
 
+    def is_frozen(self) -> bool:
+        return self._file("freezer.state").read_text().strip() == "FROZEN"
+
     def cpu_seconds(self) -> float:
         return int(self._file("cpuacct.usage").read_text()) / 1e9
 
@@ -140,6 +147,9 @@ class CgroupV2(Cgroup):
 
     def set_frozen(self, frozen: bool) -> None:
         self._write("cgroup.freeze", int(frozen))
+
+    def is_frozen(self) -> bool:
+        return _number_in(self._file("cgroup.events"), "frozen") == 1
 
     def cpu_seconds(self) -> float:
         return _number_in(self._file("cpu.stat"), "usage_usec") / 1e6

@@ -8,8 +8,8 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from runtimes.contract import (
@@ -33,6 +33,7 @@ from runtimes.storage.images import ImageStore
 from runtimes.storage.volumes import Scratch, Volume
 
 STOP_SECONDS = 30
+FREEZE_SECONDS = 10
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -74,8 +75,12 @@ class GvisorRuntime:
         # Sandboxes become our children. Under an init that reaps slowly, they would linger as zombies.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         await wait_for_calls_under(self._root)
+        # A node that was killed while it read a sleeping session's volume has left it mounted.
+        for mount_point in self._root.glob("*/volume"):
+            if not self._run_folder(mount_point.parent.name).exists():
+                await Volume(mount_point.parent).unmount()
 
-    async def create(self, session: str, spec: Spec, origin: Origin | None = None) -> Origin:
+    async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
         cgroup, folder, limits = self._cgroup(session), self._run_folder(session), spec.limits
         if folder.exists() or cgroup.pids():
             raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
@@ -89,7 +94,12 @@ class GvisorRuntime:
             # gVisor reports the limit that it finds now as the guest's MemTotal. The margin comes after.
             cgroup.create(cpus=limits.cpus, memory_bytes=limits.memory_mb * MIB, tasks=host_tasks(limits))
             configuration = bundle.configuration(
-                rootfs=rootfs, agent=agent, volume=volume.mount_point, cgroup=cgroup.path, limits=limits
+                rootfs=rootfs,
+                agent=agent,
+                volume=volume.mount_point,
+                inputs=inputs,
+                cgroup=cgroup.path,
+                limits=limits,
             )
             (folder / "config.json").write_text(json.dumps(configuration))
             runsc = self._runsc(session)
@@ -143,6 +153,21 @@ class GvisorRuntime:
     async def thaw(self, session: str) -> None:
         with suppress(FileNotFoundError):
             self._cgroup(session).set_frozen(False)
+
+    @asynccontextmanager
+    async def fenced_output(self, session: str) -> AsyncIterator[Path]:
+        volume, cgroup = Volume(self._root / session), self._cgroup(session)
+        if self._run_folder(session).exists() or cgroup.pids():
+            await _confirm_frozen(cgroup)
+            yield volume.mount_point / "output"
+            if not cgroup.is_frozen():
+                raise RuntimeFailure("The sandbox was thawed while its files were read.")
+            return
+        await volume.attach_to_read()
+        try:
+            yield volume.mount_point / "output"
+        finally:
+            await volume.unmount()
 
     async def snapshot(self, session: str, folder: Path) -> None:
         runsc = self._runsc(session)
@@ -213,6 +238,18 @@ class GvisorRuntime:
 
     def _runsc(self, session: str) -> Runsc:
         return Runsc(self._run_folder(session), f"{self._installation}-{session}")
+
+
+async def _confirm_frozen(cgroup: cgroups.Cgroup) -> None:
+    deadline = time.monotonic() + FREEZE_SECONDS
+    with suppress(FileNotFoundError):
+        while time.monotonic() < deadline:
+            # Asked each time: on cgroup v1 a task that was busy in the kernel is not tried again otherwise.
+            cgroup.set_frozen(True)
+            if cgroup.is_frozen():
+                return
+            await asyncio.sleep(0.005)
+    raise RuntimeFailure("The sandbox could not be seen to freeze.")
 
 
 def _is_runsc(pid: int) -> bool:

@@ -78,7 +78,11 @@ async def statuses(context: Context, *, sessions: list[str], settled: bool = Fal
 
 
 async def _status(session: Session) -> Fields:
-    status = orders.standing(session) | {"operation": session.record.operation, "busy": session.lock.locked()}
+    status = orders.standing(session) | {
+        "operation": session.record.operation,
+        "busy": session.lock.locked(),
+        "has_input": session.input_folder.exists(),
+    }
     if session.record.phase in LIVE_PHASES and (activity := session.activity):
         status |= {
             "awake_because": activity.reasons,

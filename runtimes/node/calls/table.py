@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from runtimes.node.registry import Node
-from runtimes.node.session import Session
 from runtimes.node.wire import Fields, NodeError, Peer
 from runtimes.waiting import first_of
 
@@ -36,18 +36,18 @@ def call(handler: Handler) -> Handler:
     return handler
 
 
-def session_call(handler: Handler) -> Handler:
-    """Register `handler(context, session, **arguments)`, for a session that the node has."""
+def session_call(handler: Handler, *, must_exist: bool = True) -> Handler:
+    """Register `handler(context, session, **arguments)`."""
 
     async def with_session(context: Context, *, session: str, **arguments: Any) -> Fields:
         with context.node.session(session) as found:
-            _require(found)
+            if must_exist and not found.exists:
+                raise NodeError("not_running", "The node has nothing of this session.")
             return await handler(context, found, **arguments)
 
     CALLS[handler.__name__] = with_session
     return handler
 
 
-def _require(session: Session) -> None:
-    if not session.exists:
-        raise NodeError("not_running", "The node has nothing of this session.")
+# For what comes before a session's first start, or may outlast its end.
+any_session_call = partial(session_call, must_exist=False)

@@ -1,0 +1,219 @@
+"""Publications, their artifacts, and reviews."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from django.http import HttpResponse, HttpResponseBase
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from console import downloads
+from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
+from console.api.sessions import Wait
+from sessions import access, artifacts, publications
+from sessions.access import Can, session_for, tenant_for
+from sessions.models import Artifact, Publication
+
+router = Router(tags=["Artifacts"])
+
+ArtifactState = Literal["pending", "approved", "rejected", "withdrawn", "superseded"]
+
+
+class NewPublication(Wait):
+    paths: list[str] | None = Field(
+        None, description="Files or folders, relative to /output. By default, all of it."
+    )
+    note: str = Field("", description="For the reviewer.")
+
+
+class Chosen(Body):
+    id: str
+    sha256: str
+
+
+class Review(Body):
+    decision: Literal["approve", "reject", "withdraw"]
+    artifacts: list[Chosen]
+    note: str = ""
+
+
+class Finding(Schema):
+    kind: str
+    detail: str
+
+
+class ArtifactOut(Schema):
+    id: UUID
+    publication: UUID
+    session: UUID
+    generation: int
+    path: str
+    size: int
+    sha256: str
+    media_type: str
+    findings: list[Finding]
+    state: ArtifactState
+    created_at: datetime
+    decided_by: str | None
+    decided_at: datetime | None
+    decision_note: str | None
+    expired: bool = Field(description="Its content was erased at the end of the retention period.")
+
+
+class Skipped(Schema):
+    path: str
+    reason: str
+    artifact: UUID | None = Field(
+        None, description="For `unchanged`, the artifact that already has these bytes."
+    )
+
+
+class PublicationSummary(Schema):
+    id: UUID
+    session: UUID
+    generation: int
+    actor: str
+    note: str
+    paths: list[str] | None
+    created_at: datetime
+    state: str = Field(description=", ".join(Publication.State.values))
+    reason: str | None
+    reason_detail: str | None
+    skipped_count: int = Field(description="`skipped` names at most 2,000 that were refused.")
+
+
+class PublicationOut(PublicationSummary):
+    artifacts: list[ArtifactOut]
+    skipped: list[Skipped]
+
+
+class Reviewed(Schema):
+    decision: str
+    artifacts: list[ArtifactOut]
+
+
+def _describe(artifact: Artifact) -> dict[str, Any]:
+    return vars(artifact) | {
+        "publication": artifact.publication_id,
+        "session": artifact.session_id,
+        "generation": artifact.publication.generation,
+        "decided_by": artifact.decided_by or None,
+        "decision_note": artifact.decision_note or None,
+    }
+
+
+def _summarise(publication: Publication) -> dict[str, Any]:
+    why = {"reason": publication.reason or None, "reason_detail": publication.reason_detail or None}
+    return vars(publication) | why | {"session": publication.session_id}
+
+
+def describe_publication(publication: Publication) -> dict[str, Any]:
+    return _summarise(publication) | {
+        "artifacts": [_describe(each) for each in publication.artifacts.order_by("path")]
+    }
+
+
+@router.post("/sessions/{session_id}/publications", response={201: PublicationOut}, openapi_extra=IDEMPOTENT)
+def publish(request: Request, session_id: str, body: NewPublication | None = None) -> Status[Any]:
+    """Imports /output for review. A suspended session stays asleep, and a running one pauses for the copy."""
+    session, body = session_for(request.auth, session_id, need=Can.CONTROL), body or NewPublication()
+    made = publications.publish(session, actor=request.auth, once=once(request, body), **body.model_dump())
+    return Status(201, describe_publication(made))
+
+
+@router.get("/publications", response=Page[PublicationSummary])
+def list_publications(
+    request: Request, paging: Query[Paging], session: str | None = None, tenant: str | None = None
+) -> dict[str, Any]:
+    """Newest first."""
+    found = (
+        artifacts.publications_for(request.auth).defer("skipped").filter(**_scope(request, session, tenant))
+    )
+    return page_of(found, paging, lambda rows: [_summarise(row) for row in rows], order="-created_at")
+
+
+@router.get("/sessions/{session_id}/publications", response=Page[PublicationSummary])
+def list_session_publications(request: Request, session_id: str, paging: Query[Paging]) -> dict[str, Any]:
+    """Newest first."""
+    return list_publications(
+        request, paging, session=str(session_for(request.auth, session_id, need=Can.WATCH).id)
+    )
+
+
+def _scope(request: Request, session: str | None, tenant: str | None) -> dict[str, Any]:
+    scope: dict[str, Any] = {"session": access.parse_id(session, "session")} if session else {}
+    return scope | ({"session__tenant": tenant_for(request.auth, tenant)} if tenant else {})
+
+
+@router.get("/publications/{publication_id}", response=PublicationOut)
+def get_publication(request: Request, publication_id: str, wait_seconds: WaitSeconds = 0) -> dict[str, Any]:
+    publication = artifacts.publication_for(request.auth, publication_id)
+    return describe_publication(publications.wait_for(publication, wait_seconds))
+
+
+@router.get("/publications/{publication_id}/content", openapi_extra=gives("application/octet-stream"))
+def download_publication(request: Request, publication_id: str) -> HttpResponseBase:
+    """Its approved artifacts, as one zip."""
+    publication = artifacts.publication_for(request.auth, publication_id)
+    return downloads.publication_download(request, publication, actor=request.auth)
+
+
+@router.get("/artifacts", response=Page[ArtifactOut])
+def list_artifacts(
+    request: Request,
+    paging: Query[Paging],
+    state: ArtifactState | None = None,
+    session: str | None = None,
+    tenant: str | None = None,
+) -> dict[str, Any]:
+    """Newest first. A reviewer sees all of the tenant's."""
+    found = artifacts.artifacts_for(request.auth).filter(**_scope(request, session, tenant))
+    found = found.filter(state=state) if state else found
+    return page_of(found, paging, lambda rows: [_describe(row) for row in rows], order="-created_at")
+
+
+@router.get("/artifacts/{artifact_id}", response=ArtifactOut)
+def get_artifact(request: Request, artifact_id: str) -> dict[str, Any]:
+    return _describe(artifacts.artifact_for(request.auth, artifact_id))
+
+
+@router.get("/artifacts/{artifact_id}/preview", response=dict[str, Any])
+def preview_artifact(
+    request: Request,
+    artifact_id: str,
+    page: Annotated[int, Field(ge=1, le=10_000_000)] = 1,
+    form: Annotated[Literal["text"] | None, Query(alias="as")] = None,
+) -> dict[str, Any]:
+    """For reviewers. `kind` is text, table, image, archive or binary; `has_more` says if a page follows."""
+    artifact = artifacts.artifact_for(request.auth, artifact_id)
+    return artifacts.preview(artifact, actor=request.auth, page=page, as_text=form == "text")
+
+
+@router.get("/artifacts/{artifact_id}/preview/image", openapi_extra=gives("image/png"))
+def preview_image(request: Request, artifact_id: str) -> HttpResponse:
+    """For reviewers: a raster image, encoded afresh."""
+    image = artifacts.preview_image(artifacts.artifact_for(request.auth, artifact_id), actor=request.auth)
+    return HttpResponse(image, content_type="image/png")
+
+
+@router.get("/artifacts/{artifact_id}/preview/diff", response=dict[str, Any])
+def preview_diff(request: Request, artifact_id: str) -> dict[str, Any]:
+    """For reviewers: its changes since the last approved version."""
+    return artifacts.diff(artifacts.artifact_for(request.auth, artifact_id), actor=request.auth)
+
+
+@router.get("/artifacts/{artifact_id}/content", openapi_extra=gives("application/octet-stream"))
+def download_artifact(request: Request, artifact_id: str) -> HttpResponseBase:
+    """The exact bytes, once approved. Takes `Range`."""
+    return downloads.artifact_download(
+        request, artifacts.artifact_for(request.auth, artifact_id), actor=request.auth
+    )
+
+
+@router.post("/reviews", response=Reviewed)
+def review(request: Request, body: Review) -> dict[str, Any]:
+    """All or nothing. Each digest must be the artifact's own."""
+    chosen = [(each.id, each.sha256) for each in body.artifacts]
+    decided = artifacts.review(body.decision, chosen, actor=request.auth, note=body.note)
+    return {"decision": body.decision, "artifacts": [_describe(artifact) for artifact in decided]}

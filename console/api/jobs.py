@@ -1,0 +1,119 @@
+"""Jobs: steps in a fresh session, which then publishes and ends."""
+
+from datetime import datetime
+from typing import Any, Literal
+from uuid import UUID
+
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from console import revocation
+from console.api.artifacts import PublicationOut, describe_publication
+from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
+from console.api.sessions import NewSession
+from sessions import jobs
+from sessions.access import Can, tenant_for
+from sessions.models import Job
+
+router = Router(tags=["Jobs"])
+
+
+class NewStep(Body):
+    name: str | None = None
+    command: str | None = Field(None, description="Run by bash. Give this or `argv`.")
+    argv: list[str] | None = None
+    cwd: str | None = None
+    env: dict[str, str] | None = None
+    user: Literal["user", "root"] = "user"
+    stdin: str | None = None
+    timeout_seconds: float | None = None
+    egress: list[str] | None = Field(None, description="In place of the job's. An empty list is no network.")
+    credentials: list[str] | None = Field(None, description="In place of the job's.")
+
+
+class NewJob(NewSession):
+    steps: list[NewStep]
+    timeout_seconds: int = Field(jobs.DEFAULT_SECONDS, description="For all of its steps, from now.")
+
+
+class StepOut(Schema):
+    number: int
+    name: str
+    command: str
+    egress: list[str] | None
+    credentials: list[str]
+    state: str = Field(description="`pending`, `skipped`, or a command's state.")
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    truncated: bool
+    duration_ms: int | None
+    denied_hosts: list[str]
+
+
+class JobSummary(Schema):
+    id: UUID
+    session: UUID
+    tenant: str
+    owner: str
+    name: str
+    labels: dict[str, str]
+    state: str = Field(description=", ".join(Job.State.values))
+    reason: str | None
+    reason_detail: str | None
+    created_at: datetime
+    deadline: datetime
+    finished_at: datetime | None
+
+
+class JobOut(JobSummary):
+    steps: list[StepOut]
+    publication: PublicationOut | None
+
+
+def _summarise(job: Job) -> dict[str, Any]:
+    session = job.session
+    whose = {"session": session.id, "tenant": session.tenant.slug, "owner": session.owner.name}
+    why = {"reason": job.reason or None, "reason_detail": job.reason_detail or None}
+    return vars(job) | whose | why | {"name": session.name, "labels": session.labels}
+
+
+def _describe(job: Job) -> dict[str, Any]:
+    publication = job.publication and describe_publication(job.publication)
+    return _summarise(job) | {"steps": jobs.view_steps(job), "publication": publication}
+
+
+def _after_waiting(request: Request, job: Job) -> dict[str, Any]:
+    """Looked up afresh: a wait can last for minutes, and the caller may have lost access during it."""
+    return _describe(jobs.job_for(revocation.identify(request)(), job.id))
+
+
+@router.post("/jobs", response={201: JobOut}, openapi_extra=IDEMPOTENT)
+def create_job(request: Request, body: NewJob, tenant: str | None = None) -> Status[Any]:
+    """The first step that does not exit with 0 fails the job, and nothing is published."""
+    fields = body.model_dump(exclude_none=True)
+    job = jobs.create_job(
+        tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **fields
+    )
+    return Status(201, _after_waiting(request, job))
+
+
+@router.get("/jobs", response=Page[JobSummary])
+def list_jobs(request: Request, paging: Query[Paging], tenant: str | None = None) -> dict[str, Any]:
+    """Newest first."""
+    found = jobs.jobs_for(request.auth)
+    if tenant:
+        found = found.filter(session__tenant=tenant_for(request.auth, tenant))
+    return page_of(found, paging, lambda rows: [_summarise(row) for row in rows], order="-created_at")
+
+
+@router.get("/jobs/{job_id}", response=JobOut)
+def get_job(request: Request, job_id: str, wait_seconds: WaitSeconds = 0) -> dict[str, Any]:
+    return _after_waiting(request, jobs.wait_for(jobs.job_for(request.auth, job_id), wait_seconds))
+
+
+@router.delete("/jobs/{job_id}", response=JobOut)
+def cancel_job(request: Request, job_id: str, wait_seconds: WaitSeconds = 30) -> dict[str, Any]:
+    """Stops it, and it publishes nothing. One that has finished stays as it is."""
+    job = jobs.job_for(request.auth, job_id, need=Can.OWN)
+    return _describe(jobs.cancel_job(job, actor=request.auth, wait_seconds=wait_seconds))

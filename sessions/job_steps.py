@@ -1,0 +1,162 @@
+"""Moving a job on. Each move names the state that it leaves, so any number of processes may try at once."""
+
+import logging
+import uuid
+from contextlib import suppress
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from sessions import audit, commands, leases, lifecycle, publications, renewal, sessions, transitions
+from sessions.actors import SYSTEM, Actor
+from sessions.errors import Refusal, Unavailable
+from sessions.idempotency import Once
+from sessions.models import Command, Job, Publication, Session, Step
+
+State = Job.State
+
+log = logging.getLogger(__name__)
+
+
+def advance_all() -> None:
+    for job_id in Job.objects.filter(state__in=Job.UNFINISHED).values_list("pk", flat=True):
+        try:
+            advance(job_id)
+        except Exception:
+            log.exception("Job %s could not be advanced", job_id)
+
+
+def _load(job_id: uuid.UUID) -> Job:
+    return Job.objects.select_related("session__tenant", "session__owner", "publication").get(pk=job_id)
+
+
+def advance(job_id: uuid.UUID) -> Job:
+    """Do what can be done without waiting."""
+    job = _load(job_id)
+    try:
+        while job.state in Job.UNFINISHED and _move(job):
+            job = _load(job_id)
+    except Unavailable:
+        pass
+    except Refusal as refusal:
+        finish(job, State.FAILED, refusal.code, refusal.detail)
+    return _load(job_id)
+
+
+def _unmoved(job: Job) -> QuerySet[Job]:
+    return Job.objects.filter(
+        pk=job.pk, state__in=Job.UNFINISHED, begun=job.begun, publication=job.publication
+    )
+
+
+def _move(job: Job) -> bool:
+    """True if there may be more to do at once."""
+    session = job.session
+    if job.publication:
+        return _await_publication(job, job.publication)
+    if timezone.now() >= job.deadline:
+        return finish(job, State.FAILED, "timed_out", "It ran past its deadline.")
+    lifecycle.refresh([session])
+    lifecycle.require_not_ended(session)
+    step = job.steps.filter(number=job.begun).first()
+    if step and step.command:
+        step.command.session = session
+        command = keep_output(step).command
+        if command.state not in Command.UNFINISHED:
+            if command.exit_code != 0:
+                how = f"exited with {command.exit_code}" if command.exit_code else f"is {command.state}"
+                return finish(job, State.FAILED, "step_failed", f"{step} {how}.")
+            return _begin_next(job)
+    if session.state in (Session.State.SUSPENDED, Session.State.QUARANTINED):
+        if session.reason == "start_failed":
+            return finish(job, State.FAILED, session.reason, session.reason_detail)
+        # A job's session that someone suspended on purpose stays so.
+        if session.reason != "requested":
+            lifecycle.resume_session(session, actor=SYSTEM, wait_seconds=0)
+    elif session.state == Session.State.RUNNING and step is None:
+        return _begin_next(job)
+    elif session.state == Session.State.RUNNING and step and not step.command:
+        _run(job, step)
+        return True
+    return False
+
+
+@transaction.atomic
+def _begin_next(job: Job) -> bool:
+    """The step's authority commits with its number, so a late caller cannot put an earlier one back."""
+    session, following = job.session, job.steps.filter(number=job.begun + 1).first()
+    if not _unmoved(job).update(state=State.RUNNING, begun=job.begun + bool(following)):
+        return True
+    authority = (
+        {"egress": following.egress, "credentials": following.credentials}
+        if following
+        else {"egress": [], "credentials": []}
+    )
+    sessions.change_session(session, actor=Actor(session.owner), **authority)
+    if following is None:
+        publication = publications.record_publication(session, actor=Actor(session.owner), note=session.name)
+        Job.objects.filter(pk=job.pk).update(publication=publication)
+    return True
+
+
+def _run(job: Job, step: Step) -> None:
+    session, owner = job.session, Actor(job.session.owner)
+    renewal.renew_before_waking(session)
+    # Confirmed, not just pushed: the step must not start under the lease of the one before.
+    leases.issue(session)
+    once = Once(owner, f"job {job.id} step {step.number}", "")
+    view = commands.run_command(
+        session, actor=owner, once=once, wait_seconds=0, leave_nothing=True, **step.run
+    )
+    Step.objects.filter(pk=step.pk).update(command=view.command)
+
+
+def keep_output(step: Step) -> commands.View:
+    """The step's command as it now stands. Once that has ended, its output is copied to the step."""
+    assert step.command
+    view = commands.view_command(step.command)
+    if view.command.state not in Command.UNFINISHED and (view.stdout or view.stderr):
+        _store_output(step, view)
+    return view
+
+
+def _store_output(step: Step, view: commands.View) -> None:
+    Step.objects.filter(pk=step.pk).update(stdout=view.stdout, stderr=view.stderr, truncated=view.truncated)
+
+
+def _await_publication(job: Job, publication: Publication) -> bool:
+    if publication.state == Publication.State.DONE:
+        return finish(job, State.SUCCEEDED)
+    if publication.state == Publication.State.IMPORTING:
+        return False
+    detail = f"{publication.reason_detail} Its session is kept, so that its files can be published again."
+    return finish(job, State.FAILED, "publication_failed", detail, keep_session=True)
+
+
+def finish(
+    job: Job,
+    state: str,
+    reason: str = "",
+    detail: str = "",
+    *,
+    actor: Actor = SYSTEM,
+    keep_session: bool = False,
+) -> bool:
+    """End the job and, in the same transaction, order its session to end."""
+    session = job.session
+    if (step := job.steps.filter(command__state__in=Command.UNFINISHED).first()) and step.command:
+        with suppress(Refusal):
+            _store_output(step, commands.view_command(step.command))
+    with transaction.atomic():
+        # Too late to cancel: "publishes nothing" could no longer be kept.
+        if Publication.objects.filter(job=job, state=Publication.State.DONE).exists():
+            state, reason, detail = State.SUCCEEDED, "", ""
+        changes = {"state": state, "reason": reason, "reason_detail": detail, "finished_at": timezone.now()}
+        if Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED).update(**changes):
+            audit.record(f"job_{state}", session, actor=actor, job=str(job.id), reason=reason)
+            if not keep_session:
+                transitions.order_end(session, actor=actor, reason=f"job_{state}")
+    job.refresh_from_db(fields=[*changes, "publication"])
+    lifecycle.settle(session, 0)
+    return False
