@@ -10,7 +10,7 @@ from runtimes.inspection.text import MIB, counted, line_end, read_at, shown, wit
 
 MAX_BYTES = 4 * MIB
 MAX_LINES = 200_000
-MAX_COMPARISONS = 3_000_000
+MAX_COMPARISONS = 1_500_000
 MAX_SHOWN_LINES = 2000
 MAX_LINE_CHARACTERS = 1000
 CONTEXT_LINES = 3

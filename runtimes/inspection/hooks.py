@@ -21,9 +21,10 @@ _HOOK_NAME = re.compile(
 )
 _HOOK_MANAGERS = {".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml"}
 _GIT_PROGRAM = re.compile(
-    r"(?:^|\])[ \t]*+(?:(fsmonitor|hookspath|sshcommand|gitproxy|askpass|editor|pager|external|textconv|command"
+    r"(?:^|\])[ \t]*+(?:(fsmonitor|hookspath|sshcommand|gitproxy|askpass|editor|pager|external|textconv"
     r"|cmd|driver|clean|smudge|process|helper|program|uploadpack|receivepack|packobjectshook|templatedir"
-    r"|difffilter|alternaterefscommand|defaultkeycommand|browser)[ \t]*+=(?![ \t]*+(?:true|false)?[ \t]*+$)"
+    r"|command|difffilter|alternaterefscommand|defaultkeycommand|browser)"
+    r"[ \t]*+=(?![ \t]*+(?:true|false)?[ \t]*+$)"
     r"|([\w-]++)[ \t]*+=[ \t\"\\\n]*+(?:!|ext::))|\[(include|includeif|pager)[\] ]",
     re.I | re.M,
 )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import median_low
 from typing import Any
 
@@ -46,25 +46,21 @@ class Table:
 
     def rows(self, characters: int | None = None) -> Iterator[list[str]]:
         source = io.StringIO(self.text[:characters], newline="")
-        if _pads_quotes(self.text[:SAMPLE_CHARACTERS], self.delimiter):
-            return csv.reader(source, delimiter=self.delimiter, skipinitialspace=True)
-        return csv.reader(source, delimiter=self.delimiter)
+        return csv.reader(source, delimiter=self.delimiter, skipinitialspace=self.padded)
+
+    @property
+    def padded(self) -> bool:
+        """Whether it was typed as `a, "b, c"`, where the space would make the quotes part of the value."""
+        sample = self.text[:SAMPLE_CHARACTERS]
+        if self.delimiter == " " or f'{self.delimiter} "' not in sample or f'{self.delimiter}"' in sample:
+            return False
+        return all(f"{self.delimiter} " in line for line in sample.splitlines()[:2])
 
     def sample(self) -> list[list[str]]:
         rows: list[list[str]] = []
         with suppress(csv.Error):
             rows.extend(islice(self.rows(SAMPLE_CHARACTERS), SAMPLE_ROWS))
         return rows
-
-
-def _pads_quotes(sample: str, delimiter: str) -> bool:
-    """Whether it was typed as `a, "b, c"`, where the space would otherwise turn the quotes into content."""
-    return (
-        delimiter != " "
-        and f'{delimiter} "' in sample
-        and f'{delimiter}"' not in sample.replace(f'{delimiter} "', "")
-        and all(delimiter + " " in line for line in sample.splitlines()[:2])
-    )
 
 
 def read_table(text: str, suffix: str) -> Table:
@@ -97,12 +93,14 @@ def _header_index(sample: list[list[str]]) -> int:
         return 0
     body = [row for _, row in used[len(used) // 2 :]]
     width, filled = median_low(map(len, body)), median_low(map(_filled, body))
-    for index, row in used:
+    for (index, row), (_, following) in pairwise([*used, (0, [])]):
         count = _filled(row)
+        above_numbers = any(cell.lstrip("-")[:1].isdigit() for cell in following)
         if index <= MAX_TITLE_ROWS and (
             count >= max(filled, min(width, 2))
             or (count * 2 > width and (len(row) >= width or count > 2))
             or (count == len(row) - 1 and not row[0])
+            or (count > 1 and count * 2 >= width and above_numbers)
         ):
             return index
     return used[0][0]
@@ -120,6 +118,8 @@ def table_page(table: Table, page: int, *, whole: bool) -> dict[str, Any] | None
     rows: list[list[str]] = []
     header: list[str] = []
     notes = [_delimiter_note(table)]
+    if table.padded:
+        notes.append("Spaces at the start of a cell are not shown.")
     try:
         header = next(reader)
         rows.extend(islice(reader, skipped, skipped + ROWS_PER_PAGE + 1))
@@ -140,7 +140,9 @@ def table_page(table: Table, page: int, *, whole: bool) -> dict[str, Any] | None
     if width > MAX_COLUMNS:
         notes.append(f"Only {MAX_COLUMNS} of {width:,} columns are shown. The plain text has the rest.")
         width = MAX_COLUMNS
-    grid = _shown_cells([*titles, *((row + [""] * width)[:width] for row in [header, *rows])], notes)
+    grid = _shown_cells(
+        [*titles, *(row[:width] + [""] * (width - len(row)) for row in [header, *rows])], notes
+    )
     return {
         "has_more": has_more,
         "notes": notes,

@@ -76,9 +76,9 @@ def encoding_of(data: bytes) -> Encoding | None:
         return None
     if data.isascii():
         return UTF8
-    text = codecs.utf_8_decode(data, "ignore", False)[0]
+    text, used = codecs.utf_8_decode(data, "ignore", len(data) < SAMPLE_BYTES)
     valid = len(text.encode()) - len(text.encode("ascii", "ignore"))
-    high = len(data.translate(None, _ASCII_BYTES))
+    high = len(data[:used].translate(None, _ASCII_BYTES))
     if valid * 4 >= high * 3:
         return UTF8
     if controls:
