@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 
 from console.pages.base import Visit, page, paged, show
+from console.pages.event_words import TITLES
 from sessions import access
 from sessions.models import Event
 
 
 def _matching(request: Visit, events: QuerySet[Event]) -> dict[str, Any]:
     if kind := request.GET.get("kind", "").strip():
-        events = events.filter(kind__icontains=kind.replace(" ", "_"))
+        titled = [name for name, title in TITLES.items() if kind.lower() in title.lower()]
+        events = events.filter(Q(kind__icontains=kind.replace(" ", "_")) | Q(kind__in=titled))
     if actor := request.GET.get("actor", "").strip():
         events = events.filter(actor__iexact=actor)
     return paged(request, events.select_related("session"), order="-id")

@@ -21,11 +21,14 @@ from console.api.conventions import Paging, page_of
 from console.pages.errors import error_response
 from sessions import access
 from sessions.actors import Actor
+from sessions.credential_fields import SECRETS
 from sessions.errors import Invalid, Refusal, Unauthenticated
 from sessions.idempotency import Once
 from sessions.models import Tenant, User
 
 ROWS_PER_PAGE = 50
+# For a field whose text a phone must not correct.
+LITERAL = {"autocapitalize": "none", "autocomplete": "off", "spellcheck": "false"}
 
 View = Callable[..., HttpResponseBase]
 
@@ -104,7 +107,9 @@ def paged(request: HttpRequest, rows: QuerySet[Any], *, order: str) -> dict[str,
 
 def once(request: Visit, purpose: str = "") -> Once:
     """The key of a form that has a `once_field`. The same form with other values is another request."""
-    values = sorted(item for item in request.POST.items() if item[0] != "csrfmiddlewaretoken")
+    # Secrets stay out, or the fingerprint would be a fast hash of one in the database.
+    left_out = ("csrfmiddlewaretoken", *SECRETS)
+    values = sorted(item for item in request.POST.lists() if item[0] not in left_out)
     digest = hashlib.sha256(json.dumps([request.path, purpose, values]).encode()).hexdigest()
     return Once(request.actor, f"form {digest}" if request.POST.get("once") else None, digest)
 
@@ -136,6 +141,22 @@ class Form(forms.Form):
             field = refusal.field if isinstance(refusal, Invalid) else ""
             name = next((part for part in field.split(".") if part in self.fields), None)
             self.add_error(name, f"{field}: {refusal.detail}" if field and not name else refusal.detail)
+
+
+class HostsField(forms.Field):
+    """A list of hosts, one a line or with commas between."""
+
+    def __init__(self, *, example: str, **options: Any) -> None:
+        super().__init__(widget=forms.Textarea({"rows": 2, "placeholder": example, **LITERAL}), **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> list[str]:
+        return (value or "").replace(",", " ").split()
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return (initial or []) != self.to_python(data)
 
 
 def posted(request: HttpRequest) -> Any:

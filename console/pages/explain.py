@@ -24,7 +24,7 @@ _REASONS = {
     "requested": "Suspended on request.",
     "max_awake": "Suspended because it had been awake for as long as it may be.",
     "shutdown": "Suspended when Stockade was stopped.",
-    "revoked": "Suspended because its owner or its tenant lost access.",
+    "revoked": "Suspended because its owner or its tenant lost access, or its image or runtime was revoked.",
     "out_of_memory": "Stopped because it ran out of memory.",
     "crashed": "Its sandbox crashed.",
     "agent_failed": "Stopped because its sandbox no longer answered properly.",
@@ -43,6 +43,8 @@ _AWAKE_BECAUSE = {
 _NO_MEMORY = {
     "snapshot_damaged": "Its snapshot was damaged.",
     "runtime_gone": "The runtime or image that its snapshot needs is gone.",
+    "image_revoked": "Memory from a revoked image is not trusted.",
+    "runtime_revoked": "Memory from a revoked runtime build is not trusted.",
     "restore_failed": "Its snapshot could not be restored.",
     "snapshot_failed": "No snapshot could be taken.",
     "no_snapshot": "It had no snapshot.",

@@ -10,11 +10,12 @@ from django.utils import timezone
 from django.utils.html import format_html, strip_tags
 from django.utils.safestring import SafeString
 
+from console.pages import event_words
 from runtimes.terminal import safe_text
+from sessions.models import Event
 
 register = template.Library()
 
-_ID_DETAILS = ("command", "invitation", "terminal", "token", "via_token")
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
@@ -68,13 +69,13 @@ def once_field() -> SafeString:
 
 
 @register.filter
-def details(detail: dict[str, Any]) -> list[tuple[str, Any]]:
-    """An event's details, without the empty ones, and with ids as short as other pages show them."""
-    return [
-        (key.replace("_", " "), value[:8] if key in _ID_DETAILS and isinstance(value, str) else value)
-        for key, value in detail.items()
-        if value not in (None, "", [], {})
-    ]
+def event_title(event: Event) -> str:
+    return event_words.TITLES.get(event.kind) or words(event.kind)
+
+
+@register.filter
+def details(event: Event) -> list[tuple[str, Any]]:
+    return event_words.details_of(event)
 
 
 @register.filter

@@ -10,6 +10,7 @@ from django.urls import reverse
 from console.pages.base import Visit, from_script, local_path, page, paged, posted, reporting_refusals, show
 from console.pages.explain import Standing
 from console.pages.session_forms import SettingsForm
+from console.pages.session_reach import reach_of
 from sessions import access, lifecycle, sessions
 from sessions.access import Can, session_for
 from sessions.errors import Conflict, Invalid
@@ -43,6 +44,7 @@ def show_tab(
     context |= {
         "session": session,
         "standing": standing,
+        "reach": None if deleted else reach_of(request.actor, session),
         "deleted": deleted,
         "can_control": level >= Can.CONTROL and not deleted,
         "can_own": level >= Can.OWN and not deleted,
@@ -114,11 +116,10 @@ def delete(request: Visit, session_id: str) -> HttpResponse:
 @page("GET", "POST")
 def session_settings(request: Visit, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.OWN if request.method == "POST" else Can.WATCH)
-    form = SettingsForm.of(session, posted(request))
+    form = SettingsForm.of(session, request.actor, posted(request))
     if form.is_valid():
         with form.showing_refusals():
-            changes = {name: form.cleaned_data[name] for name in form.changed_data}
-            sessions.change_session(session, actor=request.actor, **changes)
+            sessions.change_session(session, actor=request.actor, **form.changes())
             messages.success(request, "Saved.")
             return redirect("session-settings", session.id)
     return show_tab(request, standing_of(session), "sessions/settings.html", status=form.status, form=form)

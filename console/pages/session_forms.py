@@ -5,10 +5,11 @@ from typing import Any
 from django import forms
 from django.conf import settings
 
-from console.pages.base import Form
+from console.pages.base import Form, HostsField
 from console.pages.filters import label
-from sessions import catalog, checks
-from sessions.models import Session
+from sessions import catalog, checks, grants
+from sessions.actors import Actor
+from sessions.models import Credential, Session, Tenant
 
 
 class PairsField(forms.CharField):
@@ -44,11 +45,56 @@ class SettingsForm(Form):
         help_text="It is then suspended even if it is busy.",
     )
     labels = PairsField(example="project=website", help_text="One name=value a line, to find it by.")
+    credentials = forms.MultipleChoiceField(
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        error_messages={"invalid_choice": "%(value)s has been revoked, or is not yours to give."},
+        help_text="Each new terminal and command gets a placeholder in the variable.",
+    )
+    network = forms.ChoiceField(
+        required=False,
+        widget=forms.RadioSelect,
+        choices=[("all", "All that the tenant allows"), ("listed", "Only some hosts"), ("none", "No host")],
+        initial="all",
+    )
+    egress = HostsField(
+        label="Hosts",
+        example="api.example.com",
+        required=False,
+        help_text="One a line, with no port. The list can only narrow the tenant's rules.",
+    )
 
     @classmethod
-    def of(cls, session: Session, data: Any) -> "SettingsForm":
+    def of(cls, session: Session, actor: Actor, data: Any) -> "SettingsForm":
         labels = "\n".join(f"{name}={label(value)}" for name, value in session.labels.items())
-        return cls(data, initial=vars(session) | {"labels": labels})
+        usable = (grants.usable(grant, session) for grant in session.grants.select_related("credential"))
+        held = {credential.name: credential for credential in usable if credential}
+        network = "all" if session.egress is None else "listed" if session.egress else "none"
+        shown = {"labels": labels, "credentials": list(held), "network": network}
+        form = cls(data, initial=vars(session) | shown)
+        # Those that it holds are offered too, or a manager's Save would take away the owner's own.
+        form.offer_credentials(grants.grantable(session, actor) | held)
+        return form
+
+    def offer_credentials(self, offered: dict[str, Credential]) -> None:
+        choices = [
+            (name, f"{name}, in {credential.env}{' (shared)' if credential.shared else ''}")
+            for name, credential in sorted(offered.items())
+        ]
+        self.offer("credentials", choices)
+
+    def clean_egress(self) -> list[str] | None:
+        network, hosts = self.cleaned_data.get("network"), self.cleaned_data["egress"]
+        if network == "listed" and not hosts:
+            raise forms.ValidationError("Name at least one host.")
+        # A form that makes no choice must not widen the list.
+        return {"all": None, "listed": hosts, "none": []}.get(network or "", self.initial.get("egress"))
+
+    def changes(self) -> dict[str, Any]:
+        changed = [name for name in self.changed_data if name not in ("network", "egress")]
+        if self.cleaned_data["egress"] != self.initial["egress"]:
+            changed.append("egress")
+        return {name: self.cleaned_data[name] for name in changed}
 
 
 class NewSessionForm(SettingsForm):
@@ -62,15 +108,17 @@ class NewSessionForm(SettingsForm):
     processes = forms.IntegerField(required=False)
     output_mb = forms.IntegerField(label="Kept output (MB)", required=False)
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, tenant: Tenant, actor: Actor) -> None:
         usual = {"image": catalog.DEFAULT_IMAGE, "idle_seconds": settings.IDLE_SECONDS}
         super().__init__(data, initial=catalog.default_limits() | usual)
         self.fields["name"].widget.attrs |= {"autofocus": True, "placeholder": "Optional"}
+        self.offer_credentials(grants.grantable(Session(tenant=tenant, owner=actor.user), actor))
 
     def limit_fields(self) -> list[forms.BoundField]:
         return [self[name] for name in catalog.MIN_LIMITS]
 
     def arguments(self) -> dict[str, Any]:
         asked = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
+        asked.pop("network", None)
         limits = {name: asked.pop(name) for name in catalog.MIN_LIMITS if name in asked}
         return asked | {"limits": limits}

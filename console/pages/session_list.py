@@ -20,7 +20,7 @@ from console.pages.base import (
 )
 from console.pages.explain import Standing
 from console.pages.session_forms import NewSessionForm
-from sessions import access, catalog, sessions, terminals
+from sessions import access, catalog, egress, sessions, terminals
 from sessions.errors import Invalid, Unavailable
 from sessions.models import Session, Tenant
 
@@ -51,9 +51,13 @@ def list_sessions(request: Visit) -> HttpResponse:
     if tenant is None:
         return show(request, "sessions/no_tenant.html")
     rows = _rows(request, tenant)
+    offers_packages = (
+        not rows["items"] and access.manages(request.actor, tenant) and not egress.rules_of(tenant).exists()
+    )
+    context: dict[str, Any] = {"rows": rows, "offers_packages": offers_packages}
     if from_script(request):
-        return render(request, "sessions/list_rows.html", {"tenant": tenant, "rows": rows})
-    return show(request, "sessions/list.html", tenant, rows=rows, state_filters=_STATE_FILTERS)
+        return render(request, "sessions/list_rows.html", context | {"tenant": tenant})
+    return show(request, "sessions/list.html", tenant, state_filters=_STATE_FILTERS, **context)
 
 
 @page("GET", "POST")
@@ -61,7 +65,7 @@ def new_session(request: Visit) -> HttpResponse:
     actor, tenant = request.actor, current_tenant(request)
     if tenant is None:
         return redirect("sessions")
-    form = NewSessionForm(posted(request))
+    form = NewSessionForm(posted(request), tenant, actor)
     if form.is_valid():
         with form.showing_refusals():
             key = once(request, f"session in {tenant}")
@@ -72,6 +76,6 @@ def new_session(request: Visit) -> HttpResponse:
             return redirect("session", session.id)
     images = [catalog.DEFAULT_IMAGE]
     with suppress(Unavailable):
-        images = [image.name for image in catalog.current().images]
+        images = [image.name for image in catalog.current().images if not image.revoked] or images
     form.fields["image"].widget.choices = [(name, name) for name in images]
     return show(request, "sessions/new.html", tenant, status=form.status, form=form)

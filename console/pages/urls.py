@@ -1,11 +1,14 @@
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 
 from console.pages import (
     audit,
+    catalog,
     commands,
+    credentials,
     files,
     invitations,
     members,
+    network,
     operator,
     reference,
     session,
@@ -39,6 +42,13 @@ _SESSION = [
 ]
 
 _TENANT = [
+    path("credentials", credentials.list_credentials, name="credentials"),
+    path("credentials/new", credentials.new_credential, name="new-credential"),
+    path("credentials/<username>/<name>", credentials.change_credential, name="change-credential"),
+    path("credentials/<username>/<name>/revoke", credentials.revoke_credential, name="revoke-credential"),
+    path("network", network.show_network, name="network"),
+    path("network/allow", network.allow, name="allow"),
+    path("network/packages", network.allow_packages, name="allow-packages"),
     path("members", members.list_members, name="members"),
     path("members/<username>/role", members.change_role, name="change-role"),
     path("members/<username>/remove", members.remove_member, name="remove-member"),
@@ -53,13 +63,21 @@ _TENANT = [
     path("delete", operator.delete_tenant, name="delete-tenant"),
 ]
 
-_OPERATOR = [
+_STANDING = [
+    path("revoke", catalog.set_revoked, {"revoked": True}, name="revoke"),
+    path("reinstate", catalog.set_revoked, {"revoked": False}, name="reinstate"),
+]
+
+_OPERATOR: list[URLPattern | URLResolver] = [
     path("tenants", operator.list_tenants, name="tenants"),
     path("people", operator.list_people, name="people"),
     path("people/<username>/activate", operator.set_active, {"active": True}, name="activate"),
     path("people/<username>/deactivate", operator.set_active, {"active": False}, name="deactivate"),
     path("tokens", tokens.list_operator_tokens, name="operator-tokens"),
     path("tokens/<token_id>/revoke", tokens.revoke_token, name="revoke-operator-token"),
+    path("images", catalog.show_catalog, name="catalog"),
+    path("images/<digest>/", include((_STANDING, "image")), {"kind": "image"}),
+    path("runtime-builds/<digest>/", include((_STANDING, "build")), {"kind": "runtime_build"}),
     path("audit", audit.whole_audit, name="whole-audit"),
 ]
 
@@ -74,6 +92,7 @@ urlpatterns = [
     path("account", signin.account, name="account"),
     path("invitations/<secret>", invitations.accept_invitation, name="invitation"),
     path("tenants/<slug>/", include(_TENANT)),
+    path("egress-rules/<rule_id>/remove", network.remove_rule, name="remove-rule"),
     path("operator/", include(_OPERATOR)),
     path("api/v1/docs", reference.api_reference, name="api-reference"),
 ]

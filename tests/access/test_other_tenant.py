@@ -11,6 +11,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from console.sockets.routes import urlpatterns as socket_patterns
+from tests.client import eventually
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
@@ -25,9 +26,39 @@ BODIES = {
     "invitations": {"role": "manager"},
     "tokens": {"username": "operator"},
     "users/<username>": {"active": False},
+    "credentials/<name>": {"secret": "replaced"},
+    "credentials/<username>/<name>": {"secret": "replaced", "hosts": "api.example.com"},
+    "credentials/new": {
+        "name": "new",
+        "env": "NEW",
+        "hosts": "a.example.com",
+        "kind": "static",
+        "secret": "s",
+    },
+    "network": {"host": "intruder.example.com"},
+    "images/<digest>": {"revoked": True},
+    "runtime-builds/<digest>": {"revoked": True},
 }
 # A link's secret is not an id: it works for whoever holds it.
 NOT_IDS = {"secret", "port"}
+# These refuse anyone else before they look at an id.
+FOR_THE_OPERATOR = (
+    "/operator/",
+    "/api/v1/operator-",
+    "/api/v1/users/",
+    "/api/v1/images/",
+    "/api/v1/runtime-builds/",
+)
+# These name their tenant in the query.
+LISTS = (
+    "/api/v1/sessions",
+    "/api/v1/events",
+    "/api/v1/credentials",
+    "/api/v1/egress-rules",
+    "/api/v1/egress-denials",
+    "/",
+    "/sessions/new",
+)
 
 
 def routes(patterns, prefix="/"):
@@ -39,11 +70,20 @@ def routes(patterns, prefix="/"):
 def objects_of(client):
     """One of everything, by the name that routes give its id."""
     session, tenant = client.session(), f"/tenants/{client.tenant}"
+    name, host = f"key-{uuid.uuid4().hex}", f"{uuid.uuid4().hex}.example.com"
+    client.ok("POST", "/credentials", name=name, env="KEY", hosts=[host], secret="secret", shared=True)
+    session.run(f"curl -s https://refused.{host}")
+    eventually(lambda: client.ok("GET", "/egress-denials")["items"])
     return {
+        "name": name,
+        "host": host,
+        "rule_id": client.ok("POST", "/egress-rules", host=host)["id"],
+        "digest": client.ok("GET", "/images")["items"][0]["digest"],
         "slug": client.tenant,
         "username": client.username,
         "token_id": client.token_id,
         "invitation_id": client.ok("POST", f"{tenant}/invitations", role="member")["id"],
+        "upload_id": client.post("/uploads?name=notes.txt", content=b"notes").json()["id"],
         "session_id": session.id,
         "command_id": session.start("sleep 600", stdin=True)["id"],
         "terminal_id": session.terminal().id,
@@ -93,22 +133,37 @@ def test_no_route_tells_another_tenants_id_from_an_unknown_one(stack):
                 )
                 for path in paths
             )
-            expected = 403 if route.startswith(("/operator/", "/api/v1/operator-", "/api/v1/users/")) else 404
+            expected = 403 if route.startswith(FOR_THE_OPERATOR) else 404
             if real[0] != 405:
                 tried.add((method, route))
                 if real[0] != expected or real != unreal:
                     wrong.append((method, route, real[0], unreal[0]))
     assert not wrong, "\n".join(map(str, wrong))
-    assert len(tried) > 60
+    assert len(tried) > 80
 
     for route in routes(socket_patterns):
         for path in (path for paths in attempts(route, own, theirs) for path in paths):
             with pytest.raises(InvalidStatus, match="404"):
                 intruder.websocket(path)
-    for route in ("/api/v1/sessions", "/api/v1/events", "/", "/sessions/new"):
+    for route in LISTS:
         client = intruder if route.startswith("/api/") else browser
         assert client.get(f"{stack.url}{route}?tenant={victim.tenant}").status_code == 404
-        assert theirs["session_id"] not in client.get(f"{stack.url}{route}").text
+    own_pages = [f"/tenants/{intruder.tenant}/{page}" for page in ("credentials", "network", "audit")]
+    for route in (*LISTS, *own_pages, f"/sessions/{own['session_id']}/settings"):
+        shown = (intruder if route.startswith("/api/") else browser).get(f"{stack.url}{route}")
+        assert shown.status_code == 200
+        assert not [name for name in ("session_id", "name", "host", "rule_id") if theirs[name] in shown.text]
+    assert browser.get("/operator/images").status_code == 403
+    assert intruder.get(f"/egress-denials?session={theirs['session_id']}").status_code == 404
+    for method, path, body in [
+        ("POST", "/credentials", {"name": "new", "env": "NEW", "hosts": ["a.example.com"], "secret": "s"}),
+        ("POST", "/egress-rules", {"host": "intruder.example.com"}),
+        *((method, f"/credentials/{theirs['name']}", {}) for method in ("GET", "PATCH", "DELETE")),
+    ]:
+        assert intruder.request(method, f"{path}?tenant={victim.tenant}", json=body).status_code == 404
+    borrowed = {"credentials": [theirs["name"]]}
+    assert intruder.patch(f"/sessions/{own['session_id']}", json=borrowed).status_code == 422
+    assert browser.post(f"/sessions/{own['session_id']}/settings", data=borrowed).status_code == 422
     assert intruder.post(f"/sessions?tenant={victim.tenant}").status_code == 404
     assert victim.ok("GET", "/events") == trail
 

@@ -64,3 +64,19 @@ def page(visitors, owner, regular):
     page.context.add_cookies(regular[1])
     page.goto(f"/?tenant={owner.tenant}")
     return page
+
+
+@pytest.fixture(scope="session")
+def operator_cookies(installation):
+    with httpx.Client(trust_env=False) as browser:
+        browser.get(installation.cli("login-link", "operator"))
+        return [
+            {"name": name, "value": value, "url": installation.url} for name, value in browser.cookies.items()
+        ]
+
+
+@pytest.fixture
+def operator_page(visitors, stack, operator_cookies):
+    page = visitors.new(stack.url)
+    page.context.add_cookies(operator_cookies)
+    return page

@@ -1,0 +1,51 @@
+"""The operator's page of images and runtime builds."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Count
+from django.http import HttpResponse
+from django.shortcuts import redirect
+
+from console.pages.base import Visit, page, show
+from sessions import access, catalog
+from sessions.actors import Actor
+from sessions.models import RevokedDigest, Session
+
+
+def _rows(actor: Actor, field: str, names: dict[str, str]) -> list[dict[str, Any]]:
+    """Those on offer, then earlier ones that sessions still have, since these can be revoked too."""
+    live = access.sessions_for(actor).exclude(state=Session.State.ENDED).exclude(**{field: ""})
+    counts = dict(live.order_by(field).values_list(field).annotate(Count("id")))
+    revoked = set(RevokedDigest.objects.values_list("digest", flat=True))
+    return [
+        {
+            "digest": digest,
+            "name": names.get(digest, "An earlier version"),
+            "sessions": counts.get(digest, 0),
+            "revoked": digest in revoked,
+        }
+        for digest in dict.fromkeys([*names, *counts])
+    ]
+
+
+@page("GET")
+def show_catalog(request: Visit) -> HttpResponse:
+    access.require_operator(request.actor)
+    offered = catalog.current()
+    images = {image.digest: image.name for image in offered.images}
+    builds = {build.digest: f"gVisor {build.version}" for build in offered.builds}
+    return show(
+        request,
+        "operator/catalog.html",
+        images=_rows(request.actor, "image_digest", images),
+        builds=_rows(request.actor, "runtime_build", builds),
+    )
+
+
+@page("POST")
+def set_revoked(request: Visit, digest: str, kind: str, revoked: bool) -> HttpResponse:
+    catalog.revoke(kind, digest, revoked=revoked, actor=request.actor)
+    outcome = "revoked. Sessions that run on it are being suspended" if revoked else "reinstated"
+    messages.success(request, f"The {kind.replace('_', ' ')} is {outcome}.")
+    return redirect("catalog")

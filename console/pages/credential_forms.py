@@ -1,0 +1,91 @@
+"""The forms that add and change a credential. `sessions` checks the values; these only read them."""
+
+from typing import Any
+
+from django import forms
+
+from console.pages.base import LITERAL, Form, HostsField
+from sessions.credentials import DEFAULT_USERNAME
+from sessions.models import Credential
+
+Kind = Credential.Kind
+
+_ONLY_FOR: dict[str, tuple[str, ...]] = {
+    Kind.STATIC: ("secret",),
+    Kind.OAUTH2: ("token_url", "client_id", "client_secret", "refresh_token", "scope"),
+}
+
+
+def _text(example: str = "", *, required: bool = False, **options: Any) -> forms.CharField:
+    widget = forms.TextInput({"placeholder": example, **LITERAL})
+    return forms.CharField(required=required, widget=widget, **options)
+
+
+class SecretField(forms.CharField):
+    def __init__(self, **options: Any) -> None:
+        # With `off`, a browser would still fill in the visitor's own password, to be sent to the hosts.
+        widget = forms.PasswordInput({"autocomplete": "new-password"}, render_value=False)
+        super().__init__(required=False, widget=widget, **options)
+
+
+class CredentialForm(Form):
+    hosts = HostsField(
+        example="api.example.com",
+        required=True,
+        help_text="One host or host:port a line. The secret goes to these alone, over TLS.",
+    )
+    secret = SecretField(help_text="An API key, a token or a password.")
+    token_url = _text("https://login.example.com/oauth/token", label="Token URL")
+    client_id = _text(label="Client ID")
+    client_secret = SecretField()
+    refresh_token = SecretField(help_text="Without one, the client credentials grant is used.")
+    scope = _text("Optional")
+    username = _text(DEFAULT_USERNAME, label="Git user", help_text="What git sends beside the secret.")
+    shared = forms.BooleanField(
+        label="Share it with the tenant",
+        required=False,
+        help_text="Any member can then give it to a session.",
+    )
+
+    def __init__(self, data: Any, *, may_share: bool, **options: Any) -> None:
+        super().__init__(data, **options)
+        if not may_share:
+            del self.fields["shared"]
+
+    def clean_username(self) -> str:
+        return self.cleaned_data["username"] or DEFAULT_USERNAME
+
+    def dropped_a_secret(self) -> bool:
+        """Whether one was typed into a form that is now shown again without it."""
+        return any(isinstance(field.field, SecretField) and field.data for field in self)
+
+    def _values_for(self, kind: str) -> dict[str, Any]:
+        foreign = [name for other, names in _ONLY_FOR.items() if other != kind for name in names]
+        return {name: value for name, value in self.cleaned_data.items() if name not in foreign}
+
+
+class NewCredentialForm(CredentialForm):
+    name = _text("my-api", required=True, help_text="What sessions ask for it by.")
+    env = _text("API_KEY", required=True, label="Variable", help_text="It holds the placeholder.")
+    kind = forms.ChoiceField(
+        choices=[(Kind.STATIC, "Static secret"), (Kind.OAUTH2, "OAuth 2, renewed by Stockade")],
+        initial=Kind.STATIC,
+        widget=forms.RadioSelect,
+    )
+
+    def arguments(self) -> dict[str, Any]:
+        values = self._values_for(self.cleaned_data["kind"])
+        return {name: value for name, value in values.items() if value != ""}
+
+
+class ChangeCredentialForm(CredentialForm):
+    def __init__(self, data: Any, credential: Credential, *, may_share: bool) -> None:
+        super().__init__(data, may_share=may_share, initial=vars(credential))
+        self._kind = credential.kind
+        for field in self.fields.values():
+            if isinstance(field, SecretField):
+                field.widget.attrs["placeholder"] = "Unchanged"
+
+    def changes(self) -> dict[str, Any]:
+        values = self._values_for(self._kind)
+        return {name: values[name] for name in self.changed_data if name in values}

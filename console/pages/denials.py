@@ -1,0 +1,65 @@
+"""What was refused, and what still stands in its way."""
+
+from dataclasses import dataclass
+
+from runtimes.gateway import hosts
+from runtimes.gateway.hosts import Destination
+from runtimes.gateway.lease import Rule
+from sessions import access, egress
+from sessions.actors import Actor
+from sessions.models import Denial, Tenant
+
+# Stands for the rest of a flood of different hosts.
+OTHER_HOSTS = "*"
+_DECIDED_BY_RULES = ("no_rule", "not_in_session", "private_address")
+
+
+@dataclass(frozen=True)
+class Refused:
+    denial: Denial
+    # The reason that the same request would be given now. Empty if it would be let through.
+    obstacle: str
+    may_allow: bool
+
+    @property
+    def to(self) -> Destination:
+        return Destination(self.denial.host, self.denial.port)
+
+    @property
+    def place(self) -> str:
+        if self.denial.host == OTHER_HOSTS:
+            return "Many other hosts"
+        return str(self.to) if self.denial.port else "An unknown host"
+
+    @property
+    def why(self) -> str:
+        return egress.REASONS[self.obstacle or self.denial.reason]
+
+    @property
+    def needs_private(self) -> bool:
+        return self.obstacle == "private_address"
+
+
+def _obstacle(denial: Denial, rules: list[Rule]) -> str:
+    if denial.reason not in _DECIDED_BY_RULES or denial.host == OTHER_HOSTS:
+        return denial.reason
+    to, own_list = Destination(denial.host, denial.port), denial.session.egress
+    if denial.reason == "private_address" and not egress.allows(rules, to, private=True):
+        return "private_address"
+    if not egress.allows(rules, to):
+        return "no_rule"
+    if own_list is not None and not any(hosts.covers(pattern, to.host) for pattern in own_list):
+        return "not_in_session"
+    return ""
+
+
+def explained(actor: Actor, tenant: Tenant, denials: list[Denial]) -> list[Refused]:
+    if not denials:
+        return []
+    rules = egress.in_force(tenant)
+    may_lift = {"no_rule": access.manages(actor, tenant), "private_address": actor.is_operator}
+    found = []
+    for denial in denials:
+        obstacle = _obstacle(denial, rules)
+        found.append(Refused(denial, obstacle, may_lift.get(obstacle, False) and denial.host != OTHER_HOSTS))
+    return found

@@ -1,0 +1,79 @@
+"""A tenant's egress rules, and what they refused."""
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console.pages.base import LITERAL, Form, Visit, local_path, page, paged, posted, reporting_refusals, show
+from console.pages.denials import explained
+from sessions import access, egress
+from sessions.errors import Invalid
+from sessions.models import EgressRule
+
+
+class RuleForm(Form):
+    host = forms.CharField(
+        widget=forms.TextInput({"placeholder": "api.example.com or *.example.com", **LITERAL})
+    )
+    port = forms.IntegerField(required=False, widget=forms.NumberInput({"placeholder": "80 and 443"}))
+    private = forms.BooleanField(label="Admit private addresses", required=False)
+
+
+def _report(request: Visit, rule: EgressRule) -> None:
+    messages.success(request, f"Sessions of {rule.tenant} can now reach {', '.join(rule.hosts)}.")
+
+
+@page("GET", "POST")
+def show_network(request: Visit, slug: str) -> HttpResponse:
+    actor = request.actor
+    tenant = access.tenant_for(actor, slug, manage=request.method == "POST")
+    form = RuleForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            _report(request, egress.add_rule(tenant, actor=actor, **form.cleaned_data))
+            return redirect("network", slug)
+    rows = paged(request, egress.denials_for(actor).filter(session__tenant=tenant), order="-last_at")
+    return show(
+        request,
+        "network/network.html",
+        tenant,
+        status=form.status,
+        form=form,
+        rules=sorted(egress.rules_of(tenant), key=lambda rule: (not rule.preset, str(rule))),
+        rows=rows | {"items": explained(actor, tenant, rows["items"])},
+    )
+
+
+@page("POST")
+def allow(request: Visit, slug: str) -> HttpResponse:
+    """For an Allow button on any page. Its address holds the rule."""
+    tenant = access.tenant_for(request.actor, slug, manage=True)
+    form = RuleForm(request.GET)
+    if not form.is_valid():
+        raise Invalid("host", "Say which host and port to allow.")
+    with reporting_refusals(request):
+        _report(request, egress.add_rule(tenant, actor=request.actor, **form.cleaned_data))
+    return redirect(local_path(request.POST.get("next", ""), reverse("network", args=[slug])))
+
+
+@page("GET", "POST")
+def allow_packages(request: Visit, slug: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug, manage=True)
+    back = local_path(request.GET.get("next", ""), reverse("network", args=[slug]))
+    if request.method != "POST":
+        return show(request, "network/packages.html", tenant, offer=egress.packages_offer(), back=back)
+    with reporting_refusals(request):
+        private = request.POST.get("private") == "true"
+        _report(request, egress.add_rule(tenant, actor=request.actor, preset="packages", private=private))
+    return redirect(back)
+
+
+@page("POST")
+def remove_rule(request: Visit, rule_id: str) -> HttpResponse:
+    rule = access.rule_for(request.actor, rule_id)
+    with reporting_refusals(request):
+        egress.remove_rule(rule, actor=request.actor)
+        messages.success(request, f"Removed the rule for {rule}.")
+    return redirect("network", rule.tenant.slug)

@@ -1,0 +1,39 @@
+"""What a session's page says about its credentials and its network."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from console.pages.denials import explained
+from sessions import egress, grants
+from sessions.actors import Actor
+from sessions.models import Session
+
+DENIALS_SHOWN_FOR = timedelta(minutes=10)
+DENIALS_SHOWN = 2
+
+
+def reach_of(actor: Actor, session: Session) -> dict[str, Any]:
+    held, withdrawn = [], []
+    for grant in session.grants.select_related("credential").order_by("name"):
+        if credential := grants.usable(grant, session):
+            held.append(credential)
+        else:
+            withdrawn.append(grant)
+    woke_without = (session.last_resume or {}).get("revoked", [])
+    recent = egress.denials_for(actor).filter(
+        session=session, last_at__gte=timezone.now() - DENIALS_SHOWN_FOR
+    )
+    refused = [
+        one for one in explained(actor, session.tenant, list(recent.order_by("-last_at"))) if one.obstacle
+    ]
+    return {
+        "held": held,
+        "withdrawn": withdrawn,
+        "just_withdrawn": [grant for grant in withdrawn if not grant.told],
+        "woke_without": [grant for grant in withdrawn if grant.told and grant.name in woke_without],
+        "failing": [credential for credential in held if credential.renewal_error],
+        "refused": refused[:DENIALS_SHOWN],
+        "more_refused": len(refused[DENIALS_SHOWN:]),
+    }
