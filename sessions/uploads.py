@@ -113,7 +113,8 @@ def create(
     still_allowed: Callable[[], object] = lambda: None,
 ) -> Upload:
     """`tenant` is from `access.tenant_for`. `once_for` is given the digest of the bytes."""
-    name = _file_name(name)
+    assert actor.user
+    name, owner = _file_name(name), actor.user
     encoding = _code_page("name_encoding", unpacking.name_encoding if unpacking else None)
     # Not in /tmp, which is often memory.
     with _as_refusals(), tempfile.TemporaryFile(dir=settings.LAYOUT.data) as scratch:
@@ -133,7 +134,7 @@ def create(
 
     def record() -> Upload:
         upload = tenants.lock(tenant).uploads.create(
-            owner=actor.user,
+            owner=owner,
             name=name,
             unpacked=unpacking is not None,
             size=sum(file.content.size for file in files),
@@ -147,7 +148,8 @@ def create(
                 sha256=file.content.sha256,
                 executable=file.executable,
             )
-            for file in files
+            # So that pages can go by id: a long path would not fit in a cursor.
+            for file in sorted(files, key=lambda file: file.path)
         )
         told = {"files": len(files), "size": upload.size, "sha256": body.sha256, "stripped_folder": top}
         _record("upload_created", upload, actor, told)

@@ -93,6 +93,7 @@ urlpatterns = [
     path("invitations/<secret>", invitations.accept_invitation, name="invitation"),
     path("tenants/<slug>/", include(_TENANT)),
     path("egress-rules/<rule_id>/remove", network.remove_rule, name="remove-rule"),
+    path("", include("console.pages.uploads")),
     path("operator/", include(_OPERATOR)),
     path("api/v1/docs", reference.api_reference, name="api-reference"),
 ]

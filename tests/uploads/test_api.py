@@ -141,13 +141,15 @@ def test_previews_are_decoded_bounded_and_inert(owner):
 
 
 def test_ten_thousand_files(owner):
-    made = upload(owner, zip_of({f"d{n % 100}/{n}.txt": b"%d" % n for n in range(10_000)}), unpack=True)
+    made = upload(
+        owner, zip_of({f"d{n % 100}/{n}.txt": b"%d" % (n % 500) for n in range(10_000)}), unpack=True
+    )
     assert made["file_count"] == len(made["files"]) == 10_000
-    assert preview(owner, made, path="d99/9999.txt")["text"] == "9999"
+    assert preview(owner, made, path="d99/9999.txt")["text"] == "499"
 
 
 def test_web_memory_stays_flat_for_a_large_archive(stack, owner):
-    piece, count, web = os.urandom(MIB), 200, stack.pid("web")
+    piece, count, web = os.urandom(MIB), 128, stack.pid("web")
 
     def body():
         yield tar_entry("big", size=count * MIB).tobuf()

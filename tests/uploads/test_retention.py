@@ -1,0 +1,48 @@
+import hashlib
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from sessions import blobs, members, tenants, uploads
+from sessions.actors import SYSTEM, Actor
+from sessions.errors import Conflict
+from sessions.models import Blob, Event, Node, Session, Upload
+
+
+@pytest.fixture
+def made(db, settings, tmp_path):
+    local = {"BACKEND": "sessions.blobs.LocalStorage", "OPTIONS": {"location": tmp_path}}
+    settings.STORAGES = settings.STORAGES | {"blobs": local}
+    tenant = tenants.create_tenant("acme", actor=SYSTEM)
+    actor = Actor(members.add_service(tenant, "ci", "member", actor=SYSTEM).user)
+    return [uploads.create(tenant, name, [name.encode()], actor=actor) for name in ("old", "needed", "new")]
+
+
+def test_old_uploads_go_unless_a_starting_session_needs_them(made, settings):
+    old, needed, _ = made
+    session = needed.sessions.create(
+        tenant=needed.tenant,
+        owner=needed.owner,
+        node=Node.objects.create(name="test"),
+        limits={},
+        idle_seconds=300,
+        state=Session.State.STARTING,
+        changed_at=timezone.now(),
+    )
+    long_ago = timezone.now() - timedelta(days=settings.RETENTION_DAYS, minutes=1)
+    Upload.objects.exclude(name="new").update(created_at=long_ago)
+    Blob.objects.update(wanted_at=long_ago)
+
+    with pytest.raises(Conflict, match="starting"):
+        uploads.delete(needed, actor=Actor(needed.owner))
+    uploads.forget_old_uploads()
+    blobs.collect()
+    assert set(Upload.objects.values_list("name", flat=True)) == {"needed", "new"}
+    assert Event.objects.get(kind="upload_expired").detail["upload"] == str(old.id)
+    with pytest.raises(FileNotFoundError):
+        blobs.open_content(old.tenant_id, hashlib.sha256(b"old").hexdigest())
+
+    Session.objects.filter(pk=session.pk).update(state=Session.State.RUNNING)
+    uploads.forget_old_uploads()
+    assert Upload.objects.get().name == "new"
