@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from console.sockets.routes import urlpatterns as socket_patterns
-from tests.client import eventually
+from tests.client import Session, eventually
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
@@ -74,7 +74,13 @@ def objects_of(client):
     client.ok("POST", "/credentials", name=name, env="KEY", hosts=[host], secret="secret", shared=True)
     session.run(f"curl -s https://refused.{host}")
     eventually(lambda: client.ok("GET", "/egress-denials")["items"])
+    job = client.ok("POST", "/jobs", steps=[{"command": "echo made > /output/made.txt"}], wait_seconds=100)
+    # Its last events must not land while the test compares the trail.
+    Session(client, job["session"]).until(state="ended")
     return {
+        "job_id": job["id"],
+        "publication_id": job["publication"]["id"],
+        "artifact_id": job["publication"]["artifacts"][0]["id"],
         "name": name,
         "host": host,
         "rule_id": client.ok("POST", "/egress-rules", host=host)["id"],
