@@ -3,6 +3,7 @@ import hashlib
 import os
 import subprocess
 
+from tests.access.test_other_tenant import signed_in
 from tests.client import refusal
 from tests.stack import resident_mb
 from tests.uploads.support import paths, send, tar_entry, tar_of, upload, zip_of
@@ -89,6 +90,9 @@ def test_only_the_owner_and_managers_reach_an_upload(stack, owner):
             assert refusal(response) == (404, "not_found")
         assert other.ok("GET", "/uploads")["items"] == []
     assert refusal(send(other, b"x", tenant=owner.tenant)) == (404, "not_found")
+    browser, page = signed_in(stack, other), f"/tenants/{owner.tenant}/uploads?name=a"
+    for method, address in [("GET", path), ("POST", f"{path}/delete"), ("GET", page), ("PUT", page)]:
+        assert browser.request(method, address).status_code == 404
     stack.member(owner.tenant, "manager").ok("DELETE", path)
 
 
