@@ -1,10 +1,12 @@
-"""The figures of docs/performance.md. Run as root: `python -m benchmarks.marks`, with STOCKADE_IMAGES set."""
+"""The figures of docs/performance.md, which says how to run this."""
 
+import os
 import re
 import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from tests.egress.support import CURL, add_credential
@@ -30,8 +32,8 @@ def proportional_mib(pids):
     return sum(int(size[1]) for size in sizes) / 1024
 
 
-def latencies(client):
-    made = []
+def latencies(stack):
+    client, made = stack.operator, []
     timed("Create, to the first output", 10, lambda: made.append(client.session()) or made[-1].sh("echo up"))
     session = made.pop()
     for other in made:
@@ -102,6 +104,52 @@ def gateway(stack):
         session.ok("DELETE")
 
 
+def revocation(stack):
+    with Server() as server:
+        stack.allow("default", server)
+        session = stack.operator.session()
+
+        def start_download():
+            add_credential(stack.operator, server, name="brief")
+            session.ok("PATCH", credentials=["brief"])
+            downloads.append(session.start(f"{CURL} -N {server.url}/drip"))
+            with session.stream(downloads[0]) as events:
+                next(events)
+
+        def revoke():
+            stack.operator.ok("DELETE", "/credentials/brief")
+            session.wait(downloads.pop())
+
+        downloads = []
+        timed("Revoke, to the end of an open download", 10, revoke, before=start_download)
+        session.ok("DELETE")
+
+
+def publishing(stack, scale=1):
+    session = stack.operator.session(limits={"disk_mb": 2048 * scale + 1024})
+    # From the host, since only the publication is being timed.
+    output = stack.layout.node / "gvisor" / stack.node_folder(session.id).name / "volume/output"
+    for number in range(10_000 * scale):
+        (folder := output / f"small/{number // 1000}").mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.txt").write_text(f"Line {number} of an ordinary report.\n" * 30)
+    (output / "large").mkdir()
+    for number in range(scale):
+        with open(output / f"large/{number}", "wb") as file:
+            file.writelines(os.urandom(2**20) for _ in range(1024))
+    os.sync()
+    for path, name in (("small", f"{10_000 * scale} small files"), ("large", f"{scale} GiB")):
+        pids = {part: stack.pid(part) for part in ("web", "worker", "node")}
+        for pid in pids.values():
+            Path(f"/proc/{pid}/clear_refs").write_text("5")
+        before, began = {part: resident_mb(pid) for part, pid in pids.items()}, time.perf_counter()
+        session.publish(paths=[path], wait_seconds=300)
+        growth = ", ".join(
+            f"{part} +{resident_mb(pid, 'VmHWM') - before[part]:.0f}" for part, pid in pids.items()
+        )
+        print(f"Publish {name}: {time.perf_counter() - began:.1f} s; peak MiB: {growth}")
+    session.ok("DELETE")
+
+
 def idle_memory(stack, count=20):
     node_before = resident_mb(stack.pid("node"))
     sessions = [stack.operator.session() for _ in range(count)]
@@ -116,9 +164,11 @@ def idle_memory(stack, count=20):
     print(f"  and {node:.1f} MiB in the node")
 
 
+MARKS = {mark.__name__: mark for mark in (latencies, transfers, gateway, revocation, publishing, idle_memory)}
+MARKS["publishing_tenfold"] = partial(publishing, scale=10)
+
 if __name__ == "__main__":
-    with Stack() as installation:
-        latencies(installation.operator)
-        transfers(installation)
-        gateway(installation)
-        idle_memory(installation)
+    with Stack(MAX_PUBLISHED_FILES=100_000) as installation:
+        installation.operator.timeout = 600
+        for chosen in sys.argv[1:] or MARKS:
+            MARKS[chosen](installation)

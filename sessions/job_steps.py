@@ -2,9 +2,10 @@
 
 import logging
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -17,14 +18,25 @@ from sessions.models import Command, Job, Publication, Session, Step
 State = Job.State
 
 log = logging.getLogger(__name__)
+# A thread for each, or one sandbox that is slow to answer would hold up every tenant's jobs.
+_movers = ThreadPoolExecutor(32, thread_name_prefix="job")
+_under_way: set[uuid.UUID] = set()
 
 
 def advance_all() -> None:
-    for job_id in Job.objects.filter(state__in=Job.UNFINISHED).values_list("pk", flat=True):
-        try:
-            advance(job_id)
-        except Exception:
-            log.exception("Job %s could not be advanced", job_id)
+    for job_id in set(Job.objects.filter(state__in=Job.UNFINISHED).values_list("pk", flat=True)) - _under_way:
+        _under_way.add(job_id)
+        _movers.submit(_advance_in_thread, job_id)
+
+
+def _advance_in_thread(job_id: uuid.UUID) -> None:
+    try:
+        advance(job_id)
+    except Exception:
+        log.exception("Job %s could not be advanced", job_id)
+    finally:
+        _under_way.discard(job_id)
+        connection.close()
 
 
 def _load(job_id: uuid.UUID) -> Job:

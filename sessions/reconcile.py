@@ -122,7 +122,12 @@ def _read_journal() -> None:
             if not Node.objects.filter(pk=position.pk, **here).update(**there):
                 return
             for entry in page["entries"]:
-                _take_entry(entry)
+                try:
+                    with transaction.atomic():
+                        _take_entry(entry)
+                except (LookupError, TypeError, ValueError):
+                    # Left in place, one bad entry would keep every later one from being read.
+                    log.exception("Journal entry %s is dropped", entry["number"])
         vars(position).update(there)
 
 

@@ -33,7 +33,6 @@ def reconcile() -> None:
 
 
 @shared_task
-@_one_at_a_time
 def advance_jobs() -> None:
     job_steps.advance_all()
 

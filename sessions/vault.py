@@ -45,7 +45,7 @@ def _store(keys: list[bytes]) -> None:
 def seal(credential: Credential, secrets: dict[str, str]) -> str:
     if not _keys():
         _store([Fernet.generate_key()])
-    # With its id, or someone who can write to the database could move a secret to a row with their own hosts.
+    # With its id, so that a row that is given another's value fails to open.
     plain = json.dumps({"id": credential.id.hex, "secrets": secrets})
     return FORMAT + Fernet(_keys()[0]).encrypt(plain.encode()).decode()
 

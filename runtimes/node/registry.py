@@ -64,6 +64,9 @@ class Node:
                 del self._users[name]
                 self.loaded.pop(name).unload()
 
+    def calls_on(self, session: Session) -> int:
+        return self._users[session.id]
+
     async def recover(self) -> None:
         await self.runtime.recover()
         for folder in self._folder.iterdir():

@@ -165,7 +165,9 @@ def copy_output(output: Path, target: Path, paths: list[str] | None, budget: Bud
         run = _Import(top, budget, pack, listing)
         run.run(paths)
     write_json(
-        target / "summary.json", {"skipped": run.skipped, "skipped_count": run.skipped_count}, sync=False
+        target / "summary.json",
+        {"format": 1, "skipped": run.skipped, "skipped_count": run.skipped_count},
+        sync=False,
     )
 
 

@@ -23,7 +23,7 @@ def upload(client, name, content):
 def test_input_is_a_read_only_copy_for_that_session(stack, owner):
     data, other = upload(owner, "data.csv", b"1,2\n"), upload(owner, "other.csv", b"3\n")
     session = owner.session(inputs=[data, other])
-    assert session.run("sudo sh -c 'echo x >> /input/data.csv || touch /input/new'")["exit_code"] != 0
+    assert session.run("sudo sh -c 'echo x > /input/data.csv || touch /input/new'")["exit_code"] != 0
     owner.ok("DELETE", f"/uploads/{data}")
     for memory in (True, False):
         session.suspend(memory=memory)

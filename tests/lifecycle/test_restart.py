@@ -1,5 +1,9 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
+from runtimes.storage.builds import BuildStore
 from tests.client import Session
 from tests.stack import Stack
 
@@ -67,3 +71,32 @@ def test_stopping_suspends_sessions_unless_they_are_to_keep_running():
         session.until(state="suspended", reason="crashed", kept="files")
         assert session.sh("echo ${x:-gone}; cat file", shell="s") == "gone\ndurable"
         assert "Traceback" not in stack.log
+
+
+def test_a_snapshot_keeps_its_build_through_an_upgrade_until_that_is_revoked(tmp_path):
+    stack = Stack()
+    # A store of its own, so that the second build reaches no other test.
+    store = Path(shutil.copytree(stack.layout.images / "builds", stack.layout.data / "store/builds")).parent
+    (store / "images").symlink_to(stack.layout.images / "images")
+    stack.env["STOCKADE_IMAGES"] = str(store)
+    with stack:
+        session = stack.operator.session()
+        session.sh("x=kept; echo durable > file", shell="s")
+        old_build = session.get()["runtime_build"]
+        stack.stop()
+
+        (tmp_path / "runsc").write_bytes(
+            BuildStore(store).by_digest(old_build).binary.read_bytes() + b"newer"
+        )
+        (tmp_path / "runsc").chmod(0o755)
+        stack.env["PATH"] = f"{tmp_path}:{stack.env['PATH']}"
+        stack.start()
+        new_build = stack.operator.session().get()["runtime_build"]
+        assert session.sh("echo $x", shell="s") == "kept"
+        assert session.get()["runtime_build"] == old_build != new_build
+
+        stack.operator.ok("PATCH", f"/runtime-builds/{old_build}", revoked=True)
+        session.until(state="suspended", reason="revoked")
+        assert session.sh("echo ${x:-gone}; cat file", shell="s") == "gone\ndurable"
+        now = session.get()
+        assert (now["runtime_build"], now["last_resume"]["reason"]) == (new_build, "runtime_revoked")

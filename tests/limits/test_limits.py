@@ -98,3 +98,16 @@ def test_a_sandbox_sees_no_network_no_host_and_no_neighbour(stack, owner):
     assert "STOCKADE" not in session.sh("env; cat /proc/1/environ", user="root")
     for attempt in ("kill -STOP 1", "echo > /proc/1/fd/1", "cat /proc/1/mem", "sudo touch /.stockade/x"):
         assert session.run(attempt)["exit_code"] == 1, attempt
+
+
+def test_root_cannot_change_what_sessions_share(owner):
+    session, shared = owner.session(), "/.stockade/runtimes/__init__.py /etc/debian_version"
+    before = session.sh(f"cat {shared}")
+    session.sh(
+        f"""for path in {shared}; do
+            python3 -c "import os, sys; os.open(sys.argv[1], os.O_RDONLY | os.O_TRUNC)" $path
+            : > $path; chmod 0 $path; rm $path
+        done; true""",
+        user="root",
+    )
+    assert owner.session().sh(f"cat {shared}") == before

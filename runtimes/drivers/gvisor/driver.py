@@ -27,6 +27,7 @@ from runtimes.contract import (
 from runtimes.drivers.gvisor import bundle, cgroups, fifos
 from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
 from runtimes.layout import Layout
+from runtimes.storage import views
 from runtimes.storage.agents import AgentStore
 from runtimes.storage.builds import Build, BuildStore
 from runtimes.storage.images import ImageStore
@@ -95,9 +96,9 @@ class GvisorRuntime:
             cgroup.create(cpus=limits.cpus, memory_bytes=limits.memory_mb * MIB, tasks=host_tasks(limits))
             configuration = bundle.configuration(
                 rootfs=rootfs,
-                agent=agent,
+                agent=views.mount_read_only(agent, folder / "views/agent"),
                 volume=volume.mount_point,
-                inputs=inputs,
+                inputs=views.mount_read_only(inputs, folder / "views/input"),
                 cgroup=cgroup.path,
                 limits=limits,
             )
@@ -192,6 +193,10 @@ class GvisorRuntime:
         folder = self._run_folder(session)
         await self._kill(session)
         await _all(Scratch(folder).unmount(), Volume(folder.parent).unmount())
+        try:
+            views.remove_all(folder / "views")
+        except OSError as error:
+            raise RuntimeFailure(f"A folder of the sandbox is still mounted: {error}") from error
         self._runsc(session).remove_socket()
         with suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, folder)

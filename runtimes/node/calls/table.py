@@ -12,6 +12,8 @@ from runtimes.waiting import first_of
 Outcome = TypeVar("Outcome")
 Handler = Callable[..., Coroutine[Any, Any, Fields]]
 
+MAX_OPEN_CALLS = 512
+
 CALLS: dict[str, Handler] = {}
 
 
@@ -43,6 +45,10 @@ def session_call(handler: Handler, *, must_exist: bool = True) -> Handler:
         with context.node.session(session) as found:
             if must_exist and not found.exists:
                 raise NodeError("not_running", "The node has nothing of this session.")
+            if context.node.calls_on(found) > MAX_OPEN_CALLS:
+                raise NodeError(
+                    "too_many_streams", f"A session may have {MAX_OPEN_CALLS} calls and viewers at once."
+                )
             return await handler(context, found, **arguments)
 
     CALLS[handler.__name__] = with_session
