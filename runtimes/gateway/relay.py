@@ -19,7 +19,8 @@ from runtimes.waiting import first_of
 # A renewal that is a moment late must not fail a request.
 RENEWAL_SECONDS = 15
 
-_URL = re.compile(rb"(https?)://([^/?#@]+)([/?].*)?", re.IGNORECASE)
+# apt leaves a source's login in the URL, and sends it as a header too.
+_URL = re.compile(rb"(https?)://(?:[^/?#@]*@)?([^/?#@]+)([/?].*)?", re.IGNORECASE)
 
 
 def bad_request(detail: str) -> Denied:

@@ -46,6 +46,7 @@ def test_everything_is_denied_until_a_rule_allows_it(stack, owner, session):
         stack.allow(owner.tenant, server)
         assert session.run(f"curl -s {server.url}").items() >= {"stdout": "ok", "denied_hosts": []}.items()
         assert "Proxy-Connection" not in server.seen[0]
+        assert session.sh(f"curl -s --request-target http://me:mine@{server.authority}/ {server.url}") == "ok"
         assert "No rule" in stack.member(stack.tenant()).session().sh(f"curl -s {server.url}")
     expected = {(server.host, "no_rule"), ("other.example.com", "no_rule"), (server.host, "private_address")}
     eventually(lambda: denials(owner) == denials(manager) == expected)

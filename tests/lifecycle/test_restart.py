@@ -1,9 +1,9 @@
-import shutil
-from pathlib import Path
+import subprocess
 
 import pytest
 
 from runtimes.storage.builds import BuildStore
+from runtimes.storage.images import ImageStore
 from tests.client import Session
 from tests.stack import Stack
 
@@ -76,8 +76,12 @@ def test_stopping_suspends_sessions_unless_they_are_to_keep_running():
 def test_a_snapshot_keeps_its_build_through_an_upgrade_until_that_is_revoked(tmp_path):
     stack = Stack()
     # A store of its own, so that the second build reaches no other test.
-    store = Path(shutil.copytree(stack.layout.images / "builds", stack.layout.data / "store/builds")).parent
-    (store / "images").symlink_to(stack.layout.images / "images")
+    shared, store = stack.layout.images, stack.layout.data / "store"
+    image = ImageStore(shared).named("default").rootfs.parent.relative_to(shared)
+    store.mkdir(0o700)
+    subprocess.run(
+        ["cp", "-a", "--parents", "builds", "images/default.name.json", image, store], cwd=shared, check=True
+    )
     stack.env["STOCKADE_IMAGES"] = str(store)
     with stack:
         session = stack.operator.session()
