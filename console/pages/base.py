@@ -19,6 +19,7 @@ from django.views.decorators.http import require_http_methods
 from console import problems
 from console.api.conventions import Paging, page_of
 from console.pages.errors import error_response
+from console.pages.review_queue import pending_in
 from sessions import access
 from sessions.actors import Actor
 from sessions.credential_fields import SECRETS
@@ -95,6 +96,7 @@ def show(
         "tenant": tenant,
         "tenants": access.tenants_for(request.actor).order_by("slug"),
         "manages": tenant is not None and access.manages(request.actor, tenant),
+        "pending_count": pending_in(request.actor, tenant).count() if tenant else 0,
         "is_operator": request.actor.is_operator,
     }
     return render(request, template, navigation | context, status=status)

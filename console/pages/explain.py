@@ -32,6 +32,13 @@ _REASONS = {
     "start_failed": "It could not start.",
     "interrupted": "Stopped part-way through a change of state.",
 }
+_ENDINGS = {
+    "expired": "Expired.",
+    "job_succeeded": "Ended because its job succeeded.",
+    "job_failed": "Ended because its job failed.",
+    "job_cancelled": "Ended because its job was cancelled.",
+    "input_failed": "Ended because its uploads could not be copied to /input.",
+}
 _AWAKE_BECAUSE = {
     "command": "a command is running",
     "terminal": "a terminal is in use",
@@ -71,7 +78,7 @@ class Standing:
                 else ""
             )
         if session.state == State.ENDED:
-            return "Expired." if session.reason == "expired" else "Deleted."
+            return _ENDINGS.get(session.reason, "Deleted.")
         if session.state != State.SUSPENDED:
             return _STATES.get(State(session.state), "")
         if session.reason == "idle":

@@ -11,7 +11,7 @@ from sessions import access, members, tenants, users
 from sessions.models import Role, Session, Tenant
 
 _EXPORTS = [
-    (Tenant.Exports.REVIEWED, "Reviewed: only text leaves a sandbox"),
+    (Tenant.Exports.REVIEWED, "Reviewed: files leave only once approved"),
     (Tenant.Exports.OPEN, "Open: files can be downloaded"),
 ]
 
@@ -24,6 +24,16 @@ class NewTenantForm(Form):
 
 class TenantForm(Form):
     exports = forms.ChoiceField(choices=_EXPORTS)
+    self_review = forms.BooleanField(
+        label="Allow self review",
+        required=False,
+        help_text="A session's owner may preview and approve its artifacts, with no second person.",
+    )
+    auto_approve = forms.BooleanField(
+        label="Approve files without findings automatically",
+        required=False,
+        help_text="Nobody looks at them first, and the checks for findings can miss things.",
+    )
     active = forms.BooleanField(
         required=False,
         help_text="An inactive tenant refuses its members and tokens, and its sessions are suspended.",
@@ -57,7 +67,7 @@ def list_tenants(request: Visit) -> HttpResponse:
 def tenant_settings(request: Visit, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug)
     access.require_operator(request.actor)
-    form = TenantForm(posted(request), initial={"exports": tenant.exports, "active": tenant.active})
+    form = TenantForm(posted(request), initial=vars(tenant))
     if form.is_valid():
         with form.showing_refusals():
             tenants.change_tenant(tenant, actor=request.actor, **form.cleaned_data)

@@ -4,12 +4,13 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
+from django.template.defaultfilters import filesizeformat
 
 from console.pages.base import Form, HostsField
 from console.pages.filters import label
-from sessions import catalog, checks, grants
+from sessions import catalog, checks, grants, inputs, uploads
 from sessions.actors import Actor
-from sessions.models import Credential, Session, Tenant
+from sessions.models import Credential, Session, Tenant, Upload
 
 
 class PairsField(forms.CharField):
@@ -97,8 +98,19 @@ class SettingsForm(Form):
         return {name: self.cleaned_data[name] for name in changed}
 
 
+def _describe(upload: Upload) -> str:
+    return f"{label(upload.name)} ({filesizeformat(upload.size)}, {upload.created_at:%Y-%m-%d %H:%M} UTC)"
+
+
 class NewSessionForm(SettingsForm):
     image = forms.CharField(required=False, widget=forms.Select)
+    inputs = forms.MultipleChoiceField(
+        label="Uploads",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        error_messages={"invalid_choice": "One of those uploads has been deleted, or is not yours."},
+        help_text="The session gets a read-only copy of each under /input.",
+    )
     env = PairsField(
         label="Environment", example="EDITOR=vim", help_text="One NAME=value a line. Not for secrets."
     )
@@ -113,6 +125,8 @@ class NewSessionForm(SettingsForm):
         super().__init__(data, initial=catalog.default_limits() | usual)
         self.fields["name"].widget.attrs |= {"autofocus": True, "placeholder": "Optional"}
         self.offer_credentials(grants.grantable(Session(tenant=tenant, owner=actor.user), actor))
+        newest = uploads.uploads_for(actor).filter(tenant=tenant).order_by("-created_at")[: inputs.MAX_INPUTS]
+        self.offer("inputs", [(str(upload.id), _describe(upload)) for upload in newest])
 
     def limit_fields(self) -> list[forms.BoundField]:
         return [self[name] for name in catalog.MIN_LIMITS]

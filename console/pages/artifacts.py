@@ -1,0 +1,116 @@
+"""One artifact: its findings, an inert preview, where it came from, and the decision on it."""
+
+from typing import Any
+
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
+
+from console import downloads
+from console.pages import review_queue
+from console.pages.base import Visit, page, reporting_refusals, show
+from console.pages.publications import provenance_of
+from console.pages.reviews import decide
+from sessions import artifacts
+from sessions.actors import Actor
+from sessions.errors import Invalid
+from sessions.models import Artifact
+
+VERSIONS_SHOWN = 10
+COMMANDS_SHOWN = 8
+
+_DECISION_EVENTS = [f"artifact_{after}" for _, after in artifacts.DECISIONS.values()]
+
+
+def _content(request: Visit, artifact: Artifact) -> dict[str, Any]:
+    try:
+        number = int(request.GET.get("page", "1"))
+    except ValueError:
+        raise Invalid("page", "A page is a number, from 1.") from None
+    as_text = request.GET.get("as") == "text"
+    view = artifacts.preview(artifact, actor=request.actor, page=number, as_text=as_text)
+    content: dict[str, Any] = {"view": view, "as_text": as_text}
+    if view["kind"] == "text" and view["text"]:
+        content["lines"] = view["text"].removesuffix("\n").split("\n")
+    if view["page"] == 1 and not as_text and (earlier := artifacts.last_approved(artifact)):
+        content |= {"earlier": earlier, "diff": artifacts.diff(artifact, actor=request.actor)}
+    return content
+
+
+def _versions(actor: Actor, artifact: Artifact) -> list[Artifact]:
+    """From any session of its owner's, since each job has a new one."""
+    session = artifact.session
+    same = artifacts.artifacts_for(actor).filter(
+        path=artifact.path, session__tenant=session.tenant, session__owner=session.owner
+    )
+    newest = list(same.defer("publication__skipped").order_by("-created_at")[:VERSIONS_SHOWN])
+    return newest if artifact in newest else [*newest, artifact]
+
+
+def _decisions(artifact: Artifact) -> list[dict[str, Any]]:
+    """From the audit trail, since a withdrawal overwrites the approval on the artifact itself."""
+    if artifact.decided_at is None:
+        return []
+    latest = {
+        "state": artifact.state,
+        "by": artifact.decided_by,
+        "at": artifact.decided_at,
+        "note": artifact.decision_note,
+    }
+    earlier = artifact.session.events.filter(kind__in=_DECISION_EVENTS, detail__artifact=str(artifact.id))
+    return [latest] + [
+        {
+            "state": event.kind.removeprefix("artifact_"),
+            "by": event.actor,
+            "at": event.at,
+            "note": event.detail.get("note"),
+        }
+        for event in earlier.exclude(kind=f"artifact_{artifact.state}").order_by("-id")
+    ]
+
+
+@page("GET")
+def show_artifact(request: Visit, artifact_id: str) -> HttpResponse:
+    actor = request.actor
+    artifact = artifacts.artifact_for(actor, artifact_id)
+    session, publication = artifact.session, artifact.publication
+    may_review = artifacts.may_review(actor, session)
+    before = session.commands.filter(created_at__lte=publication.created_at).order_by("-created_at")
+    return show(
+        request,
+        "reviews/artifact.html",
+        session.tenant,
+        artifact=artifact,
+        may_review=may_review,
+        may_approve=artifacts.may_approve(actor, session),
+        place=review_queue.place_of(actor, artifact) if may_review else None,
+        commands=list(before[:COMMANDS_SHOWN])[::-1],
+        versions=_versions(actor, artifact),
+        decisions=_decisions(artifact),
+        **provenance_of(actor, publication),
+        **(_content(request, artifact) if may_review and not artifact.expired else {}),
+    )
+
+
+@page("POST")
+def review_artifact(request: Visit, artifact_id: str) -> HttpResponse:
+    artifact = artifacts.artifact_for(request.actor, artifact_id)
+    following = review_queue.place_of(request.actor, artifact).following
+    with reporting_refusals(request):
+        decide(request, [(str(artifact.id), request.POST.get("sha256", ""))])
+        if artifact.state == Artifact.State.PENDING:
+            if following:
+                return redirect("artifact", following)
+            return redirect("reviews", artifact.session.tenant.slug)
+    return redirect("artifact", artifact.id)
+
+
+@page("GET")
+def show_image(request: Visit, artifact_id: str) -> HttpResponse:
+    image = artifacts.preview_image(artifacts.artifact_for(request.actor, artifact_id), actor=request.actor)
+    return HttpResponse(image, content_type="image/png")
+
+
+@page("GET")
+def download_artifact(request: Visit, artifact_id: str) -> HttpResponseBase:
+    artifact = artifacts.artifact_for(request.actor, artifact_id)
+    return downloads.artifact_download(request, artifact, actor=request.actor)

@@ -1,0 +1,56 @@
+"""A tenant's jobs, and each one's steps, logs and results."""
+
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Count
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from console.pages.base import Visit, from_script, page, paged, reporting_refusals, show
+from console.pages.publications import downloadable
+from sessions import access, jobs
+from sessions.access import Can, tenant_for
+from sessions.models import Job
+
+RESULTS_SHOWN = 20
+
+
+@page("GET")
+def list_jobs(request: Visit, slug: str) -> HttpResponse:
+    tenant = tenant_for(request.actor, slug)
+    found = jobs.jobs_for(request.actor).filter(session__tenant=tenant).defer("publication__skipped")
+    rows = paged(request, found.annotate(step_count=Count("steps")), order="-created_at")
+    context: dict[str, Any] = {"rows": rows, "public_url": settings.PUBLIC_URL}
+    if from_script(request):
+        return render(request, "jobs/rows.html", context | {"tenant": tenant})
+    return show(request, "jobs/list.html", tenant, **context)
+
+
+@page("GET")
+def show_job(request: Visit, job_id: str) -> HttpResponse:
+    job = jobs.job_for(request.actor, job_id)
+    unfinished = job.state in Job.UNFINISHED
+    context: dict[str, Any] = {
+        "job": job,
+        "steps": jobs.view_steps(job),
+        "unfinished": unfinished,
+        "may_cancel": unfinished and access.level_of(request.actor, job.session) >= Can.OWN,
+    }
+    if publication := job.publication:
+        context |= {
+            "results": publication.artifacts.order_by("path")[:RESULTS_SHOWN],
+            "result_count": publication.artifacts.count(),
+            "downloadable": downloadable(publication),
+        }
+    if from_script(request):
+        return render(request, "jobs/parts.html", context)
+    return show(request, "jobs/job.html", job.session.tenant, **context)
+
+
+@page("POST")
+def cancel_job(request: Visit, job_id: str) -> HttpResponse:
+    job = jobs.job_for(request.actor, job_id, need=Can.OWN)
+    with reporting_refusals(request):
+        jobs.cancel_job(job, actor=request.actor)
+    return redirect("job", job.id)

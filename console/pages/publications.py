@@ -1,0 +1,123 @@
+"""Publishing a session's /output, and what came of each publication."""
+
+from typing import Any
+
+from django import forms
+from django.core.paginator import Paginator
+from django.db.models import Count, Q, QuerySet
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+
+from console import downloads
+from console.pages.base import LITERAL, Form, Visit, from_script, once, page, paged, posted, show
+from console.pages.filters import words
+from console.pages.reviews import listing
+from console.pages.session import show_tab, standing_of
+from sessions import access, artifacts, publications
+from sessions.access import Can, session_for
+from sessions.actors import Actor
+from sessions.models import Artifact, Job, Publication
+
+# Long enough that a small publication's page opens with its artifacts.
+FIRST_WAIT_SECONDS = 5
+SKIPPED_PER_PAGE = 100
+
+_WHY_SKIPPED = {
+    "symlink": "It is a symbolic link, and links are never followed. Copy the file itself into /output.",
+    "hard_link": "It has more than one name (a hard link). Make a plain copy of it.",
+    "not_a_regular_file": "It is a pipe, a socket or a device, not a file.",
+    "sparse": "It is mostly holes: it claims far more bytes than it holds.",
+    "too_large": "It would take the publication past its limit on size. Try publishing it by itself.",
+    "too_many_files": "It would take the publication past its limit on files. Pack them into an archive.",
+    "path_too_long": "Its path is too long, or too many folders deep.",
+    "name_not_utf8": "Its name is not valid UTF-8. Rename it.",
+    "not_found": "There is no such file or folder in /output.",
+    "unchanged": "It has not changed since it was last published.",
+}
+
+
+class PublishForm(Form):
+    note = forms.CharField(
+        label="Note for the reviewer",
+        required=False,
+        max_length=publications.MAX_NOTE_LENGTH,
+        widget=forms.TextInput({"placeholder": "Optional"}),
+    )
+    paths = forms.CharField(
+        label="Only these files or folders",
+        required=False,
+        widget=forms.Textarea({"rows": 2, "placeholder": "report.csv", **LITERAL}),
+        help_text="One a line, relative to /output.",
+    )
+
+    def clean_paths(self) -> list[str] | None:
+        return [line for line in self.cleaned_data["paths"].splitlines() if line.strip()] or None
+
+
+def provenance_of(actor: Actor, publication: Publication) -> dict[str, Any]:
+    """For reviews/provenance.html. A reviewer may be unable to open the session or its job."""
+    return {
+        "publication": publication,
+        "source": publication.session,
+        "job": Job.objects.filter(session=publication.session_id).first(),
+        "opens_session": access.sessions_for(actor).filter(pk=publication.session_id).exists(),
+    }
+
+
+def downloadable(publication: Publication) -> int:
+    return publication.artifacts.filter(state=Artifact.State.APPROVED, expired=False).count()
+
+
+def _counted(rows: QuerySet[Publication]) -> QuerySet[Publication]:
+    counts = {state: Count("artifacts", filter=Q(artifacts__state=state)) for state in Artifact.State.values}
+    return rows.defer("skipped").annotate(**counts)
+
+
+@page("GET", "POST")
+def list_or_publish(request: Visit, session_id: str) -> HttpResponse:
+    actor = request.actor
+    session = session_for(actor, session_id, need=Can.CONTROL if request.method == "POST" else Can.WATCH)
+    form = PublishForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            publication = publications.publish(
+                session, actor=actor, once=once(request), wait_seconds=FIRST_WAIT_SECONDS, **form.cleaned_data
+            )
+            return redirect("publication", publication.id)
+    return show_tab(
+        request,
+        standing_of(session),
+        "sessions/publications.html",
+        live_part="sessions/publication_rows.html",
+        status=form.status,
+        form=form,
+        rows=paged(request, _counted(session.publications.all()), order="-created_at"),
+    )
+
+
+@page("GET")
+def show_publication(request: Visit, publication_id: str) -> HttpResponse:
+    actor = request.actor
+    publication = artifacts.publication_for(actor, publication_id)
+    if from_script(request):
+        return render(request, "reviews/publication_live.html", {"publication": publication})
+    skipped = Paginator(publication.skipped, SKIPPED_PER_PAGE).get_page(request.GET.get("skipped"))
+    return show(
+        request,
+        "reviews/publication.html",
+        publication.session.tenant,
+        downloadable=downloadable(publication),
+        skipped=skipped,
+        skipped_rows=[
+            entry | {"why": _WHY_SKIPPED.get(entry["reason"]) or words(entry["reason"])} for entry in skipped
+        ],
+        unlisted=publication.skipped_count - len(publication.skipped),
+        **provenance_of(actor, publication),
+        **listing(request, artifacts.artifacts_for(actor).filter(publication=publication)),
+    )
+
+
+@page("GET")
+def download_publication(request: Visit, publication_id: str) -> HttpResponseBase:
+    publication = artifacts.publication_for(request.actor, publication_id)
+    return downloads.publication_download(request, publication, actor=request.actor)

@@ -1,0 +1,118 @@
+"""Artifacts in the order in which they are reviewed, and reading back those that a form chose."""
+
+import hashlib
+from dataclasses import dataclass
+from itertools import groupby
+
+from django.db.models import Case, Count, Max, Q, QuerySet, When, Window
+from django.http import QueryDict
+
+from sessions import artifacts
+from sessions.actors import Actor
+from sessions.errors import Conflict
+from sessions.models import Artifact, Publication, Tenant
+
+# Each row is a form field, and Django refuses a form of more than 1,000.
+ROWS_PER_PAGE = 250
+
+_CLEAN = Q(findings=[])
+_FLAGGED = Case(When(_CLEAN, then=0), default=1)
+
+Chosen = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Stands for a publication's pending artifacts in one form field, however many pages they fill."""
+
+    scope: str
+    count: int
+    value: str
+
+
+@dataclass(frozen=True)
+class Group:
+    publication: Publication
+    rows: list[Artifact]
+    pending: int
+    flagged: int
+    may_review: bool
+    may_approve: bool
+    batches: list[Batch]
+
+
+def pending_in(actor: Actor, tenant: Tenant) -> QuerySet[Artifact]:
+    return artifacts.artifacts_for(actor).filter(session__tenant=tenant, state=Artifact.State.PENDING)
+
+
+def in_review_order(rows: QuerySet[Artifact]) -> QuerySet[Artifact]:
+    """Publications with findings first, then the oldest. Within each, findings first."""
+    return rows.alias(
+        flagged=_FLAGGED, any_flagged=Window(Max(_FLAGGED), partition_by="publication_id")
+    ).order_by("-any_flagged", "publication__created_at", "publication_id", "-flagged", "path")
+
+
+def tally(rows: QuerySet[Artifact]) -> dict[str, int]:
+    pending = rows.filter(state=Artifact.State.PENDING)
+    return pending.aggregate(pending=Count("pk"), flagged=Count("pk", filter=~_CLEAN))
+
+
+def groups_of(actor: Actor, ordered: QuerySet[Artifact]) -> list[Group]:
+    # Joined to each row, a publication's long list of skipped files would be parsed once for every row.
+    rows = ordered.defer("publication__skipped")
+    return [_group(actor, list(same)) for _, same in groupby(rows, lambda row: row.publication_id)]
+
+
+def _group(actor: Actor, rows: list[Artifact]) -> Group:
+    publication, session = rows[0].publication, rows[0].session
+    publication.session = session
+    counts, may_review = tally(publication.artifacts.all()), artifacts.may_review(actor, session)
+    batches = []
+    if may_review and counts["pending"] > sum(row.state == Artifact.State.PENDING for row in rows):
+        for scope in ("clean", "all") if counts["flagged"] else ("all",):
+            if chosen := _pending_of(publication, scope):
+                batches.append(Batch(scope, len(chosen), f"{publication.id}:{scope}:{_digest(chosen)}"))
+    may_approve = artifacts.may_approve(actor, session)
+    return Group(publication, rows, counts["pending"], counts["flagged"], may_review, may_approve, batches)
+
+
+def _pending_of(publication: Publication, scope: str) -> Chosen:
+    rows = publication.artifacts.filter(_CLEAN if scope == "clean" else Q(), state=Artifact.State.PENDING)
+    return sorted((str(pk), sha256) for pk, sha256 in rows.values_list("pk", "sha256"))
+
+
+def _digest(chosen: Chosen) -> str:
+    return hashlib.sha256("".join(pk + sha256 for pk, sha256 in chosen).encode()).hexdigest()
+
+
+def chosen_in(form: QueryDict, actor: Actor) -> Chosen:
+    """An `artifact` is id:sha256. A `batch` has a digest of all the digests that it stood for when shown."""
+    chosen = [value.partition(":")[::2] for value in form.getlist("artifact")]
+    for value in form.getlist("batch"):
+        publication_id, scope, digest = [*value.split(":"), "", ""][:3]
+        batch = _pending_of(artifacts.publication_for(actor, publication_id), scope)
+        if _digest(batch) != digest:
+            raise Conflict(
+                "already_decided", "The publication has changed since it was shown. Nothing was decided."
+            )
+        chosen += batch
+    return list(dict.fromkeys(chosen))
+
+
+@dataclass(frozen=True)
+class Place:
+    number: int
+    count: int
+    previous: str | None
+    following: str | None
+
+
+def place_of(actor: Actor, artifact: Artifact) -> Place:
+    """Its neighbours in the queue, which is a ring so that one that was passed over comes up again."""
+    queue = list(in_review_order(pending_in(actor, artifact.session.tenant)).values_list("pk", flat=True))
+    if artifact.pk not in queue:
+        return Place(0, len(queue), None, str(queue[0]) if queue else None)
+    if len(queue) == 1:
+        return Place(1, 1, None, None)
+    at = queue.index(artifact.pk)
+    return Place(at + 1, len(queue), str(queue[at - 1]), str(queue[(at + 1) % len(queue)]))
