@@ -86,21 +86,33 @@ print(statistics.median(samples))
 """
 
 
+DOWNLOAD = """
+import sys, time, urllib.request
+reply, buffer, began = urllib.request.urlopen(sys.argv[1]), bytearray(2**20), time.perf_counter()
+while reply.readinto(buffer):
+    pass
+print(int(reply.headers["Content-Length"]) / (time.perf_counter() - began))
+"""
+
+
 def gateway(stack):
     with Server() as swapped, Server(name="other") as tunnelled:
         add_credential(stack.operator, swapped)
         session = stack.operator.session(credentials=["key"], limits={"cpus": 2})
         for name, server in (("With a credential", swapped), ("Tunnelled", tunnelled)):
             stack.allow("default", server)
-            download = f"{CURL} -o /dev/null -w '%{{speed_download}}' {server.url}/zeros?mb=500"
+            download = f"{CURL} -o /dev/null -w '%{{speed_download}}' {server.url}/zeros?mb=300"
             rate = statistics.median(float(session.sh(download)) for _ in range(3)) / MB
+            by_python = ["python3", "-c", DOWNLOAD, f"{server.url}/zeros?mb=300"]
+            python_rate = (
+                statistics.median(float(session.run(argv=by_python)["stdout"]) for _ in range(3)) / MB
+            )
+            print(f"{name}: {rate:.0f} MB/s to curl, and {python_rate:.0f} MB/s to Python")
             argv = ["python3", "-c", KEPT_ALIVE, server.host, str(server.port)]
             inside = float(session.run(argv=argv)["stdout"])
             trust = {"SSL_CERT_FILE": stack.env["STOCKADE_EXTRA_CA"]}
             direct = float(subprocess.check_output([sys.executable, *argv[1:]], env=trust))
-            print(
-                f"{name}: {rate:.0f} MB/s; a request takes {inside:.2f} ms, and {direct:.2f} ms from the host"
-            )
+            print(f"{name}: a request takes {inside:.2f} ms, and {direct:.2f} ms from the host")
         session.ok("DELETE")
 
 

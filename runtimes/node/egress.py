@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # For the client to read the end of its answer and close.
 LINGER_SECONDS = 30
 # A suspension gives requests under way this long to finish.
-SETTLE_SECONDS, SETTLED_AFTER_SECONDS = 2.0, 0.2
+SETTLE_SECONDS = 2.0
 
 
 class GuestPipe(Transfer):
@@ -78,6 +78,7 @@ class Egress:
             return None
         pipe = GuestPipe(lambda count: self._count(pipe, count))
         self._pipes.add(pipe)
+        self._count(pipe, 0)
         in_background(self._carry(pipe))
         return pipe
 
@@ -110,11 +111,9 @@ class Egress:
         self._changes.announce()
 
     async def settle(self) -> None:
-        deadline = time.monotonic() + SETTLE_SECONDS
-        while self._pipes and (now := time.monotonic()) < min(
-            deadline, self._counted_at + SETTLED_AFTER_SECONDS
-        ):
-            await self._changes.until(lambda: not self._pipes, self._counted_at + SETTLED_AFTER_SECONDS - now)
+        """Connections that have long been silent are only being kept alive, and are not waited for."""
+        if time.monotonic() - self._counted_at < SETTLE_SECONDS:
+            await self._changes.until(lambda: not self._pipes, SETTLE_SECONDS)
 
     def flush_reports(self) -> None:
         self._denials.flush()

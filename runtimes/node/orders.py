@@ -151,14 +151,20 @@ async def _take_snapshot(session: Session, link: Link) -> None:
         await session.activity.stop()
     await session.runtime.thaw(session.id)
     link.accept_connections(False)
+    # Or a connection that it had just accepted would arrive too late to be waited for.
+    await _let_agent_catch_up(session, link)
     await session.egress.settle()
     link.block_input()
     # Input that the agent has not taken yet would be lost with the pipe.
-    if await link.ping(session.tuning.agent_seconds) is None:
-        raise RuntimeFailure("The sandbox's agent did not answer.")
+    await _let_agent_catch_up(session, link)
     await asyncio.to_thread(session.snapshot.begin)
     await session.runtime.snapshot(session.id, session.snapshot.folder)
     await asyncio.to_thread(session.snapshot.seal, session.record.origin)
+
+
+async def _let_agent_catch_up(session: Session, link: Link) -> None:
+    if await link.ping(session.tuning.agent_seconds) is None:
+        raise RuntimeFailure("The sandbox's agent did not answer.")
 
 
 async def _go_on(session: Session) -> None:

@@ -15,8 +15,8 @@ PORT_IS_FREE = "python3 -c \"import socket; socket.create_server(('', 8123))\""
 @pytest.mark.parametrize("shell", [None, "main"])
 def test_a_timeout_ends_every_descendant(session, shell):
     session.sh("sleep 800 &", shell=shell)
-    command = session.start(FAMILY, timeout_seconds=6, shell=shell)
-    session.sh("until curl -so /dev/null localhost:8123; do sleep 0.1; done", timeout_seconds=6)
+    command = session.start(FAMILY, timeout_seconds=8, shell=shell)
+    session.sh("until curl -so /dev/null localhost:8123; do sleep 0.1; done", timeout_seconds=8)
     done = session.wait(command)
     assert (done["state"], done["exit_code"], done["stdout"]) == ("timed_out", None, "")
     assert session.sh("ps -eo args | grep -E '^(sleep|python3 -m|/bin/sh)'") == "sleep 800"

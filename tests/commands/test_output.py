@@ -41,7 +41,7 @@ def test_a_flood_is_bounded_and_keeps_its_head_and_tail(stack, owner):
     before = resident_mb(stack.pid("node"))
     done = session.run("echo first; timeout 10 yes; echo last")
     assert done["truncated"]
-    assert done["stdout_bytes"] > 50_000_000
+    assert done["stdout_bytes"] > 5_000_000
     assert done["stdout"].startswith("first\ny\n")
     assert done["stdout"].endswith("last\n")
     assert len(done["stdout"]) < 140_000

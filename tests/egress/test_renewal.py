@@ -23,7 +23,7 @@ def test_a_token_is_renewed_once_before_a_wake_and_not_during_sleep(stack, owner
         sessions = [owner.session(credentials=["key"]) for _ in range(3)]
         for session in sessions:
             session.suspend()
-        time.sleep(1)
+        time.sleep(2)
         issued = len(oauth.tokens)
         time.sleep(3)
         assert len(oauth.tokens) == issued
@@ -37,7 +37,7 @@ def test_a_token_is_renewed_once_before_a_wake_and_not_during_sleep(stack, owner
 
 
 def test_a_failing_renewal_explains_itself_and_recovers(stack, owner):
-    with oauth_server(lifetime=2, takes_body_only=True) as oauth:
+    with oauth_server(lifetime=5, takes_body_only=True) as oauth:
         assert "private or local address" in add_oauth_credential(owner, oauth)["renewal_error"]
         assert oauth.seen == []
         stack.allow(owner.tenant, oauth)

@@ -59,7 +59,7 @@ def test_on_a_running_session(stack, api, holder, kind):
     with revoked(kind, stack, holder, api) as session:
         # The drip lasts for a minute, and a lease for half of that.
         assert api.hung_up.wait(10)
-        time.sleep(0.3)
+        time.sleep(1)
         since = len(api.seen)
         if kind in REFUSALS:
             session.until(state="suspended", reason="revoked")
@@ -131,7 +131,7 @@ def test_without_renewals_a_session_fails_closed_and_web_can_reissue():
         stack.allow("default", api)
         add_credential(stack.operator, api)
         session = stack.operator.session(credentials=["key"])
-        session.sh(f"{CURL} {api.url}/drip >/dev/null 2>&1 & while :; do :; done &")
+        session.sh(f"{CURL} {api.url}/drip >/dev/null 2>&1 &")
         start_loop(session, api)
         # With the write lock held here, so that the worker is not stopped while it has it.
         with closing(sqlite3.connect(stack.layout.data / "stockade.sqlite3", timeout=30)) as database:

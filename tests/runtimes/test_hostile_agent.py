@@ -20,7 +20,7 @@ def test_real_agents_that_send_garbage_or_nothing():
         for session in (bystander, noisy, silent):
             session.sh("x=kept; echo durable > file", shell="s")
         assert noisy.run("head -c 10M /dev/urandom > /proc/1/fd/1", user="root")["state"] == "lost"
-        stuck = silent.start("sleep 1; kill -STOP 1; sleep 600", user="root", timeout_seconds=2)
+        stuck = silent.start("sleep 0.5; kill -STOP 1; sleep 600", user="root", timeout_seconds=2.5)
         assert silent.wait(stuck)["state"] == "unconfirmed"
         for session, cause in ((noisy, "not a frame"), (silent, "stopped answering")):
             assert (
