@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.utils import timezone
+from django.utils.text import get_text_list
 
 from console.pages.filters import duration, words
 from sessions.models import Session
@@ -69,7 +70,7 @@ class Standing:
         if session.state == State.RUNNING:
             reasons = [_AWAKE_BECAUSE.get(reason, reason) for reason in self.pulse.awake_because]
             if reasons:
-                return f"Awake because {' and '.join(reasons)}."
+                return f"Awake because {get_text_list(reasons, 'and')}."
             return (
                 "Quiet, and using no CPU."
                 if self.pulse.frozen

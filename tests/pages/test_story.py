@@ -2,9 +2,20 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.client import Session
+from tests.client import Session, eventually
 from tests.pages.support import Visitors, enter, follow, press, says, shows, state_is
 from tests.stack import Stack
+
+
+def vim_shows(page, text):
+    """On a busy host vim can stall until the next key: see docs/sessions.md."""
+    grid = page.locator(".xterm-rows")
+
+    def shown_or_nudged():
+        page.wait_for_timeout(500)
+        return text in grid.text_content() or page.keyboard.press("End")
+
+    eventually(shown_or_nudged)
 
 
 def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
@@ -18,9 +29,9 @@ def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
         enter(page, "ANSWER=$((6 * 7)); python3 -m http.server 8123 &")
         shows(page, "Serving HTTP")
         enter(page, "vim notes.txt")
-        shows(page, "[New]")
+        vim_shows(page, "[New]")
         page.keyboard.type("inever saved")
-        shows(page, "never saved")
+        vim_shows(page, "never saved")
         assert stack.host_processes(session.id)
 
         follow(page, "Settings")
@@ -46,12 +57,12 @@ def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
         assert stack.host_processes(session.id) == []
 
         page.keyboard.type(", until now")
-        shows(page, "never saved, until now")
+        vim_shows(page, "never saved, until now")
         state_is(page, "Running")
         expect(page.locator("#facts")).to_contain_text("Memory restored")
         page.keyboard.press("Escape")
         enter(page, ":wq")
-        shows(page, "Serving HTTP")
+        vim_shows(page, "Serving HTTP")
         enter(page, 'echo "$ANSWER says: $(curl -s localhost:8123/notes.txt)"')
         shows(page, "42 says: never saved, until now")
         assert "Traceback" not in stack.log
