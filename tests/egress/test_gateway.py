@@ -193,9 +193,9 @@ for turn in range(150):
     for _ in range(rng.randrange(4)):
         data[rng.randrange(len(data))] = rng.randrange(256)
     with socket.create_connection(("127.0.0.1", 47128)) as connection:
-        connection.sendall(data)
-        connection.shutdown(socket.SHUT_WR)
         try:
+            connection.sendall(data)
+            connection.shutdown(socket.SHUT_WR)
             while connection.recv(999): pass
         except OSError: pass
 crowd = [tunnel("{api.authority}") for _ in range(128)]
@@ -203,7 +203,8 @@ socket.setdefaulttimeout(1)
 try: tunnel("{api.authority}")
 except TimeoutError: print("waits")
 """
-    assert python(holder, script)["stdout"] == "waits\n"
+    done = python(holder, script)
+    assert (done["stdout"], done["stderr"]) == ("waits\n", "")
     assert holder.sh(f"{CURL} {api.url}") == "ok"
     assert holder.get()["generation"] == 1
 
