@@ -59,6 +59,15 @@ MAX_LIMITS = {
     "output_mb": environment.number("STOCKADE_MAX_OUTPUT_MB", 1024),
 }
 
+# The host's capacity. Zero CPUs or memory means what the node detects.
+CAPACITY = {
+    "max_running": environment.number("STOCKADE_MAX_RUNNING", 256),
+    "cpus": environment.number("STOCKADE_CAPACITY_CPUS", 0, least=0),
+    "memory_mb": environment.number("STOCKADE_CAPACITY_MEMORY_MB", 0, least=0),
+}
+MIN_FREE_DISK_MB = environment.number("STOCKADE_MIN_FREE_DISK_MB", 512, least=0)
+CROWDED_IDLE_SECONDS = environment.number("STOCKADE_CROWDED_IDLE_SECONDS", 10)
+
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
