@@ -69,6 +69,7 @@ MIN_FREE_DISK_MB = environment.number("STOCKADE_MIN_FREE_DISK_MB", 512, least=0)
 CROWDED_IDLE_SECONDS = environment.number("STOCKADE_CROWDED_IDLE_SECONDS", 10)
 
 INSTALLED_APPS = [
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
