@@ -1,6 +1,7 @@
 """Reading STOCKADE_* settings, with errors that name the variable."""
 
 import os
+import re
 import secrets
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,6 +16,15 @@ def number(name: str, default: int, *, least: int = 1) -> int:
     if not text.isdecimal() or int(text) < least:
         raise ImproperlyConfigured(f"{name} must be a whole number of at least {least}, not {text!r}.")
     return int(text)
+
+
+def secret(name: str) -> str | None:
+    text = os.environ.get(name, "").strip()
+    if text and not re.fullmatch(r"[!-~]{32,}", text):
+        raise ImproperlyConfigured(
+            f"{name} must be at least 32 ASCII characters, with no space. `openssl rand -hex 32` makes one."
+        )
+    return text or None
 
 
 def public_url() -> str:

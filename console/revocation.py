@@ -40,10 +40,21 @@ async def in_thread(work: Callable[[], Outcome]) -> Outcome:
     return await asyncio.get_running_loop().run_in_executor(_threads, run)
 
 
+def bearer_secret(authorization: str | None) -> str:
+    scheme, _, secret = (authorization or "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+def admit(authorization: str | None, cookies: dict[str, str]) -> Actor:
+    """Let in a request that no view has seen, such as a handshake. It counts against a token's rate."""
+    return (
+        tokens.authenticate(bearer_secret(authorization)) if authorization else identify_by(None, cookies)()
+    )
+
+
 def identify_by(authorization: str | None, cookies: dict[str, str]) -> Identify:
     def by_token() -> Actor:
-        scheme, _, secret = str(authorization).partition(" ")
-        return tokens.authenticate(secret.strip() if scheme.lower() == "bearer" else "")
+        return tokens.recognise(bearer_secret(authorization))
 
     def by_cookie() -> Actor:
         request = HttpRequest()

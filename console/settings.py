@@ -1,11 +1,12 @@
 """Django's settings. Operators set STOCKADE_* variables instead: see docs/configuration.md."""
 
 import hashlib
+import logging
 import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from console import environment
+from console import environment, logs
 from runtimes.layout import Layout
 
 LAYOUT = Layout.from_environment()
@@ -36,6 +37,20 @@ BROWSER_COOKIE_NAME = f"stockade_browser_{_INSTALLATION}"
 SECURE_REFERRER_POLICY = "strict-origin"
 # How many proxies in front of web each add an address to X-Forwarded-For.
 PROXY_HOPS = environment.number("STOCKADE_PROXY_HOPS", int(_PUBLIC.scheme == "https"), least=0)
+if _PUBLIC.scheme == "https":
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_HSTS_SECONDS = environment.number("STOCKADE_HSTS_SECONDS", 365 * 24 * 3600, least=0)
+    SILENCED_SYSTEM_CHECKS = [
+        # HSTS for subdomains, and preloading, which requires it, would bind hosts that are not Stockade's.
+        "security.W005",
+        "security.W021",
+        # The proxy redirects to HTTPS. What reaches web as plain HTTP is a scraper or a harness on loopback,
+        # or a proxy that sends no X-Forwarded-Proto, which a redirect would send round in a circle.
+        "security.W008",
+    ]
+
+REQUESTS_PER_MINUTE = environment.number("STOCKADE_REQUESTS_PER_MINUTE", 60_000)
+METRICS_TOKEN = environment.secret("STOCKADE_METRICS_TOKEN")
 
 MAX_BODY_BYTES = 2 * 1024 * 1024
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
@@ -81,6 +96,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "console.traffic.observe",
     "console.middleware.guard_responses",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -88,6 +104,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 APPEND_SLASH = False
 ROOT_URLCONF = "console.urls"
@@ -146,12 +163,5 @@ USE_I18N = False
 USE_TZ = True
 TIME_ZONE = "UTC"
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    # Django warns of each 4xx with its path, and the path of a sign-in link is a secret.
-    "loggers": {"django.request": {"level": "ERROR"}, "django.security.csrf": {"level": "ERROR"}},
-}
+LOGGING = logs.configuration()
+logging.captureWarnings(True)

@@ -1,5 +1,6 @@
 """The audit trail. Call `record` inside the transaction that makes the change."""
 
+import logging
 from typing import Any
 
 from django.db import transaction
@@ -8,7 +9,24 @@ from django.dispatch import Signal
 from sessions.actors import Actor
 from sessions.models import Event, Session, Tenant
 
+logger = logging.getLogger(__name__)
 authority_changed = Signal()
+
+# Other details, such as a command's text or a file's name, may hold a tenant's secrets.
+LOGGED_DETAILS = {
+    *("username", "role", "access", "owner", "slug", "method", "address", "reason", "state", "digest"),
+    *(
+        "via_token",
+        "token",
+        "credential",
+        "invitation",
+        "command",
+        "terminal",
+        "job",
+        "publication",
+        "upload",
+    ),
+}
 
 
 def record(
@@ -23,8 +41,22 @@ def record(
     else:
         event.tenant = on
     event.save()
+    if logger.isEnabledFor(logging.INFO):
+        transaction.on_commit(lambda: _log(event), robust=True)
     if revokes:
         transaction.on_commit(lambda: authority_changed.send(Event), robust=True)
+
+
+def _log(event: Event) -> None:
+    fields = {
+        "event": event.pk,
+        "kind": event.kind,
+        "actor": event.actor,
+        "tenant": Tenant.objects.filter(pk=event.tenant_id or 0).values_list("slug", flat=True).first(),
+        "session": event.session_id,
+    }
+    details = {name: value for name, value in event.detail.items() if name in LOGGED_DETAILS}
+    logger.info("audit", extra={"fields": fields | details})
 
 
 def latest_revocation() -> int:

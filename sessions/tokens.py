@@ -1,12 +1,16 @@
 """API tokens: issuing, revoking and recognising them."""
 
+import logging
+import math
+import time
 from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from sessions import access, audit, bearer, bootstrap
+from sessions import access, audit, bearer, bootstrap, rates
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.idempotency import Once, without_key
@@ -19,8 +23,27 @@ MAX_LIFETIME = timedelta(days=365_250)
 # A write on every request would queue all of them behind the database's one writer.
 LAST_USED_PRECISION = timedelta(minutes=1)
 
+logger = logging.getLogger(__name__)
+_buckets = rates.Buckets()
+
 
 def authenticate(secret: str) -> Actor:
+    """Let a new request in, and count it against its token's rate."""
+    actor = recognise(secret)
+    assert actor.token
+    if wait := _buckets.spend(actor.token.id, settings.REQUESTS_PER_MINUTE, time.monotonic()):
+        logger.info("rate_limited", extra={"fields": {"actor": actor.name, "token_id": str(actor.token.id)}})
+        seconds = math.ceil(wait)
+        raise TooMany(
+            "rate_limited",
+            f"A token may make {settings.REQUESTS_PER_MINUTE} requests a minute. Try again in {seconds} s.",
+            retry_after_seconds=seconds,
+        )
+    return actor
+
+
+def recognise(secret: str) -> Actor:
+    """Check again on a request that is already in, such as an open stream. The rate plays no part."""
     now = timezone.now()
     token = (
         Token.objects.select_related("user", "member__tenant").filter(sha256=bearer.digest(secret)).first()

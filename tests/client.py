@@ -23,9 +23,12 @@ def refusal(response):
 
 
 class Client(httpx.Client):
-    def __init__(self, url, token, username, tenant, token_id=None):
+    def __init__(self, url, token, username, tenant, token_id=None, *, tls=None):
         headers = {"Authorization": f"Bearer {token}"}
-        super().__init__(base_url=f"{url}/api/v1", headers=headers, timeout=120, trust_env=False)
+        super().__init__(
+            base_url=f"{url}/api/v1", headers=headers, timeout=120, trust_env=False, verify=tls or True
+        )
+        self.tls = tls
         self.url, self.token, self.username, self.tenant, self.token_id = (
             url,
             token,
@@ -50,7 +53,9 @@ class Client(httpx.Client):
 
     def websocket(self, path):
         headers = {"Authorization": f"Bearer {self.token}"}
-        return connect(self.url.replace("http", "ws") + path, additional_headers=headers, proxy=None)
+        return connect(
+            self.url.replace("http", "ws") + path, additional_headers=headers, proxy=None, ssl=self.tls
+        )
 
 
 class Session:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 from autobahn.websocket.types import ConnectionDeny
 from daphne.ws_protocol import WebSocketProtocol
@@ -12,6 +13,8 @@ GOING_AWAY = 1001
 
 
 class PacedWebSocket(WebSocketProtocol):
+    _refusal_headers: Sequence[tuple[str, object]] = ()
+
     def connectionMade(self) -> None:
         self.inbox = Inbox(self.transport)
         self.outflow = Outflow(self.transport)
@@ -35,6 +38,7 @@ class PacedWebSocket(WebSocketProtocol):
         if message["type"] == "websocket.send":
             await self.outflow.wait_for_room()
         if self._undecided and "status" in message:
+            self._refusal_headers = message.get("headers", ())
             self._refuse(message["status"], message["reason"])
         elif self.state == self.STATE_OPEN or self._undecided:
             self.handle_reply(message)
@@ -47,6 +51,9 @@ class PacedWebSocket(WebSocketProtocol):
         self.handshake_deferred.errback(ConnectionDeny(code=status, reason=reason))
         del self.handshake_deferred
         self.server.protocol_disconnected(self)
+
+    def sendHttpErrorResponse(self, code: int, reason: str, responseHeaders: list | None = None) -> None:
+        super().sendHttpErrorResponse(code, reason, [*(responseHeaders or ()), *self._refusal_headers])
 
     def onPing(self, payload: bytes) -> None:
         # Pongs for a peer that pings and never reads would pile up.

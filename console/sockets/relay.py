@@ -1,6 +1,7 @@
 """What the websockets have in common: who may open one, and carrying a call to the node."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,12 +12,13 @@ from django.conf import settings
 from django.http.cookie import parse_cookie
 from django.http.request import split_domain_port, validate_host
 
-from console import problems, revocation
+from console import problems, revocation, traffic
 from console.streaming import Check, Guarded
 from runtimes.node.client import Call
 from runtimes.node.wire import Message
 from sessions import access
-from sessions.errors import Forbidden, NotFound, Refusal, Unauthenticated
+from sessions.actors import Actor
+from sessions.errors import Forbidden, NotFound, Refusal, TooMany, Unauthenticated
 
 DENIED, GONE, TRY_AGAIN = 4403, 4404, 1013
 
@@ -32,7 +34,12 @@ def _require_own_origin(headers: dict[str, str]) -> None:
 
 class RelaySocket(AsyncWebsocketConsumer):
     relay: Guarded
+    _opened_by: Actor | None = None
     _carrying: asyncio.Task[None] | None = None
+
+    def __init__(self, route: str = traffic.NO_ROUTE) -> None:
+        super().__init__()
+        self.route = route
 
     def open_call(self, identify: revocation.Identify, **arguments: Any) -> tuple[Call, Check]:
         """In a thread: authorise, and return the call with the check that keeps it open."""
@@ -57,12 +64,18 @@ class RelaySocket(AsyncWebsocketConsumer):
         await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
+        began = time.monotonic()
         try:
             call, check = await revocation.in_thread(self._authorise)
         except Refusal as refusal:
             status = problems.status_of(refusal)
-            await self.base_send({"type": "websocket.close", "status": status, "reason": refusal.code})
+            traffic.record("GET", self.route, status, began, self._opened_by)
+            headers = [("Retry-After", refusal.retry_after_seconds)] if isinstance(refusal, TooMany) else []
+            await self.base_send(
+                {"type": "websocket.close", "status": status, "reason": refusal.code, "headers": headers}
+            )
             return
+        traffic.record("GET", self.route, 101, began, self._opened_by)
         self.relay = Guarded(await call.to_async(), check)
         self._carrying = asyncio.create_task(self._carry())
 
@@ -73,7 +86,9 @@ class RelaySocket(AsyncWebsocketConsumer):
         cookies = parse_cookie(headers.get("cookie", ""))
         if not bearer and cookies:
             _require_own_origin(headers)
-        identify = revocation.identify_by(headers["authorization"] if bearer else None, cookies)
+        authorization = headers["authorization"] if bearer else None
+        self._opened_by = revocation.admit(authorization, cookies)
+        identify = revocation.identify_by(authorization, cookies)
         return self.open_call(identify, **self.scope["url_route"]["kwargs"])
 
     async def _carry(self) -> None:

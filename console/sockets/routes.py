@@ -5,8 +5,9 @@ from console.sockets.ports import PortSocket
 from console.sockets.relay import UnknownSocket
 from console.sockets.terminals import TerminalSocket
 
-urlpatterns = [
-    path("ws/terminals/<terminal_id>", TerminalSocket.as_asgi()),
-    path("ws/sessions/<session_id>/ports/<int:port>", PortSocket.as_asgi()),
-]
+_SOCKETS = {
+    "ws/terminals/<terminal_id>": TerminalSocket,
+    "ws/sessions/<session_id>/ports/<int:port>": PortSocket,
+}
+urlpatterns = [path(route, socket.as_asgi(route=f"/{route}")) for route, socket in _SOCKETS.items()]
 websockets = URLRouter([*urlpatterns, re_path("", UnknownSocket.as_asgi())])

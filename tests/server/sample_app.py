@@ -5,11 +5,13 @@ from console.server.core import Server  # isort: skip
 import asyncio
 import hashlib
 import json
-import logging
+import logging.config
 import os
 import time
 from collections import defaultdict
 from urllib.parse import parse_qsl
+
+from console import logs
 
 MAX_BODY_BYTES = 1024 * 1024
 MAX_UPLOAD_BYTES = 256 * 1024 * 1024
@@ -119,6 +121,7 @@ def body_limit(method, path):
 
 
 if __name__ == "__main__":
+    logging.config.dictConfig(logs.configuration())
     server = Server(
         application,
         "127.0.0.1",

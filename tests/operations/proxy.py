@@ -1,0 +1,76 @@
+"""A real nginx on loopback, running deploy/nginx.conf with only its addresses and files replaced."""
+
+import shutil
+import socket
+import ssl
+import subprocess
+from contextlib import contextmanager
+
+import httpx
+
+from tests.client import Client, eventually
+from tests.servers import CA
+from tests.stack import ROOT, free_port
+
+MAIN = """daemon off; master_process off; pid nginx.pid; events {}
+http {
+    client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+    access_log off;
+    include stockade.conf;
+}
+"""
+
+
+class Proxy:
+    def __init__(self):
+        self.port, self.plain_port = free_port(), free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.tls = ssl.create_default_context()
+        CA.configure_trust(self.tls)
+
+    @contextmanager
+    def in_front_of(self, stack):
+        program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+        assert program, "These tests need nginx. scripts/test installs it."
+        self.stack, self.folder = stack, stack.layout.data / "nginx"
+        self._configure()
+        command = [program, "-p", self.folder, "-c", "nginx.conf", "-e", "error.log"]
+        with subprocess.Popen(command) as nginx:
+            try:
+                eventually(lambda: nginx.poll() is not None or self._listens())
+                assert nginx.poll() is None, (self.folder / "error.log").read_text()
+                yield
+            finally:
+                nginx.kill()
+
+    def _configure(self):
+        self.folder.mkdir()
+        certificate = CA.issue_cert("127.0.0.1")
+        certificate.cert_chain_pems[0].write_to_path(self.folder / "fullchain.pem")
+        certificate.private_key_pem.write_to_path(self.folder / "privkey.pem")
+        text = (ROOT / "deploy/nginx.conf").read_text()
+        for example, ours in {
+            "listen 80;": f"listen 127.0.0.1:{self.plain_port};",
+            "listen 443 ": f"listen 127.0.0.1:{self.port} ",
+            "127.0.0.1:8000;": f"127.0.0.1:{self.stack.port};",
+            "https://stockade.example.com": self.url,
+            "/etc/stockade/tls": self.folder,
+            "/var/log/nginx": self.folder,
+        }.items():
+            assert example in text
+            text = text.replace(example, str(ours))
+        (self.folder / "stockade.conf").write_text(text)
+        (self.folder / "nginx.conf").write_text(MAIN)
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def browser(self):
+        return httpx.Client(base_url=self.url, verify=self.tls, trust_env=False, timeout=60)
+
+    def member(self):
+        """Someone in a new tenant, whose calls all go through the proxy."""
+        direct = self.stack.member(self.stack.tenant())
+        return Client(self.url, direct.token, direct.username, direct.tenant, direct.token_id, tls=self.tls)

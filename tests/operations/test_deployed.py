@@ -1,0 +1,139 @@
+"""One installation, set up as deploy/ suggests: behind nginx, with JSON logs and a token for the scraper."""
+
+import hashlib
+import json
+import re
+import time
+
+import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from tests.client import Viewer, eventually, refusal
+from tests.operations.proxy import Proxy
+from tests.stack import Stack
+
+METRICS_TOKEN = "scrape-" * 6
+REQUESTS_PER_MINUTE = 90
+
+
+@pytest.fixture(scope="module")
+def proxy():
+    proxy = Proxy()
+    stack = Stack(
+        PUBLIC_URL=proxy.url,
+        LOG_FORMAT="json",
+        LOG_LEVEL="info",
+        METRICS_TOKEN=METRICS_TOKEN,
+        REQUESTS_PER_MINUTE=REQUESTS_PER_MINUTE,
+    )
+    with stack, proxy.in_front_of(stack):
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def session(proxy):
+    return proxy.member().session()
+
+
+def records(stack, **wanted):
+    lines = [json.loads(line) for line in stack.log.split("\n")[:-1] if line.startswith("{")]
+    return [line for line in lines if wanted.items() <= line.items()]
+
+
+def test_a_person_signs_in_posts_a_form_and_types_in_a_terminal(proxy, session):
+    browser, link = proxy.browser(), proxy.stack.cli("login-link", session.client.username)
+    assert link.startswith(f"{proxy.url}/login/link/")
+    plain = httpx.get(f"http://127.0.0.1:{proxy.plain_port}/login?next=/", trust_env=False)
+    assert (plain.status_code, plain.headers["Location"]) == (308, f"{proxy.url}/login?next=/")
+
+    page = browser.get(link, follow_redirects=True)
+    assert page.headers["Strict-Transport-Security"] == "max-age=31536000"
+    assert {cookie.secure for cookie in browser.cookies.jar} == {True}
+    form = {"csrfmiddlewaretoken": re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page.text)[1]}
+
+    cookies = {"Cookie": "; ".join(f"{name}={value}" for name, value in browser.cookies.items())}
+    address = f"wss://127.0.0.1:{proxy.port}/ws/terminals/{session.terminal().id}"
+    with connect(address, additional_headers=cookies, origin=proxy.url, ssl=proxy.tls, proxy=None) as socket:
+        socket.send(b"echo $((6 * 7))nd\r")
+        Viewer(socket).read_until(b"42nd")
+
+    assert browser.post("/logout", data=form, headers={"Origin": "https://example.com"}).status_code == 403
+    assert browser.post("/logout", data=form, headers={"Origin": proxy.url}).status_code == 302
+    assert browser.get("/").headers["Location"].startswith("/login")
+
+    access_log = (proxy.folder / "stockade.log").read_text()
+    assert "/login/link/[hidden]" in access_log
+    assert link.rpartition("/")[2] not in access_log + proxy.stack.log
+    assert records(proxy.stack, route="/login/link/<secret>", status=302)
+    assert records(
+        proxy.stack, route="/ws/terminals/<terminal_id>", status=101, actor=session.client.username
+    )
+
+
+def test_an_event_arrives_while_its_command_still_runs(session):
+    command = session.start("echo first; read line; echo $line", stdin=True)
+    with session.stream(command) as events:
+        assert "first" in str(next(event for event in events if event[1] == "stdout"))
+        session.ok("POST", f"/commands/{command['id']}/stdin", text="second\n")
+        assert "second" in str(list(events))
+
+
+def test_a_large_upload_passes_through_unbuffered(proxy, session):
+    piece = bytes(range(256)) * 4096
+
+    def pieces():
+        yield piece
+        # A proxy that buffered would pass on nothing until the last piece.
+        eventually(lambda: int(session.sh("du -sk /workspace | cut -f1")) > 256 or time.sleep(0.5))
+        yield from [piece] * 31
+
+    assert session.request("PUT", "/files?path=large", content=pieces()).is_success
+    assert session.sh("sha256sum < large").split()[0] == hashlib.sha256(piece * 32).hexdigest()
+
+
+def test_the_log_ties_a_request_to_its_audit_event_and_holds_no_secret(proxy, session):
+    client = session.client
+    response = session.request("POST", "/commands?hush=in-the-query", json={"command": "echo in-the-command"})
+    request_id = response.headers["X-Request-ID"]
+    [request] = records(proxy.stack, message="request", request_id=request_id)
+    assert request.pop("duration_ms") > 0
+    assert request.pop("time")
+    assert request == {
+        "level": "info",
+        "logger": "console.traffic",
+        "message": "request",
+        "method": "POST",
+        "route": "/api/v1/sessions/<session_id>/commands",
+        "status": response.status_code,
+        "actor": client.username,
+        "token_id": client.token_id,
+        "request_id": request_id,
+    }
+    whose = {"actor": client.username, "tenant": client.tenant, "session": session.id}
+    assert records(
+        proxy.stack, message="audit", request_id=request_id, command=response.json()["id"], **whose
+    )
+    assert records(proxy.stack, logger="console.cli.node")
+    assert not [text for text in ("in-the-query", "in-the-command", client.token) if text in proxy.stack.log]
+    assert {line["logger"].partition(".")[0] for line in records(proxy.stack)} <= {"console", "sessions"}
+
+
+def test_a_token_past_its_rate_is_told_to_wait_and_no_other_is(proxy, session):
+    client, statuses = proxy.member(), []
+    while (response := client.get("/me")).status_code == 200:
+        statuses.append(200)
+        assert len(statuses) < 20 * REQUESTS_PER_MINUTE
+    assert len(statuses) >= REQUESTS_PER_MINUTE
+    assert (*refusal(response), response.headers["Retry-After"]) == (429, "rate_limited", "1")
+
+    def refused_handshake():
+        with pytest.raises(InvalidStatus) as refused:
+            client.websocket(f"/ws/sessions/{session.id}/ports/80")
+        return refused.value.response.status_code == 429 and refused.value.response
+
+    assert eventually(refused_handshake).headers["Retry-After"] == "1"
+    assert session.get()["id"] == session.id
+    assert records(proxy.stack, message="rate_limited", token_id=client.token_id)
+    eventually(lambda: client.get("/me").status_code == 200)
