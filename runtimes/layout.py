@@ -23,5 +23,14 @@ class Layout:
         return self.data / "node"
 
     @property
+    def database(self) -> Path:
+        return self.data / "stockade.sqlite3"
+
+    @property
+    def database_copies(self) -> Path:
+        """The database as it was before each of the last few migrations."""
+        return self.data / "before-migrating"
+
+    @property
     def node_socket(self) -> Path:
         return self.data / "node.sock"

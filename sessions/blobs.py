@@ -11,12 +11,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
+from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage, storages
 from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
+from runtimes.backup.pinning import blobs_unless_pinned
 from runtimes.storage.durable import sync_filesystem
 from sessions.models import Artifact, Blob, UploadedFile
 
@@ -89,6 +91,12 @@ def open_content(tenant_id: int, sha256: str) -> IO[bytes]:
 
 
 def collect() -> None:
+    with blobs_unless_pinned(settings.LAYOUT) as free:
+        if free:
+            _erase_unused()
+
+
+def _erase_unused() -> None:
     storage, content = storages["blobs"], {"sha256": OuterRef("sha256")}
     unused = Blob.objects.filter(
         ~Exists(Artifact.objects.filter(**content, session__tenant=OuterRef("tenant_id"), expired=False)),

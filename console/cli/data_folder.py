@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from runtimes.backup import UNFINISHED_RESTORE
 from runtimes.layout import Layout
 from runtimes.storage.durable import read_json, write_json
 from runtimes.storage.tools import SetupError
@@ -15,6 +16,11 @@ ADDRESS_VARIABLES = ("STOCKADE_HOST", "STOCKADE_PORT", "STOCKADE_PUBLIC_URL")
 
 
 def create(layout: Layout) -> os.stat_result:
+    if os.path.exists(layout.data / UNFINISHED_RESTORE):
+        raise SetupError(
+            f"A restore into {layout.data} has not finished. "
+            "Wait for it or, if it was interrupted, empty the folder and restore again."
+        )
     try:
         layout.data.mkdir(mode=0o700, parents=True, exist_ok=True)
         return layout.data.stat()

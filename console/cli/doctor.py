@@ -4,12 +4,13 @@ import os
 from argparse import Namespace
 
 from runtimes.host import Finding, examine
+from runtimes.host.snapshots import examine_snapshots
 from runtimes.layout import Layout
 
 
 def run(arguments: Namespace) -> int:
     layout = Layout.from_environment()
-    findings = [*examine(layout), _data_folder(layout)]
+    findings = [*examine(layout), _data_folder(layout), *examine_snapshots(layout)]
     width = max(len(finding.subject) for finding in findings)
     for finding in findings:
         print(f"{finding.status:8} {finding.subject:{width}}  {finding.detail}")

@@ -51,6 +51,18 @@ def build_parser() -> argparse.ArgumentParser:
     login_link = command("login-link", "access:print_login_link", "Print a one-time sign-in link.")
     login_link.add_argument("username", metavar="USER")
     command("rotate-key", "access:rotate_key", "Encrypt every credential under a new key.")
+    backup = command("backup", "backup:back_up", "Copy all stored data into one file. It needs root.")
+    backup.add_argument("destination", metavar="DEST", help="a new file, or a folder to make one in")
+    backup.add_argument("--without-store", action="store_true", help="leave out images, builds and agents")
+    backup.add_argument("--without-key", action="store_true", help="leave out the key to the credentials")
+    backup.add_argument(
+        "--force",
+        action="store_true",
+        help="stop a running session whose memory cannot be saved, and keep only its files",
+    )
+    restore = command("restore", "backup:restore", "Fill an empty data folder from a backup. It needs root.")
+    restore.add_argument("source", metavar="SRC", help="a backup, or a folder that holds one")
+    restore.add_argument("--check", action="store_true", help="only verify the backup; needs no root")
     command("doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap.")
     return parser
 

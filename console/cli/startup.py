@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 import django
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import call_command
 from django.db import DatabaseError, connection
-from django.db.migrations.executor import MigrationExecutor
 
 from console.cli import data_folder
+from console.cli.migrating import migrate
+from runtimes.backup import RESTORE_NOTE
 from runtimes.layout import Layout
+from runtimes.storage.durable import read_json
 from runtimes.storage.tools import SetupError
 
 if TYPE_CHECKING:
@@ -32,11 +33,24 @@ def start_django(layout: Layout) -> "User":
 
     try:
         with data_folder.one_at_a_time(layout, "setup"):
-            executor = MigrationExecutor(connection)
-            if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-                call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+            migrate(layout)
+            _record_restore(layout)
             return ensure_first_run()
     except DatabaseError as error:
         raise SetupError(f"Cannot use the database in {layout.data}: {error}") from error
     finally:
         connection.close()
+
+
+def _record_restore(layout: Layout) -> None:
+    """`stockade restore` runs as root, which may not use the database, so it leaves a note."""
+    from sessions.actors import SYSTEM
+    from sessions.restoration import record_restore
+
+    note = layout.data / RESTORE_NOTE
+    if note.exists():
+        told = read_json(note)
+        record_restore(
+            taken_at=told["taken_at"], restored_at=told["restored_at"], by=told["by"], actor=SYSTEM
+        )
+        note.unlink()

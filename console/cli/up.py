@@ -77,6 +77,8 @@ def run(arguments: Namespace) -> None:
 
 def _wait_for_earlier_processes(layout: Layout) -> None:
     """The children of an `up` that was killed take a moment to exit."""
+    if data_folder.is_locked(layout, "backup") and data_folder.is_locked(layout, "node"):
+        raise SetupError(f"A backup of {layout.data} is under way. Start again when it has finished.")
     deadline = time.monotonic() + EARLIER_PROCESS_SECONDS
     for name in ("web", "worker", "node"):
         if data_folder.is_locked(layout, name):

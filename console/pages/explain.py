@@ -25,6 +25,7 @@ _REASONS = {
     "requested": "Suspended on request.",
     "max_awake": "Suspended because it had been awake for as long as it may be.",
     "shutdown": "Suspended when Stockade was stopped.",
+    "backup": "Suspended for a backup.",
     "revoked": "Suspended because its owner or its tenant lost access, or its image or runtime was revoked.",
     "out_of_memory": "Stopped because it ran out of memory.",
     "crashed": "Its sandbox crashed.",

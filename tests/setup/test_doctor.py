@@ -1,5 +1,10 @@
 import os
 import platform
+import re
+import shutil
+import sqlite3
+import uuid
+from contextlib import closing
 
 import pytest
 
@@ -7,6 +12,11 @@ from console.cli.main import main
 from runtimes.contract import Unsupported
 from runtimes.host import SetupError, checks, prepare
 from runtimes.layout import Layout
+from runtimes.node.records import Record
+from runtimes.storage.agents import AgentStore
+from runtimes.storage.shelf import write_manifest
+from runtimes.storage.snapshots import Snapshot
+from sessions.models import RevokedDigest
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +68,70 @@ def test_a_data_folder_that_is_a_file_fails(tmp_path, capsys):
     (tmp_path / "data").touch()
     assert main(["doctor"]) == 1
     assert "Set STOCKADE_DATA" in capsys.readouterr().out
+
+
+SESSION = uuid.UUID("5" * 32)
+ORIGIN = {"build": "sha256:" + "b" * 64, "image": "sha256:" + "1" * 64, "agent": "sha256:" + "a" * 64}
+
+
+def entry(layout, kind):
+    return layout.images / f"{kind}s" / ORIGIN[kind].removeprefix("sha256:")
+
+
+def manifest(layout):
+    return layout.node / "sessions" / SESSION.hex / "snapshot.json"
+
+
+def in_database(layout, statement):
+    with closing(sqlite3.connect(layout.database, isolation_level=None)) as database:
+        database.execute(statement)
+
+
+def speak(layout, version):
+    (entry(layout, "agent") / "runtimes/channel/__init__.py").write_text(f"VERSION = {version}\n")
+
+
+@pytest.fixture
+def with_snapshot(monkeypatch):
+    # The checks of the host ask apt, which is slow.
+    monkeypatch.setattr("console.cli.doctor.examine", lambda layout: [])
+    layout = Layout.from_environment()
+    for folder in (manifest(layout).parent, entry(layout, "build"), entry(layout, "image")):
+        folder.mkdir(parents=True)
+    Record().save(manifest(layout).parent)
+    snapshot = Snapshot(manifest(layout).parent)
+    snapshot.begin()
+    snapshot.seal(ORIGIN)
+    write_manifest(entry(layout, "build") / "manifest.json", version="20240729.0")
+    write_manifest(entry(layout, "image") / "manifest.json", name="default", size_bytes=1)
+    agents = AgentStore(layout.images)
+    agents.by_digest(agents.ensure_current()).rename(entry(layout, "agent"))
+    in_database(layout, f"CREATE TABLE {RevokedDigest._meta.db_table} (digest)")
+    return layout
+
+
+def revoke(layout, kind):
+    in_database(layout, f"INSERT INTO {RevokedDigest._meta.db_table} VALUES ('{ORIGIN[kind]}')")
+
+
+STRANDINGS = {
+    f"build {ORIGIN['build']} is missing": lambda layout: shutil.rmtree(entry(layout, "build")),
+    f"image {ORIGIN['image']} is missing": lambda layout: shutil.rmtree(entry(layout, "image")),
+    f"copy {ORIGIN['agent']} is missing": lambda layout: shutil.rmtree(entry(layout, "agent")),
+    f"build {ORIGIN['build']} is revoked": lambda layout: revoke(layout, "build"),
+    "channel version 99": lambda layout: speak(layout, 99),
+    "has format 2": lambda layout: manifest(layout).write_text('{"format": 2}'),
+    "is damaged": lambda layout: manifest(layout).write_text("{"),
+}
+
+
+@pytest.mark.parametrize("cause", STRANDINGS)
+def test_doctor_says_what_to_keep_and_names_a_stranded_snapshot(with_snapshot, cause, capsys):
+    assert main(["doctor"]) == 0
+    said = capsys.readouterr().out
+    assert "None is stranded" in said
+    for kind in ORIGIN:
+        assert f"Keep {entry(with_snapshot, kind)} for {SESSION}" in said
+    STRANDINGS[cause](with_snapshot)
+    assert main(["doctor"]) == 0
+    assert re.search(f"warn .* {SESSION} is stranded: .*{cause}.*\n +Fix: ", capsys.readouterr().out)

@@ -91,6 +91,8 @@ async def read_copy(context: Context, session: Session, *, publication: str) -> 
 
 @any_session_call
 async def drop_copies(context: Context, session: Session, *, publications: list[str]) -> Fields:
-    for publication in publications:
-        await asyncio.to_thread(shutil.rmtree, _folder(session, publication), ignore_errors=True)
+    # Or a backup could copy half of one.
+    async with session.lock:
+        for publication in publications:
+            await asyncio.to_thread(shutil.rmtree, _folder(session, publication), ignore_errors=True)
     return {}

@@ -1,0 +1,62 @@
+"""Keeping sessions still: through the node if it runs, or else by checking that none can be running."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator
+
+from runtimes.layout import Layout
+from runtimes.node.client import Call
+from runtimes.node.records import LIVE_PHASES, Record, current_boot_id
+from runtimes.storage.tools import SetupError
+
+SESSION_NAME = re.compile(r"[0-9a-f]{32}")
+LEFT_RUNNING = "It was left running when the node stopped. Start Stockade, and back up while it runs."
+
+
+class Holder:
+    """Without a `call`, the caller keeps any node from starting."""
+
+    def __init__(self, layout: Layout, call: Call | None) -> None:
+        self._folder, self._call = layout.node / "sessions", call
+        self.records: dict[str, Record | None] = {}
+        self._held: set[str] = set()
+
+    def hold_new(self) -> None:
+        """Hold each session that is not held yet."""
+        names = os.listdir(self._folder) if self._folder.exists() else []
+        new = {name: self._record(name) for name in names if name not in self.records}
+        new = {name: record for name, record in new.items() if SESSION_NAME.fullmatch(name)}
+        # No node can wake one whose record it cannot read, so that is copied as it lies.
+        readable = {name: record for name, record in new.items() if record}
+        if self._call:
+            self._call.send({"hold": list(readable)})
+            refused = self._call.reply()["refused"]
+            self._held.update(readable)
+            # One that was starting has its origin only now.
+            new |= {name: self._record(name) for name in readable}
+        else:
+            refused = {name: LEFT_RUNNING for name, record in readable.items() if _may_be_running(record)}
+        if refused:
+            lines = (f"Session {uuid.UUID(name)}: {why}" for name, why in sorted(refused.items()))
+            raise SetupError("\n  ".join(["No backup was made, since these cannot be held still:", *lines]))
+        self.records |= new
+
+    def one_by_one(self) -> Iterator[str]:
+        """Each is let go when the next is asked for. It fails if the node has lost its hold meanwhile."""
+        while self._call:
+            self._call.send({"next": True})
+            if (name := self._call.reply()["session"]) is None:
+                break
+            yield name
+        yield from sorted(self.records.keys() - self._held)
+
+    def _record(self, name: str) -> Record | None:
+        try:
+            return Record.load(self._folder / name)
+        except (ValueError, TypeError, NotADirectoryError):
+            return None
+
+
+def _may_be_running(record: Record) -> bool:
+    return record.phase in LIVE_PHASES and record.boot_id == current_boot_id()

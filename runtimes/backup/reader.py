@@ -1,0 +1,155 @@
+"""Verifying and unpacking a backup's archive."""
+
+import hashlib
+import json
+import os
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+from runtimes.backup import archive
+from runtimes.storage.tools import SetupError
+
+MAX_HEADER_BYTES = 64 * 1024
+
+Owner = tuple[int, int]
+# Where a name is unpacked and who gets it, if not its own owner. None leaves it out.
+Placement = Callable[[str], tuple[Path, Owner | None] | None]
+
+
+class Reader:
+    """It exists only for an archive that is whole, of a known format, and stays within its folders."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.header = self._read_header()
+        self._check_sum()
+        with self._opened() as tar:
+            self.sizes = {name: member.size for name, member in self._members(tar)}
+        if f"{archive.DATA}/stockade.sqlite3" not in self.sizes:
+            raise self._damaged("it has no database")
+
+    def _damaged(self, why: str) -> SetupError:
+        return SetupError(f"The backup {self._file.name} is damaged or incomplete: {why}. Use another.")
+
+    def _read_header(self) -> dict[str, Any]:
+        try:
+            member = tarfile.TarInfo.frombuf(self._file.read(tarfile.BLOCKSIZE), "utf-8", "surrogateescape")
+        except tarfile.HeaderError:
+            member = None
+        if member is None or member.name != archive.HEADER_NAME:
+            raise SetupError(f"{self._file.name} is not a Stockade backup, or its start is damaged.")
+        try:
+            header = json.loads(self._file.read(min(member.size, MAX_HEADER_BYTES)))
+            if header["format"] != archive.FORMAT:
+                raise SetupError(
+                    f"{self._file.name} has format {header['format']!r}, and this release reads format "
+                    f"{archive.FORMAT}. Restore it with the release that took it, or a later one."
+                )
+            return {"taken_at": str(header["taken_at"])}
+        except (ValueError, LookupError, TypeError):
+            raise self._damaged("its header cannot be read") from None
+
+    def _check_sum(self) -> None:
+        digest, left = hashlib.sha256(), self._file.seek(0, os.SEEK_END) - archive.ENDING_BYTES
+        self._file.seek(0)
+        while left > 0 and (chunk := self._file.read(min(archive.CHUNK_BYTES, left))):
+            digest.update(chunk)
+            left -= len(chunk)
+        if self._file.read() != archive.ending(digest.hexdigest()):
+            raise self._damaged("it does not match its checksum")
+
+    @contextmanager
+    def _opened(self) -> Iterator[tarfile.TarFile]:
+        self._file.seek(0)
+        try:
+            with tarfile.open(fileobj=self._file, mode="r:", encoding="utf-8") as tar:
+                yield tar
+        except (tarfile.TarError, ValueError, LookupError, TypeError, ArithmeticError) as error:
+            raise self._damaged(f"it cannot be read ({error})") from error
+
+    def _members(self, tar: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
+        """Each lies in a folder that an earlier member made, so nothing is written through a link."""
+        kinds: dict[str, bytes] = {}
+        tops = {archive.DATA: tarfile.DIRTYPE, archive.STORE: tarfile.DIRTYPE, archive.KEY: tarfile.REGTYPE}
+        tar.next()
+        while (member := tar.next()) and member.name != archive.CHECKSUM_NAME:
+            # tarfile would remember every header, and there may be millions.
+            tar.members.clear()  # type: ignore[attr-defined]
+            name = member.name.removesuffix(archive.SPARSE_SUFFIX) if _is_sparse(member) else member.name
+            parent, slash, last = name.rpartition("/")
+            placed = kinds.get(parent) == tarfile.DIRTYPE if slash else tops.get(name) == member.type
+            if not placed or last in ("", ".", "..") or "\0" in name or name in kinds:
+                raise self._damaged(f"{name!r} is not a path that a backup has")
+            if member.type not in (tarfile.DIRTYPE, tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE):
+                raise self._damaged(f"{name!r} is not a file, a folder or a link")
+            if member.islnk() and kinds.get(member.linkname) != tarfile.REGTYPE:
+                raise self._damaged(f"{name!r} is a link to no file of the backup")
+            kinds[name] = member.type
+            yield name, member
+        if member is None:
+            raise self._damaged("it ends early")
+
+    def read(self, wanted: str) -> bytes:
+        with self._opened() as tar:
+            member = next(member for name, member in self._members(tar) if name == wanted)
+            return _content(tar, member).read()
+
+    def unpack(self, place: Placement) -> None:
+        folders = []
+        with self._opened() as tar:
+            for name, member in self._members(tar):
+                if (placement := place(name)) is None:
+                    continue
+                path, owner = placement
+                if member.isdir():
+                    path.mkdir(mode=0o700)
+                    folders.append((path, member, owner))
+                elif member.islnk():
+                    if (original := place(member.linkname)) is None:
+                        raise self._damaged(f"{name!r} is a link to another part of the backup")
+                    os.link(original[0], path, follow_symlinks=False)
+                else:
+                    if member.issym():
+                        path.symlink_to(member.linkname)
+                    else:
+                        _write_file(path, _content(tar, member), member)
+                    _set_attributes(path, member, owner)
+        # Last, since filling a folder changes its time.
+        for folder in reversed(folders):
+            _set_attributes(*folder)
+
+
+def _is_sparse(member: tarfile.TarInfo) -> bool:
+    return member.pax_headers.get("comment") == archive.SPARSE_COMMENT
+
+
+def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+    content = tar.extractfile(member)
+    assert content is not None
+    return content
+
+
+def _write_file(path: Path, content: IO[bytes], member: tarfile.TarInfo) -> None:
+    whole = {"size": member.size, "extents": [(0, member.size)]}
+    shape = json.loads(content.readline()) if _is_sparse(member) else whole
+    with open(path, "xb") as file:
+        for offset, length in shape["extents"]:
+            file.seek(offset)
+            while length:
+                if not (chunk := content.read(min(archive.CHUNK_BYTES, length))):
+                    raise ValueError(f"{member.name!r} is cut short")
+                length -= file.write(chunk)
+        file.truncate(shape["size"])
+
+
+def _set_attributes(path: Path, member: tarfile.TarInfo, owner: Owner | None) -> None:
+    # The owner first: changing it clears the setuid bit.
+    os.chown(path, *(owner or (member.uid, member.gid)), follow_symlinks=False)
+    if not member.issym():
+        path.chmod(member.mode)
+    changed_ns = int(Decimal(member.pax_headers.get("mtime", member.mtime)) * 10**9)
+    os.utime(path, ns=(changed_ns, changed_ns), follow_symlinks=False)

@@ -1,0 +1,126 @@
+"""Filling an empty data folder from a verified backup."""
+
+import json
+import os
+import shutil
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from runtimes.backup import RESTORE_NOTE, UNFINISHED_RESTORE
+from runtimes.backup.archive import DATA, KEY, STORE
+from runtimes.backup.reader import Owner, Reader
+from runtimes.layout import Layout
+from runtimes.storage.durable import sync_filesystem, sync_path
+from runtimes.storage.shelf import Shelf
+from runtimes.storage.tools import SetupError
+
+
+def require_empty(layout: Layout) -> None:
+    if not layout.data.exists():
+        return
+    if not layout.data.is_dir() or set(os.listdir(layout.data)) - {"lost+found"}:
+        raise SetupError(
+            f"{layout.data} is not an empty folder, and a restore replaces nothing. "
+            "Move it away, or set STOCKADE_DATA to another."
+        )
+
+
+def restore(layout: Layout, reader: Reader, *, key_file: Path, newcomer: Owner, by: str) -> None:
+    """The data folder's owner gets all but the node's folder and the store. `newcomer` owns a new one."""
+    key = reader.read(KEY) if KEY in reader.sizes else b""
+    if key and key_file.exists() and not set(key.split()) <= set(key_file.read_bytes().split()):
+        raise SetupError(
+            f"{key_file} holds another key, and a restore replaces nothing. "
+            "Set STOCKADE_KEY_FILE to a new file, or unset it."
+        )
+    require_empty(layout)
+    _make_folders(layout.data, newcomer)
+    status = layout.data.stat()
+    owner = (status.st_uid, status.st_gid)
+    layout.data.chmod(0o700)
+    # Only root can enter it, and no command starts while it exists.
+    unfinished = layout.data / UNFINISHED_RESTORE
+    unfinished.mkdir(mode=0o700)
+    sync_path(layout.data)
+    try:
+        _unpack(layout, reader, unfinished, owner)
+        if key and not key_file.exists():
+            _make_folders(key_file.parent, owner)
+            _write_private(key_file, key, owner)
+        note = {"taken_at": reader.header["taken_at"], "restored_at": datetime.now(UTC).isoformat(), "by": by}
+        # The backup has one if it was taken straight after a restore.
+        (unfinished / DATA / RESTORE_NOTE).unlink(missing_ok=True)
+        _write_private(unfinished / DATA / RESTORE_NOTE, json.dumps(note).encode(), owner)
+        for path in list((unfinished / DATA).iterdir()):
+            path.rename(layout.data / path.name)
+        sync_filesystem(layout.data)
+    except BaseException:
+        _empty_again(layout)
+        raise
+    shutil.rmtree(unfinished)
+    sync_path(layout.data)
+
+
+def _unpack(layout: Layout, reader: Reader, unfinished: Path, owner: Owner) -> None:
+    with ExitStack() as stack:
+        drafts = _draft_store_entries(layout, reader, stack)
+
+        def place(name: str) -> tuple[Path, Owner | None] | None:
+            top, *parts = name.split("/")
+            if top == DATA:
+                return unfinished / name, None if parts[:1] == [layout.node.name] else owner
+            if top == STORE and (draft := drafts.get("/".join(parts[:2]))):
+                return draft.joinpath(*parts[2:]), None
+            return None
+
+        reader.unpack(place)
+        for folder in {draft.parent for draft in drafts.values()}:
+            sync_filesystem(folder)
+        for name, draft in drafts.items():
+            # Another installation that shares the store may have been first.
+            if not os.path.lexists(layout.images / name):
+                draft.rename(layout.images / name)
+                sync_path((layout.images / name).parent)
+
+
+def _draft_store_entries(layout: Layout, reader: Reader, stack: ExitStack) -> dict[str, Path]:
+    """Where to unpack each entry that the store lacks. It may be shared, so what it has stays."""
+    scratch: dict[str, Path] = {}
+    drafts = {}
+    for name in reader.sizes:
+        if name.startswith(f"{STORE}/") and name.count("/") == 2:
+            _, shelf, entry = name.split("/")
+            if not os.path.lexists(layout.images / shelf / entry):
+                if shelf not in scratch:
+                    Shelf(layout.images / shelf).claim()
+                    folder = TemporaryDirectory(prefix=".restore-", dir=layout.images / shelf)
+                    scratch[shelf] = Path(stack.enter_context(folder))
+                drafts[f"{shelf}/{entry}"] = scratch[shelf] / entry
+    return drafts
+
+
+def _make_folders(folder: Path, owner: Owner) -> None:
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+        missing.mkdir(mode=0o700)
+        os.chown(missing, *owner, follow_symlinks=False)
+
+
+def _write_private(path: Path, content: bytes, owner: Owner) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        os.fchown(file.fileno(), *owner)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    sync_path(path.parent)
+
+
+def _empty_again(layout: Layout) -> None:
+    """The mark goes last, so it stays if anything else does."""
+    with suppress(OSError):
+        for path in sorted(layout.data.iterdir(), key=lambda path: path.name == UNFINISHED_RESTORE):
+            if path.is_symlink() or not path.is_dir():
+                path.unlink()
+            elif path.name != "lost+found":
+                shutil.rmtree(path)

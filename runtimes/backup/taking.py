@@ -1,0 +1,164 @@
+"""What goes into a backup, and the order that makes it consistent.
+
+Every session is held still while the database is read, so the backup shows one moment. Blobs and the
+store's entries never change, and are copied after the sessions have been let go.
+"""
+
+import os
+import sqlite3
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fnmatch import fnmatch
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+
+from runtimes.backup.archive import DATA, KEY, STORE
+from runtimes.backup.holding import SESSION_NAME, Holder
+from runtimes.backup.pinning import blobs_pinned
+from runtimes.backup.writer import Writer
+from runtimes.layout import Layout
+from runtimes.node.client import Call
+from runtimes.node.records import Record
+from runtimes.storage import databases
+from runtimes.storage.builds import BuildStore
+from runtimes.storage.durable import sync_path
+from runtimes.storage.images import NAME_SUFFIX
+from runtimes.storage.shelf import DIGEST, read_manifest
+from runtimes.storage.tools import Progress, SetupError
+
+# At the top of the data folder and the node's: what only running processes need, and what is copied apart.
+NOT_PLAIN_FILES = ("lock", "*.lock", "*.pid", "*.sock", "broker", "*.sqlite3", "*.sqlite3-*", f"{KEY}*")
+# In a driver's folder for a session: what only a running sandbox needs.
+NOT_OF_A_SESSION = ("run",)
+
+
+@dataclass(frozen=True)
+class Choices:
+    key_file: Path
+    with_key: bool
+    with_store: bool
+
+
+def take(layout: Layout, destination: Path, call: Call | None, choices: Choices, say: Progress) -> int:
+    """Return the number of sessions. `call` is an open `hold_for_backup`, if the node runs."""
+    if choices.with_store and layout.node.exists() and not (layout.images / "images").is_dir():
+        raise SetupError(
+            f"There is no store in {layout.images}. Set STOCKADE_IMAGES as it is set for `stockade up`, "
+            "or use --without-store."
+        )
+    holder = Holder(layout, call)
+    with TemporaryDirectory(prefix="stockade-unfinished-", dir=destination.parent) as scratch:
+        draft = Path(scratch, "draft")
+        with blobs_pinned(layout), open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            holder.hold_new()
+            writer = Writer(file, taken_at=datetime.now(UTC).isoformat(timespec="seconds"))
+            copies, key = _copy_databases(layout, holder, Path(scratch), choices)
+            if key:
+                writer.add_bytes(KEY, key)
+            writer.add_folder(DATA, layout.data)
+            if layout.node.exists():
+                _add_node(writer, layout, holder)
+            for name, copy in copies.items():
+                writer.add_tree(f"{DATA}/{name}", copy)
+            _add_the_rest(writer, layout, choices)
+            records = [record for record in holder.records.values() if record and record.spec]
+            if choices.with_store and layout.images.exists():
+                _add_store(writer, layout.images, records, say)
+            writer.finish()
+        if os.path.lexists(destination):
+            raise SetupError(f"{destination} appeared meanwhile, and is not replaced. Choose another name.")
+        draft.rename(destination)
+    sync_path(destination.parent)
+    return len(records)
+
+
+def _copy_databases(
+    layout: Layout, holder: Holder, scratch: Path, choices: Choices
+) -> tuple[dict[Path, Path], bytes]:
+    """Return each database's copy by its name in the data folder, and the key of that same moment."""
+    with ExitStack() as stack:
+        # Most of those that were made meanwhile, so that writers wait for few.
+        holder.hold_new()
+        # With no writer, no session is made, no key is rotated and no journal entry is taken in.
+        with databases.without_writers(layout.database):
+            holder.hold_new()
+            paths = [*layout.data.glob("*.sqlite3"), *layout.node.glob("*.sqlite3")]
+            views = {path: stack.enter_context(databases.as_of_now(path)) for path in paths}
+            key = choices.key_file.read_bytes() if choices.with_key and choices.key_file.exists() else b""
+        if choices.with_key and not _opens_credentials(key, views[layout.database]):
+            raise SetupError(
+                f"The key to the credentials is not in {choices.key_file}. Set STOCKADE_KEY_FILE as it is "
+                "set for `stockade up`, or use --without-key."
+            )
+        copies = {}
+        for number, (path, view) in enumerate(views.items()):
+            copies[path.relative_to(layout.data)] = copy = scratch / f"{number}.sqlite3"
+            databases.copy(view, copy)
+    return copies, key
+
+
+def _opens_credentials(key: bytes, database: sqlite3.Connection) -> bool:
+    """sudo drops STOCKADE_KEY_FILE, and nobody would miss the key until the day of the restore."""
+    values = database.execute("SELECT sealed FROM sandboxes_credential WHERE sealed LIKE 'v1:%'").fetchall()
+    for (sealed,) in values:
+        with suppress(InvalidToken, ValueError):
+            MultiFernet(map(Fernet, key.split())).decrypt(sealed.removeprefix("v1:"))
+            return True
+    return not values
+
+
+def _plain_children(folder: Path) -> list[Path]:
+    children = sorted(folder.iterdir())
+    return [path for path in children if not any(fnmatch(path.name, each) for each in NOT_PLAIN_FILES)]
+
+
+def _add_node(writer: Writer, layout: Layout, holder: Holder) -> None:
+    """`sessions` and each driver's folder alike hold a folder for each session."""
+    top, children = f"{DATA}/{layout.node.name}", _plain_children(layout.node)
+    folders = [path for path in children if path.is_dir()]
+    writer.add_folder(top, layout.node)
+    for folder in folders:
+        writer.add_folder(f"{top}/{folder.name}", folder)
+    for session in holder.one_by_one():
+        for folder in folders:
+            writer.add_tree(f"{top}/{folder.name}/{session}", folder / session, without=NOT_OF_A_SESSION)
+    shared = [path for folder in folders for path in _plain_children(folder)]
+    for path in [path for path in children if path not in folders] + shared:
+        if not SESSION_NAME.fullmatch(path.name):
+            writer.add_tree(f"{top}/{path.relative_to(layout.node)}", path)
+
+
+def _add_the_rest(writer: Writer, layout: Layout, choices: Choices) -> None:
+    apart = (layout.node, layout.images, layout.data / "store", layout.database_copies, choices.key_file)
+    owner = layout.data.stat().st_uid
+    for path in _plain_children(layout.data):
+        if path in apart or path.resolve() in apart:
+            continue
+        # `blobs` may be a link to another disk. Root must not fetch for the owner what is not theirs.
+        followed = path.is_symlink() and path.exists() and path.stat().st_uid == owner
+        if path.is_symlink() and not followed:
+            raise SetupError(f"{path} is a link to nothing that the data folder's owner owns. Remove it.")
+        writer.add_tree(f"{DATA}/{path.name}", path.resolve(), without=("drafts",))
+
+
+def _add_store(writer: Writer, store: Path, records: list[Record], say: Progress) -> None:
+    """What the sessions were last run with, and what a new one would get."""
+    pointers = sorted(store.glob(f"*/*{NAME_SUFFIX}"))
+    digests = {digest for record in records for digest in record.origin.values()}
+    digests.update(record.spec.get("image_digest", "") for record in records)
+    digests.update(manifest["digest"] for manifest in map(read_manifest, pointers) if manifest)
+    if build := BuildStore(store).newest():
+        digests.add(build.digest)
+    entries = []
+    for match in filter(None, map(DIGEST.fullmatch, sorted(digests))):
+        if not (found := list(store.glob(f"*/{match[1]}"))):
+            say(f"Warning: {match[0]} is missing from the store. `stockade doctor` says what needs it.")
+        entries += found
+    writer.add_folder(STORE, store)
+    for shelf in sorted({path.parent for path in entries + pointers}):
+        writer.add_folder(f"{STORE}/{shelf.name}", shelf)
+    for path in entries + pointers:
+        writer.add_tree(f"{STORE}/{path.relative_to(store)}", path)

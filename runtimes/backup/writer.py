@@ -1,0 +1,123 @@
+"""Writing a backup's archive."""
+
+import errno
+import hashlib
+import json
+import os
+import stat
+import tarfile
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from runtimes.backup import archive
+from runtimes.storage.tools import SetupError
+
+
+class Writer:
+    """`tarfile` makes the headers only: it cannot leave out a file's holes."""
+
+    def __init__(self, file: BinaryIO, **header: Any) -> None:
+        self._file, self._hash = file, hashlib.sha256()
+        self._linked: dict[tuple[int, int], str] = {}
+        self.add_bytes(archive.HEADER_NAME, json.dumps({"format": archive.FORMAT, **header}).encode())
+
+    def finish(self) -> None:
+        self._file.write(archive.ending(self._hash.hexdigest()))
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def add_bytes(self, name: str, content: bytes) -> None:
+        member = tarfile.TarInfo(name)
+        member.size, member.mode = len(content), 0o600
+        self._begin(member)
+        self._write(content + bytes(-len(content) % tarfile.BLOCKSIZE))
+
+    def add_folder(self, name: str, path: Path) -> None:
+        """The folder alone, without what is in it."""
+        self._begin(_member(name, path.stat(), tarfile.DIRTYPE))
+
+    def add_tree(self, name: str, path: Path, *, without: Container[str] = ()) -> None:
+        """Links are not followed. `without` names children of `path` to leave out."""
+        # Each tree may be restored without the others, so no hard link leads out of one.
+        self._linked.clear()
+        with suppress(FileNotFoundError):
+            self._add(name, path, path.lstat().st_dev, without)
+
+    def _add(self, name: str, path: Path, device: int, without: Container[str] = ()) -> None:
+        status = path.lstat()
+        if stat.S_ISDIR(status.st_mode):
+            if status.st_dev != device:
+                raise SetupError(f"{path} is still mounted, so it cannot be copied safely.")
+            children = sorted(os.listdir(path))
+            self._begin(_member(name, status, tarfile.DIRTYPE))
+            for child in children:
+                if child not in without:
+                    # A draft may be renamed meanwhile. What a restore needs is held still.
+                    with suppress(FileNotFoundError):
+                        self._add(f"{name}/{child}", path / child, device)
+        elif stat.S_ISLNK(status.st_mode):
+            self._begin(_member(name, status, tarfile.SYMTYPE, os.readlink(path)))
+        elif first_name := self._linked.get((status.st_dev, status.st_ino)):
+            self._begin(_member(name, status, tarfile.LNKTYPE, first_name))
+        elif stat.S_ISREG(status.st_mode):
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
+                self._add_file(name, path, file.fileno())
+
+    def _add_file(self, name: str, path: Path, descriptor: int) -> None:
+        status = os.fstat(descriptor)
+        member, extents = _member(name, status, tarfile.REGTYPE), _extents(descriptor, status.st_size)
+        stored_bytes, preface = sum(length for _, length in extents), b""
+        if stored_bytes < status.st_size:
+            preface = json.dumps({"size": status.st_size, "extents": extents}).encode() + b"\n"
+            member.name += archive.SPARSE_SUFFIX
+            member.pax_headers = {**member.pax_headers, "comment": archive.SPARSE_COMMENT}
+        member.size = len(preface) + stored_bytes
+        self._begin(member)
+        self._write(preface)
+        for offset, length in extents:
+            end = offset + length
+            while offset < end:
+                chunk = os.pread(descriptor, min(archive.CHUNK_BYTES, end - offset), offset)
+                if not chunk:
+                    raise SetupError(f"{path} shrank while it was being copied. Try again.")
+                self._write(chunk)
+                offset += len(chunk)
+        self._write(bytes(-member.size % tarfile.BLOCKSIZE))
+        if status.st_nlink > 1:
+            self._linked[status.st_dev, status.st_ino] = name
+
+    def _begin(self, member: tarfile.TarInfo) -> None:
+        self._write(member.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+
+    def _write(self, data: bytes) -> None:
+        self._hash.update(data)
+        self._file.write(data)
+
+
+def _member(name: str, status: os.stat_result, kind: bytes, target: str = "") -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.type, member.linkname, member.mode = kind, target, stat.S_IMODE(status.st_mode)
+    member.uid, member.gid = status.st_uid, status.st_gid
+    member.mtime, nanoseconds = divmod(status.st_mtime_ns, 10**9)
+    if nanoseconds:
+        # The node orders a session's commands by these.
+        member.pax_headers = {"mtime": f"{member.mtime}.{nanoseconds:09}"}
+    return member
+
+
+def _extents(descriptor: int, size: int) -> list[tuple[int, int]]:
+    """The offset and length of each part of a file that is not a hole."""
+    extents, end = [], 0
+    while end < size:
+        try:
+            start = os.lseek(descriptor, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            break
+        end = min(os.lseek(descriptor, start, os.SEEK_HOLE), size)
+        if start < end:
+            extents.append((start, end - start))
+    return extents

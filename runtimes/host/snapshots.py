@@ -1,0 +1,128 @@
+"""Which snapshots this release could not restore, and what the others need kept. It changes nothing."""
+
+import os
+import re
+import sqlite3
+import uuid
+from collections import defaultdict
+from pathlib import Path
+
+from runtimes import channel
+from runtimes.host.checks import Finding
+from runtimes.layout import Layout
+from runtimes.node.records import LIVE_PHASES, Record
+from runtimes.storage import databases, snapshots
+from runtimes.storage.agents import AgentStore
+from runtimes.storage.builds import BuildStore
+from runtimes.storage.durable import read_json
+from runtimes.storage.images import ImageStore
+from runtimes.storage.tools import SetupError
+
+NAMES = {"build": "runsc build", "image": "image", "agent": "agent copy"}
+SESSIONS_NAMED = 20
+OTHERWISE = "Otherwise it wakes with its files, and without its memory."
+OTHER_RELEASE = "Wake it with the release that suspended it, or a later one."
+
+# What is wrong, and the fix.
+Trouble = tuple[str, str]
+
+
+def examine_snapshots(layout: Layout) -> list[Finding]:
+    try:
+        return _examine(layout)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except PermissionError:
+        fix = f"Run this as root, with STOCKADE_DATA={layout.data} and STOCKADE_IMAGES={layout.images}."
+        return [Finding("snapshots", "warn", "Not checked: only root may look at them.", fix)]
+    except sqlite3.Error as error:
+        return [Finding("snapshots", "warn", f"Not checked: {layout.database} cannot be read: {error}.")]
+
+
+def _examine(layout: Layout) -> list[Finding]:
+    folder, findings = layout.node / "sessions", []
+    names = sorted(name for name in os.listdir(folder) if re.fullmatch(r"[0-9a-f]{32}", name))
+    revoked = _revoked_digests(layout)
+    users: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in names:
+        session = str(uuid.UUID(name))
+        origin, troubles = _origin_of(folder / name)
+        for kind, digest in origin.items():
+            if trouble := _trouble_with(layout, kind, digest, revoked):
+                troubles.append(trouble)
+            elif kind in NAMES:
+                users[kind, digest].append(session)
+        for what, fix in troubles:
+            detail = f"The snapshot of session {session} is stranded: {what}."
+            findings.append(Finding("snapshot", "warn", detail, f"{fix} {OTHERWISE}"))
+    if not findings:
+        detail = "None is stranded." if users else "There are none."
+        findings.append(Finding("snapshots", "ok", detail))
+    for (kind, digest), sessions in sorted(users.items()):
+        more = f" and {len(sessions) - SESSIONS_NAMED} more" if len(sessions) > SESSIONS_NAMED else ""
+        detail = f"Keep {_entry(layout, kind, digest)} for {', '.join(sessions[:SESSIONS_NAMED])}{more}"
+        findings.append(Finding(NAMES[kind], "ok", detail))
+    return findings
+
+
+def _revoked_digests(layout: Layout) -> set[str]:
+    if not layout.database.exists():
+        return set()
+    with databases.only_to_look(layout.database) as database:
+        return {digest for (digest,) in database.execute("SELECT digest FROM sandboxes_revokeddigest")}
+
+
+def _origin_of(folder: Path) -> tuple[dict[str, str], list[Trouble]]:
+    """A running session counts too: the stop before an upgrade makes it a snapshot."""
+    try:
+        record = read_json(folder / "record.json")
+        if record["format"] != Record.format:
+            return {}, [(f"its record has format {record['format']}, which is unknown here", OTHER_RELEASE)]
+        if record["phase"] in LIVE_PHASES:
+            return _as_origin(record["origin"]), []
+        manifest = read_json(folder / "snapshot.json")
+        if manifest["format"] != snapshots.FORMAT:
+            return {}, [(f"it has format {manifest['format']}, which is unknown here", OTHER_RELEASE)]
+        return _as_origin(manifest["origin"]), []
+    except FileNotFoundError:
+        return {}, []
+    except (ValueError, LookupError, TypeError):
+        return {}, [(f"a manifest in {folder} is damaged", "Restore the installation from a backup.")]
+
+
+def _as_origin(fields: dict[str, object]) -> dict[str, str]:
+    return {kind: str(digest) for kind, digest in dict(fields).items()}
+
+
+def _entry(layout: Layout, kind: str, digest: str) -> Path:
+    return layout.images / f"{kind}s" / digest.removeprefix("sha256:")
+
+
+def _trouble_with(layout: Layout, kind: str, digest: str, revoked: set[str]) -> Trouble | None:
+    name, entry = NAMES.get(kind, kind), _entry(layout, kind, digest)
+    if digest in revoked:
+        return f"its {name} {digest} is revoked", f"If the {name} is safe, reinstate it before the next wake."
+    put_back = f"Put {entry} back, from a backup or the earlier store, before the next wake."
+    stores = {"build": BuildStore, "image": ImageStore, "agent": AgentStore}
+    try:
+        if kind in stores and stores[kind](layout.images).by_digest(digest) is None:
+            return f"its {name} {digest} is missing from the store", put_back
+    except SetupError as error:
+        return f"its {name} cannot be used. {str(error).removesuffix('.')}", put_back
+    if kind == "agent":
+        version = _channel_version(entry)
+        if version is None:
+            return f"its {name} {digest} is damaged", put_back
+        if not 1 <= version <= channel.VERSION:
+            speaks = f"its agent speaks channel version {version}, and this release up to {channel.VERSION}"
+            return speaks, OTHER_RELEASE
+    return None
+
+
+def _channel_version(agent: Path) -> int | None:
+    try:
+        source = (agent / "runtimes/channel/__init__.py").read_bytes()
+    except FileNotFoundError:
+        return None
+    found = re.search(rb"^VERSION = (\d+)$", source, re.MULTILINE)
+    return int(found[1]) if found else None

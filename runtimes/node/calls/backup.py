@@ -1,0 +1,122 @@
+"""The call that keeps sessions still while a backup copies them.
+
+A snapshot is valid only with the volume that it was taken with, so a session's lock is held from its
+suspension until both are copied. One that was running then wakes in the same generation, under the lease
+that it still has: to the database it ran throughout, and calls on it only wait.
+"""
+
+import asyncio
+import logging
+from contextlib import ExitStack
+
+from runtimes.node import orders
+from runtimes.node.calls.table import Context, call
+from runtimes.node.records import LIVE_PHASES
+from runtimes.node.registry import Node
+from runtimes.node.session import Session
+from runtimes.node.wire import Fields
+
+SNAPSHOTS_AT_ONCE = 8
+FOR_A_BACKUP = {"reason": "backup", "detail": "It was suspended for a backup."}
+
+log = logging.getLogger(__name__)
+
+
+class _Hold:
+    def __init__(self, node: Node, session_id: str, turns: asyncio.Semaphore, force: bool) -> None:
+        self._node, self._turns, self._force = node, turns, force
+        self._loaded = ExitStack()
+        self.session = self._loaded.enter_context(node.session(session_id))
+        self.was_running = False
+        # Why it cannot be copied, or "" once it is still.
+        self.refusal = "The node failed to suspend it. Its log has the cause."
+        self.settled, self.released = asyncio.Event(), asyncio.Event()
+        self.task = asyncio.create_task(self._keep())
+
+    @property
+    def is_waited_for(self) -> bool:
+        return self._node.calls_on(self.session) > 1
+
+    async def _keep(self) -> None:
+        session = self.session
+        with self._loaded:
+            try:
+                async with session.lock:
+                    async with self._turns:
+                        if not self.released.is_set():
+                            self.was_running = session.link is not None
+                            self.refusal = await _make_still(session, self._force)
+                    self.settled.set()
+                    await self.released.wait()
+                    if self.was_running:
+                        async with self._turns:
+                            await _wake(session)
+            except Exception:
+                log.exception("Session %s could not be held for a backup", session.id)
+            finally:
+                self.settled.set()
+
+
+async def _make_still(session: Session, force: bool) -> str:
+    if session.link:
+        keeps_memory = session.runtime.capabilities.keeps_memory
+        outcome = {"snapshot_error": "Its runtime cannot save memory."}
+        if keeps_memory or force:
+            outcome = await orders.suspend(session, memory=keeps_memory, force=force, if_quiet_seconds=None)
+        if session.link:
+            advice = "Remove the cause, or use --force to stop it and keep only its files."
+            return f"{outcome.get('snapshot_error', 'It did not stop.')} {advice}"
+        if not session.record.stopped:
+            await session.update(stopped=FOR_A_BACKUP)
+    if session.record.phase in LIVE_PHASES:
+        return f"It is {session.record.phase}, so its sandbox may still be writing. Release or delete it."
+    return ""
+
+
+async def _wake(session: Session) -> None:
+    record = session.record
+    if session.link or not session.snapshot.valid or session.lease is None:
+        return
+    await orders.launch(session, record.spec, record.hold_until)
+    if session.link and not record.launched["memory"]:
+        # Only a resume that the database orders can tell its user that the memory is gone.
+        why = {name: record.launched.get(name, "") for name in ("reason", "detail")}
+        await orders.suspend(session, memory=False, force=True, if_quiet_seconds=None)
+        if record.phase == "suspended":
+            await session.update(stopped=why)
+
+
+@call
+async def hold_for_backup(context: Context, *, force: bool) -> Fields:
+    """Takes {hold: [id]} and answers {refused: {id: why}}, any number of times.
+
+    Then each {next} lets the last session go and answers {session}, the one to copy now, or null after the
+    last. Whatever is still held is let go when the caller hangs up.
+    """
+    turns = asyncio.Semaphore(SNAPSHOTS_AT_ONCE)
+    holds: list[_Hold] = []
+    try:
+        while isinstance(request := await context.peer.receive(), dict) and "hold" in request:
+            new = [_Hold(context.node, name, turns, force) for name in request["hold"]]
+            holds += new
+            await context.while_connected(_all_settled(new))
+            await context.peer.send(
+                {"refused": {each.session.id: each.refusal for each in new if each.refusal}}
+            )
+        waiting = sorted(holds, key=lambda hold: not hold.was_running)
+        while waiting:
+            hold = next((each for each in waiting if each.is_waited_for), waiting[0])
+            waiting.remove(hold)
+            await context.peer.send({"session": hold.session.id})
+            await context.peer.receive()
+            hold.released.set()
+    finally:
+        for hold in holds:
+            hold.released.set()
+        await asyncio.gather(*(hold.task for hold in holds))
+    return {"session": None}
+
+
+async def _all_settled(holds: list[_Hold]) -> None:
+    for hold in holds:
+        await hold.settled.wait()

@@ -1,0 +1,63 @@
+"""Starting on a database that another release made."""
+
+import os
+import sqlite3
+import stat
+import subprocess
+import sys
+from contextlib import closing
+
+from tests.setup.support import ROOT
+
+
+def run(data, *arguments):
+    settings = {"STOCKADE_DATA": str(data), "DJANGO_SETTINGS_MODULE": "console.settings"}
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=os.environ | settings, capture_output=True, text=True
+    )
+
+
+def token(data):
+    return run(data, "-m", "console.cli", "token")
+
+
+def migrations(path):
+    with closing(sqlite3.connect(path)) as database:
+        return set(database.execute("SELECT app, name FROM django_migrations"))
+
+
+def test_the_database_is_copied_before_it_is_migrated_and_a_later_one_is_refused(tmp_path):
+    database, copies = tmp_path / "stockade.sqlite3", tmp_path / "before-migrating"
+    assert run(tmp_path, "manage.py", "migrate", "sandboxes", "0001", "--skip-checks").returncode == 0
+    before = migrations(database)
+
+    copies.touch()
+    failed = token(tmp_path)
+    assert (failed.returncode, failed.stdout) == (1, "")
+    assert "was not migrated" in failed.stderr
+    assert migrations(database) == before
+
+    copies.unlink()
+    copies.mkdir()
+    old = [copies / f"stockade-200{year}.sqlite3" for year in range(3)]
+    for path in old:
+        path.touch()
+    migrated = token(tmp_path)
+    assert migrated.stdout.startswith("stk_")
+    *kept, copy = sorted(copies.iterdir())
+    assert kept == old[1:]
+    assert str(copy) in migrated.stderr
+    assert stat.S_IMODE(copy.stat().st_mode) == 0o600
+    assert migrations(copy) == before < migrations(database)
+
+    assert token(tmp_path).stderr == ""
+    assert sorted(copies.iterdir()) == [*kept, copy]
+
+    with closing(sqlite3.connect(database, isolation_level=None)) as later:
+        later.execute(
+            "INSERT INTO django_migrations (app, name, applied) VALUES ('sandboxes', '9999_next', '2999-01-01')"
+        )
+    refused = token(tmp_path)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "A later release" in refused.stderr
+    assert "9999_next" in refused.stderr

@@ -1,0 +1,148 @@
+"""Backups of real installations, restored into another folder and used there."""
+
+import shutil
+import subprocess
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from runtimes.layout import Layout
+from runtimes.node.client import NodeClient
+from runtimes.storage.images import ImageStore, measure_tree
+from tests.client import Client, Session, eventually
+from tests.egress.support import BEARER, CURL, add_credential
+from tests.servers import Server
+from tests.stack import Stack
+
+COUNTER = "(i=0; while :; do echo $((i+=1)) >> /workspace/count; sleep 0.02; done) >/dev/null 2>&1 &"
+
+
+def refusal_of(stack, *arguments):
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        stack.cli(*arguments)
+    return failure.value.stderr
+
+
+def restore_into(stack, backup):
+    shutil.rmtree(stack.layout.data)
+    try:
+        stack.cli("restore", str(backup))
+    finally:
+        # It names the processes of the installation that was copied, which `Stack` would take for its own.
+        (stack.layout.data / "up.log").unlink(missing_ok=True)
+        stack.layout.data.mkdir(exist_ok=True)
+    return stack
+
+
+def seen_from(stack, client):
+    return Client(stack.url, client.token, client.username, client.tenant)
+
+
+def test_a_backup_of_a_running_installation_works_in_another_folder(stack, tmp_path):
+    owner = stack.member(stack.tenant("reviewed"))
+    reviewer = stack.member(owner.tenant, "reviewer")
+    with Server() as api:
+        stack.allow(owner.tenant, api)
+        add_credential(stack.member(owner.tenant, "manager"), api, shared=True)
+        upload = owner.post("/uploads", files={"file": ("given.txt", b"given")}).json()
+        asleep = owner.session(credentials=["key"], inputs=[upload["id"]])
+        said = asleep.run(
+            "x=42; echo kept > /workspace/file; head -c 99999 /dev/urandom > /output/a; echo said", shell="s"
+        )
+        (artifact,) = asleep.publish()["artifacts"]
+        assert reviewer.review("approve", artifact).is_success
+        content = owner.get(f"/artifacts/{artifact['id']}/content").content
+        terminal = asleep.terminal()
+        terminal.type("echo on-$((6*7))\n")
+        terminal.shows("on-42")
+        asleep.suspend()
+        busy = owner.session()
+        busy.sh(f"y=7; {COUNTER}", shell="s")
+        waiting = busy.start("until [ -e /tmp/go ]; do sleep 0.05; done; echo went")
+
+        stack.cli("backup", str(tmp_path), "--without-store")
+
+        assert (asleep.get()["state"], busy.get()["state"]) == ("suspended", "running")
+        assert busy.sh("touch /tmp/go /workspace/later; echo $y", shell="s") == "7"
+        assert busy.wait(waiting)["stdout"] == "went\n"
+        assert busy.get()["generation"] == 1
+        stack.operator.ok("DELETE", f"/tenants/{owner.tenant}/tokens/{reviewer.token_id}")
+        assert reviewer.get("/sessions").status_code == 401
+
+        with restore_into(Stack(KEY_FILE=tmp_path / "keys/key"), tmp_path) as copy:
+            there = seen_from(copy, owner)
+            asleep, busy = Session(there, asleep.id), Session(there, busy.id)
+            assert busy.until(state="suspended")["reason"] == "backup"
+            assert asleep.wait(said)["stdout"] == "said\n"
+            assert "on-42" in asleep.request("GET", f"{terminal.path}/recording").text
+            assert asleep.sh("echo $x; cat /workspace/file /input/given.txt", shell="s") == "42\nkept\ngiven"
+            asleep.sh(f"{CURL} {api.url}", shell="s")
+            assert api.authorizations() == [BEARER]
+            assert len(content) == 99999
+            assert there.get(f"/artifacts/{artifact['id']}/content").content == content
+            assert seen_from(copy, reviewer).get("/sessions").status_code == 200
+            (event,) = copy.operator.ok("GET", "/events?kind=backup_restored")["items"]
+            assert event["detail"]["taken_at"]
+
+            # Memory and volume are of one moment, so the count has no gap and no repeat.
+            assert busy.sh("sleep 0.1; touch /tmp/go; echo $y; ls /workspace", shell="s") == "7\ncount"
+            counted = busy.sh("cat /workspace/count").split()
+            assert counted == [str(number + 1) for number in range(len(counted))]
+            assert busy.wait(waiting)["stdout"] == "went\n"
+            volume = next(copy.layout.node.glob(f"*/{uuid.UUID(busy.id).hex}/volume*.ext4")).stat()
+            assert volume.st_blocks * 512 < volume.st_size / 50
+            assert "Traceback" not in copy.log
+
+
+def test_a_held_session_waits_and_runs_on_when_the_backup_dies(stack, session):
+    session.sh("x=1", shell="s")
+    client = NodeClient(stack.layout.node_socket)
+    with ThreadPoolExecutor(1) as thread:
+        with client.open("hold_for_backup", force=False) as call:
+            call.send({"hold": [uuid.UUID(session.id).hex]})
+            assert call.reply() == {"refused": {}}
+            answer = thread.submit(session.sh, "echo $x", shell="s")
+            eventually(lambda: len(session.events("command_started")) == 2)
+            assert not stack.host_traces(session.id)
+            assert not answer.done()
+        assert answer.result() == "1"
+
+
+def test_a_session_that_cannot_be_saved_is_named_and_stops_only_by_force(stack, session, tmp_path):
+    session.sh("x=1; cd /workspace; echo kept > file; exec 7> gone; rm gone", shell="s")
+    command = ("backup", str(tmp_path / "b.tar"), "--without-store")
+    refusal = refusal_of(stack, *command)
+    assert session.id in refusal
+    assert "--force" in refusal
+    assert not list(tmp_path.iterdir())
+    assert session.sh("echo $x", shell="s") == "1"
+    stack.cli(*command, "--force")
+    assert session.until(state="suspended")["kept"] == "files"
+    assert session.sh("cat /workspace/file") == "kept"
+
+
+@pytest.mark.soak
+def test_a_backup_of_a_stopped_installation_brings_its_own_store(tmp_path):
+    backup, store = tmp_path / "b.tar", tmp_path / "store"
+    with Stack() as stack:
+        session = stack.operator.session()
+        session.sh("x=42; echo kept > /workspace/file", shell="s")
+        stack.stop()
+        stack.start("--keep-running")
+        session.sh("true")
+        stack.stop()
+        assert "left running" in refusal_of(stack, "backup", str(backup))
+        stack.start()
+        stack.stop()
+        stack.cli("backup", str(backup))
+    copy = Stack(IMAGES=store)
+    copy.layout = Layout(copy.layout.data, store)
+    with restore_into(copy, backup):
+        there = Session(seen_from(copy, session.client), session.id)
+        assert there.sh("echo $x; cat /workspace/file", shell="s") == "42\nkept"
+        image = ImageStore(store).current_default()
+        assert image.digest == ImageStore(stack.layout.images).current_default().digest
+        assert measure_tree(image.rootfs)[0] == image.digest
+    shutil.rmtree(store)
+    backup.unlink()
