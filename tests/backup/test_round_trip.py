@@ -45,7 +45,7 @@ def test_a_backup_of_a_running_installation_works_in_another_folder(stack, tmp_p
     with Server() as api:
         stack.allow(owner.tenant, api)
         add_credential(stack.member(owner.tenant, "manager"), api, shared=True)
-        upload = owner.post("/uploads", files={"file": ("given.txt", b"given")}).json()
+        upload = owner.post("/uploads", params={"name": "given.txt"}, content=b"given").json()
         asleep = owner.session(credentials=["key"], inputs=[upload["id"]])
         said = asleep.run(
             "x=42; echo kept > /workspace/file; head -c 99999 /dev/urandom > /output/a; echo said", shell="s"
@@ -123,6 +123,7 @@ def test_a_session_that_cannot_be_saved_is_named_and_stops_only_by_force(stack, 
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(600)
 def test_a_backup_of_a_stopped_installation_brings_its_own_store(tmp_path):
     backup, store = tmp_path / "b.tar", tmp_path / "store"
     with Stack() as stack:
