@@ -39,6 +39,8 @@ def problem_for(refusal: errors.Refusal) -> HttpResponse:
     response = problem(status, refusal.code, refusal.detail)
     if isinstance(refusal, errors.TooMany):
         response["Retry-After"] = refusal.retry_after_seconds
+    elif isinstance(refusal, errors.Unavailable):
+        response["Retry-After"] = 1
     elif isinstance(refusal, errors.Unauthenticated):
         response["WWW-Authenticate"] = "Bearer"
     return response

@@ -51,6 +51,13 @@ class Spec:
 class Capabilities:
     keeps_memory: bool
     enforces: frozenset[str]
+    # The runtime's own memory for each sandbox.
+    overhead_mb: int = 0
+
+
+def host_memory_mb(memory_mb: int, overhead_mb: int) -> int:
+    """The host's limit for a sandbox. The eighth is time for the agent to kill a hog before the host does."""
+    return memory_mb + memory_mb // 8 + overhead_mb
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,12 @@ class Runtime(Protocol):
 
     async def recover(self) -> None:
         """Called once, first: wait for what a killed node left half done."""
+
+    async def sessions(self) -> list[str]:
+        """Every session that has a volume or a sandbox."""
+
+    async def stored_bytes(self, session: str) -> int:
+        """What its volume and its root overlay take on the host."""
 
     async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
         """Make a sandbox that has run no guest instruction, and the volume if it is new.

@@ -1,12 +1,15 @@
 """Whether a session may run. Asked when it is made, and afresh before every resume."""
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from sessions import catalog
 from sessions.catalog import Build, Image
 from sessions.errors import Forbidden
 from sessions.models import Member, RevokedDigest, Session, Tenant, User
+
+# The fields that give a session the current image and build, and why its memory goes.
+Replacement = tuple[dict[str, str], dict[str, str] | None]
 
 
 def admit(tenant: Tenant, owner: User) -> None:
@@ -21,6 +24,8 @@ def admit(tenant: Tenant, owner: User) -> None:
 
 def readmit(session: Session) -> None:
     admit(session.tenant, session.owner)
+    allowed = Tenant.objects.values_list("runtime_classes", flat=True).get(pk=session.tenant_id)
+    catalog.require_allowed(session.runtime_class, allowed)
     if session.expires_at and session.expires_at <= timezone.now():
         raise Forbidden("session_expired", "The session has expired.")
 
@@ -36,8 +41,8 @@ def require_unrevoked(image: Image, build: Build) -> None:
         )
 
 
-def replace_revoked(session: Session) -> tuple[dict[str, str], dict[str, str] | None]:
-    """If its image or build was revoked: the fields for the current ones, and why its memory goes."""
+def replace_revoked(session: Session) -> Replacement:
+    """It changes nothing unless the session's image or build was revoked."""
     own = [session.image_digest, session.runtime_build]
     revoked = RevokedDigest.objects.filter(digest__in=own).values_list("digest", flat=True)
     if not revoked:
@@ -56,4 +61,10 @@ def no_longer_admitted(sessions: QuerySet[Session]) -> QuerySet[Session]:
     revoked = RevokedDigest.objects.values("digest")
     standing = standing.exclude(image_digest__in=revoked).exclude(runtime_build__in=revoked)
     admitted = standing.filter(membership) | standing.filter(owner__is_superuser=True)
-    return sessions.exclude(pk__in=admitted.values("pk"))
+    barred = ~Q(pk__in=admitted.values("pk"))
+    for tenant, name, allowed in sessions.values_list(
+        "tenant", "runtime_class", "tenant__runtime_classes"
+    ).distinct():
+        if allowed is not None and name not in allowed:
+            barred |= Q(tenant=tenant, runtime_class=name)
+    return sessions.filter(barred)

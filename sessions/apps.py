@@ -7,6 +7,7 @@ class SessionsConfig(AppConfig):
     label = "sandboxes"
 
     def ready(self) -> None:
-        from sessions import audit, leases
+        from sessions import audit, leases, queue, signals
 
         audit.authority_changed.connect(leases.try_to_issue)
+        signals.room_changed.connect(queue.hand_on)

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from runtimes.inspection import previews
 from runtimes.terminal.safe_text import label
-from sessions import access, audit, blobs
+from sessions import access, audit, blobs, storage
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Forbidden, Gone, Invalid
 from sessions.models import Artifact, Publication, Role, Session
@@ -214,3 +214,4 @@ def expire_old() -> None:
     for session in Session.objects.filter(pk__in=old.values("session")):
         count = old.filter(session=session).update(expired=True)
         audit.record("artifacts_expired", session, actor=SYSTEM, count=count)
+        storage.recount_artifacts(session.tenant_id)

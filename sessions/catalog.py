@@ -7,7 +7,7 @@ from django.db import transaction
 
 from sessions import access, audit, node
 from sessions.actors import Actor
-from sessions.errors import Invalid
+from sessions.errors import Forbidden, Invalid
 from sessions.models import RevokedDigest, Session
 
 DEFAULT_IMAGE = "default"
@@ -36,6 +36,8 @@ class RuntimeClass:
     allows_root: bool
     keeps: str
     unenforced: list[str]
+    # What the host is charged beside a session's memory and an eighth of it.
+    overhead_mb: int
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,14 @@ class Catalog:
         raise Invalid("runtime_class", f"There is no runtime class {name!r}. Choose from: {names}.")
 
 
+def require_allowed(name: str, allowed: list[str] | None) -> None:
+    if allowed is not None and name not in allowed:
+        choice = f"It may use: {', '.join(allowed)}." if allowed else "Ask the operator."
+        raise Forbidden(
+            "runtime_class_not_allowed", f"The tenant may not use the runtime class {name}. {choice}"
+        )
+
+
 def current() -> Catalog:
     health = node.ask("health", patience=10)
     runtime_class = RuntimeClass(
@@ -67,6 +77,7 @@ def current() -> Catalog:
         allows_root=settings.ALLOW_ROOT,
         keeps="snapshot" if health["keeps_memory"] else "files",
         unenforced=sorted(set(MIN_LIMITS) - set(health["enforces"])),
+        overhead_mb=health["overhead_mb"],
     )
     revoked = set(RevokedDigest.objects.values_list("digest", flat=True))
     images = [Image(**image, revoked=image["digest"] in revoked) for image in health["images"]]

@@ -23,7 +23,7 @@ PREVIEW_BYTES = 128 * 1024
 LIST_PREVIEW_BYTES = 2 * 1024
 MAX_STDIN_BYTES = 1024 * 1024
 # A command that the node has not heard of by then was recorded by a process that died before sending it.
-DELIVERY_TIME = timedelta(minutes=5)
+DELIVERY_TIME = timedelta(minutes=10)
 
 _SHELL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _OUTCOME_FIELDS = (
@@ -144,7 +144,7 @@ def run_command(
             preview_bytes=PREVIEW_BYTES,
         )
 
-    return _view(row, programs.start(row, ask_node, actor=actor, once=once))
+    return _view(row, programs.start(row, ask_node, actor=actor, once=once, queue_seconds=wait_seconds))
 
 
 def _script(command: str | None, argv: list[str] | None) -> str:

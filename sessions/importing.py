@@ -17,10 +17,10 @@ from django.utils import timezone
 from runtimes.inspection import findings
 from runtimes.node.client import Call
 from runtimes.node.wire import Fields
-from sessions import admission, audit, blobs, node, publications
+from sessions import admission, audit, blobs, node, publications, storage
 from sessions.actors import SYSTEM
 from sessions.errors import Conflict, Refusal, Unavailable
-from sessions.models import Artifact, Job, Publication
+from sessions.models import Artifact, Job, Publication, Tenant
 
 State = Publication.State
 
@@ -189,6 +189,9 @@ def _commit(publication: Publication, artifacts: list[Artifact], summary: Fields
         Artifact.objects.filter(pk__in=superseded[start : start + BATCH_FILES]).update(
             state=Artifact.State.SUPERSEDED
         )
+    if fresh:
+        storage.require_room(session.tenant, added := sum(artifact.size for artifact in fresh))
+        Tenant.objects.filter(pk=session.tenant_id).update(artifact_bytes=F("artifact_bytes") + added)
     Artifact.objects.bulk_create(fresh)
     skipped = {
         "skipped": summary["skipped"] + unchanged,

@@ -24,7 +24,8 @@ _under_way: set[uuid.UUID] = set()
 
 
 def advance_all() -> None:
-    for job_id in set(Job.objects.filter(state__in=Job.UNFINISHED).values_list("pk", flat=True)) - _under_way:
+    able = Job.objects.filter(state__in=Job.UNFINISHED).exclude(begun=0, session__state=Session.State.QUEUED)
+    for job_id in set(able.values_list("pk", flat=True)) - _under_way:
         _under_way.add(job_id)
         _movers.submit(_advance_in_thread, job_id)
 
@@ -52,7 +53,9 @@ def advance(job_id: uuid.UUID) -> Job:
     except Unavailable:
         pass
     except Refusal as refusal:
-        finish(job, State.FAILED, refusal.code, refusal.detail)
+        # A job that was suspended waits for room in the queue, and within its deadline.
+        if refusal.code not in ("queue_full", "storage_quota"):
+            finish(job, State.FAILED, refusal.code, refusal.detail)
     return _load(job_id)
 
 
@@ -67,7 +70,11 @@ def _move(job: Job) -> bool:
     session = job.session
     if job.publication:
         return _await_publication(job, job.publication)
-    if timezone.now() >= job.deadline:
+    if session.state == Session.State.QUEUED and not job.begun:
+        return False
+    if not job.begun and session.state == Session.State.RUNNING:
+        return _begin_next(job)
+    if timezone.now() >= job.deadline and (job.begun or session.state not in Session.IN_TRANSIT):
         return finish(job, State.FAILED, "timed_out", "It ran past its deadline.")
     lifecycle.refresh([session])
     lifecycle.require_not_ended(session)
@@ -98,7 +105,9 @@ def _move(job: Job) -> bool:
 def _begin_next(job: Job) -> bool:
     """The step's authority commits with its number, so a late caller cannot put an earlier one back."""
     session, following = job.session, job.steps.filter(number=job.begun + 1).first()
-    if not _unmoved(job).update(state=State.RUNNING, begun=job.begun + bool(following)):
+    # Its time starts with its first step, or the end of a long queue would be timed out unrun.
+    deadline = job.deadline if job.begun else job.deadline + (timezone.now() - job.created_at)
+    if not _unmoved(job).update(state=State.RUNNING, begun=job.begun + bool(following), deadline=deadline):
         return True
     authority = (
         {"egress": following.egress, "credentials": following.credentials}

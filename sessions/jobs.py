@@ -53,6 +53,7 @@ def create_job(
         "egress": session_fields.pop("egress", None),
         "credentials": session_fields.pop("credentials", []),
     }
+    session_fields.setdefault("priority", Session.Priority.BATCH)
     make_session = sessions.prepare_session(tenant, actor=actor, egress=[], **session_fields)
 
     def create() -> Job:
@@ -92,6 +93,8 @@ def wait_for(job: Job, seconds: float) -> Job:
     """Drives it meanwhile, so that a short job is not paced by the worker's beat."""
     deadline = time.monotonic() + seconds
     while job.state in Job.UNFINISHED and time.monotonic() < deadline:
+        if job.session.state == Session.State.QUEUED:
+            lifecycle.settle(job.session, left := deadline - time.monotonic(), queue_seconds=left)
         job = job_steps.advance(job.pk)
         if job.state in Job.UNFINISHED:
             time.sleep(POLL_SECONDS)

@@ -1,13 +1,15 @@
 """Suspending, resuming and ending a session. Each acts at once; the reconciler finishes what is left."""
 
+import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from django.db import transaction
 
 from runtimes.node.wire import Fields
-from sessions import admission, audit, grants, leases, node, renewal
+from sessions import admission, audit, capacity, leases, node, queue, renewal
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Forbidden, Unavailable
 from sessions.models import Session
@@ -22,6 +24,8 @@ WAKE_SECONDS = 120.0
 SHUTDOWN_SECONDS = 600.0
 MAX_WAKES = 3
 
+_AT_REST = (*Session.ASLEEP, State.ENDED)
+
 
 def _left(deadline: float) -> float:
     return max(0.0, deadline - time.monotonic())
@@ -34,7 +38,7 @@ def require_not_ended(session: Session) -> None:
 
 def refresh(sessions: list[Session], *, settled: bool = False) -> dict[str, Fields]:
     """Bring sessions up to date with the node, and return its status of each. It wakes nothing."""
-    live = [session for session in sessions if session.state not in (State.SUSPENDED, State.ENDED)]
+    live = [session for session in sessions if session.state not in _AT_REST]
     if not live:
         return {}
     ids, patience = [session.id.hex for session in live], WAKE_SECONDS if settled else 10
@@ -66,11 +70,14 @@ def suspend_session(
         settle(session, _left(deadline))
         if session.state == State.SUSPENDING:
             return session
+        if session.state == State.QUEUED:
+            queue.leave(session, actor=actor, reason=reason)
+            continue
         if session.state in (State.STARTING, State.RESUMING):
             raise Conflict("session_busy", f"The session is still {session.state}. Try again in a moment.")
         if session.state == State.SUSPENDED and (memory or session.kept == Session.Kept.FILES):
             return session
-        _require_not_quarantined(session)
+        require_not_quarantined(session)
         require_not_ended(session)
         if give_order(
             session, State.SUSPENDING, "session_suspending", actor=actor, order=order, reason=reason
@@ -84,44 +91,46 @@ def suspend_session(
     return session
 
 
-def _require_not_quarantined(session: Session) -> None:
+def require_not_quarantined(session: Session) -> None:
     if session.state == State.QUARANTINED:
         raise Conflict(
             "session_quarantined", f"{session.reason_detail} Ask the operator, or delete the session."
         )
 
 
-def resume_session(session: Session, *, actor: Actor, wait_seconds: float = WAIT_SECONDS) -> Session:
-    """Wake a session. This is a new admission, decided before any guest instruction runs."""
+def resume_session(
+    session: Session, *, actor: Actor, wait_seconds: float = WAIT_SECONDS, queue_seconds: float = math.inf
+) -> Session:
+    """Wake a session. This is a new admission, decided before any guest instruction runs. It may queue."""
     deadline = time.monotonic() + wait_seconds
     settle(session, wait_seconds)
     require_not_ended(session)
-    _require_not_quarantined(session)
+    require_not_quarantined(session)
     if session.state == State.SUSPENDING:
         raise Conflict("session_busy", "The session is still being suspended. Try again in a moment.")
     if session.state == State.SUSPENDED:
         _admit_again(session, actor)
-        settle(session, _left(deadline))
-        if session.state == State.SUSPENDED and session.reason == "start_failed":
-            raise Unavailable("start_failed", f"The session could not start. {session.reason_detail}")
+    settle(session, _left(deadline), queue_seconds=queue_seconds)
+    if session.state == State.SUSPENDED and session.reason == "start_failed":
+        raise Unavailable("start_failed", f"The session could not start. {session.reason_detail}")
     return session
 
 
 def _admit_again(session: Session, actor: Actor) -> None:
     try:
         admission.readmit(session)
-        replacements, without_memory = admission.replace_revoked(session)
+        replacement = admission.replace_revoked(session)
         renewal.renew_before_waking(session)
+        with suppress(Unavailable):
+            capacity.observe()
         with transaction.atomic():
             reload(session)
             if session.state != State.SUSPENDED:
                 return
-            # Once more: the renewal took time, and only this check commits together with the order.
-            admission.readmit(session)
-            lost = grants.take_withdrawals(session)
-            order = {"kind": "launch", "arguments": {"without_memory": without_memory}, "revoked": lost}
-            changes: Fields = {"generation": session.generation + 1, **replacements}
-            give_order(session, State.RESUMING, "session_resuming", actor=actor, order=order, **changes)
+            if wait := queue.apply(session):
+                queue.join(session, wait, actor=actor)
+            else:
+                queue.launch(session, replacement, actor=actor)
     except Forbidden as refusal:
         audit.record("resume_refused", session, actor=actor, code=refusal.code)
         raise
@@ -136,10 +145,17 @@ def _catch_up_and_renew(session: Session) -> None:
         leases.issue(session)
 
 
-def while_awake(session: Session, work: Callable[[], Outcome], *, actor: Actor) -> Outcome:
+def while_awake(
+    session: Session, work: Callable[[], Outcome], *, actor: Actor, queue_seconds: float = WAIT_SECONDS
+) -> Outcome:
     """Do something that needs the sandbox, waking it first. `work` is tried again if it fell asleep."""
     for _ in range(MAX_WAKES):
-        resume_session(session, actor=actor, wait_seconds=WAKE_SECONDS)
+        resume_session(
+            session, actor=actor, wait_seconds=max(WAKE_SECONDS, queue_seconds), queue_seconds=queue_seconds
+        )
+        if session.state == State.QUEUED:
+            advice = "It keeps its place, but this request was not carried out. Send it again."
+            raise Unavailable("session_queued", f"The session is queued. {session.reason_detail} {advice}")
         if session.state in (State.STARTING, State.RESUMING):
             break
         try:
@@ -169,7 +185,8 @@ def end_session(
 def suspend_all(*, reason: str) -> list[tuple[Session, str]]:
     """For a shutdown. Returns the sessions that are still running, each with the cause."""
     deadline = time.monotonic() + SHUTDOWN_SECONDS
-    sessions = list(Session.objects.exclude(state__in=(State.SUSPENDED, State.ENDED)))
+    queue.closed.set()
+    sessions = list(Session.objects.exclude(state__in=_AT_REST))
     try:
         refresh(sessions)
     except Unavailable as refusal:
@@ -182,5 +199,5 @@ def suspend_all(*, reason: str) -> list[tuple[Session, str]]:
             suspend_session(session, actor=SYSTEM, reason=reason, wait_seconds=0)
     for session in sessions:
         settle(session, _left(deadline))
-    awake = (session for session in sessions if session.state not in (State.SUSPENDED, State.ENDED))
+    awake = (session for session in sessions if session.state not in _AT_REST)
     return [(session, session.snapshot_error or f"It is still {session.state}.") for session in awake]

@@ -33,7 +33,14 @@ def summary_of(command: str) -> str:
     return safe_text(command[:MAX_SUMMARY_LENGTH].encode()) + cut
 
 
-def start(program: Program, ask_node: Callable[[], Fields], *, actor: Actor, once: Once) -> Fields:
+def start(
+    program: Program,
+    ask_node: Callable[[], Fields],
+    *,
+    actor: Actor,
+    once: Once,
+    queue_seconds: float = lifecycle.WAIT_SECONDS,
+) -> Fields:
     """Start what has just been recorded. If the sandbox refuses, the record goes so that a retry works."""
     session, rows = program.session, type(program).objects.filter(pk=program.pk)
 
@@ -44,7 +51,7 @@ def start(program: Program, ask_node: Callable[[], Fields], *, actor: Actor, onc
         return ask_node()
 
     try:
-        return lifecycle.while_awake(session, attempt, actor=actor)
+        return lifecycle.while_awake(session, attempt, actor=actor, queue_seconds=queue_seconds)
     except Refusal as refusal:
         # With no answer from the node it may have started all the same. The reconciler will find out.
         if not (isinstance(refusal, Unavailable) and refusal.code.startswith("node_")):

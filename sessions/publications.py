@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import transaction
 
 from runtimes.node.wire import Fields
-from sessions import admission, audit, checks, lifecycle, node
+from sessions import admission, audit, checks, lifecycle, node, storage
 from sessions.actors import Actor
 from sessions.errors import Conflict, Invalid, Refusal, TooMany
 from sessions.idempotency import Once, without_key
@@ -49,6 +49,9 @@ def record_publication(
     if len(note) > MAX_NOTE_LENGTH:
         raise Invalid("note", f"It may have {MAX_NOTE_LENGTH} characters.")
     lifecycle.require_not_ended(session)
+    lifecycle.require_not_quarantined(session)
+    if not session.generation:
+        raise Conflict("session_not_started", "The session has not run yet, so it has nothing to publish.")
     admission.readmit(session)
     if session.publications.filter(state=State.IMPORTING).count() >= MAX_IMPORTING:
         raise TooMany(
@@ -84,6 +87,8 @@ def publish(
     lifecycle.settle(session, lifecycle.WAKE_SECONDS)
     if session.state in (Session.State.STARTING, Session.State.RESUMING):
         raise Conflict("session_busy", f"The session is still {session.state}. Try again in a moment.")
+    # Not for a job, whose files must not be lost for this: its import fails, and its session is kept.
+    storage.require_room(session.tenant)
     create = partial(record_publication, session, actor=actor, paths=paths, note=note)
     publication, new = (once or without_key(actor)).make(Publication, create)
     if new:

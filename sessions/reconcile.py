@@ -10,7 +10,19 @@ from django.db import transaction
 from django.utils import timezone
 
 from runtimes.node.wire import Fields
-from sessions import admission, audit, commands, credentials, egress, lifecycle, node, terminals
+from sessions import (
+    admission,
+    audit,
+    capacity,
+    commands,
+    credentials,
+    egress,
+    lifecycle,
+    node,
+    orphans,
+    queue,
+    terminals,
+)
 from sessions.actors import SYSTEM
 from sessions.errors import Refusal, Unavailable
 from sessions.models import Command, Node, Session, Terminal
@@ -35,7 +47,11 @@ def reconcile() -> None:
         )
         statuses = lifecycle.refresh(sessions)
         _suspend_revoked()
+        capacity.observe()
+        queue.hand_on()
         _apply_idle_policy(sessions, statuses)
+        _make_way(sessions, statuses)
+        orphans.stop_unaccounted(set(statuses))
         _find_undelivered(statuses)
     except Unavailable as refusal:
         log.debug("The node is away: %s", refusal.detail)
@@ -74,7 +90,9 @@ def _quarantine_overdue() -> None:
 
 
 def _suspend_revoked() -> None:
-    for session in admission.no_longer_admitted(Session.objects.filter(state=State.RUNNING)):
+    for session in admission.no_longer_admitted(
+        Session.objects.filter(state__in=(State.RUNNING, State.QUEUED))
+    ):
         with _on_its_own(session):
             # With force, or a workload could stay awake by making its snapshots fail.
             lifecycle.suspend_session(session, actor=SYSTEM, reason="revoked", force=True, wait_seconds=0)
@@ -90,6 +108,20 @@ def _apply_idle_policy(sessions: list[Session], statuses: dict[str, Fields]) -> 
             room -= 1
             with _on_its_own(session):
                 lifecycle.suspend_session(session, actor=SYSTEM, wait_seconds=0, **due)
+
+
+def _make_way(sessions: list[Session], statuses: dict[str, Fields]) -> None:
+    """Suspend idle sessions early, the longest quiet first, where that lets a queued one start."""
+    least = settings.CROWDED_IDLE_SECONDS
+    quiet = {session.pk: statuses[session.id.hex].get("quiet_seconds", 0) for session in sessions}
+    able = (session for session in sessions if session.state == State.RUNNING and not session.snapshot_error)
+    idle = sorted((session for session in able if quiet[session.pk] >= least), key=lambda s: -quiet[s.pk])
+    leaving = [each for each in sessions if each.charged and each.state in (State.SUSPENDING, State.STOPPING)]
+    for session in queue.to_make_way(idle, leaving)[: max(0, MAX_SUSPENDING - len(leaving))]:
+        with _on_its_own(session):
+            lifecycle.suspend_session(
+                session, actor=SYSTEM, reason="made_way", if_quiet_seconds=least, wait_seconds=0
+            )
 
 
 def _suspension_due(session: Session, quiet_seconds: float) -> Fields | None:

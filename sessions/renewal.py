@@ -39,8 +39,10 @@ def _claim(credential: Credential) -> bool:
 
 
 def start_due_renewals() -> None:
-    """For the credentials of sessions that are awake. The others are renewed when a session wakes."""
-    in_use = _due().filter(grants__session__state__in=leases.LEASED_STATES).distinct()
+    """For the credentials of sessions that are awake or queued. The others are renewed at a wake."""
+    in_use = (
+        _due().filter(grants__session__state__in=(*leases.LEASED_STATES, Session.State.QUEUED)).distinct()
+    )
     under_way = Counter(
         Credential.objects.filter(renewing_until__gte=timezone.now()).values_list("tenant_id", flat=True)
     )

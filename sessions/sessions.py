@@ -13,13 +13,14 @@ from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from sessions import admission, audit, catalog, checks, grants, lifecycle, node, renewal
+from runtimes.contract import host_memory_mb
+from sessions import admission, audit, capacity, catalog, checks, grants, lifecycle, node, queue, renewal
 from sessions.actors import Actor
 from sessions.egress import narrowed
 from sessions.errors import Invalid, Unavailable
 from sessions.idempotency import Once, without_key
 from sessions.inputs import attach as attach_inputs
-from sessions.models import Node, Session, Tenant
+from sessions.models import Session, Tenant
 from sessions.transitions import TRANSITION_DEADLINE, settle
 
 _CHECKS: dict[str, Any] = {
@@ -50,7 +51,7 @@ def create_session(
     """Make and start a session that the actor owns. It takes the arguments of `prepare_session`."""
     session, _ = (once or without_key(actor)).make(Session, prepare_session(tenant, actor=actor, **fields))
     renewal.renew_before_waking(session)
-    settle(session, wait_seconds)
+    settle(session, wait_seconds, queue_seconds=wait_seconds)
     return session
 
 
@@ -70,13 +71,18 @@ def prepare_session(
     credentials: list[str] | None = None,
     egress: list[str] | None = None,
     inputs: list[str] | None = None,
+    priority: str = Session.Priority.INTERACTIVE,
 ) -> Callable[[], Session]:
     """Asks the node what it offers, and returns the part that must run in a transaction."""
-    owner, offered = actor.user, catalog.current()
+    owner, offered, host = actor.user, catalog.current(), capacity.observe()
     assert owner is not None
+    if priority not in Session.Priority.values:
+        raise Invalid("priority", "Choose interactive or batch.")
 
     def create() -> Session:
-        chosen_image, chosen_class = offered.image(image), offered.runtime_class(runtime_class)
+        chosen_image, sized = offered.image(image), catalog.complete_limits(limits or {})
+        chosen_class = offered.runtime_class(runtime_class or next(iter(tenant.runtime_classes or []), None))
+        catalog.require_allowed(chosen_class.name, tenant.runtime_classes)
         times = {
             "idle_seconds": idle_seconds,
             "max_awake_seconds": max_awake_seconds,
@@ -84,23 +90,33 @@ def prepare_session(
         }
         admission.admit(tenant, owner)
         admission.require_unrevoked(chosen_image, offered.builds[0])
-        session = Session.objects.create(
+        session = Session(
             tenant=tenant,
             owner=owner,
-            node=Node.objects.get_or_create(name=node.LOCAL)[0],
+            node=host,
             image=chosen_image.name,
             image_digest=chosen_image.digest,
             runtime_build=offered.builds[0].digest,
             egress=narrowed(tenant, egress),
             runtime_class=chosen_class.name,
             unenforced=chosen_class.unenforced,
-            limits=catalog.complete_limits(limits or {}),
+            limits=sized,
+            priority=priority,
+            cpus=sized["cpus"],
+            memory_mb=int(sized["memory_mb"]),
+            host_memory_mb=host_memory_mb(int(sized["memory_mb"]), chosen_class.overhead_mb),
+            charged=True,
             env=checks.env(env or {}),
             order={"kind": "launch"},
             changed_at=timezone.now(),
             deadline=timezone.now() + TRANSITION_DEADLINE,
             **_checked({"name": name, "labels": labels, **times}),
         )
+        if wait := queue.apply(session):
+            vars(session).update(
+                state=Session.State.QUEUED, charged=False, generation=0, operation=0, deadline=None
+            )
+        session.save(force_insert=True)
         grants.set_grants(session, credentials or [], actor=actor)
         attach_inputs(session, inputs or [], actor=actor)
         told: dict[str, Any] = {
@@ -110,6 +126,8 @@ def prepare_session(
             "egress": session.egress,
         }
         audit.record("session_created", session, actor=actor, image=session.image, **told)
+        if wait:
+            queue.join(session, wait, actor=actor)
         return session
 
     return create
@@ -159,7 +177,7 @@ def matching(
     sessions: QuerySet[Session], *, states: list[str], labels: list[str], name: str | None = None
 ) -> QuerySet[Session]:
     """A label is `key=value`, or `key` for any value."""
-    if unknown := set(states) - {*Session.State.values, "queued"}:
+    if unknown := set(states) - set(Session.State.values):
         raise Invalid("state", f"{min(unknown)!r} is not one of: {', '.join(Session.State.values)}.")
     if len(labels) > checks.MAX_LABELS:
         raise Invalid("label", f"Give at most {checks.MAX_LABELS}.")
@@ -176,12 +194,13 @@ def matching(
 
 @dataclass(frozen=True)
 class Pulse:
-    """What only the node knows of a running session."""
+    """What a session's row does not say: the node's view of one that runs, or the place of one that waits."""
 
     awake_because: list[str] = field(default_factory=list)
     suspends_at: datetime | None = None
     frozen: bool = False
     memory_bytes: int | None = None
+    place: queue.Place | None = None
 
 
 def take_pulses(sessions: list[Session]) -> list[Pulse]:
@@ -190,10 +209,14 @@ def take_pulses(sessions: list[Session]) -> list[Pulse]:
         statuses = lifecycle.refresh(sessions)
     except Unavailable:
         statuses = {}
-    return [_pulse(session, statuses.get(session.id.hex, {})) for session in sessions]
+    places = queue.places() if any(session.state == Session.State.QUEUED for session in sessions) else {}
+    return [_pulse(session, statuses.get(session.id.hex, {}), places.get(session.pk)) for session in sessions]
 
 
-def _pulse(session: Session, status: dict[str, Any]) -> Pulse:
+def _pulse(session: Session, status: dict[str, Any], place: queue.Place | None) -> Pulse:
+    if session.state == Session.State.QUEUED:
+        # With no place, it was given room a moment ago.
+        return Pulse(place=place or queue.Place(1, session.reason, "turn", session.reason_detail))
     if session.state != Session.State.RUNNING or "quiet_seconds" not in status:
         return Pulse()
     reasons = status["awake_because"] + (["snapshot_failed"] if session.snapshot_error else [])

@@ -2,12 +2,27 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 
 from celery import shared_task
 
-from sessions import artifacts, blobs, egress, idempotency, importing, job_steps, renewal, uploads
+from sessions import (
+    artifacts,
+    blobs,
+    capacity,
+    egress,
+    idempotency,
+    importing,
+    job_steps,
+    node,
+    renewal,
+    storage,
+    uploads,
+    usage,
+)
 from sessions import reconcile as reconciler
+from sessions.errors import Unavailable
 
 
 def _one_at_a_time(work: Callable[[], None]) -> Callable[[], None]:
@@ -33,6 +48,14 @@ def reconcile() -> None:
 
 
 @shared_task
+@_one_at_a_time
+def measure() -> None:
+    capacity.note_worker()
+    storage.measure_changing()
+    usage.take_sample()
+
+
+@shared_task
 def advance_jobs() -> None:
     job_steps.advance_all()
 
@@ -54,4 +77,7 @@ def tidy() -> None:
     egress.forget_old_denials()
     artifacts.expire_old()
     uploads.forget_old_uploads()
+    usage.forget_old_samples()
     blobs.collect()
+    with suppress(Unavailable):
+        node.ask("forget_ended", patience=600)

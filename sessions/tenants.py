@@ -1,14 +1,16 @@
 """Creating, changing and deleting tenants, which is the operator's work."""
 
 import re
+from types import EllipsisType
 from typing import Any
 
 from django.db import transaction
 
-from sessions import access, audit
+from sessions import access, audit, catalog, quotas
 from sessions.actors import Actor
 from sessions.errors import Conflict, Invalid, TooMany
 from sessions.models import Session, Tenant, User
+from sessions.signals import announce_room
 
 MAX_TENANTS = 1000
 
@@ -31,6 +33,17 @@ def _check_exports(exports: str) -> None:
         raise Invalid("exports", "Choose reviewed or open.")
 
 
+def _checked_classes(names: list[str] | None) -> list[str] | None:
+    offered = catalog.current() if names else None
+    for name in names or []:
+        try:
+            assert offered
+            offered.runtime_class(name or "?")
+        except Invalid as refusal:
+            raise Invalid("runtime_classes", refusal.detail) from None
+    return None if names is None else list(dict.fromkeys(names))
+
+
 @transaction.atomic
 def create_tenant(
     slug: str,
@@ -40,6 +53,8 @@ def create_tenant(
     active: bool = True,
     self_review: bool = False,
     auto_approve: bool = False,
+    quota: quotas.Changes | None = None,
+    runtime_classes: list[str] | None = None,
 ) -> Tenant:
     access.require_operator(actor)
     if not _SLUG.fullmatch(slug):
@@ -56,6 +71,8 @@ def create_tenant(
         "active": active,
         "self_review": self_review,
         "auto_approve": auto_approve,
+        "quota": quotas.merged({}, quota or {}, "quota."),
+        "runtime_classes": _checked_classes(runtime_classes),
     }
     tenant = Tenant.objects.create(slug=slug, **fields)
     audit.record("tenant_created", tenant, actor=actor, slug=slug, **fields)
@@ -71,18 +88,32 @@ def change_tenant(
     exports: str | None = None,
     self_review: bool | None = None,
     auto_approve: bool | None = None,
+    quota: quotas.Changes | None = None,
+    runtime_classes: list[str] | EllipsisType | None = ...,
 ) -> Tenant:
+    """In `quota`, and for `runtime_classes`, None means the default. Lowering a quota deletes nothing."""
     access.require_operator(actor)
     if exports is not None:
         _check_exports(exports)
     tenant = lock(tenant)
-    asked = {"active": active, "exports": exports, "self_review": self_review, "auto_approve": auto_approve}
+    asked: dict[str, Any] = {
+        "active": active,
+        "exports": exports,
+        "self_review": self_review,
+        "auto_approve": auto_approve,
+    }
+    asked["quota"] = quotas.merged(tenant.quota, quota or {}, "quota.")
     changes = {field: new for field, new in asked.items() if new not in (None, getattr(tenant, field))}
+    if runtime_classes is not ... and runtime_classes != tenant.runtime_classes:
+        changes["runtime_classes"] = _checked_classes(runtime_classes)
     if changes:
         Tenant.objects.filter(pk=tenant.pk).update(**changes)
         tenant.refresh_from_db()
         narrows = changes.get("active") is False or changes.get("exports") == Tenant.Exports.REVIEWED
-        audit.record("tenant_changed", tenant, actor=actor, revokes=narrows, **changes)
+        audit.record(
+            "tenant_changed", tenant, actor=actor, revokes=narrows or "runtime_classes" in changes, **changes
+        )
+        announce_room()
     return tenant
 
 

@@ -3,22 +3,28 @@
 Any process can repeat the second and third steps, so it does not matter which one is killed.
 """
 
+import logging
+import threading
 import time
+import uuid
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from runtimes.contract import Limits, Spec
 from runtimes.node.wire import Fields
-from sessions import audit, inputs, leases, node
+from sessions import audit, inputs, leases, node, storage
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Unavailable
 from sessions.models import Command, Session, Terminal
+from sessions.signals import announce_room
 
 State = Session.State
 
@@ -27,6 +33,15 @@ TRANSITION_DEADLINE = timedelta(minutes=15)
 RETRY_SECONDS = 0.1
 # Long enough to hear an outcome that the node already has.
 GLANCE_SECONDS = 0.05
+FOLLOW_SECONDS = 120
+
+log = logging.getLogger(__name__)
+_followed: set[tuple[uuid.UUID, int]] = set()
+
+
+def _unmoved(session: Session) -> QuerySet[Session]:
+    here = {"state": session.state, "generation": session.generation, "operation": session.operation}
+    return Session.objects.filter(pk=session.pk, **here)
 
 
 def move(
@@ -43,11 +58,15 @@ def move(
         "changed_at": now,
         "deadline": deadline,
     }
-    here = {"state": session.state, "generation": session.generation, "operation": session.operation}
     with transaction.atomic():
-        if not Session.objects.filter(pk=session.pk, **here).update(**changes):
+        if not _unmoved(session).update(**changes):
             reload(session)
             return False
+        # One that leaves the queue may have been holding up those behind it.
+        if changes.get("charged") is False or (
+            session.state == State.QUEUED != to and not changes.get("charged")
+        ):
+            announce_room()
         vars(session).update(changes)
         because: Fields = {"reason": session.reason} if session.reason else {}
         audit.record(event, session, actor=actor, **because | (told or {}))
@@ -70,9 +89,41 @@ def reload(session: Session) -> None:
     session.refresh_from_db(from_queryset=Session.objects.select_related("tenant", "owner"))
 
 
-def settle(session: Session, wait_seconds: float) -> None:
-    """Wait for the transition under way, if any. Its order is given at least once, however short the wait."""
-    deadline = time.monotonic() + wait_seconds
+def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -> None:
+    """Wait for the transition under way, if any. Its order is given at least once, however short the wait.
+
+    Up to `queue_seconds` of the wait may be spent in the queue.
+    """
+    began = time.monotonic()
+    while session.state == State.QUEUED and time.monotonic() - began < min(queue_seconds, wait_seconds):
+        time.sleep(RETRY_SECONDS)
+        if not _unmoved(session).exists():
+            reload(session)
+    _see_through(session, began + wait_seconds)
+    if session.charged and session.state in (State.SUSPENDING, State.STOPPING):
+        follow(session)
+
+
+def follow(session: Session) -> None:
+    """See its transition through in the background, so that its outcome need not wait for the next beat."""
+    key = (session.pk, session.operation)
+
+    def see_through() -> None:
+        try:
+            if found := Session.objects.select_related("tenant", "owner").filter(pk=key[0]).first():
+                _see_through(found, time.monotonic() + FOLLOW_SECONDS)
+        except Exception as error:
+            log.warning("Session %s is left to the reconciler: %s", key[0], error)
+        finally:
+            _followed.discard(key)
+            connection.close()
+
+    if key not in _followed:
+        _followed.add(key)
+        threading.Thread(target=see_through, daemon=True).start()
+
+
+def _see_through(session: Session, deadline: float) -> None:
     while session.state in Session.IN_TRANSIT:
         if not _deliver(session, deadline - time.monotonic()):
             time.sleep(max(0.0, min(RETRY_SECONDS, deadline - time.monotonic())))
@@ -100,10 +151,20 @@ def _deliver(session: Session, patience: float) -> bool:
             kind=kind,
             arguments=arguments,
         )
-    except (Unavailable, Conflict):
+    except (Unavailable, Conflict) as refusal:
+        if refusal.code == "stale_order":
+            _overtake_node(session)
         return False
     _record(session, outcome)
     return True
+
+
+def _overtake_node(session: Session) -> None:
+    """If the row has not moved on either, it is from an older copy of the database."""
+    with suppress(Unavailable):
+        status = node.ask("statuses", sessions=[session.id.hex])[session.id.hex]
+        generation = max(session.generation, status["generation"] + (session.order["kind"] == "launch"))
+        _unmoved(session).update(generation=generation, operation=status["operation"] + 1)
 
 
 def _launch_arguments(session: Session) -> Fields:
@@ -117,6 +178,10 @@ def catch_up(session: Session, status: Fields) -> None:
     """Bring a row up to date with the node. The row must have been read before the status."""
     if status["busy"]:
         return
+    if session.state == State.RUNNING and status["operation"] > session.operation:
+        numbers = {name: status[name] for name in ("generation", "operation")}
+        if _unmoved(session).update(**numbers):
+            vars(session).update(numbers)
     undelivered = session.state == State.QUARANTINED and status["operation"] < session.operation
     if session.state in Session.IN_TRANSIT or undelivered:
         _deliver(session, GLANCE_SECONDS)
@@ -180,7 +245,7 @@ def _record_suspension(session: Session, outcome: Fields) -> None:
     if session.state == State.SUSPENDING and reason in (None, "snapshot_failed", "memory_discarded"):
         reason = session.reason
     kept = Session.Kept.SNAPSHOT if outcome["snapshot"] else Session.Kept.FILES
-    move(
+    moved = move(
         session,
         State.SUSPENDED,
         "session_suspended",
@@ -191,7 +256,11 @@ def _record_suspension(session: Session, outcome: Fields) -> None:
         kept=kept,
         snapshot_error="",
         awake_since=None,
+        charged=False,
+        measured=False,
     )
+    if moved:
+        storage.measure([session])
 
 
 def _record_end(session: Session) -> None:
@@ -201,6 +270,9 @@ def _record_end(session: Session) -> None:
         "env": {},
         "snapshot_error": "",
         "awake_since": None,
+        "charged": False,
+        "measured": True,
+        **dict.fromkeys(("volume_bytes", "snapshot_bytes", "output_bytes"), 0),
     }
     with transaction.atomic():
         if move(session, State.ENDED, "session_ended", actor=SYSTEM, **changes):

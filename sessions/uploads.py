@@ -20,7 +20,7 @@ from runtimes.archives.entries import BadArchive, Limits
 from runtimes.archives.reader import read_files
 from runtimes.archives.spool import Content, Spool
 from runtimes.terminal.safe_text import safe_text
-from sessions import access, audit, blobs, tenants
+from sessions import access, audit, blobs, storage, tenants
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Invalid, NotFound, OutOfSpace
 from sessions.idempotency import Once, without_key
@@ -116,6 +116,7 @@ def create(
     assert actor.user
     name, owner = _file_name(name), actor.user
     encoding = _code_page("name_encoding", unpacking.name_encoding if unpacking else None)
+    storage.require_room(tenant)
     # Not in /tmp, which is often memory.
     with _as_refusals(), tempfile.TemporaryFile(dir=settings.LAYOUT.data) as scratch:
         spool = Spool(scratch)
@@ -130,14 +131,17 @@ def create(
             top = None if unpacking.keep_top_folder else paths.top_folder(file.path for file in files)
         # Unpacking can take long enough for the caller to have been removed meanwhile.
         still_allowed()
+        size = sum(file.content.size for file in files)
+        storage.require_room(tenant, size)
         _store(tenant, spool, [file.content for file in files])
 
     def record() -> Upload:
-        upload = tenants.lock(tenant).uploads.create(
+        storage.require_room(tenants.lock(tenant), size)
+        upload = tenant.uploads.create(
             owner=owner,
             name=name,
             unpacked=unpacking is not None,
-            size=sum(file.content.size for file in files),
+            size=size,
             file_count=len(files),
         )
         UploadedFile.objects.bulk_create(
@@ -200,9 +204,10 @@ def delete(upload: Upload, *, actor: Actor) -> None:
     """A session that has started has its own copy. `blobs.collect` erases the content."""
     if not Upload.objects.select_for_update().filter(pk=upload.pk).exists():
         raise access.not_found("upload")
-    if upload.sessions.filter(state=Session.State.STARTING).exists():
+    unstarted = Q(state=Session.State.STARTING) | Q(generation=0, state__in=Session.ASLEEP)
+    if upload.sessions.filter(unstarted).exists():
         raise Conflict(
-            "upload_in_use", "A session that is starting needs this upload. Try again once it runs."
+            "upload_in_use", "A session that has yet to start needs this upload. Try again once it runs."
         )
     _record("upload_expired" if actor is SYSTEM else "upload_deleted", upload, actor, {})
     upload.delete()

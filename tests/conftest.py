@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def installation():
-    with Stack(FREEZE_SECONDS=1, SNAPSHOT_RETRY_SECONDS=2) as running:
+    with Stack(FREEZE_SECONDS=1, SNAPSHOT_RETRY_SECONDS=2, CROWDED_IDLE_SECONDS=3) as running:
         yield running
 
 
@@ -32,7 +32,8 @@ def stack(installation):
     yield installation
     operator = installation.operator
     states = "".join(
-        f"&state={state}" for state in ("starting", "running", "suspending", "suspended", "resuming")
+        f"&state={state}"
+        for state in ("queued", "starting", "running", "suspending", "suspended", "resuming")
     )
     for session in operator.ok("GET", f"/sessions?limit=500{states}")["items"]:
         assert operator.ok("DELETE", f"/sessions/{session['id']}")["state"] == "ended"

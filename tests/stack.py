@@ -6,12 +6,13 @@ import re
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -130,6 +131,19 @@ class Stack:
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: self.pid(name) != pid and self._healthy(), 60)
 
+    @contextmanager
+    def paused(self, name):
+        """Stop web, node or worker for a while, at a moment when it does not hold the database's lock."""
+        pid = self.pid(name)
+        with closing(sqlite3.connect(self.layout.data / "stockade.sqlite3", timeout=30)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            os.kill(pid, signal.SIGSTOP)
+            eventually(lambda: all(_state_of(task) == "T" for task in Path(f"/proc/{pid}/task").iterdir()))
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
     def _healthy(self):
         try:
             return httpx.get(f"{self.url}/healthz", trust_env=False).status_code == 200
@@ -196,11 +210,15 @@ class Stack:
         return self.layout.node / "sessions" / uuid.UUID(session_id).hex
 
 
-def is_alive(pid):
+def _state_of(process):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        return (process / "stat").read_text().rpartition(") ")[2][0]
     except OSError:
-        return False
+        return "Z"
+
+
+def is_alive(pid):
+    return _state_of(Path(f"/proc/{pid}")) != "Z"
 
 
 def resident_mb(pid, field="VmRSS"):

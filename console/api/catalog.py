@@ -38,6 +38,9 @@ class RuntimeClassOut(Schema):
     allows_root: bool
     keeps: str = Field(description="What a suspension keeps: `snapshot` or `files`.")
     unenforced: list[str]
+    overhead_mb: int = Field(
+        description="What the host is charged beside a session's memory and an eighth of it."
+    )
 
 
 @router.get("/images", response=Page[ImageOut])

@@ -11,9 +11,9 @@ from console import revocation
 from console.api.artifacts import PublicationOut, describe_publication
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
 from console.api.sessions import NewSession
-from sessions import jobs
+from sessions import jobs, queue
 from sessions.access import Can, tenant_for
-from sessions.models import Job
+from sessions.models import Job, Session
 
 router = Router(tags=["Jobs"])
 
@@ -33,7 +33,10 @@ class NewStep(Body):
 
 class NewJob(NewSession):
     steps: list[NewStep]
-    timeout_seconds: int = Field(jobs.DEFAULT_SECONDS, description="For all of its steps, from now.")
+    priority: Literal["interactive", "batch"] = "batch"
+    timeout_seconds: int = Field(
+        jobs.DEFAULT_SECONDS, description="For all of its steps, from the start of the first."
+    )
 
 
 class StepOut(Schema):
@@ -62,6 +65,7 @@ class JobSummary(Schema):
     reason: str | None
     reason_detail: str | None
     created_at: datetime
+    queue_position: int | None = Field(description="While its session is queued.")
     deadline: datetime
     finished_at: datetime | None
 
@@ -71,16 +75,27 @@ class JobOut(JobSummary):
     publication: PublicationOut | None
 
 
-def _summarise(job: Job) -> dict[str, Any]:
+def _summaries(found: list[Job]) -> list[dict[str, Any]]:
+    places = queue.places() if any(job.session.state == Session.State.QUEUED for job in found) else {}
+    return [_summarise(job, places.get(job.session_id)) for job in found]
+
+
+def _summarise(job: Job, place: queue.Place | None) -> dict[str, Any]:
     session = job.session
     whose = {"session": session.id, "tenant": session.tenant.slug, "owner": session.owner.name}
-    why = {"reason": job.reason or None, "reason_detail": job.reason_detail or None}
+    why: dict[str, Any] = {
+        "reason": job.reason or None,
+        "reason_detail": job.reason_detail or None,
+        "queue_position": None,
+    }
+    if place:
+        why = {"reason": place.reason, "reason_detail": place.detail, "queue_position": place.position}
     return vars(job) | whose | why | {"name": session.name, "labels": session.labels}
 
 
 def _describe(job: Job) -> dict[str, Any]:
     publication = job.publication and describe_publication(job.publication)
-    return _summarise(job) | {"steps": jobs.view_steps(job), "publication": publication}
+    return _summaries([job])[0] | {"steps": jobs.view_steps(job), "publication": publication}
 
 
 def _after_waiting(request: Request, job: Job) -> dict[str, Any]:
@@ -104,7 +119,7 @@ def list_jobs(request: Request, paging: Query[Paging], tenant: str | None = None
     found = jobs.jobs_for(request.auth)
     if tenant:
         found = found.filter(session__tenant=tenant_for(request.auth, tenant))
-    return page_of(found, paging, lambda rows: [_summarise(row) for row in rows], order="-created_at")
+    return page_of(found, paging, _summaries, order="-created_at")
 
 
 @router.get("/jobs/{job_id}", response=JobOut)

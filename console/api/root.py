@@ -13,6 +13,7 @@ from pydantic import Field
 from console import problems
 from console.api import (
     artifacts,
+    capacity,
     catalog,
     commands,
     credentials,
@@ -49,6 +50,7 @@ ROUTERS = [
     catalog.router,
     shares.router,
     tenants.router,
+    capacity.router,
     members.router,
     invitations.router,
     tokens.router,

@@ -1,6 +1,5 @@
 """Sessions: making, reading, suspending and deleting them."""
 
-from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -10,7 +9,7 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
-from sessions import grants, lifecycle, sessions
+from sessions import grants, lifecycle, quarantine, queue, sessions
 from sessions.access import Can, session_for, sessions_for, tenant_for
 from sessions.models import Session
 
@@ -47,6 +46,7 @@ class NewSession(SessionChanges):
     limits: AskedLimits | None = None
     env: dict[str, str] | None = Field(None, description="For every command and terminal. Not for secrets.")
     inputs: list[str] | None = Field(None, description="Ids of uploads, whose files it finds under /input.")
+    priority: Literal["interactive", "batch"] = Field("interactive", description="Its rank in the queue.")
     wait_seconds: WaitSeconds = 30
 
 
@@ -105,6 +105,12 @@ class SessionOut(Schema):
     state: str = Field(description=", ".join(Session.State.values))
     reason: str | None
     reason_detail: str | None
+    priority: str
+    queue_position: int | None = Field(None, description="While queued: from 1, among all who wait.")
+    waiting_for: str | None = Field(
+        None, description="While queued: `running`, `cpus`, `memory_mb`, `disk`, `kept_room` or `turn`."
+    )
+    storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None
     last_resume: LastResume | None
     snapshot_error: str | None = Field(description="Why the last snapshot failed, while it runs on.")
@@ -112,6 +118,13 @@ class SessionOut(Schema):
     suspends_at: datetime | None = Field(description="When it will be suspended, if it stays quiet.")
     frozen: bool = Field(description="Quiet, and using no CPU. It thaws by itself.")
     memory_bytes: int | None = Field(description="What the host has charged to it, cached files included.")
+
+
+def _place_fields(place: queue.Place | None) -> dict[str, Any]:
+    if place is None:
+        return {}
+    why = {"reason": place.reason, "reason_detail": place.detail, "waiting_for": place.waiting_for}
+    return {"queue_position": place.position, **why}
 
 
 def describe(found: list[Session]) -> list[dict[str, Any]]:
@@ -126,7 +139,9 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
         | {"tenant": session.tenant.slug, "owner": session.owner.name}
         | dict(zip(("credentials", "withdrawn_credentials"), grants.names_of(session), strict=True))
         | {"inputs": [upload.id for upload in session.inputs.all()]}
-        | asdict(pulse)
+        | {"storage_bytes": session.volume_bytes + session.snapshot_bytes + session.output_bytes}
+        | vars(pulse)
+        | _place_fields(pulse.place)
         for session, pulse in zip(found, pulses, strict=True)
     ]
 
@@ -166,7 +181,7 @@ def get_session(request: Request, session_id: str, wait_seconds: WaitSeconds = 0
     """Never wakes it, nor keeps it awake."""
     session = session_for(request.auth, session_id, need=Can.WATCH)
     if wait_seconds:
-        lifecycle.settle(session, wait_seconds)
+        lifecycle.settle(session, wait_seconds, queue_seconds=wait_seconds)
     return describe([session])[0]
 
 
@@ -197,6 +212,14 @@ def resume_session(request: Request, session_id: str, body: Wait | None = None) 
     """Rarely needed: a command, a file call or a keystroke resumes it too."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     lifecycle.wake(session, actor=request.auth, wait_seconds=(body or Wait()).wait_seconds)
+    return describe([session])[0]
+
+
+@router.post("/sessions/{session_id}/confirm-stop", response=SessionOut)
+def confirm_stop(request: Request, session_id: str, body: Wait | None = None) -> dict[str, Any]:
+    """For the operator. The node tries again to stop a quarantined session; if it can, the room is freed."""
+    session = session_for(request.auth, session_id, need=Can.OWN)
+    quarantine.confirm_stop(session, actor=request.auth, wait_seconds=(body or Wait()).wait_seconds)
     return describe([session])[0]
 
 

@@ -7,12 +7,52 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
-from sessions import access, tenants
-from sessions.models import Tenant
+from sessions import access, quotas, tenants, usage
+from sessions.models import Installation, Tenant
 
 router = Router(tags=["Tenants"])
 
 Exports = Literal["reviewed", "open"]
+
+
+class QuotaChange(Body):
+    """A field that is left out stays as it is, and null puts one back to the default."""
+
+    max_running: int | None = None
+    max_queued: int | None = None
+    max_sessions: int | None = Field(None, description="In any state but ended.")
+    cpus: float | None = None
+    memory_mb: int | None = None
+    storage_mb: int | None = None
+    weight: float | None = Field(None, description="Its share of a full host, relative to other tenants.")
+
+
+class QuotaOut(Schema):
+    max_running: int
+    max_queued: int
+    max_sessions: int
+    cpus: float
+    memory_mb: int
+    storage_mb: int
+    weight: float
+
+
+class UsageOut(Schema):
+    running: int = Field(description="The sessions that hold room, quarantined ones included.")
+    queued: int
+    sessions: int
+    quarantined: int
+    cpus: float
+    memory_mb: int
+    storage_mb: int = Field(description="The sum of the five below.")
+    volume_bytes: int
+    snapshot_bytes: int
+    output_bytes: int = Field(description="Commands' logs and terminals' recordings.")
+    upload_bytes: int
+    artifact_bytes: int
+
+
+_CLASSES = "The runtime classes that it may use, with its default first. Null is the installation's default."
 
 
 class NewTenant(Body):
@@ -21,6 +61,8 @@ class NewTenant(Body):
     exports: Exports = Field("reviewed", description="Under `reviewed`, no raw bytes leave a sandbox.")
     self_review: bool = Field(False, description="A session's owner may approve its artifacts.")
     auto_approve: bool = Field(False, description="Artifacts with no findings are approved at once.")
+    quota: QuotaChange | None = None
+    runtime_classes: list[str] | None = Field(None, max_length=100, description=_CLASSES)
 
 
 class TenantChange(Body):
@@ -28,6 +70,8 @@ class TenantChange(Body):
     exports: Exports | None = None
     self_review: bool | None = None
     auto_approve: bool | None = None
+    quota: QuotaChange | None = None
+    runtime_classes: list[str] | None = Field(None, max_length=100, description=_CLASSES)
 
 
 class TenantOut(Schema):
@@ -37,36 +81,47 @@ class TenantOut(Schema):
     self_review: bool
     auto_approve: bool
     created_at: datetime
+    runtime_classes: list[str] | None
+    quota: QuotaOut
+    usage: UsageOut
+
+
+def describe(found: list[Tenant]) -> list[dict[str, Any]]:
+    installation, used = Installation.current(), usage.usage_by_tenant(found)
+    return [
+        vars(each) | {"quota": quotas.quota_of(each, installation), "usage": used[each.pk]} for each in found
+    ]
 
 
 @router.post("/tenants", response={201: TenantOut}, openapi_extra=IDEMPOTENT)
-def create_tenant(request: Request, body: NewTenant) -> Tenant:
+def create_tenant(request: Request, body: NewTenant) -> Status[Any]:
     """For the operator."""
-    return once(request, body).make(
+    made, _ = once(request, body).make(
         Tenant, lambda: tenants.create_tenant(actor=request.auth, **body.model_dump())
-    )[0]
+    )
+    return Status(201, describe([made])[0])
 
 
 @router.get("/tenants", response=Page[TenantOut])
 def list_tenants(request: Request, paging: Query[Paging]) -> dict[str, Any]:
     """For the operator. A member reads its own tenant in `/me`."""
     access.require_operator(request.auth)
-    return page_of(access.tenants_for(request.auth), paging)
+    return page_of(access.tenants_for(request.auth), paging, describe)
 
 
 @router.get("/tenants/{slug}", response=TenantOut)
-def get_tenant(request: Request, slug: str) -> Tenant:
-    """For the operator."""
-    tenant = access.tenant_for(request.auth, slug)
-    access.require_operator(request.auth)
-    return tenant
+def get_tenant(request: Request, slug: str) -> dict[str, Any]:
+    """For the operator, and for the tenant's managers."""
+    return describe([access.tenant_for(request.auth, slug, manage=True)])[0]
 
 
 @router.patch("/tenants/{slug}", response=TenantOut)
-def change_tenant(request: Request, slug: str, body: TenantChange) -> Tenant:
+def change_tenant(request: Request, slug: str, body: TenantChange) -> dict[str, Any]:
     """For the operator."""
     tenant = access.tenant_for(request.auth, slug)
-    return tenants.change_tenant(tenant, actor=request.auth, **body.model_dump())
+    return describe(
+        [tenants.change_tenant(tenant, actor=request.auth, **body.model_dump(exclude_unset=True))]
+    )[0]
 
 
 @router.delete("/tenants/{slug}", response={204: None})

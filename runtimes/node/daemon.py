@@ -16,7 +16,7 @@ from runtimes.contract import Runtime, Unsupported
 from runtimes.drivers.gvisor.driver import GvisorRuntime
 from runtimes.layout import Layout
 from runtimes.node import wire
-from runtimes.node.calls import backup, commands, exports, files, inputs, lifecycle, terminals  # noqa: F401  They register their calls.
+from runtimes.node.calls import accounts, backup, commands, exports, files, inputs, lifecycle, terminals  # noqa: F401  They register their calls.
 from runtimes.node.calls.table import CALLS, Context
 from runtimes.node.registry import Node
 from runtimes.node.tuning import Tuning

@@ -198,6 +198,13 @@ async def _put_away(session: Session, reason: str = "", detail: str = "", *, dis
     await session.update(phase=phase, stopped={"reason": reason, "detail": detail} if reason else {})
 
 
+async def stop(session: Session) -> Fields:
+    """For a sandbox that is in quarantine or that nobody owns. Its files stay, as does a valid snapshot."""
+    if session.record.phase != "ended":
+        await _put_away(session, "stop_confirmed", "Its sandbox was seen to be gone.")
+    return {}
+
+
 async def destroy(session: Session) -> Fields:
     await session.update(phase="stopping")
     await _put_away_for_good(session)

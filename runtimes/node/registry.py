@@ -1,15 +1,17 @@
 """The node's sessions. One that sleeps and is not being looked at takes no memory."""
 
+import asyncio
 import logging
 import shutil
 import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from runtimes.channel.flow import WINDOW_BYTES
-from runtimes.contract import Runtime
+from runtimes.contract import Runtime, RuntimeFailure
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.upstream import trusted_certificates
 from runtimes.layout import Layout
@@ -27,6 +29,15 @@ ENDED_KEPT_SECONDS = 24 * 3600
 log = logging.getLogger(__name__)
 
 
+def _phase_in(folder: Path) -> str | None:
+    try:
+        record = Record.load(folder)
+    except (ValueError, TypeError):
+        log.error("The record of session %s cannot be read", folder.name)
+        return None
+    return record.phase if record.operation else None
+
+
 class Node:
     def __init__(self, layout: Layout, runtime: Runtime, tuning: Tuning) -> None:
         self.runtime, self.leases = runtime, Leases()
@@ -41,15 +52,15 @@ class Node:
         self._services = Services(runtime, self.journal, tuning, self.leases, authority, trust)
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()
-        self._folder = layout.node / "sessions"
-        self._folder.mkdir(exist_ok=True)
+        self.folder = layout.node / "sessions"
+        self.folder.mkdir(exist_ok=True)
 
     @contextmanager
     def session(self, session_id: str) -> Iterator[Session]:
         # It becomes a path that root writes to.
         name = uuid.UUID(session_id).hex
         if name not in self.loaded:
-            self.loaded[name] = Session(self._folder / name, self._services)
+            self.loaded[name] = Session(self.folder / name, self._services)
         session = self.loaded[name]
         self._users[name] += 1
         try:
@@ -69,19 +80,25 @@ class Node:
 
     async def recover(self) -> None:
         await self.runtime.recover()
-        for folder in self._folder.iterdir():
-            try:
-                phase = Record.load(folder).phase
-            except (ValueError, TypeError):
-                log.exception("The record of session %s cannot be read", folder.name)
-                continue
-            if phase in LIVE_PHASES:
+        for name in await self.runtime.sessions():
+            # With no record it can never be adopted, and nothing else would ever stop it.
+            if _phase_in(self.folder / name) is None:
+                with suppress(RuntimeFailure):
+                    await self.runtime.stop(name)
+        for folder in self.folder.iterdir():
+            if _phase_in(folder) in LIVE_PHASES:
                 with self.session(folder.name) as session:
                     # Taken before any call is served, so that none sees a session half adopted.
                     await session.lock.acquire()
                     in_background(self._adopt(session))
-            elif phase == "ended" and time.time() - folder.stat().st_mtime > ENDED_KEPT_SECONDS:
-                shutil.rmtree(folder)
+
+    async def forget_ended(self) -> None:
+        def sweep() -> None:
+            for folder in self.folder.iterdir():
+                if time.time() - folder.stat().st_mtime > ENDED_KEPT_SECONDS and _phase_in(folder) == "ended":
+                    shutil.rmtree(folder)
+
+        await asyncio.to_thread(sweep)
 
     async def _adopt(self, session: Session) -> None:
         with self.session(session.id):

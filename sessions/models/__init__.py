@@ -1,5 +1,6 @@
 from sessions.models.artifacts import Artifact, Publication
 from sessions.models.audit import Event
+from sessions.models.capacity import Installation, UsageSample
 from sessions.models.commands import Command
 from sessions.models.credentials import Credential, Grant
 from sessions.models.egress import Denial, EgressRule
@@ -24,6 +25,7 @@ __all__ = [
     "Event",
     "Grant",
     "IdempotentRequest",
+    "Installation",
     "Invitation",
     "Job",
     "LoginLink",
@@ -41,5 +43,6 @@ __all__ = [
     "Token",
     "Upload",
     "UploadedFile",
+    "UsageSample",
     "User",
 ]

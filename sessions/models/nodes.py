@@ -8,6 +8,11 @@ class Node(models.Model):
     journal_id = models.CharField(max_length=32, blank=True)
     journal_cursor = models.PositiveBigIntegerField(default=0)
     lease_revision = models.PositiveBigIntegerField(default=0)
+    # Its host, as last seen.
+    cores = models.PositiveIntegerField(default=0)
+    memory_mb = models.PositiveBigIntegerField(default=0)
+    disk_mb = models.PositiveBigIntegerField(default=0)
+    disk_free_mb = models.PositiveBigIntegerField(default=0)
 
     def __str__(self) -> str:
         return self.name

@@ -9,6 +9,7 @@ from sessions.models.tenants import Tenant, User
 
 class Session(models.Model):
     class State(models.TextChoices):
+        QUEUED = "queued"
         STARTING = "starting"
         RUNNING = "running"
         SUSPENDING = "suspending"
@@ -22,7 +23,13 @@ class Session(models.Model):
         SNAPSHOT = "snapshot"
         FILES = "files"
 
+    class Priority(models.TextChoices):
+        INTERACTIVE = "interactive"
+        BATCH = "batch"
+
     IN_TRANSIT = (State.STARTING, State.SUSPENDING, State.RESUMING, State.STOPPING)
+    ASLEEP = (State.QUEUED, State.SUSPENDED)
+    UNENDED = (*ASLEEP, *IN_TRANSIT, State.RUNNING, State.QUARANTINED)
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="sessions")
@@ -52,6 +59,7 @@ class Session(models.Model):
     reason_detail = models.TextField(blank=True)
     kept = models.CharField(max_length=16, choices=Kept, blank=True)
     changed_at = models.DateTimeField()
+    # Zero until it has first been given room.
     generation = models.PositiveIntegerField(default=1)
     # Counts the orders given to the node, which refuses one older than the last that it carried out.
     operation = models.PositiveIntegerField(default=1)
@@ -63,11 +71,35 @@ class Session(models.Model):
     last_resume = models.JSONField(null=True)
     snapshot_error = models.TextField(blank=True)
 
+    priority = models.CharField(max_length=16, choices=Priority, default=Priority.INTERACTIVE)
+    # It holds room: from its admission until the node has seen its sandbox gone.
+    charged = models.BooleanField(default=False)
+    # How much room, as columns that can be summed. The host is charged the runtime's overhead too.
+    cpus = models.FloatField(default=0)
+    memory_mb = models.PositiveIntegerField(default=0)
+    host_memory_mb = models.PositiveIntegerField(default=0)
+
+    # Its volume, root overlay and /input; its snapshot; its commands' logs and its recordings.
+    volume_bytes = models.PositiveBigIntegerField(default=0)
+    snapshot_bytes = models.PositiveBigIntegerField(default=0)
+    output_bytes = models.PositiveBigIntegerField(default=0)
+    # False from a stop until those have been read from the node.
+    measured = models.BooleanField(default=True)
+
     class Meta:
         default_permissions = ()
         permissions = [("watch_session", "Can watch"), ("control_session", "Can control")]
         indexes = [
-            models.Index(fields=["state"]),
+            models.Index(fields=["state", "tenant", "priority", "changed_at"], name="session_lines"),
+            models.Index(
+                fields=["tenant", "state", "volume_bytes", "snapshot_bytes", "output_bytes"],
+                name="session_sizes",
+            ),
+            models.Index(
+                fields=["tenant", "priority"], condition=models.Q(charged=True), name="charged_sessions"
+            ),
+            models.Index(fields=["measured"], condition=models.Q(measured=False), name="unmeasured_sessions"),
+            models.Index(fields=["created_at", "id"], name="newest_sessions"),
             models.Index(fields=["tenant", "created_at"]),
             models.Index(fields=["expires_at"]),
         ]

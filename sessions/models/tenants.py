@@ -30,6 +30,11 @@ class Tenant(models.Model):
     self_review = models.BooleanField(default=False)
     # Artifacts with no findings are approved as they are published.
     auto_approve = models.BooleanField(default=False)
+    # Only the fields that differ from the default quota.
+    quota = models.JSONField(default=dict)
+    # The classes that it may use, with its default first. Null is the installation's default alone.
+    runtime_classes = models.JSONField(null=True)
+    artifact_bytes = models.PositiveBigIntegerField(default=0)
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:

@@ -55,6 +55,9 @@ class FakeRuntime:
 
         return call
 
+    async def sessions(self):
+        return list(self.alive)
+
     def fenced_output(self, session):
         raise RuntimeFailure("It never freezes.")
 

@@ -23,6 +23,7 @@ from runtimes.contract import (
     OriginGone,
     RuntimeFailure,
     Spec,
+    host_memory_mb,
 )
 from runtimes.drivers.gvisor import bundle, cgroups, fifos
 from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
@@ -31,16 +32,12 @@ from runtimes.storage import views
 from runtimes.storage.agents import AgentStore
 from runtimes.storage.builds import Build, BuildStore
 from runtimes.storage.images import ImageStore
+from runtimes.storage.sizes import allocated_bytes
 from runtimes.storage.volumes import Scratch, Volume
 
 STOP_SECONDS = 30
 FREEZE_SECONDS = 10
 _PR_SET_CHILD_SUBREAPER = 36
-
-
-def host_memory_bytes(limits: Limits) -> int:
-    """The host's limit: the session's memory, gVisor's own, and time for the agent to kill a hog first."""
-    return (limits.memory_mb + limits.memory_mb // 8 + 192) * MIB
 
 
 def host_tasks(limits: Limits) -> int:
@@ -57,7 +54,7 @@ async def _all(*steps: Awaitable[None]) -> None:
 
 class GvisorRuntime:
     name = "gvisor"
-    capabilities = Capabilities(keeps_memory=True, enforces=LIMIT_NAMES)
+    capabilities = Capabilities(keeps_memory=True, enforces=LIMIT_NAMES, overhead_mb=192)
 
     def __init__(self, layout: Layout, build: Build) -> None:
         self._root = layout.node / "gvisor"
@@ -80,6 +77,13 @@ class GvisorRuntime:
         for mount_point in self._root.glob("*/volume"):
             if not self._run_folder(mount_point.parent.name).exists():
                 await Volume(mount_point.parent).unmount()
+
+    async def sessions(self) -> list[str]:
+        return await asyncio.to_thread(lambda: [folder.name for folder in self._root.glob("*")])
+
+    async def stored_bytes(self, session: str) -> int:
+        disks = (Volume(self._root / session), Scratch(self._run_folder(session)))
+        return sum(allocated_bytes(disk.image) for disk in disks)
 
     async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
         cgroup, folder, limits = self._cgroup(session), self._run_folder(session), spec.limits
@@ -107,7 +111,7 @@ class GvisorRuntime:
             runsc.use_binary(binary)
             with fifos.guest_ends(folder) as stdio:
                 await runsc("create", "--bundle", folder, "--pid-file", folder / "pid", stdio=stdio)
-            cgroup.raise_memory(host_memory_bytes(limits))
+            cgroup.raise_memory(host_memory_mb(limits.memory_mb, self.capabilities.overhead_mb) * MIB)
         except OSError as error:
             raise RuntimeFailure(f"The sandbox could not be set up: {error}") from error
         finally:

@@ -9,7 +9,12 @@ from runtimes.node.records import LIVE_PHASES
 from runtimes.node.session import Session
 from runtimes.node.wire import Fields
 
-_ORDERS: dict[str, Any] = {"launch": orders.launch, "suspend": orders.suspend, "destroy": orders.destroy}
+_ORDERS: dict[str, Any] = {
+    "launch": orders.launch,
+    "suspend": orders.suspend,
+    "stop": orders.stop,
+    "destroy": orders.destroy,
+}
 
 
 @call
@@ -19,6 +24,7 @@ async def health(context: Context) -> Fields:
         "runtime": runtime.name,
         "builds": runtime.builds(),
         "keeps_memory": runtime.capabilities.keeps_memory,
+        "overhead_mb": runtime.capabilities.overhead_mb,
         "enforces": sorted(runtime.capabilities.enforces),
         "images": [
             {"name": image.name, "digest": image.digest, "size_bytes": image.size_bytes}
@@ -79,6 +85,7 @@ async def statuses(context: Context, *, sessions: list[str], settled: bool = Fal
 
 async def _status(session: Session) -> Fields:
     status = orders.standing(session) | {
+        "generation": session.record.generation,
         "operation": session.record.operation,
         "busy": session.lock.locked(),
         "has_input": session.input_folder.exists(),

@@ -1,0 +1,113 @@
+"""The host's capacity, the default quota, usage over time, and orphans."""
+
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.utils import timezone
+from ninja import Query, Router, Schema, Status
+from pydantic import AwareDatetime, Field
+
+from console.api.conventions import Body, Page, Paging, Request, page_of
+from console.api.tenants import QuotaChange, QuotaOut
+from sessions import access, capacity, orphans, quotas, usage
+
+router = Router(tags=["Capacity"])
+
+
+class CapacityChange(Body):
+    """Null puts a field back to what is configured or detected."""
+
+    max_running: int | None = None
+    cpus: float | None = None
+    memory_mb: int | None = None
+
+
+class CapacityLimits(Schema):
+    max_running: int
+    cpus: float
+    memory_mb: int
+
+
+class CapacityOut(Schema):
+    limits: CapacityLimits
+    defaults: CapacityLimits = Field(description="The limits as configured or detected.")
+    running: int = Field(description="The sessions that hold room, quarantined ones included.")
+    cpus: float
+    memory_mb: int = Field(description="With the runtimes' overhead. As much disk is kept for snapshots.")
+    queued: int
+    oldest_queued_at: datetime | None
+    quarantined: int
+    host_cores: int
+    host_memory_mb: int
+    disk_mb: int
+    disk_free_mb: int
+    node_healthy: bool
+    node_error: str | None
+    worker_healthy: bool
+    worker_seen_at: datetime | None
+
+
+class SampleOut(Schema):
+    at: datetime
+    running: int
+    queued: int
+    sessions: int
+    cpus: float
+    memory_mb: int
+    storage_mb: int
+
+
+class OrphanOut(Schema):
+    id: UUID
+    size_bytes: int
+
+
+@router.get("/capacity", response=CapacityOut)
+def get_capacity(request: Request) -> capacity.Report:
+    """For the operator."""
+    access.require_operator(request.auth)
+    return capacity.report()
+
+
+@router.patch("/capacity", response=CapacityOut)
+def change_capacity(request: Request, body: CapacityChange) -> capacity.Report:
+    """For the operator. Lowering it stops nothing that runs."""
+    capacity.change_capacity(body.model_dump(exclude_unset=True), actor=request.auth)
+    return capacity.report()
+
+
+@router.get("/default-quota", response=QuotaOut)
+def get_default_quota(request: Request) -> quotas.Quota:
+    """For the operator."""
+    access.require_operator(request.auth)
+    return quotas.default_quota()
+
+
+@router.patch("/default-quota", response=QuotaOut)
+def change_default_quota(request: Request, body: QuotaChange) -> quotas.Quota:
+    """For the operator. It applies to each field that a tenant has no value of its own for."""
+    return quotas.change_default_quota(body.model_dump(exclude_unset=True), actor=request.auth)
+
+
+@router.get("/tenants/{slug}/usage", response=Page[SampleOut])
+def list_usage(
+    request: Request, slug: str, paging: Query[Paging], since: AwareDatetime | None = None
+) -> dict[str, Any]:
+    """For a manager. A sample for every five minutes, oldest first, by default of the last day."""
+    tenant = access.tenant_for(request.auth, slug)
+    samples = usage.history(request.auth, tenant, since or timezone.now() - timedelta(days=1))
+    return page_of(samples, paging, order="at")
+
+
+@router.get("/orphans", response=Page[OrphanOut])
+def list_orphans(request: Request) -> dict[str, Any]:
+    """For the operator. Volumes that no session owns. Their sandboxes have been stopped."""
+    return {"items": orphans.find(request.auth), "next": None}
+
+
+@router.delete("/orphans/{session_id}", response={204: None})
+def erase_orphan(request: Request, session_id: str) -> Status[None]:
+    """For the operator."""
+    orphans.erase(session_id, actor=request.auth)
+    return Status(204, None)

@@ -1,0 +1,56 @@
+"""Calls that say what the host has, and what is on it."""
+
+import asyncio
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+from runtimes.contract import MIB
+from runtimes.node.calls.table import Context, call
+from runtimes.node.records import LIVE_PHASES
+from runtimes.node.wire import Fields
+from runtimes.storage.sizes import allocated_bytes
+
+
+@call
+async def host(context: Context) -> Fields:
+    disk = shutil.disk_usage(context.node.folder)
+    return {
+        "cores": len(os.sched_getaffinity(0)),
+        "memory_mb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB,
+        "disk_mb": disk.total // MIB,
+        "disk_free_mb": disk.free // MIB,
+    }
+
+
+@call
+async def inventory(context: Context, *, stored: bool) -> Fields:
+    """The sessions that may have a sandbox and, if asked, all that have a volume."""
+    node = context.node
+    live = [name for name, session in node.loaded.items() if session.record.phase in LIVE_PHASES]
+    return {"live": live, "stored": await node.runtime.sessions() if stored else []}
+
+
+@call
+async def stored_bytes(context: Context, *, sessions: list[str]) -> Fields:
+    found = {}
+    for name in sessions:
+        sizes = await asyncio.to_thread(_sizes_in, context.node.folder / uuid.UUID(name).hex)
+        sizes["volume_bytes"] += await context.node.runtime.stored_bytes(uuid.UUID(name).hex)
+        found[name] = sizes
+    return found
+
+
+def _sizes_in(folder: Path) -> dict[str, int]:
+    return {
+        "volume_bytes": allocated_bytes(folder / "input"),
+        "snapshot_bytes": allocated_bytes(folder / "snapshot"),
+        "output_bytes": allocated_bytes(folder / "commands") + allocated_bytes(folder / "terminals"),
+    }
+
+
+@call
+async def forget_ended(context: Context) -> Fields:
+    await context.node.forget_ended()
+    return {}

@@ -1,0 +1,247 @@
+"""Who runs next: weighted dominant-resource fairness, as pure functions. docs/quotas.md has the rules."""
+
+import heapq
+import math
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+# The share of the host that batch work leaves free for interactive sessions.
+KEPT_SHARE = 0.1
+# After this long a wait is overdue, and others stop passing it.
+PATIENCE_SECONDS = 60
+# Or three sessions of 0.1 CPUs would not fit into 0.3.
+_SLACK = 1e-6
+
+
+class Room(NamedTuple):
+    """A size, a use or a limit. Quotas count `memory_mb`, and the host counts it with the overhead."""
+
+    running: float = 0
+    cpus: float = 0
+    memory_mb: float = 0
+    host_memory_mb: float = 0
+
+    def plus(self, other: "Room", times: float = 1) -> "Room":
+        return Room(*(own + times * more for own, more in zip(self, other, strict=True)))
+
+    def past(self, limit: "Room") -> str | None:
+        """The first resource of which this is more than `limit`."""
+        beyond = (own > most + _SLACK for own, most in zip(self, limit, strict=True))
+        return next((name for name, is_beyond in zip(self._fields, beyond, strict=True) if is_beyond), None)
+
+
+class Line(NamedTuple):
+    """Within a line, the first to come is the first served."""
+
+    tenant: int
+    batch: bool
+
+
+class Claim(NamedTuple):
+    id: Hashable
+    line: Line
+    size: Room
+    since: float
+
+
+class Terms(NamedTuple):
+    quota: Room
+    weight: float
+
+
+class Wait(NamedTuple):
+    # `tenant_quota` or `host_capacity`.
+    reason: str
+    # A field of Room; `disk`; `kept_room`; or `turn`, when the room is being saved for one who is ahead.
+    lacks: str
+
+
+@dataclass(frozen=True)
+class World:
+    now: float
+    capacity: Room
+    # What the disk can still take in snapshots. Every running session may need one as large as its memory.
+    disk_mb: float
+    terms: dict[int, Terms]
+    held: dict[Line, Room]
+
+    def changed(self, claim: Claim, times: int) -> "World":
+        held = self.held.get(claim.line, Room()).plus(claim.size, times)
+        return replace(self, held=self.held | {claim.line: held})
+
+    def held_by(self, tenant: int) -> Room:
+        return self.held.get(Line(tenant, False), Room()).plus(self.held.get(Line(tenant, True), Room()))
+
+    def held_as(self, *, batch: bool) -> Room:
+        return Room(
+            *map(sum, zip(*(room for line, room in self.held.items() if line.batch == batch), strict=True))
+        )
+
+    @property
+    def kept(self) -> Room:
+        running, cpus, _, memory = (limit * KEPT_SHARE for limit in self.capacity)
+        return Room(math.floor(running), cpus, 0, memory)
+
+    def share(self, tenant: int, held: Room) -> float:
+        """The largest part of any one of the host's resources that this is, over the tenant's weight."""
+        most = self.capacity
+        parts = (
+            held.running / most.running,
+            held.cpus / most.cpus,
+            held.host_memory_mb / most.host_memory_mb,
+        )
+        return max(parts) / self.terms[tenant].weight
+
+    def never_fits(self, claim: Claim) -> Wait | None:
+        if lacks := claim.size.past(self.terms[claim.line.tenant].quota):
+            return Wait("tenant_quota", lacks)
+        if lacks := claim.size.past(self.capacity):
+            return Wait("host_capacity", lacks)
+        return None
+
+
+@dataclass
+class Plan:
+    # The world once `start` has started.
+    world: World
+    start: list[Claim] = field(default_factory=list)
+    # Larger than their quota or the host. They would block their lines for ever.
+    refuse: list[Claim] = field(default_factory=list)
+    # What holds up the first of each line that is left.
+    waits: dict[Line, Wait] = field(default_factory=dict)
+
+
+def _lines(waiting: Iterable[Claim]) -> dict[Line, deque[Claim]]:
+    lines: dict[Line, deque[Claim]] = defaultdict(deque)
+    for claim in sorted(waiting, key=lambda claim: claim.since):
+        lines[claim.line].append(claim)
+    return lines
+
+
+def _is_overdue(world: World, claim: Claim) -> bool:
+    return world.now - claim.since >= PATIENCE_SECONDS
+
+
+def _rank(world: World, claim: Claim, held: Room, *, has_batch: bool) -> tuple[bool, float, float]:
+    # Only with none running, or a long line of old builds would outrank its own tenant's people.
+    starving = _is_overdue(world, claim) and not has_batch
+    return claim.line.batch and not starving, world.share(claim.line.tenant, held), claim.since
+
+
+def _has_batch(world: World, tenant: int) -> bool:
+    return world.held.get(Line(tenant, True), Room()).running > 0
+
+
+def decide(world: World, waiting: Iterable[Claim]) -> Plan:
+    """Which of those who wait may start now, in order."""
+    plan, possible = Plan(world), list[Claim]()
+    for claim in waiting:
+        (plan.refuse if world.never_fits(claim) else possible).append(claim)
+    lines = _lines(possible)
+    while chosen := _next(plan, [line[0] for line in lines.values() if line]):
+        plan.start.append(lines[chosen.line].popleft())
+        plan.world = plan.world.changed(chosen, +1)
+    return plan
+
+
+def _next(plan: Plan, heads: list[Claim]) -> Claim | None:
+    world, plan.waits = plan.world, {}
+    batch, interactive = world.held_as(batch=True), world.held_as(batch=False)
+    blocked: list[tuple[Claim, Wait]] = []
+
+    def rank(claim: Claim) -> tuple[bool, float, float]:
+        tenant = claim.line.tenant
+        return _rank(world, claim, world.held_by(tenant), has_batch=_has_batch(world, tenant))
+
+    for claim in sorted(heads, key=rank):
+        if wait := _shortage(world, claim, batch, interactive):
+            blocked.append((claim, wait))
+        else:
+            saved = (each for ahead, each in blocked if _saves_room(world, ahead, each, claim, interactive))
+            if (cause := next(saved, None)) is None:
+                return claim
+            wait = Wait(cause.reason, "turn")
+        plan.waits[claim.line] = wait
+    return None
+
+
+def _shortage(world: World, claim: Claim, batch: Room, interactive: Room) -> Wait | None:
+    tenant = claim.line.tenant
+    if lacks := world.held_by(tenant).plus(claim.size).past(world.terms[tenant].quota):
+        return Wait("tenant_quota", lacks)
+    after = batch.plus(interactive).plus(claim.size)
+    if lacks := after.past(world.capacity):
+        return Wait("host_capacity", lacks)
+    if after.host_memory_mb > world.disk_mb:
+        return Wait("host_capacity", "disk")
+    # One batch session may always run, or one that needs nearly the whole host never would.
+    if (
+        claim.line.batch
+        and batch.running
+        and batch.plus(claim.size).past(world.capacity.plus(world.kept, -1))
+    ):
+        return Wait("host_capacity", "kept_room")
+    return None
+
+
+def _saves_room(world: World, ahead: Claim, wait: Wait, claim: Claim, interactive: Room) -> bool:
+    """Whether `claim`, which fits, must leave the room to one that outranks it and does not fit yet."""
+    if wait.reason == "tenant_quota" and ahead.line.tenant != claim.line.tenant:
+        return False
+    if claim.line.batch:
+        return True
+    if not _is_overdue(world, ahead) or wait.lacks == "kept_room":
+        return False
+    if wait.reason == "tenant_quota":
+        return True
+    # It may still pass within the kept room, if the one ahead can do without that.
+    in_kept_room = not interactive.plus(claim.size).past(world.kept._replace(memory_mb=math.inf))
+    return not in_kept_room or bool(ahead.size.plus(world.kept).past(world.capacity))
+
+
+def in_order(world: World, waiting: Iterable[Claim]) -> list[Claim]:
+    """The order in which they would start, if room appeared and nothing else changed."""
+    lines = _lines(waiting)
+    held = {line.tenant: world.held_by(line.tenant) for line in lines}
+    with_batch = {tenant for tenant in held if _has_batch(world, tenant)}
+
+    def entry(line: Line) -> tuple[tuple[bool, float, float], Line]:
+        return _rank(world, lines[line][0], held[line.tenant], has_batch=line.tenant in with_batch), line
+
+    heap, ordered = sorted(map(entry, lines)), []
+    while heap:
+        first = heapq.heappop(heap)
+        line = first[1]
+        # The tenant's other line may have been served since this one was ranked.
+        if first == entry(line):
+            ordered.append(claim := lines[line].popleft())
+            held[line.tenant] = held[line.tenant].plus(claim.size)
+            if line.batch:
+                with_batch.add(line.tenant)
+        if lines[line]:
+            heapq.heappush(heap, entry(line))
+    return ordered
+
+
+def make_way(world: World, waiting: list[Claim], *, leaving: list[Claim], idle: list[Claim]) -> list[Claim]:
+    """Which of the `idle` to suspend, taken in their order. None is suspended unless that lets one start."""
+    for claim in leaving:
+        world = world.changed(claim, -1)
+    plan, chosen, tried = decide(world, waiting), list[Claim](), list[Claim]()
+    for sleeper in idle:
+        started = {claim.id for claim in plan.start}
+        waiting = [claim for claim in waiting if claim.id not in started]
+        if any(_would_help(sleeper, line, wait) for line, wait in plan.waits.items()):
+            tried.append(sleeper)
+            plan = decide(plan.world.changed(sleeper, -1), waiting)
+            if plan.start:
+                chosen, tried = chosen + tried, []
+    return chosen
+
+
+def _would_help(sleeper: Claim, line: Line, wait: Wait) -> bool:
+    if wait.reason == "tenant_quota":
+        return sleeper.line.tenant == line.tenant
+    return sleeper.line.batch or wait.lacks != "kept_room"
