@@ -10,6 +10,7 @@ from prometheus_client import Counter, Histogram
 
 from console import logs
 from sessions.actors import Actor
+from sessions.models import User
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,9 @@ def record(method: str, route: str, status: int, began: float, actor: Actor | No
 def _actor_of(request: HttpRequest) -> Actor | None:
     """Whoever the API or a page has recognised. Asking `request.user` would cost queries."""
     found = (getattr(request, name, None) for name in ("auth", "actor"))
-    return next((actor for actor in found if isinstance(actor, Actor)), None)
+    user = getattr(request, "_cached_user", None)
+    signed_in = Actor(user) if isinstance(user, User) else None
+    return next((actor for actor in found if isinstance(actor, Actor)), signed_in)
 
 
 def observe(

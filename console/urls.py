@@ -2,12 +2,14 @@ from django.urls import URLPattern, URLResolver, include, path, re_path
 
 from console.api.root import api
 from console.health import healthz
+from console.metrics import metrics
 from console.pages import errors
 
 urlpatterns: list[URLPattern | URLResolver] = [
     # Parts of a path become look-ups, and PostgreSQL fails on a NUL instead of finding nothing.
     re_path(r"\x00", errors.not_found),
     path("healthz", healthz),
+    path("metrics", metrics),
     path("api/v1/", api.urls),
     path("", include("console.pages.urls")),
 ]

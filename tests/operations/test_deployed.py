@@ -12,6 +12,7 @@ from websockets.sync.client import connect
 
 from tests.client import Viewer, eventually, refusal
 from tests.operations.proxy import Proxy
+from tests.operations.scraping import samples
 from tests.stack import Stack
 
 METRICS_TOKEN = "scrape-" * 6
@@ -137,3 +138,27 @@ def test_a_token_past_its_rate_is_told_to_wait_and_no_other_is(proxy, session):
     assert session.get()["id"] == session.id
     assert records(proxy.stack, message="rate_limited", token_id=client.token_id)
     eventually(lambda: client.get("/me").status_code == 200)
+
+
+def test_a_scraper_sees_a_running_session_and_its_pending_artifact(proxy, session):
+    def scrape():
+        response = proxy.browser().get("/metrics", headers={"Authorization": f"Bearer {METRICS_TOKEN}"})
+        return samples(response.raise_for_status().text)
+
+    tenant = session.client.tenant
+    session.sh("echo result > /output/result.txt")
+    session.publish()
+    eventually(lambda: scrape()("worker_up"))
+    value = scrape()
+    assert (value("node_up"), value("sessions", state="running"), value("queue_length")) == (1, 1, 0)
+    assert value("pending_artifacts", tenant=tenant) == 1
+    memory = value("tenant_usage", tenant=tenant, resource="memory_bytes")
+    assert memory == session.get()["limits"]["memory_mb"] * 2**20
+    assert (
+        memory
+        <= value("host_usage", resource="memory_bytes")
+        <= value("host_capacity", resource="memory_bytes")
+    )
+    route = {"method": "POST", "route": "/api/v1/sessions/<session_id>/publications"}
+    assert value("http_requests_total", status="201", **route) == 1
+    assert value("http_request_duration_seconds_count", **route) == 1
