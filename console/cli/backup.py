@@ -67,9 +67,8 @@ def restore(arguments: Namespace) -> None:
     say(f"Restored into {layout.data}. Run `stockade up` on it as {_user_name(layout.data.stat().st_uid)}.")
     if archive.KEY not in reader.sizes and not _key_file(layout).exists():
         say(f"The backup has no key. If it has credentials, put their key in {_key_file(layout)} first.")
-    for finding in examine_snapshots(layout):
-        if finding.status != "ok":
-            say(f"{finding.detail} {finding.fix}")
+    if any(finding.status != "ok" for finding in examine_snapshots(layout)):
+        say("Some snapshots cannot be restored here. Run `stockade doctor` as root before you start.")
     print(REVIVAL_WARNING.format(**reader.header), file=sys.stderr)
 
 

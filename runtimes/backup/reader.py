@@ -134,7 +134,7 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
 
 
 def _write_file(path: Path, content: IO[bytes], member: tarfile.TarInfo) -> None:
-    whole = {"size": member.size, "extents": [(0, member.size)]}
+    whole: dict[str, Any] = {"size": member.size, "extents": [(0, member.size)]}
     shape = json.loads(content.readline()) if _is_sparse(member) else whole
     with open(path, "xb") as file:
         for offset, length in shape["extents"]:

@@ -103,9 +103,13 @@ def _trouble_with(layout: Layout, kind: str, digest: str, revoked: set[str]) -> 
     if digest in revoked:
         return f"its {name} {digest} is revoked", f"If the {name} is safe, reinstate it before the next wake."
     put_back = f"Put {entry} back, from a backup or the earlier store, before the next wake."
-    stores = {"build": BuildStore, "image": ImageStore, "agent": AgentStore}
+    find = {
+        "build": BuildStore(layout.images).by_digest,
+        "image": ImageStore(layout.images).by_digest,
+        "agent": AgentStore(layout.images).by_digest,
+    }
     try:
-        if kind in stores and stores[kind](layout.images).by_digest(digest) is None:
+        if kind in find and find[kind](digest) is None:
             return f"its {name} {digest} is missing from the store", put_back
     except SetupError as error:
         return f"its {name} cannot be used. {str(error).removesuffix('.')}", put_back

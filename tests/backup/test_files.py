@@ -8,14 +8,17 @@ from contextlib import closing
 
 import pytest
 from cryptography.fernet import Fernet
+from django.utils import timezone
 
 from console.cli import data_folder
 from console.cli.main import main
 from runtimes.backup import archive, reader, writer
-from runtimes.backup.pinning import blobs_unless_pinned
 from runtimes.layout import Layout
 from runtimes.node.records import Record, current_boot_id
+from runtimes.storage import databases
 from runtimes.storage.images import measure_tree
+from sessions import blobs
+from sessions.models import Blob
 
 SESSION, USER, OTHER_USER = "5" * 32, 4321, 4322
 NEEDED, UNUSED = "a" * 64, "b" * 64
@@ -161,16 +164,33 @@ def test_backup_refuses_what_it_cannot_do_well(made, monkeypatch):
     assert not made.target.exists()
 
 
-def test_a_backup_has_its_name_only_when_whole_and_pins_the_blobs(made, monkeypatch):
+def test_a_backup_has_its_name_only_when_whole_and_pins_the_blobs(made, monkeypatch, db, settings):
+    settings.LAYOUT = Layout(made.data, made.data / "store")
+    Blob.objects.create(tenant_id=1, sha256=UNUSED, size=1, wanted_at=timezone.now() - 2 * blobs.RESERVED_FOR)
+
     def fill_disk(self):
         assert not made.backup.exists()
-        with blobs_unless_pinned(Layout.from_environment()) as free:
-            assert not free
+        blobs.collect()
+        assert Blob.objects.exists()
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(writer.Writer, "finish", fill_disk)
     assert refused(made.back_up(), "No space left")
     assert os.listdir(made.folder) == ["data"]
+    blobs.collect()
+    assert not Blob.objects.exists()
+
+
+def test_roots_use_of_the_database_leaves_its_owner_able_to_use_it(made, monkeypatch):
+    copy, owners = databases.copy, set()
+
+    def look_and_copy(*arguments):
+        owners.update((path.name, path.stat().st_uid) for path in made.data.glob("stockade.sqlite3-*"))
+        copy(*arguments)
+
+    monkeypatch.setattr(databases, "copy", look_and_copy)
+    assert made.back_up()[0] == 0
+    assert owners == {("stockade.sqlite3-wal", USER), ("stockade.sqlite3-shm", USER)}
 
 
 @pytest.mark.parametrize(
