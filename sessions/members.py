@@ -128,13 +128,22 @@ def change_role(member: Member, role: str, *, actor: Actor) -> Member:
     return member
 
 
-def _heir(member: Member, username: str) -> User:
-    tenant = member.tenant
-    names = [username, f"{tenant.slug}/{username}"]
-    heir = members_of(tenant).filter(user__username__in=names, user__is_active=True).exclude(pk=member.pk)
-    if found := heir.first():
-        return found.user
-    raise Invalid("transfer_to", f"Name another active member of {tenant}.")
+@transaction.atomic
+def hand_over(tenant: Tenant, user: User, heir_name: str, *, actor: Actor) -> None:
+    """Give another member all the sessions that `user` owns in a tenant."""
+    tenants.lock(tenant)
+    tenants.require_manager(actor, tenant)
+    names = [heir_name, f"{tenant.slug}/{heir_name}"]
+    found = (
+        members_of(tenant).filter(user__username__in=names, user__is_active=True).exclude(user=user).first()
+    )
+    if found is None:
+        raise Invalid("transfer_to", f"Name another active member of {tenant}.")
+    heir, owned = found.user, tenant.sessions.filter(owner=user)
+    Share.objects.filter(user=heir, content_object__in=owned).delete()
+    for session in owned:
+        audit.record("session_transferred", session, actor=actor, owner=heir.name, was=user.name)
+    owned.update(owner=heir)
 
 
 @transaction.atomic
@@ -144,11 +153,7 @@ def remove_member(member: Member, *, actor: Actor, transfer_to: str | None = Non
     tenant, user = member.tenant, member.user
     _step_down(member, actor)
     if transfer_to is not None:
-        heir, owned = _heir(member, transfer_to), tenant.sessions.filter(owner=user)
-        Share.objects.filter(user=heir, content_object__in=owned).delete()
-        for session in owned:
-            audit.record("session_transferred", session, actor=actor, owner=heir.name, was=user.name)
-        owned.update(owner=heir)
+        hand_over(tenant, user, transfer_to, actor=actor)
     Share.objects.filter(user=user, content_object__tenant=tenant).delete()
     tenant.credentials.filter(owner=user, shared=False).delete()
     member.delete()

@@ -8,8 +8,8 @@ from ninja import Query, Router, Schema
 from pydantic import Field
 
 from console.api.conventions import Body, Page, Paging, Request, page_of
-from sessions import users
-from sessions.models import User
+from sessions import offboarding, users
+from sessions.models import Tenant, User
 
 router = Router(tags=["Users"])
 
@@ -36,6 +36,30 @@ class UserOut(Schema):
     active: bool = Field(validation_alias="is_active")
     operator: bool = Field(validation_alias="is_superuser")
     created_at: datetime = Field(validation_alias="date_joined")
+
+
+class Offboarding(Body):
+    transfer_to: dict[str, str] = Field(
+        {}, max_length=1000, description="For each tenant's slug, the member who gets their sessions."
+    )
+    revoke_shared: bool = Field(False, description="Also revoke the credentials that they shared.")
+
+
+class Held(Schema):
+    tenant: str
+    id: str
+    name: str
+
+
+class FootprintOut(Schema):
+    memberships: list[Held] = Field(description="`name` is the role.")
+    sessions: list[Held]
+    tokens: list[Held]
+    credentials: list[Held] = Field(description="Their own, which are revoked.")
+    shared_credentials: list[Held]
+    shares: list[Held] = Field(description="The sessions that are shared with them.")
+    invitations: list[Held]
+    only_manager_of: list[str]
 
 
 @router.get("/me", response=Me)
@@ -72,4 +96,33 @@ def change_user(request: Request, username: str, body: UserChange) -> User:
     """For the operator."""
     user = users.person_for(request.auth, username)
     users.change_user(user, actor=request.auth, **body.model_dump())
+    return user
+
+
+def _held(tenant: Tenant, key: object, name: str) -> dict[str, str]:
+    return {"tenant": tenant.slug, "id": str(key), "name": name}
+
+
+@router.get("/users/{username}/offboarding", response=FootprintOut)
+def preview_offboarding(request: Request, username: str) -> dict[str, Any]:
+    """For the operator: what off-boarding this person would touch. It changes nothing."""
+    held = offboarding.footprint_of(users.person_for(request.auth, username), actor=request.auth)
+    shared_sessions = [share.content_object for share in held.shares]
+    return {
+        "memberships": [_held(one.tenant, one.tenant.slug, one.role) for one in held.memberships],
+        "sessions": [_held(one.tenant, one.id, one.name) for one in held.sessions],
+        "tokens": [_held(one.member.tenant, one.id, one.name) for one in held.tokens if one.member],
+        "credentials": [_held(one.tenant, one.id, one.name) for one in held.credentials if not one.shared],
+        "shared_credentials": [_held(one.tenant, one.id, one.name) for one in held.credentials if one.shared],
+        "shares": [_held(one.tenant, one.id, one.name) for one in shared_sessions],
+        "invitations": [_held(one.tenant, one.id, one.note) for one in held.invitations],
+        "only_manager_of": [tenant.slug for tenant in held.only_manager_of],
+    }
+
+
+@router.post("/users/{username}/offboarding", response=UserOut)
+def offboard_user(request: Request, username: str, body: Offboarding) -> User:
+    """For the operator: remove a person from every tenant, erase their password and deactivate them."""
+    user = users.person_for(request.auth, username)
+    offboarding.offboard(user, actor=request.auth, **body.model_dump())
     return user
