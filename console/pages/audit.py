@@ -1,33 +1,77 @@
-"""The audit trail, newest first."""
+"""The audit trail: filtered, newest first, or as CSV."""
 
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime, time
 from typing import Any
 
+from django import forms
 from django.db.models import Q, QuerySet
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 
-from console.pages.base import Visit, page, paged, show
+from console.pages.base import Form, Visit, page, paged, show
 from console.pages.event_words import TITLES
+from console.pages.spreadsheets import csv_download
 from sessions import access
+from sessions.actors import Actor
+from sessions.errors import Invalid
 from sessions.models import Event
 
+MAX_FILTER_LENGTH = 150
 
-def _matching(request: Visit, events: QuerySet[Event]) -> dict[str, Any]:
-    if kind := request.GET.get("kind", "").strip():
+_COLUMNS: dict[str, Callable[[Event], Any]] = {
+    "id": lambda event: event.id,
+    "at": lambda event: event.at,
+    "kind": lambda event: event.kind,
+    "actor": lambda event: event.actor,
+    "tenant": lambda event: event.tenant and event.tenant.slug,
+    "session": lambda event: event.session_id and str(event.session_id),
+    "session_name": lambda event: event.session and event.session.name,
+    "generation": lambda event: event.generation,
+    "detail": lambda event: json.dumps(event.detail),
+}
+
+
+class Filters(Form):
+    kind = forms.CharField(required=False, max_length=MAX_FILTER_LENGTH)
+    actor = forms.CharField(required=False, max_length=MAX_FILTER_LENGTH)
+    since = forms.DateField(required=False)
+    until = forms.DateField(required=False)
+
+
+def matching(request: Visit, events: QuerySet[Event]) -> QuerySet[Event]:
+    form = Filters(request.GET)
+    for name, errors in form.errors.items():
+        raise Invalid(name, f"The filter {name} is wrong. {errors[0]}")
+    asked = form.cleaned_data
+    if kind := asked["kind"]:
         titled = [name for name, title in TITLES.items() if kind.lower() in title.lower()]
         events = events.filter(Q(kind__icontains=kind.replace(" ", "_")) | Q(kind__in=titled))
-    if actor := request.GET.get("actor", "").strip():
-        events = events.filter(actor__iexact=actor)
-    return paged(request, events.select_related("session"), order="-id")
+    if asked["actor"]:
+        events = events.filter(actor__iexact=asked["actor"])
+    if asked["since"]:
+        events = events.filter(at__gte=datetime.combine(asked["since"], time.min, UTC))
+    if asked["until"]:
+        events = events.filter(at__lte=datetime.combine(asked["until"], time.max, UTC))
+    return events.select_related("session")
+
+
+def export(
+    request: Visit, name: str, events_for: Callable[[Actor], QuerySet[Event]]
+) -> StreamingHttpResponse:
+    return csv_download(request, name, lambda actor: matching(request, events_for(actor)), _COLUMNS)
+
+
+def _events_of(actor: Actor, slug: str) -> QuerySet[Event]:
+    return access.events_for(actor).filter(tenant=access.tenant_for(actor, slug))
 
 
 @page("GET")
 def tenant_audit(request: Visit, slug: str) -> HttpResponse:
-    tenant = access.tenant_for(request.actor, slug)
-    rows = _matching(request, access.events_for(request.actor).filter(tenant=tenant))
-    return show(request, "people/audit.html", tenant, rows=rows)
+    rows = paged(request, matching(request, _events_of(request.actor, slug)), order="-id")
+    return show(request, "people/audit.html", access.tenant_for(request.actor, slug), rows=rows)
 
 
 @page("GET")
-def whole_audit(request: Visit) -> HttpResponse:
-    access.require_operator(request.actor)
-    return show(request, "operator/audit.html", rows=_matching(request, access.events_for(request.actor)))
+def export_tenant_audit(request: Visit, slug: str) -> StreamingHttpResponse:
+    return export(request, f"audit-{slug}.csv", lambda actor: _events_of(actor, slug))

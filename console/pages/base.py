@@ -12,7 +12,8 @@ from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods
 
@@ -75,6 +76,11 @@ def local_path(asked: str, otherwise: str) -> str:
     """Where to go next. A link from elsewhere must not be able to send someone on to another site."""
     is_local = asked.startswith("/") and url_has_allowed_host_and_scheme(asked, allowed_hosts=None)
     return asked if is_local and asked.isprintable() else otherwise
+
+
+def back_or(request: HttpRequest, name: str) -> HttpResponse:
+    """After a button: to the page that it was on, with its filters, or else to the named one."""
+    return redirect(local_path(request.POST.get("next", ""), reverse(name)))
 
 
 def current_tenant(request: Visit) -> Tenant | None:

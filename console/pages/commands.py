@@ -7,11 +7,11 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from console.pages.base import Form, Visit, once, page, paged, posted, reporting_refusals
-from console.pages.session import go_back, show_tab, standing_of
+from console.pages.session import go_back, show_tab, standing_of, wake_or_queue
 from sessions import commands
 from sessions.access import Can, command_for, session_for
-from sessions.errors import Unavailable
-from sessions.models import Command
+from sessions.errors import Conflict, Unavailable
+from sessions.models import Command, Session
 
 # Long enough that a quick command's page opens with its outcome.
 FIRST_WAIT_SECONDS = 1
@@ -33,6 +33,11 @@ def list_commands(request: Visit, session_id: str) -> HttpResponse:
     form = CommandForm(posted(request))
     if form.is_valid():
         with form.showing_refusals():
+            wake_or_queue(request, session)
+            if session.state == Session.State.QUEUED:
+                raise Conflict(
+                    "session_queued", "The session has to wait for room. Run this once it is awake."
+                )
             view = commands.run_command(
                 session, actor=actor, once=once(request), wait_seconds=FIRST_WAIT_SECONDS, **form.cleaned_data
             )

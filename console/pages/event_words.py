@@ -9,15 +9,22 @@ from sessions.models import Event
 TITLES = {
     "artifact_withdrawn": "Approval withdrawn",
     "artifacts_expired": "Old artifacts erased",
+    "capacity_changed": "Host capacity changed",
     "credential_created": "Credential added",
     "egress_denied": "Connection refused",
     "egress_rule_added": "Network rule added",
     "egress_rule_removed": "Network rule removed",
     "key_rotated": "Encryption key rotated",
+    "orphan_stopped": "Sandbox without a session stopped",
     "publication_done": "Output published",
     "publication_quarantined": "Publication stopped as unsafe",
     "renewal_failed": "Credential renewal failed",
     "renewal_recovered": "Credential renewal works again",
+    "session_left_queue": "Taken out of the queue",
+    "session_queued": "Queued for room",
+    "session_starting": "Given room, and starting",
+    "stop_retried": "Unconfirmed stop tried again",
+    "user_offboarded": "User off-boarded",
 }
 _IDS = (
     "artifact",
@@ -32,6 +39,13 @@ _IDS = (
     "via_token",
 )
 _KEYS = {"revoked": "withdrawn"}
+_REASONS = {
+    "host_capacity": "the host is full",
+    "made_way": "idle while others waited",
+    "never_fits": "larger than its quota or the host",
+    "tenant_quota": "the tenant's quota is used up",
+    "unaccounted": "found running while recorded as asleep",
+}
 
 
 def _value(event: Event, key: str, value: Any) -> Any:
@@ -41,6 +55,17 @@ def _value(event: Event, key: str, value: Any) -> Any:
         return egress.REASONS.get(value, value)
     if key == "reason" and isinstance(value, str) and value.startswith(("job_", "input_", "step_")):
         return value.replace("_", " ")
+    if key == "reason" and isinstance(value, str) and value in _REASONS:
+        return _REASONS[value]
+    if value is None and (
+        event.kind in ("capacity_changed", "default_quota_changed") or key == "runtime_classes"
+    ):
+        return "the default"
+    if key == "runtime_classes":
+        return ", ".join(value) or "none"
+    if key in ("quota", "transfer_to") and isinstance(value, dict):
+        unset = "the default" if key == "quota" else ""
+        return ", ".join(f"{name}={each}" for name, each in value.items()) or unset
     if key == "egress" and value == []:
         return "no host"
     if event.kind == "session_changed" and key in ("credentials", "egress") and not value:

@@ -8,7 +8,7 @@ from django.utils.text import get_text_list
 
 from console.pages.filters import duration, words
 from sessions.models import Session
-from sessions.sessions import Pulse
+from sessions.sessions import Pulse, take_pulses
 
 State = Session.State
 
@@ -32,6 +32,10 @@ _REASONS = {
     "agent_failed": "Stopped because its sandbox no longer answered properly.",
     "host_restarted": "Stopped by a restart of the host.",
     "start_failed": "It could not start.",
+    "made_way": "Suspended early, while it was idle, because others were waiting for room.",
+    "never_fits": "Taken out of the queue, because it needs more than it may ever have.",
+    "timed_out": "Stopped because a change of state took too long.",
+    "unaccounted": "Suspended because it was found running when it should have been asleep.",
     "interrupted": "Stopped part-way through a change of state.",
 }
 _ENDINGS = {
@@ -79,10 +83,14 @@ class Standing:
                 if self.pulse.suspends_at
                 else ""
             )
+        if place := self.pulse.place:
+            return f"Number {place.position:,} in the queue. {place.detail}"
         if session.state == State.ENDED:
             return _ENDINGS.get(session.reason, "Deleted.")
         if session.state != State.SUSPENDED:
             return _STATES.get(State(session.state), "")
+        if session.reason == "requested" and not session.generation:
+            return "Taken out of the queue before it first ran."
         if session.reason == "idle":
             return f"Suspended after {duration(session.idle_seconds)} without work."
         return _REASONS.get(session.reason) or f"Suspended: {words(session.reason).lower()}."
@@ -104,3 +112,8 @@ class Standing:
     @property
     def is_held(self) -> bool:
         return self.session.hold_until is not None and self.session.hold_until > timezone.now()
+
+
+def standings_of(sessions: list[Session]) -> list[Standing]:
+    """Brings them up to date. It wakes nothing."""
+    return list(map(Standing, sessions, take_pulses(sessions)))

@@ -10,13 +10,21 @@ from django.utils import timezone
 from django.utils.html import format_html, strip_tags
 from django.utils.safestring import SafeString
 
-from console.pages import event_words
+from console.pages import charts, event_words
 from runtimes.terminal import safe_text
 from sessions.models import Event
+from sessions.queue import Place
 
 register = template.Library()
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+_LACKING = {
+    "running": "a place to run",
+    "cpus": "CPUs",
+    "memory_mb": "memory",
+    "disk": "disk",
+    "kept_room": "room for batch",
+}
 
 
 @register.filter
@@ -81,6 +89,19 @@ def details(event: Event) -> list[tuple[str, Any]]:
 @register.filter
 def megabytes(count: int) -> str:
     return f"{count // 1024} GB" if count % 1024 == 0 else f"{count} MB"
+
+
+register.filter("size", charts.size)
+register.filter("plain", charts.plain)
+
+
+@register.filter
+def awaited(place: Place) -> str:
+    """What a queued session waits for, short enough for a column."""
+    if place.waiting_for == "turn":
+        return "Its turn"
+    whose = "Quota" if place.reason == "tenant_quota" else "Host"
+    return f"{whose}: {_LACKING.get(place.waiting_for, place.waiting_for)}"
 
 
 @register.filter

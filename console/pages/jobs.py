@@ -9,11 +9,16 @@ from django.shortcuts import redirect, render
 
 from console.pages.base import Visit, from_script, page, paged, reporting_refusals, show
 from console.pages.publications import downloadable
-from sessions import access, jobs
+from sessions import access, jobs, queue
 from sessions.access import Can, tenant_for
-from sessions.models import Job
+from sessions.models import Job, Session
 
 RESULTS_SHOWN = 20
+
+
+def _places(shown: list[Job]) -> list[queue.Place | None]:
+    places = queue.places() if any(job.session.state == Session.State.QUEUED for job in shown) else {}
+    return [places.get(job.session_id) for job in shown]
 
 
 @page("GET")
@@ -21,6 +26,7 @@ def list_jobs(request: Visit, slug: str) -> HttpResponse:
     tenant = tenant_for(request.actor, slug)
     found = jobs.jobs_for(request.actor).filter(session__tenant=tenant).defer("publication__skipped")
     rows = paged(request, found.annotate(step_count=Count("steps")), order="-created_at")
+    rows["items"] = list(zip(rows["items"], _places(rows["items"]), strict=True))
     context: dict[str, Any] = {"rows": rows, "public_url": settings.PUBLIC_URL}
     if from_script(request):
         return render(request, "jobs/rows.html", context | {"tenant": tenant})
@@ -33,6 +39,7 @@ def show_job(request: Visit, job_id: str) -> HttpResponse:
     unfinished = job.state in Job.UNFINISHED
     context: dict[str, Any] = {
         "job": job,
+        "place": _places([job])[0],
         "steps": jobs.view_steps(job),
         "unfinished": unfinished,
         "may_cancel": unfinished and access.level_of(request.actor, job.session) >= Can.OWN,

@@ -148,3 +148,11 @@ def remove_member(request: Visit, slug: str, username: str) -> HttpResponse:
         member=member,
         session_count=owned.exclude(state=Session.State.ENDED).count(),
     )
+
+
+@page("GET")
+def moved_settings(request: Visit, slug: str) -> HttpResponse:
+    """The address that a tenant's settings had before they were among the operator's pages."""
+    access.tenant_for(request.actor, slug)
+    access.require_operator(request.actor)
+    return redirect("admin:tenant", slug)

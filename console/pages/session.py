@@ -8,20 +8,21 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from console.pages.base import Visit, from_script, local_path, page, paged, posted, reporting_refusals, show
-from console.pages.explain import Standing
+from console.pages.explain import Standing, standings_of
 from console.pages.session_forms import SettingsForm
 from console.pages.session_reach import reach_of
 from sessions import access, lifecycle, sessions
 from sessions.access import Can, session_for
 from sessions.errors import Conflict, Invalid
 from sessions.models import Session
+from sessions.transitions import settle
 
 _DELETED = (Session.State.STOPPING, Session.State.ENDED)
 
 
 def standing_of(session: Session) -> Standing:
     """Brings the session up to date. It wakes nothing."""
-    return Standing(session, sessions.take_pulses([session])[0])
+    return standings_of([session])[0]
 
 
 def show_tab(
@@ -59,6 +60,13 @@ def show_tab(
     return show(request, template, session.tenant, **context)
 
 
+def wake_or_queue(request: Visit, session: Session) -> None:
+    """Waits while it wakes, but not in the queue: the page shows that better than a browser that hangs."""
+    settle(session, lifecycle.WAIT_SECONDS)
+    lifecycle.wake(session, actor=request.actor, wait_seconds=0)
+    settle(session, lifecycle.WAIT_SECONDS)
+
+
 def go_back(request: Visit, session: Session) -> HttpResponse:
     return redirect(local_path(request.POST.get("next", ""), reverse("session", args=[session.id])))
 
@@ -87,7 +95,7 @@ def suspend(request: Visit, session_id: str) -> HttpResponse:
 def resume(request: Visit, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
     with reporting_refusals(request):
-        lifecycle.wake(session, actor=request.actor, wait_seconds=lifecycle.WAIT_SECONDS)
+        wake_or_queue(request, session)
     return go_back(request, session)
 
 
@@ -99,7 +107,12 @@ def hold(request: Visit, session_id: str) -> HttpResponse:
     except ValueError:
         raise Invalid("seconds", "Say for how many seconds to keep it awake.") from None
     with reporting_refusals(request):
-        sessions.hold_session(session, seconds, actor=request.actor)
+        if seconds > 0:
+            wake_or_queue(request, session)
+        if seconds > 0 and session.state == Session.State.QUEUED:
+            messages.warning(request, "It has to wait for room. Keep it awake once it runs.")
+        else:
+            sessions.hold_session(session, seconds, actor=request.actor)
     return go_back(request, session)
 
 

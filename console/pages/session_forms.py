@@ -104,6 +104,11 @@ def _describe(upload: Upload) -> str:
 
 class NewSessionForm(SettingsForm):
     image = forms.CharField(required=False, widget=forms.Select)
+    priority = forms.ChoiceField(
+        required=False,
+        choices=Session.Priority.choices,
+        help_text="When the host is full, batch waits longer.",
+    )
     inputs = forms.MultipleChoiceField(
         label="Uploads",
         required=False,

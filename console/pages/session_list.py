@@ -18,13 +18,21 @@ from console.pages.base import (
     reporting_refusals,
     show,
 )
-from console.pages.explain import Standing
+from console.pages.explain import standings_of
 from console.pages.session_forms import NewSessionForm
-from sessions import access, catalog, egress, sessions, terminals
+from console.pages.terminals import open_when_running
+from sessions import access, catalog, egress, lifecycle, sessions, terminals
 from sessions.errors import Invalid, Unavailable
 from sessions.models import Session, Tenant
+from sessions.transitions import settle
 
-_STATE_FILTERS = {"": "Not deleted", "running": "Running", "suspended": "Suspended", "ended": "Deleted"}
+_STATE_FILTERS = {
+    "": "Not deleted",
+    "running": "Running",
+    "queued": "Queued",
+    "suspended": "Suspended",
+    "ended": "Deleted",
+}
 
 
 def _rows(request: Visit, tenant: Tenant) -> dict[str, Any]:
@@ -42,7 +50,7 @@ def _rows(request: Visit, tenant: Tenant) -> dict[str, Any]:
     except Invalid as mistake:
         return {"items": [], "mistake": mistake.detail}
     rows = paged(request, found, order="-created_at")
-    return rows | {"items": list(map(Standing, rows["items"], sessions.take_pulses(rows["items"])))}
+    return rows | {"items": standings_of(rows["items"])}
 
 
 @page("GET")
@@ -69,8 +77,13 @@ def new_session(request: Visit) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             key = once(request, f"session in {tenant}")
-            session = sessions.create_session(tenant, actor=actor, once=key, **form.arguments())
-            if session.state in (Session.State.STARTING, Session.State.RUNNING):
+            session = sessions.create_session(
+                tenant, actor=actor, once=key, wait_seconds=0, **form.arguments()
+            )
+            settle(session, lifecycle.WAIT_SECONDS)
+            if session.state == Session.State.QUEUED:
+                open_when_running(request, session)
+            elif session.state in (Session.State.STARTING, Session.State.RUNNING):
                 with reporting_refusals(request):
                     terminals.open_terminal(session, actor=actor, once=once(request, str(session.id)))
             return redirect("session", session.id)

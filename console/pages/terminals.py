@@ -8,14 +8,18 @@ from django.urls import reverse
 
 from console import streaming
 from console.middleware import TERMINAL_POLICY
-from console.pages.base import Visit, page, reporting_refusals
-from console.pages.session import show_tab, standing_of
+from console.pages.base import Visit, once, page, reporting_refusals
+from console.pages.session import show_tab, standing_of, wake_or_queue
 from runtimes.node.terminals import MAX_KEPT
 from sessions import terminals
 from sessions.access import Can, session_for, terminal_for
 from sessions.models import Session, Terminal
 
 State = Terminal.State
+
+_COMING = (Session.State.QUEUED, Session.State.STARTING, Session.State.RESUMING)
+# In the browser's sign-in: the sessions that were queued when it asked for a terminal.
+_AWAITED, MAX_AWAITED = "awaited_terminals", 50
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,15 @@ def _address(terminal: Terminal) -> str:
     return f"{reverse('session', args=[terminal.session_id])}?terminal={terminal.id}"
 
 
+def _other_awaited(request: Visit, session: Session) -> list[str]:
+    return [key for key in request.session.get(_AWAITED, []) if key != session.id.hex]
+
+
+def open_when_running(request: Visit, session: Session) -> None:
+    """Its page then asks for the terminal. Opening one here would hold the request until there is room."""
+    request.session[_AWAITED] = [*_other_awaited(request, session), session.id.hex][-MAX_AWAITED:]
+
+
 @page("GET")
 def show_terminal(request: Visit, session_id: str) -> HttpResponse:
     standing = standing_of(session_for(request.actor, session_id, need=Can.WATCH))
@@ -53,13 +66,18 @@ def show_terminal(request: Visit, session_id: str) -> HttpResponse:
     # With none running, the last screen shows what became of the latest, unless someone closed it.
     latest = [tab for tab in tabs[-1:] if tab.terminal.state != State.CLOSED]
     shown = _asked_for(request, tabs) or next(iter(running or latest), None)
+    awaited, state = standing.session.id.hex in request.session.get(_AWAITED, []), standing.session.state
+    opens_now = awaited and state == Session.State.RUNNING
     response = show_tab(
         request,
         standing,
         "sessions/terminal.html",
         live_part="sessions/terminal_parts.html",
         live_url=_address(shown.terminal) if shown else "",
-        layout=shown and shown.terminal.id,
+        layout=f"{shown.terminal.id if shown else state in _COMING} {opens_now}",
+        is_coming=state in _COMING,
+        awaited=awaited,
+        opens_now=opens_now,
         tabs=[tab for tab in tabs if tab in running or tab is shown],
         shown=shown,
     )
@@ -70,8 +88,15 @@ def show_terminal(request: Visit, session_id: str) -> HttpResponse:
 @page("POST")
 def open_terminal(request: Visit, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
+    # Before anything can be refused, or the page would ask again without end.
+    request.session[_AWAITED] = _other_awaited(request, session)
     with reporting_refusals(request):
-        return redirect(_address(terminals.open_terminal(session, actor=request.actor)))
+        wake_or_queue(request, session)
+        if session.state != Session.State.QUEUED:
+            return redirect(
+                _address(terminals.open_terminal(session, actor=request.actor, once=once(request)))
+            )
+        open_when_running(request, session)
     return redirect("session", session.id)
 
 

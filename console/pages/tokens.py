@@ -65,15 +65,9 @@ def list_tokens(request: Visit, slug: str) -> HttpResponse:
     )
 
 
-@page("GET")
-def list_operator_tokens(request: Visit) -> HttpResponse:
-    rows = paged(request, tokens.tokens_for(request.actor, None), order="-created_at")
-    return show(request, "operator/tokens.html", rows=rows)
-
-
 @page("POST")
-def revoke_token(request: Visit, token_id: str, slug: str | None = None) -> HttpResponse:
-    tenant = access.tenant_for(request.actor, slug) if slug else None
+def revoke_token(request: Visit, token_id: str, slug: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug)
     tokens.revoke_token(tokens.token_for(request.actor, tenant, token_id), actor=request.actor)
     messages.success(request, "The token is revoked.")
-    return redirect("tokens", slug) if slug else redirect("operator-tokens")
+    return redirect("tokens", slug)

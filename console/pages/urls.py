@@ -1,15 +1,13 @@
-from django.urls import URLPattern, URLResolver, include, path
+from django.urls import include, path
 
 from console.pages import (
     audit,
-    catalog,
     commands,
     credentials,
     files,
     invitations,
     members,
     network,
-    operator,
     reference,
     session,
     session_list,
@@ -17,6 +15,7 @@ from console.pages import (
     signin,
     terminals,
     tokens,
+    usage,
 )
 
 _SESSION = [
@@ -59,26 +58,10 @@ _TENANT = [
     path("tokens", tokens.list_tokens, name="tokens"),
     path("tokens/<token_id>/revoke", tokens.revoke_token, name="revoke-token"),
     path("audit", audit.tenant_audit, name="audit"),
-    path("settings", operator.tenant_settings, name="tenant-settings"),
-    path("delete", operator.delete_tenant, name="delete-tenant"),
-]
-
-_STANDING = [
-    path("revoke", catalog.set_revoked, {"revoked": True}, name="revoke"),
-    path("reinstate", catalog.set_revoked, {"revoked": False}, name="reinstate"),
-]
-
-_OPERATOR: list[URLPattern | URLResolver] = [
-    path("tenants", operator.list_tenants, name="tenants"),
-    path("people", operator.list_people, name="people"),
-    path("people/<username>/activate", operator.set_active, {"active": True}, name="activate"),
-    path("people/<username>/deactivate", operator.set_active, {"active": False}, name="deactivate"),
-    path("tokens", tokens.list_operator_tokens, name="operator-tokens"),
-    path("tokens/<token_id>/revoke", tokens.revoke_token, name="revoke-operator-token"),
-    path("images", catalog.show_catalog, name="catalog"),
-    path("images/<digest>/", include((_STANDING, "image")), {"kind": "image"}),
-    path("runtime-builds/<digest>/", include((_STANDING, "build")), {"kind": "runtime_build"}),
-    path("audit", audit.whole_audit, name="whole-audit"),
+    path("audit.csv", audit.export_tenant_audit, name="audit-csv"),
+    path("usage", usage.show_usage, name="usage"),
+    path("usage.csv", usage.export_usage, name="usage-csv"),
+    path("settings", members.moved_settings),
 ]
 
 urlpatterns = [
@@ -95,6 +78,6 @@ urlpatterns = [
     path("egress-rules/<rule_id>/remove", network.remove_rule, name="remove-rule"),
     path("", include("console.pages.uploads")),
     path("", include("console.pages.review_urls")),
-    path("operator/", include(_OPERATOR)),
+    path("", include("console.admin.urls")),
     path("api/v1/docs", reference.api_reference, name="api-reference"),
 ]

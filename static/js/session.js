@@ -47,3 +47,4 @@ const terminal = document.getElementById("terminal");
 if (terminal) attach(terminal);
 const player = document.getElementById("player");
 if (player) openPlayer(player, { url: player.dataset.url });
+document.getElementById("open-now")?.requestSubmit();

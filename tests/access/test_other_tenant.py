@@ -43,7 +43,7 @@ BODIES = {
 NOT_IDS = {"secret", "port"}
 # These refuse anyone else before they look at an id.
 FOR_THE_OPERATOR = (
-    "/operator/",
+    "/admin/",
     "/api/v1/operator-",
     "/api/v1/users/",
     "/api/v1/images/",
@@ -154,12 +154,15 @@ def test_no_route_tells_another_tenants_id_from_an_unknown_one(stack):
     for route in LISTS:
         client = intruder if route.startswith("/api/") else browser
         assert client.get(f"{stack.url}{route}?tenant={victim.tenant}").status_code == 404
-    own_pages = [f"/tenants/{intruder.tenant}/{page}" for page in ("credentials", "network", "audit")]
+    own_pages = [
+        f"/tenants/{intruder.tenant}/{page}"
+        for page in ("credentials", "network", "audit", "audit.csv", "usage")
+    ]
     for route in (*LISTS, *own_pages, f"/sessions/{own['session_id']}/settings"):
         shown = (intruder if route.startswith("/api/") else browser).get(f"{stack.url}{route}")
         assert shown.status_code == 200
         assert not [name for name in ("session_id", "name", "host", "rule_id") if theirs[name] in shown.text]
-    assert browser.get("/operator/images").status_code == 403
+    assert browser.get("/admin/images").status_code == 403
     assert intruder.get(f"/egress-denials?session={theirs['session_id']}").status_code == 404
     for method, path, body in [
         ("POST", "/credentials", {"name": "new", "env": "NEW", "hosts": ["a.example.com"], "secret": "s"}),

@@ -112,7 +112,7 @@ def test_the_operator_revokes_and_reinstates_an_image(stack, operator_page, sess
         operator_page,
         [one for one in stack.operator.ok("GET", "/images")["items"] if one["name"] == "default"],
     )
-    page.goto("/operator/images")
+    page.goto("/admin/images")
     try:
         press(page, "Revoke default")
         confirm(page, "Revoke")
@@ -121,7 +121,7 @@ def test_the_operator_revokes_and_reinstates_an_image(stack, operator_page, sess
         page.goto(session.path)
         press(page, "Resume")
         says(page, "The operator has revoked the image default")
-        page.goto("/operator/images")
+        page.goto("/admin/images")
         press(page, "Reinstate default")
         says(page, "The image is reinstated.")
         assert session.sh("echo again") == "again"

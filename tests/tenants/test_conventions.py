@@ -57,7 +57,7 @@ def test_a_crash_reveals_nothing(cast, monkeypatch):
     api.client.raise_request_exception = browser.raise_request_exception = False
     reply, page = (
         api("POST", "/tenants", {"slug": "a"}),
-        browser.post("/operator/tenants", {"slug": "a", "exports": "open"}),
+        browser.post("/admin/tenants", {"slug": "a", "exports": "open"}),
     )
     assert_problem(reply, 500, "internal_error")
     assert (page.status_code, "Something went wrong" in page.text) == (500, True)
@@ -124,11 +124,12 @@ def test_every_response_is_guarded(cast, path):
         ("/tenants/acme/tokens", [200, 200, 200, 404]),
         ("/tenants/acme/audit", [200, 200, 200, 404]),
         ("/tenants/acme/members/teammate/remove", [200, 200, 403, 404]),
-        ("/tenants/acme/settings", [200, 403, 403, 404]),
-        ("/operator/tenants", [200, 403, 403, 403]),
-        ("/operator/people", [200, 403, 403, 403]),
-        ("/operator/tokens", [200, 403, 403, 403]),
-        ("/operator/audit", [200, 403, 403, 403]),
+        ("/tenants/acme/usage", [200, 200, 403, 404]),
+        ("/tenants/acme/settings", [302, 403, 403, 404]),
+        ("/admin/tenants", [200, 403, 403, 403]),
+        ("/admin/users", [200, 403, 403, 403]),
+        ("/admin/tokens", [200, 403, 403, 403]),
+        ("/admin/audit", [200, 403, 403, 403]),
     ],
 )
 def test_who_may_see_each_page(cast, path, statuses):

@@ -81,11 +81,11 @@ def test_the_number_of_tenants_is_limited(cast, monkeypatch):
 
 def test_the_operator_creates_changes_and_deletes_a_tenant_in_the_console(cast):
     browser = cast.browser("operator")
-    refused = browser.post("/operator/tenants", {"slug": "Not Valid", "exports": "open"})
+    refused = browser.post("/admin/tenants", {"slug": "Not Valid", "exports": "open"})
     assert (refused.status_code, 'value="Not Valid"' in refused.text) == (422, True)
-    browser.post("/operator/tenants", {"slug": "lab", "exports": "open", "join": "on"})
+    browser.post("/admin/tenants", {"slug": "lab", "exports": "open", "join": "on"})
     assert cast.api("operator").items("/tenants/lab/members")[0]["username"] == "operator"
-    browser.post("/tenants/lab/settings", {"exports": "reviewed"})
+    browser.post("/admin/tenants/lab", {"exports": "reviewed"})
     assert Tenant.objects.filter(slug="lab", exports="reviewed", active=False).exists()
-    browser.post("/tenants/lab/delete")
+    browser.post("/admin/tenants/lab/delete")
     assert not Tenant.objects.filter(slug="lab").exists()

@@ -7,9 +7,10 @@ from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from console.pages.base import Visit, page, show
+from console.pages.base import Visit, show
 from sessions import access, catalog
 from sessions.actors import Actor
+from sessions.errors import Unavailable
 from sessions.models import RevokedDigest, Session
 
 
@@ -29,23 +30,23 @@ def _rows(actor: Actor, field: str, names: dict[str, str]) -> list[dict[str, Any
     ]
 
 
-@page("GET")
 def show_catalog(request: Visit) -> HttpResponse:
-    access.require_operator(request.actor)
-    offered = catalog.current()
+    try:
+        offered = catalog.current()
+    except Unavailable as refusal:
+        return show(request, "admin/catalog.html", node_down=refusal.detail)
     images = {image.digest: image.name for image in offered.images}
     builds = {build.digest: f"gVisor {build.version}" for build in offered.builds}
     return show(
         request,
-        "operator/catalog.html",
+        "admin/catalog.html",
         images=_rows(request.actor, "image_digest", images),
         builds=_rows(request.actor, "runtime_build", builds),
     )
 
 
-@page("POST")
 def set_revoked(request: Visit, digest: str, kind: str, revoked: bool) -> HttpResponse:
     catalog.revoke(kind, digest, revoked=revoked, actor=request.actor)
     outcome = "revoked. Sessions that run on it are being suspended" if revoked else "reinstated"
     messages.success(request, f"The {kind.replace('_', ' ')} is {outcome}.")
-    return redirect("catalog")
+    return redirect("admin:catalog")

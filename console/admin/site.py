@@ -1,0 +1,37 @@
+"""The admin site. It has none of Django's own forms, which would write to a model behind `sessions`."""
+
+from functools import wraps
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponseBase
+from django.urls import URLPattern, URLResolver
+
+from console.pages.base import View, Visit, page
+from sessions import access
+from sessions.actors import Actor
+from sessions.models import User
+
+
+class OperatorSite(admin.AdminSite):
+    routes: list[URLPattern | URLResolver]
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        return isinstance(request.user, User) and Actor(request.user).is_operator
+
+    def view(self, view: View, *methods: str) -> View:
+        """A visitor who is signed out goes to the console's sign-in, and anyone but the operator gets 403."""
+        inner = self.admin_view(view)
+
+        @wraps(view)
+        def for_the_operator(request: Visit, **arguments: Any) -> HttpResponseBase:
+            access.require_operator(request.actor)
+            return inner(request, **arguments)
+
+        return page(*methods)(for_the_operator)
+
+    def get_urls(self) -> list[URLPattern | URLResolver]:
+        return self.routes
+
+
+site = OperatorSite()

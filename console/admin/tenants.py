@@ -1,0 +1,158 @@
+"""Tenants: their quotas, edited in the list, and their settings."""
+
+from contextlib import suppress
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console.admin.limit_forms import QuotaForm
+from console.admin.lists import listed
+from console.pages import gauges
+from console.pages.base import Form, Visit, posted, reporting_refusals, show
+from sessions import access, catalog, members, quotas, tenants, usage
+from sessions.errors import Unavailable
+from sessions.models import Installation, Role, Tenant
+
+_EXPORTS = [
+    (Tenant.Exports.REVIEWED, "Reviewed: files leave only once approved"),
+    (Tenant.Exports.OPEN, "Open: files can be downloaded"),
+]
+
+
+class NewTenantForm(Form):
+    slug = forms.CharField(label="Slug", widget=forms.TextInput({"placeholder": "research"}))
+    exports = forms.ChoiceField(choices=_EXPORTS)
+    join = forms.BooleanField(label="Join it as a manager", required=False, initial=True)
+
+
+class TenantForm(Form):
+    exports = forms.ChoiceField(choices=_EXPORTS)
+    self_review = forms.BooleanField(
+        label="Allow self review",
+        required=False,
+        help_text="A session's owner may preview and approve its artifacts, with no second person.",
+    )
+    auto_approve = forms.BooleanField(
+        label="Approve files without findings automatically",
+        required=False,
+        help_text="Nobody looks at them first, and the checks for findings can miss things.",
+    )
+    active = forms.BooleanField(
+        required=False,
+        help_text="An inactive tenant refuses its members and tokens, and its sessions are suspended.",
+    )
+    classes = forms.ChoiceField(
+        label="Runtime classes",
+        required=False,
+        widget=forms.RadioSelect,
+        choices=[("default", "The installation's default"), ("listed", "Only those chosen")],
+    )
+    runtime_classes = forms.MultipleChoiceField(
+        label="Allowed classes",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="A session of any other class is suspended, and cannot wake. With none, nothing runs.",
+    )
+
+    def __init__(self, data: Any, tenant: Tenant) -> None:
+        classes = "default" if tenant.runtime_classes is None else "listed"
+        super().__init__(data, initial=vars(tenant) | {"classes": classes})
+        # Its own come first: the first is its default, and a Save while the node is down must keep them.
+        names = list(tenant.runtime_classes or [])
+        with suppress(Unavailable):
+            names += [each.name for each in catalog.current().runtime_classes]
+        self.offer("runtime_classes", [(name, name) for name in dict.fromkeys(names)])
+
+    def changes(self) -> dict[str, Any]:
+        asked = dict(self.cleaned_data)
+        chosen, listed = asked.pop("classes"), asked.pop("runtime_classes")
+        return asked | ({"runtime_classes": listed if chosen == "listed" else None} if chosen else {})
+
+
+def _show_list(request: Visit, status: int, **context: Any) -> HttpResponse:
+    found, installation = listed(request, Tenant), Installation.current()
+    shown = list(found.result_list)
+    # A row that is being edited must be there, wherever the list would have put it.
+    if (edited := context.get("edited")) and edited not in shown:
+        shown.insert(0, edited)
+    used, default = usage.usage_by_tenant(shown), quotas.default_quota(installation)
+    rows = []
+    for tenant in shown:
+        quota = quotas.quota_of(tenant, installation)
+        rows.append((tenant, gauges.quota_bars(used[tenant.pk], quota), quota.weight))
+    context.setdefault("form", NewTenantForm())
+    return show(
+        request,
+        "admin/tenants.html",
+        status=status,
+        list=found,
+        rows=rows,
+        default=default,
+        default_bars=gauges.quota_bars(usage.Usage(), default),
+        **context,
+    )
+
+
+def _back_to_list(request: Visit) -> HttpResponse:
+    return redirect(f"{reverse('admin:tenants')}?{request.GET.urlencode()}".removesuffix("?"))
+
+
+def list_tenants(request: Visit) -> HttpResponse:
+    actor, form = request.actor, NewTenantForm(posted(request))
+    if form.is_valid():
+        with form.showing_refusals():
+            tenant = tenants.create_tenant(
+                form.cleaned_data["slug"], actor=actor, exports=form.cleaned_data["exports"]
+            )
+            if form.cleaned_data["join"]:
+                members.add_person(tenant, actor.name, Role.MANAGER, actor=actor)
+            messages.success(request, f"Created {tenant}. Invite its people here.")
+            return redirect("members", tenant.slug)
+    return _show_list(request, form.status, form=form)
+
+
+def change_quota(request: Visit, slug: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug)
+    form = QuotaForm(posted(request), tenant.quota, quotas.default_quota())
+    if form.is_valid():
+        with form.showing_refusals():
+            tenants.change_tenant(tenant, actor=request.actor, quota=form.changes())
+            messages.success(request, f"Saved the quota of {tenant}.")
+            return _back_to_list(request)
+    return _show_list(request, form.status, quota_form=form, edited=tenant)
+
+
+def change_default_quota(request: Visit) -> HttpResponse:
+    form = QuotaForm(posted(request), Installation.current().default_quota, quotas.Quota())
+    if form.is_valid():
+        with form.showing_refusals():
+            quotas.change_default_quota(form.changes(), actor=request.actor)
+            messages.success(request, "Saved the default quota.")
+            return _back_to_list(request)
+    return _show_list(request, form.status, quota_form=form, edits_default=True)
+
+
+def tenant_settings(request: Visit, slug: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug)
+    form = TenantForm(posted(request), tenant)
+    if form.is_valid():
+        with form.showing_refusals():
+            tenants.change_tenant(tenant, actor=request.actor, **form.changes())
+            messages.success(request, f"Saved the settings of {tenant}.")
+            return redirect("admin:tenant", slug)
+    used = usage.usage_of(tenant)
+    bars = gauges.quota_bars(used, quotas.quota_of(tenant))
+    return show(request, "admin/tenant.html", tenant, status=form.status, form=form, bars=bars, used=used)
+
+
+def delete_tenant(request: Visit, slug: str) -> HttpResponse:
+    tenant = access.tenant_for(request.actor, slug)
+    with reporting_refusals(request):
+        tenants.delete_tenant(tenant, actor=request.actor)
+        messages.success(request, f"Deleted {slug}.")
+        return redirect("admin:tenants")
+    return redirect("admin:tenant", slug)

@@ -1,0 +1,19 @@
+"""The operator's own tokens."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+
+from console.pages.base import Visit, paged, show
+from sessions import tokens
+
+
+def list_tokens(request: Visit) -> HttpResponse:
+    rows = paged(request, tokens.tokens_for(request.actor, None), order="-created_at")
+    return show(request, "admin/tokens.html", rows=rows)
+
+
+def revoke_token(request: Visit, token_id: str) -> HttpResponse:
+    tokens.revoke_token(tokens.token_for(request.actor, None, token_id), actor=request.actor)
+    messages.success(request, "The token is revoked.")
+    return redirect("admin:tokens")

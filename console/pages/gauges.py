@@ -1,0 +1,44 @@
+"""Use against a quota or the host's capacity, as bars, and the sessions that wait for room."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+
+from console.pages.base import ROWS_PER_PAGE, Visit
+from console.pages.charts import Bar, size
+from sessions import access, queue
+from sessions.capacity import Report
+from sessions.models import Session, Tenant
+from sessions.quotas import Quota
+from sessions.usage import Usage
+
+
+def quota_bars(used: Usage, quota: Quota) -> list[Bar]:
+    """Each is named after its field of the quota."""
+    return [
+        Bar("max_running", "Running", used.running, quota.max_running),
+        Bar("max_queued", "Queued", used.queued, quota.max_queued),
+        Bar("max_sessions", "Sessions", used.sessions, quota.max_sessions),
+        Bar("cpus", "CPUs", used.cpus, quota.cpus),
+        Bar("memory_mb", "Memory", used.memory_mb, quota.memory_mb, size),
+        Bar("storage_mb", "Storage", used.storage_mb, quota.storage_mb, size),
+    ]
+
+
+def host_bars(report: Report) -> list[Bar]:
+    return [
+        Bar("max_running", "Running", report.running, report.limits.max_running),
+        Bar("cpus", "CPUs promised", report.cpus, report.limits.cpus),
+        Bar("memory_mb", "Memory promised", report.memory_mb, report.limits.memory_mb, size),
+        Bar("disk_mb", "Disk", report.disk_mb - report.disk_free_mb, report.disk_mb, size),
+    ]
+
+
+def waiting(request: Visit, tenant: Tenant | None) -> dict[str, Any]:
+    """One page of the queue, in order: a tenant's part of it, or all."""
+    places, queued = queue.places(), access.sessions_for(request.actor).filter(state=Session.State.QUEUED)
+    visible = set((queued.filter(tenant=tenant) if tenant else queued).values_list("id", flat=True))
+    in_order = sorted(visible & places.keys(), key=lambda key: places[key].position)
+    page = Paginator(in_order, ROWS_PER_PAGE).get_page(request.GET.get("p"))
+    found = queued.in_bulk(page.object_list)
+    return {"page": page, "rows": [(places[key], found[key]) for key in page if key in found]}

@@ -1,0 +1,79 @@
+"""The operator's pages in a browser, and the queue as its users see it."""
+
+import csv
+
+from playwright.sync_api import expect
+
+from tests.client import Session
+from tests.pages.support import confirm, enter, follow, press, says, shows, state_is
+
+
+def test_a_quota_set_in_the_list_queues_a_session_until_the_operator_makes_room(
+    stack, visitors, owner, page, operator_page
+):
+    admin, first = operator_page, owner.session(name="first", idle_seconds=600)
+    first.ok("PUT", "/hold", seconds=600)
+    admin.goto(f"/admin/tenants?q={owner.tenant}")
+    follow(admin, f"Edit the quota of {owner.tenant}")
+    expect(admin.get_by_role("spinbutton", name="Running")).to_be_focused()
+    for value in ("1", "1"):
+        admin.keyboard.type(value)
+        admin.keyboard.press("Tab")
+    admin.keyboard.press("Enter")
+    says(admin, f"Saved the quota of {owner.tenant}.")
+    expect(admin.get_by_role("meter", name="Running")).to_have_attribute("aria-valuetext", "1 of 1")
+
+    follow(page, "With options…")
+    page.get_by_label("Name", exact=True).fill("second")
+    page.get_by_label("Priority").select_option("batch")
+    press(page, "Create session")
+    state_is(page, "Queued")
+    says(page, "Number 1 in the queue. It waits for room in its tenant's quota of running sessions.")
+    second = Session(owner, page.url.rpartition("/")[2])
+    assert second.get()["priority"] == "batch"
+
+    visitors.expect_status(429)
+    follow(page, "Sessions")
+    expect(page.get_by_role("row", name="second")).to_contain_text("Number 1 in the queue")
+    press(page, "New session")
+    says(page, "may have 1 sessions waiting")
+    page.goto(second.path)
+    press(page, "Leave the queue")
+    says(page, "Taken out of the queue before it first ran.")
+    press(page, "New terminal")
+    says(page, "Its terminal opens here as soon as it runs.")
+
+    follow(admin, "Queue and capacity")
+    expect(admin.get_by_role("row", name="second")).to_contain_text("Quota: a place to run")
+    admin.goto(f"/admin/sessions?in={owner.tenant}")
+    press(admin, "Suspend first")
+    says(admin, "first is suspended.")
+    shows(page, "/workspace")
+    enter(page, "echo $((6 * 7))th")
+    shows(page, "42th")
+    assert len(second.ok("GET", "/terminals")["items"]) == 1
+
+    press(admin, "End second")
+    confirm(admin, "End session")
+    says(admin, "second is ended.")
+    admin.goto(f"/admin/audit?in={owner.tenant}&actor=operator&kind=session")
+    with admin.expect_download() as download:
+        admin.get_by_role("link", name="Export as CSV").click()
+    rows = csv.DictReader(download.value.path().read_text().splitlines())
+    assert [(row["kind"], row["session_name"]) for row in rows] == [
+        ("session_suspending", "first"),
+        ("session_stopping", "second"),
+    ]
+
+
+def test_every_page_of_the_menu_shows_within_the_policy(operator_page):
+    page = operator_page
+    page.goto("/")
+    follow(page, "Admin")
+    menu = page.get_by_role("navigation", name="Admin")
+    for name in menu.get_by_role("link").all_inner_texts():
+        follow(menu, name)
+        expect(page.get_by_role("heading", level=1)).to_have_text(name)
+    follow(menu, "Health")
+    says(page, "Answering")
+    says(page, "Reporting")
