@@ -66,6 +66,8 @@ class Inspection:
     cpu_seconds: float = 0.0
     memory_bytes: int = 0
     out_of_memory: bool = False
+    # Its volume has met an I/O error, and takes no more writes until it is attached afresh.
+    disk_failed: bool = False
 
 
 class ByteStream(Protocol):

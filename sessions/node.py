@@ -16,6 +16,7 @@ LOCAL = "local"
 _REFUSALS: dict[str, type[errors.Refusal]] = {
     "disk_full": errors.OutOfSpace,
     "file_not_found": errors.NotFound,
+    "host_disk_full": errors.OutOfSpace,
     "node_error": errors.Unavailable,
     "node_slow": errors.Unavailable,
     "node_unavailable": errors.Unavailable,

@@ -10,6 +10,8 @@ from runtimes.storage.tools import SetupError
 
 FIRST_DELAY_SECONDS = 0.2
 LONGEST_DELAY_SECONDS = 10.0
+# One that is killed from outside is not failing by itself, so a longer pause would only be a longer outage.
+KILLED_DELAY_SECONDS = 0.4
 # A process that has lived this long starts again from the shortest delay.
 STEADY_SECONDS = 10.0
 POLL_SECONDS = 0.05
@@ -74,7 +76,8 @@ class Supervisor:
                     self._launch(service)
             elif (status := service.process.poll()) is not None:
                 earlier = 0.0 if now - service.started_at >= STEADY_SECONDS else service.delay
-                service.delay = min(max(2 * earlier, FIRST_DELAY_SECONDS), LONGEST_DELAY_SECONDS)
+                longest = KILLED_DELAY_SECONDS if status == -signal.SIGKILL else LONGEST_DELAY_SECONDS
+                service.delay = min(max(2 * earlier, FIRST_DELAY_SECONDS), longest)
                 service.process, service.restart_at = None, now + service.delay
                 self._say(f"{service.name} died ({_describe(status)}); restarting it in {service.delay:g} s")
 

@@ -30,7 +30,17 @@ from runtimes.storage.shelf import DIGEST, read_manifest
 from runtimes.storage.tools import Progress, SetupError
 
 # At the top of the data folder and the node's: what only running processes need, and what is copied apart.
-NOT_PLAIN_FILES = ("lock", "*.lock", "*.pid", "*.sock", "broker", "*.sqlite3", "*.sqlite3-*", f"{KEY}*")
+NOT_PLAIN_FILES = (
+    "ballast",
+    "lock",
+    "*.lock",
+    "*.pid",
+    "*.sock",
+    "broker",
+    "*.sqlite3",
+    "*.sqlite3-*",
+    f"{KEY}*",
+)
 # In a driver's folder for a session: what only a running sandbox needs.
 NOT_OF_A_SESSION = ("run",)
 

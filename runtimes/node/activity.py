@@ -81,7 +81,7 @@ class Activity:
 
     def start(self) -> None:
         self._cpu_sample = None
-        self._watching = in_background(first_of(self._watch(), self._watch_memory()))
+        self._watching = in_background(first_of(self._watch(), self._watch_health()))
         if self._barred:
             in_background(self._freeze_if_quiet())
 
@@ -116,9 +116,9 @@ class Activity:
             if not runnable:
                 await self._freeze_if_quiet()
 
-    async def _watch_memory(self) -> None:
+    async def _watch_health(self) -> None:
         # The host's OOM killer takes just one of a sandbox's processes, which can leave the rest hanging.
-        while not (await self._runtime.inspect(self._session)).out_of_memory:
+        while not ((seen := await self._runtime.inspect(self._session)).out_of_memory or seen.disk_failed):
             await asyncio.sleep(TICK_SECONDS)
         self._on_failure(None)
 

@@ -22,6 +22,7 @@ from runtimes.node.registry import Node
 from runtimes.node.tuning import Tuning
 from runtimes.node.wire import Fields, NodeError, Peer
 from runtimes.storage.builds import Build
+from runtimes.waiting import first_of
 
 # They wait for the disk, so many more than cores are useful when sessions suspend together.
 DISK_THREADS = 32
@@ -53,7 +54,7 @@ async def run(layout: Layout, runtime: Runtime, tuning: Tuning, client_uid: int)
     server = await asyncio.start_unix_server(
         partial(_answer, node), sock=_listen(layout, client_uid), backlog=1024
     )
-    await stopping.wait()
+    await first_of(node.guard_disk(), stopping.wait())
     server.close()
     layout.node_socket.unlink(missing_ok=True)
     await node.let_go()

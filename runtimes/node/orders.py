@@ -244,8 +244,10 @@ async def _bury(session: Session, fault: str | None) -> None:
     """The sandbox has died or cannot be trusted to work. Say why, and keep its files."""
     if session.record.boot_id != current_boot_id():
         reason, detail = "host_restarted", "The host restarted while the session was running."
-    elif (await session.runtime.inspect(session.id)).out_of_memory:
+    elif (seen := await session.runtime.inspect(session.id)).out_of_memory:
         reason, detail = "out_of_memory", f"It went past its {session.spec.limits.memory_mb} MB of memory."
+    elif seen.disk_failed:
+        reason, detail = "disk_failed", "The host could not write to its volume. Its disk may have been full."
     elif fault:
         reason, detail = "agent_failed", f"The sandbox's agent failed: {fault}."
     else:

@@ -16,6 +16,7 @@ from runtimes.gateway.certificates import Authority
 from runtimes.gateway.upstream import trusted_certificates
 from runtimes.layout import Layout
 from runtimes.node import orders
+from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
 from runtimes.node.records import LIVE_PHASES, Record
@@ -49,7 +50,8 @@ class Node:
             raise SystemExit(
                 f"The host's CA bundle and STOCKADE_EXTRA_CA may have {WINDOW_BYTES} bytes in all."
             )
-        self._services = Services(runtime, self.journal, tuning, self.leases, authority, trust)
+        self._disk = DiskGuard(layout.node)
+        self._services = Services(runtime, self.journal, tuning, self.leases, authority, trust, self._disk)
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()
         self.folder = layout.node / "sessions"
@@ -91,6 +93,13 @@ class Node:
                     # Taken before any call is served, so that none sees a session half adopted.
                     await session.lock.acquire()
                     in_background(self._adopt(session))
+
+    async def guard_disk(self) -> None:
+        def freeze_or_thaw() -> None:
+            for session in self.loaded.values():
+                session.enforce_lease()
+
+        await self._disk.watch(freeze_or_thaw)
 
     async def forget_ended(self) -> None:
         def sweep() -> None:

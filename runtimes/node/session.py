@@ -17,6 +17,7 @@ from runtimes.gateway.lease import Lease
 from runtimes.node.activity import Activity
 from runtimes.node.command import Command
 from runtimes.node.commands import Commands
+from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.egress import Egress
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
@@ -45,6 +46,7 @@ class Services:
     authority: Authority
     # The certificates that sandboxes are to trust.
     trust: bytes
+    disk: DiskGuard
 
 
 class AgentFailed(RuntimeFailure):
@@ -90,7 +92,7 @@ class Session:
         return (self.lease.env if self.lease else {}) | self.spec.env | own
 
     def enforce_lease(self) -> None:
-        """Without a lease, its connections close and it is frozen."""
+        """Without a lease, its connections close and it is frozen. A full host disk freezes it too."""
         lease = self.lease
         if self._lease_timer:
             self._lease_timer.cancel()
@@ -99,7 +101,7 @@ class Session:
             self._lease_timer = asyncio.get_running_loop().call_later(seconds, self.enforce_lease)
         self.egress.review()
         if self.activity:
-            self.activity.bar(lease is None)
+            self.activity.bar(lease is None or self._services.disk.full)
         self._tell_viewers()
 
     @cached_property
@@ -142,6 +144,10 @@ class Session:
                 self.record.generation,
             ):
                 raise NodeError("not_running", "The session is not running.")
+            if self._services.disk.full:
+                raise NodeError(
+                    "host_disk_full", "The host's disk is full, so the session is frozen. Ask the operator."
+                )
             self.activity.touch()
             await self.activity.thaw()
             return self.link

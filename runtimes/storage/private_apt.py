@@ -1,6 +1,7 @@
 """Using the host's mirrors without changing the host's own apt state."""
 
 import re
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,6 +61,16 @@ class PrivateApt:
         (archive,) = self.folder.glob(f"{package}_*.deb")
         self._run("dpkg-deb", "--extract", archive.name, package, purpose=f"unpack {package}")
         return self.folder / package
+
+    def unpack_with_needs(self, packages: Sequence[str], root: Path, *, beside: Path) -> None:
+        """Unpack the packages into `root`, with all that they need and the dpkg status `beside` lacks."""
+        shutil.copy(beside, self.folder / "status")
+        root.mkdir(exist_ok=True)
+        self._run("apt-get", "update", purpose="read the package lists from the mirror")
+        options = ("--yes", "--download-only", "--no-install-recommends")
+        self._run("apt-get", "install", *options, *packages, purpose=f"download {', '.join(packages)}")
+        for archive in self.folder.glob("var/cache/apt/archives/*.deb"):
+            self._run("dpkg-deb", "--extract", str(archive), str(root), purpose=f"unpack {archive.name}")
 
     def _run(self, *argv: str, purpose: str) -> str:
         env = {"APT_CONFIG": str(self.folder / "apt.conf")}

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from runtimes import programs
@@ -11,6 +12,7 @@ from runtimes.contract import MIB, RuntimeFailure
 from runtimes.storage.durable import sync_filesystem, sync_path
 
 USER_ID = 1000
+REPAIR_SECONDS = 600
 # The folders at the top of a version 1 volume, and where a sandbox sees each.
 DURABLE_FOLDERS = {"workspace": "/workspace", "home": "/home/user", "output": "/output"}
 
@@ -33,7 +35,7 @@ class Disk:
     async def mount(self, access: str = "rw") -> None:
         self.mount_point.mkdir(exist_ok=True)
         # `discard` gives the space of deleted files back to the host.
-        options = f"{access},loop,nosuid,nodev,noatime,discard,noinit_itable"
+        options = f"{access},loop,nosuid,nodev,noatime,discard,noinit_itable,errors=remount-ro"
         await programs.run(["mount", "-t", "ext4", "-o", options, self.image, self.mount_point])
 
     async def flush(self) -> None:
@@ -64,6 +66,23 @@ class Volume(Disk):
         if not self.image.exists():
             await self._make(size_mb)
         await self.mount()
+        if self.has_failed():
+            await self.unmount()
+            # Its status also tells of repairs that went well, so the mount after it is the test.
+            with suppress(RuntimeFailure):
+                await programs.run(["e2fsck", "-fy", self.image], seconds=REPAIR_SECONDS)
+            await self.mount()
+            if self.has_failed():
+                raise RuntimeFailure("The session's volume has errors that could not be repaired.")
+
+    def has_failed(self) -> bool:
+        """Whether the kernel has counted an error in it since it was last checked."""
+        with suppress(OSError):
+            if os.path.ismount(self.mount_point):
+                device = self.mount_point.stat().st_dev
+                name = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve().name
+                return int(Path(f"/sys/fs/ext4/{name}/errors_count").read_text()) > 0
+        return False
 
     async def attach_to_read(self) -> None:
         try:

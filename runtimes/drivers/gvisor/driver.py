@@ -148,7 +148,8 @@ class GvisorRuntime:
         cgroup = self._cgroup(session)
         try:
             alive = int((self._run_folder(session) / "pid").read_text()) in cgroup.pids()
-            return Inspection(alive, cgroup.cpu_seconds(), cgroup.memory_bytes(), cgroup.oom_kills() > 0)
+            use = (cgroup.cpu_seconds(), cgroup.memory_bytes())
+            return Inspection(alive, *use, cgroup.oom_kills() > 0, Volume(self._root / session).has_failed())
         except (FileNotFoundError, ValueError):
             return Inspection(alive=False)
 
