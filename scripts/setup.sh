@@ -80,5 +80,7 @@ ensure_venv() {
             pip_install --no-deps --no-build-isolation --no-index --editable "$ROOT"
             echo "$stamp" >"$VENV/$1.stamp"
         fi
+        # Where PYTHONDONTWRITEBYTECODE is set, every process would otherwise compile all of this again.
+        "$VENV/bin/python" -m compileall -qq -j 0 "$ROOT"/{console,sessions,runtimes} || true
     ) 9<"$ROOT/scripts"
 }

@@ -18,7 +18,7 @@ from uv import find_uv_bin
 from runtimes.storage.apt_sources import host_sources
 from runtimes.storage.images import ImageStore
 from runtimes.storage.private_apt import PrivateApt
-from runtimes.storage.tools import SetupError, run_tool
+from runtimes.storage.tools import SetupError
 from tests.stack import shared_store
 
 FROM_APT = ("nodejs", "npm", "python3-requests", "libatomic1")
@@ -70,15 +70,7 @@ def unpack_in(session):
 
 def _add_packages(root, scratch):
     apt = PrivateApt(scratch, host_sources())
-    shutil.copy(_image().rootfs / "var/lib/dpkg/status", apt.folder / "status")
-    for arguments in (
-        ["update"],
-        ["install", "--yes", "--download-only", "--no-install-recommends", *FROM_APT],
-    ):
-        env = {"APT_CONFIG": str(apt.folder / "apt.conf")}
-        run_tool(["apt-get", *arguments], purpose="download the tests' tools", env=env)
-    for package in apt.folder.glob("var/cache/apt/archives/*.deb"):
-        run_tool(["dpkg-deb", "--extract", package, root], purpose=f"unpack {package.name}")
+    apt.unpack_with_needs(FROM_APT, root, beside=_image().rootfs / "var/lib/dpkg/status")
     for folder in [found for pattern in UNUSED for found in root.glob(pattern)]:
         shutil.rmtree(folder, ignore_errors=True)
 

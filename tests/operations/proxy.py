@@ -1,6 +1,5 @@
 """A real nginx on loopback, running deploy/nginx.conf with only its addresses and files replaced."""
 
-import shutil
 import socket
 import ssl
 import subprocess
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 
 import httpx
 
+from tests import host_programs
 from tests.client import Client, eventually
 from tests.servers import CA
 from tests.stack import ROOT, free_port
@@ -31,8 +31,7 @@ class Proxy:
 
     @contextmanager
     def in_front_of(self, stack):
-        program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
-        assert program, "These tests need nginx. scripts/test installs it."
+        program = host_programs.find("nginx")
         self.stack, self.folder = stack, stack.layout.data / "nginx"
         self._configure()
         command = [program, "-p", self.folder, "-c", "nginx.conf", "-e", "error.log"]
