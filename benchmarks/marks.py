@@ -49,6 +49,43 @@ def latencies(stack):
     session.ok("DELETE")
 
 
+FILL = """
+from django.utils import timezone
+from sessions.models import Session, Tenant
+
+model, tenants = Session.objects.get(), list(Tenant.objects.all())
+fields = {name: value for name, value in vars(model).items() if name not in ("_state", "id", "tenant_id", "state")}
+Session.objects.bulk_create(
+    Session(
+        **fields | {"changed_at": timezone.now()},
+        tenant=tenants[number % len(tenants)] if number % 2 else model.tenant,
+        state="suspended" if number >= 1000 else "queued",
+    )
+    for number in range(10_000)
+)
+"""
+
+
+def crowded_database(stack):
+    """10,000 sessions of 30 tenants, of which 1,000 are queued. Half of each are the caller's."""
+    operator, (tenant, *_) = stack.operator, [stack.tenant() for _ in range(29)]
+    client, other = stack.member(tenant, "manager"), stack.member(tenant)
+    client.session().suspend()
+    operator.ok("PATCH", "/capacity", max_running=1)
+    with stack.paused("worker"):
+        subprocess.run([sys.executable, "manage.py", "shell", "-v0", "-c", FILL], env=stack.env, check=True)
+        operator.ok("POST", "/sessions?tenant=default", wait_seconds=0)
+        for name, who, path in (
+            ("100 sessions, as a manager", client, "/sessions"),
+            ("100 sessions, as the operator", operator, "/sessions"),
+            ("A member's sessions, who has none", other, "/sessions"),
+            ("100 queued sessions, with their places", client, "/sessions?state=queued"),
+            ("30 tenants, with their usage", operator, "/tenants"),
+        ):
+            timed(name, 50, partial(who.ok, "GET", path))
+        timed("Create a session that must queue", 50, lambda: client.ok("POST", "/sessions", wait_seconds=0))
+
+
 def transfers(stack):
     session, web, block = stack.operator.session(), stack.pid("web"), bytes(range(250)) * 4000
 
@@ -178,6 +215,8 @@ def idle_memory(stack, count=20):
 
 MARKS = {mark.__name__: mark for mark in (latencies, transfers, gateway, revocation, publishing, idle_memory)}
 MARKS["publishing_tenfold"] = partial(publishing, scale=10)
+# It leaves the installation crowded, so it goes last.
+MARKS["crowded_database"] = crowded_database
 
 if __name__ == "__main__":
     with Stack(MAX_PUBLISHED_FILES=100_000) as installation:

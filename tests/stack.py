@@ -1,6 +1,7 @@
 """A real installation for tests: `stockade up` on a data folder and a port of its own."""
 
 import asyncio
+import hashlib
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import httpx
 
+from console.cli import data_folder
 from runtimes.drivers.gvisor.driver import GvisorRuntime
 from runtimes.layout import Layout
 from runtimes.storage.builds import BuildStore
@@ -59,8 +61,10 @@ def remove_installation(layout):
 class Stack:
     """Keyword arguments are settings: `Stack(IDLE_SECONDS=2)` sets STOCKADE_IDLE_SECONDS."""
 
-    def __init__(self, **settings):
-        self.layout = Layout(Path(tempfile.mkdtemp(prefix="stockade-", dir="/var/tmp")), shared_store())
+    def __init__(self, data=None, **settings):
+        data = data or Path(tempfile.mkdtemp(prefix="stockade-", dir="/var/tmp"))
+        data.mkdir(exist_ok=True)
+        self.layout = Layout(data, shared_store())
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = {
@@ -68,10 +72,11 @@ class Stack:
         }
         self.env = {name: value for name, value in self.env.items() if not name.lower().endswith("_proxy")}
         self.env["PYTHONPATH"] = str(ROOT / "tests/resolver")
-        CA.cert_pem.write_to_path(extra_ca := self.layout.data / "test-ca.pem")
+        # Not in the data folder, whose disk a test may fill.
+        self._log = Path(tempfile.mkdtemp(prefix="stockade-log-")) / "up.log"
+        CA.cert_pem.write_to_path(extra_ca := self._log.with_name("test-ca.pem"))
         settings = {"DATA": self.layout.data, "IMAGES": self.layout.images, "EXTRA_CA": extra_ca} | settings
         self.env |= {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
-        self._log = self.layout.data / "up.log"
         self._process = None
         self._operator = None
 
@@ -86,11 +91,49 @@ class Stack:
     def __exit__(self, *_):
         try:
             if self._process:
-                self._process.kill()
-                self._process.wait()
+                self.kill_supervisor()
                 self._kill_children()
         finally:
+            shutil.rmtree(self._log.parent)
             remove_installation(self.layout)
+
+    def kill_supervisor(self):
+        self._process.kill()
+        self._process.wait()
+
+    def cgroups(self):
+        """This installation's, the deepest first."""
+        name = f"stockade-{hashlib.sha256(bytes(self.layout.node)).hexdigest()[:12]}"
+        tops = [top for depth in ("", "*/") for top in Path("/sys/fs/cgroup").glob(depth + name)]
+        return [*(path for top in tops for path in top.glob("*/")), *tops]
+
+    def sandbox_processes(self):
+        """Its sandboxes, and the programs that its node has run, each of which names the node's folder."""
+        found = {int(pid) for path in self.cgroups() for pid in (path / "cgroup.procs").read_text().split()}
+        for path in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                if bytes(self.layout.node) in path.read_bytes():
+                    found.add(int(path.parent.name))
+        return found
+
+    def kill_everything(self):
+        """Leave what a reboot would: no process and no cgroup."""
+
+        def all_gone():
+            with suppress(OSError):
+                for pid in self.sandbox_processes():
+                    os.kill(pid, signal.SIGKILL)
+                for path in self.cgroups():
+                    for name, thawed in (("freezer.state", "THAWED"), ("cgroup.freeze", "0")):
+                        if (path / name).exists():
+                            (path / name).write_text(thawed)
+                for path in self.cgroups():
+                    path.rmdir()
+                return not self.sandbox_processes()
+            return False
+
+        self._kill_children()
+        eventually(all_gone)
 
     def _kill_children(self):
         for name in ("web", "worker", "node"):
@@ -143,6 +186,10 @@ class Stack:
             yield
         finally:
             os.kill(pid, signal.SIGCONT)
+
+    def is_ready(self):
+        up = all(data_folder.is_ready(self.layout, name, self.pid(name)) for name in ("web", "worker"))
+        return up and self._healthy()
 
     def _healthy(self):
         try:

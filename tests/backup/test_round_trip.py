@@ -29,8 +29,6 @@ def restore_into(stack, backup):
     try:
         stack.cli("restore", str(backup))
     finally:
-        # It names the processes of the installation that was copied, which `Stack` would take for its own.
-        (stack.layout.data / "up.log").unlink(missing_ok=True)
         stack.layout.data.mkdir(exist_ok=True)
     return stack
 

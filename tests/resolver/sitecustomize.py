@@ -2,6 +2,8 @@
 
 import socket
 
+import crash_points
+
 _resolve = socket.getaddrinfo
 
 
@@ -15,3 +17,4 @@ def _only_loopback(host, *arguments, **options):
 
 
 socket.getaddrinfo = _only_loopback
+crash_points.listen()
