@@ -45,6 +45,7 @@ NOT_IDS = {"secret", "port"}
 FOR_THE_OPERATOR = (
     "/admin/",
     "/api/v1/operator-",
+    "/api/v1/orphans/",
     "/api/v1/users/",
     "/api/v1/images/",
     "/api/v1/runtime-builds/",

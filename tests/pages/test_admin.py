@@ -1,6 +1,7 @@
 """The operator's pages in a browser, and the queue as its users see it."""
 
 import csv
+import uuid
 
 from playwright.sync_api import expect
 
@@ -77,3 +78,20 @@ def test_every_page_of_the_menu_shows_within_the_policy(operator_page):
     follow(menu, "Health")
     says(page, "Answering")
     says(page, "Reporting")
+
+
+def test_the_operator_erases_an_orphan_and_limits_runtime_classes(stack, operator_page):
+    page, orphan, tenant = operator_page, uuid.uuid4(), stack.tenant()
+    (folder := stack.layout.node / "gvisor" / orphan.hex).mkdir(parents=True)
+    page.goto("/admin/orphans")
+    press(page, f"Erase {orphan}")
+    confirm(page, "Erase")
+    says(page, "The orphan is erased.")
+    assert not folder.exists()
+
+    page.goto(f"/admin/tenants/{tenant}")
+    page.get_by_label("Only those chosen").check()
+    page.get_by_role("checkbox", name="gvisor").check()
+    press(page, "Save")
+    says(page, f"Saved the settings of {tenant}.")
+    assert stack.operator.ok("GET", f"/tenants/{tenant}")["runtime_classes"] == ["gvisor"]
