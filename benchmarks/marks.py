@@ -54,7 +54,8 @@ from django.utils import timezone
 from sessions.models import Session, Tenant
 
 model, tenants = Session.objects.get(), list(Tenant.objects.all())
-fields = {name: value for name, value in vars(model).items() if name not in ("_state", "id", "tenant_id", "state")}
+own = ("_state", "id", "tenant_id", "state")
+fields = {name: value for name, value in vars(model).items() if name not in own}
 Session.objects.bulk_create(
     Session(
         **fields | {"changed_at": timezone.now()},

@@ -83,6 +83,9 @@ def sessions_for(actor: Actor) -> QuerySet[Session]:
     sessions = Session.objects.select_related("tenant", "owner")
     if actor.is_operator:
         return sessions
+    if actor.only_tenant_id:
+        # Implied below, but only with this can the database read the newest from its index.
+        sessions = sessions.filter(tenant_id=actor.only_tenant_id)
     shared = Share.objects.filter(user=actor.user).values("content_object_id")
     return sessions.filter(
         Q(owner=actor.user) | Q(id__in=shared) | Q(tenant_id__in=_managed_tenant_ids(actor)),

@@ -24,12 +24,15 @@ class Room(NamedTuple):
     host_memory_mb: float = 0
 
     def plus(self, other: "Room", times: float = 1) -> "Room":
-        return Room(*(own + times * more for own, more in zip(self, other, strict=True)))
+        (a, b, c, d), (e, f, g, h) = self, other
+        return Room(a + times * e, b + times * f, c + times * g, d + times * h)
 
     def past(self, limit: "Room") -> str | None:
         """The first resource of which this is more than `limit`."""
-        beyond = (own > most + _SLACK for own, most in zip(self, limit, strict=True))
-        return next((name for name, is_beyond in zip(self._fields, beyond, strict=True) if is_beyond), None)
+        for name, own, most in zip(self._fields, self, limit, strict=True):
+            if own > most + _SLACK:
+                return name
+        return None
 
 
 class Line(NamedTuple):
@@ -210,12 +213,13 @@ def in_order(world: World, waiting: Iterable[Claim]) -> list[Claim]:
     def entry(line: Line) -> tuple[tuple[bool, float, float], Line]:
         return _rank(world, lines[line][0], held[line.tenant], has_batch=line.tenant in with_batch), line
 
-    heap, ordered = sorted(map(entry, lines)), []
+    heap, ordered, served_last = sorted(map(entry, lines)), [], dict[int, Line]()
     while heap:
         first = heapq.heappop(heap)
         line = first[1]
         # The tenant's other line may have been served since this one was ranked.
-        if first == entry(line):
+        if served_last.get(line.tenant, line) == line or first == entry(line):
+            served_last[line.tenant] = line
             ordered.append(claim := lines[line].popleft())
             held[line.tenant] = held[line.tenant].plus(claim.size)
             if line.batch:

@@ -24,9 +24,9 @@ def usable(grant: Grant, session: Session) -> Credential | None:
     )
 
 
-def names_of(session: Session) -> tuple[list[str], list[str]]:
-    """Those that it has, and those that were withdrawn. For a list, prefetch `grants__credential`."""
-    grants = sorted(session.grants.all(), key=lambda grant: grant.name)
+def names_of(session: Session, loaded: list[Grant] | None = None) -> tuple[list[str], list[str]]:
+    """Those that it has, and those that were withdrawn. For a list, pass each session's grants."""
+    grants = sorted(session.grants.all() if loaded is None else loaded, key=lambda grant: grant.name)
     held = [grant.name for grant in grants if usable(grant, session)]
     return held, [grant.name for grant in grants if grant.name not in held]
 

@@ -70,13 +70,15 @@ def apply(session: Session) -> Wait | None:
         )
     # Waking erases the snapshot, so a suspension alone cannot lock a session out.
     storage.check(tenant, used.storage_bytes - session.snapshot_bytes, quota)
-    plan = _decide([*waiting_room.waiting(front_only=True), claim], installation)
+    # Behind others of its own line it waits whatever the rest do, so they need not be read.
+    ahead = used.queued and tenant.sessions.filter(state=State.QUEUED, priority=session.priority).exists()
+    plan = _decide([*([] if ahead else waiting_room.waiting(front_only=True)), claim], installation)
     if never := plan.world.never_fits(claim):
         if is_new and never.lacks in _FIELDS:
             raise Invalid(_FIELDS[never.lacks], _too_large(never), code="never_fits")
         raise Forbidden("never_fits", _too_large(never))
     # Behind a long line, the front that was read may all fit while others still wait unseen.
-    if claim in plan.start and len(plan.start) <= waiting_room.FRONT:
+    if not ahead and claim in plan.start and len(plan.start) <= waiting_room.FRONT:
         return None
     if used.queued >= quota.max_queued:
         raise TooMany(

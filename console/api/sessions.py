@@ -1,17 +1,17 @@
 """Sessions: making, reading, suspending and deleting them."""
 
+from collections import defaultdict
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from django.db.models import prefetch_related_objects
-from ninja import Query, Router, Schema, Status
-from pydantic import Field
+from ninja import Query, Router, Status
+from pydantic import BaseModel, Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
 from sessions import grants, lifecycle, quarantine, queue, sessions
 from sessions.access import Can, session_for, sessions_for, tenant_for
-from sessions.models import Session
+from sessions.models import Grant, Session, Upload
 
 router = Router(tags=["Sessions"])
 
@@ -63,7 +63,7 @@ class Hold(Body):
     seconds: int = Field(description="From now. Zero lifts the hold.")
 
 
-class LimitsOut(Schema):
+class LimitsOut(BaseModel):
     cpus: float
     memory_mb: int
     disk_mb: int
@@ -71,7 +71,7 @@ class LimitsOut(Schema):
     output_mb: int
 
 
-class LastResume(Schema):
+class LastResume(BaseModel):
     memory: bool
     reason: str | None = Field(description="Why the memory was not restored.")
     detail: str | None
@@ -79,7 +79,7 @@ class LastResume(Schema):
     revoked: list[str] = Field(description="The credentials that it had lost since the resume before.")
 
 
-class SessionOut(Schema):
+class SessionOut(BaseModel):
     id: UUID
     tenant: str
     owner: str
@@ -129,7 +129,12 @@ def _place_fields(place: queue.Place | None) -> dict[str, Any]:
 
 def describe(found: list[Session]) -> list[dict[str, Any]]:
     pulses = sessions.take_pulses(found)
-    prefetch_related_objects(found, "grants__credential", "inputs")
+    # Not prefetch_related, which builds two querysets for each session and would double a list's time.
+    ids, granted, inputs = [session.pk for session in found], defaultdict(list), defaultdict(list)
+    for grant in Grant.objects.filter(session__in=ids).select_related("credential"):
+        granted[grant.session_id].append(grant)
+    for session_id, upload_id in Upload.objects.filter(sessions__in=ids).values_list("sessions", "pk"):
+        inputs[session_id].append(upload_id)
     return [
         vars(session)
         | {
@@ -137,8 +142,14 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
             for name in ("reason", "reason_detail", "kept", "snapshot_error")
         }
         | {"tenant": session.tenant.slug, "owner": session.owner.name}
-        | dict(zip(("credentials", "withdrawn_credentials"), grants.names_of(session), strict=True))
-        | {"inputs": [upload.id for upload in session.inputs.all()]}
+        | dict(
+            zip(
+                ("credentials", "withdrawn_credentials"),
+                grants.names_of(session, granted[session.pk]),
+                strict=True,
+            )
+        )
+        | {"inputs": inputs[session.pk]}
         | {"storage_bytes": session.volume_bytes + session.snapshot_bytes + session.output_bytes}
         | vars(pulse)
         | _place_fields(pulse.place)
