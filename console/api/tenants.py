@@ -86,6 +86,11 @@ class TenantOut(Schema):
     usage: UsageOut
 
 
+class Allowance(Schema):
+    quota: QuotaOut
+    usage: UsageOut
+
+
 def describe(found: list[Tenant]) -> list[dict[str, Any]]:
     installation, used = Installation.current(), usage.usage_by_tenant(found)
     return [
@@ -111,7 +116,15 @@ def list_tenants(request: Request, paging: Query[Paging]) -> dict[str, Any]:
 
 @router.get("/tenants/{slug}", response=TenantOut)
 def get_tenant(request: Request, slug: str) -> dict[str, Any]:
-    """For the operator, and for the tenant's managers."""
+    """For the operator."""
+    tenant = access.tenant_for(request.auth, slug)
+    access.require_operator(request.auth)
+    return describe([tenant])[0]
+
+
+@router.get("/tenants/{slug}/quota", response=Allowance)
+def get_quota(request: Request, slug: str) -> dict[str, Any]:
+    """For a manager: the tenant's quota, and how much of it is in use."""
     return describe([access.tenant_for(request.auth, slug, manage=True)])[0]
 
 

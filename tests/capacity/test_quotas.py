@@ -13,7 +13,7 @@ def test_a_quota_is_the_default_with_the_tenants_own_values(stack):
     usual = operator.ok("GET", "/default-quota")
     try:
         operator.ok("PATCH", "/default-quota", cpus=7, max_queued=9)
-        assert manager.ok("GET", f"/tenants/{manager.tenant}")["quota"] == usual | {
+        assert manager.ok("GET", f"/tenants/{manager.tenant}/quota")["quota"] == usual | {
             "cpus": 2.5,
             "max_queued": 9,
         }
