@@ -14,7 +14,9 @@ def healthz(request: HttpRequest) -> HttpResponse:
     """200 once sessions can be created: the database answers, and so does a node with the default image."""
     Node.objects.exists()
     try:
-        catalog.current().image(None)
+        offered = catalog.current()
+        offered.image(None)
+        offered.runtime_class(None).for_a_session()
     except Refusal as refusal:
         return problems.problem(503, refusal.code, refusal.detail)
     return JsonResponse({"status": "ok"})

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from console import environment, logs
+from runtimes import drivers
 from runtimes.layout import Layout
 
 LAYOUT = Layout.from_environment()
@@ -56,7 +57,7 @@ MAX_BODY_BYTES = 2 * 1024 * 1024
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 MAX_UPLOAD_BYTES = environment.number("STOCKADE_MAX_UPLOAD_MB", 4096) * 1024 * 1024
 
-ALLOW_ROOT = bool(environment.number("STOCKADE_ALLOW_ROOT", 1, least=0))
+RUNTIMES = drivers.enabled()
 CREDENTIAL_KEY_FILE = Path(os.environ.get("STOCKADE_KEY_FILE") or LAYOUT.data / "credentials.key")
 RETENTION_DAYS = environment.number("STOCKADE_RETENTION_DAYS", 90)
 MAX_PUBLISHED_FILES = environment.number("STOCKADE_MAX_PUBLISHED_FILES", 20_000)

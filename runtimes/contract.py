@@ -1,16 +1,19 @@
 """What the node asks of a runtime. tests/runtimes/test_contract.py holds every driver to it."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
+
+from runtimes.storage.importer import Budget
 
 LIMIT_NAMES = frozenset({"cpus", "memory_mb", "disk_mb", "processes", "output_mb"})
 MIB = 1024 * 1024
 
 # What a driver needs in order to restore a snapshot, as digests. It has at least `build` and `image`.
 Origin = dict[str, str]
+# A runtime class's choices among those in `runtimes.drivers.DRIVERS`. One that is left out has its default.
+Options = dict[str, str]
 
 
 class RuntimeFailure(Exception):
@@ -41,6 +44,11 @@ class Spec:
     limits: Limits
     env: dict[str, str]
     allow_root: bool
+    driver: str = "gvisor"
+    options: Options = field(default_factory=dict)
+    overhead_mb: int = 192
+    # Without it, a suspension stops the sandbox and keeps its files.
+    keeps_memory: bool = True
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Spec":
@@ -53,6 +61,11 @@ class Capabilities:
     enforces: frozenset[str]
     # The runtime's own memory for each sandbox.
     overhead_mb: int = 0
+    allows_root: bool = True
+    # What stands between the guest and the host, in a few words.
+    boundary: str = ""
+    # False for a set-up that is only good for tests.
+    isolates: bool = True
 
 
 def host_memory_mb(memory_mb: int, overhead_mb: int) -> int:
@@ -87,7 +100,9 @@ class Runtime(Protocol):
     """
 
     name: str
-    capabilities: Capabilities
+
+    async def capabilities(self, options: Options) -> Capabilities:
+        """RuntimeFailure says why this host cannot run these options. Asked often, so it must be quick."""
 
     def builds(self) -> list[dict[str, str]]:
         """The `digest` and `version` of each build of the runtime that is kept, the current one first."""
@@ -99,7 +114,7 @@ class Runtime(Protocol):
         """Every session that has a volume or a sandbox."""
 
     async def stored_bytes(self, session: str) -> int:
-        """What its volume and its root overlay take on the host."""
+        """What its volume and its root overlay take on the host. It is 0, quickly, for another driver's."""
 
     async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
         """Make a sandbox that has run no guest instruction, and the volume if it is new.
@@ -124,10 +139,10 @@ class Runtime(Protocol):
 
     async def thaw(self, session: str) -> None: ...
 
-    def fenced_output(self, session: str) -> AbstractAsyncContextManager[Path]:
-        """The volume's /output on this host, while nothing can write to it, or else RuntimeFailure.
+    async def copy_output(self, session: str, draft: Path, paths: list[str] | None, budget: Budget) -> None:
+        """Fill `draft` as `importer.copy_output` does, while nothing can write to /output, or fail.
 
-        A sandbox is confirmed frozen first, and is left so. Its contents are as hostile as the guest.
+        A sandbox is confirmed frozen first, and is left so. Its files are as hostile as the guest.
         """
 
     async def snapshot(self, session: str, folder: Path) -> None:

@@ -1,13 +1,16 @@
 """What a session can be made from: images, runtime classes and limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
 
-from sessions import access, audit, node
+from runtimes.contract import Options
+from runtimes.drivers import DRIVERS, with_defaults
+from sessions import access, audit, models, node
 from sessions.actors import Actor
-from sessions.errors import Forbidden, Invalid
+from sessions.errors import Forbidden, Invalid, Unavailable
 from sessions.models import RevokedDigest, Session
 
 DEFAULT_IMAGE = "default"
@@ -27,24 +30,52 @@ class Image:
 class Build:
     digest: str
     version: str
+    driver: str
     revoked: bool
+
+    @property
+    def title(self) -> str:
+        return f"{DRIVERS[self.driver].title} {self.version}"
 
 
 @dataclass(frozen=True)
 class RuntimeClass:
+    """What the operator asked for, and what the node makes of it."""
+
     name: str
-    allows_root: bool
-    keeps: str
-    unenforced: list[str]
+    driver: str
+    options: Options
+    default: bool
+    allows_root: bool = False
+    keeps: str = ""
+    unenforced: list[str] = field(default_factory=list)
     # What the host is charged beside a session's memory and an eighth of it.
-    overhead_mb: int
+    overhead_mb: int = 0
+    boundary: str = ""
+    isolates: bool = False
+    # Why no session can start in it now.
+    unavailable: str | None = None
+
+    def for_a_session(self) -> dict[str, Any]:
+        if self.unavailable:
+            raise Unavailable(
+                "runtime_class_unavailable", f"The runtime class {self.name} cannot run. {self.unavailable}"
+            )
+        runtime = {
+            "driver": self.driver,
+            "options": self.options,
+            "allow_root": self.allows_root,
+            "overhead_mb": self.overhead_mb,
+            "keeps_memory": self.keeps == Session.Kept.SNAPSHOT,
+        }
+        return {"runtime_class": self.name, "runtime": runtime, "unenforced": self.unenforced}
 
 
 @dataclass(frozen=True)
 class Catalog:
     images: list[Image]
     runtime_classes: list[RuntimeClass]
-    # The one that new sandboxes get is first.
+    # Of each driver's, the one that new sandboxes get is first.
     builds: list[Build]
 
     def image(self, name: str | None) -> Image:
@@ -54,6 +85,17 @@ class Catalog:
         names = ", ".join(image.name for image in self.images)
         raise Invalid("image", f"There is no image {name!r}. Choose from: {names}.")
 
+    def open_to(self, allowed: list[str] | None) -> list[RuntimeClass]:
+        return [
+            each for name in classes_open_to(allowed) for each in self.runtime_classes if each.name == name
+        ]
+
+    def build(self, driver: str) -> Build:
+        for build in self.builds:
+            if build.driver == driver:
+                return build
+        raise Unavailable("runtime_class_unavailable", f"The node has no build of {DRIVERS[driver].title}.")
+
     def runtime_class(self, name: str | None) -> RuntimeClass:
         for runtime_class in self.runtime_classes:
             if name in (None, "", runtime_class.name):
@@ -62,27 +104,49 @@ class Catalog:
         raise Invalid("runtime_class", f"There is no runtime class {name!r}. Choose from: {names}.")
 
 
+def classes_open_to(allowed: list[str] | None) -> list[str]:
+    """From a tenant's `runtime_classes`. Its default is first."""
+    return settings.RUNTIMES[:1] if allowed is None else allowed
+
+
 def require_allowed(name: str, allowed: list[str] | None) -> None:
-    if allowed is not None and name not in allowed:
-        choice = f"It may use: {', '.join(allowed)}." if allowed else "Ask the operator."
+    if name not in (names := classes_open_to(allowed)):
+        choice = f"It may use: {', '.join(names)}." if names else "Ask the operator."
         raise Forbidden(
             "runtime_class_not_allowed", f"The tenant may not use the runtime class {name}. {choice}"
         )
 
 
+def defined_classes() -> dict[str, models.RuntimeClass]:
+    built_in = {name: models.RuntimeClass(name=name, driver=name) for name in settings.RUNTIMES}
+    return built_in | {row.name: row for row in models.RuntimeClass.objects.order_by("name")}
+
+
 def current() -> Catalog:
-    health = node.ask("health", patience=10)
-    runtime_class = RuntimeClass(
-        name=health["runtime"],
-        allows_root=settings.ALLOW_ROOT,
-        keeps="snapshot" if health["keeps_memory"] else "files",
-        unenforced=sorted(set(MIN_LIMITS) - set(health["enforces"])),
-        overhead_mb=health["overhead_mb"],
-    )
+    rows = defined_classes()
+    asked = {name: (row.driver, row.options) for name, row in rows.items()}
+    found = node.ask("catalog", classes=asked, patience=10)
     revoked = set(RevokedDigest.objects.values_list("digest", flat=True))
-    images = [Image(**image, revoked=image["digest"] in revoked) for image in health["images"]]
-    builds = [Build(**build, revoked=build["digest"] in revoked) for build in health["builds"]]
-    return Catalog(images, [runtime_class], builds)
+    images = [Image(**image, revoked=image["digest"] in revoked) for image in found["images"]]
+    builds = [Build(**build, revoked=build["digest"] in revoked) for build in found["builds"]]
+    return Catalog(images, [_as_offered(row, found["classes"][name]) for name, row in rows.items()], builds)
+
+
+def _as_offered(row: models.RuntimeClass, can: dict[str, Any]) -> RuntimeClass:
+    asked = RuntimeClass(
+        row.name, row.driver, with_defaults(row.driver, row.options), row.name == settings.RUNTIMES[0]
+    )
+    if "unavailable" in can:
+        return replace(asked, unavailable=can["unavailable"])
+    return replace(
+        asked,
+        allows_root=row.allow_root and can["allows_root"],
+        keeps=Session.Kept.SNAPSHOT if can["keeps_memory"] else Session.Kept.FILES,
+        unenforced=sorted(set(MIN_LIMITS) - set(can["enforces"])),
+        overhead_mb=can["overhead_mb"] if row.overhead_mb is None else row.overhead_mb,
+        boundary=can["boundary"],
+        isolates=can["isolates"],
+    )
 
 
 def revoke(kind: str, digest: str, *, revoked: bool, actor: Actor) -> None:

@@ -109,6 +109,7 @@ def run_command(
 ) -> View:
     """Start a command and wait for a while. It takes the arguments of `Request.checked`."""
     request, once = Request.checked(**asked), once or without_key(actor)
+    programs.require_allowed_user(session, request.for_agent)
 
     def create() -> Command:
         lifecycle.require_not_ended(session)
@@ -144,7 +145,10 @@ def run_command(
             preview_bytes=PREVIEW_BYTES,
         )
 
-    return _view(row, programs.start(row, ask_node, actor=actor, once=once, queue_seconds=wait_seconds))
+    return _view(
+        row,
+        programs.start(row, request.for_agent, ask_node, actor=actor, once=once, queue_seconds=wait_seconds),
+    )
 
 
 def _script(command: str | None, argv: list[str] | None) -> str:

@@ -76,13 +76,15 @@ def create_job(
 
 def _checked_step(session: Session, step: dict[str, Any], actor: Actor) -> dict[str, Any]:
     run = {name: step[name] for name in _COMMAND_FIELDS if name in step}
+    request = commands.Request.checked(**run)
+    programs.require_allowed_user(session, request.for_agent)
     with transaction.atomic():
         # Tried now and taken back, so that a wrong name fails the request and not the last step.
         grants.set_grants(session, step["credentials"], actor=actor)
         transaction.set_rollback(True)
     return {
         "name": checks.name(step.get("name", "")),
-        "summary": programs.summary_of(commands.Request.checked(**run).script),
+        "summary": programs.summary_of(request.script),
         "run": run,
         "egress": egress.narrowed(session.tenant, step["egress"]),
         "credentials": step["credentials"],

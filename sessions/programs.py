@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from django.conf import settings
 from django.db import transaction
 
 from runtimes.node.wire import Fields
@@ -12,7 +11,7 @@ from sessions import audit, checks, lifecycle
 from sessions.actors import Actor
 from sessions.errors import Forbidden, Invalid, Refusal, Unavailable
 from sessions.idempotency import Once
-from sessions.models import Command, Terminal
+from sessions.models import Command, Session, Terminal
 
 Program = TypeVar("Program", Command, Terminal)
 
@@ -22,10 +21,13 @@ MAX_SUMMARY_LENGTH = 2000
 def request_for(*, user: str, cwd: str | None, env: dict[str, str] | None) -> Fields:
     if user not in ("user", "root"):
         raise Invalid("user", "It must be user or root.")
-    if user == "root" and not settings.ALLOW_ROOT:
-        raise Forbidden("root_not_allowed", "This session's runtime class does not allow root.")
     directory = cwd and checks.argument("cwd", cwd, checks.MAX_PATH_BYTES)
     return {"user": user, "cwd": directory, "env": checks.env(env or {})}
+
+
+def require_allowed_user(session: Session, request: Fields) -> None:
+    if request["user"] == "root" and not session.allows_root:
+        raise Forbidden("root_not_allowed", "This session's runtime class does not allow root.")
 
 
 def summary_of(command: str) -> str:
@@ -35,6 +37,7 @@ def summary_of(command: str) -> str:
 
 def start(
     program: Program,
+    request: Fields,
     ask_node: Callable[[], Fields],
     *,
     actor: Actor,
@@ -45,6 +48,8 @@ def start(
     session, rows = program.session, type(program).objects.filter(pk=program.pk)
 
     def attempt() -> Fields:
+        # Once more, since the wake may have taken root away.
+        require_allowed_user(session, request)
         if program.generation != session.generation:
             program.generation = session.generation
             rows.update(generation=session.generation)

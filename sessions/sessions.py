@@ -81,7 +81,9 @@ def prepare_session(
 
     def create() -> Session:
         chosen_image, sized = offered.image(image), catalog.complete_limits(limits or {})
-        chosen_class = offered.runtime_class(runtime_class or next(iter(tenant.runtime_classes or []), None))
+        chosen_class = offered.runtime_class(
+            runtime_class or next(iter(catalog.classes_open_to(tenant.runtime_classes)), None)
+        )
         catalog.require_allowed(chosen_class.name, tenant.runtime_classes)
         times = {
             "idle_seconds": idle_seconds,
@@ -89,17 +91,16 @@ def prepare_session(
             "expires_at": expires_at,
         }
         admission.admit(tenant, owner)
-        admission.require_unrevoked(chosen_image, offered.builds[0])
+        of_its_class, build = chosen_class.for_a_session(), offered.build(chosen_class.driver)
+        admission.require_unrevoked(chosen_image, build)
         session = Session(
             tenant=tenant,
             owner=owner,
             node=host,
             image=chosen_image.name,
             image_digest=chosen_image.digest,
-            runtime_build=offered.builds[0].digest,
+            runtime_build=build.digest,
             egress=narrowed(tenant, egress),
-            runtime_class=chosen_class.name,
-            unenforced=chosen_class.unenforced,
             limits=sized,
             priority=priority,
             cpus=sized["cpus"],
@@ -110,6 +111,7 @@ def prepare_session(
             order={"kind": "launch"},
             changed_at=timezone.now(),
             deadline=timezone.now() + TRANSITION_DEADLINE,
+            **of_its_class,
             **_checked({"name": name, "labels": labels, **times}),
         )
         if wait := queue.apply(session):

@@ -40,6 +40,7 @@ def open_terminal(
     check_size(cols, rows)
     argv = ["/bin/bash", "-c", checks.argument("command", command)] if command else ["/bin/bash", "-l"]
     request = programs.request_for(user=user, cwd=cwd, env=env)
+    programs.require_allowed_user(session, request)
     request |= {"type": "terminal", "argv": argv, "cols": cols, "rows": rows}
     once = once or without_key(actor)
 
@@ -60,7 +61,7 @@ def open_terminal(
         )
 
     if terminal.state == Terminal.State.RUNNING:
-        programs.start(terminal, ask_node, actor=actor, once=once)
+        programs.start(terminal, request, ask_node, actor=actor, once=once)
     return terminal
 
 

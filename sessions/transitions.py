@@ -13,7 +13,6 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -168,9 +167,7 @@ def _overtake_node(session: Session) -> None:
 
 
 def _launch_arguments(session: Session) -> Fields:
-    spec = Spec(
-        session.image, session.image_digest, Limits(**session.limits), session.env, settings.ALLOW_ROOT
-    )
+    spec = Spec(session.image, session.image_digest, Limits(**session.limits), session.env, **session.runtime)
     return {"spec": asdict(spec), "hold_until": session.hold_until.timestamp() if session.hold_until else 0}
 
 
@@ -241,8 +238,13 @@ def _record_running(session: Session, outcome: Fields) -> None:
 
 def _record_suspension(session: Session, outcome: Fields) -> None:
     reason, detail = outcome["stopped"].get("reason"), outcome["stopped"].get("detail", "")
-    # These two say why the memory is gone. Why it was suspended is still what the order said.
-    if session.state == State.SUSPENDING and reason in (None, "snapshot_failed", "memory_discarded"):
+    # These say why the memory is gone. Why it was suspended is still what the order said.
+    if session.state == State.SUSPENDING and reason in (
+        None,
+        "snapshot_failed",
+        "memory_discarded",
+        "files_only",
+    ):
         reason = session.reason
     kept = Session.Kept.SNAPSHOT if outcome["snapshot"] else Session.Kept.FILES
     moved = move(

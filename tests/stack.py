@@ -19,9 +19,8 @@ from pathlib import Path
 import httpx
 
 from console.cli import data_folder
-from runtimes.drivers.gvisor.driver import GvisorRuntime
+from runtimes import drivers
 from runtimes.layout import Layout
-from runtimes.storage.builds import BuildStore
 from tests.client import Client, eventually
 from tests.servers import CA
 
@@ -39,18 +38,20 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def gvisor_on(layout):
-    return GvisorRuntime(layout, BuildStore(layout.images).ensure_current(print))
+def runtime_on(layout, driver="gvisor"):
+    return drivers.host_of(driver).prepare(layout, print)
 
 
 def remove_installation(layout):
     """Leave no sandbox, mount or cgroup, whatever state a test left them in."""
 
     async def destroy_all():
-        runtime = gvisor_on(layout)
-        await runtime.recover()
-        for folder in (layout.node / "gvisor").glob("*"):
-            await runtime.destroy(folder.name)
+        for driver in drivers.DRIVERS:
+            if (layout.node / driver).exists():
+                runtime = await asyncio.to_thread(runtime_on, layout, driver)
+                await runtime.recover()
+                for session in await runtime.sessions():
+                    await runtime.destroy(session)
 
     # In a thread, since a browser's event loop may be running in this one.
     with ThreadPoolExecutor(1) as thread:
@@ -212,6 +213,11 @@ class Stack:
         slug = f"t{uuid.uuid4().hex[:8]}"
         self.operator.ok("POST", "/tenants", slug=slug, exports=exports, **fields)
         return slug
+
+    def runtime_class(self, driver="gvisor", **fields):
+        name = f"c{uuid.uuid4().hex[:8]}"
+        self.operator.ok("POST", "/runtime-classes", name=name, driver=driver, **fields)
+        return name
 
     def member(self, tenant, role="member", **fields):
         """A new person in a tenant, as a client with their token."""

@@ -36,7 +36,7 @@ def show_catalog(request: Visit) -> HttpResponse:
     except Unavailable as refusal:
         return show(request, "admin/catalog.html", node_down=refusal.detail)
     images = {image.digest: image.name for image in offered.images}
-    builds = {build.digest: f"gVisor {build.version}" for build in offered.builds}
+    builds = {build.digest: build.title for build in offered.builds}
     return show(
         request,
         "admin/catalog.html",

@@ -1,7 +1,19 @@
 from django.urls import URLPattern, path
 from django.views.generic import RedirectView
 
-from console.admin import audit, capacity, catalog, health, overview, sessions, tenants, tokens, usage, users
+from console.admin import (
+    audit,
+    capacity,
+    catalog,
+    health,
+    overview,
+    runtime_classes,
+    sessions,
+    tenants,
+    tokens,
+    usage,
+    users,
+)
 from console.admin.site import site
 from console.pages.base import View
 
@@ -36,6 +48,10 @@ site.routes = [
     _route("health", "health", health.show_health, GET),
     _route("orphans", "orphans", health.list_orphans, GET),
     _route("orphans/<session_id>/erase", "erase-orphan", health.erase_orphan, POST),
+    _route("runtime-classes", "classes", runtime_classes.list_classes, GET),
+    _route("drivers/<driver>/new-class", "new-class", runtime_classes.new_class, FORM),
+    _route("runtime-classes/<class_name>", "class", runtime_classes.change_class, FORM),
+    _route("runtime-classes/<class_name>/delete", "delete-class", runtime_classes.delete_class, POST),
     _route("images", "catalog", catalog.show_catalog, GET),
     _route("images/<digest>/revoke", "revoke-image", catalog.set_revoked, POST, revoked=True, **_IMAGE),
     _route(

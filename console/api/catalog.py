@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ninja import Router, Schema
+from ninja import Router, Schema, Status
 from pydantic import Field
 
-from console.api.conventions import Body, Page, Request
-from sessions import catalog
+from console.api.conventions import IDEMPOTENT, Body, Page, Request, once
+from sessions import access, catalog, runtime_classes
 
 router = Router(tags=["Images and runtime classes"])
 
@@ -21,6 +21,7 @@ class ImageOut(Schema):
 class BuildOut(Schema):
     digest: str
     version: str
+    driver: str
     revoked: bool
 
 
@@ -35,12 +36,36 @@ class StandingOut(Schema):
 
 class RuntimeClassOut(Schema):
     name: str
+    driver: str
+    options: dict[str, str]
+    default: bool = Field(description="What a tenant with no `runtime_classes` uses.")
+    boundary: str
+    isolates: bool = Field(description="False for a set-up that is no security boundary.")
+    unavailable: str | None = Field(description="Why no session can start in it now.")
     allows_root: bool
     keeps: str = Field(description="What a suspension keeps: `snapshot` or `files`.")
     unenforced: list[str]
     overhead_mb: int = Field(
         description="What the host is charged beside a session's memory and an eighth of it."
     )
+
+
+_OVERHEAD = "Null is the driver's own figure."
+
+
+class RuntimeClassIn(Body):
+    name: str = Field(max_length=63)
+    driver: str = Field(max_length=63)
+    options: dict[str, str] = Field({}, max_length=20)
+    allow_root: bool = True
+    overhead_mb: int | None = Field(None, description=_OVERHEAD)
+
+
+class RuntimeClassChange(Body):
+    options: dict[str, str] = Field({}, max_length=20)
+    allow_root: bool | None = None
+    overhead_mb: int | None = Field(None, description=_OVERHEAD)
+    force: bool = Field(False, description="Go ahead even if its sessions lose their processes.")
 
 
 @router.get("/images", response=Page[ImageOut])
@@ -50,12 +75,38 @@ def list_images(request: Request) -> dict[str, Any]:
 
 @router.get("/runtime-classes", response=Page[RuntimeClassOut])
 def list_runtime_classes(request: Request) -> dict[str, Any]:
-    return {"items": catalog.current().runtime_classes, "next": None}
+    """The operator sees them all; anyone else, those that their tenant may use."""
+    if request.auth.is_operator:
+        return {"items": catalog.current().runtime_classes, "next": None}
+    allowed = access.tenant_for(request.auth, None).runtime_classes
+    return {"items": catalog.current().open_to(allowed), "next": None}
+
+
+@router.post("/runtime-classes", response={201: RuntimeClassOut}, openapi_extra=IDEMPOTENT)
+def create_runtime_class(request: Request, body: RuntimeClassIn) -> Status[catalog.RuntimeClass]:
+    """For the operator. A tenant may use it once its `runtime_classes` names it."""
+    made = runtime_classes.create_class(**body.model_dump(), actor=request.auth, once=once(request, body))
+    return Status(201, catalog.current().runtime_class(made.name))
+
+
+@router.patch("/runtime-classes/{class_name}", response=RuntimeClassOut)
+def change_runtime_class(request: Request, class_name: str, body: RuntimeClassChange) -> catalog.RuntimeClass:
+    """For the operator."""
+    found = runtime_classes.class_for(request.auth, class_name)
+    runtime_classes.change_class(found, **body.model_dump(exclude_unset=True), actor=request.auth)
+    return catalog.current().runtime_class(found.name)
+
+
+@router.delete("/runtime-classes/{class_name}", response={204: None})
+def delete_runtime_class(request: Request, class_name: str) -> Status[None]:
+    """For the operator, once no session or tenant has it."""
+    runtime_classes.delete_class(runtime_classes.class_for(request.auth, class_name), actor=request.auth)
+    return Status(204, None)
 
 
 @router.get("/runtime-builds", response=Page[BuildOut])
 def list_runtime_builds(request: Request) -> dict[str, Any]:
-    """The one that new sandboxes get is first."""
+    """Of each driver's, the one that new sandboxes get is first."""
     return {"items": catalog.current().builds, "next": None}
 
 

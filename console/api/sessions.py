@@ -89,6 +89,7 @@ class SessionOut(BaseModel):
     image: str
     image_digest: str
     runtime_class: str
+    keeps: str = Field(description="What its next suspension will keep: `snapshot` or `files`.")
     runtime_build: str
     credentials: list[str]
     withdrawn_credentials: list[str]
@@ -141,7 +142,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
             name: getattr(session, name) or None
             for name in ("reason", "reason_detail", "kept", "snapshot_error")
         }
-        | {"tenant": session.tenant.slug, "owner": session.owner.name}
+        | {"tenant": session.tenant.slug, "owner": session.owner.name, "keeps": session.keeps}
         | dict(
             zip(
                 ("credentials", "withdrawn_credentials"),

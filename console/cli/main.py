@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from runtimes.drivers import DRIVERS
 from runtimes.storage.tools import SetupError
 
 INTERRUPTED = 130
@@ -45,7 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
             help="the address to listen on; default: STOCKADE_HOST, or 127.0.0.1",
         )
     up.add_argument("--keep-running", action="store_true", help="on exit, leave running sessions running")
-    command("node", "node:run", "Run the node alone. It needs root.")
+    node = command("node", "node:run", "Run the node alone. It needs root, unless it runs only docker.")
     command("worker", "worker:run", "Run the background worker and its schedule alone.")
     command("token", "access:print_token", "Print a new operator token.")
     login_link = command("login-link", "access:print_login_link", "Print a one-time sign-in link.")
@@ -63,12 +64,23 @@ def build_parser() -> argparse.ArgumentParser:
     restore = command("restore", "backup:restore", "Fill an empty data folder from a backup. It needs root.")
     restore.add_argument("source", metavar="SRC", help="a backup, or a folder that holds one")
     restore.add_argument("--check", action="store_true", help="only verify the backup; needs no root")
-    command("doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap.")
+    doctor = command(
+        "doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap."
+    )
+    for host in (up, node, doctor):
+        host.add_argument(
+            "--runtime",
+            action="append",
+            choices=list(DRIVERS),
+            help="a driver to run, or repeated, several; default: STOCKADE_RUNTIMES, or gvisor",
+        )
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if chosen := getattr(arguments, "runtime", None):
+        os.environ["STOCKADE_RUNTIMES"] = ",".join(chosen)
     module, function = arguments.target.split(":")
     try:
         return getattr(importlib.import_module(f"console.cli.{module}"), function)(arguments) or 0

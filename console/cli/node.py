@@ -27,8 +27,8 @@ def run(arguments: Namespace) -> None:
     owner = data_folder.create(layout).st_uid
     data_folder.take_lock(layout, "node", shared=True, wait=True)
     try:
-        build = prepare(layout, logger.info if logs.chosen_format() == "json" else say)
+        runtimes = prepare(layout, logger.info if logs.chosen_format() == "json" else say)
         logger.info("The host is prepared, and the node is starting")
-        serve(layout, build, client_uid=owner)
+        serve(layout, runtimes, client_uid=owner)
     except Unsupported as error:
         raise SetupError(str(error)) from error

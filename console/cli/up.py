@@ -19,6 +19,7 @@ from console.cli.output import say
 from console.cli.startup import start_django
 from console.cli.supervisor import Service, Supervisor
 from console.server.listening import listen
+from runtimes import drivers
 from runtimes.host import refuse_unfit_host
 from runtimes.layout import Layout
 from runtimes.node.client import NodeClient, NodeSlow, NodeUnavailable
@@ -32,7 +33,7 @@ NODE_RETURN_SECONDS = 20
 NODE_STOP_SECONDS = 30
 UNHEALTHY_SECONDS = 60
 WHY_SUDO = (
-    "The node needs root to mount volumes, create cgroups and start gVisor, so sudo is asked for it alone.\n"
+    "The node needs root for volumes, cgroups and sandboxes, so sudo is asked for it alone.\n"
     "The web process and the worker run as you."
 )
 
@@ -90,7 +91,7 @@ def _wait_for_earlier_processes(layout: Layout) -> None:
 
 
 def _node_launcher() -> Callable[[], Process]:
-    if os.geteuid() == 0:
+    if os.geteuid() == 0 or not drivers.need_root():
         return partial(spawn, stockade_command("node"))
     say(WHY_SUDO)
     return RootLauncher(stockade_command("node")).launch

@@ -26,8 +26,9 @@ _REASONS = {
     "max_awake": "Suspended because it had been awake for as long as it may be.",
     "shutdown": "Suspended when Stockade was stopped.",
     "backup": "Suspended for a backup.",
-    "revoked": "Suspended because its owner or its tenant lost access, or its image or runtime was revoked.",
+    "revoked": "Suspended because its owner or its tenant lost access, or its runtime was withdrawn.",
     "out_of_memory": "Stopped because it ran out of memory.",
+    "disk_failed": "Stopped because the host could not write to its volume.",
     "crashed": "Its sandbox crashed.",
     "agent_failed": "Stopped because its sandbox no longer answered properly.",
     "host_restarted": "Stopped by a restart of the host.",
@@ -60,6 +61,8 @@ _NO_MEMORY = {
     "runtime_revoked": "Memory from a revoked runtime build is not trusted.",
     "restore_failed": "Its snapshot could not be restored.",
     "snapshot_failed": "No snapshot could be taken.",
+    "files_only": "Suspending stopped its processes.",
+    "class_changed": "Memory from other settings is not used.",
     "no_snapshot": "It had no snapshot.",
 }
 

@@ -102,8 +102,17 @@ def _describe(upload: Upload) -> str:
     return f"{label(upload.name)} ({filesizeformat(upload.size)}, {upload.created_at:%Y-%m-%d %H:%M} UTC)"
 
 
+def _with_drawbacks(chosen: catalog.RuntimeClass) -> str:
+    if chosen.unavailable:
+        return f"{chosen.name} (cannot run now)"
+    drawbacks = {"no isolation": not chosen.isolates, "keeps files only": chosen.keeps == Session.Kept.FILES}
+    told = ", ".join(text for text, applies in drawbacks.items() if applies)
+    return f"{chosen.name} ({told})" if told else chosen.name
+
+
 class NewSessionForm(SettingsForm):
     image = forms.CharField(required=False, widget=forms.Select)
+    runtime_class = forms.CharField(required=False, widget=forms.Select)
     priority = forms.ChoiceField(
         required=False,
         choices=Session.Priority.choices,
@@ -132,6 +141,13 @@ class NewSessionForm(SettingsForm):
         self.offer_credentials(grants.grantable(Session(tenant=tenant, owner=actor.user), actor))
         newest = uploads.uploads_for(actor).filter(tenant=tenant).order_by("-created_at")[: inputs.MAX_INPUTS]
         self.offer("inputs", [(str(upload.id), _describe(upload)) for upload in newest])
+
+    def offer_catalog(self, offered: catalog.Catalog, tenant: Tenant) -> None:
+        images = [image.name for image in offered.images if not image.revoked] or [catalog.DEFAULT_IMAGE]
+        self.fields["image"].widget.choices = [(name, name) for name in images]
+        self.fields["runtime_class"].widget.choices = [
+            (each.name, _with_drawbacks(each)) for each in offered.open_to(tenant.runtime_classes)
+        ]
 
     def limit_fields(self) -> list[forms.BoundField]:
         return [self[name] for name in catalog.MIN_LIMITS]

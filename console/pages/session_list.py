@@ -87,8 +87,8 @@ def new_session(request: Visit) -> HttpResponse:
                 with reporting_refusals(request):
                     terminals.open_terminal(session, actor=actor, once=once(request, str(session.id)))
             return redirect("session", session.id)
-    images = [catalog.DEFAULT_IMAGE]
+    offered = catalog.Catalog([], [], [])
     with suppress(Unavailable):
-        images = [image.name for image in catalog.current().images if not image.revoked] or images
-    form.fields["image"].widget.choices = [(name, name) for name in images]
+        offered = catalog.current()
+    form.offer_catalog(offered, tenant)
     return show(request, "sessions/new.html", tenant, status=form.status, form=form)

@@ -1,1 +1,73 @@
-"""One driver for each runtime, behind `runtimes.contract.Runtime`."""
+"""The drivers, and the options that a runtime class may give each. Importing this loads none of them."""
+
+import importlib
+import os
+from dataclasses import dataclass, field
+from types import ModuleType
+
+from runtimes.contract import Options
+from runtimes.storage.tools import SetupError
+
+
+@dataclass(frozen=True)
+class Option:
+    summary: str
+    # The default is first. There is no free text, so an option cannot carry a flag to the runtime.
+    choices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Driver:
+    title: str
+    needs_root: bool
+    options: dict[str, Option] = field(default_factory=dict)
+
+
+DRIVERS = {
+    "gvisor": Driver(
+        "gVisor",
+        needs_root=True,
+        options={
+            "platform": Option(
+                "How system calls are caught. kvm needs hardware virtualisation, and is best on bare metal.",
+                ("systrap", "kvm", "ptrace"),
+            ),
+            "directfs": Option(
+                "Off makes file access slower, and leaves the sandbox fewer of the host's system calls.",
+                ("on", "off"),
+            ),
+        },
+    ),
+    "docker": Driver(
+        "Docker",
+        needs_root=False,
+        options={
+            "oci_runtime": Option(
+                "The engine must have a runtime of this name.", ("runc", "runsc", "kata", "crun")
+            ),
+        },
+    ),
+    "microvm": Driver("microVM", needs_root=True),
+}
+
+
+def enabled() -> list[str]:
+    """The drivers that this installation runs. The first gives the default runtime class."""
+    names = os.environ.get("STOCKADE_RUNTIMES", "").replace(",", " ").split() or ["gvisor"]
+    for name in names:
+        if name not in DRIVERS:
+            raise SetupError(f"STOCKADE_RUNTIMES names {name!r}. Choose from: {', '.join(DRIVERS)}.")
+    return list(dict.fromkeys(names))
+
+
+def need_root() -> bool:
+    return any(DRIVERS[name].needs_root for name in enabled())
+
+
+def with_defaults(driver: str, options: Options) -> Options:
+    return {name: option.choices[0] for name, option in DRIVERS[driver].options.items()} | options
+
+
+def host_of(driver: str) -> ModuleType:
+    """The module with its `examine(layout)`, which gives findings, and `prepare(layout, progress)`."""
+    return importlib.import_module(f"{__name__}.{driver}.host")

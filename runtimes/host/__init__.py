@@ -1,6 +1,7 @@
 """Checking that this machine can isolate sessions, and fetching what it lacks."""
 
-from runtimes.host.checks import Finding, examine
+from runtimes.findings import Finding
+from runtimes.host.checks import examine
 from runtimes.host.preparation import prepare, refuse_unfit_host
 from runtimes.storage.tools import SetupError
 

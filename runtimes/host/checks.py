@@ -4,16 +4,15 @@ import os
 import platform
 import re
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
+from runtimes import drivers
 from runtimes.contract import Unsupported
-from runtimes.drivers.gvisor import cgroups
+from runtimes.drivers import cgroups
+from runtimes.findings import Finding, is_closed, unseen
 from runtimes.host import packages
 from runtimes.layout import Layout
-from runtimes.storage import builds
-from runtimes.storage.apt_sources import Distribution, host_sources
+from runtimes.storage.apt_sources import host_sources
 from runtimes.storage.images import ImageStore
 from runtimes.storage.tools import SetupError, find_tool
 
@@ -24,27 +23,23 @@ CAP_SYS_ADMIN = 21
 COMFORTABLE_FREE_BYTES = 5 * 2**30
 
 
-@dataclass(frozen=True)
-class Finding:
-    """`pending` is a gap that the first start closes by itself. With a `fail`, no session can run."""
-
-    subject: str
-    status: Literal["ok", "pending", "warn", "fail"]
-    detail: str
-    fix: str = ""
-
-
 def examine(layout: Layout) -> list[Finding]:
     findings = isolation()
-    if platform.system() != "Linux":
-        return findings
-    return [*findings, _packages(), _runsc(layout), _image(layout), _disk_space(layout)]
+    if drivers.need_root():
+        if platform.system() != "Linux":
+            return findings
+        findings.append(_packages())
+    for name in drivers.enabled():
+        findings += drivers.host_of(name).examine(layout)
+    return [*findings, _image(layout), _disk_space(layout)]
 
 
 def isolation() -> list[Finding]:
     """The conditions that Stockade cannot bring about by itself."""
+    if not drivers.need_root():
+        return []
     if platform.system() != "Linux":
-        detail = f"gVisor needs Linux, and this is {platform.system()}."
+        detail = f"The node needs Linux, and this is {platform.system()}."
         return [Finding("system", "fail", detail, "Run Stockade in a Linux virtual machine.")]
     return [_system(), _privilege(), _loop_devices(), _cgroups()]
 
@@ -52,7 +47,9 @@ def isolation() -> list[Finding]:
 def _system() -> Finding:
     description = f"Linux {platform.release()} on {platform.machine()}"
     if platform.machine() not in ARCHITECTURES:
-        return Finding("system", "fail", f"gVisor does not run under {description}.", "Use x86-64 or ARM64.")
+        return Finding(
+            "system", "fail", f"The node does not run under {description}.", "Use x86-64 or ARM64."
+        )
     if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < OLDEST_KERNEL:
         oldest = ".".join(map(str, OLDEST_KERNEL))
         return Finding("system", "fail", f"{description} is too old.", f"Boot Linux {oldest} or later.")
@@ -104,28 +101,9 @@ def _packages() -> Finding:
     return Finding("packages", "fail", f"Missing: {missing}.", "Install them with your package manager.")
 
 
-def _runsc(layout: Layout) -> Finding:
-    try:
-        binary = find_tool("runsc")
-        if binary and builds.release_of(version := builds.version_of(binary)) >= builds.OLDEST_RELEASE:
-            return Finding("gVisor", "ok", f"{version} at {binary}")
-        if _closed(layout.images / "builds"):
-            return _unseen("gVisor", layout)
-        if build := builds.BuildStore(layout.images).newest():
-            return Finding("gVisor", "ok", f"{build.version}, kept in {layout.images}")
-        distribution = Distribution.of_host()
-        suite = builds.sources_with_runsc(host_sources(), distribution)[0].suite
-    except SetupError as error:
-        return Finding("gVisor", "fail", str(error), builds.HOW_TO_INSTALL)
-    if distribution.codename in builds.RELEASES_WITHOUT_RUNSC:
-        detail = f"There is no usable runsc on PATH, and {suite} has none that is new enough."
-        return Finding("gVisor", "fail", detail, builds.HOW_TO_INSTALL)
-    return Finding("gVisor", "pending", f"The first start fetches runsc from {suite}.")
-
-
 def _image(layout: Layout) -> Finding:
-    if _closed(layout.images / "images"):
-        return _unseen("default image", layout)
+    if is_closed(layout.images / "images"):
+        return unseen("default image", layout)
     try:
         if image := ImageStore(layout.images).current_default():
             return Finding("default image", "ok", f"{image.digest[:19]}, {image.size_bytes // 2**20} MiB")
@@ -134,19 +112,6 @@ def _image(layout: Layout) -> Finding:
         )
     except SetupError as error:
         return Finding("default image", "fail", str(error))
-
-
-def _closed(folder: Path) -> bool:
-    try:
-        os.listdir(folder)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return False
-
-
-def _unseen(subject: str, layout: Layout) -> Finding:
-    detail = f"Not checked: only root may look inside {layout.images}."
-    return Finding(subject, "warn", detail, "Run this as root, with STOCKADE_IMAGES set to that folder.")
 
 
 def _disk_space(layout: Layout) -> Finding:

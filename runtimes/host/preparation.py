@@ -2,9 +2,10 @@
 
 import os
 
+from runtimes import drivers
+from runtimes.contract import Runtime
 from runtimes.host import checks, packages
 from runtimes.layout import Layout
-from runtimes.storage.builds import Build, BuildStore
 from runtimes.storage.images import ImageStore
 from runtimes.storage.tools import Progress, SetupError
 
@@ -15,17 +16,17 @@ def refuse_unfit_host() -> None:
         raise SetupError("\n  ".join(["This host cannot isolate sessions.", *gaps]))
 
 
-def prepare(layout: Layout, progress: Progress) -> Build:
-    """Make the host ready and return the runsc for new sandboxes. A ready host needs no network."""
+def prepare(layout: Layout, progress: Progress) -> list[Runtime]:
+    """Make the host ready and return its drivers. A ready host needs no network."""
     refuse_unfit_host()
-    if os.geteuid() != 0:
+    if drivers.need_root() and os.geteuid() != 0:
         raise SetupError(
             "The node needs root to mount volumes and create cgroups. "
             "Run it as root, or use `stockade up`, which asks sudo for the node alone."
         )
     images = ImageStore(layout.images)
-    programs = packages.FOR_SESSIONS | ({} if images.current_default() else packages.FOR_IMAGES)
+    programs = packages.FOR_SESSIONS if drivers.need_root() else {}
+    programs = programs | ({} if images.current_default() else packages.FOR_IMAGES)
     packages.install(packages.missing_packages(programs), progress)
-    build = BuildStore(layout.images).ensure_current(progress)
     images.ensure_default(progress)
-    return build
+    return [drivers.host_of(name).prepare(layout, progress) for name in drivers.enabled()]

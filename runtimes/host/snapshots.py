@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from runtimes import channel
-from runtimes.host.checks import Finding
+from runtimes.findings import Finding
 from runtimes.layout import Layout
 from runtimes.node.records import LIVE_PHASES, Record
 from runtimes.storage import databases, snapshots

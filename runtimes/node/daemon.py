@@ -13,15 +13,23 @@ from contextlib import suppress
 from functools import partial
 
 from runtimes.contract import Runtime, Unsupported
-from runtimes.drivers.gvisor.driver import GvisorRuntime
 from runtimes.layout import Layout
 from runtimes.node import wire
-from runtimes.node.calls import accounts, backup, commands, exports, files, inputs, lifecycle, terminals  # noqa: F401  They register their calls.
+from runtimes.node.calls import (  # noqa: F401  They register their calls.
+    accounts,
+    backup,
+    catalog,
+    commands,
+    exports,
+    files,
+    inputs,
+    lifecycle,
+    terminals,
+)
 from runtimes.node.calls.table import CALLS, Context
 from runtimes.node.registry import Node
 from runtimes.node.tuning import Tuning
 from runtimes.node.wire import Fields, NodeError, Peer
-from runtimes.storage.builds import Build
 from runtimes.waiting import first_of
 
 # They wait for the disk, so many more than cores are useful when sessions suspend together.
@@ -30,7 +38,7 @@ DISK_THREADS = 32
 log = logging.getLogger(__name__)
 
 
-def serve(layout: Layout, build: Build, *, client_uid: int) -> None:
+def serve(layout: Layout, runtimes: list[Runtime], *, client_uid: int) -> None:
     """Run until SIGTERM or SIGINT. Sandboxes stay running, for the next node to adopt."""
     layout.node.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(layout.node / "lock", "w") as lock:
@@ -41,15 +49,15 @@ def serve(layout: Layout, build: Build, *, client_uid: int) -> None:
         os.umask(0o022)
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        asyncio.run(run(layout, GvisorRuntime(layout, build), Tuning.from_environment(), client_uid))
+        asyncio.run(run(layout, runtimes, Tuning.from_environment(), client_uid))
 
 
-async def run(layout: Layout, runtime: Runtime, tuning: Tuning, client_uid: int) -> None:
+async def run(layout: Layout, runtimes: list[Runtime], tuning: Tuning, client_uid: int) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(DISK_THREADS))
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
-    node = Node(layout, runtime, tuning)
+    node = Node(layout, runtimes, tuning)
     await node.recover()
     server = await asyncio.start_unix_server(
         partial(_answer, node), sock=_listen(layout, client_uid), backlog=1024

@@ -61,6 +61,11 @@ async def launch(
         return {}
     if not session.link:
         try:
+            session.runtime_named(Spec.from_json(spec).driver)
+        except RuntimeFailure as error:
+            await session.update(stopped={"reason": "start_failed", "detail": str(error)})
+            return {}
+        try:
             if without_memory and session.snapshot.valid:
                 await _put_away(session, **without_memory, discard=True)
             phase = "resuming" if session.exists else "starting"
@@ -132,6 +137,10 @@ async def suspend(session: Session, *, memory: bool, force: bool, if_quiet_secon
         return {}
     if if_quiet_seconds is not None and not await session.activity.is_idle(if_quiet_seconds):
         return {}
+    if not session.spec.keeps_memory:
+        await session.update(phase="suspending")
+        await _put_away(session, "files_only", "Its runtime class keeps files, and no memory.", discard=True)
+        return {}
     try:
         await _take_snapshot(session, session.link)
     except (RuntimeFailure, OSError) as error:
@@ -192,7 +201,8 @@ async def _put_away(session: Session, reason: str = "", detail: str = "", *, dis
         session.lose_work(reason)
     phase = "suspended"
     try:
-        await session.runtime.stop(session.id)
+        for runtime in session.possible_runtimes:
+            await runtime.stop(session.id)
     except RuntimeFailure as error:
         phase, reason, detail = "quarantined", "stop_unconfirmed", str(error)
     await session.update(phase=phase, stopped={"reason": reason, "detail": detail} if reason else {})
@@ -216,7 +226,8 @@ async def _put_away_for_good(session: Session) -> None:
     if session.exists:
         session.lose_work("deleted")
     try:
-        await session.runtime.destroy(session.id)
+        for runtime in session.possible_runtimes:
+            await runtime.destroy(session.id)
     except RuntimeFailure as error:
         await session.update(
             phase="quarantined", stopped={"reason": "stop_unconfirmed", "detail": str(error)}
@@ -263,10 +274,11 @@ async def adopt(session: Session) -> None:
     elif session.snapshot.valid or session.record.phase == "quarantined":
         # While a snapshot is valid, its source has not run since.
         await _put_away(session, **session.record.stopped)
-    elif not (await session.runtime.inspect(session.id)).alive:
-        await _bury(session, None)
     else:
         try:
+            if not (await session.runtime.inspect(session.id)).alive:
+                await _bury(session, None)
+                return
             await asyncio.to_thread(session.snapshot.discard)
             await session.runtime.proceed(session.id)
             await session.connect(partial(_on_failure, session))

@@ -40,8 +40,8 @@ def _phase_in(folder: Path) -> str | None:
 
 
 class Node:
-    def __init__(self, layout: Layout, runtime: Runtime, tuning: Tuning) -> None:
-        self.runtime, self.leases = runtime, Leases()
+    def __init__(self, layout: Layout, runtimes: list[Runtime], tuning: Tuning) -> None:
+        self.runtimes, self.leases = {runtime.name: runtime for runtime in runtimes}, Leases()
         self.images = ImageStore(layout.images)
         self.journal = Journal(layout.node)
         authority = Authority(layout.node / "gateway-ca-v1.pem")
@@ -51,7 +51,9 @@ class Node:
                 f"The host's CA bundle and STOCKADE_EXTRA_CA may have {WINDOW_BYTES} bytes in all."
             )
         self._disk = DiskGuard(layout.node)
-        self._services = Services(runtime, self.journal, tuning, self.leases, authority, trust, self._disk)
+        self._services = Services(
+            self.runtimes, self.journal, tuning, self.leases, authority, trust, self._disk
+        )
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()
         self.folder = layout.node / "sessions"
@@ -81,12 +83,13 @@ class Node:
         return self._users[session.id]
 
     async def recover(self) -> None:
-        await self.runtime.recover()
-        for name in await self.runtime.sessions():
-            # With no record it can never be adopted, and nothing else would ever stop it.
-            if _phase_in(self.folder / name) is None:
-                with suppress(RuntimeFailure):
-                    await self.runtime.stop(name)
+        for runtime in self.runtimes.values():
+            await runtime.recover()
+            for name in await runtime.sessions():
+                # With no record it can never be adopted, and nothing else would ever stop it.
+                if _phase_in(self.folder / name) is None:
+                    with suppress(RuntimeFailure):
+                        await runtime.stop(name)
         for folder in self.folder.iterdir():
             if _phase_in(folder) in LIVE_PHASES:
                 with self.session(folder.name) as session:
@@ -122,5 +125,5 @@ class Node:
             async with session.lock:
                 if session.link:
                     await session.disconnect()
-                    await self.runtime.thaw(session.id)
+                    await session.runtime.thaw(session.id)
                 session.unload()

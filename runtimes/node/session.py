@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 class Services:
     """What all of a node's sessions share."""
 
-    runtime: Runtime
+    runtimes: dict[str, Runtime]
     journal: Journal
     tuning: Tuning
     leases: Leases
@@ -56,7 +56,7 @@ class AgentFailed(RuntimeFailure):
 class Session:
     def __init__(self, folder: Path, services: Services) -> None:
         self.id, self.folder = folder.name, folder
-        self._services, self.runtime, self.tuning = services, services.runtime, services.tuning
+        self._services, self.tuning = services, services.tuning
         self.record = Record.load(folder)
         self.snapshot = Snapshot(folder)
         self.input_folder = folder / "input"
@@ -72,6 +72,21 @@ class Session:
     @property
     def spec(self) -> Spec:
         return Spec.from_json(self.record.spec)
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.runtime_named(self.spec.driver)
+
+    def runtime_named(self, driver: str) -> Runtime:
+        if (found := self._services.runtimes.get(driver)) is None:
+            advice = f"Start Stockade with `--runtime {driver}`."
+            raise RuntimeFailure(f"The node does not run this session's driver. {advice}")
+        return found
+
+    @property
+    def possible_runtimes(self) -> list[Runtime]:
+        """One with no record may have left a sandbox or a volume with any driver."""
+        return [self.runtime] if self.exists else list(self._services.runtimes.values())
 
     @property
     def exists(self) -> bool:

@@ -14,6 +14,12 @@ GUEST_PATH = "/.stockade"
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
+def boot_argv(folder: Path) -> list[str]:
+    """What a sandbox runs first, once this copy of the agent is at GUEST_PATH."""
+    boot = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest.agent import main; main()"
+    return ["/usr/bin/python3", "-IS", "-X", "utf8", "-c", boot]
+
+
 class AgentStore:
     def __init__(self, root: Path) -> None:
         self._root = root / "agents"

@@ -8,6 +8,7 @@ from sessions.models.idempotency import IdempotentRequest
 from sessions.models.invitations import Invitation
 from sessions.models.jobs import Job, Step
 from sessions.models.nodes import Node, RevokedDigest
+from sessions.models.runtime_classes import RuntimeClass
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.tenants import Member, Role, Tenant, User
@@ -35,6 +36,7 @@ __all__ = [
     "Publication",
     "RevokedDigest",
     "Role",
+    "RuntimeClass",
     "Session",
     "Share",
     "Step",

@@ -43,6 +43,8 @@ class Session(models.Model):
     image_digest = models.CharField(max_length=80)
     runtime_build = models.CharField(max_length=80, blank=True)
     runtime_class = models.CharField(max_length=63)
+    # What its class gave it when its sandbox was last booted: fields of `runtimes.contract.Spec`.
+    runtime = models.JSONField(default=dict)
     limits = models.JSONField()
     unenforced = models.JSONField(default=list)
     env = models.JSONField(default=dict)
@@ -106,6 +108,14 @@ class Session(models.Model):
 
     def __str__(self) -> str:
         return self.name or self.id.hex[:8]
+
+    @property
+    def allows_root(self) -> bool:
+        return bool(self.runtime.get("allow_root", True))
+
+    @property
+    def keeps(self) -> str:
+        return self.Kept.SNAPSHOT if self.runtime.get("keeps_memory", True) else self.Kept.FILES
 
 
 class Share(UserObjectPermissionBase):

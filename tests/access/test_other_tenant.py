@@ -36,6 +36,7 @@ BODIES = {
         "secret": "s",
     },
     "network": {"host": "intruder.example.com"},
+    "runtime-classes/<class_name>": {"allow_root": False},
     "images/<digest>": {"revoked": True},
     "runtime-builds/<digest>": {"revoked": True},
 }
@@ -49,6 +50,7 @@ FOR_THE_OPERATOR = (
     "/api/v1/users/",
     "/api/v1/images/",
     "/api/v1/runtime-builds/",
+    "/api/v1/runtime-classes/",
 )
 # These name their tenant in the query.
 LISTS = (
@@ -95,6 +97,8 @@ def objects_of(client):
         "command_id": session.start("sleep 600", stdin=True)["id"],
         "terminal_id": session.terminal().id,
         "port": "8000",
+        "class_name": "gvisor",
+        "driver": "gvisor",
     }
 
 

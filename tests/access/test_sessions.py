@@ -4,7 +4,6 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.client import Session, refusal
-from tests.stack import Stack
 
 
 @pytest.fixture
@@ -97,13 +96,3 @@ def test_every_resume_is_a_new_admission(stack, owner, session, code):
     else:
         operator.ok("PATCH", route, active=True)
     assert session.sh("echo $x", shell="s") == "kept"
-
-
-def test_root_can_be_turned_off():
-    with Stack(ALLOW_ROOT=0) as stack:
-        session = stack.operator.session()
-        for route in ("/commands", "/terminals"):
-            response = session.request("POST", route, json={"command": "id", "user": "root"})
-            assert refusal(response) == (403, "root_not_allowed")
-        assert session.run("sudo id")["exit_code"] == 127
-        assert session.run("python3 /.stockade/runtimes/guest/sudo_shim.py id")["stdout"] == ""

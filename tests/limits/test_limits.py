@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from runtimes.drivers.gvisor import cgroups
+from runtimes.drivers import cgroups
 from tests.client import eventually, refusal
 
 HOG = "python3 -c 'hoard = []\nwhile True: hoard.append(b\"x\" * 10**7)'"

@@ -80,6 +80,27 @@ def test_every_page_of_the_menu_shows_within_the_policy(operator_page):
     says(page, "Reporting")
 
 
+def test_the_operator_makes_changes_and_deletes_a_runtime_class(stack, operator_page):
+    page = operator_page
+    page.goto("/admin/runtime-classes")
+    page.get_by_role("link", name="New gVisor class").click()
+    page.get_by_label("Name").fill("strict")
+    page.get_by_label("directfs").select_option("off")
+    page.get_by_role("button", name="Create class").click()
+    page.get_by_role("link", name="strict").click()
+    page.get_by_label("Allow root").uncheck()
+    page.get_by_role("button", name="Save").click()
+    says(page, "Saved strict.")
+    (made,) = [
+        each for each in stack.operator.ok("GET", "/runtime-classes")["items"] if each["name"] == "strict"
+    ]
+    assert (made["options"]["directfs"], made["allows_root"]) == ("off", False)
+    page.get_by_role("link", name="strict").click()
+    page.get_by_role("button", name="Delete class").click()
+    confirm(page, "Delete class")
+    says(page, "Deleted strict.")
+
+
 def test_the_operator_erases_an_orphan_and_limits_runtime_classes(stack, operator_page):
     page, orphan, tenant = operator_page, uuid.uuid4(), stack.tenant()
     (folder := stack.layout.node / "gvisor" / orphan.hex).mkdir(parents=True)

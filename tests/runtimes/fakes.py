@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 
 from runtimes.channel.frames import Decoder, Frame, Kind, encode, pack
-from runtimes.contract import LIMIT_NAMES, Capabilities, Inspection, Limits, RuntimeFailure, Spec
+from runtimes.contract import Inspection, Limits, RuntimeFailure, Spec
 from runtimes.gateway.lease import Lease
 from runtimes.layout import Layout
 from runtimes.node import daemon
@@ -35,8 +35,7 @@ class Pipe:
 class FakeRuntime:
     """Its agent greets and answers pings. To an OPEN it answers with `on_open(frame)`, which gives bytes."""
 
-    name = "fake"
-    capabilities = Capabilities(keeps_memory=True, enforces=LIMIT_NAMES)
+    name = "gvisor"
 
     def __init__(self):
         self.calls, self.failing, self.alive, self.agents = [], set(), set(), []
@@ -58,7 +57,7 @@ class FakeRuntime:
     async def sessions(self):
         return list(self.alive)
 
-    def fenced_output(self, session):
+    async def copy_output(self, *arguments):
         raise RuntimeFailure("It never freezes.")
 
     async def inspect(self, session):
@@ -139,7 +138,7 @@ async def node_on(runtime, folder):
     layout = Layout(folder, folder / "store")
     layout.node.mkdir(exist_ok=True)
     layout.node_socket.unlink(missing_ok=True)
-    serving = asyncio.create_task(daemon.run(layout, runtime, Tuning(agent_seconds=1), os.getuid()))
+    serving = asyncio.create_task(daemon.run(layout, [runtime], Tuning(agent_seconds=1), os.getuid()))
     while not layout.node_socket.exists() and not serving.done():
         await asyncio.sleep(0.01)
     try:

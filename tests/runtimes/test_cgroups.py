@@ -3,7 +3,7 @@
 import pytest
 
 from runtimes.contract import Unsupported
-from runtimes.drivers.gvisor import cgroups
+from runtimes.drivers import cgroups
 
 
 def test_version_2_limits(tmp_path):

@@ -1,8 +1,9 @@
-"""What every driver must do, on real sandboxes. A new driver adds itself to DRIVERS."""
+"""What every driver must do, on real sandboxes. A new driver adds itself to CLASSES."""
 
 import asyncio
 import tempfile
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,13 @@ from runtimes.contract import MIB, Limits, OriginGone, RuntimeFailure, Spec
 from runtimes.layout import Layout
 from runtimes.node.link import Link
 from runtimes.node.streams import Transfer
-from tests.stack import gvisor_on, remove_installation, shared_store
+from runtimes.storage.importer import Budget
+from tests.stack import remove_installation, runtime_on, shared_store
 
-DRIVERS = {"gvisor": gvisor_on}
+# A driver, its options, and the fixtures that it needs.
+CLASSES = {
+    "gvisor": ("gvisor", {}, ()),
+}
 SPEC = Spec("default", "", Limits(cpus=1, memory_mb=256, disk_mb=64, processes=64, output_mb=4), {}, True)
 COUNTER = "(while :; do echo $((++n)) >> /workspace/count; sleep 0.02; done) >/dev/null 2>&1 &"
 
@@ -21,14 +26,17 @@ COUNTER = "(while :; do echo $((++n)) >> /workspace/count; sleep 0.02; done) >/d
 class Subject:
     """One session of one driver, with blocking calls."""
 
-    def __init__(self, make_runtime, layout, runner):
-        self._make_runtime, self.layout, self._run = make_runtime, layout, runner.run
+    def __init__(self, driver, options, layout, runner):
+        self._driver, self.layout, self._run = driver, layout, runner.run
         self.id, self.link, self.broken = uuid.uuid4().hex, None, asyncio.Event()
         self.new_driver()
+        can = self._run(self.runtime.capabilities(options))
+        fields = {"overhead_mb": can.overhead_mb, "keeps_memory": can.keeps_memory}
+        self.spec = replace(SPEC, driver=driver, options=options, allow_root=can.allows_root, **fields)
 
     def new_driver(self):
         self.disconnect()
-        self.runtime = self._make_runtime(self.layout)
+        self.runtime = runtime_on(self.layout, self._driver)
         self._run(self.runtime.recover())
 
     def __getattr__(self, call):
@@ -40,18 +48,12 @@ class Subject:
         return self._run(self.runtime.create(self.id, *arguments, inputs=inputs))
 
     def read_fenced(self, name):
-        """A file of /output, twice, some time apart."""
-
-        async def read():
-            async with self.runtime.fenced_output(self.id) as output:
-                first = (output / name).read_text()
-                await asyncio.sleep(0.3)
-                return first, (output / name).read_text()
-
-        return self._run(read())
+        draft = Path(tempfile.mkdtemp(dir=self.layout.data))
+        self.copy_output(draft, [name], Budget(files=10, bytes=MIB))
+        return (draft / "pack").read_text()
 
     def boot(self):
-        origin = self.create(SPEC)
+        origin = self.create(self.spec)
         self.start()
         self.greet()
         return origin
@@ -66,7 +68,7 @@ class Subject:
                 on_notice=print,
                 on_broken=lambda _: self.broken.set(),
             )
-            assert await self.link.greet({"memory_bytes": 256 * MIB, "allow_root": True}, 60)
+            assert await self.link.greet({"memory_bytes": 256 * MIB, "allow_root": self.spec.allow_root}, 60)
 
         self.disconnect()
         self._run(greet())
@@ -95,12 +97,15 @@ class Subject:
         return self._run(run())
 
 
-@pytest.fixture(params=DRIVERS)
+@pytest.fixture(params=CLASSES)
 def subject(request):
+    driver, options, fixtures = CLASSES[request.param]
+    for name in fixtures:
+        request.getfixturevalue(name)
     layout = Layout(Path(tempfile.mkdtemp(prefix="stockade-", dir="/var/tmp")), shared_store())
     try:
         with asyncio.Runner() as runner:
-            made = Subject(DRIVERS[request.param], layout, runner)
+            made = Subject(driver, options, layout, runner)
             yield made
             made.disconnect()
             made.destroy()
@@ -125,7 +130,7 @@ def test_the_volume_outlives_a_sandbox_until_it_is_destroyed(subject):
 def test_a_volume_is_never_given_to_two_sandboxes(subject):
     subject.boot()
     with pytest.raises(RuntimeFailure):
-        subject.create(SPEC)
+        subject.create(subject.spec)
     assert subject.answers()
 
 
@@ -166,12 +171,13 @@ def test_output_stands_still_behind_the_fence_and_input_cannot_be_changed(subjec
     subject.boot()
     subject.sh("sudo sh -c 'echo x > /input/given; echo x > /input/new' 2>/dev/null")
     subject.sh(COUNTER.replace("/workspace", "/output") + " until [ -s /output/count ]; do sleep 0.1; done")
-    first, second = subject.read_fenced("count")
-    assert first == second != ""
+    first = subject.read_fenced("count")
+    assert not subject.answers(0.3)
+    assert first == subject.read_fenced("count") != ""
     subject.thaw()
     assert subject.sh("cat /input/*") == "given"
     subject.stop()
-    assert subject.read_fenced("count")[0].startswith(first)
+    assert subject.read_fenced("count").startswith(first)
     subject.boot()
 
 
@@ -181,7 +187,7 @@ def test_a_snapshot_pauses_and_restores_with_nothing_lost_or_repeated(subject, t
     subject.snapshot(tmp_path)
     assert not subject.answers(0.5)
     subject.stop()
-    assert subject.create(SPEC, origin) == origin
+    assert subject.create(subject.spec, origin) == origin
     subject.restore(tmp_path)
     subject.greet()
     first = int(subject.sh("wc -l < count"))
@@ -204,8 +210,8 @@ def test_a_restore_that_cannot_work_fails_and_leaves_the_volume(subject, tmp_pat
     subject.sh("echo durable > file")
     subject.stop()
     with pytest.raises(OriginGone):
-        subject.create(SPEC, dict.fromkeys(origin, "sha256:" + "0" * 64))
-    subject.create(SPEC, origin)
+        subject.create(subject.spec, dict.fromkeys(origin, "sha256:" + "0" * 64))
+    subject.create(subject.spec, origin)
     with pytest.raises(RuntimeFailure):
         subject.restore(tmp_path)
     subject.stop()

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import uuid
 from contextlib import closing
+from datetime import date, timedelta
 
 import pytest
 
@@ -62,6 +63,17 @@ def test_an_ordinary_user_needs_sudo(monkeypatch, has_sudo, status):
     assert main(["doctor"]) == status
     with pytest.raises(SetupError, match="needs root"):
         prepare(Layout.from_environment(), print)
+
+
+@pytest.mark.parametrize(("days", "warned"), [(30, False), (400, True)])
+def test_an_old_runsc_is_warned_of(tmp_path, monkeypatch, capsys, days, warned):
+    (runsc := tmp_path / "runsc").write_text(
+        f"#!/bin/sh\necho runsc version release-{date.today() - timedelta(days):%Y%m%d}.0"
+    )
+    runsc.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert main(["doctor"]) == 0
+    assert ("lacks the security fixes" in capsys.readouterr().out) == warned
 
 
 def test_a_data_folder_that_is_a_file_fails(tmp_path, capsys):

@@ -13,7 +13,6 @@ _CAPABILITIES = [
     f"CAP_{name}"
     for name in ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID")
 ]
-_BOOT = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest.agent import main; main()"
 
 
 def _bind(source: Path, destination: str, access: str) -> dict[str, Any]:
@@ -30,7 +29,7 @@ def _rlimit(name: str, value: int) -> dict[str, Any]:
 
 
 def configuration(
-    *, rootfs: Path, agent: Path, volume: Path, inputs: Path, cgroup: str, limits: Limits
+    *, rootfs: Path, argv: list[str], agent: Path, volume: Path, inputs: Path, cgroup: str, limits: Limits
 ) -> dict[str, Any]:
     """A snapshot restores only under the mounts that it was taken with, so change those with care."""
     return {
@@ -38,7 +37,7 @@ def configuration(
         "hostname": "sandbox",
         "root": {"path": str(rootfs)},
         "process": {
-            "args": ["/usr/bin/python3", "-IS", "-X", "utf8", "-c", _BOOT],
+            "args": argv,
             "cwd": "/",
             # Fresh pages are dear under gVisor, so the agent keeps the buffers that it frees.
             "env": [

@@ -19,24 +19,25 @@ from runtimes.contract import (
     Capabilities,
     Inspection,
     Limits,
+    Options,
     Origin,
     OriginGone,
     RuntimeFailure,
     Spec,
     host_memory_mb,
 )
-from runtimes.drivers.gvisor import bundle, cgroups, fifos
+from runtimes.drivers import cgroups, with_defaults
+from runtimes.drivers.gvisor import bundle, fifos, flags
 from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
 from runtimes.layout import Layout
-from runtimes.storage import views
-from runtimes.storage.agents import AgentStore
+from runtimes.storage import importer, views
+from runtimes.storage.agents import AgentStore, boot_argv
 from runtimes.storage.builds import Build, BuildStore
 from runtimes.storage.images import ImageStore
 from runtimes.storage.sizes import allocated_bytes
 from runtimes.storage.volumes import Scratch, Volume
 
 STOP_SECONDS = 30
-FREEZE_SECONDS = 10
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -54,7 +55,6 @@ async def _all(*steps: Awaitable[None]) -> None:
 
 class GvisorRuntime:
     name = "gvisor"
-    capabilities = Capabilities(keeps_memory=True, enforces=LIMIT_NAMES, overhead_mb=192)
 
     def __init__(self, layout: Layout, build: Build) -> None:
         self._root = layout.node / "gvisor"
@@ -63,7 +63,13 @@ class GvisorRuntime:
         self._images, self._builds = ImageStore(layout.images), BuildStore(layout.images)
         self._agents = AgentStore(layout.images)
         self._current = {"build": build.digest, "agent": self._agents.ensure_current()}
-        self._creating = 0
+        self._binary, self._creating = build.binary, 0
+
+    async def capabilities(self, options: Options) -> Capabilities:
+        await flags.for_options(self._binary, with_defaults(self.name, options))
+        return Capabilities(
+            keeps_memory=True, enforces=LIMIT_NAMES, overhead_mb=192, boundary="gVisor's own kernel"
+        )
 
     def builds(self) -> list[dict[str, str]]:
         kept = sorted(self._builds.all(), key=lambda build: build.digest != self._current["build"])
@@ -91,6 +97,7 @@ class GvisorRuntime:
             raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
         origin = origin or self._fresh_origin(spec)
         binary, rootfs, agent = self._locate(origin)
+        chosen = await flags.for_options(binary, with_defaults(self.name, spec.options))
         volume = Volume(folder.parent)
         self._creating += 1
         try:
@@ -100,6 +107,7 @@ class GvisorRuntime:
             cgroup.create(cpus=limits.cpus, memory_bytes=limits.memory_mb * MIB, tasks=host_tasks(limits))
             configuration = bundle.configuration(
                 rootfs=rootfs,
+                argv=boot_argv(agent),
                 agent=views.mount_read_only(agent, folder / "views/agent"),
                 volume=volume.mount_point,
                 inputs=views.mount_read_only(inputs, folder / "views/input"),
@@ -108,10 +116,10 @@ class GvisorRuntime:
             )
             (folder / "config.json").write_text(json.dumps(configuration))
             runsc = self._runsc(session)
-            runsc.use_binary(binary)
+            runsc.use(binary, chosen)
             with fifos.guest_ends(folder) as stdio:
                 await runsc("create", "--bundle", folder, "--pid-file", folder / "pid", stdio=stdio)
-            cgroup.raise_memory(host_memory_mb(limits.memory_mb, self.capabilities.overhead_mb) * MIB)
+            cgroup.raise_memory(host_memory_mb(limits.memory_mb, spec.overhead_mb) * MIB)
         except OSError as error:
             raise RuntimeFailure(f"The sandbox could not be set up: {error}") from error
         finally:
@@ -160,11 +168,17 @@ class GvisorRuntime:
         with suppress(FileNotFoundError):
             self._cgroup(session).set_frozen(False)
 
+    async def copy_output(
+        self, session: str, draft: Path, paths: list[str] | None, budget: importer.Budget
+    ) -> None:
+        async with self._fenced_output(session) as output:
+            await asyncio.to_thread(importer.copy_output, output, draft, paths, budget)
+
     @asynccontextmanager
-    async def fenced_output(self, session: str) -> AsyncIterator[Path]:
+    async def _fenced_output(self, session: str) -> AsyncIterator[Path]:
         volume, cgroup = Volume(self._root / session), self._cgroup(session)
         if self._run_folder(session).exists() or cgroup.pids():
-            await _confirm_frozen(cgroup)
+            await cgroups.confirm_frozen(cgroup)
             yield volume.mount_point / "output"
             if not cgroup.is_frozen():
                 raise RuntimeFailure("The sandbox was thawed while its files were read.")
@@ -248,18 +262,6 @@ class GvisorRuntime:
 
     def _runsc(self, session: str) -> Runsc:
         return Runsc(self._run_folder(session), f"{self._installation}-{session}")
-
-
-async def _confirm_frozen(cgroup: cgroups.Cgroup) -> None:
-    deadline = time.monotonic() + FREEZE_SECONDS
-    with suppress(FileNotFoundError):
-        while time.monotonic() < deadline:
-            # Asked each time: on cgroup v1 a task that was busy in the kernel is not tried again otherwise.
-            cgroup.set_frozen(True)
-            if cgroup.is_frozen():
-                return
-            await asyncio.sleep(0.005)
-    raise RuntimeFailure("The sandbox could not be seen to freeze.")
 
 
 def _is_runsc(pid: int) -> bool:

@@ -19,9 +19,10 @@ class Runsc:
     def __init__(self, folder: Path, sandbox_id: str) -> None:
         self._folder, self._id = folder, sandbox_id
 
-    def use_binary(self, binary: Path) -> None:
+    def use(self, binary: Path, flags: list[str]) -> None:
         # Kept on disk: after an upgrade, a running sandbox must still be driven by the build that made it.
         (self._folder / "runsc").symlink_to(binary)
+        (self._folder / "flags").write_text(" ".join(flags))
 
     async def __call__(
         self, *arguments: str | Path, seconds: float = 60, stdio: tuple[int, int] | None = None
@@ -32,14 +33,13 @@ class Runsc:
             f"--root={self._folder}/state",
             f"--log={log}",
             "--log-format=json",
-            "--network=none",
             f"--overlay2=root:dir={self._folder}/scratch",
-            "--cpu-num-from-quota",
         ]
         try:
+            flags += (self._folder / "flags").read_text().split()
             argv = [self._folder / "runsc", *flags, *arguments, self._id]
             return await programs.run(argv, seconds=seconds, stdio=stdio)
-        except RuntimeFailure as failure:
+        except (RuntimeFailure, FileNotFoundError) as failure:
             raise RuntimeFailure(_explain(_last_error(log) or str(failure))) from None
 
     async def status(self) -> str:

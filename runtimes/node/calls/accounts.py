@@ -29,7 +29,8 @@ async def inventory(context: Context, *, stored: bool) -> Fields:
     """The sessions that may have a sandbox and, if asked, all that have a volume."""
     node = context.node
     live = [name for name, session in node.loaded.items() if session.record.phase in LIVE_PHASES]
-    return {"live": live, "stored": await node.runtime.sessions() if stored else []}
+    volumes = [name for runtime in node.runtimes.values() if stored for name in await runtime.sessions()]
+    return {"live": live, "stored": volumes}
 
 
 @call
@@ -37,7 +38,8 @@ async def stored_bytes(context: Context, *, sessions: list[str]) -> Fields:
     found = {}
     for name in sessions:
         sizes = await asyncio.to_thread(_sizes_in, context.node.folder / uuid.UUID(name).hex)
-        sizes["volume_bytes"] += await context.node.runtime.stored_bytes(uuid.UUID(name).hex)
+        for runtime in context.node.runtimes.values():
+            sizes["volume_bytes"] += await runtime.stored_bytes(uuid.UUID(name).hex)
         found[name] = sizes
     return found
 

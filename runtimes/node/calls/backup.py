@@ -59,7 +59,7 @@ class _Hold:
 
 async def _make_still(session: Session, force: bool) -> str:
     if session.link:
-        keeps_memory = session.runtime.capabilities.keeps_memory
+        keeps_memory = session.spec.keeps_memory
         outcome = {"snapshot_error": "Its runtime cannot save memory."}
         if keeps_memory or force:
             outcome = await orders.suspend(session, memory=keeps_memory, force=force, if_quiet_seconds=None)

@@ -66,8 +66,7 @@ async def _copy_behind_fence(
     if activity:
         await activity.stop()
     try:
-        async with session.runtime.fenced_output(session.id) as output:
-            await asyncio.to_thread(importer.copy_output, output, draft, paths, budget)
+        await session.runtime.copy_output(session.id, draft, paths, budget)
     finally:
         if activity:
             await session.runtime.thaw(session.id)

@@ -18,22 +18,6 @@ _ORDERS: dict[str, Any] = {
 
 
 @call
-async def health(context: Context) -> Fields:
-    runtime = context.node.runtime
-    return {
-        "runtime": runtime.name,
-        "builds": runtime.builds(),
-        "keeps_memory": runtime.capabilities.keeps_memory,
-        "overhead_mb": runtime.capabilities.overhead_mb,
-        "enforces": sorted(runtime.capabilities.enforces),
-        "images": [
-            {"name": image.name, "digest": image.digest, "size_bytes": image.size_bytes}
-            for image in context.node.images.all()
-        ],
-    }
-
-
-@call
 async def take_leases(context: Context, *, run: str, leases: dict[str, Fields]) -> Fields:
     for session_id in context.node.leases.offer(run, leases):
         if session := context.node.loaded.get(session_id):

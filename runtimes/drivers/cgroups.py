@@ -1,11 +1,15 @@
 """A sandbox's control group, on cgroup v1 or v2: its limits, its use, its processes and the freezer."""
 
+import asyncio
+import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtimes.contract import Unsupported
+from runtimes.contract import RuntimeFailure, Unsupported
+
+FREEZE_SECONDS = 10
 
 ROOT = Path("/sys/fs/cgroup")
 CPU_PERIOD_MICROSECONDS = 100_000
@@ -190,3 +194,15 @@ def detect(root: Path = ROOT) -> Hierarchy:
             "on the host or in a virtual machine and not in a container."
         )
     return Hierarchy(version, root)
+
+
+async def confirm_frozen(cgroup: Cgroup) -> None:
+    deadline = time.monotonic() + FREEZE_SECONDS
+    with suppress(FileNotFoundError):
+        while time.monotonic() < deadline:
+            # Asked each time: on cgroup v1 a task that was busy in the kernel is not tried again otherwise.
+            cgroup.set_frozen(True)
+            if cgroup.is_frozen():
+                return
+            await asyncio.sleep(0.005)
+    raise RuntimeFailure("The sandbox could not be seen to freeze.")

@@ -1,0 +1,107 @@
+"""The operator's pages of runtime classes."""
+
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.db.models import Count
+from django.http import Http404, HttpResponse
+from django.shortcuts import redirect
+
+from console.pages.base import Form, Visit, once, posted, reporting_refusals, show
+from runtimes.drivers import DRIVERS, with_defaults
+from sessions import access, catalog, runtime_classes
+from sessions.errors import Unavailable
+from sessions.models import RuntimeClass, Session
+
+
+class ClassForm(Form):
+    name = forms.CharField(widget=forms.TextInput({"placeholder": "strict", "autofocus": True}))
+    allow_root = forms.BooleanField(
+        label="Allow root", required=False, help_text="Inside the sandbox, where the driver can give it."
+    )
+    overhead_mb = forms.IntegerField(
+        label="Memory overhead (MB)",
+        required=False,
+        widget=forms.NumberInput({"placeholder": "The driver's own figure"}),
+        help_text="Each new session is given this much of the host's memory beside its own.",
+    )
+    force = forms.BooleanField(
+        label="Change it even if its sessions lose their processes",
+        required=False,
+        help_text="Other options, or a withdrawal of root, suspend them. They wake with their files.",
+    )
+
+    def __init__(self, data: Any, row: RuntimeClass) -> None:
+        super().__init__(data, initial=vars(row) | with_defaults(row.driver, row.options))
+        self._options = DRIVERS[row.driver].options
+        for name, option in self._options.items():
+            self.fields[name] = forms.ChoiceField(
+                label=name, choices=[(each, each) for each in option.choices], help_text=option.summary
+            )
+        del self.fields["name" if row.name else "force"]
+        self.order_fields(["name", *self._options])
+
+    def arguments(self) -> dict[str, Any]:
+        asked = dict(self.cleaned_data)
+        options = {name: asked.pop(name) for name in self._options}
+        return asked | {"options": options}
+
+
+def list_classes(request: Visit) -> HttpResponse:
+    try:
+        offered = catalog.current().runtime_classes
+    except Unavailable as refusal:
+        return show(request, "admin/classes.html", node_down=refusal.detail)
+    unended = access.sessions_for(request.actor).filter(state__in=Session.UNENDED)
+    counts = dict(unended.order_by("runtime_class").values_list("runtime_class").annotate(Count("id")))
+    return show(
+        request,
+        "admin/classes.html",
+        rows=[(each, counts.get(each.name, 0)) for each in offered],
+        drivers={name: DRIVERS[name].title for name in settings.RUNTIMES},
+    )
+
+
+def new_class(request: Visit, driver: str) -> HttpResponse:
+    if driver not in settings.RUNTIMES:
+        raise Http404
+    form = ClassForm(posted(request), RuntimeClass(driver=driver))
+    if form.is_valid():
+        with form.showing_refusals():
+            made = runtime_classes.create_class(
+                driver=driver, **form.arguments(), actor=request.actor, once=once(request)
+            )
+            messages.success(
+                request, f"Made {made}. Allow it in the settings of each tenant that may use it."
+            )
+            return redirect("admin:classes")
+    return show(request, "admin/class.html", status=form.status, form=form, driver=DRIVERS[driver].title)
+
+
+def change_class(request: Visit, class_name: str) -> HttpResponse:
+    row = runtime_classes.class_for(request.actor, class_name)
+    form = ClassForm(posted(request), row)
+    if form.is_valid():
+        with form.showing_refusals():
+            runtime_classes.change_class(row, **form.arguments(), actor=request.actor)
+            messages.success(request, f"Saved {row}.")
+            return redirect("admin:classes")
+    return show(
+        request,
+        "admin/class.html",
+        status=form.status,
+        form=form,
+        name=row.name,
+        driver=DRIVERS[row.driver].title,
+        built_in=row.name in settings.RUNTIMES,
+    )
+
+
+def delete_class(request: Visit, class_name: str) -> HttpResponse:
+    row = runtime_classes.class_for(request.actor, class_name)
+    with reporting_refusals(request):
+        runtime_classes.delete_class(row, actor=request.actor)
+        messages.success(request, f"Deleted {class_name}.")
+    return redirect("admin:classes")

@@ -1,0 +1,37 @@
+"""The flags that give a runtime class's options, in the spelling that a build of runsc knows."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from runtimes import programs
+from runtimes.contract import Options, Unsupported
+
+KVM = Path("/dev/kvm")
+
+_known: dict[Path, set[str]] = {}
+
+
+async def for_options(binary: Path, options: Options) -> list[str]:
+    if options["platform"] == "kvm" and not KVM.exists():
+        raise Unsupported(f"The platform kvm needs {KVM}, which this host lacks. Choose systrap.")
+    if binary not in _known:
+        # Some releases list them on stderr.
+        listing = await programs.run(["sh", "-c", '"$0" flags 2>&1; true', binary], seconds=60)
+        _known[binary] = set(re.findall(r"^\s+--?([\w-]+)", listing, re.MULTILINE))
+    return choose(_known[binary], options)
+
+
+def choose(known: Collection[str], options: Options) -> list[str]:
+    needed = {
+        "network": "none",
+        "platform": options["platform"],
+        "directfs": "true" if options["directfs"] == "on" else "false",
+    }
+    for name in (*needed, "overlay2"):
+        if name not in known:
+            raise Unsupported(f"This build of runsc has no --{name}, so Stockade cannot confine it as asked.")
+    # Said outright where a build has them, so that a new default cannot open the host to the guest.
+    wanted = {"cpu-num-from-quota": "true", "host-uds": "none", "host-fifo": "none", "allow-suid": "false"}
+    chosen = needed | {name: value for name, value in wanted.items() if name in known}
+    return [f"--{name}={value}" for name, value in chosen.items()]
