@@ -3,13 +3,16 @@
 import hashlib
 import os
 import re
+import shutil
 import stat
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from runtimes.storage import default_image
 from runtimes.storage.shelf import Shelf, read_manifest, write_manifest
-from runtimes.storage.tools import Progress
+from runtimes.storage.tools import Progress, SetupError, search_path
 
 DEFAULT_NAME = "default"
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
@@ -22,6 +25,15 @@ class Image:
     digest: str
     rootfs: Path
     size_bytes: int
+
+    def write_tar(self, file: BinaryIO) -> None:
+        """Stream the root filesystem as an uncompressed tar with numeric owners."""
+        argv = ["tar", "--create", "--numeric-owner", "--sort=name", "--directory", str(self.rootfs), "."]
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, env={"PATH": search_path()}) as tar:
+            assert tar.stdout is not None
+            shutil.copyfileobj(tar.stdout, file, 2**20)
+        if tar.returncode:
+            raise SetupError(f"Could not read the image {self.name}: tar exited with {tar.returncode}.")
 
 
 class ImageStore:
