@@ -34,7 +34,7 @@ def test_old_uploads_go_unless_a_starting_session_needs_them(made, settings):
     Upload.objects.exclude(name="new").update(created_at=long_ago)
     Blob.objects.update(wanted_at=long_ago)
 
-    with pytest.raises(Conflict, match="starting"):
+    with pytest.raises(Conflict, match="yet to start"):
         uploads.delete(needed, actor=Actor(needed.owner))
     uploads.forget_old_uploads()
     blobs.collect()
