@@ -15,7 +15,7 @@ from runtimes.storage.private_apt import PrivateApt
 from runtimes.storage.tools import SetupError
 from tests.stack import shared_store
 
-PACKAGES = ("nginx",)
+PACKAGES = ("nginx", "docker.io")
 
 
 def _root():

@@ -1,0 +1,91 @@
+"""A Docker daemon of the tests' own. It has its own processes, mounts and network, so it leaves no trace."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from runtimes.storage.builds import BuildStore
+from tests import host_programs
+from tests.client import eventually
+from tests.stack import shared_store
+
+# containerd puts its sockets in /run and makes a folder in /opt, whatever it is told.
+_INSIDE = """
+mount -t tmpfs tmpfs /run
+case "$0" in /opt/*) ;; *) mount -t tmpfs tmpfs /opt ;; esac
+"$0" --config-file "$1" & wait
+"""
+_CONTAINED = ("setpriv", "--pdeathsig=KILL", "unshare", "--net", "--pid", "--mount-proc", "--kill-child")
+
+
+def _settings(folder):
+    runsc = BuildStore(shared_store()).newest().binary
+    return {
+        "hosts": [f"unix://{folder}/docker.sock"],
+        "data-root": str(folder / "data"),
+        "exec-root": "/run/docker",
+        "pidfile": "/run/docker.pid",
+        "deprecated-key-path": str(folder / "key.json"),
+        "cgroup-parent": f"/{folder.name}",
+        "exec-opts": ["native.cgroupdriver=cgroupfs"],
+        "bridge": "none",
+        **dict.fromkeys(("iptables", "ip6tables", "ip-forward", "ip-masq"), False),
+        "experimental": True,
+        "runtimes": {"runsc": {"path": str(runsc), "runtimeArgs": ["--network=none"]}},
+    }
+
+
+def _answers(folder):
+    transport = httpx.HTTPTransport(uds=str(folder / "docker.sock"))
+    with suppress(httpx.TransportError), httpx.Client(transport=transport) as client:
+        return client.get("http://docker/_ping").status_code == 200
+    return False
+
+
+def _remove_cgroups(name):
+    tops = [top for depth in ("", "*/") for top in Path("/sys/fs/cgroup").glob(depth + name)]
+    groups = [*(path for top in tops for path in top.glob("*/")), *tops]
+    with suppress(OSError):
+        # A frozen process does not die until it is thawed.
+        for state in (path / "freezer.state" for path in groups):
+            if state.exists():
+                state.write_text("THAWED")
+        for path in groups:
+            path.rmdir()
+        return True
+    return False
+
+
+@contextmanager
+def private_engine():
+    """Gives the URL."""
+    folder = Path(tempfile.mkdtemp(prefix="stockade-engine-", dir="/var/tmp"))
+    (folder / "daemon.json").write_text(json.dumps(_settings(folder)))
+    command = [*_CONTAINED, "bash", "-ec", _INSIDE, host_programs.find("dockerd"), folder / "daemon.json"]
+    with open(folder / "log", "w") as log:
+        env = {"PATH": f"{host_programs.search_path()}:/usr/sbin:/sbin"}
+        daemon = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    try:
+        eventually(lambda: _answers(folder) or daemon.poll() is not None, 90)
+        assert daemon.poll() is None, (folder / "log").read_text()
+        yield f"unix://{folder}/docker.sock"
+    finally:
+        daemon.kill()
+        daemon.wait()
+        eventually(lambda: _remove_cgroups(folder.name))
+        eventually(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    """Its URL. A Stack needs to be told: `Stack(RUNTIMES="docker", DOCKER_HOST=docker_engine)`."""
+    with private_engine() as url, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STOCKADE_DOCKER_HOST", url)
+        yield url
