@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from runtimes.guest import image
 from runtimes.guest.streams import Refused
 
 WORKSPACE = "/workspace"
@@ -18,7 +19,8 @@ class Account(NamedTuple):
     path: str
 
     def environment(self) -> dict[str, str]:
-        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name, "PATH": self.path}
+        path = self.path.replace(_SYSTEM_PATH, image.environment().get("PATH", _SYSTEM_PATH))
+        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name, "PATH": path}
 
 
 USER = Account("user", 1000, "/home/user", f"/home/user/.local/bin:{_SYSTEM_PATH}")

@@ -18,4 +18,4 @@ def prepare_system() -> None:
 
 def install_sudo_shim() -> None:
     with suppress(OSError):
-        os.symlink(os.path.join(os.path.dirname(__file__), "sudo_shim.py"), _SUDO)
+        os.symlink(os.path.join(os.path.dirname(__file__), "sudo"), _SUDO)

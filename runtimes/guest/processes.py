@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from runtimes.guest import proxy
+from runtimes.guest import image, proxy
 from runtimes.guest.accounts import WORKSPACE, Account, acting_as, becoming
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused
@@ -73,7 +73,7 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 
 
 def environment_for(account: Account, request: Message) -> dict[str, str]:
-    defaults = {"SHELL": "/bin/bash", "LANG": "C.UTF-8"}
+    defaults = {"SHELL": image.shell(), "LANG": "C.UTF-8", **image.environment()}
     return {**defaults, **proxy.ENVIRONMENT, **account.environment(), **request.get("env", {})}
 
 
@@ -101,6 +101,8 @@ def spawn(
     One that cannot run exits with 126 or 127, as in a shell, and its pid is 0.
     """
     stdin, stdout, stderr = stdio
+    if argv[0] == image.BASH:
+        argv = [image.shell(), *argv[1:]]
     start = partial(
         subprocess.Popen,
         argv,

@@ -10,7 +10,7 @@ import signal
 from contextlib import suppress
 
 from runtimes.channel.flow import ERRORS, OUTPUT
-from runtimes.guest import processes
+from runtimes.guest import image, processes
 from runtimes.guest.accounts import WORKSPACE, Account, account_named
 from runtimes.guest.boot import RUN_FOLDER
 from runtimes.guest.commands import Command
@@ -89,6 +89,10 @@ class Shell:
 def _shell_for(request: Message) -> Shell:
     name, account = request["shell"], account_named(request["user"])
     if name not in _shells:
+        if not image.shell().endswith("/bash"):
+            raise Refused(
+                "no_bash", "A lasting shell needs bash, and this image has none. Leave out `shell`."
+            )
         if len(_shells) >= MAX_SHELLS:
             raise Refused("too_many_shells", f"A session may have {MAX_SHELLS} shells. Run `exit` in one.")
         _shells[name] = Shell(name, account, request)

@@ -1,4 +1,3 @@
-#!/usr/bin/python3 -IS
 """`sudo` inside a sandbox. It asks the agent to run the program, and waits as the real one would."""
 
 import getopt

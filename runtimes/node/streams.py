@@ -26,6 +26,7 @@ _GUEST_CODES = {
     "connection_refused",
     "not_a_file",
     "shell_busy",
+    "no_bash",
     "shell_user",
     "too_many_processes",
     "too_many_shells",

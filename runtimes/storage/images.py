@@ -6,6 +6,8 @@ import re
 import shutil
 import stat
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +15,7 @@ from typing import BinaryIO
 from runtimes.storage import default_image
 from runtimes.storage.shelf import Shelf, read_manifest, write_manifest
 from runtimes.storage.tools import Progress, SetupError, search_path
+from runtimes.storage.tree import Tree
 
 DEFAULT_NAME = "default"
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
@@ -25,6 +28,10 @@ class Image:
     digest: str
     rootfs: Path
     size_bytes: int
+
+    @contextmanager
+    def tree(self) -> Iterator[Tree]:
+        yield Tree.of_folder(self.rootfs)
 
     def write_tar(self, file: BinaryIO) -> None:
         """Stream the root filesystem as an uncompressed tar with numeric owners."""
@@ -50,6 +57,10 @@ class ImageStore:
         if manifest is None:
             return None
         return Image(manifest["name"], digest, self._shelf.entry(digest) / "rootfs", manifest["size_bytes"])
+
+    def pinned(self, name: str, digest: str) -> Image | None:
+        """A session's image. Once it has a digest, its name no longer counts."""
+        return self.by_digest(digest) if digest else self.named(name)
 
     def all(self) -> list[Image]:
         """The current image of every name. Those that they replaced are found by digest only."""
