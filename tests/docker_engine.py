@@ -1,7 +1,6 @@
 """A Docker daemon of the tests' own. It has its own processes, mounts and network, so it leaves no trace."""
 
 import json
-import os
 import shutil
 import subprocess
 import tempfile
