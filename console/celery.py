@@ -2,7 +2,7 @@
 
 import os
 
-from celery import Celery
+from celery import Celery, beat
 
 from runtimes.layout import Layout
 
@@ -16,6 +16,13 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 _MESSAGES = str(Layout.from_environment().data / "broker")
 
+
+class Scheduler(beat.Scheduler):
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery's own wakes 10 ms early and spins until the task is due, which costs 2% of a core."""
+        return n
+
+
 app = Celery("stockade")
 app.conf.update(
     # Kombu warns at every start of a URL with no host, though this transport uses none.
@@ -28,11 +35,13 @@ app.conf.update(
     },
     imports=["sessions.tasks"],
     task_ignore_result=True,
+    # Opening the database anew would cost more than most tasks do.
+    CELERY_DB_REUSE_MAX=1000,
     worker_pool="threads",
     worker_concurrency=THREADS,
     worker_enable_remote_control=False,
     # Every period is short, so a restart that forgets the last runs loses nothing worth a file.
-    beat_scheduler="celery.beat:Scheduler",
+    beat_scheduler="console.celery:Scheduler",
     beat_schedule={
         # Wake-ups that were missed must not all run at once afterwards.
         name: {"task": f"sessions.tasks.{name}", "schedule": seconds, "options": {"expires": 3 * seconds}}

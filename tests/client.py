@@ -10,10 +10,12 @@ from websockets.sync.client import connect
 
 def eventually(condition, seconds=30):
     """Wait for a true value and return it. The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.03
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Still not so after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
+        # Asking often takes the CPU from what is being waited for.
+        pause = min(pause * 1.3, 0.25)
     return value
 
 

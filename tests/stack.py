@@ -1,6 +1,7 @@
 """A real installation for tests: `stockade up` on a data folder and a port of its own."""
 
 import asyncio
+import functools
 import hashlib
 import os
 import re
@@ -59,6 +60,18 @@ def remove_installation(layout):
     shutil.rmtree(layout.data)
 
 
+@functools.cache
+def _first_run():
+    """A migrated database and an operator's token in it. Making them anew would take seconds each time."""
+    with tempfile.TemporaryDirectory() as data:
+        env = {"PATH": os.environ["PATH"], "STOCKADE_DATA": data}
+        token = subprocess.check_output(
+            [sys.executable, "-m", "console.cli", "token"], cwd=ROOT, env=env, text=True
+        )
+        with closing(sqlite3.connect(Path(data, "stockade.sqlite3"))) as database:
+            return database.serialize(), token.strip()
+
+
 class Stack:
     """Keyword arguments are settings: `Stack(IDLE_SECONDS=2)` sets STOCKADE_IDLE_SECONDS."""
 
@@ -79,7 +92,7 @@ class Stack:
         settings = {"DATA": self.layout.data, "IMAGES": self.layout.images, "EXTRA_CA": extra_ca} | settings
         self.env |= {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
         self._process = None
-        self._operator = None
+        self._operator = self._token = None
 
     def __enter__(self):
         try:
@@ -144,6 +157,9 @@ class Stack:
                 eventually(lambda pid=pid: not is_alive(pid))
 
     def start(self, *arguments):
+        if not self.layout.database.exists():
+            database, self._token = _first_run()
+            self.layout.database.write_bytes(database)
         ready = self.log.count("Stockade is running")
         command = [sys.executable, "-m", "console.cli", "up", "--port", str(self.port), *arguments]
         with open(self._log, "a") as log:
@@ -206,7 +222,9 @@ class Stack:
 
     @property
     def operator(self):
-        self._operator = self._operator or Client(self.url, self.cli("token"), "operator", "default")
+        self._operator = self._operator or Client(
+            self.url, self._token or self.cli("token"), "operator", "default"
+        )
         return self._operator
 
     def tenant(self, exports="open", **fields):
