@@ -63,6 +63,10 @@ class Cgroup(ABC):
     @abstractmethod
     def _all_folders(self) -> list[Path]: ...
 
+    def add(self, pid: int) -> None:
+        for folder in {self._folder(controller) for controller in _V1_CONTROLLERS}:
+            (folder / "cgroup.procs").write_text(str(pid))
+
     def pids(self) -> list[int]:
         try:
             return [int(pid) for pid in (self._folder("pids") / "cgroup.procs").read_text().split()]

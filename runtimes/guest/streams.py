@@ -53,6 +53,8 @@ class Uplink:
 
 
 uplink = Uplink()
+# Each is given a stream's request before the host hears how it ended.
+before_result: list[Callable[[Message], None]] = []
 
 
 class Stream:
@@ -107,6 +109,8 @@ class Stream:
     def finish(self, **result: Any) -> None:
         if self.result is None:
             self.result = result
+            for hook in before_result:
+                hook(self.request)
             uplink.send(Kind.RESULT, self.id, payload=pack(result))
 
     def attempt(self, step: Callable[..., object], *arguments: Any) -> None:

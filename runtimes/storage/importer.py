@@ -9,11 +9,11 @@ import os
 import stat
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Protocol
 
 from runtimes.storage.durable import sync_path, write_json
 
@@ -53,8 +53,47 @@ def _folder_at(top: int, parts: Parts) -> Iterator[int]:
         yield folder
 
 
+class Folder(Protocol):
+    """A folder of the tree that is copied. No method follows a link."""
+
+    def below(self, parts: Parts) -> AbstractContextManager["Folder"]: ...
+
+    def names(self, limit: int) -> list[bytes]: ...
+
+    def status(self, name: bytes) -> os.stat_result: ...
+
+    def copy(self, name: bytes, seen: os.stat_result, pack: IO[bytes]) -> int:
+        """Append a file's bytes to `pack`, and return how many there were."""
+
+
+@dataclass(frozen=True)
+class _HostFolder:
+    descriptor: int
+
+    @contextmanager
+    def below(self, parts: Parts) -> Iterator[Folder]:
+        with _folder_at(self.descriptor, parts) as descriptor:
+            yield _HostFolder(descriptor)
+
+    def names(self, limit: int) -> list[bytes]:
+        with os.scandir(self.descriptor) as entries:
+            return [os.fsencode(entry.name) for entry in islice(entries, limit)]
+
+    def status(self, name: bytes) -> os.stat_result:
+        return os.lstat(name, dir_fd=self.descriptor)
+
+    def copy(self, name: bytes, seen: os.stat_result, pack: IO[bytes]) -> int:
+        with _opened(name, self.descriptor) as file:
+            if not os.path.samestat(os.fstat(file), seen):
+                raise OSError("The volume changed behind the fence.")
+            copied = 0
+            while sent := os.sendfile(pack.fileno(), file, copied, seen.st_size - copied):
+                copied += sent
+        return copied
+
+
 class _Import:
-    def __init__(self, top: int, budget: Budget, pack: IO[bytes], listing: IO[str]) -> None:
+    def __init__(self, top: Folder, budget: Budget, pack: IO[bytes], listing: IO[str]) -> None:
         self._top, self._pack, self._listing = top, pack, listing
         self._files_left, self._bytes_left = budget.files, budget.bytes
         self._entries_left = budget.files * ENTRIES_PER_FILE
@@ -68,7 +107,7 @@ class _Import:
         for path in paths or []:
             *parents, name = parts = tuple(path.encode().split(b"/"))
             try:
-                with _folder_at(self._top, tuple(parents)) as folder:
+                with self._top.below(tuple(parents)) as folder:
                     self._take(folder, name, parts)
             except OSError:
                 self._skip(parts, "not_found")
@@ -78,19 +117,19 @@ class _Import:
 
     def _take_top(self) -> None:
         most = self._files_left * TOP_ENTRIES_PER_FILE
-        names = self._names_in(self._top, most + 1)
+        names = sorted(self._top.names(most + 1))
         if len(names) > most:
             self._skip((b".",), "too_many_files")
         if len(names) > self._files_left:
             # Not all can be taken, and a flood is mostly of small files.
-            names.sort(key=lambda name: -os.lstat(name, dir_fd=self._top).st_size)
+            names.sort(key=lambda name: -self._top.status(name).st_size)
         for name in names:
             self._take(self._top, name, (name,))
 
     def _take_folder(self, parts: Parts) -> None:
-        with _folder_at(self._top, parts) as folder:
+        with self._top.below(parts) as folder:
             room = min(self._files_left, self._entries_left)
-            names = self._names_in(folder, room + 1)
+            names = sorted(folder.names(room + 1))
             # Whole or not at all: half of a folder would mislead, and leave no room for the others.
             if len(names) > room:
                 self._entries_left -= min(self._entries_left, len(names) // 10)
@@ -100,20 +139,14 @@ class _Import:
             for name in names:
                 self._take(folder, name, (*parts, name))
 
-    @staticmethod
-    def _names_in(folder: int, limit: int) -> list[bytes]:
-        with os.scandir(folder) as entries:
-            return sorted(os.fsencode(entry.name) for entry in islice(entries, limit))
-
-    def _take(self, folder: int, name: bytes, parts: Parts) -> None:
-        status = os.lstat(name, dir_fd=folder)
+    def _take(self, folder: Folder, name: bytes, parts: Parts) -> None:
+        status = folder.status(name)
         if reason := self._objection(status, parts):
             self._skip(parts, reason)
         elif stat.S_ISDIR(status.st_mode):
             self._folders.append(parts)
         else:
-            with _opened(name, folder) as file:
-                self._copy(file, status, parts)
+            self._list(folder.copy(name, status, self._pack), status, parts)
 
     def _objection(self, status: os.stat_result, parts: Parts) -> str | None:
         path = b"/".join(parts)
@@ -133,12 +166,7 @@ class _Import:
         }
         return next((reason for reason, holds in objections.items() if holds), None)
 
-    def _copy(self, file: int, seen: os.stat_result, parts: Parts) -> None:
-        if not os.path.samestat(os.fstat(file), seen):
-            raise OSError("The volume changed behind the fence.")
-        copied = 0
-        while sent := os.sendfile(self._pack.fileno(), file, copied, seen.st_size - copied):
-            copied += sent
+    def _list(self, copied: int, seen: os.stat_result, parts: Parts) -> None:
         self._files_left -= 1
         self._bytes_left -= copied
         entry = {"path": b"/".join(parts).decode(), "size": copied, "executable": bool(seen.st_mode & 0o111)}
@@ -153,22 +181,30 @@ class _Import:
             )
 
 
-def copy_output(output: Path, target: Path, paths: list[str] | None, budget: Budget) -> None:
-    """`paths` are files or folders under `output`, none within another. None takes everything."""
+def check_paths(paths: list[str] | None) -> None:
     if any({"", ".", ".."} & set(path.split("/")) for path in paths or []):
         raise ValueError("A path must stay below /output.")
+
+
+def copy_tree(
+    top: Folder, pack: IO[bytes], listing: IO[str], paths: list[str] | None, budget: Budget
+) -> dict[str, Any]:
+    """Return the summary."""
+    run = _Import(top, budget, pack, listing)
+    run.run(paths)
+    return {"format": 1, "skipped": run.skipped, "skipped_count": run.skipped_count}
+
+
+def copy_output(output: Path, target: Path, paths: list[str] | None, budget: Budget) -> None:
+    """`paths` are files or folders under `output`, none within another. None takes everything."""
+    check_paths(paths)
     with (
         _opened(bytes(output), None, os.O_DIRECTORY) as top,
         open(target / "pack", "wb", buffering=0) as pack,
         open(target / "files.jsonl", "w") as listing,
     ):
-        run = _Import(top, budget, pack, listing)
-        run.run(paths)
-    write_json(
-        target / "summary.json",
-        {"format": 1, "skipped": run.skipped, "skipped_count": run.skipped_count},
-        sync=False,
-    )
+        summary = copy_tree(_HostFolder(top), pack, listing, paths, budget)
+    write_json(target / "summary.json", summary, sync=False)
 
 
 def seal(draft: Path, final: Path) -> None:

@@ -55,6 +55,13 @@ class PrivateApt:
         listing = self._run("apt-cache", "madison", package, purpose=f"look up {package}")
         return [line.split("|")[1].strip() for line in listing.splitlines() if line.count("|") == 2]
 
+    def needs(self, package: str) -> list[str]:
+        """The packages that `package` depends on. There are none if the sources do not offer it."""
+        if not self.versions(package):
+            return []
+        listing = self._run("apt-cache", "depends", package, purpose=f"look up {package}")
+        return re.findall(r"^\s*Depends: (\S+)", listing, re.MULTILINE)
+
     def unpack(self, package: str, version: str) -> Path:
         """Download a package, checked against the signed lists, and return the folder of its files."""
         self._run("apt-get", "download", f"{package}={version}", purpose=f"download {package}")

@@ -26,8 +26,8 @@ from runtimes.contract import (
     Spec,
     host_memory_mb,
 )
-from runtimes.drivers import cgroups, with_defaults
-from runtimes.drivers.gvisor import bundle, fifos, flags
+from runtimes.drivers import cgroups, fifos, with_defaults
+from runtimes.drivers.gvisor import bundle, flags
 from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
 from runtimes.layout import Layout
 from runtimes.storage import importer, views

@@ -1,4 +1,4 @@
-"""The channel to a gVisor sandbox: two named pipes, which a restarted node can open again."""
+"""The channel to a sandbox: two named pipes, which a restarted node can open again."""
 
 import asyncio
 import fcntl

@@ -1,0 +1,118 @@
+"""QEMU with its libraries and firmware, a guest kernel, and busybox, kept together under one digest.
+
+Each build is kept, because a snapshot restores only under the one that made it.
+"""
+
+import lzma
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from runtimes.storage.apt_sources import host_sources
+from runtimes.storage.images import NAME_SUFFIX, measure_tree
+from runtimes.storage.private_apt import PrivateApt
+from runtimes.storage.shelf import Shelf, read_manifest, write_manifest
+from runtimes.storage.tools import Progress, SetupError, run_tool
+
+SHELF = "microvm-builds"
+KERNEL_PACKAGE = "linux-image-cloud-amd64"
+LOADER = "ld-linux-x86-64.so.2"
+FIRMWARE = ("bios-microvm.bin", "linuxboot_dma.bin", "kvmvapic.bin", "pvh.bin")
+# In the order of loading. One that the kernel has built in has no file.
+MODULES = (
+    "virtio_ring",
+    "virtio",
+    "virtio_mmio",
+    "virtio_blk",
+    "virtio_console",
+    "virtio_balloon",
+    "overlay",
+)
+
+
+@dataclass(frozen=True)
+class Build:
+    digest: str
+    version: str
+    files: Path
+
+
+class BuildStore:
+    def __init__(self, root: Path) -> None:
+        self._shelf = Shelf(root / SHELF)
+        self.pointer = self._shelf.folder / f"current{NAME_SUFFIX}"
+
+    def by_digest(self, digest: str) -> Build | None:
+        manifest = self._shelf.manifest(digest)
+        return Build(digest, manifest["version"], self._shelf.entry(digest) / "files") if manifest else None
+
+    def all(self) -> list[Build]:
+        return [build for build in map(self.by_digest, self._shelf.digests()) if build]
+
+    def current(self) -> Build | None:
+        pointer = read_manifest(self.pointer)
+        return self.by_digest(pointer["digest"]) if pointer else None
+
+    def ensure_current(self, progress: Progress) -> Build:
+        self._shelf.claim()
+        with self._shelf.locked(progress):
+            return self.current() or self._fetch(progress)
+
+    def _fetch(self, progress: Progress) -> Build:
+        sources = host_sources()
+        progress(f"Fetching QEMU and a guest kernel from {sources[0].suite}")
+        with self._shelf.draft() as draft, self._shelf.draft() as scratch:
+            apt, files = PrivateApt(scratch / "apt", sources), draft / "files"
+            (nothing := scratch / "nothing-installed").touch()
+            apt.unpack_with_needs(["qemu-system-x86", "busybox-static"], scratch / "root", beside=nothing)
+            kernel = _take_kernel(apt, files)
+            qemu = _take_qemu(scratch / "root", files)
+            shutil.copy(_find(scratch / "root", "bin/busybox"), files / "initramfs")
+            # QEMU reads them as a user of its own.
+            for path in (files, *files.rglob("*")):
+                path.chmod(0o755)
+            digest, version = measure_tree(files)[0], f"QEMU {qemu}, Linux {kernel}"
+            self._shelf.publish(draft, digest, version=version)
+        write_manifest(self.pointer, digest=digest)
+        return Build(digest, version, self._shelf.entry(digest) / "files")
+
+
+def _find(root: Path, pattern: str) -> Path:
+    for path in sorted(root.rglob(pattern)):
+        if not path.is_symlink():
+            return path
+    raise SetupError(f"The distribution's packages lack {pattern}, which a microVM needs.")
+
+
+def _take_kernel(apt: PrivateApt, files: Path) -> str:
+    package = next((name for name in apt.needs(KERNEL_PACKAGE) if name.startswith("linux-image-")), None)
+    if package is None:
+        raise SetupError(f"The microVM needs Debian's {KERNEL_PACKAGE}, which the host's mirror lacks.")
+    version = apt.versions(package)[0]
+    root = apt.unpack(package, version)
+    (files / "initramfs").mkdir(parents=True)
+    shutil.copy(_find(root, "vmlinuz-*"), files / "vmlinuz")
+    for number, name in enumerate(MODULES):
+        for module in root.rglob(f"{name}.ko*"):
+            content = lzma.decompress(module.read_bytes()) if module.suffix == ".xz" else module.read_bytes()
+            (files / f"initramfs/{number}-{name}.ko").write_bytes(content)
+    return version
+
+
+def _take_qemu(root: Path, files: Path) -> str:
+    """With every library, so that no upgrade of the host changes it."""
+    qemu, loader = _find(root, "bin/qemu-system-x86_64"), _find(root, LOADER)
+    folders = ":".join(str(root / name) for name in ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu"))
+    load = [loader, "--inhibit-cache", "--library-path", folders]
+    listing = run_tool([*load, "--list", qemu], purpose="list QEMU's libraries")
+    for name in ("lib", "firmware"):
+        (files / name).mkdir()
+    for name, path in re.findall(r"^\s*([^/\s]+) => (/.*) \(0x", listing, re.MULTILINE):
+        shutil.copy(path, files / "lib" / name)
+    for path in (loader, *root.rglob("accel-tcg-x86_64.so")):
+        shutil.copy(path, files / "lib")
+    for name in FIRMWARE:
+        shutil.copy(_find(root, name), files / "firmware")
+    shutil.copy(qemu, files / "qemu")
+    return run_tool([*load, qemu, "--version"], purpose="ask QEMU for its version").split()[3]

@@ -1,0 +1,134 @@
+"""A microVM's disks. The host makes each from a folder, and mounts none of them."""
+
+import errno
+import fcntl
+import os
+import struct
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from runtimes.contract import MIB
+from runtimes.drivers.microvm.ext4 import BLOCK_BYTES, FEATURES
+from runtimes.storage.agents import GUEST_PATH
+from runtimes.storage.durable import sync_path
+from runtimes.storage.tools import run_tool
+from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
+
+VOLUME = "volume-v1.ext4"
+INPUT = "input-v1.ext4"
+_DERIVED = "microvm-v1.ext4"
+_PIECE = struct.Struct("<QI")  # offset, length
+
+
+def _format(disk: Path, source: Path, size_bytes: int, *options: str) -> None:
+    with open(disk, "wb") as file:
+        file.truncate(size_bytes)
+    lazily = "lazy_itable_init=1,lazy_journal_init=1,nodiscard"
+    shape = ["-qF", "-m0", f"-b{BLOCK_BYTES}", "-I256", "-E", lazily, *options]
+    run_tool(["mkfs.ext4", *shape, "-d", source, disk], purpose=f"make the disk {disk.name}")
+
+
+def _put_in_place(draft: Path, disk: Path) -> None:
+    sync_path(draft)
+    draft.replace(disk)
+    sync_path(disk.parent)
+
+
+def ensure_volume(disk: Path, size_mb: int) -> None:
+    if disk.exists():
+        return
+    with tempfile.TemporaryDirectory() as skeleton:
+        for name in DURABLE_FOLDERS:
+            (folder := Path(skeleton, name)).mkdir()
+            folder.chmod(0o755)
+            os.chown(folder, USER_ID, USER_ID)
+        draft = disk.with_suffix(".new")
+        _format(draft, Path(skeleton), size_mb * MIB, "-i8192", "-O", f"none,has_journal,{FEATURES}")
+    _put_in_place(draft, disk)
+
+
+def make_overlay(disk: Path, size_mb: int) -> None:
+    with tempfile.TemporaryDirectory() as skeleton:
+        for name in ("work", "upper", f"upper{GUEST_PATH}"):
+            (folder := Path(skeleton, name)).mkdir()
+            folder.chmod(0o755)
+        _format(disk, Path(skeleton), size_mb * MIB, "-i8192", "-O", f"none,{FEATURES}")
+
+
+def ensure_copy(source: Path, disk: Path) -> Path:
+    """A read-only disk with the files of `source`. It is made once, since a snapshot knows its layout."""
+    if disk.exists():
+        return disk
+    disk.parent.mkdir(parents=True, exist_ok=True)
+    lock = os.open(disk.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not disk.exists():
+            _copy(source, draft := disk.with_suffix(".new"))
+            _put_in_place(draft, disk)
+    finally:
+        os.close(lock)
+    return disk
+
+
+def _copy(source: Path, draft: Path) -> None:
+    sizes = [
+        os.lstat(os.path.join(folder, name)).st_size
+        for folder, subfolders, files in os.walk(source)
+        for name in subfolders + files
+    ]
+    # Generous, since what is not used stays a hole.
+    size_bytes = int(1.1 * sum(size + 2 * BLOCK_BYTES for size in sizes)) + 16 * MIB
+    _format(draft, source, size_bytes, "-N", str(len(sizes) + 1024), "-O", f"none,{FEATURES}")
+    if not (source / "lost+found").exists():
+        run_tool(["debugfs", "-w", "-R", "rmdir lost+found", draft], purpose=f"finish the disk {draft.name}")
+    draft.chmod(0o444)
+
+
+def of_image(rootfs: Path) -> Path:
+    """It lies in the image's own entry, and so is collected with it."""
+    return ensure_copy(rootfs, rootfs.with_name(_DERIVED))
+
+
+def of_agent(agent: Path) -> Path:
+    """Not in the agent's folder, all of which other drivers show to their sandboxes."""
+    return ensure_copy(agent, agent.parent.with_name("microvm-agents") / agent.name / _DERIVED)
+
+
+def identity(disk: Path) -> str:
+    """The UUID that mkfs gave it."""
+    with open(disk, "rb") as file:
+        return os.pread(file.fileno(), 16, 1024 + 0x68).hex()
+
+
+def _pieces(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while True:
+        try:
+            offset = os.lseek(file.fileno(), offset, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return
+            raise
+        end = os.lseek(file.fileno(), offset, os.SEEK_HOLE)
+        for start in range(offset, end, MIB):
+            yield start, os.pread(file.fileno(), min(MIB, end - start), start)
+        offset = end
+
+
+def pack(disk: Path, packed: Path) -> None:
+    """Without its holes, which would take longer to checksum than all the rest of a snapshot."""
+    with open(disk, "rb") as source, open(packed, "wb") as target:
+        for offset, data in _pieces(source):
+            target.write(_PIECE.pack(offset, len(data)) + data)
+
+
+def unpack(packed: Path, disk: Path, size_mb: int) -> None:
+    with open(packed, "rb") as source, open(disk, "wb") as target:
+        target.truncate(size_mb * MIB)
+        while header := source.read(_PIECE.size):
+            offset, length = _PIECE.unpack(header)
+            target.seek(offset)
+            target.write(source.read(length))

@@ -1,0 +1,271 @@
+"""The microVM driver."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from runtimes.contract import (
+    LIMIT_NAMES,
+    MIB,
+    ByteStream,
+    Capabilities,
+    Inspection,
+    Options,
+    Origin,
+    OriginGone,
+    RuntimeFailure,
+    Spec,
+    host_memory_mb,
+)
+from runtimes.drivers import cgroups, fifos
+from runtimes.drivers.microvm import control, disks, initramfs, output, qemu
+from runtimes.drivers.microvm.builds import BuildStore
+from runtimes.drivers.microvm.machine import Machine, Plan
+from runtimes.layout import Layout
+from runtimes.storage.agents import AgentStore
+from runtimes.storage.durable import read_json, sync_path, write_json
+from runtimes.storage.images import ImageStore
+from runtimes.storage.importer import Budget
+from runtimes.storage.sizes import allocated_bytes
+from runtimes.storage.tools import SetupError
+
+BOOT_SECONDS = 180
+STOP_SECONDS = 30
+# How long a guest may put off a freeze or a stop, and a fence or a snapshot, while it writes out its cache.
+FLUSH_SECONDS, HOLD_SECONDS = 2, 10
+WAKE_SECONDS = 30
+# QEMU's threads for the disks and for itself. Each processor adds one.
+HOST_TASKS = 256
+
+
+@contextmanager
+def _failing_as(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SetupError) as error:
+        raise RuntimeFailure(f"{what}: {error}") from error
+
+
+class MicrovmRuntime:
+    name = "microvm"
+
+    def __init__(self, layout: Layout) -> None:
+        self._root = layout.node / self.name
+        self._installation = hashlib.sha256(bytes(layout.node)).hexdigest()[:12]
+        self._hierarchy = cgroups.detect()
+        self._images, self._builds = ImageStore(layout.images), BuildStore(layout.images)
+        self._agents = AgentStore(layout.images)
+        self._build, self._agent = self._builds.current(), self._agents.ensure_current()
+
+    async def capabilities(self, options: Options) -> Capabilities:
+        isolates = qemu.accelerator() == "kvm"
+        return Capabilities(
+            keeps_memory=True,
+            enforces=LIMIT_NAMES,
+            overhead_mb=qemu.KERNEL_MB + qemu.QEMU_MB,
+            boundary="A KVM virtual machine with its own kernel" if isolates else qemu.NO_BOUNDARY,
+            isolates=isolates,
+        )
+
+    def builds(self) -> list[dict[str, str]]:
+        kept = sorted(self._builds.all(), key=lambda build: build != self._build)
+        return [{"digest": build.digest, "version": build.version} for build in kept]
+
+    async def recover(self) -> None:
+        """Nothing is left to wait for: no disk is mounted, and QEMU starts only once it is in its cgroup."""
+
+    async def sessions(self) -> list[str]:
+        return await asyncio.to_thread(lambda: [folder.name for folder in self._root.glob("*")])
+
+    async def stored_bytes(self, session: str) -> int:
+        machine = self._machine(session)
+        return sum(map(allocated_bytes, (machine.volume, machine.overlay, machine.home / disks.INPUT)))
+
+    async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
+        machine, limits, accelerator = self._machine(session), spec.limits, qemu.accelerator()
+        if machine.folder.exists() or machine.cgroup.pids():
+            raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
+        origin = origin or self._fresh_origin(spec)
+        build, rootfs, agent = self._locate(origin)
+
+        def lay_out() -> None:
+            machine.folder.mkdir(parents=True)
+            disks.ensure_volume(machine.volume, limits.disk_mb)
+            read_only = {
+                "image": str(disks.of_image(rootfs)),
+                "agent": str(disks.of_agent(agent)),
+                "input": str(disks.ensure_copy(inputs, machine.home / disks.INPUT)),
+            }
+            machine.initramfs.write_bytes(initramfs.assemble(build / "initramfs", agent, limits))
+            machine.initramfs.chmod(0o444)
+            machine.lay_out(Plan(accelerator, limits, str(build), read_only))
+
+        with _failing_as("The sandbox could not be set up"):
+            await asyncio.to_thread(lay_out)
+            memory_bytes = host_memory_mb(limits.memory_mb, spec.overhead_mb) * MIB
+            machine.cgroup.create(
+                cpus=limits.cpus, memory_bytes=memory_bytes, tasks=HOST_TASKS + int(limits.cpus)
+            )
+        return origin
+
+    def _fresh_origin(self, spec: Spec) -> Origin:
+        image = self._images.by_digest(spec.image_digest) or self._images.named(spec.image)
+        if image is None:
+            raise RuntimeFailure(f"The image {spec.image} is not on this node.")
+        if self._build is None:
+            raise RuntimeFailure("QEMU has not been fetched. Start Stockade again.")
+        return {"build": self._build.digest, "agent": self._agent, "image": image.digest}
+
+    def _locate(self, origin: Origin) -> tuple[Path, Path, Path]:
+        if (build := self._builds.by_digest(origin["build"])) is None:
+            raise OriginGone("The QEMU build that it was taken with is gone.")
+        if (image := self._images.by_digest(origin["image"])) is None:
+            raise OriginGone("The image that it was taken with is gone.")
+        if (agent := self._agents.by_digest(origin["agent"])) is None:
+            raise OriginGone("The agent that it was taken with is gone.")
+        return build.files, image.rootfs, agent
+
+    async def start(self, session: str) -> None:
+        machine = self._machine(session)
+        with _failing_as("The sandbox could not be started"):
+            await asyncio.to_thread(disks.make_overlay, machine.overlay, machine.plan.limits.disk_mb)
+            with machine.launched(restoring=False):
+                machine.running.touch()
+                await self._wake(machine, BOOT_SECONDS, "The microVM did not boot.")
+
+    async def restore(self, session: str, folder: Path) -> None:
+        machine = self._machine(session)
+        with _failing_as("The snapshot could not be loaded"):
+            plan, taken_with = machine.plan, read_json(folder / "machine.json")
+            for name, value in plan.identity().items():
+                if taken_with.get(name) != value:
+                    raise RuntimeFailure(f"The snapshot was taken with another {name}.")
+            await asyncio.to_thread(disks.unpack, folder / "overlay", machine.overlay, plan.limits.disk_mb)
+            with open(folder / "memory", "rb") as memory, machine.launched(restoring=True):
+                async with machine.monitor() as monitor:
+                    await monitor.transfer("migrate-incoming", memory)
+                    machine.running.touch()
+                    await monitor("cont")
+                await self._wake(machine, WAKE_SECONDS, "The restored guest did not answer.")
+
+    async def _wake(self, machine: Machine, seconds: float, otherwise: str) -> None:
+        # The time is sent only once the guest is listening, or it would be stale.
+        if not await control.ask(machine.folder, "nothing", seconds):
+            raise RuntimeFailure(otherwise)
+        if not await control.ask(machine.folder, "wake", WAKE_SECONDS):
+            raise RuntimeFailure(otherwise)
+
+    async def connect(self, session: str) -> ByteStream:
+        return await fifos.connect(self._machine(session).folder)
+
+    async def inspect(self, session: str) -> Inspection:
+        machine = self._machine(session)
+        cgroup = machine.cgroup
+        try:
+            use = (cgroup.cpu_seconds(), cgroup.memory_bytes())
+            return Inspection(bool(cgroup.pids()), *use, cgroup.oom_kills() > 0, machine.disk_has_failed())
+        except (FileNotFoundError, ValueError):
+            return Inspection(alive=False)
+
+    async def freeze(self, session: str) -> None:
+        machine = self._machine(session)
+        try:
+            # A frozen guest is never run again only to write out its cache.
+            await self._ask_if_awake(machine, "flush", FLUSH_SECONDS)
+        finally:
+            with suppress(FileNotFoundError):
+                machine.cgroup.set_frozen(True)
+
+    async def thaw(self, session: str) -> None:
+        machine = self._machine(session)
+        if machine.running.exists():
+            control.tell(machine.folder, "wake")
+        with suppress(FileNotFoundError):
+            machine.cgroup.set_frozen(False)
+
+    async def _ask_if_awake(self, machine: Machine, do: str, seconds: float) -> None:
+        if machine.is_awake():
+            await control.ask(machine.folder, do, seconds)
+
+    async def copy_output(self, session: str, draft: Path, paths: list[str] | None, budget: Budget) -> None:
+        machine = self._machine(session)
+        if fenced := machine.folder.exists() or bool(machine.cgroup.pids()):
+            await self._ask_if_awake(machine, "hold", HOLD_SECONDS)
+            await cgroups.confirm_frozen(machine.cgroup)
+        await output.copy(machine.volume, draft, paths, budget)
+        if fenced and not machine.cgroup.is_frozen():
+            raise RuntimeFailure("The sandbox was thawed while its files were read.")
+
+    async def snapshot(self, session: str, folder: Path) -> None:
+        machine = self._machine(session)
+        await self.thaw(session)
+        await self._ask_if_awake(machine, "hold", HOLD_SECONDS)
+        with _failing_as("The snapshot could not be written"):
+            async with machine.monitor() as monitor:
+                machine.running.unlink(missing_ok=True)
+                await monitor("stop")
+                with open(folder / "memory", "wb") as memory:
+                    await monitor.transfer("migrate", memory)
+            await asyncio.to_thread(disks.pack, machine.overlay, folder / "overlay")
+            write_json(folder / "machine.json", machine.plan.identity(), sync=False)
+            await asyncio.to_thread(sync_path, machine.volume)
+
+    async def proceed(self, session: str) -> None:
+        machine = self._machine(session)
+        await self.thaw(session)
+        with _failing_as("The sandbox cannot go on"):
+            async with machine.monitor() as monitor:
+                status = (await monitor("query-status")).get("status")
+                if status not in ("running", "paused", "finish-migrate", "postmigrate"):
+                    raise RuntimeFailure(f"The sandbox is {status!s:.40}, and cannot go on.")
+                if status != "running":
+                    # A node that was killed may have left its memory being saved.
+                    if (await monitor("query-migrate")).get("status"):
+                        await monitor("migrate_cancel")
+                        await monitor.settled()
+                    await monitor("cont")
+            machine.running.touch()
+        await self.thaw(session)
+
+    async def stop(self, session: str) -> None:
+        machine = self._machine(session)
+        await self._ask_if_awake(machine, "hold", FLUSH_SECONDS)
+        await self._kill(machine.cgroup)
+        with suppress(FileNotFoundError):
+            # Its user's number will be another's.
+            os.chown(machine.volume, 0, 0)
+        with suppress(FileNotFoundError):
+            await asyncio.to_thread(shutil.rmtree, machine.folder)
+        machine.cgroup.remove_parent_if_empty()
+
+    async def _kill(self, cgroup: cgroups.Cgroup) -> None:
+        deadline = time.monotonic() + STOP_SECONDS
+        while time.monotonic() < deadline:
+            for pid in (pids := cgroup.pids()):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            with suppress(FileNotFoundError):
+                # Only after the kill, so that a frozen guest runs no further.
+                cgroup.set_frozen(False)
+            if not pids:
+                with suppress(OSError):
+                    cgroup.remove()
+                    return
+            await asyncio.sleep(0.003)
+        raise RuntimeFailure(f"QEMU was still there {STOP_SECONDS} s after the kill.")
+
+    async def destroy(self, session: str) -> None:
+        await self._kill(self._machine(session).cgroup)
+        await self.stop(session)
+        with suppress(FileNotFoundError):
+            await asyncio.to_thread(shutil.rmtree, self._root / session)
+
+    def _machine(self, session: str) -> Machine:
+        cgroup = self._hierarchy.group(f"/stockade-{self._installation}/{session}")
+        return Machine(self._root / session, cgroup)

@@ -1,0 +1,222 @@
+"""Reads a volume as its guest would find it after a crash, without mounting or changing it.
+
+What the guest has flushed may be only in the journal so far. libext2fs and its tools can replay a journal
+only by writing to the disk, and the guest is still using this one.
+"""
+
+import errno
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+BLOCK_BYTES = 4096
+# All that a volume is made with, apart from its journal. Only these are understood here.
+FEATURES = (
+    "extent,dir_index,filetype,ext_attr,sparse_super,large_file,huge_file,flex_bg,dir_nlink,extra_isize"
+)
+FEATURES += ",uninit_bg"
+MAX_EXTENT_DEPTH = 5
+COPY_BLOCKS = 256
+
+_KNOWN_INCOMPATIBLE = 0x2 | 0x4 | 0x40 | 0x200  # filetype, needs recovery, extent, flex_bg
+_ROOT_INODE, _JOURNAL_INODE, _INODE_BYTES, _GROUP_BYTES = 2, 8, 256, 32
+_UNWRITTEN = 32768
+_JOURNAL_MAGIC, _DESCRIPTOR, _COMMIT, _REVOKE = b"\xc0\x3b\x39\x98", 1, 2, 5
+_ESCAPED, _SAME_UUID, _LAST_TAG = 1, 2, 8
+
+
+class Damaged(Exception):
+    """The volume is not as ext4 would leave it."""
+
+
+class Extent(NamedTuple):
+    first: int
+    blocks: int
+    on_disk: int
+
+
+class Inode(NamedTuple):
+    status: os.stat_result
+    extent_root: bytes
+
+
+class Filesystem:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._blocks = os.fstat(descriptor).st_size // BLOCK_BYTES
+        # For each block with a newer copy in the journal: where that is, and whether it is escaped.
+        self._newer: dict[int, tuple[int, bool]] = {}
+        head = self.block(0)[1024:]
+        shift, self._per_group, magic, inode_bytes, features = struct.unpack_from(
+            "<24xI12xI12xH30xH6xI", head
+        )
+        if (magic, 1024 << min(shift, 8), inode_bytes) != (0xEF53, BLOCK_BYTES, _INODE_BYTES):
+            raise Damaged("its superblock is wrong")
+        if features & ~_KNOWN_INCOMPATIBLE or not self._per_group:
+            raise Damaged("it has features that it was not made with")
+        self._newer = self._read_journal()
+
+    def read(self, first: int, count: int) -> bytes:
+        if first + count > self._blocks:
+            raise Damaged("it refers to a block past its end")
+        return os.pread(self._descriptor, count * BLOCK_BYTES, first * BLOCK_BYTES)
+
+    def block(self, number: int) -> bytes:
+        place, escaped = self._newer.get(number, (number, False))
+        data = self.read(place, 1)
+        return _JOURNAL_MAGIC + data[4:] if escaped else data
+
+    def data(self, first: int, count: int) -> bytes:
+        if self._newer.keys().isdisjoint(range(first, first + count)):
+            return self.read(first, count)
+        return b"".join(map(self.block, range(first, first + count)))
+
+    def inode(self, number: int) -> Inode:
+        group, index = divmod(number - 1, self._per_group)
+        block, offset = divmod(group * _GROUP_BYTES, BLOCK_BYTES)
+        (table,) = struct.unpack_from("<8xI", self.block(1 + block), offset)
+        block, offset = divmod(index * _INODE_BYTES, BLOCK_BYTES)
+        fields = struct.unpack_from("<H2xI18xHI8x60s8xI4xH", self.block(table + block), offset)
+        mode, size, links, sectors, extent_root, size_high, sectors_high = fields
+        basics = (mode, number, 0, links, 0, 0, size | size_high << 32, 0, 0, 0)
+        return Inode(os.stat_result(basics, {"st_blocks": sectors | sectors_high << 32}), extent_root)
+
+    def extents(self, inode: Inode) -> Iterator[Extent]:
+        """In order, and only those that have been written."""
+        end = 0
+        for first, blocks, on_disk in self._leaves(inode.extent_root, MAX_EXTENT_DEPTH):
+            if first < end or not blocks:
+                raise Damaged("a file's extents overlap")
+            end = first + (blocks if blocks <= _UNWRITTEN else blocks - _UNWRITTEN)
+            if blocks <= _UNWRITTEN:
+                yield Extent(first, blocks, on_disk)
+
+    def _leaves(self, node: bytes, most_depth: int) -> Iterator[Extent]:
+        magic, count, depth = struct.unpack_from("<HH2xH", node)
+        if magic != 0xF30A or depth > most_depth or 12 * (count + 1) > len(node):
+            raise Damaged("a file's extent tree is wrong")
+        for offset in range(12, 12 * (count + 1), 12):
+            if depth:
+                low, high = struct.unpack_from("<4xIH", node, offset)
+                yield from self._leaves(self.block(low | high << 32), depth - 1)
+            else:
+                first, blocks, high, low = struct.unpack_from("<IHHI", node, offset)
+                yield Extent(first, blocks, low | high << 32)
+
+    def _read_journal(self) -> dict[int, tuple[int, bool]]:
+        """The copies in its committed transactions. One that was cut short counts for nothing."""
+        places: list[int] = []
+        for extent in self.extents(self.inode(_JOURNAL_INODE)):
+            places += range(extent.on_disk, extent.on_disk + extent.blocks)
+            if len(places) > self._blocks:
+                raise Damaged("its journal is larger than it is")
+        head = self.block(places[0]) if places else b""
+        if not head.startswith(_JOURNAL_MAGIC):
+            raise Damaged("it has no journal")
+        first, sequence, start, features = struct.unpack_from(">20xIII8xI", head)
+        # The one known feature is revocation.
+        if features & ~1:
+            raise Damaged("its journal has features that it was not made with")
+        ring = iter(places[start:] + places[first:start] if start else ())
+        newer: dict[int, tuple[int, bool]] = {}
+        written: dict[int, tuple[int, bool]] = {}
+        revoked: list[int] = []
+        for place in ring:
+            block = self.block(place)
+            magic, kind, number, used = struct.unpack_from(">4sIII", block)
+            if magic != _JOURNAL_MAGIC or number != sequence:
+                break
+            if kind == _DESCRIPTOR:
+                for (target, escaped), copy in zip(_tags(block), ring, strict=False):
+                    written[target] = copy, escaped
+            elif kind == _REVOKE:
+                revoked += (target for (target,) in struct.iter_unpack(">I", block[16 : used & ~3]))
+            elif kind == _COMMIT:
+                newer |= written
+                for target in revoked:
+                    newer.pop(target, None)
+                written, revoked, sequence = {}, [], (sequence + 1) % 2**32
+            else:
+                break
+        return newer
+
+    def root(self) -> "Folder":
+        return Folder(self, self.inode(_ROOT_INODE))
+
+
+def _tags(block: bytes) -> Iterator[tuple[int, bool]]:
+    offset, flags = 12, 0
+    while offset + 8 <= BLOCK_BYTES and not flags & _LAST_TAG:
+        target, flags = struct.unpack_from(">I2xH", block, offset)
+        yield target, bool(flags & _ESCAPED)
+        offset += 8 if flags & _SAME_UUID else 24
+
+
+class Folder:
+    """An `importer.Folder`. It reads no more of its entries than it is asked for."""
+
+    def __init__(self, filesystem: Filesystem, inode: Inode) -> None:
+        if not stat.S_ISDIR(inode.status.st_mode):
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+        self._filesystem, self._inode = filesystem, inode
+        self._known: dict[bytes, int] = {}
+        self._unread = self._entries()
+        # Only the last, since folders are visited in order and all of them would not fit in memory.
+        self._inner: tuple[bytes, Folder] | None = None
+
+    def _entries(self) -> Iterator[tuple[bytes, int]]:
+        for extent in self._filesystem.extents(self._inode):
+            for block in map(self._filesystem.block, range(extent.on_disk, extent.on_disk + extent.blocks)):
+                offset = 0
+                while offset + 8 <= BLOCK_BYTES:
+                    number, length, name_length = struct.unpack_from("<IHB", block, offset)
+                    if not 8 + name_length <= length <= BLOCK_BYTES - offset:
+                        raise Damaged("a folder's entries overlap")
+                    name = block[offset + 8 : offset + 8 + name_length]
+                    offset += length
+                    if number and name not in (b".", b".."):
+                        if not name or b"/" in name or b"\0" in name or name in self._known:
+                            raise Damaged("a folder has a name that cannot exist")
+                        yield name, number
+
+    def _read_one(self) -> bool:
+        if entry := next(self._unread, None):
+            self._known[entry[0]] = entry[1]
+        return entry is not None
+
+    def _child(self, name: bytes) -> Inode:
+        while name not in self._known:
+            if not self._read_one():
+                raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+        return self._filesystem.inode(self._known[name])
+
+    @contextmanager
+    def below(self, parts: tuple[bytes, ...]) -> Iterator["Folder"]:
+        folder = self
+        for name in parts:
+            if folder._inner is None or folder._inner[0] != name:
+                folder._inner = name, Folder(self._filesystem, folder._child(name))
+            folder = folder._inner[1]
+        yield folder
+
+    def names(self, limit: int) -> list[bytes]:
+        while len(self._known) < limit and self._read_one():
+            pass
+        return list(self._known)[:limit]
+
+    def status(self, name: bytes) -> os.stat_result:
+        return self._child(name).status
+
+    def copy(self, name: bytes, seen: os.stat_result, pack: IO[bytes]) -> int:
+        start, size = pack.tell(), seen.st_size
+        for first, blocks, on_disk in self._filesystem.extents(self._child(name)):
+            for done in range(0, blocks, COPY_BLOCKS):
+                if (offset := (first + done) * BLOCK_BYTES) < size:
+                    pack.seek(start + offset)
+                    data = self._filesystem.data(on_disk + done, min(COPY_BLOCKS, blocks - done))
+                    pack.write(data[: size - offset])
+        pack.truncate(pack.seek(start + size))
+        return size

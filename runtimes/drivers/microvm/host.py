@@ -1,0 +1,51 @@
+"""Whether this host can run microVMs, and fetching what they need."""
+
+from runtimes.contract import Runtime, Unsupported
+from runtimes.drivers.microvm import builds, disks, qemu
+from runtimes.drivers.microvm.driver import MicrovmRuntime
+from runtimes.findings import Finding, is_closed, unseen
+from runtimes.layout import Layout
+from runtimes.storage.apt_sources import Distribution, host_sources
+from runtimes.storage.images import ImageStore
+from runtimes.storage.tools import Progress, SetupError
+
+
+def prepare(layout: Layout, progress: Progress) -> Runtime:
+    try:
+        qemu.accelerator()
+    except Unsupported as error:
+        # The driver still serves: it says why its classes are unavailable, and can erase old sessions.
+        progress(str(error))
+        return MicrovmRuntime(layout)
+    builds.BuildStore(layout.images).ensure_current(progress)
+    if image := ImageStore(layout.images).current_default():
+        disks.of_image(image.rootfs)
+    return MicrovmRuntime(layout)
+
+
+def examine(layout: Layout) -> list[Finding]:
+    return [_accelerator(), _build(layout)]
+
+
+def _accelerator() -> Finding:
+    try:
+        if qemu.accelerator() == "kvm":
+            return Finding("microVM", "ok", f"{qemu.KVM} is there.")
+    except Unsupported as error:
+        return Finding("microVM", "fail", str(error))
+    fix = f"Unset {qemu.EMULATION} before it runs anything that you do not trust."
+    return Finding("microVM", "warn", f"It runs on {qemu.NO_BOUNDARY}.", fix)
+
+
+def _build(layout: Layout) -> Finding:
+    if is_closed(layout.images / builds.SHELF):
+        return unseen("QEMU", layout)
+    try:
+        if build := builds.BuildStore(layout.images).current():
+            return Finding("QEMU", "ok", f"{build.version} in {layout.images}")
+        if Distribution.of_host().family != "debian":
+            detail = f"The guest's kernel is Debian's {builds.KERNEL_PACKAGE}, and this host is not Debian."
+            return Finding("QEMU", "fail", detail, f"Copy {builds.SHELF} from the store of a Debian host.")
+        return Finding("QEMU", "pending", f"The first start fetches it from {host_sources()[0].suite}.")
+    except SetupError as error:
+        return Finding("QEMU", "fail", str(error))

@@ -1,0 +1,144 @@
+"""One run of QEMU, and its run folder. All that a later node needs in order to adopt it is there."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from runtimes import programs
+from runtimes.contract import MIB, Limits, RuntimeFailure
+from runtimes.drivers import fifos
+from runtimes.drivers.cgroups import Cgroup
+from runtimes.drivers.microvm import disks, jail, monitor, qemu
+from runtimes.storage.durable import read_json, write_json
+from runtimes.waiting import in_background
+
+_PIPES = ("console.in", "console.out", "control.in", "control.out", "events.in", "events.out")
+
+
+@dataclass(frozen=True)
+class Plan:
+    accelerator: str
+    limits: Limits
+    build: str
+    # Each of `qemu.READ_ONLY_DISKS`.
+    disks: dict[str, str]
+
+    def identity(self) -> dict[str, object]:
+        """Memory holds what the guest has read from its disks, so it is of no use with others."""
+        return {
+            "format": 1,
+            "accelerator": self.accelerator,
+            "disk size": self.limits.disk_mb,
+            **{f"{name} disk": disks.identity(Path(path)) for name, path in self.disks.items()},
+        }
+
+
+class Machine:
+    def __init__(self, folder: Path, cgroup: Cgroup) -> None:
+        self.home, self.folder, self.cgroup = folder, folder / "run", cgroup
+        self.volume, self.overlay = folder / disks.VOLUME, self.folder / "overlay.ext4"
+        self.initramfs = self.folder / "initramfs"
+        # It exists while the guest is not paused, whether or not it is frozen.
+        self.running = self.folder / "running"
+
+    @property
+    def plan(self) -> Plan:
+        fields = read_json(self.folder / "plan.json")
+        return Plan(**fields | {"limits": Limits(**fields["limits"])})
+
+    def lay_out(self, plan: Plan) -> None:
+        (self.folder / "jail").mkdir()
+        write_json(self.folder / "plan.json", asdict(plan), sync=False)
+        for name in _PIPES:
+            os.mkfifo(self.folder / name, 0o600)
+
+    def monitor(self) -> AbstractAsyncContextManager[monitor.Monitor]:
+        return monitor.connected(self.folder / "monitor")
+
+    def is_awake(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self.running.exists() and bool(self.cgroup.pids()) and not self.cgroup.is_frozen()
+        return False
+
+    @contextmanager
+    def launched(self, *, restoring: bool) -> Iterator[None]:
+        """Start QEMU. A failure within the block is given what QEMU and the guest printed."""
+        # A pipe that drops what nobody reads, since a guest could fill the host's disk through a file.
+        console = os.open(self.folder / "console.out", os.O_RDWR | os.O_NONBLOCK)
+        try:
+            with fifos.guest_ends(self.folder) as channel, self._pipes_open() as events:
+                self._spawn(console, (*channel, *events), restoring)
+            yield
+        except RuntimeFailure as failure:
+            printed = ""
+            with suppress(BlockingIOError):
+                printed = os.read(console, 65536).decode(errors="replace").partition("Kernel panic")[0]
+            last = " ".join(printed.strip().splitlines()[-2:])[-300:]
+            raise RuntimeFailure(f"{failure} {last}".strip()) from None
+        finally:
+            os.close(console)
+
+    @contextmanager
+    def _pipes_open(self) -> Iterator[list[int]]:
+        ends = [os.open(self.folder / name, os.O_RDWR) for name in ("events.in", "control.in", "control.out")]
+        try:
+            os.write(ends[0], b'{"execute": "qmp_capabilities"}')
+            yield ends
+        finally:
+            for end in ends:
+                os.close(end)
+
+    def _spawn(self, console: int, pipes: tuple[int, ...], restoring: bool) -> None:
+        """It inherits the pipes, so that they are open from now on and not only once QEMU has come to them."""
+        plan = self.plan
+        writable = {name: self.folder / name for name in _PIPES}
+        writable |= {"channel.in": self.folder / "to-guest", "channel.out": self.folder / "from-guest"}
+        writable |= {"volume": self.volume, "overlay": self.overlay}
+        with monitor.listen(self.folder / "monitor") as listener:
+            orders = {
+                "argv": qemu.command(plan.accelerator, plan.limits, listener.fileno(), restoring=restoring),
+                "env": qemu.ENVIRONMENT,
+                "place": self.folder / "jail",
+                "readable": {"build": plan.build, "initramfs": self.initramfs, **plan.disks},
+                "writable": writable,
+                "devices": ["/dev/null", "/dev/urandom", *([qemu.KVM] if plan.accelerator == "kvm" else [])],
+                "file_bytes": max(self.volume.stat().st_size, 2 * qemu.guest_memory_mb(plan.limits) * MIB),
+            }
+            process = subprocess.Popen(
+                [sys.executable, "-IS", jail.__file__],
+                stdin=subprocess.PIPE,
+                stdout=console,
+                stderr=console,
+                pass_fds=(listener.fileno(), *pipes),
+                env={},
+                start_new_session=True,
+            )
+        in_background(_reap(process))
+        assert process.stdin
+        with process.stdin:
+            self.cgroup.add(process.pid)
+            process.stdin.write(json.dumps(orders, default=str).encode())
+
+    def disk_has_failed(self) -> bool:
+        """QEMU says so only once, so the answer is kept."""
+        failed = self.folder / "disk-failed"
+        with suppress(OSError):
+            pipe = os.open(self.folder / "events.out", os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                events = os.read(pipe, 65536).splitlines()
+            finally:
+                os.close(pipe)
+            if any(b"BLOCK_IO_ERROR" in event and b'"stop"' in event for event in events):
+                # A rename needs no room on a full disk.
+                self.running.rename(failed)
+        return failed.exists()
+
+
+async def _reap(process: subprocess.Popen[bytes]) -> None:
+    await programs.wait_for_exit(process.pid)
+    process.poll()
