@@ -3,6 +3,7 @@ import pytest
 pytest.register_assert_rewrite("tests.client", "tests.stack")
 
 from tests.docker_engine import docker_engine  # noqa: E402, F401
+from tests.microvm import emulation  # noqa: E402, F401
 from tests.stack import Stack  # noqa: E402
 
 

@@ -18,6 +18,7 @@ from tests.stack import remove_installation, runtime_on, shared_store
 # A driver, its options, and the fixtures that it needs.
 CLASSES = {
     "gvisor": ("gvisor", {}, ()),
+    "microvm": ("microvm", {}, ("emulation",)),
 }
 SPEC = Spec("default", "", Limits(cpus=1, memory_mb=256, disk_mb=64, processes=64, output_mb=4), {}, True)
 COUNTER = "(while :; do echo $((++n)) >> /workspace/count; sleep 0.02; done) >/dev/null 2>&1 &"

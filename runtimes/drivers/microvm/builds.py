@@ -104,7 +104,7 @@ def _take_qemu(root: Path, files: Path) -> str:
     """With every library, so that no upgrade of the host changes it."""
     qemu, loader = _find(root, "bin/qemu-system-x86_64"), _find(root, LOADER)
     folders = ":".join(str(root / name) for name in ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu"))
-    load = [loader, "--inhibit-cache", "--library-path", folders]
+    load = [str(loader), "--inhibit-cache", "--library-path", folders]
     listing = run_tool([*load, "--list", qemu], purpose="list QEMU's libraries")
     for name in ("lib", "firmware"):
         (files / name).mkdir()

@@ -1,4 +1,4 @@
-"""Requests to `guest.microvm`. The guest may ignore any of them, so each wait has an end and no guard rests on one."""
+"""Requests to `guest.microvm`. The guest may ignore them, so each wait ends and no guard rests on one."""
 
 import asyncio
 import json

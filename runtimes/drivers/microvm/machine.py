@@ -94,7 +94,7 @@ class Machine:
                 os.close(end)
 
     def _spawn(self, console: int, pipes: tuple[int, ...], restoring: bool) -> None:
-        """It inherits the pipes, so that they are open from now on and not only once QEMU has come to them."""
+        """It inherits the pipes, so that they are open even before QEMU has come to them."""
         plan = self.plan
         writable = {name: self.folder / name for name in _PIPES}
         writable |= {"channel.in": self.folder / "to-guest", "channel.out": self.folder / "from-guest"}

@@ -1,4 +1,4 @@
-"""The machine that QEMU is asked for. A snapshot restores only on the same devices, so change them with care."""
+"""QEMU's command line. A snapshot restores only on the same devices, so change them with care."""
 
 import math
 import os
