@@ -80,6 +80,9 @@ class Cgroup(ABC):
                 folder.rmdir()
 
     def remove_parent_if_empty(self) -> None:
+        # Another driver's runtime may be half way through the other hierarchies.
+        if any(self._folder("pids").parent.glob("*/cgroup.procs")):
+            return
         for folder in self._all_folders():
             with suppress(OSError):
                 folder.parent.rmdir()

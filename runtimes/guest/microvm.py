@@ -13,8 +13,8 @@ import socket
 import stat
 import struct
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import NoReturn
 
 from runtimes.guest.streams import Message, before_result
 
@@ -81,11 +81,6 @@ def _set_up_machine(settings: Message) -> None:
     _mount("dev", "/dev", "devtmpfs")
     for name, value in SYSCTLS.items():
         _write(f"/proc/sys/{name}", value)
-    options = "discard,noinit_itable,errors=remount-ro"
-    _mount(_device("block", "serial", "volume"), VOLUME, "ext4", _PLAIN | _NO_ATIME, options)
-    for name, target in settings["folders"].items():
-        _mount(f"{VOLUME}/{name}", target, flags=_BIND)
-    _mount(_device("block", "serial", "input"), "/input", "ext4", _READ_ONLY | _PLAIN)
     _mount("cgroup", CGROUPS, "cgroup2")
     _write(f"{CGROUPS}/cgroup.subtree_control", "+pids")
     os.mkdir(WORKLOAD)
@@ -94,6 +89,14 @@ def _set_up_machine(settings: Message) -> None:
     socket.sethostname("sandbox")
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", 1))
+
+
+def _mount_session_disks(settings: Message) -> None:
+    options = "discard,noinit_itable,errors=remount-ro"
+    _mount(_device("block", "serial", "volume"), VOLUME, "ext4", _PLAIN | _NO_ATIME, options)
+    for name, target in settings["folders"].items():
+        _mount(f"{VOLUME}/{name}", target, flags=_BIND)
+    _mount(_device("block", "serial", "input"), "/input", "ext4", _READ_ONLY | _PLAIN)
 
 
 def _enter_container(settings: Message, channel: int) -> None:
@@ -159,40 +162,45 @@ def _wake(now: float, seed: bytes) -> None:
     _write(f"{WORKLOAD}/cgroup.freeze", 0)
 
 
-def _obey(line: bytes, port: int) -> None:
-    request = json.loads(line)
-    if request["do"] == "wake":
-        _wake(request["time"], bytes.fromhex(request["seed"]))
-    if request["do"] == "hold":
-        _hold()
-    if request["do"] in ("hold", "flush"):
-        os.sync()
-    if request["id"]:
-        os.write(port, request["id"].encode())
-
-
-def _serve(port: int, agent: int) -> NoReturn:
-    ended, heard = os.pidfd_open(agent), b""
-    while ended not in select.select([port, ended], [], [])[0]:
+def _requests(port: int, ended: list[int]) -> Iterator[Message]:
+    """Until a descriptor in `ended` is ready. Each is answered when the next is asked for."""
+    heard = b""
+    while select.select([port, *ended], [], [])[0] == [port]:
         if not (data := os.read(port, 4096)):
             time.sleep(0.01)
         *lines, heard = (heard + data).split(b"\n")
         for line in lines:
-            # A snapshot can hold half a line.
-            with suppress(ValueError):
-                _obey(line, port)
-    os.sync()
-    # The kernel then resets the machine, which ends QEMU.
-    os._exit(0)
+            try:
+                request = json.loads(line)
+            except ValueError:
+                # A snapshot can hold half a line.
+                continue
+            yield request
+            os.write(port, request["id"].encode())
 
 
 def main(settings: Message) -> None:
     """Returns only in the container, as its first process."""
     _set_up_machine(settings)
+    agent: list[int] = []
+    port = os.open(_device("virtio-ports", "name", "control"), os.O_RDWR)
     channel = os.open(_device("virtio-ports", "name", "channel"), os.O_RDWR)
-    control = _device("virtio-ports", "name", "control")
-    _check(_libc.unshare(_NEW_PIDS), "unshare")
-    if agent := os.fork():
-        os.close(channel)
-        _serve(os.open(control, os.O_RDWR), agent)
-    _enter_container(settings, channel)
+    for request in _requests(port, ended=agent):
+        if request["do"] == "hold":
+            _hold()
+        if request["do"] in ("hold", "flush"):
+            os.sync()
+        if request["do"] == "wake":
+            _wake(request["time"], bytes.fromhex(request["seed"]))
+        # No sooner: up to its first wake, the machine holds nothing of a session.
+        if request["do"] == "wake" and not agent:
+            _mount_session_disks(settings)
+            _check(_libc.unshare(_NEW_PIDS), "unshare")
+            if not (pid := os.fork()):
+                os.close(port)
+                _enter_container(settings, channel)
+                return
+            agent.append(os.pidfd_open(pid))
+    os.sync()
+    # The kernel then resets the machine, which ends QEMU.
+    os._exit(0)

@@ -80,7 +80,7 @@ def _copy(source: Path, draft: Path) -> None:
         for name in subfolders + files
     ]
     # Generous, since what is not used stays a hole.
-    size_bytes = int(1.1 * sum(size + 2 * BLOCK_BYTES for size in sizes)) + 16 * MIB
+    size_bytes = (sum(size + 2 * BLOCK_BYTES for size in sizes) // (56 * MIB) + 1) * 64 * MIB
     _format(draft, source, size_bytes, "-N", str(len(sizes) + 1024), "-O", f"none,{FEATURES}")
     if not (source / "lost+found").exists():
         run_tool(["debugfs", "-w", "-R", "rmdir lost+found", draft], purpose=f"finish the disk {draft.name}")

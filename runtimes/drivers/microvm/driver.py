@@ -24,7 +24,7 @@ from runtimes.contract import (
     host_memory_mb,
 )
 from runtimes.drivers import cgroups, fifos
-from runtimes.drivers.microvm import control, disks, initramfs, output, qemu
+from runtimes.drivers.microvm import control, disks, head_starts, initramfs, output, qemu
 from runtimes.drivers.microvm.builds import BuildStore
 from runtimes.drivers.microvm.machine import Machine, Plan
 from runtimes.layout import Layout
@@ -35,11 +35,9 @@ from runtimes.storage.importer import Budget
 from runtimes.storage.sizes import allocated_bytes
 from runtimes.storage.tools import SetupError
 
-BOOT_SECONDS = 180
 STOP_SECONDS = 30
 # How long a guest may put off a freeze or a stop, and a fence or a snapshot, while it writes out its cache.
 FLUSH_SECONDS, HOLD_SECONDS = 2, 10
-WAKE_SECONDS = 30
 # QEMU's threads for the disks and for itself. Each processor adds one.
 HOST_TASKS = 256
 
@@ -56,7 +54,7 @@ class MicrovmRuntime:
     name = "microvm"
 
     def __init__(self, layout: Layout) -> None:
-        self._root = layout.node / self.name
+        self._root, self._store = layout.node / self.name, layout.images
         self._installation = hashlib.sha256(bytes(layout.node)).hexdigest()[:12]
         self._hierarchy = cgroups.detect()
         self._images, self._builds = ImageStore(layout.images), BuildStore(layout.images)
@@ -134,32 +132,26 @@ class MicrovmRuntime:
     async def start(self, session: str) -> None:
         machine = self._machine(session)
         with _failing_as("The sandbox could not be started"):
-            await asyncio.to_thread(disks.make_overlay, machine.overlay, machine.plan.limits.disk_mb)
-            with machine.launched(restoring=False):
-                machine.running.touch()
-                await self._wake(machine, BOOT_SECONDS, "The microVM did not boot.")
+            if machine.plan.accelerator == "kvm":
+                await machine.boot()
+            elif head_starts.take(place := head_starts.place_for(self._store, machine)):
+                await machine.load(place)
+            else:
+                await machine.boot()
+                await machine.save(draft := head_starts.new_draft(place))
+                await machine.unpause()
+                await asyncio.to_thread(head_starts.keep, draft, place)
+            await machine.wake()
 
     async def restore(self, session: str, folder: Path) -> None:
         machine = self._machine(session)
         with _failing_as("The snapshot could not be loaded"):
-            plan, taken_with = machine.plan, read_json(folder / "machine.json")
-            for name, value in plan.identity().items():
+            taken_with = read_json(folder / "machine.json")
+            for name, value in machine.plan.identity().items():
                 if taken_with.get(name) != value:
                     raise RuntimeFailure(f"The snapshot was taken with another {name}.")
-            await asyncio.to_thread(disks.unpack, folder / "overlay", machine.overlay, plan.limits.disk_mb)
-            with open(folder / "memory", "rb") as memory, machine.launched(restoring=True):
-                async with machine.monitor() as monitor:
-                    await monitor.transfer("migrate-incoming", memory)
-                    machine.running.touch()
-                    await monitor("cont")
-                await self._wake(machine, WAKE_SECONDS, "The restored guest did not answer.")
-
-    async def _wake(self, machine: Machine, seconds: float, otherwise: str) -> None:
-        # The time is sent only once the guest is listening, or it would be stale.
-        if not await control.ask(machine.folder, "nothing", seconds):
-            raise RuntimeFailure(otherwise)
-        if not await control.ask(machine.folder, "wake", WAKE_SECONDS):
-            raise RuntimeFailure(otherwise)
+            await machine.load(folder)
+            await machine.wake()
 
     async def connect(self, session: str) -> ByteStream:
         return await fifos.connect(self._machine(session).folder)
@@ -207,12 +199,7 @@ class MicrovmRuntime:
         await self.thaw(session)
         await self._ask_if_awake(machine, "hold", HOLD_SECONDS)
         with _failing_as("The snapshot could not be written"):
-            async with machine.monitor() as monitor:
-                machine.running.unlink(missing_ok=True)
-                await monitor("stop")
-                with open(folder / "memory", "wb") as memory:
-                    await monitor.transfer("migrate", memory)
-            await asyncio.to_thread(disks.pack, machine.overlay, folder / "overlay")
+            await machine.save(folder)
             write_json(folder / "machine.json", machine.plan.identity(), sync=False)
             await asyncio.to_thread(sync_path, machine.volume)
 
@@ -220,17 +207,7 @@ class MicrovmRuntime:
         machine = self._machine(session)
         await self.thaw(session)
         with _failing_as("The sandbox cannot go on"):
-            async with machine.monitor() as monitor:
-                status = (await monitor("query-status")).get("status")
-                if status not in ("running", "paused", "finish-migrate", "postmigrate"):
-                    raise RuntimeFailure(f"The sandbox is {status!s:.40}, and cannot go on.")
-                if status != "running":
-                    # A node that was killed may have left its memory being saved.
-                    if (await monitor("query-migrate")).get("status"):
-                        await monitor("migrate_cancel")
-                        await monitor.settled()
-                    await monitor("cont")
-            machine.running.touch()
+            await machine.unpause()
         await self.thaw(session)
 
     async def stop(self, session: str) -> None:

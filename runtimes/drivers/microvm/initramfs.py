@@ -36,7 +36,7 @@ def _entry(name: str, mode: int, content: bytes = b"") -> bytes:
 def assemble(programs: Path, agent: Path, limits: Limits) -> bytes:
     settings = {"folders": DURABLE_FOLDERS, "processes": limits.processes, "memory_mb": limits.memory_mb}
     *python, run_agent = boot_argv(agent)
-    set_up = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest import microvm"
+    set_up = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest import agent, microvm"
     command = shlex.join([*python, f"{set_up}; microvm.main({settings!r}); {run_agent}"])
     files = {path.name: path.read_bytes() for path in programs.iterdir()}
     files["init"] = _INIT.format(agent=GUEST_PATH, command=command).encode()

@@ -1,11 +1,13 @@
 """One run of QEMU, and its run folder. All that a later node needs in order to adopt it is there."""
 
+import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -13,10 +15,11 @@ from runtimes import programs
 from runtimes.contract import MIB, Limits, RuntimeFailure
 from runtimes.drivers import fifos
 from runtimes.drivers.cgroups import Cgroup
-from runtimes.drivers.microvm import disks, jail, monitor, qemu
+from runtimes.drivers.microvm import control, disks, jail, monitor, qemu
 from runtimes.storage.durable import read_json, write_json
 from runtimes.waiting import in_background
 
+BOOT_SECONDS, WAKE_SECONDS = 180, 30
 _PIPES = ("console.in", "console.out", "control.in", "control.out", "events.in", "events.out")
 
 
@@ -65,33 +68,80 @@ class Machine:
             return self.running.exists() and bool(self.cgroup.pids()) and not self.cgroup.is_frozen()
         return False
 
+    async def boot(self) -> None:
+        """Up to where the guest waits for its first `wake`."""
+        await asyncio.to_thread(disks.make_overlay, self.overlay, self.plan.limits.disk_mb)
+        with self._explained():
+            self._launch(restoring=False)
+            self.running.touch()
+            await self._require("nothing", BOOT_SECONDS, "The microVM did not boot.")
+
+    async def load(self, folder: Path) -> None:
+        await asyncio.to_thread(disks.unpack, folder / "overlay", self.overlay, self.plan.limits.disk_mb)
+        with open(folder / "memory", "rb") as memory, self._explained():
+            self._launch(restoring=True)
+            async with self.monitor() as qmp:
+                await qmp.transfer("migrate-incoming", memory)
+                self.running.touch()
+                await qmp("cont")
+            await self._require("nothing", WAKE_SECONDS, "The restored guest did not answer.")
+
+    async def wake(self) -> None:
+        """Only once the guest is listening, or the time that it is given would be stale."""
+        with self._explained():
+            await self._require("wake", WAKE_SECONDS, "The microVM did not start the agent.")
+
+    async def save(self, folder: Path) -> None:
+        """It stays paused, even if this fails."""
+        async with self.monitor() as qmp:
+            self.running.unlink(missing_ok=True)
+            await qmp("stop")
+            with open(folder / "memory", "wb") as memory:
+                await qmp.transfer("migrate", memory)
+        await asyncio.to_thread(disks.pack, self.overlay, folder / "overlay")
+
+    async def unpause(self) -> None:
+        async with self.monitor() as qmp:
+            status = (await qmp("query-status")).get("status")
+            if status not in ("running", "paused", "finish-migrate", "postmigrate"):
+                raise RuntimeFailure(f"The sandbox is {status!s:.40}, and cannot go on.")
+            if status != "running":
+                # A node that was killed may have left its memory being saved.
+                if (await qmp("query-migrate")).get("status"):
+                    await qmp("migrate_cancel")
+                    await qmp.settled()
+                await qmp("cont")
+        self.running.touch()
+
+    async def _require(self, do: str, seconds: float, otherwise: str) -> None:
+        if not await control.ask(self.folder, do, seconds):
+            raise RuntimeFailure(otherwise)
+
     @contextmanager
-    def launched(self, *, restoring: bool) -> Iterator[None]:
-        """Start QEMU. A failure within the block is given what QEMU and the guest printed."""
+    def _explained(self) -> Iterator[None]:
+        """A failure within the block is given what QEMU and the guest printed last."""
         # A pipe that drops what nobody reads, since a guest could fill the host's disk through a file.
         console = os.open(self.folder / "console.out", os.O_RDWR | os.O_NONBLOCK)
         try:
-            with fifos.guest_ends(self.folder) as channel, self._pipes_open() as events:
-                self._spawn(console, (*channel, *events), restoring)
             yield
         except RuntimeFailure as failure:
             printed = ""
             with suppress(BlockingIOError):
-                printed = os.read(console, 65536).decode(errors="replace").partition("Kernel panic")[0]
+                printed = os.read(console, 65536).decode(errors="replace")
+            printed = re.sub(r"(?s)(\[[ \d.]+\] )?Kernel panic.*", "", printed)
             last = " ".join(printed.strip().splitlines()[-2:])[-300:]
             raise RuntimeFailure(f"{failure} {last}".strip()) from None
         finally:
             os.close(console)
 
-    @contextmanager
-    def _pipes_open(self) -> Iterator[list[int]]:
-        ends = [os.open(self.folder / name, os.O_RDWR) for name in ("events.in", "control.in", "control.out")]
-        try:
-            os.write(ends[0], b'{"execute": "qmp_capabilities"}')
-            yield ends
-        finally:
-            for end in ends:
-                os.close(end)
+    def _launch(self, *, restoring: bool) -> None:
+        with ExitStack() as held:
+            channel, ends = held.enter_context(fifos.guest_ends(self.folder)), {}
+            for name in _PIPES:
+                ends[name] = os.open(self.folder / name, os.O_RDWR | os.O_NONBLOCK)
+                held.callback(os.close, ends[name])
+            os.write(ends["events.in"], b'{"execute": "qmp_capabilities"}')
+            self._spawn(ends["console.out"], (*channel, *ends.values()), restoring)
 
     def _spawn(self, console: int, pipes: tuple[int, ...], restoring: bool) -> None:
         """It inherits the pipes, so that they are open even before QEMU has come to them."""

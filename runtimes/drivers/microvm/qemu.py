@@ -64,28 +64,35 @@ def _port(name: str) -> list[str]:
     ]
 
 
-def command(accelerator: str, limits: Limits, monitor: int, *, restoring: bool) -> list[str]:
-    """Its paths are those in the jail."""
-    processor = {"kvm": ("kvm", "host,-vmx,-svm"), "tcg": ("tcg,tb-size=64", "Nehalem,+rdrand")}[accelerator]
+def devices(accelerator: str, limits: Limits) -> list[str]:
+    """The machine as the guest sees it."""
+    engine, model = {"kvm": ("kvm", "host,-vmx,-svm"), "tcg": ("tcg,tb-size=64", "Nehalem-v1,+rdrand")}[
+        accelerator
+    ]
     # A write that fails stops the machine, so that the filesystem never sees it fail.
     writable = "discard=unmap,werror=stop,rerror=stop"
     return [
-        *(f"/build/lib/{LOADER}", "--library-path", "/build/lib", "/build/qemu", "-L", "/build/firmware"),
-        *("-machine", "microvm,rtc=on", "-accel", processor[0], "-cpu", processor[1]),
+        *("-machine", "microvm,rtc=on", "-accel", engine, "-cpu", model, "-nodefaults", "-nic", "none"),
         *("-m", str(guest_memory_mb(limits)), "-smp", str(math.ceil(limits.cpus))),
-        *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-nic", "none"),
-        *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"),
-        *("-kernel", "/build/vmlinuz", "-initrd", "/initramfs", "-append", _kernel_arguments(accelerator)),
         *("-chardev", "pipe,id=console,path=/console", "-serial", "chardev:console"),
-        *("-chardev", f"socket,id=monitor,fd={monitor},server=on,wait=off", "-mon", "monitor,mode=control"),
-        *("-chardev", "pipe,id=events,path=/events", "-mon", "events,mode=control"),
-        *("-device", "virtio-serial-device,max_ports=3"),
-        *_port("channel"),
-        *_port("control"),
+        *("-device", "virtio-serial-device,max_ports=3", *_port("channel"), *_port("control")),
         # Memory that the guest frees goes back to the host, and stays out of snapshots.
         *("-device", "virtio-balloon-device,free-page-reporting=on"),
         *(part for name in READ_ONLY_DISKS for part in _disk(name, "readonly=on,file.locking=off")),
         *_disk("overlay", f"{writable},cache=unsafe"),
         *_disk("volume", writable),
+    ]
+
+
+def command(accelerator: str, limits: Limits, monitor: int, *, restoring: bool) -> list[str]:
+    """Its paths are those in the jail."""
+    return [
+        *(f"/build/lib/{LOADER}", "--library-path", "/build/lib", "/build/qemu", "-L", "/build/firmware"),
+        *("-no-user-config", "-display", "none", "-no-reboot"),
+        *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"),
+        *("-kernel", "/build/vmlinuz", "-initrd", "/initramfs", "-append", _kernel_arguments(accelerator)),
+        *("-chardev", f"socket,id=monitor,fd={monitor},server=on,wait=off", "-mon", "monitor,mode=control"),
+        *("-chardev", "pipe,id=events,path=/events", "-mon", "events,mode=control"),
+        *devices(accelerator, limits),
         *(("-incoming", "defer") if restoring else ()),
     ]
