@@ -81,3 +81,4 @@ def tidy() -> None:
     blobs.collect()
     with suppress(Unavailable):
         node.ask("forget_ended", patience=600)
+        node.ask("collect_store", patience=600)

@@ -15,7 +15,7 @@ from runtimes.storage.private_apt import PrivateApt
 from runtimes.storage.tools import SetupError
 from tests.stack import shared_store
 
-PACKAGES = ("nginx", "docker.io")
+PACKAGES = ("nginx", "docker.io", "skopeo", "docker-registry", "busybox-static")
 
 
 def _root():
@@ -24,7 +24,7 @@ def _root():
 
 def search_path():
     return os.pathsep.join(
-        [*(str(_root() / folder) for folder in ("usr/sbin", "usr/bin")), os.environ["PATH"]]
+        [*(str(_root() / folder) for folder in ("usr/sbin", "usr/bin", "bin")), os.environ["PATH"]]
     )
 
 

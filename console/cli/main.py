@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from console.cli.image_arguments import add_actions
 from runtimes.drivers import DRIVERS
 from runtimes.storage.tools import SetupError
 
@@ -67,7 +68,9 @@ def build_parser() -> argparse.ArgumentParser:
     doctor = command(
         "doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap."
     )
-    for host in (up, node, doctor):
+    image = command("image", "image:run", "Build, import, list and remove images.")
+    add_actions(image)
+    for host in (image, up, node, doctor):
         host.add_argument(
             "--runtime",
             action="append",

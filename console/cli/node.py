@@ -10,7 +10,7 @@ from console import logs
 from console.cli import data_folder
 from console.cli.output import say
 from runtimes.contract import Unsupported
-from runtimes.host import SetupError, prepare
+from runtimes.host import SetupError, enrol, prepare
 from runtimes.layout import Layout
 from runtimes.node.daemon import serve
 
@@ -28,6 +28,7 @@ def run(arguments: Namespace) -> None:
     data_folder.take_lock(layout, "node", shared=True, wait=True)
     try:
         runtimes = prepare(layout, logger.info if logs.chosen_format() == "json" else say)
+        enrol(layout, runtimes)
         logger.info("The host is prepared, and the node is starting")
         serve(layout, runtimes, client_uid=owner)
     except Unsupported as error:

@@ -12,6 +12,7 @@ from runtimes.backup import RESTORE_NOTE, UNFINISHED_RESTORE
 from runtimes.backup.archive import DATA, KEY, STORE
 from runtimes.backup.reader import Owner, Reader
 from runtimes.layout import Layout
+from runtimes.storage import collection
 from runtimes.storage.durable import sync_filesystem, sync_path
 from runtimes.storage.shelf import Shelf
 from runtimes.storage.tools import SetupError
@@ -60,6 +61,8 @@ def restore(layout: Layout, reader: Reader, *, key_file: Path, newcomer: Owner, 
         _empty_again(layout)
         raise
     shutil.rmtree(unfinished)
+    if layout.images.exists():
+        collection.enrol(layout)
     sync_path(layout.data)
 
 

@@ -12,6 +12,7 @@ from runtimes.drivers import cgroups
 from runtimes.findings import Finding, is_closed, unseen
 from runtimes.host import packages
 from runtimes.layout import Layout
+from runtimes.storage import unprivileged_build
 from runtimes.storage.apt_sources import host_sources
 from runtimes.storage.images import ImageStore
 from runtimes.storage.tools import SetupError, find_tool
@@ -107,6 +108,8 @@ def _image(layout: Layout) -> Finding:
     try:
         if image := ImageStore(layout.images).current_default():
             return Finding("default image", "ok", f"{image.digest[:19]}, {image.size_bytes // 2**20} MiB")
+        if os.geteuid() != 0 and not drivers.need_root() and (why := unprivileged_build.obstacle()):
+            return Finding("default image", "fail", why, unprivileged_build.INSTEAD)
         return Finding(
             "default image", "pending", f"The first start builds it from {host_sources()[0].suite}."
         )

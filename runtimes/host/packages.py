@@ -1,5 +1,6 @@
 """The system packages that the node runs."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from runtimes.storage.tools import Progress, SetupError, find_tool, run_tool
@@ -7,6 +8,7 @@ from runtimes.storage.tools import Progress, SetupError, find_tool, run_tool
 # Each maps a program to the package that holds it.
 FOR_SESSIONS = {"mkfs.ext4": "e2fsprogs", "mount": "mount", "losetup": "mount"}
 FOR_IMAGES = {"mmdebstrap": "mmdebstrap", "setpriv": "util-linux", "unshare": "util-linux"}
+FOR_IMPORTS = {"skopeo": "skopeo"}
 
 # Unattended upgrades often hold the lock during a new machine's first minutes.
 APT_GET = ("apt-get", "--quiet", "-o", "DPkg::Lock::Timeout=600")
@@ -22,6 +24,8 @@ def install(packages: Sequence[str], progress: Progress) -> None:
     names = ", ".join(packages)
     if find_tool("apt-get") is None:
         raise SetupError(f"This host lacks {names} and has no apt. Install them with its package manager.")
+    if os.geteuid() != 0:
+        raise SetupError(f"This host lacks {names}. Run: sudo apt-get install {' '.join(packages)}")
     progress(f"Installing system packages: {names}")
     try:
         run_tool([*APT_GET, "update"], purpose="refresh the package lists")

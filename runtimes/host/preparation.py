@@ -6,6 +6,8 @@ from runtimes import drivers
 from runtimes.contract import Runtime
 from runtimes.host import checks, packages
 from runtimes.layout import Layout
+from runtimes.storage import collection
+from runtimes.storage.agents import AgentStore
 from runtimes.storage.images import ImageStore
 from runtimes.storage.tools import Progress, SetupError
 
@@ -26,7 +28,13 @@ def prepare(layout: Layout, progress: Progress) -> list[Runtime]:
         )
     images = ImageStore(layout.images)
     programs = packages.FOR_SESSIONS if drivers.need_root() else {}
-    programs = programs | ({} if images.current_default() else packages.FOR_IMAGES)
+    programs = programs | ({} if images.current_default() or os.geteuid() != 0 else packages.FOR_IMAGES)
     packages.install(packages.missing_packages(programs), progress)
     images.ensure_default(progress)
     return [drivers.host_of(name).prepare(layout, progress) for name in drivers.enabled()]
+
+
+def enrol(layout: Layout, runtimes: list[Runtime]) -> None:
+    """Tell the store that this installation uses it, and what its new sandboxes get."""
+    builds = [build["digest"] for runtime in runtimes for build in runtime.builds()[:1]]
+    collection.enrol(layout, [*builds, AgentStore(layout.images).ensure_current()])

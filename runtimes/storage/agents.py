@@ -1,17 +1,15 @@
 """Copies of the guest agent, by content. A restored sandbox mounts the very copy that it booted from."""
 
 import hashlib
-import os
 import py_compile
 import shlex
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 from runtimes.storage import interpreter
 from runtimes.storage.durable import sync_path
 from runtimes.storage.images import DEFAULT_NAME, ImageStore
+from runtimes.storage.shelf import Shelf
 
 GUEST_PATH = "/.stockade"
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -31,11 +29,11 @@ def boot_argv(folder: Path) -> list[str]:
 
 class AgentStore:
     def __init__(self, root: Path) -> None:
-        self._root = root / "agents"
+        self._shelf = Shelf(root / "agents")
         self._images = ImageStore(root)
 
     def by_digest(self, digest: str) -> Path | None:
-        folder = self._root / digest.removeprefix("sha256:")
+        folder = self._shelf.entry(digest)
         return folder if folder.is_dir() else None
 
     def ensure_current(self) -> str:
@@ -51,18 +49,21 @@ class AgentStore:
         digest = hashlib.sha256(
             repr((sources, image and image.digest, interpreter.RECIPE)).encode()
         ).hexdigest()
-        if self.by_digest(digest) is None:
-            if image:
-                with image.tree() as tree:
-                    sources |= {
-                        Path("python", name): file for name, file in interpreter.files_from(tree).items()
-                    }
-            self._install(sources, self._root / digest)
+        self._shelf.folder.mkdir(parents=True, exist_ok=True)
+        with self._shelf.locked(lambda _: None):
+            if self.by_digest(digest) is None:
+                if image:
+                    with image.tree() as tree:
+                        python = interpreter.files_from(tree)
+                    sources |= {Path("python", name): content for name, content in python.items()}
+                with self._shelf.draft() as draft:
+                    self._fill(draft, sources)
+                    draft.rename(self._shelf.entry(digest))
+                sync_path(self._shelf.folder)
+            self._shelf.touch(digest)
         return f"sha256:{digest}"
 
-    def _install(self, sources: dict[Path, bytes], folder: Path) -> None:
-        self._root.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=self._root, prefix="."))
+    def _fill(self, draft: Path, sources: dict[Path, bytes]) -> None:
         for name, source in sources.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_bytes(source)
@@ -77,9 +78,3 @@ class AgentStore:
         for path in (draft, *draft.rglob("*")):
             path.chmod(0o755)
             sync_path(path)
-        try:
-            os.rename(draft, folder)
-        except OSError:
-            # Another installation that shares the store was first.
-            shutil.rmtree(draft)
-        sync_path(self._root)

@@ -73,7 +73,9 @@ class BuildStore:
         """The build for new sandboxes: the one on PATH, else the newest kept, else the distribution's."""
         self._shelf.claim()
         with self._shelf.locked(progress):
-            return self._from_path(progress) or self.newest() or self._from_packages(progress)
+            build = self._from_path(progress) or self.newest() or self._from_packages(progress)
+            self._shelf.touch(build.digest)
+        return build
 
     def _from_path(self, progress: Progress) -> Build | None:
         binary = find_tool("runsc")

@@ -79,12 +79,23 @@ STEPS = {
 COMPILE_STANDARD_LIBRARY = (
     "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
 )
+TRACES = (
+    "etc/apt/apt.conf.d/*mmdebstrap",
+    "etc/apt/auth.conf",
+    "etc/apt/auth.conf.d/*",
+    "etc/apt/sources.list",
+    "etc/apt/sources.list.d/*",
+    "var/lib/apt/lists/*",
+    "var/log/*",
+    "var/log/**/*",
+    "dev/*",
+)
 
 
-def build(rootfs: Path, scratch: Path, progress: Progress) -> None:
+def build(rootfs: Path, scratch: Path, progress: Progress, *extra: str) -> None:
     sources = host_sources()
-    progress(f"Building the default image from {sources[0].suite}; this happens once and takes a minute")
-    _install_packages(rootfs, scratch, sources, progress)
+    progress(f"Building an image from {sources[0].suite}; this takes a minute or more")
+    _install_packages(rootfs, scratch, sources, [*PACKAGES, *extra], progress)
     _add_user(rootfs)
     # The guest cannot cache bytecode in the image, so every start would compile the agent's imports again.
     _run_inside(rootfs, "/usr/bin/python3", "-I", "-c", COMPILE_STANDARD_LIBRARY, purpose="compile Python")
@@ -92,21 +103,27 @@ def build(rootfs: Path, scratch: Path, progress: Progress) -> None:
     furnish(rootfs)
 
 
-def _install_packages(rootfs: Path, scratch: Path, sources: Sequence[Source], progress: Progress) -> None:
+def reporter(progress: Progress) -> Progress:
     def report(line: str) -> None:
         for start, step in STEPS.items():
             if line.startswith(start):
                 progress(f"  {step}")
 
+    return report
+
+
+def _install_packages(
+    rootfs: Path, scratch: Path, sources: Sequence[Source], packages: list[str], progress: Progress
+) -> None:
     # These go by file, since any user can read a password on a command line.
     write_sources(scratch / "host.list", sources)
     (scratch / "apt.conf").write_text(connection_settings())
-    options = ["--mode=root", "--variant=minbase", "--format=directory", "--include=" + ",".join(PACKAGES)]
+    options = ["--mode=root", "--variant=minbase", "--format=directory", "--include=" + ",".join(packages)]
     options.append(f"--aptopt={scratch / 'apt.conf'}")
     run_tool(
         [*CONTAINED, "mmdebstrap", *options, sources[0].suite, rootfs, scratch / "host.list"],
-        purpose="build the default image; check that `apt-get update` works and that 1 GB of disk is free",
-        on_line=report,
+        purpose="build the image; check that `apt-get update` works and that 1 GB of disk is free",
+        on_line=reporter(progress),
     )
     rootfs.chmod(0o755)
 
@@ -131,17 +148,7 @@ def _run_inside(rootfs: Path, *argv: str, purpose: str) -> None:
 
 def forget_host(rootfs: Path, guest_sources: Sequence[Source]) -> None:
     """Remove what the build copied or logged: mirror and proxy passwords, host paths, device nodes."""
-    traces = (
-        "etc/apt/apt.conf.d/*mmdebstrap",
-        "etc/apt/auth.conf",
-        "etc/apt/auth.conf.d/*",
-        "etc/apt/sources.list",
-        "etc/apt/sources.list.d/*",
-        "var/lib/apt/lists/*",
-        "var/log/**/*",
-        "dev/*",
-    )
-    for pattern in traces:
+    for pattern in TRACES:
         for path in list(rootfs.glob(pattern)):
             if path.is_symlink() or not path.is_dir():
                 path.unlink()

@@ -3,14 +3,16 @@
 import fcntl
 import os
 import re
+import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from runtimes.storage.durable import read_json, sync_path, write_json
+from runtimes.storage.durable import read_json, sync_filesystem, sync_path, write_json
 from runtimes.storage.tools import Progress, SetupError, run_tool
 
 MANIFEST_FORMAT = 1
@@ -40,7 +42,7 @@ def write_manifest(path: Path, **fields: Any) -> None:
 
 
 class Shelf:
-    """Entries appear whole, by a rename, and never change, so readers take no lock."""
+    """Entries appear and vanish whole, by a rename, so readers take no lock."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -96,12 +98,33 @@ class Shelf:
             return
         write_manifest(draft / "manifest.json", digest=digest, **fields)
         # After a power cut, the entry must not exist with files that never reached the disk.
-        run_tool(["sync", "--file-system", draft], purpose="flush the store to the disk")
+        if sys.platform == "linux":
+            sync_filesystem(draft)
+        else:
+            os.sync()
         _remove(self.entry(digest))
         draft.rename(self.entry(digest))
         sync_path(self.folder)
 
+    def touch(self, digest: str) -> None:
+        """Keep it from being collected for a while. The caller holds the lock."""
+        os.utime(self.entry(digest))
+
+    def touched_at(self, digest: str) -> float:
+        # Not the time of modification, which a restored entry brings with it.
+        return self.entry(digest).stat().st_ctime
+
+    def discard(self, digest: str) -> None:
+        """It vanishes whole, even if the removal is cut short. The caller holds the lock."""
+        with self.draft() as draft:
+            self.entry(digest).rename(draft / "discarded")
+            sync_path(self.folder)
+
 
 def _remove(folder: Path) -> None:
+    if sys.platform != "linux":
+        with suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+        return
     # An interrupted build may have left the host's /dev or /proc mounted inside.
     run_tool(["rm", "-rf", "--one-file-system", "--", folder], purpose=f"remove {folder}")

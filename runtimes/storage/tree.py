@@ -2,10 +2,12 @@
 
 import io
 import os
+import shutil
 import stat
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import IO, Literal
@@ -38,6 +40,7 @@ class Node:
 class Tree:
     def __init__(self, root: Node | None = None) -> None:
         self.root = root or Node("folder")
+        self.folders_made = 0
 
     @classmethod
     def of_folder(cls, folder: Path) -> "Tree":
@@ -62,6 +65,15 @@ class Tree:
         content = text.encode(errors="surrogateescape")
         self.put(path, Node("file", 0o644, size=len(content), open=partial(io.BytesIO, content)))
 
+    def remove_files(self, patterns: Sequence[str]) -> None:
+        """A `*` matches across folders."""
+        for path, folder in list(self.walk()):
+            for name, node in list(folder.children.items()):
+                if node.kind != "folder" and any(
+                    fnmatchcase(f"{path}/{name}", f"./{each}") for each in patterns
+                ):
+                    del folder.children[name]
+
     def _follow(self, path: str, *, make: bool) -> Node | None:
         trail, ahead, links = [self.root], path.split("/")[::-1], 0
         while ahead:
@@ -73,6 +85,7 @@ class Tree:
             elif name not in ("", "."):
                 if make and name not in trail[-1].children:
                     trail[-1].children[name] = Node("folder")
+                    self.folders_made += 1
                 if (node := trail[-1].children.get(name)) is None:
                     return None
                 if node.kind == "link":
@@ -88,6 +101,26 @@ class Tree:
     def walk(self) -> Iterator[tuple[str, Node]]:
         """Every path, after its parent, which is always a real folder."""
         return _walk(".", self.root)
+
+    def write_folder(self, root: Path) -> None:
+        """Each name is made once, in a folder that was just made, so no link is ever followed."""
+        first: dict[Node, Path] = {}
+        for name, node in self.walk():
+            path = root / name
+            if first.setdefault(node, path) != path:
+                os.link(first[node], path, follow_symlinks=False)
+            elif node.kind == "folder":
+                path.mkdir()
+            elif node.kind == "link":
+                path.symlink_to(node.target)
+            else:
+                with node.open() as content, path.open("xb") as file:
+                    shutil.copyfileobj(content, file, 2**20)
+        for node, path in first.items():
+            os.chown(path, node.uid, node.gid, follow_symlinks=False)
+            if node.kind != "link":
+                path.chmod(node.mode)
+            os.utime(path, (node.mtime, node.mtime), follow_symlinks=False)
 
     def write_tar(self, file: IO[bytes]) -> None:
         first: dict[Node, str] = {}

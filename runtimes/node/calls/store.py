@@ -1,0 +1,35 @@
+"""The call that collects the store by itself."""
+
+import asyncio
+import logging
+
+from runtimes.node.calls.table import Context, call
+from runtimes.node.wire import Fields
+from runtimes.storage import collection
+from runtimes.storage.tools import SetupError
+
+# An operator who replaced an image by mistake has a day to notice.
+UNUSED_SECONDS = 24 * 3600
+
+log = logging.getLogger(__name__)
+
+
+def _give_way(waiting: str) -> None:
+    raise BlockingIOError(waiting)
+
+
+@call
+async def collect_store(context: Context) -> Fields:
+    store = context.node.images.root
+    try:
+        collected = await asyncio.to_thread(
+            collection.collect, store, _give_way, grace_seconds=UNUSED_SECONDS
+        )
+    except BlockingIOError:
+        return {}
+    except SetupError as error:
+        log.warning("%s", error)
+        return {}
+    for entry in collected.removed:
+        log.info("Removed the unused %s %s", entry["kind"], entry["digest"])
+    return {}

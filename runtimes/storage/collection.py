@@ -1,0 +1,107 @@
+"""Removing the images, agent copies and runsc builds that no installation on a store needs.
+
+Each installation leaves a note in the store, and its needs are read from its own files, running or not.
+"""
+
+import hashlib
+import os
+import re
+import shlex
+import sqlite3
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runtimes.layout import Layout
+from runtimes.storage import databases
+from runtimes.storage.builds import BuildStore
+from runtimes.storage.images import ImageStore
+from runtimes.storage.shelf import Shelf, read_manifest, write_manifest
+from runtimes.storage.tools import Progress, SetupError
+
+# Between the choice of an image and the session's row, or of an agent and the node's note, nothing says so.
+GRACE_SECONDS = 300
+KINDS = ("image", "agent", "build")
+_UNENDED = "SELECT DISTINCT image_digest, runtime_build FROM sandboxes_session WHERE state != 'ended'"
+
+
+@dataclass
+class Collected:
+    removed: list[dict[str, str]] = field(default_factory=list)
+    # Unused, but only since a moment ago.
+    waiting: list[dict[str, str]] = field(default_factory=list)
+
+
+def _note_of(store: Path, data: Path) -> tuple[Path, str]:
+    # A store inside its data folder moves with it.
+    place = os.path.relpath(data, store) if store.is_relative_to(data) else str(data)
+    return store / "installations" / f"{hashlib.sha256(os.fsencode(place)).hexdigest()[:32]}.json", place
+
+
+def enrol(layout: Layout, current: Iterable[str] = ()) -> None:
+    """`current` is what its node gives new sandboxes."""
+    note, place = _note_of(layout.images, layout.data)
+    Shelf(note.parent).claim()
+    write_manifest(note, data=place, current=sorted(current))
+
+
+def forget(store: Path, data: Path) -> None:
+    try:
+        _note_of(store, data)[0].unlink()
+    except FileNotFoundError:
+        raise SetupError(f"No installation in {data} is known to use {store}.") from None
+
+
+def needed(store: Path) -> set[str]:
+    """When in doubt it raises, since a wrong answer would strand snapshots."""
+    digests = {image.digest for image in ImageStore(store).all()}
+    if build := BuildStore(store).newest():
+        digests.add(build.digest)
+    for note in filter(None, map(read_manifest, sorted(store.glob("installations/*.json")))):
+        layout = Layout(Path(os.path.normpath(store / note["data"])), store)
+        try:
+            digests |= {*note["current"], *_needs_of(layout)}
+        except (OSError, sqlite3.Error) as error:
+            raise SetupError(
+                f"Nothing is collected, since the installation in {layout.data} uses this store and cannot "
+                f"be read ({error}). If it is gone for good, run:\n"
+                f"  stockade image collect --forget {shlex.quote(str(layout.data))}"
+            ) from error
+    return digests
+
+
+def _needs_of(layout: Layout) -> set[str]:
+    # A queued session has only its row. One that the database has lost has only the node's record.
+    with databases.only_to_look(layout.database) as database:
+        digests = {digest for row in database.execute(_UNENDED) for digest in row}
+    folders = layout.node / "sessions"
+    for name in os.listdir(folders) if folders.exists() else []:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            # As text, so that a record in a later format, or a damaged one, still keeps what it names.
+            text = (folders / name / "record.json").read_text(errors="replace")
+            if '"phase": "ended"' not in text[:32]:
+                with suppress(FileNotFoundError):
+                    text += (folders / name / "snapshot.json").read_text(errors="replace")
+                digests.update(re.findall(r"sha256:[0-9a-f]{64}", text))
+    return digests
+
+
+def collect(store: Path, progress: Progress, *, grace_seconds: float = GRACE_SECONDS) -> Collected:
+    shelves = {kind: Shelf(store / f"{kind}s") for kind in KINDS if (store / f"{kind}s").is_dir()}
+    collected = Collected()
+    with ExitStack() as locks:
+        for shelf in shelves.values():
+            locks.enter_context(shelf.locked(progress))
+        # Taken before the needs are read, however long that takes.
+        settled = time.time() - grace_seconds
+        keep = needed(store)
+        for kind, shelf in shelves.items():
+            for digest in sorted(set(shelf.digests()) - keep):
+                if shelf.touched_at(digest) > settled:
+                    collected.waiting.append({"kind": kind, "digest": digest})
+                else:
+                    shelf.discard(digest)
+                    collected.removed.append({"kind": kind, "digest": digest})
+    return collected

@@ -1,0 +1,52 @@
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from console.cli.main import main
+from runtimes.storage.images import ImageStore
+from tests import host_programs
+from tests.stack import shared_store
+
+
+@pytest.fixture
+def skopeo(tmp_path, monkeypatch):
+    """Puts it on PATH. It is only unpacked, so it must be told where its libraries are."""
+    program = host_programs.find("skopeo")
+    libraries = ":".join(map(str, Path(program).parents[2].glob("**/lib/*-linux-gnu")))
+    (wrapper := tmp_path / "bin/skopeo").parent.mkdir()
+    wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {program} "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{wrapper.parent}:{os.environ['PATH']}")
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return lambda *arguments: subprocess.run([wrapper, "--insecure-policy", *arguments], check=True)
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    (tmp_path / "store").mkdir(0o700)
+    (tmp_path / "store/test-tools").symlink_to(shared_store() / "test-tools")
+    monkeypatch.setenv("STOCKADE_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("STOCKADE_IMAGES", str(tmp_path / "store"))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    return ImageStore(tmp_path / "store")
+
+
+@pytest.fixture
+def image(store, skopeo, capfd):
+    """`stockade image ... --json` on the test's own store. It gives the result, or with `fails` the error."""
+
+    def run(*arguments, fails=False):
+        capfd.readouterr()
+        status = main(["image", *map(str, arguments), "--json"])
+        printed = capfd.readouterr()
+        assert status == fails, printed.err
+        return printed.err if fails else json.loads(printed.out)
+
+    handler = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, handler)

@@ -1,0 +1,54 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+from runtimes.layout import Layout
+from runtimes.node.records import Record
+from runtimes.storage import collection
+from runtimes.storage.agents import AgentStore
+from runtimes.storage.snapshots import Snapshot
+from sessions.models import Session
+from tests.images.making import entry, layer, oci_layout
+
+
+def installation(store, data, *rows, current=()):
+    layout = Layout(data, store.root)
+    (layout.node / "sessions").mkdir(parents=True)
+    table = Session._meta.db_table
+    with closing(sqlite3.connect(layout.database)) as database, database:
+        database.execute(f"CREATE TABLE {table} (state, image_digest, runtime_build)")
+        database.executemany(f"INSERT INTO {table} VALUES (?, ?, '')", rows)
+    collection.enrol(layout, current)
+    return layout
+
+
+def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
+    def collect():
+        return {each["digest"] for each in collection.collect(store.root, print, grace_seconds=0).removed}
+
+    queued, running, snapshotted, ended, named = (
+        image("import", "a", oci_layout(tmp_path / name, layer(entry(name))))["digest"] for name in "vwxyz"
+    )
+    agent = AgentStore(store.root).ensure_current()
+    first = installation(store, tmp_path / "first", ("queued", queued), ("ended", ended), current=[agent])
+    second = installation(store, tmp_path / "second")
+    Record("running", origin={"image": running}).save(second.node / "sessions/1")
+    Record("ended", origin={"image": ended}).save(second.node / "sessions/2")
+    Record("suspended").save(second.node / "sessions/3")
+    (snapshot := Snapshot(second.node / "sessions/3")).begin()
+    snapshot.seal({"image": snapshotted})
+
+    assert image("collect") == {"removed": [], "waiting": [{"kind": "image", "digest": ended}]}
+    assert collect() == {ended}
+    assert {each["digest"] for each in image("ls")["items"]} == {queued, running, snapshotted, named}
+
+    shutil.rmtree(first.data)
+    assert f"--forget {first.data}" in image("collect", fails=True)
+    image("collect", "--forget", first.data)
+    assert collect() == {queued, agent}
+
+    assert "cannot be removed" in image("rm", "default", fails=True)
+    before = (store.by_digest(named).rootfs.parent).stat().st_ctime_ns
+    image("rm", "a")
+    assert (store.by_digest(named).rootfs.parent).stat().st_ctime_ns > before
+    assert collect() == {named}

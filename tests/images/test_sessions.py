@@ -1,0 +1,83 @@
+import pytest
+
+from runtimes.node.client import NodeClient
+from runtimes.storage import collection
+from runtimes.storage.images import ImageStore
+from tests.images.making import busybox, entry, layer, oci_layout
+from tests.stack import Stack, shared_store
+
+
+@pytest.fixture
+def borrowed():
+    """Asked for before `store`, which changes where the shared store seems to be."""
+    return shared_store()
+
+
+@pytest.fixture
+def own_stack(borrowed, store):
+    """On the test's own store, which links to the shared one's default image and runsc."""
+    default = ImageStore(borrowed).named("default").rootfs.parent
+    for path in (default, default.with_name("default.name.json"), *borrowed.glob("builds/*/")):
+        (place := store.root / path.relative_to(borrowed)).parent.mkdir(parents=True, exist_ok=True)
+        place.symlink_to(path)
+    with Stack() as stack:
+        yield stack
+
+
+def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, tmp_path):
+    own = layer(
+        entry("opt/tools/greet", b"#!/bin/sh\necho $GREETING"),
+        entry("etc/passwd", b"node:x:1000:1000::/:/bin/sh"),
+    )
+    source = oci_layout(
+        tmp_path / "old", busybox(), own, env=["PATH=/opt/tools", "GREETING=hi", "HOME=/root"]
+    )
+    old = image("import", "box", source)["digest"]
+    session = own_stack.operator.session(image="box")
+    assert session.get()["image_digest"] == old
+
+    assert (
+        session.sh("greet; id -un; echo $HOME $SHELL; touch /tmp/a ~/a a /output/a")
+        == "hi\nuser\n/home/user /bin/sh"
+    )
+    assert session.sh("sudo id -un; sudo greet") == "root\nhi"
+    assert ".stockade/python" not in session.sh("env; sudo env")
+    assert "BEGIN CERTIFICATE" in session.sh("head -n 1 $SSL_CERT_FILE")
+    refused = session.request("POST", "/commands", json={"command": "true", "shell": "s"})
+    assert "needs bash" in refused.text
+    terminal = session.terminal()
+    terminal.type("echo $(greet)-$((6*7))\n")
+    terminal.shows("hi-42")
+
+    session.suspend()
+    new = image("import", "box", oci_layout(tmp_path / "new", busybox()))["digest"]
+    assert collection.collect(store.root, print, grace_seconds=0).removed == []
+    assert session.sh("ls /tmp; greet") == "a\nhi"
+
+    session.suspend()
+    store.by_digest(old).rootfs.parent.rename(tmp_path / "lost")
+    session.request("POST", "/resume")
+    assert "is not on this node" in session.until(state="suspended")["reason_detail"]
+    own_stack.operator.ok("PATCH", f"/images/{old}", revoked=True)
+    assert session.sh("ls") == "a"
+    assert session.get()["image_digest"] == new
+
+    image("rm", "box")
+    assert own_stack.operator.post("/sessions?tenant=default", json={"image": "box"}).status_code == 422
+    session.ok("DELETE")
+    NodeClient(own_stack.layout.node_socket).call("collect_store")
+    assert collection.collect(store.root, print, grace_seconds=0).removed == [
+        {"kind": "image", "digest": new}
+    ]
+    assert "Traceback" not in own_stack.log
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+def test_dev_and_a_recipe_are_built_for_real(own_stack, store, tmp_path):
+    (tmp_path / "jq.toml").write_text('packages = ["jq"]')
+    own_stack.cli("image", "build", "dev")
+    own_stack.cli("image", "build", "jq", str(tmp_path / "jq.toml"))
+    program = "echo 'int main() { return 0; }' | cc -xc - && ./a.out && node -p 6*7 && npm --version >&2"
+    assert own_stack.operator.session(image="dev").sh(program) == "42"
+    assert own_stack.operator.session(image="jq").sh("jq -n 6*7") == "42"
