@@ -25,11 +25,15 @@ class Account(NamedTuple):
 
 USER = Account("user", 1000, "/home/user", f"/home/user/.local/bin:{_SYSTEM_PATH}")
 ROOT = Account("root", 0, "/root", _SYSTEM_PATH)
+# In a container the agent is the user itself, and can be nobody else.
+UNPRIVILEGED = os.getuid() != 0
 
 
 def account_named(name: str) -> Account:
     for account in (USER, ROOT):
         if name in (account.name, f"#{account.uid}"):
+            if account is ROOT and UNPRIVILEGED:
+                raise Refused("root_not_allowed", "This sandbox has no root.")
             return account
     raise Refused("unknown_user", f"There is no user {name!r}: choose user or root.")
 
@@ -37,6 +41,9 @@ def account_named(name: str) -> Account:
 @contextmanager
 def acting_as(account: Account) -> Iterator[None]:
     """Touch files with an account's rights. It needs no new process, so it works when the table is full."""
+    if UNPRIVILEGED:
+        yield
+        return
     os.setegid(account.uid)
     os.seteuid(account.uid)
     try:
@@ -49,6 +56,9 @@ def acting_as(account: Account) -> Iterator[None]:
 @contextmanager
 def becoming(account: Account) -> Iterator[None]:
     """Be the account, for a child started meanwhile. It may then signal the agent, so keep it short."""
+    if UNPRIVILEGED:
+        yield
+        return
     os.setresgid(account.uid, account.uid, 0)
     os.setresuid(account.uid, account.uid, 0)
     try:

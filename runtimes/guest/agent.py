@@ -55,6 +55,9 @@ class Agent:
         for frame in self._decoder.feed(data):
             if frame.kind == Kind.HELLO:
                 self._greet(frame.epoch, unpack(frame.payload))
+            elif frame.epoch != uplink.epoch:
+                # An engine may still be passing on what an earlier node sent.
+                continue
             elif frame.kind == Kind.PING:
                 self._pong(frame)
             elif frame.kind == Kind.OPEN:

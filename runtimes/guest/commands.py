@@ -1,12 +1,13 @@
 """A command: one program, its output, and its whole tree of processes."""
 
 import os
+import signal
 
 from runtimes.channel.flow import ERRORS, OUTPUT
 from runtimes.guest import processes
 from runtimes.guest.accounts import account_named
 from runtimes.guest.loop import loop
-from runtimes.guest.memory import guard
+from runtimes.guest.memory import guard, kills_by_kernel
 from runtimes.guest.pumps import Sink, Source
 from runtimes.guest.streams import Message, Stream
 
@@ -25,6 +26,7 @@ class Command(Stream):
         self._sources: list[Source] = []
         self._must_leave_nothing = request.get("leave_nothing")
         self._tree_gone = False
+        self._kills_before = kills_by_kernel()
 
     def start(self) -> None:
         account = account_named(self.request["user"])
@@ -96,7 +98,8 @@ class Command(Stream):
         if self.exit_code is None or not all(source.ended for source in self._sources):
             return
         if self._tree_gone or not (self.cancelled or self._must_leave_nothing):
-            killed = self.mark in guard.killed_marks
+            by_kernel = self.exit_code == 128 + signal.SIGKILL and kills_by_kernel() > self._kills_before
+            killed = by_kernel or self.mark in guard.killed_marks
             guard.killed_marks.discard(self.mark)
             self.finish(exit_code=self.exit_code, cancelled=self.cancelled, out_of_memory=killed)
 

@@ -1,8 +1,10 @@
 """Kills the largest process before the host's memory limit kills the whole sandbox."""
 
 import signal
+from contextlib import suppress
 
 from runtimes.guest import processes
+from runtimes.guest.accounts import UNPRIVILEGED
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import uplink
 
@@ -11,7 +13,22 @@ PROCESS_COST_BYTES = 1024 * 1024
 RELAXED_SECONDS, ALERT_SECONDS = 0.1, 0.02
 
 
+def _counters(*paths: str) -> dict[str, int]:
+    """From a container's own cgroup, v2 or v1. gVisor and a microVM have none."""
+    for path in paths if UNPRIVILEGED else ():
+        with suppress(OSError), open(f"/sys/fs/cgroup/{path}", "rb") as file:
+            return {name.decode(): int(count) for name, count in map(bytes.split, file)}
+    return {}
+
+
+def kills_by_kernel() -> int:
+    return _counters("memory.events", "memory/memory.oom_control").get("oom_kill", 0)
+
+
 def _used_bytes() -> int:
+    # On the host's kernel, /proc/meminfo tells of the whole host.
+    if used := _counters("memory.stat", "memory/memory.stat"):
+        return used.get("anon", used.get("rss", 0)) + used.get("shmem", 0)
     with open("/proc/meminfo", "rb") as file:
         anonymous_kib = int(file.read().partition(b"AnonPages:")[2].split()[0])
     return anonymous_kib * 1024 + len(processes.process_ids()) * PROCESS_COST_BYTES
@@ -22,6 +39,7 @@ class MemoryGuard:
         self.limit_bytes = 0
         self.killed_marks: set[int] = set()
         self._victim = 0
+        self._kills_told = 0
 
     def start(self, limit_bytes: int) -> None:
         if not self.limit_bytes:
@@ -32,6 +50,10 @@ class MemoryGuard:
         used = 0
         try:
             used = _used_bytes()
+            # At native speed a hog can reach the container's limit between two checks.
+            if (kills := kills_by_kernel()) > self._kills_told:
+                self._kills_told = kills
+                uplink.notify(notice="out_of_memory", process="a process")
             if used > self.limit_bytes:
                 self._kill_largest()
         finally:

@@ -10,13 +10,24 @@ from runtimes.storage.tools import SetupError
 from runtimes.storage.tree import Node, Tree
 
 # Raise this with every change to what is taken: each store then makes a new copy of the agent.
-RECIPE = 1
+RECIPE = 2
 OLDEST_MINOR = 11
 EXTENSIONS = re.compile(
     r"(_(bisect|blake2|contextvars|ctypes|datetime|heapq|json|md5|opcode|posixsubprocess|queue|random|sha\d+"
     r"|socket|struct|typing)|array|binascii|fcntl|grp|math|mmap|resource|select|termios|unicodedata|zlib)\."
 )
-PACKAGES = ("collections", "ctypes", "encodings", "importlib", "json", "logging", "pathlib", "re", "string")
+PACKAGES = (
+    "collections",
+    "ctypes",
+    "encodings",
+    "importlib",
+    "json",
+    "logging",
+    "pathlib",
+    "re",
+    "string",
+    "urllib",
+)
 UNWANTED = re.compile(r"encodings/(?!__init__|aliases|ascii|idna|latin_1|utf_8)|_?pyd|_sysconfig|turtle|site")
 _LOAD, _DYNAMIC, _INTERP, _NEEDED, _STRTAB = 1, 2, 3, 1, 5
 

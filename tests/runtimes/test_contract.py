@@ -18,8 +18,13 @@ from tests.stack import remove_installation, runtime_on, shared_store
 # A driver, its options, and the fixtures that it needs.
 CLASSES = {
     "gvisor": ("gvisor", {}, ()),
+    "docker-runc": ("docker", {"oci_runtime": "runc"}, ("docker_engine",)),
+    "docker-runsc": ("docker", {"oci_runtime": "runsc"}, ("docker_engine",)),
     "microvm": ("microvm", {}, ("emulation",)),
 }
+KEEP_FILES_ONLY = {"docker-runc"}
+# They differ from another class only in their snapshots, so their other tests run with --full.
+SNAPSHOTS_IN_CI = {"docker-runsc"}
 SPEC = Spec("default", "", Limits(cpus=1, memory_mb=256, disk_mb=64, processes=64, output_mb=4), {}, True)
 COUNTER = "(while :; do echo $((++n)) >> /workspace/count; sleep 0.02; done) >/dev/null 2>&1 &"
 
@@ -98,7 +103,15 @@ class Subject:
         return self._run(run())
 
 
-@pytest.fixture(params=CLASSES)
+def pytest_generate_tests(metafunc):
+    test = metafunc.function.__name__
+    soak = set() if "snapshot" in test else SNAPSHOTS_IN_CI
+    names = [name for name in CLASSES if not ("restores" in test and name in KEEP_FILES_ONLY)]
+    chosen = [pytest.param(name, marks=[pytest.mark.soak] * (name in soak)) for name in names]
+    metafunc.parametrize("subject", chosen, indirect=True)
+
+
+@pytest.fixture
 def subject(request):
     driver, options, fixtures = CLASSES[request.param]
     for name in fixtures:
@@ -107,6 +120,7 @@ def subject(request):
     try:
         with asyncio.Runner() as runner:
             made = Subject(driver, options, layout, runner)
+            assert made.spec.keeps_memory == (request.param not in KEEP_FILES_ONLY)
             yield made
             made.disconnect()
             made.destroy()

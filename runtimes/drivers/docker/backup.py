@@ -1,0 +1,36 @@
+"""Sessions' files for a backup. They are in the engine, where a copy of the data folder would miss them."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from runtimes.contract import RuntimeFailure
+from runtimes.drivers.docker import places
+from runtimes.drivers.docker.address import Address
+from runtimes.drivers.docker.copies import Copies
+from runtimes.drivers.docker.engine import Engine
+from runtimes.drivers.docker.volumes import Volumes
+from runtimes.layout import Layout
+from runtimes.storage.tools import SetupError
+
+
+@contextmanager
+def saved_files(layout: Layout, session: str, scratch: Path) -> Iterator[Path | None]:
+    """A file for the session's folder that stands for its volumes. The session is held still."""
+    installation = places.installation_of(layout)
+    place = places.Place(layout, installation, session)
+    try:
+        if not place.state().has_files:
+            yield place.saved_files if place.saved_files.exists() else None
+            return
+        engine, target = Engine(Address.from_environment()), scratch / place.saved_files.name
+        with engine.failures_explained():
+            Volumes(engine, Copies(engine, layout.images, installation), place).save(target)
+    except RuntimeFailure as failure:
+        raise SetupError(
+            f"No backup was made, since the files of session {uuid.UUID(session)} cannot be read. {failure} "
+            "STOCKADE_DOCKER_HOST must be set as it is for `stockade up`."
+        ) from failure
+    yield target
+    target.unlink()

@@ -1,0 +1,100 @@
+"""Stockade's own code, run beside a session's volume in a container that holds nothing of the guest's.
+
+The archive API cannot list a folder or skip a file, and sends a hole as zeros. Read through it alone, one
+sparse terabyte would hide every file after it. So the importer runs at the engine, and only its copy is read.
+"""
+
+import json
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from runtimes.contract import MIB, RuntimeFailure
+from runtimes.drivers.docker import containers, tars
+from runtimes.drivers.docker.copies import Copies
+from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine
+from runtimes.drivers.docker.places import Place
+from runtimes.storage import durable, importer
+from runtimes.storage.agents import GUEST_PATH, python_argv
+
+_DRAFT_FILES = ("pack", "files.jsonl", "summary.json")
+# The container has no log, so an errno comes back in the exit status, above those that Python uses.
+_FIRST_ERRNO = 2
+_PROGRAM = """\
+import json, sys
+sys.path.insert(0, "/job")
+from pathlib import Path
+from runtimes.storage import durable, importer
+output, asked = Path("/output"), json.loads(Path("/job/request.json").read_bytes())
+try:
+    {step}
+except OSError as error:
+    sys.exit({first} + (error.errno or 5))
+"""
+_IMPORT = 'importer.copy_output(output, Path("/job"), asked["paths"], importer.Budget(**asked["budget"]))'
+_FLUSH = "durable.sync_filesystem(output)"
+
+
+class Jobs:
+    def __init__(self, engine: Engine, copies: Copies, agent: str, agent_folder: Path) -> None:
+        self._engine, self._copies, self._agent, self._agent_folder = engine, copies, agent, agent_folder
+        self._code = {
+            f"runtimes/storage/{path.name}": path.read_bytes()
+            for path in (Path(importer.__file__), Path(durable.__file__))
+        }
+
+    def copy_output(
+        self, place: Place, draft: Path, paths: list[str] | None, budget: importer.Budget
+    ) -> None:
+        with self._finished(place, _IMPORT, paths=paths, budget=asdict(budget)):
+            for name in _DRAFT_FILES:
+                self._fetch(place.job, f"/job/{name}", draft / name)
+
+    def flush(self, place: Place) -> None:
+        """Flush the engine's filesystem, which the API has no call for."""
+        with self._finished(place, _FLUSH):
+            pass
+
+    @contextmanager
+    def _finished(self, place: Place, step: str, **request: object) -> Iterator[None]:
+        engine = self._engine
+        mounts = [
+            containers.mount(self._copies.agent(self._agent, self._agent_folder), GUEST_PATH, read_only=True),
+            containers.mount(place.volume("output"), "/output", read_only=True),
+            containers.mount("", "/job", labels=place.labels),
+        ]
+        argv = [*python_argv(self._agent_folder), "-B", "-c", _PROGRAM.format(step=step, first=_FIRST_ERRNO)]
+        settings = containers.job(self._copies.empty_image(), argv, place.labels, mounts)
+        engine.remove_container(place.job)
+        try:
+            engine.api().create_container_from_config(settings, place.job)
+            files = self._code | {"request.json": json.dumps(request).encode()}
+            engine.api().put_archive(place.job, "/job", tars.of_files(files))
+            engine.api().start(place.job)
+            status = engine.api().wait(place.job, timeout=TRANSFER_SECONDS)["StatusCode"]
+            if status:
+                cause = (
+                    os.strerror(status - _FIRST_ERRNO) if _FIRST_ERRNO < status < 126 else f"status {status}"
+                )
+                raise RuntimeFailure(f"The Docker engine could not work on the session's files: {cause}.")
+            yield
+        finally:
+            engine.remove_container(place.job)
+
+    def _fetch(self, container: str, path: str, target: Path) -> None:
+        try:
+            with (
+                self._engine.archive(container, path) as reply,
+                tarfile.open(fileobj=reply.raw, mode="r|", bufsize=MIB) as tar,
+                open(target, "wb") as file,
+            ):
+                member = tar.next()
+                if not (member and member.isfile() and (content := tar.extractfile(member))):
+                    raise tarfile.ReadError("it is not a file")
+                shutil.copyfileobj(content, file, MIB)
+        except tarfile.TarError as error:
+            raise RuntimeFailure(f"The Docker engine's copy of /output cannot be read: {error}.") from error

@@ -1,0 +1,76 @@
+"""What the node remembers of a session, and the names of its things in the engine."""
+
+import hashlib
+import secrets
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from runtimes.contract import RuntimeFailure
+from runtimes.drivers.docker import containers
+from runtimes.layout import Layout
+from runtimes.storage.durable import read_json, sync_path, write_json
+
+FORMAT = 1
+# Backups leave out every `run`, so that a restored copy shares nothing in the engine with its original.
+_RUN = "run"
+
+
+def root_of(layout: Layout) -> Path:
+    return layout.node / "docker"
+
+
+def installation_of(layout: Layout) -> str:
+    """Random, since machines may share an engine, and by path, since a data folder may be copied."""
+    path = root_of(layout) / _RUN / "installation-v1.json"
+    if not path.exists():
+        layout.node.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, secrets.token_hex(16))
+    return hashlib.sha256(f"{read_json(path)}:{layout.node}".encode()).hexdigest()[:12]
+
+
+@dataclass
+class State:
+    format: int = FORMAT
+    # Whether the engine has the durable volumes, and /input, whole.
+    has_files: bool = False
+    has_input: bool = False
+    disk_mb: int = 0
+    # The `name` of the container's checkpoint, the snapshot's `note` of it, and whether it `ended` there.
+    checkpoint: dict[str, str] = field(default_factory=dict)
+
+
+class Place:
+    def __init__(self, layout: Layout, installation: str, session: str) -> None:
+        self.folder = root_of(layout) / session
+        # What a restored backup has left, until the engine has it.
+        self.saved_files = self.folder / "files-v1.tar"
+        self.labels = {containers.INSTALLATION: installation, containers.SESSION: session}
+        self.prefix = f"stockade-{installation}-{session}"
+        self.sandbox, self.holder, self.job = (
+            f"{self.prefix}-{role}" for role in ("sandbox", "holder", "job")
+        )
+        self._state_file = self.folder / _RUN / "state.json"
+
+    def volume(self, name: str) -> str:
+        return f"{self.prefix}-{name}"
+
+    def state(self) -> State:
+        with suppress(FileNotFoundError):
+            fields = read_json(self._state_file)
+            if fields["format"] != FORMAT:
+                raise RuntimeFailure(f"{self._state_file} is from a later release of Stockade.")
+            return State(**fields)
+        return State()
+
+    def update(self, **changes: object) -> None:
+        before = asdict(self.state())
+        if not self._state_file.exists():
+            self._state_file.parent.mkdir(parents=True, exist_ok=True)
+            # If a power cut lost these, the volumes would be taken for new and emptied.
+            sync_path(self.folder)
+            sync_path(self.folder.parent)
+        elif before | changes == before:
+            return
+        write_json(self._state_file, before | changes)
