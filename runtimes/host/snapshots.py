@@ -8,6 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from runtimes import channel
+from runtimes.drivers.microvm import builds as microvm_builds
 from runtimes.findings import Finding
 from runtimes.layout import Layout
 from runtimes.node.records import LIVE_PHASES, Record
@@ -18,7 +19,7 @@ from runtimes.storage.durable import read_json
 from runtimes.storage.images import ImageStore
 from runtimes.storage.tools import SetupError
 
-NAMES = {"build": "runsc build", "image": "image", "agent": "agent copy"}
+NAMES = {"build": "runtime build", "image": "image", "agent": "agent copy"}
 SESSIONS_NAMED = 20
 OTHERWISE = "Otherwise it wakes with its files, and without its memory."
 OTHER_RELEASE = "Wake it with the release that suspended it, or a later one."
@@ -95,7 +96,9 @@ def _as_origin(fields: dict[str, object]) -> dict[str, str]:
 
 
 def _entry(layout: Layout, kind: str, digest: str) -> Path:
-    return layout.images / f"{kind}s" / digest.removeprefix("sha256:")
+    name = digest.removeprefix("sha256:")
+    of_microvm = layout.images / microvm_builds.SHELF / name
+    return of_microvm if of_microvm.exists() else layout.images / f"{kind}s" / name
 
 
 def _trouble_with(layout: Layout, kind: str, digest: str, revoked: set[str]) -> Trouble | None:
@@ -103,8 +106,9 @@ def _trouble_with(layout: Layout, kind: str, digest: str, revoked: set[str]) -> 
     if digest in revoked:
         return f"its {name} {digest} is revoked", f"If the {name} is safe, reinstate it before the next wake."
     put_back = f"Put {entry} back, from a backup or the earlier store, before the next wake."
+    builds = microvm_builds.BuildStore if entry.parent.name == microvm_builds.SHELF else BuildStore
     find = {
-        "build": BuildStore(layout.images).by_digest,
+        "build": builds(layout.images).by_digest,
         "image": ImageStore(layout.images).by_digest,
         "agent": AgentStore(layout.images).by_digest,
     }
