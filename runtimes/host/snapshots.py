@@ -22,6 +22,7 @@ from runtimes.storage.tools import SetupError
 NAMES = {"build": "runtime build", "image": "image", "agent": "agent copy"}
 SESSIONS_NAMED = 20
 OTHERWISE = "Otherwise it wakes with its files, and without its memory."
+WITHOUT_IMAGE = "Otherwise revoke the image: the session then wakes on its replacement, with only its files."
 OTHER_RELEASE = "Wake it with the release that suspended it, or a later one."
 
 # What is wrong, and the fix.
@@ -55,7 +56,8 @@ def _examine(layout: Layout) -> list[Finding]:
                 users[kind, digest].append(session)
         for what, fix in troubles:
             detail = f"The snapshot of session {session} is stranded: {what}."
-            findings.append(Finding("snapshot", "warn", detail, f"{fix} {OTHERWISE}"))
+            otherwise = WITHOUT_IMAGE if what.startswith("its image") and "revoked" not in what else OTHERWISE
+            findings.append(Finding("snapshot", "warn", detail, f"{fix} {otherwise}"))
     if not findings:
         detail = "None is stranded." if users else "There are none."
         findings.append(Finding("snapshots", "ok", detail))

@@ -85,6 +85,8 @@ async def launch(
 
 
 async def _restore_or_boot(session: Session, spec: Spec) -> None:
+    # First, so that the snapshot is still there when the image is back.
+    session.require_image(spec)
     why = session.record.stopped
     if session.snapshot.valid:
         try:

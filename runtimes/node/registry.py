@@ -52,7 +52,7 @@ class Node:
             )
         self._disk = DiskGuard(layout.node)
         self._services = Services(
-            self.runtimes, self.journal, tuning, self.leases, authority, trust, self._disk
+            self.runtimes, self.journal, tuning, self.leases, authority, trust, self._disk, self.images
         )
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()

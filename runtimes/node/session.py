@@ -27,6 +27,7 @@ from runtimes.node.streams import Stream, guest_text
 from runtimes.node.terminals import Terminals
 from runtimes.node.tuning import Tuning
 from runtimes.node.wire import Fields, NodeError
+from runtimes.storage.images import ImageStore
 from runtimes.storage.snapshots import Snapshot
 
 # A guest could otherwise fill the audit trail.
@@ -47,6 +48,7 @@ class Services:
     # The certificates that sandboxes are to trust.
     trust: bytes
     disk: DiskGuard
+    images: ImageStore
 
 
 class AgentFailed(RuntimeFailure):
@@ -76,6 +78,13 @@ class Session:
     @property
     def runtime(self) -> Runtime:
         return self.runtime_named(self.spec.driver)
+
+    def require_image(self, spec: Spec) -> None:
+        if spec.image_digest and self._services.images.by_digest(spec.image_digest) is None:
+            raise RuntimeFailure(
+                f"Its image {spec.image_digest} is not on this node. The operator can put it back, "
+                f"or revoke it, which moves the session to the present {spec.image}."
+            )
 
     def runtime_named(self, driver: str) -> Runtime:
         if (found := self._services.runtimes.get(driver)) is None:

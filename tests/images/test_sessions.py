@@ -58,6 +58,7 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
     store.by_digest(old).rootfs.parent.rename(tmp_path / "lost")
     session.request("POST", "/resume")
     assert "is not on this node" in session.until(state="suspended")["reason_detail"]
+    assert session.get()["kept"] == "snapshot"
     own_stack.operator.ok("PATCH", f"/images/{old}", revoked=True)
     assert session.sh("ls") == "a"
     assert session.get()["image_digest"] == new
@@ -69,6 +70,12 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
     assert collection.collect(store.root, print, grace_seconds=0).removed == [
         {"kind": "image", "digest": new}
     ]
+
+    no_shell = oci_layout(tmp_path / "bare", busybox(), layer(entry("bin/.wh.sh")))
+    image("import", "bare", no_shell)
+    bare = own_stack.operator.session(image="bare")
+    assert bare.run(argv=["id", "-un"], user="root")["stdout"] == "root\n"
+    assert "/bin/sh: No such file" in bare.run("true")["stderr"]
     assert "Traceback" not in own_stack.log
 
 
