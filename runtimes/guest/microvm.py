@@ -18,7 +18,7 @@ from contextlib import suppress
 
 from runtimes.guest.streams import Message, before_result
 
-# Both lie under /dev, which the container covers with one of its own.
+# Both lie under /dev, which the container replaces with one of its own.
 VOLUME, CGROUPS = "/dev/volume", "/dev/cgroups"
 WORKLOAD = f"{CGROUPS}/workload"
 WRITING_STREAMS = ("command", "shell_command", "terminal", "write_file", "remove")
@@ -41,7 +41,7 @@ SYSCTLS = {
 
 _READ_ONLY, _NO_SUID, _NO_DEVICES, _REMOUNT, _NO_ATIME, _BIND = 0x1, 0x2, 0x4, 0x20, 0x400, 0x1000
 _PLAIN = _NO_SUID | _NO_DEVICES
-_NEW_MOUNTS, _NEW_PIDS = 0x20000, 0x20000000
+_NEW_MOUNTS, _NEW_PIDS, _DETACH = 0x20000, 0x20000000, 0x2
 _DROP_FROM_BOUNDING_SET, _NO_NEW_PRIVILEGES, _CAPABILITY_VERSION = 24, 38, 0x20080522
 _ADD_ENTROPY, _RESEED, _SET_INTERFACE_FLAGS = 0x40085203, 0x5207, 0x8914
 
@@ -106,6 +106,7 @@ def _enter_container(settings: Message, channel: int) -> None:
     for path in filter(os.path.exists, ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq")):
         _mount(path, path, flags=_BIND)
         _mount(path, path, flags=_BIND | _REMOUNT | _READ_ONLY)
+    _check(_libc.umount2(b"/dev", _DETACH), "umount")
     _mount("tmpfs", "/dev", "tmpfs", _NO_SUID, "mode=755,size=1m")
     os.umask(0)
     for name, numbers in DEVICES.items():

@@ -18,6 +18,7 @@ from runtimes.drivers.microvm import control, disks, ext4, host, jail, output, q
 from runtimes.layout import Layout
 from runtimes.node.streams import Transfer
 from runtimes.storage import importer
+from tests.client import eventually
 from tests.runtimes.test_contract import SPEC, Subject
 from tests.stack import remove_installation, shared_store
 
@@ -60,6 +61,13 @@ def vm(emulation, layout):
         made.origin, made.home = made.boot(), layout.node / "microvm" / made.id
         yield made
         made.disconnect()
+
+
+async def begin(vm, script):
+    """Return once it has printed something. Only a command that ends makes the agent flush."""
+    command = Transfer()
+    vm.link.open(command, {"type": "command", "argv": ["bash", "-c", script], "user": "user", "stdin": False})
+    await command.read()
 
 
 def drafted(copy, folder):
@@ -177,13 +185,6 @@ def test_output_is_copied_as_from_a_folder_with_no_help_from_the_guest(vm, layou
 
 
 def test_what_no_result_has_acknowledged_is_kept_too(vm, layout):
-    # It tells of its write through the channel while its command still runs, so only the driver can flush.
-    async def write(name):
-        command = Transfer()
-        argv = ["bash", "-c", f"echo {name} >/output/{name}; echo; sleep 600"]
-        vm.link.open(command, {"type": "command", "argv": argv, "user": "user", "stdin": False})
-        await command.read()
-
     for name, steps in {
         "running": [],
         "frozen": [vm.freeze],
@@ -191,10 +192,31 @@ def test_what_no_result_has_acknowledged_is_kept_too(vm, layout):
         "stopped": [vm.stop],
     }.items():
         vm.proceed()
-        vm._run(write(name))
+        vm._run(begin(vm, f"echo {name} >/output/{name}; echo; sleep 600"))
         for step in steps:
             step()
         assert vm.read_fenced(name) == f"{name}\n"
+
+
+def test_a_full_host_disk_is_reported_and_damages_nothing(emulation, layout):
+    (folder := layout.node / "microvm").mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "small", folder], check=True)
+    with asyncio.Runner() as runner:
+        vm = Subject("microvm", {}, layout, runner)
+        try:
+            vm.boot()
+            vm.sh("echo kept >/output/file")
+            vm._run(begin(vm, "echo; head -c 20M /dev/zero >fill"))
+            eventually(lambda: vm.inspect().disk_failed, 90)
+            vm.stop()
+            subprocess.run(["mount", "-o", "remount,size=64m", folder], check=True)
+            vm.boot()
+            assert vm.sh("echo more >>/output/file; cat /output/file") == "kept\nmore"
+            assert not vm.inspect().disk_failed
+        finally:
+            vm.disconnect()
+            vm.destroy()
+            subprocess.run(["umount", folder], check=True)
 
 
 def test_a_damaged_volume_gives_a_clear_error_or_a_copy_within_the_budget(tmp_path):

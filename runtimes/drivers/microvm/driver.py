@@ -171,8 +171,9 @@ class MicrovmRuntime:
             # A frozen guest is never run again only to write out its cache.
             await self._ask_if_awake(machine, "flush", FLUSH_SECONDS)
         finally:
-            with suppress(FileNotFoundError):
-                machine.cgroup.set_frozen(True)
+            # Waited for, or the next call would ask something of a guest that is about to freeze.
+            with suppress(RuntimeFailure):
+                await cgroups.confirm_frozen(machine.cgroup)
 
     async def thaw(self, session: str) -> None:
         machine = self._machine(session)

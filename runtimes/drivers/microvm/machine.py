@@ -149,6 +149,7 @@ class Machine:
         writable = {name: self.folder / name for name in _PIPES}
         writable |= {"channel.in": self.folder / "to-guest", "channel.out": self.folder / "from-guest"}
         writable |= {"volume": self.volume, "overlay": self.overlay}
+        largest_snapshot = 2 * qemu.guest_memory_mb(plan.limits) * MIB
         with monitor.listen(self.folder / "monitor") as listener:
             orders = {
                 "argv": qemu.command(plan.accelerator, plan.limits, listener.fileno(), restoring=restoring),
@@ -157,7 +158,7 @@ class Machine:
                 "readable": {"build": plan.build, "initramfs": self.initramfs, **plan.disks},
                 "writable": writable,
                 "devices": ["/dev/null", "/dev/urandom", *([qemu.KVM] if plan.accelerator == "kvm" else [])],
-                "file_bytes": max(self.volume.stat().st_size, 2 * qemu.guest_memory_mb(plan.limits) * MIB),
+                "file_bytes": max(largest_snapshot, *map(os.path.getsize, (self.volume, self.overlay))),
             }
             process = subprocess.Popen(
                 [sys.executable, "-IS", jail.__file__],
