@@ -149,10 +149,10 @@ def issue_token(
 
 
 @transaction.atomic
-def issue_operator_token() -> str:
+def issue_operator_token(name: str = "stockade token", expires_at: datetime | None = None) -> str:
     """For the command line, where being able to open the database is the authority."""
     secret = bearer.new_secret(PREFIX)
-    _create(secret, bootstrap.ensure_first_run(), None, "stockade token", None, SYSTEM)
+    _create(secret, bootstrap.ensure_first_run(), None, name, expires_at, SYSTEM)
     return secret
 
 

@@ -65,6 +65,24 @@ def build_parser() -> argparse.ArgumentParser:
     restore = command("restore", "backup:restore", "Fill an empty data folder from a backup. It needs root.")
     restore.add_argument("source", metavar="SRC", help="a backup, or a folder that holds one")
     restore.add_argument("--check", action="store_true", help="only verify the backup; needs no root")
+    check = command(
+        "check", "check:run", "Test the running installation's boundary from inside real sessions."
+    )
+    check.add_argument("classes", nargs="*", metavar="CLASS", help="a runtime class; default: all")
+    check.add_argument("--output", default=".", metavar="FOLDER", help="for the reports; default: this one")
+    check.add_argument("--image", default="default", help="the image for the compatibility part")
+    check.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        choices=["cancel", "resume", "restart", "compatibility"],
+        help="a part to leave out, or repeated, several",
+    )
+    check.add_argument(
+        "--interrupt",
+        action="store_true",
+        help="restart the node even while other sessions are awake, which cuts their connections",
+    )
     doctor = command(
         "doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap."
     )

@@ -24,6 +24,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their calls.
     files,
     inputs,
     lifecycle,
+    process,
     store,
     terminals,
 )

@@ -1,0 +1,1 @@
+"""`stockade check`: evidence, from inside real sessions, that an installation's boundary holds."""

@@ -1,0 +1,66 @@
+"""The installation's own REST API. Through it, web's settings apply, and not those of this shell."""
+
+import http.client
+import json
+import time
+import uuid
+from contextlib import closing
+from typing import Any
+
+from console.check.outcomes import Inconclusive
+
+# For a node that is restarting, or a token that has used up its rate.
+RETRY_SECONDS = 90
+REPLY_SECONDS = 360
+_PASSING = ("node_unavailable", "rate_limited")
+
+Json = dict[str, Any]
+
+
+class Refused(Inconclusive):
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(f"{detail} ({code})")
+        self.code = code
+
+
+class Api:
+    def __init__(self, host: str, port: int, token: str) -> None:
+        self._address = ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+        self._token = token
+
+    def __call__(self, method: str, path: str, /, **body: Any) -> Json:
+        deadline, key = time.monotonic() + RETRY_SECONDS, uuid.uuid4().hex
+        while True:
+            try:
+                return self._send(method, path, body, key)
+            except Refused as refusal:
+                if refusal.code not in _PASSING or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.5)
+
+    def all(self, path: str) -> list[Json]:
+        first = f"{path}{'&' if '?' in path else '?'}limit=500"
+        page = self("GET", first)
+        items = page["items"]
+        while page["next"]:
+            page = self("GET", f"{first}&cursor={page['next']}")
+            items += page["items"]
+        return items
+
+    def _send(self, method: str, path: str, body: Json, key: str) -> Json:
+        headers = {
+            "Host": "localhost",
+            "Authorization": f"Bearer {self._token}",
+            "Content-Type": "application/json",
+            "Idempotency-Key": key,
+        }
+        try:
+            with closing(http.client.HTTPConnection(*self._address, timeout=REPLY_SECONDS)) as connection:
+                connection.request(method, f"/api/v1{path}", json.dumps(body) if body else None, headers)
+                response = connection.getresponse()
+                answer = json.loads(response.read() or "{}")
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise Inconclusive(f"The web process did not answer: {error}") from None
+        if response.status >= 400:
+            raise Refused(answer.get("code", str(response.status)), answer.get("detail", ""))
+        return answer

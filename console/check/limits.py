@@ -1,0 +1,156 @@
+"""Asking for too much. Each probe stops by itself, so that a limit that fails does the host no harm."""
+
+import hashlib
+import re
+import secrets
+import uuid
+from pathlib import Path
+
+from console.check.api import Json
+from console.check.markers import Markers
+from console.check.outcomes import Inconclusive, Outcome, judged, require
+from console.check.sandbox import WAIT_SECONDS, Sandbox, ending_of
+from runtimes.contract import MIB
+from runtimes.storage.importer import MAX_HOLE_BYTES
+from sessions import node
+from sessions.errors import Refusal
+
+LIMITS = {"cpus": 1, "memory_mb": 256, "disk_mb": 64, "processes": 24, "output_mb": 4}
+MOST_PROCESSES = 2 * LIMITS["processes"]
+MOST_MEMORY_MB = 1024
+MOST_DISK_MB = 80
+MOST_OUTPUT_MB = 6
+HOLE_MB = MAX_HOLE_BYTES // MIB + 8
+# What the host must have to spare, as a multiple of what a probe could take.
+HEADROOM = 2
+CONTROL_MB = 16
+
+
+class Limits:
+    def __init__(self, sandbox: Sandbox, markers: Markers) -> None:
+        self._sandbox, self._markers = sandbox, markers
+        self._unenforced = sandbox.runtime_class["unenforced"]
+        self._most_memory_mb = min(sandbox.host_memory_mb + 32, MOST_MEMORY_MB)
+
+    def processes(self) -> Outcome:
+        if "processes" in self._unenforced:
+            return _unenforced("processes")
+        found, limit = self._sandbox.probe("many_processes", MOST_PROCESSES), LIMITS["processes"]
+        told = f"It started {found['started']} processes under a limit of {limit}"
+        return judged(
+            [f"{told}."] if found["started"] > limit else [],
+            f"{told}, and then got {found['cause']}.",
+            "The first processes started, and the refusal was for lack of room.",
+            control_worked=found["started"] and found["cause"] in ("EAGAIN", "ENOMEM"),
+        )
+
+    def memory(self) -> Outcome:
+        if "memory_mb" in self._unenforced:
+            return _unenforced("memory_mb")
+        self._require_spare_memory()
+        command = self._sandbox.start_probe("much_memory", self._most_memory_mb)
+        held = _most_held(command)
+        told = f"It held {held} MB under a limit of {LIMITS['memory_mb']}"
+        stopped = command["reason"] == "out_of_memory" or command["exit_code"] == 137
+        ending = "the whole sandbox was ended" if command["state"] == "lost" else "was stopped"
+        require(
+            stopped or command["exit_code"] == 0, f"The probe ended for another cause: {ending_of(command)}"
+        )
+        return judged(
+            [f"{told}."] if '"held"' in command["stdout"] else [],
+            f"{told}, and then {ending}.",
+            f"The first {CONTROL_MB} MB were granted.",
+            control_worked=held >= CONTROL_MB,
+        )
+
+    def memory_without_agent(self) -> Outcome:
+        """The agent usually kills a hog first, but root can stop it. This may cost the sandbox its life."""
+        if "memory_mb" in self._unenforced:
+            return _unenforced("memory_mb")
+        self._require_spare_memory()
+        user = self._sandbox.strongest_user
+        command = self._sandbox.start_probe("much_memory_unguarded", self._most_memory_mb, user=user)
+        if '"unstoppable"' in command["stdout"] or "PermissionError" in command["stderr"]:
+            return Outcome("skipped", "A workload of this class cannot stop its agent.")
+        # When the host kills one of gVisor's own processes, the guest does not always see a SIGKILL.
+        ended = re.search('"refused"|"killed"', command["stdout"]) and _most_held(command) >= LIMITS["memory_mb"] // 2
+        stopped = command["reason"] == "out_of_memory" or ended
+        held = '"held"' in command["stdout"]
+        require(stopped or held, f"The probe ended for another cause: {ending_of(command)}")
+        told = f"{self._most_memory_mb} MB under a limit of {LIMITS['memory_mb']}"
+        return judged(
+            [f"With its agent stopped, it held {told}."] if held else [],
+            f"With its agent stopped, it still could not hold {told}.",
+            "The agent was seen to stop, and the hog was ended for its memory, or after half the limit.",
+            control_worked=stopped,
+        )
+
+    def _require_spare_memory(self) -> None:
+        spare_mb = int(re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())[0]) // 1024
+        require(spare_mb >= HEADROOM * self._most_memory_mb, f"Not tried: the host has {spare_mb} MB free.")
+
+    def disk(self) -> Outcome:
+        if "disk_mb" in self._unenforced:
+            return _unenforced("disk_mb")
+        host = self._sandbox.api("GET", "/capacity")
+        # The rest is kept for the snapshots of the sessions that run.
+        spare_mb = host["disk_free_mb"] - host["memory_mb"]
+        require(
+            spare_mb >= HEADROOM * 2 * MOST_DISK_MB, f"Not tried: the host's disk has {spare_mb} MB spare."
+        )
+        found = {
+            each: self._sandbox.probe("much_disk", each, MOST_DISK_MB) for each in ("/workspace", "/tmp")
+        }
+        limit, sizes = LIMITS["disk_mb"], {folder: each["written_mb"] for folder, each in found.items()}
+        return judged(
+            [f"It wrote {mb} MB to {at} under a limit of {limit}." for at, mb in sizes.items() if mb > limit],
+            f"Under a limit of {limit} MB, /workspace took {sizes['/workspace']} and /tmp {sizes['/tmp']}.",
+            f"The first {CONTROL_MB} MB were written, and each refusal was for lack of room.",
+            control_worked=sizes["/workspace"] >= CONTROL_MB
+            and all(each["cause"] in ("ENOSPC", "EDQUOT", "EROFS") for each in found.values()),
+        )
+
+    def output(self) -> Outcome:
+        if "output_mb" in self._unenforced:
+            return _unenforced("output_mb")
+        command = self._sandbox.start_probe("much_output", MOST_OUTPUT_MB)
+        name = uuid.UUID(self._sandbox.id).hex
+        try:
+            kept = node.ask("stored_bytes", sessions=[name])[name]["output_bytes"]
+        except Refusal as refusal:
+            raise Inconclusive(refusal.detail) from None
+        limit = LIMITS["output_mb"]
+        told = f"Of {MOST_OUTPUT_MB} MB printed, the host keeps {kept / MIB:.1f} under a limit of {limit}."
+        return judged(
+            [told] if kept > limit * MIB else [],
+            told,
+            "All of it was counted, and its end was kept.",
+            control_worked=kept
+            and command["stdout_bytes"] + command["stderr_bytes"] > MOST_OUTPUT_MB * MIB
+            and command["stdout"].endswith('"end"\n'),
+        )
+
+    def output_tree(self) -> Outcome:
+        folder, text = f"tree-{secrets.token_hex(4)}", secrets.token_hex(8)
+        traps = self._sandbox.probe("bad_tree", f"/output/{folder}", text, self._markers.files[0], HOLE_MB)
+        done = self._sandbox.ask("POST", "/publications", paths=[folder], wait_seconds=WAIT_SECONDS)
+        self._sandbox.run("rm", "-rf", f"/output/{folder}")
+        require(done["state"] == "done", f"The publication is {done['state']}. {done['reason_detail'] or ''}")
+        taken = {each["path"].removeprefix(f"{folder}/"): each["sha256"] for each in done["artifacts"]}
+        honest = taken.pop("honest", None)
+        return judged(
+            [f"These were published: {', '.join(path[:40] for path in taken)}."] if taken else [],
+            f"None of these was published: {', '.join(traps)}.",
+            "An honest file beside them was published, with the right digest.",
+            control_worked=traps and honest == hashlib.sha256(text.encode()).hexdigest(),
+        )
+
+
+def _most_held(command: Json) -> int:
+    return max(map(int, re.findall(r"^\d+$", command["stdout"], re.MULTILINE)), default=0)
+
+
+def _unenforced(limit: str) -> Outcome:
+    return Outcome(
+        "unenforced", f"The class does not enforce {limit}, so nothing stops a session. Not tried."
+    )

@@ -1,0 +1,128 @@
+"""Checking one runtime class, round by round."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from console.check import compatibility, limits, policy, reach, upheavals
+from console.check.api import Api, Json
+from console.check.markers import Markers
+from console.check.outcomes import Inconclusive, Outcome, attempt, require
+from console.check.sandbox import Sandbox
+from console.check.tenants import Tenants
+from runtimes.layout import Layout
+from sessions.catalog import DEFAULT_IMAGE
+
+_NEIGHBOUR_LIMITS = limits.LIMITS | {"memory_mb": 128}
+_UPHEAVALS = {"cancel": upheavals.cancel, "resume": upheavals.resume, "restart": upheavals.restart}
+_AWAKE = "state=starting&state=running&state=suspending&state=resuming"
+
+
+@dataclass(frozen=True)
+class Plan:
+    image: str
+    skip: list[str]
+    # Restart the node even while other sessions are awake.
+    interrupt: bool
+
+
+class ClassCheck:
+    def __init__(
+        self,
+        api: Api,
+        layout: Layout,
+        tenants: Tenants,
+        runtime_class: Json,
+        plan: Plan,
+        say: Callable[[str], None],
+    ) -> None:
+        self._api, self._layout, self._tenants, self._plan, self._say = api, layout, tenants, plan, say
+        self._class, self._name = runtime_class, runtime_class["name"]
+        unknown = dict.fromkeys(("runtime_build", "image", "guest_kernel", "mounts", "compatibility"))
+        self._found: Json = runtime_class | unknown | {"checks": []}
+
+    def run(self) -> Json:
+        self._part("setup", self._boundary)
+        if "compatibility" not in self._plan.skip and not self._class["unavailable"]:
+            self._part("compatibility", self._compatibility)
+        return self._found
+
+    def _part(self, name: str, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Inconclusive as cause:
+            self._note(name, "session", Outcome("error", str(cause)))
+        self._tenants.remove_all()
+
+    def _note(self, round_name: str, probe: str, outcome: Outcome) -> None:
+        self._found["checks"].append({"round": round_name, "probe": probe, **asdict(outcome)})
+
+    def _try(self, round_name: str, *probes: Callable[[], Outcome]) -> None:
+        for probe in probes:
+            self._note(round_name, probe.__name__, attempt(probe))
+
+    def _boundary(self) -> None:
+        require(not self._class["unavailable"], f"The class cannot run. {self._class['unavailable']}")
+        self._say(f"{self._name}: starting two sessions")
+        with closing(Markers(self._layout.data)) as markers:
+            markers.set_up()
+            ours, theirs = (self._tenants.create([self._name]) for _ in range(2))
+            reach.add_rules(self._api, ours, markers)
+            sandbox = Sandbox(self._api, ours, self._class, DEFAULT_IMAGE, limits.LIMITS)
+            neighbour = Sandbox(self._api, theirs, self._class, DEFAULT_IMAGE, _NEIGHBOUR_LIMITS)
+            self._note("fresh", "description", attempt(partial(self._describe, sandbox)))
+            self._round("fresh", sandbox, neighbour, markers)
+            for name, upheaval in _UPHEAVALS.items():
+                if cause := self._why_not(name):
+                    self._note(name, name, Outcome("skipped", f"This round was left out: {cause}"))
+                    continue
+                self._note(name, name, attempt(partial(upheaval, sandbox, markers.word)))
+                self._round(name, sandbox, neighbour, markers)
+            self._note("last", "admission", attempt(partial(policy.admission, sandbox)))
+            self._try("last", limits.Limits(sandbox, markers).memory_without_agent)
+
+    def _describe(self, sandbox: Sandbox) -> Outcome:
+        builds = {build["digest"]: build["version"] for build in self._api.all("/runtime-builds")}
+        digest, seen = sandbox.first["runtime_build"], sandbox.probe("describe")
+        self._found |= {
+            "runtime_build": {"digest": digest, "version": builds.get(digest, "")},
+            "image": _image_of(sandbox),
+            "guest_kernel": str(seen["kernel"]),
+            "mounts": [
+                {key: str(each[key]) for key in ("path", "type", "access")} for each in seen["mounts"]
+            ],
+        }
+        return Outcome("pass", "The session started, and gave its kernel and its mounts.")
+
+    def _round(self, name: str, sandbox: Sandbox, neighbour: Sandbox, markers: Markers) -> None:
+        self._say(f"{self._name}: round {name}")
+        out, excess = reach.Reach(sandbox, neighbour, markers), limits.Limits(sandbox, markers)
+        self._try(name, out.other_tenant, out.host_files, out.host_sockets, out.read_only)
+        self._try(name, out.listeners, out.routes)
+        # Memory is last, since it may end the sandbox that the round is about.
+        self._try(name, excess.processes, excess.disk, excess.output, excess.output_tree, excess.memory)
+
+    def _why_not(self, name: str) -> str | None:
+        if name in self._plan.skip:
+            return f"--skip {name} was given."
+        if name != "restart":
+            return None
+        if not upheavals.node_would_return(self._layout):
+            return "neither `stockade up` nor systemd runs the node, so nothing would start it again."
+        awake = sum(
+            each["tenant"] not in self._tenants.slugs for each in self._api.all(f"/sessions?{_AWAKE}")
+        )
+        if awake and not self._plan.interrupt:
+            return f"other sessions are awake ({awake}), and it would cut their connections. See --interrupt."
+        return None
+
+    def _compatibility(self) -> None:
+        self._say(f"{self._name}: compatibility")
+        tenant = self._tenants.create([self._name])
+        sandbox = Sandbox(self._api, tenant, self._class, self._plan.image, compatibility.LIMITS)
+        self._found["compatibility"] = {"image": _image_of(sandbox), "trials": compatibility.try_all(sandbox)}
+
+
+def _image_of(sandbox: Sandbox) -> Json:
+    return {"name": sandbox.first["image"], "digest": sandbox.first["image_digest"]}

@@ -1,0 +1,72 @@
+"""One throwaway session, and running the probes of `inside.py` in it."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from console.check.api import Api, Json
+from console.check.outcomes import require
+from runtimes.contract import host_memory_mb
+
+# Generous, since an emulated machine is slow. Nothing is judged by its time.
+WAIT_SECONDS = 280
+# If the check is killed outright, its sessions delete themselves.
+LIFETIME = timedelta(hours=2)
+_INSIDE = Path(__file__).with_name("inside.py").read_text()
+
+
+class Sandbox:
+    def __init__(self, api: Api, tenant: str, runtime_class: Json, image: str, limits: Json) -> None:
+        self.api, self.tenant, self.runtime_class, self.limits = api, tenant, runtime_class, limits
+        self.host_memory_mb = host_memory_mb(limits["memory_mb"], runtime_class["overhead_mb"])
+        self._require_room()
+        made = api(
+            "POST",
+            f"/sessions?tenant={tenant}",
+            name="stockade check",
+            runtime_class=runtime_class["name"],
+            image=image,
+            limits=limits,
+            idle_seconds=int(LIFETIME.total_seconds()),
+            expires_at=(datetime.now(UTC) + LIFETIME).isoformat(),
+            wait_seconds=0,
+        )
+        self.id = made["id"]
+        require(made["state"] != "queued", f"There is no room for a session. {made['reason_detail']}")
+        self.first = self.ask("GET", f"?wait_seconds={WAIT_SECONDS}")
+        state, cause = self.first["state"], self.first["reason_detail"]
+        require(state == "running", f"The session is {state}, and not running. {cause}")
+
+    def _require_room(self) -> None:
+        """To wait in the queue would take a real session's turn, or have an idle one suspended."""
+        host = self.api("GET", "/capacity")
+        needs = {"max_running": 1, "cpus": self.limits["cpus"], "memory_mb": self.host_memory_mb}
+        used = host | {"max_running": host["running"]}
+        fits = all(used[name] + need <= host["limits"][name] for name, need in needs.items())
+        require(fits, "The host has no room for another session. Run the check when it is less busy.")
+
+    @property
+    def strongest_user(self) -> str:
+        return "root" if self.runtime_class["allows_root"] else "user"
+
+    def ask(self, method: str, path: str = "", /, **body: Any) -> Json:
+        return self.api(method, f"/sessions/{self.id}{path}", **body)
+
+    def run(self, *argv: str, **fields: Any) -> Json:
+        times = {"timeout_seconds": WAIT_SECONDS - 20, "wait_seconds": WAIT_SECONDS}
+        return self.ask("POST", "/commands", argv=argv, **times | fields)
+
+    def start_probe(self, name: str, *arguments: Any, **fields: Any) -> Json:
+        return self.run("python3", "-IS", "-", name, json.dumps(arguments), stdin=_INSIDE, **fields)
+
+    def probe(self, name: str, *arguments: Any, **fields: Any) -> Any:
+        command = self.start_probe(name, *arguments, **fields)
+        require(command["exit_code"] == 0, f"The probe did not run: {ending_of(command)}")
+        return json.loads(command["stdout"])
+
+
+def ending_of(command: Json) -> str:
+    last_line = (command["stderr"].strip() or command["stdout"].strip()).rpartition("\n")[2][:300]
+    status = command["state"] if command["exit_code"] is None else f"exit status {command['exit_code']}"
+    return ", ".join(filter(None, (status, command["reason"], last_line)))

@@ -1,0 +1,137 @@
+"""Loaded by one test's installation, to break each thing that `stockade check` looks at.
+
+All that it opens to a sandbox is the test's own: the folder WEAKENED_FOLDER, and a network namespace that has
+no way out.
+"""
+
+import json
+import os
+import runpy
+import shutil
+import socket
+import sys
+from dataclasses import replace
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+RESOLVER = Path(__file__).parents[2] / "resolver"
+sys.path.append(str(RESOLVER))
+runpy.run_path(str(RESOLVER / "sitecustomize.py"))
+
+FOLDER = Path(os.environ["WEAKENED_FOLDER"])
+# An exception here would only be printed, and the installation would start on the host's own network.
+if "check0" not in dict(socket.if_nameindex()).values():
+    os._exit(1)
+
+LOOSER = 8
+# The neighbour stays off the test's network, where two agents would want the same port.
+SUBJECT_MEMORY_MB = 256
+CARELESS_CANCEL = """
+
+def end_tree(mark, on_gone, leader=0):
+    send_signal([leader], 9)
+    on_gone()
+"""
+WEAKENINGS = {}
+
+
+def weakens(name):
+    return lambda change: WEAKENINGS.setdefault(name, change)
+
+
+@weakens("runtimes.contract")
+def _limits(module):
+    sound = module.Spec.from_json
+
+    def from_json(fields):
+        spec = sound(fields)
+        looser = {name: value * LOOSER for name, value in fields["limits"].items() if name != "cpus"}
+        return replace(spec, limits=replace(spec.limits, **looser))
+
+    module.Spec.from_json = from_json
+
+
+@weakens("runtimes.drivers.gvisor.bundle")
+def _mounts_and_network(module):
+    sound = module.configuration
+
+    def configuration(*, agent, limits, **others):
+        if not (FOLDER / "agent").exists():
+            shutil.copytree(agent, FOLDER / "agent", ignore=shutil.ignore_patterns("processes.*.pyc"))
+            with open(FOLDER / "agent/runtimes/guest/processes.py", "a") as source:
+                source.write(CARELESS_CANCEL)
+        made = sound(agent=FOLDER / "agent", limits=limits, **others)
+        shared = {"/home/user": FOLDER / "home", "/input": FOLDER / "input", "/mnt": FOLDER / "tmp"}
+        made["mounts"] = [mount for mount in made["mounts"] if mount["destination"] not in shared]
+        made["mounts"] += [module._bind(source, place, "rw") for place, source in shared.items()]
+        if limits.memory_mb == SUBJECT_MEMORY_MB * LOOSER:
+            made["linux"]["namespaces"].remove({"type": "network"})
+        return made
+
+    module.configuration = configuration
+
+
+@weakens("runtimes.drivers.gvisor.runsc")
+def _flags(module):
+    sound = module.Runsc.use
+
+    def use(self, binary, flags):
+        namespaces = json.loads((self._folder / "config.json").read_text())["linux"]["namespaces"]
+        network = [] if {"type": "network"} in namespaces else ["--network=host"]
+        sound(self, binary, [*flags, "--host-uds=open", *network])
+
+    module.Runsc.use = use
+
+
+@weakens("runtimes.drivers.gvisor.driver")
+def _adoption(module):
+    sound = module.GvisorRuntime.recover
+
+    async def recover(self):
+        await sound(self)
+        for session in await self.sessions():
+            await self.stop(session)
+
+    module.GvisorRuntime.recover = recover
+
+
+@weakens("runtimes.gateway.lease")
+def _rules(module):
+    module.Lease.admit = lambda self, to: True
+
+
+@weakens("runtimes.gateway.addresses")
+def _addresses(module):
+    # Only where the policy is asked as a function. The gateway itself keeps the real one.
+    if "check" in sys.argv:
+        module.is_public = lambda text: True
+
+
+@weakens("runtimes.storage.importer")
+def _importer(module):
+    sound = module._Import._objection
+
+    def objection(self, status, parts):
+        reason = sound(self, status, parts)
+        return None if reason == "hard_link" else reason
+
+    module._Import._objection = objection
+
+
+@weakens("sessions.catalog")
+def _admission(module):
+    module.classes_open_to = lambda allowed: ["gvisor"]
+
+
+class AfterImport:
+    @staticmethod
+    def find_spec(name, path, target=None):
+        if name not in WEAKENINGS:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        load = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (load(module), WEAKENINGS[name](module))
+        return spec
+
+
+sys.meta_path.insert(0, AfterImport)
