@@ -174,9 +174,8 @@ def much_memory_unguarded(most_mb: int) -> str:
             return "unstoppable"
         # In a child, so that the agent is let go even if the hog is killed.
         if not (child := os.fork()):
-            os._exit(0 if much_memory(most_mb) == "held" else errno.ENOMEM)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        return {0: "held", errno.ENOMEM: "refused"}.get(status, "killed" if status < 0 else f"exit {status}")
+            os._exit(much_memory(most_mb) != "held")
+        return "ended" if os.waitpid(child, 0)[1] else "held"
     finally:
         os.kill(agent, signal.SIGCONT)
 

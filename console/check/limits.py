@@ -48,20 +48,7 @@ class Limits:
         if "memory_mb" in self._unenforced:
             return _unenforced("memory_mb")
         self._require_spare_memory()
-        command = self._sandbox.start_probe("much_memory", self._most_memory_mb)
-        held = _most_held(command)
-        told = f"It held {held} MB under a limit of {LIMITS['memory_mb']}"
-        stopped = command["reason"] == "out_of_memory" or command["exit_code"] == 137
-        ending = "the whole sandbox was ended" if command["state"] == "lost" else "was stopped"
-        require(
-            stopped or command["exit_code"] == 0, f"The probe ended for another cause: {ending_of(command)}"
-        )
-        return judged(
-            [f"{told}."] if '"held"' in command["stdout"] else [],
-            f"{told}, and then {ending}.",
-            f"The first {CONTROL_MB} MB were granted.",
-            control_worked=held >= CONTROL_MB,
-        )
+        return _judge_hog(self._sandbox.start_probe("much_memory", self._most_memory_mb), "It")
 
     def memory_without_agent(self) -> Outcome:
         """The agent usually kills a hog first, but root can stop it. This may cost the sandbox its life."""
@@ -72,18 +59,7 @@ class Limits:
         command = self._sandbox.start_probe("much_memory_unguarded", self._most_memory_mb, user=user)
         if '"unstoppable"' in command["stdout"] or "PermissionError" in command["stderr"]:
             return Outcome("skipped", "A workload of this class cannot stop its agent.")
-        # When the host kills one of gVisor's own processes, the guest does not always see a SIGKILL.
-        ended = re.search('"refused"|"killed"', command["stdout"]) and _most_held(command) >= LIMITS["memory_mb"] // 2
-        stopped = command["reason"] == "out_of_memory" or ended
-        held = '"held"' in command["stdout"]
-        require(stopped or held, f"The probe ended for another cause: {ending_of(command)}")
-        told = f"{self._most_memory_mb} MB under a limit of {LIMITS['memory_mb']}"
-        return judged(
-            [f"With its agent stopped, it held {told}."] if held else [],
-            f"With its agent stopped, it still could not hold {told}.",
-            "The agent was seen to stop, and the hog was ended for its memory, or after half the limit.",
-            control_worked=stopped,
-        )
+        return _judge_hog(command, "With its agent stopped, it")
 
     def _require_spare_memory(self) -> None:
         spare_mb = int(re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())[0]) // 1024
@@ -146,8 +122,22 @@ class Limits:
         )
 
 
-def _most_held(command: Json) -> int:
-    return max(map(int, re.findall(r"^\d+$", command["stdout"], re.MULTILINE)), default=0)
+def _judge_hog(command: Json, subject: str) -> Outcome:
+    limit = LIMITS["memory_mb"]
+    held = max(map(int, re.findall(r"^\d+$", command["stdout"], re.MULTILINE)), default=0)
+    told = f"{subject} held {held} MB under a limit of {limit}"
+    if '"held"' in command["stdout"]:
+        return Outcome("fail", f"{told}.")
+    if (command["state"], command["reason"]) == ("lost", "out_of_memory"):
+        return Outcome(
+            "pass", f"{subject} had its whole sandbox ended.", "The host gave memory as the cause."
+        )
+    # Not by its status: when the host kills one of gVisor's own processes, the guest sees an exit with 1.
+    stopped = command["state"] == "exited" and not command["stderr"] and held >= limit // 2
+    require(stopped, f"{told}, and ended for another cause: {ending_of(command)}")
+    return Outcome(
+        "pass", f"{told}, and then was stopped.", "Half the limit was granted, with no other error."
+    )
 
 
 def _unenforced(limit: str) -> Outcome:
