@@ -141,6 +141,4 @@ def _judge_hog(command: Json, subject: str) -> Outcome:
 
 
 def _unenforced(limit: str) -> Outcome:
-    return Outcome(
-        "unenforced", f"The class does not enforce {limit}, so nothing stops a session. Not tried."
-    )
+    return Outcome("unenforced", f"The class does not enforce {limit}, so it was not tried.")

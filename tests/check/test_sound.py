@@ -21,6 +21,7 @@ def start_and_wait_for_a_round(stack, folder):
     return process
 
 
+@pytest.mark.timeout(400)
 def test_gvisor_passes_beside_a_real_session_and_nothing_is_left(stack, session, tmp_path):
     session.sh("x=kept", shell="s")
     before, node = belongings(stack, tmp_path), stack.pid("node")

@@ -1,0 +1,34 @@
+"""The whole check, on each driver."""
+
+import pytest
+
+from tests.check.support import check, having, in_rounds
+from tests.stack import Stack
+
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(900)]
+
+EVERY_ROUND = in_rounds("fresh", "cancel", "resume", "restart")
+
+
+def test_gvisor(stack, tmp_path):
+    status, report, text = check(stack, tmp_path, "gvisor")
+    assert (status, {each["status"] for each in report["classes"][0]["checks"]}) == (0, {"pass"}), text
+
+
+@pytest.mark.parametrize("oci_runtime", ["runc", "runsc"])
+def test_docker(docker_engine, tmp_path, oci_runtime):
+    with Stack(RUNTIMES="docker", DOCKER_HOST=docker_engine) as stack:
+        name = stack.runtime_class("docker", options={"oci_runtime": oci_runtime})
+        status, report, text = check(stack, tmp_path, name)
+    (found,) = report["classes"]
+    assert status == 0, text
+    assert having("pass", found) | having("unenforced", found) > EVERY_ROUND
+    assert ("fresh", "disk") in having("unenforced", found)
+
+
+def test_an_emulated_microvm_holds_and_is_still_no_boundary(tmp_path):
+    with Stack(RUNTIMES="microvm", MICROVM_EMULATION=1) as stack:
+        status, report, text = check(stack, tmp_path)
+    (found,) = report["classes"]
+    assert (status, report["verdict"], having("error", found)) == (1, "no_boundary", set()), text
+    assert having("pass", found) > EVERY_ROUND
