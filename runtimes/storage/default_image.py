@@ -68,8 +68,17 @@ set -s escape-time 10
 """,
 }
 
+# A new namespace copies every mount, and would keep a session's volume attached after its sandbox stops.
+_WITHOUT_VOLUMES = """
+findmnt --list --noheadings --output TARGET | grep -E '/node/[a-z]+/[0-9a-f]{32}/' |
+    while read -r path; do umount --lazy --no-canonicalize "$path" 2>/dev/null; done
+exec "$@"
+"""
 # The build's mounts and processes live in namespaces that end with it, even if the node is killed.
-CONTAINED = ("setpriv", "--pdeathsig=KILL", "unshare", "--mount-proc", "--pid", "--fork", "--kill-child")
+CONTAINED = (
+    *("setpriv", "--pdeathsig=KILL", "unshare", "--mount-proc", "--pid", "--fork", "--kill-child"),
+    *("--propagation=private", "sh", "-c", _WITHOUT_VOLUMES, "sh"),
+)
 STEPS = {
     "I: downloading packages": "downloading the base system",
     "I: installing essential": "installing the base system",

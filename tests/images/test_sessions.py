@@ -1,7 +1,10 @@
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from runtimes.node.client import NodeClient
-from runtimes.storage import collection
+from runtimes.storage import collection, default_image
 from runtimes.storage.images import ImageStore
 from tests.images.making import busybox, entry, layer, oci_layout
 from tests.stack import Stack, shared_store
@@ -40,6 +43,10 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
         session.sh("greet; id -un; echo $HOME $SHELL; touch /tmp/a ~/a a /output/a")
         == "hi\nuser\n/home/user /bin/sh"
     )
+    volume = f"{own_stack.node_folder(session.id).name}/volume"
+    seen_by_a_build = subprocess.check_output([*default_image.CONTAINED, "cat", "/proc/mounts"], text=True)
+    assert volume not in seen_by_a_build
+    assert volume in Path("/proc/mounts").read_text()
     assert session.sh("sudo id -un; sudo greet") == "root\nhi"
     assert ".stockade/python" not in session.sh("env; sudo env")
     assert "BEGIN CERTIFICATE" in session.sh("head -n 1 $SSL_CERT_FILE")
