@@ -16,6 +16,7 @@ from tests.client import eventually
 from tests.stack import shared_store
 
 # containerd puts its sockets in /run and makes a folder in /opt, whatever it is told.
+# The engine's data is in memory, since flushing and then erasing an image takes a disk many seconds.
 _INSIDE = """
 mount -t tmpfs tmpfs /run
 case "$0" in /opt/*) ;; *) mount -t tmpfs tmpfs /opt ;; esac
@@ -28,7 +29,7 @@ def _settings(folder):
     runsc = BuildStore(shared_store()).newest().binary
     return {
         "hosts": [f"unix://{folder}/docker.sock"],
-        "data-root": str(folder / "data"),
+        "data-root": "/run/data",
         "exec-root": "/run/docker",
         "pidfile": "/run/docker.pid",
         "deprecated-key-path": str(folder / "key.json"),
@@ -74,12 +75,18 @@ def private_engine():
     try:
         eventually(lambda: _answers(folder) or daemon.poll() is not None, 90)
         assert daemon.poll() is None, (folder / "log").read_text()
+        (folder / "root").symlink_to(f"/proc/{daemon.pid}/root")
         yield f"unix://{folder}/docker.sock"
     finally:
         daemon.kill()
         daemon.wait()
         eventually(lambda: _remove_cgroups(folder.name))
-        eventually(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
+        shutil.rmtree(folder)
+
+
+def path_inside(url, path):
+    """How the tests can reach a path of the engine's."""
+    return Path(url.removeprefix("unix://")).with_name("root") / path.lstrip("/")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""`stockade backup` and `restore`. They run as root, so they must not import Django."""
+"""`stockade backup` and `restore`. They may run as root, so they must not import Django."""
 
 import os
 import pwd
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from console.cli import data_folder
 from console.cli.output import say
+from runtimes import drivers
 from runtimes.backup import archive, restoring, taking
 from runtimes.backup.reader import Reader
 from runtimes.host.snapshots import examine_snapshots
@@ -62,6 +63,8 @@ def restore(arguments: Namespace) -> None:
             if arguments.check:
                 return
             caller = (int(os.environ.get("SUDO_UID") or 0), int(os.environ.get("SUDO_GID") or 0))
+            if os.geteuid() != 0:
+                caller = (os.geteuid(), os.getegid())
             by = _user_name(caller[0])
             restoring.restore(layout, reader, key_file=_key_file(layout), newcomer=caller, by=by)
     say(f"Restored into {layout.data}. Run `stockade up` on it as {_user_name(layout.data.stat().st_uid)}.")
@@ -73,12 +76,17 @@ def restore(arguments: Namespace) -> None:
 
 
 def _require_root(layout: Layout, *arguments: str) -> None:
-    if os.geteuid() == 0:
+    # Without root, Docker's node leaves files that are its user's own.
+    owner = layout.node.stat().st_uid if os.path.exists(layout.node) else None
+    if os.geteuid() in (0, owner) or (owner is None and not drivers.need_root()):
         return
     # sudo drops the environment, and root's default data folder is another.
     settings = [f"STOCKADE_DATA={layout.data}", f"STOCKADE_IMAGES={layout.images}"]
     if os.environ.get("STOCKADE_KEY_FILE"):
         settings.append(f"STOCKADE_KEY_FILE={_key_file(layout)}")
+    settings += [
+        f"{name}={value}" for name, value in os.environ.items() if name.startswith("STOCKADE_DOCKER_")
+    ]
     program = [sys.executable, "-m", "console.cli"] if sys.argv[0].endswith(".py") else [sys.argv[0]]
     command = shlex.join(["sudo", "env", *settings, *program, *arguments])
     raise SetupError(f"This needs root, because the sessions' files belong to root. Run:\n  {command}")

@@ -41,7 +41,7 @@ NOT_PLAIN_FILES = (
     "*.sqlite3-*",
     f"{KEY}*",
 )
-# In a driver's folder for a session: what only a running sandbox needs.
+# In a driver's folder, and in its folder for a session: what only this installation's sandboxes need.
 NOT_OF_A_SESSION = ("run",)
 
 
@@ -70,7 +70,7 @@ def take(layout: Layout, destination: Path, call: Call | None, choices: Choices,
                 writer.add_bytes(KEY, key)
             writer.add_folder(DATA, layout.data)
             if layout.node.exists():
-                _add_node(writer, layout, holder)
+                _add_node(writer, layout, holder, Path(scratch))
             for name, copy in copies.items():
                 writer.add_tree(f"{DATA}/{name}", copy)
             _add_the_rest(writer, layout, choices)
@@ -125,7 +125,7 @@ def _plain_children(folder: Path) -> list[Path]:
     return [path for path in children if not any(fnmatch(path.name, each) for each in NOT_PLAIN_FILES)]
 
 
-def _add_node(writer: Writer, layout: Layout, holder: Holder) -> None:
+def _add_node(writer: Writer, layout: Layout, holder: Holder, scratch: Path) -> None:
     """`sessions` and each driver's folder alike hold a folder for each session."""
     top, children = f"{DATA}/{layout.node.name}", _plain_children(layout.node)
     folders = [path for path in children if path.is_dir()]
@@ -134,11 +134,26 @@ def _add_node(writer: Writer, layout: Layout, holder: Holder) -> None:
         writer.add_folder(f"{top}/{folder.name}", folder)
     for session in holder.one_by_one():
         for folder in folders:
+            if folder.name == "docker":
+                _add_from_engine(writer, f"{top}/docker/{session}", layout, folder / session, scratch)
+                continue
             writer.add_tree(f"{top}/{folder.name}/{session}", folder / session, without=NOT_OF_A_SESSION)
     shared = [path for folder in folders for path in _plain_children(folder)]
     for path in [path for path in children if path not in folders] + shared:
-        if not SESSION_NAME.fullmatch(path.name):
+        if not SESSION_NAME.fullmatch(path.name) and path.name not in NOT_OF_A_SESSION:
             writer.add_tree(f"{top}/{path.relative_to(layout.node)}", path)
+
+
+def _add_from_engine(writer: Writer, name: str, layout: Layout, folder: Path, scratch: Path) -> None:
+    if not folder.exists():
+        return
+    # Here, so that only an installation with Docker sessions loads the `docker` package.
+    from runtimes.drivers.docker.backup import saved_files
+
+    writer.add_folder(name, folder)
+    with saved_files(layout, folder.name, scratch) as file:
+        if file:
+            writer.add_tree(f"{name}/{file.name}", file)
 
 
 def _add_the_rest(writer: Writer, layout: Layout, choices: Choices) -> None:
@@ -157,7 +172,13 @@ def _add_the_rest(writer: Writer, layout: Layout, choices: Choices) -> None:
 def _add_store(writer: Writer, store: Path, records: list[Record], say: Progress) -> None:
     """What the sessions were last run with, and what a new one would get."""
     pointers = sorted(store.glob(f"*/*{NAME_SUFFIX}"))
-    digests = {digest for record in records for digest in record.origin.values()}
+    digests = {
+        digest
+        for record in records
+        for kind, digest in record.origin.items()
+        # The engine is not in the store.
+        if (kind, record.spec.get("driver")) != ("build", "docker")
+    }
     digests.update(record.spec.get("image_digest", "") for record in records)
     digests.update(manifest["digest"] for manifest in map(read_manifest, pointers) if manifest)
     if build := BuildStore(store).newest():

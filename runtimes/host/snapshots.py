@@ -81,20 +81,23 @@ def _origin_of(folder: Path) -> tuple[dict[str, str], list[Trouble]]:
         record = read_json(folder / "record.json")
         if record["format"] != Record.format:
             return {}, [(f"its record has format {record['format']}, which is unknown here", OTHER_RELEASE)]
+        spec = dict(record.get("spec", {}))
         if record["phase"] in LIVE_PHASES:
-            return _as_origin(record["origin"]), []
+            return _as_origin(record["origin"], spec) if spec.get("keeps_memory", True) else {}, []
         manifest = read_json(folder / "snapshot.json")
         if manifest["format"] != snapshots.FORMAT:
             return {}, [(f"it has format {manifest['format']}, which is unknown here", OTHER_RELEASE)]
-        return _as_origin(manifest["origin"]), []
+        return _as_origin(manifest["origin"], spec), []
     except FileNotFoundError:
         return {}, []
     except (ValueError, LookupError, TypeError):
         return {}, [(f"a manifest in {folder} is damaged", "Restore the installation from a backup.")]
 
 
-def _as_origin(fields: dict[str, object]) -> dict[str, str]:
-    return {kind: str(digest) for kind, digest in dict(fields).items()}
+def _as_origin(fields: dict[str, object], spec: dict[str, object]) -> dict[str, str]:
+    """Docker's build is not in the store, so it gets a kind that is only checked for revocation."""
+    kinds = {"build": "Docker version"} if spec.get("driver") == "docker" else {}
+    return {kinds.get(kind, kind): str(digest) for kind, digest in dict(fields).items()}
 
 
 def _entry(layout: Layout, kind: str, digest: str) -> Path:

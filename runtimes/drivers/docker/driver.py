@@ -147,7 +147,7 @@ class DockerRuntime:
             if image := self._images.by_digest(origin["image"]):
                 return image
             raise OriginGone("The image that it was taken with is gone.")
-        if image := self._images.by_digest(spec.image_digest) or self._images.named(spec.image):
+        if image := self._images.pinned(spec.image, spec.image_digest):
             return image
         raise RuntimeFailure(f"The image {spec.image} is not on this node.")
 
