@@ -50,6 +50,9 @@ class Disk:
         # The kernel lets go of a killed process's files a moment after the process has gone.
         for _ in range(500):
             if not os.path.ismount(self.mount_point):
+                # A program that has made a mount namespace since holds a copy, and only this removes it.
+                with suppress(OSError):
+                    await asyncio.to_thread(self.mount_point.rmdir)
                 return
             if await asyncio.to_thread(_libc.umount2, bytes(self.mount_point), 0):
                 await asyncio.sleep(0.02)

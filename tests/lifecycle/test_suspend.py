@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.client import refusal
+from tests.client import eventually, refusal
 from tests.stack import Stack
 
 HOLD_DELETED = "echo x > held; sleep 600 < held & sleep 0.2; rm held"
@@ -109,6 +109,14 @@ def test_commands_and_suspensions_may_race(session):
         list(threads.map(work, range(24)))
     assert sorted(map(int, session.sh("cat lines").split())) == [n for n in range(24) if n % 3]
     assert all(event["detail"]["memory"] for event in session.events("session_resumed"))
+
+
+def test_another_programs_mount_namespace_does_not_keep_a_volume_mounted(stack, session):
+    argv = ["unshare", "--mount", "sh", "-c", "echo copied; read line"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bystander:
+        bystander.stdout.readline()
+        session.suspend()
+        eventually(lambda: not stack.host_traces(session.id), 10)
 
 
 def test_a_snapshot_that_keeps_failing_is_retried_and_at_last_given_up():
