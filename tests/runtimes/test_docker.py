@@ -3,12 +3,17 @@
 import asyncio
 import json
 import random
+import select
+import socket
+import ssl
 import tempfile
-from contextlib import ExitStack, closing, contextmanager
+import threading
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import docker
 import pytest
+import trustme
 
 from runtimes.contract import MIB, RuntimeFailure, Unsupported
 from runtimes.drivers.docker import containers, fitness, host
@@ -16,6 +21,7 @@ from runtimes.drivers.docker.attach import Demultiplexer
 from runtimes.drivers.docker.engine import streamed
 from runtimes.layout import Layout
 from runtimes.storage import importer
+from runtimes.storage.images import Image
 from runtimes.storage.tools import SetupError
 from tests.client import Client, Session, eventually, refusal
 from tests.docker_engine import path_inside
@@ -194,12 +200,54 @@ def test_a_runsc_class_keeps_memory_until_it_is_discarded(docker_engine, api):
         assert "Traceback" not in stack.log
 
 
+@pytest.mark.soak
+def test_an_engine_is_reached_over_tls(docker_engine, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.configure_trust(context)
+    context.verify_mode = ssl.CERT_REQUIRED
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    ours = authority.issue_cert("client.example.com")
+    ours.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    ours.private_key_pem.write_to_path(tmp_path / "key.pem")
+
+    def relay(plain):
+        with (
+            suppress(OSError),
+            context.wrap_socket(plain, True) as client,
+            socket.socket(socket.AF_UNIX) as engine,
+        ):
+            engine.connect(docker_engine.removeprefix("unix://"))
+            other = {client: engine, engine: client}
+            while data := (source := select.select(other, [], [])[0][0]).recv(MIB):
+                other[source].sendall(data)
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=relay, args=listener.accept()[:1], daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        monkeypatch.setenv("STOCKADE_DOCKER_HOST", f"tcp://127.0.0.1:{listener.getsockname()[1]}")
+        monkeypatch.setenv("STOCKADE_DOCKER_CERT_PATH", str(tmp_path))
+        with booted("runc") as subject:
+            assert len(subject.sh("echo report > /output/report; seq 100000").split()) == 100000
+            assert subject.read_fenced("report") == "report\n"
+        trustme.CA().cert_pem.write_to_path(tmp_path / "ca.pem")
+        assert "certificate" in host.examine(Layout(tmp_path, tmp_path))[0].detail
+        listener.shutdown(socket.SHUT_RDWR)
+
+
 def test_copies_that_the_store_has_lost_leave_the_engine(api, tmp_path):
     runtime = host.prepare(Layout(tmp_path / "data", tmp_path / "store"), print)
     (folder := tmp_path / "agent").mkdir()
     volume = runtime.copies.agent("sha256:" + "0" * 64, folder)
+    image = runtime.copies.image(Image("gone", "sha256:" + "1" * 64, folder, 0))
+    api.tag(image, "not-ours")
     other = api.create_volume("not-ours")["Name"]
     runtime.copies.remove_unkept()
+    assert api.inspect_image("not-ours")["RepoTags"] == ["not-ours:latest"]
     left = {each["Name"] for each in api.volumes()["Volumes"]}
     assert (volume in left, other in left) == (False, True)
 

@@ -63,8 +63,9 @@ class Copies:
         for image in api.images(filters=ours):
             digest = image["Labels"][containers.DIGEST]
             if digest != "empty" and images.by_digest(digest) is None:
+                # By our own tag, since an image that someone has built on ours has our labels too.
                 with suppress(APIError):
-                    api.remove_image(image["Id"])
+                    api.remove_image(self._tag(digest))
         for volume in api.volumes(filters=ours)["Volumes"] or []:
             if agents.by_digest(volume["Labels"][containers.DIGEST]) is None:
                 with suppress(APIError):
