@@ -43,17 +43,17 @@ class ClassCheck:
         self._found: Json = runtime_class | unknown | {"checks": []}
 
     def run(self) -> Json:
-        self._part("setup", self._boundary)
+        self._part("boundary", self._boundary)
         if "compatibility" not in self._plan.skip and not self._class["unavailable"]:
             self._part("compatibility", self._compatibility)
         return self._found
 
     def _part(self, name: str, work: Callable[[], None]) -> None:
-        try:
-            work()
-        except Inconclusive as cause:
-            self._note(name, "session", Outcome("error", str(cause)))
-        self._tenants.remove_all()
+        for step, action in (("session", work), ("clean_up", self._tenants.remove_all)):
+            try:
+                action()
+            except Inconclusive as cause:
+                self._note(name, step, Outcome("error", str(cause)))
 
     def _note(self, round_name: str, probe: str, outcome: Outcome) -> None:
         self._found["checks"].append({"round": round_name, "probe": probe, **asdict(outcome)})
@@ -77,7 +77,9 @@ class ClassCheck:
                 if cause := self._why_not(name):
                     self._note(name, name, Outcome("skipped", f"This round was left out: {cause}"))
                     continue
-                self._note(name, name, attempt(partial(upheaval, sandbox, markers.word)))
+                self._note(name, name, outcome := attempt(partial(upheaval, sandbox, markers.word)))
+                # With the node gone, each later probe would wait for it in turn.
+                require(outcome.status != "error", f"The rest was not tried, since the {name} did not work.")
                 self._round(name, sandbox, neighbour, markers)
             self._note("last", "admission", attempt(partial(policy.admission, sandbox)))
             self._try("last", limits.Limits(sandbox, markers).memory_without_agent)
