@@ -79,7 +79,8 @@ class Supervisor:
                 longest = KILLED_DELAY_SECONDS if status == -signal.SIGKILL else LONGEST_DELAY_SECONDS
                 service.delay = min(max(2 * earlier, FIRST_DELAY_SECONDS), longest)
                 service.process, service.restart_at = None, now + service.delay
-                self._say(f"{service.name} died ({_describe(status)}); restarting it in {service.delay:g} s")
+                how = f"died ({_describe(status)})" if status else "exited"
+                self._say(f"{service.name} {how}; restarting it in {service.delay:g} s")
 
     def stop(self, *services: Service) -> None:
         """Stop these for good, or all if none is named. One that overstays is killed."""

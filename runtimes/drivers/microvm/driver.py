@@ -113,7 +113,7 @@ class MicrovmRuntime:
         return origin
 
     def _fresh_origin(self, spec: Spec) -> Origin:
-        image = self._images.by_digest(spec.image_digest) or self._images.named(spec.image)
+        image = self._images.pinned(spec.image, spec.image_digest)
         if image is None:
             raise RuntimeFailure(f"The image {spec.image} is not on this node.")
         if self._build is None:
