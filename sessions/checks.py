@@ -64,6 +64,12 @@ def argument(field: str, value: str, most_bytes: int = MAX_COMMAND_BYTES) -> str
     return value
 
 
+def user(value: str) -> str:
+    if value not in ("user", "root"):
+        raise Invalid("user", "It must be user or root.")
+    return value
+
+
 def seconds(field: str, value: int, *, least: int = 1) -> int:
     if not least <= value <= MAX_SECONDS:
         raise Invalid(field, f"It must be from {least} to {MAX_SECONDS} seconds.")

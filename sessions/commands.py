@@ -45,6 +45,7 @@ class View:
     stdout: str
     stderr: str
     truncated: bool
+    pid: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Request:
     for_agent: Fields
     stdin: str | None
     timeout_seconds: float | None
+    about: Fields | None = None
 
     @classmethod
     def checked(
@@ -69,8 +71,13 @@ class Request:
         timeout_seconds: float | None = None,
         shell: str | None = None,
         leave_nothing: bool = False,
+        pty: Fields | None = None,
+        about: Fields | None = None,
     ) -> "Request":
-        """`stdin` is all of its input, or True to keep that open. `leave_nothing` ends its children."""
+        """`stdin` is all of its input, or True to keep that open. `leave_nothing` ends its children.
+
+        `pty` has the `cols` and `rows` of one to run on. With `about`, it is one of `sessions.processes`.
+        """
         script = _script(command, argv)
         fields = programs.request_for(user=user, cwd=cwd, env=env) | {"stdin": stdin not in (None, False)}
         if shell is None:
@@ -79,6 +86,8 @@ class Request:
                 "argv": argv or ["/bin/bash", "-c", script],
                 "leave_nothing": leave_nothing,
             }
+            if pty:
+                fields |= {"type": "pty_command", "pty": pty, "stdin": True}
         elif _SHELL_NAME.fullmatch(shell):
             fields |= {
                 "type": "shell_command",
@@ -96,6 +105,7 @@ class Request:
             fields,
             _encoded_input(stdin.encode()) if isinstance(stdin, str) else None,
             timeout_seconds,
+            about,
         )
 
 
@@ -143,6 +153,7 @@ def run_command(
             timeout_seconds=request.timeout_seconds,
             wait_seconds=wait_seconds,
             preview_bytes=PREVIEW_BYTES,
+            about=request.about,
         )
 
     return _view(
@@ -206,7 +217,7 @@ def _view(command: Command, found: Fields | None) -> View:
         dropped = found[f"{stream}_bytes"] - len(head) - len(tail)
         texts.append(head_and_tail(head, dropped, tail) if dropped else safe_text(head + tail))
         truncated |= dropped > 0
-    return View(command, texts[0], texts[1], truncated)
+    return View(command, texts[0], texts[1], truncated, found["pid"])
 
 
 def record_outcome(command: Command, outcome: Fields) -> None:

@@ -1,17 +1,15 @@
-"""A session's files and ports. Each call acts inside the sandbox, as its user, and wakes it."""
+"""A session's files and ports. Each call acts inside the sandbox, as one of its users, and wakes it."""
 
 import posixpath
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from runtimes.node.client import Call
 from runtimes.node.wire import Fields
 from runtimes.terminal.safe_text import head_and_tail, label, safe_text
-from sessions import access, audit, checks, lifecycle, node
+from sessions import access, audit, checks, lifecycle, node, programs
 from sessions.actors import Actor
 from sessions.errors import Invalid, Refusal
 from sessions.models import Session
@@ -19,7 +17,7 @@ from sessions.models import Session
 WORKSPACE = "/workspace"
 TEXT_BYTES = 256 * 1024
 
-_CURSOR = re.compile(r"(?:[0-9a-f]{2}){0,255}")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -49,35 +47,61 @@ def _about(path: str) -> Iterator[None]:
         raise
 
 
+def _as_its_user(
+    session: Session, actor: Actor, call: Callable[..., Outcome], name: str, arguments: Fields
+) -> Outcome:
+    def attempt() -> Outcome:
+        programs.require_allowed_user(session, {"user": checks.user(arguments.get("user", "user"))})
+        return call(name, session, **arguments)
+
+    return lifecycle.while_awake(session, attempt, actor=actor)
+
+
 def _begin(name: str, session: Session, actor: Actor, **arguments: Any) -> tuple[Fields, Call]:
-    return lifecycle.while_awake(session, lambda: node.begin(name, session, **arguments), actor=actor)
+    return _as_its_user(session, actor, node.begin, name, arguments)
 
 
-def _ask(name: str, session: Session, actor: Actor, **arguments: Any) -> Fields:
-    return lifecycle.while_awake(session, lambda: node.ask(name, session, **arguments), actor=actor)
+def ask_about(path: str, name: str, session: Session, actor: Actor, /, **arguments: Any) -> Fields:
+    with _about(path):
+        return _as_its_user(session, actor, node.ask, name, arguments)
 
 
-def write_file(session: Session, path: str, chunks: Iterable[bytes], *, actor: Actor) -> Fields:
+def as_whom(user: str) -> Fields:
+    """For an audit event."""
+    return {} if user == "user" else {"user": user}
+
+
+def write_file(
+    session: Session,
+    path: str,
+    chunks: Iterable[bytes],
+    *,
+    actor: Actor,
+    user: str = "user",
+    executable: bool | None = None,
+    attributes: dict[str, str] | None = None,
+) -> Fields:
     """Returns `path`, `size` and `sha256`. If `chunks` raises, the file stays as it was."""
     if path.endswith("/"):
         raise Invalid("path", "It ends in a slash. Give the file's own name too.")
     path = full_path(path)
-    with _about(path), _begin("write_file", session, actor, path=path)[1] as call:
+    how = {"user": user, "executable": executable, "attributes": attributes or {}}
+    with _about(path), _begin("write_file", session, actor, path=path, **how)[1] as call:
         for chunk in chunks:
             call.send(chunk)
         call.send({})
         written = {"path": path, **call.reply()}
-    audit.record("file_written", session, actor=actor, **written)
+    audit.record("file_written", session, actor=actor, **written, **as_whom(user))
     return written
 
 
-def read_file(session: Session, path: str, *, actor: Actor) -> tuple[int, Call]:
+def read_file(session: Session, path: str, *, actor: Actor, user: str = "user") -> tuple[int, Call]:
     """Its size, and a call that gives its exact bytes."""
     access.require_raw_exports(session)
     path = full_path(path)
     with _about(path):
-        first, call = _begin("read_file", session, actor, path=path)
-    audit.record("file_downloaded", session, actor=actor, path=path, size=first["size"])
+        first, call = _begin("read_file", session, actor, path=path, user=user)
+    audit.record("file_downloaded", session, actor=actor, path=path, size=first["size"], **as_whom(user))
     return first["size"], call
 
 
@@ -102,28 +126,6 @@ def _read_range(session: Session, actor: Actor, path: str, offset: int, length: 
         while len(data) < length and isinstance(chunk := call.receive(), bytes):
             data += chunk
     return first["size"], data[:length]
-
-
-def list_directory(
-    session: Session, path: str, *, actor: Actor, cursor: str | None = None, limit: int = 500
-) -> tuple[list[Fields], str | None]:
-    """A page of entries in name order, and the cursor of the next one."""
-    if cursor and not _CURSOR.fullmatch(cursor):
-        raise Invalid("cursor", "Pass the `next` of an earlier page, unchanged.")
-    path = full_path(path)
-    with _about(path):
-        page = _ask("list_directory", session, actor, path=path, after=cursor or "", limit=limit)
-    for entry in page["entries"]:
-        entry["path"] = posixpath.join(path, entry["name"])
-        entry["modified_at"] = datetime.fromtimestamp(entry.pop("modified"), UTC)
-    return page["entries"], page["next"] or None
-
-
-def delete_file(session: Session, path: str, *, actor: Actor, recursive: bool = False) -> None:
-    path = full_path(path)
-    with _about(path):
-        _ask("remove_file", session, actor, path=path, recursive=recursive, patience=300)
-    audit.record("file_deleted", session, actor=actor, path=path)
 
 
 def connect_port(session: Session, port: int, *, actor: Actor) -> Call:

@@ -29,6 +29,8 @@ _REFUSALS: dict[str, type[errors.Refusal]] = {
     "too_many_shells": errors.TooMany,
     "too_many_streams": errors.TooMany,
     "too_many_terminals": errors.TooMany,
+    "too_many_watches": errors.TooMany,
+    "watch_not_found": errors.NotFound,
 }
 _WRONG_FIELDS = {"bad_cwd": "cwd", "bad_path": "path", "unknown_user": "user"}
 

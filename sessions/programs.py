@@ -9,7 +9,7 @@ from runtimes.node.wire import Fields
 from runtimes.terminal.safe_text import safe_text
 from sessions import audit, checks, lifecycle
 from sessions.actors import Actor
-from sessions.errors import Forbidden, Invalid, Refusal, Unavailable
+from sessions.errors import Forbidden, Refusal, Unavailable
 from sessions.idempotency import Once
 from sessions.models import Command, Session, Terminal
 
@@ -19,8 +19,7 @@ MAX_SUMMARY_LENGTH = 2000
 
 
 def request_for(*, user: str, cwd: str | None, env: dict[str, str] | None) -> Fields:
-    if user not in ("user", "root"):
-        raise Invalid("user", "It must be user or root.")
+    checks.user(user)
     directory = cwd and checks.argument("cwd", cwd, checks.MAX_PATH_BYTES)
     return {"user": user, "cwd": directory, "env": checks.env(env or {})}
 

@@ -18,6 +18,7 @@ from sessions import (
     credentials,
     egress,
     lifecycle,
+    lifetimes,
     node,
     orphans,
     queue,
@@ -47,6 +48,7 @@ def reconcile() -> None:
         )
         statuses = lifecycle.refresh(sessions)
         _suspend_revoked()
+        lifetimes.pause_due()
         capacity.observe()
         queue.hand_on()
         _apply_idle_policy(sessions, statuses)

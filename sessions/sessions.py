@@ -14,13 +14,25 @@ from django.db.models.functions import Cast
 from django.utils import timezone
 
 from runtimes.contract import host_memory_mb
-from sessions import admission, audit, capacity, catalog, checks, grants, lifecycle, node, queue, renewal
+from sessions import (
+    access,
+    admission,
+    audit,
+    capacity,
+    catalog,
+    checks,
+    grants,
+    lifecycle,
+    node,
+    queue,
+    renewal,
+)
 from sessions.actors import Actor
 from sessions.egress import narrowed
 from sessions.errors import Invalid, Unavailable
 from sessions.idempotency import Once, without_key
 from sessions.inputs import attach as attach_inputs
-from sessions.models import Session, Tenant
+from sessions.models import Installation, Session, Tenant
 from sessions.transitions import TRANSITION_DEADLINE, settle
 
 _CHECKS: dict[str, Any] = {
@@ -53,6 +65,24 @@ def create_session(
     renewal.renew_before_waking(session)
     settle(session, wait_seconds, queue_seconds=wait_seconds)
     return session
+
+
+def find_or_create(tenant: Tenant, name: str, *, actor: Actor, **fields: Any) -> tuple[Session, bool]:
+    """The actor's own session of that name, and whether it is new."""
+    usable = access.sessions_for(actor).exclude(state__in=(Session.State.STOPPING, Session.State.ENDED))
+    named = usable.filter(tenant=tenant, owner=actor.user, name=checks.name(name)).order_by("-created_at")
+    if found := named.first():
+        return found, False
+    create = prepare_session(tenant, actor=actor, name=name, **fields)
+    with transaction.atomic():
+        # Or two calls at once would each make one.
+        Installation.locked()
+        if found := named.first():
+            return found, False
+        session = create()
+    renewal.renew_before_waking(session)
+    settle(session, lifecycle.WAIT_SECONDS, queue_seconds=lifecycle.WAIT_SECONDS)
+    return session, True
 
 
 def prepare_session(

@@ -9,12 +9,13 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from django.utils.crypto import constant_time_compare, salted_hmac
 
 from sessions import access, audit, bearer, bootstrap, rates
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.idempotency import Once, without_key
-from sessions.models import Member, Tenant, Token, User
+from sessions.models import Member, Session, Tenant, Token, User
 
 PREFIX = "stk_"
 MAX_TOKENS = 500
@@ -29,7 +30,10 @@ _buckets = rates.Buckets()
 
 def authenticate(secret: str) -> Actor:
     """Let a new request in, and count it against its token's rate."""
-    actor = recognise(secret)
+    return count_request(recognise(secret))
+
+
+def count_request(actor: Actor) -> Actor:
     assert actor.token
     if wait := _buckets.spend(actor.token.id, settings.REQUESTS_PER_MINUTE, time.monotonic()):
         logger.info("rate_limited", extra={"fields": {"actor": actor.name, "token_id": str(actor.token.id)}})
@@ -44,10 +48,30 @@ def authenticate(secret: str) -> Actor:
 
 def recognise(secret: str) -> Actor:
     """Check again on a request that is already in, such as an open stream. The rate plays no part."""
+    return _holder_of(sha256=bearer.digest(secret))
+
+
+def pass_for(actor: Actor, session: Session) -> str:
+    """A secret that acts as the actor's token, for one session alone, and no longer than the token does."""
+    assert actor.token
+    return _pass(actor.token.id.hex, session.id.hex)
+
+
+def _pass(token_id: str, session_id: str) -> str:
+    return token_id + salted_hmac("session pass", f"{token_id} {session_id}", algorithm="sha256").hexdigest()
+
+
+def recognise_pass(secret: str, session_id: str) -> Actor:
+    if not constant_time_compare(secret, _pass(secret[:32], session_id)):
+        raise Unauthenticated(
+            "invalid_token", "This is not the access token of this sandbox. Connect to it again."
+        )
+    return _holder_of(pk=secret[:32])
+
+
+def _holder_of(**which: str) -> Actor:
     now = timezone.now()
-    token = (
-        Token.objects.select_related("user", "member__tenant").filter(sha256=bearer.digest(secret)).first()
-    )
+    token = Token.objects.select_related("user", "member__tenant").filter(**which).first()
     if token is None or (token.member is None and not token.user.is_superuser):
         raise Unauthenticated("invalid_token", "This token is unknown or was revoked. Issue a new one.")
     if token.expires_at and token.expires_at <= now:

@@ -54,7 +54,9 @@ class CommandOut(Schema):
     created_at: datetime
     state: str = Field(description=", ".join(Command.State.values))
     exit_code: int | None = Field(description="Null unless `exited`. A signal gives 128 and its number.")
-    reason: str | None = Field(description="Why it was lost, or `out_of_memory` if a process was killed.")
+    reason: str | None = Field(
+        description="Why it was lost, or `out_of_memory` or `signalled` if it was killed."
+    )
     stdout: str
     stderr: str
     truncated: bool

@@ -10,8 +10,9 @@ from pydantic import Field
 
 from console import streaming, uploads
 from console.api.conventions import Page, Paging, Request, gives
-from sessions import files
+from sessions import entries, files
 from sessions.access import Can, session_for
+from sessions.errors import Conflict
 
 router = Router(tags=["Files"])
 
@@ -46,7 +47,9 @@ class Entry(Schema):
 
 
 @router.put("/sessions/{session_id}/files", response=Written, openapi_extra=_TAKES_BYTES)
-def write_file(request: Request, session_id: str, path: str) -> dict[str, Any]:
+def write_file(
+    request: Request, session_id: str, path: str, executable: bool | None = None
+) -> dict[str, Any]:
     """Makes the parents, and replaces the file in one step once all of it is on disk."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     return files.write_file(
@@ -54,6 +57,7 @@ def write_file(request: Request, session_id: str, path: str) -> dict[str, Any]:
         path,
         uploads.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
         actor=request.auth,
+        executable=executable,
     )
 
 
@@ -77,7 +81,26 @@ def read_file(
 def delete_file(request: Request, session_id: str, path: str, recursive: bool = False) -> Status[None]:
     """A directory must be empty, unless `recursive` is set."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    files.delete_file(session, path, actor=request.auth, recursive=recursive)
+    entries.delete_file(session, path, actor=request.auth, recursive=recursive)
+    return Status(204, None)
+
+
+@router.get("/sessions/{session_id}/entry", response=Entry)
+def get_entry(request: Request, session_id: str, path: str) -> dict[str, Any]:
+    """What the path leads to, through any symlink."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    return entries.describe(session, path, actor=request.auth, follow=True)
+
+
+@router.put("/sessions/{session_id}/directory", response={204: None})
+def make_directory(request: Request, session_id: str, path: str) -> Status[None]:
+    """With its parents. It may be there already."""
+    session = session_for(request.auth, session_id, need=Can.CONTROL)
+    try:
+        entries.make_directory(session, path, actor=request.auth)
+    except Conflict as refusal:
+        if refusal.code != "directory_exists":
+            raise
     return Status(204, None)
 
 
@@ -87,7 +110,7 @@ def list_directory(
 ) -> dict[str, Any]:
     """In the byte order of the names."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    entries, cursor = files.list_directory(
+    found, cursor = entries.list_directory(
         session, path, actor=request.auth, cursor=paging.cursor, limit=paging.limit
     )
-    return {"items": entries, "next": cursor}
+    return {"items": found, "next": cursor}

@@ -22,14 +22,14 @@ def _printable(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text[:200])
 
 
-def _refuse_unstorable(value: Any, field: str) -> None:
+def refuse_unstorable(value: Any, field: str) -> None:
     if isinstance(value, str) and _UNSTORABLE.search(value):
         raise Invalid(_printable(field), "Text may not hold a NUL character or a lone surrogate.")
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             inner = f"{field}.{key}" if field else str(key)
-            _refuse_unstorable(key, inner)
-            _refuse_unstorable(item, inner)
+            refuse_unstorable(key, inner)
+            refuse_unstorable(item, inner)
 
 
 class StrictParser(Parser):
@@ -37,14 +37,14 @@ class StrictParser(Parser):
         body = json.loads(request.body)
         if not isinstance(body, dict):
             raise Invalid("body", "Send a JSON object.")
-        _refuse_unstorable(body, "")
+        refuse_unstorable(body, "")
         return body
 
     def parse_querydict(
         self, data: MultiValueDict, list_fields: list[str], request: HttpRequest
     ) -> dict[str, Any]:
         query = super().parse_querydict(data, list_fields, request)
-        _refuse_unstorable(query, "")
+        refuse_unstorable(query, "")
         return query
 
 

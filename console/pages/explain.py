@@ -24,6 +24,7 @@ _STATES = {
 _REASONS = {
     "requested": "Suspended on request.",
     "max_awake": "Suspended because it had been awake for as long as it may be.",
+    "time_up": "Suspended because the time that it was given ran out.",
     "shutdown": "Suspended when Stockade was stopped.",
     "backup": "Suspended for a backup.",
     "revoked": "Suspended because its owner or its tenant lost access, or its runtime was withdrawn.",
@@ -44,6 +45,7 @@ _ENDINGS = {
     "job_succeeded": "Ended because its job succeeded.",
     "job_failed": "Ended because its job failed.",
     "job_cancelled": "Ended because its job was cancelled.",
+    "start_failed": "Ended because it did not start in time.",
     "input_failed": "Ended because its uploads could not be copied to /input.",
 }
 _AWAKE_BECAUSE = {

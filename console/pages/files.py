@@ -14,7 +14,7 @@ from django.urls import reverse
 from console import problems, streaming, uploads
 from console.pages.base import Visit, page, reporting_refusals
 from console.pages.session import show_tab, standing_of
-from sessions import access, files
+from sessions import access, entries, files
 from sessions.access import Can, session_for
 from sessions.errors import Refusal
 from sessions.models import Session, Tenant
@@ -30,15 +30,15 @@ def _path(request: Visit) -> str:
 def _contents(request: Visit, session: Session, path: str) -> dict[str, Any]:
     """A folder's entries, or a file's text. Only trying tells which of them a symlink leads to."""
     try:
-        entries, cursor = files.list_directory(
+        found, cursor = entries.list_directory(
             session, path, actor=request.actor, cursor=request.GET.get("cursor"), limit=ENTRIES_PER_PAGE
         )
     except Refusal as refusal:
         if refusal.code != "not_a_directory":
             raise
         return {"file": files.read_text(session, path, actor=request.actor)}
-    entries.sort(key=lambda entry: entry["type"] != "directory")
-    return {"rows": {"items": entries, "next": cursor}}
+    found.sort(key=lambda entry: entry["type"] != "directory")
+    return {"rows": {"items": found, "next": cursor}}
 
 
 def _browse(request: Visit, session: Session) -> HttpResponse:
@@ -86,6 +86,6 @@ def delete_file(request: Visit, session_id: str) -> HttpResponse:
     # With no default: a request that names nothing must not erase the workspace.
     path = files.full_path(request.GET.get("path", ""))
     with reporting_refusals(request):
-        files.delete_file(session, path, actor=request.actor, recursive=True)
+        entries.delete_file(session, path, actor=request.actor, recursive=True)
         messages.success(request, f"Deleted {path}.")
     return redirect(f"{reverse('files', args=[session.id])}?{urlencode({'path': posixpath.dirname(path)})}")

@@ -5,7 +5,6 @@ import os
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from runtimes.contract import Options
 from runtimes.storage.tools import SetupError
 
 
@@ -64,7 +63,7 @@ def need_root() -> bool:
     return any(DRIVERS[name].needs_root for name in enabled())
 
 
-def with_defaults(driver: str, options: Options) -> Options:
+def with_defaults(driver: str, options: dict[str, str]) -> dict[str, str]:
     return {name: option.choices[0] for name, option in DRIVERS[driver].options.items()} | options
 
 

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from runtimes.guest import image
-from runtimes.guest.streams import Refused
+from runtimes.guest.streams import Message, Refused
 
 WORKSPACE = "/workspace"
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -51,6 +51,10 @@ def acting_as(account: Account) -> Iterator[None]:
     finally:
         os.seteuid(0)
         os.setegid(0)
+
+
+def acting_for(request: Message) -> AbstractContextManager[None]:
+    return acting_as(account_named(request.get("user", USER.name)))
 
 
 @contextmanager

@@ -8,23 +8,32 @@ from typing import NoReturn
 from runtimes.channel import VERSION
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, Decoder, Frame, Kind, pack, unpack
 from runtimes.guest import boot, processes, proxy, sudo
-from runtimes.guest.commands import Command
+from runtimes.guest.commands import Command, PtyCommand
 from runtimes.guest.connections import Port
-from runtimes.guest.files import ListDirectory, ReadFile, Remove, WriteFile
+from runtimes.guest.entries import ListDirectory, MakeDirectory, Move, Remove, Stat
+from runtimes.guest.files import ReadFile, WriteFile
 from runtimes.guest.loop import loop
 from runtimes.guest.memory import guard
 from runtimes.guest.shells import ShellCommand
 from runtimes.guest.streams import Message, Refused, Stream, uplink
 from runtimes.guest.terminals import Terminal
+from runtimes.guest.watches import ReadWatch, StartWatch, StopWatch
 
 STREAM_TYPES: dict[str, type[Stream]] = {
     "command": Command,
+    "pty_command": PtyCommand,
     "shell_command": ShellCommand,
     "terminal": Terminal,
     "read_file": ReadFile,
     "write_file": WriteFile,
     "list_directory": ListDirectory,
     "remove": Remove,
+    "stat": Stat,
+    "make_directory": MakeDirectory,
+    "move": Move,
+    "start_watch": StartWatch,
+    "read_watch": ReadWatch,
+    "stop_watch": StopWatch,
     "port": Port,
     "trust": proxy.Trust,
 }

@@ -4,12 +4,13 @@ import os
 import signal
 
 from runtimes.channel.flow import ERRORS, OUTPUT
-from runtimes.guest import processes
-from runtimes.guest.accounts import account_named
+from runtimes.guest import processes, ptys
+from runtimes.guest.accounts import Account, account_named
 from runtimes.guest.loop import loop
 from runtimes.guest.memory import guard, kills_by_kernel
 from runtimes.guest.pumps import Sink, Source
 from runtimes.guest.streams import Message, Stream
+from runtimes.guest.windows import windows
 
 # `program > >(tee log)` still writes for a moment after the command itself has exited.
 LATE_OUTPUT_SECONDS = 0.05
@@ -26,6 +27,7 @@ class Command(Stream):
         self._sources: list[Source] = []
         self._must_leave_nothing = request.get("leave_nothing")
         self._tree_gone = False
+        self._signalled = 0
         self._kills_before = kills_by_kernel()
 
     def start(self) -> None:
@@ -33,19 +35,7 @@ class Command(Stream):
         cwd = processes.directory_for(account, self.request)
         theirs: list[int] = []
         try:
-            if self.request["stdin"]:
-                reading, writing = os.pipe()
-                theirs.append(reading)
-                self.stdin.open(writing)
-                os.fchown(reading, account.uid, account.uid)
-            else:
-                theirs.append(os.open(os.devnull, os.O_RDONLY))
-            for lane in (OUTPUT, ERRORS):
-                reading, writing = os.pipe()
-                theirs.append(writing)
-                self.collect(lane, reading)
-                # Or `echo > /dev/stderr` would be refused.
-                os.fchown(writing, account.uid, account.uid)
+            self.open_stdio(account, theirs)
             self._pid = processes.spawn(
                 self.request["argv"],
                 account=account,
@@ -54,11 +44,28 @@ class Command(Stream):
                 stdio=(theirs[0], theirs[1], theirs[2]),
                 mark=self.mark,
                 on_exit=self.on_exit,
+                take_terminal="pty" in self.request,
             )
         finally:
             for fd in theirs:
                 os.close(fd)
-        self.tell(started=True)
+        self.tell(started=True, pid=self._pid)
+
+    def open_stdio(self, account: Account, theirs: list[int]) -> None:
+        """Add the program's three descriptors to `theirs`, which is closed even if this fails."""
+        if self.request["stdin"]:
+            reading, writing = os.pipe()
+            theirs.append(reading)
+            self.stdin.open(writing)
+            os.fchown(reading, account.uid, account.uid)
+        else:
+            theirs.append(os.open(os.devnull, os.O_RDONLY))
+        for lane in (OUTPUT, ERRORS):
+            reading, writing = os.pipe()
+            theirs.append(writing)
+            self.collect(lane, reading)
+            # Or `echo > /dev/stderr` would be refused.
+            os.fchown(writing, account.uid, account.uid)
 
     def collect(self, lane: int, fd: int) -> None:
         self._sources.append(Source(self, lane, fd, self._finish_if_done))
@@ -73,6 +80,9 @@ class Command(Stream):
         if message.get("cancel") and self.exit_code is None and not self.cancelled:
             self.cancelled = True
             self.end_processes()
+        elif "signal" in message and self._pid and self.exit_code is None:
+            self._signalled = message["signal"]
+            processes.send_signal([-self._pid], message["signal"])
 
     def end_processes(self) -> None:
         processes.end_tree(self.mark, self.on_tree_gone, leader=self._pid)
@@ -101,7 +111,10 @@ class Command(Stream):
             by_kernel = self.exit_code == 128 + signal.SIGKILL and kills_by_kernel() > self._kills_before
             killed = by_kernel or self.mark in guard.killed_marks
             guard.killed_marks.discard(self.mark)
-            self.finish(exit_code=self.exit_code, cancelled=self.cancelled, out_of_memory=killed)
+            signalled = bool(self._signalled) and self.exit_code == 128 + self._signalled
+            self.finish(
+                exit_code=self.exit_code, cancelled=self.cancelled, out_of_memory=killed, signalled=signalled
+            )
 
     def close(self) -> None:
         if self.result is None:
@@ -109,3 +122,32 @@ class Command(Stream):
         self.stdin.close()
         for source in self._sources:
             source.discard()
+
+
+class PtyCommand(Command):
+    """On a PTY, but with its output kept as a command's is, and no screen."""
+
+    _master = -1
+
+    def open_stdio(self, account: Account, theirs: list[int]) -> None:
+        self._master, replica = ptys.open_pty(account, self.request["pty"])
+        theirs += (replica, os.dup(replica), os.dup(replica))
+        self.stdin.open(os.dup(self._master))
+        self.collect(OUTPUT, os.dup(self._master))
+
+    def send(self, lane: int, data: bytes) -> None:
+        super().send(lane, data)
+        windows.check_soon()
+
+    def on_message(self, message: Message) -> None:
+        if "cols" in message and self._master >= 0:
+            windows.check()
+            ptys.set_size(self._master, message)
+            windows.check()
+        super().on_message(message)
+
+    def close(self) -> None:
+        super().close()
+        if self._master >= 0:
+            os.close(self._master)
+            self._master = -1

@@ -1,20 +1,15 @@
 """Terminals. The agent owns each PTY, so it is part of the snapshot."""
 
-import fcntl
 import os
 import signal
-import struct
-import termios
 
 from runtimes.channel.flow import OUTPUT, TERMINAL_WINDOW_BYTES
-from runtimes.guest import processes
+from runtimes.guest import processes, ptys
 from runtimes.guest.accounts import account_named
 from runtimes.guest.loop import loop
 from runtimes.guest.pumps import Sink, Source
 from runtimes.guest.streams import Message, Stream
 from runtimes.guest.windows import windows
-
-_IUTF8 = 0o40000
 
 
 class Terminal(Stream):
@@ -32,14 +27,8 @@ class Terminal(Stream):
         account = account_named(self.request["user"])
         cwd = processes.directory_for(account, self.request)
         env = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
-        self._master, replica = os.openpty()
+        self._master, replica = ptys.open_pty(account, self.request)
         try:
-            os.fchown(replica, account.uid, account.uid)
-            modes = termios.tcgetattr(replica)
-            # Or Backspace would erase one byte of a character.
-            modes[0] |= _IUTF8
-            termios.tcsetattr(replica, termios.TCSANOW, modes)
-            self._set_size(self.request)
             self._pid = processes.spawn(
                 self.request["argv"],
                 account=account,
@@ -66,11 +55,8 @@ class Terminal(Stream):
     def on_message(self, message: Message) -> None:
         if "cols" in message and self._master >= 0:
             windows.check()
-            self._set_size(message)
+            ptys.set_size(self._master, message)
             windows.check()
-
-    def _set_size(self, size: Message) -> None:
-        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", size["rows"], size["cols"], 0, 0))
 
     def _on_exit(self, exit_code: int) -> None:
         self._exit_code = exit_code

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 
 from runtimes.contract import Runtime
@@ -18,6 +19,7 @@ CPU_FLOOR = 0.15
 PEEK_SECONDS = 0.04
 # An agent that competes with hundreds of busy processes for its CPU quota is slow, not dead.
 BUSY_PATIENCE = 10
+SAMPLE_SECONDS, SAMPLES_KEPT = 5, 180
 
 
 class Activity:
@@ -42,6 +44,8 @@ class Activity:
         self._barred = False
         self._freezes = 0
         self.frozen = False
+        # The time, the CPU seconds used so far, and the memory.
+        self.samples: deque[tuple[float, float, int]] = deque(maxlen=SAMPLES_KEPT)
 
     @property
     def quiet_seconds(self) -> float:
@@ -119,6 +123,8 @@ class Activity:
     async def _watch_health(self) -> None:
         # The host's OOM killer takes just one of a sandbox's processes, which can leave the rest hanging.
         while not ((seen := await self._runtime.inspect(self._session)).out_of_memory or seen.disk_failed):
+            if not self.samples or time.time() - self.samples[-1][0] >= SAMPLE_SECONDS:
+                self.samples.append((time.time(), seen.cpu_seconds, seen.memory_bytes))
             await asyncio.sleep(TICK_SECONDS)
         self._on_failure(None)
 

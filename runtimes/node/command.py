@@ -38,6 +38,9 @@ class CommandRecord:
     stdout_bytes: int = 0
     stderr_bytes: int = 0
     denied_hosts: list[str] = field(default_factory=list)
+    pid: int = 0
+    # What its caller wants to be told of it again, for as long as it runs.
+    about: Fields | None = None
     format: int = 1
 
 
@@ -71,7 +74,8 @@ class Command(Stream):
             self.finish(self.record.ending_as)
         else:
             self.record.exit_code = exit_code_of(result)
-            self.finish("exited", reason="out_of_memory" if result.get("out_of_memory") else "")
+            reasons = (name for name in ("out_of_memory", "signalled") if result.get(name))
+            self.finish("exited", reason=next(reasons, ""))
 
     def note_denial(self, host: str) -> None:
         if host not in self.record.denied_hosts and len(self.record.denied_hosts) < MAX_DENIED_HOSTS:
@@ -118,7 +122,7 @@ class Command(Stream):
         if self.finished:
             return
         self._clear_timer()
-        self.record.state, self.record.reason = state, reason
+        self.record.state, self.record.reason, self.record.about = state, reason, None
         self.record.duration_ms = max(0, round((time.time() - self.record.started_at) * 1000))
         self.save()
         self._owner.on_finished(self)
@@ -152,7 +156,13 @@ class Command(Stream):
 
     def view(self, preview_bytes: int) -> Fields:
         """Its outcome so far, with the head and the tail of each stream in base64."""
-        return self.outcome() | {
-            name: [base64.b64encode(part).decode() for part in self.logs[lane].head_and_tail(preview_bytes)]
-            for name, lane in STREAM_LANES.items()
-        }
+        return (
+            self.outcome()
+            | {"pid": self.record.pid}
+            | {
+                name: [
+                    base64.b64encode(part).decode() for part in self.logs[lane].head_and_tail(preview_bytes)
+                ]
+                for name, lane in STREAM_LANES.items()
+            }
+        )

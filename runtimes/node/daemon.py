@@ -20,6 +20,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their calls.
     backup,
     catalog,
     commands,
+    entries,
     exports,
     files,
     inputs,

@@ -7,6 +7,7 @@ from sessions.models.egress import Denial, EgressRule
 from sessions.models.idempotency import IdempotentRequest
 from sessions.models.invitations import Invitation
 from sessions.models.jobs import Job, Step
+from sessions.models.lifetimes import Lifetime
 from sessions.models.nodes import Node, RevokedDigest
 from sessions.models.runtime_classes import RuntimeClass
 from sessions.models.sessions import Session, Share
@@ -29,6 +30,7 @@ __all__ = [
     "Installation",
     "Invitation",
     "Job",
+    "Lifetime",
     "LoginLink",
     "Member",
     "Node",

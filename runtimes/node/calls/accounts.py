@@ -3,12 +3,14 @@
 import asyncio
 import os
 import shutil
+import time
 import uuid
 from pathlib import Path
 
 from runtimes.contract import MIB
-from runtimes.node.calls.table import Context, call
+from runtimes.node.calls.table import Context, call, session_call
 from runtimes.node.records import LIVE_PHASES
+from runtimes.node.session import Session
 from runtimes.node.wire import Fields
 from runtimes.storage.sizes import allocated_bytes
 
@@ -42,6 +44,15 @@ async def stored_bytes(context: Context, *, sessions: list[str]) -> Fields:
             sizes["volume_bytes"] += await runtime.stored_bytes(uuid.UUID(name).hex)
         found[name] = sizes
     return found
+
+
+@session_call
+async def samples(context: Context, session: Session) -> Fields:
+    """Its use of CPU and memory since it last woke, up to this moment."""
+    if not (activity := session.activity):
+        return {"samples": []}
+    now = await session.runtime.inspect(session.id)
+    return {"samples": [*activity.samples, (time.time(), now.cpu_seconds, now.memory_bytes)]}
 
 
 def _sizes_in(folder: Path) -> dict[str, int]:

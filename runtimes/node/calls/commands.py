@@ -30,6 +30,7 @@ async def start_command(
     timeout_seconds: float | None,
     wait_seconds: float,
     preview_bytes: int,
+    about: Fields | None = None,
 ) -> Fields:
     """Safe to repeat. `stdin` is all of the input, in base64."""
     link, command_id = await session.use(generation), uuid.UUID(command).hex
@@ -41,8 +42,36 @@ async def start_command(
             started.try_write(base64.b64decode(stdin))
             _close_stdin(started)
         await started.started()
+        if about is not None:
+            _note_process(started, about)
     await _wait(context, started, wait_seconds)
     return started.view(preview_bytes)
+
+
+def _note_process(command: Command, about: Fields) -> None:
+    pid = (command.opening or {}).get("pid")
+    command.record.pid = pid if type(pid) is int and 0 < pid < 2**31 else 0
+    if not command.finished:
+        command.record.about = about
+        command.save()
+
+
+@session_call
+async def list_processes(context: Context, session: Session) -> Fields:
+    """The running commands that were started with an `about`."""
+    running = session.commands.running.items()
+    return {
+        name: each.outcome() | {"pid": each.record.pid, "about": each.record.about}
+        for name, each in running
+        if each.record.about is not None
+    }
+
+
+@session_call
+async def tell_command(context: Context, session: Session, *, command: str, message: Fields) -> Fields:
+    await session.use()
+    _command(session, command).tell(**message)
+    return {}
 
 
 async def _wait(context: Context, command: Command, seconds: float) -> None:

@@ -11,12 +11,9 @@ from runtimes.node.streams import Transfer, checked, interrupted
 from runtimes.node.wire import Fields, NodeError
 from runtimes.waiting import first_of
 
-_ENTRY_TYPES = ("file", "directory", "symlink", "other")
-_YEAR_9999 = 253_370_764_800
-
 
 @asynccontextmanager
-async def _transfer(
+async def transferring(
     session: Session, request: Fields, *, keeps_awake: bool = True
 ) -> AsyncIterator[Transfer]:
     link, transfer = await session.use(), Transfer()
@@ -49,14 +46,14 @@ async def read_file(context: Context, session: Session, **request: object) -> Fi
             await context.peer.send(data)
         return {}
 
-    async with _transfer(session, {"type": "read_file", **request}) as transfer:
+    async with transferring(session, {"type": "read_file", **request}) as transfer:
         return await context.while_connected(relay(transfer))
 
 
 @session_call
-async def write_file(context: Context, session: Session, *, path: str) -> Fields:
+async def write_file(context: Context, session: Session, **request: object) -> Fields:
     """Answers {}, then takes bytes until a JSON message. Without that last message nothing is replaced."""
-    async with _transfer(session, {"type": "write_file", "path": path}) as transfer:
+    async with transferring(session, {"type": "write_file", **request}) as transfer:
         await _opened(transfer)
         await context.peer.send({})
         digest, size = hashlib.sha256(), 0
@@ -67,38 +64,6 @@ async def write_file(context: Context, session: Session, *, path: str) -> Fields
         transfer.end_input()
         await context.while_connected(transfer.result())
         return {"size": size, "sha256": digest.hexdigest()}
-
-
-@session_call
-async def list_directory(context: Context, session: Session, *, path: str, after: str, limit: int) -> Fields:
-    request = {"type": "list_directory", "path": path, "after": after, "limit": limit}
-    async with _transfer(session, request) as transfer:
-        page = await context.while_connected(transfer.result())
-        entries = [_entry(entry) for entry in checked(page, "entries", list)[:limit]]
-        return {"entries": entries, "next": page.get("next") and _text(page, "next")}
-
-
-def _text(message: Fields, name: str) -> str:
-    return checked(message, name, str)[:4096].encode(errors="replace").decode()
-
-
-def _entry(entry: Fields) -> Fields:
-    modified = checked(entry, "modified", float)
-    return {
-        "name": _text(entry, "name"),
-        "type": entry.get("type") if entry.get("type") in _ENTRY_TYPES else "other",
-        "size": checked(entry, "size", int),
-        "mode": checked(entry, "mode", int) & 0o7777,
-        "modified": modified if 0 <= modified < _YEAR_9999 else 0.0,
-        "target": _text(entry, "target") if entry.get("target") else None,
-    }
-
-
-@session_call
-async def remove_file(context: Context, session: Session, *, path: str, recursive: bool) -> Fields:
-    async with _transfer(session, {"type": "remove", "path": path, "recursive": recursive}) as transfer:
-        await context.while_connected(transfer.result())
-        return {}
 
 
 @session_call
@@ -119,7 +84,7 @@ async def connect_port(context: Context, session: Session, *, port: int) -> Fiel
                 await transfer.write(data, None)
         return {}
 
-    async with _transfer(session, {"type": "port", "port": port}, keeps_awake=False) as transfer:
+    async with transferring(session, {"type": "port", "port": port}, keeps_awake=False) as transfer:
         await _opened(transfer)
         await context.peer.send({})
         return await first_of(outward(transfer), inward(transfer))

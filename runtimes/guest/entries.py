@@ -1,0 +1,123 @@
+"""Looking at, making, moving and removing the entries of directories."""
+
+import errno
+import heapq
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from runtimes.channel.frames import MAX_PAYLOAD_BYTES, pack
+from runtimes.guest.accounts import acting_for
+from runtimes.guest.loop import loop
+from runtimes.guest.streams import Message, Refused, Stream
+
+REMOVALS_PER_TURN = 100
+MAX_ATTRIBUTES, MAX_ATTRIBUTE_BYTES = 32, 1024
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+
+
+def _kind(status: os.stat_result) -> str:
+    return _KINDS.get(stat.S_IFMT(status.st_mode), "other")
+
+
+def describe(path: bytes, request: Message) -> Message:
+    """With `attributes`, a prefix, it has the extended attributes whose names start so."""
+    status = os.stat(path) if request.get("follow") else os.lstat(path)
+    entry: Message = {
+        "name": os.path.basename(path).decode(errors="backslashreplace"),
+        "type": _kind(status),
+        "size": status.st_size,
+        "mode": stat.S_IMODE(status.st_mode),
+        "uid": status.st_uid,
+        "gid": status.st_gid,
+        "modified": status.st_mtime,
+    }
+    with suppress(OSError):
+        if entry["type"] == "symlink":
+            entry["target"] = os.readlink(path).decode(errors="backslashreplace")
+            entry["target_type"] = _kind(os.stat(path))
+        if prefix := request.get("attributes"):
+            names = [name for name in os.listxattr(path) if name.startswith(prefix)][:MAX_ATTRIBUTES]
+            entry["attributes"] = {
+                name: os.getxattr(path, name)[:MAX_ATTRIBUTE_BYTES].decode(errors="replace") for name in names
+            }
+    return entry
+
+
+class Stat(Stream):
+    def start(self) -> None:
+        with acting_for(self.request):
+            self.change(self.request["path"])
+            entry = describe(os.fsencode(self.request["path"]), self.request)
+        self.finish(entry=entry)
+
+    def change(self, path: str) -> None:
+        """What a subclass does first."""
+
+
+class MakeDirectory(Stat):
+    def change(self, path: str) -> None:
+        if os.path.isdir(path):
+            raise Refused("directory_exists", "The directory is there already.")
+        os.makedirs(path)
+
+
+class Move(Stat):
+    def change(self, path: str) -> None:
+        os.lstat(self.request["source"])
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            os.rename(self.request["source"], path)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            raise Refused(
+                "other_filesystem", "They are on different filesystems. Use `mv` in a command."
+            ) from None
+
+
+class ListDirectory(Stream):
+    """One page of names in byte order. `after` and `next` are names in hex, since any byte may be in one."""
+
+    def start(self) -> None:
+        folder, limit = self.request["path"], self.request["limit"]
+        after = bytes.fromhex(self.request["after"])
+        entries, size, last = [], 0, None
+        with acting_for(self.request):
+            with os.scandir(os.fsencode(folder)) as found:
+                names = heapq.nsmallest(limit + 1, (entry.name for entry in found if entry.name > after))
+            for last in names[:limit]:
+                with suppress(FileNotFoundError):
+                    entries.append(describe(os.path.join(os.fsencode(folder), last), self.request))
+                    size += len(pack(entries[-1]))
+                if size > MAX_PAYLOAD_BYTES * 3 // 4:
+                    break
+        self.finish(entries=entries, next=last.hex() if last and last != names[-1] else None)
+
+
+class Remove(Stream):
+    def start(self) -> None:
+        self._steps = self._remove(self.request["path"])
+        self._remove_some()
+
+    def _remove(self, path: str) -> Iterator[bool]:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+        else:
+            for name in os.listdir(path) if self.request["recursive"] else []:
+                yield from self._remove(os.path.join(path, name))
+            os.rmdir(path)
+        yield True
+
+    def _remove_some(self) -> None:
+        with acting_for(self.request):
+            removed = sum(islice(self._steps, REMOVALS_PER_TURN))
+        if removed:
+            loop.later(0, lambda: self.attempt(self._remove_some))
+        else:
+            self.finish()
+
+    def close(self) -> None:
+        self._steps = iter(())

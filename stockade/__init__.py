@@ -1,0 +1,61 @@
+"""The client for Stockade's REST API. See docs/harnesses.md."""
+
+from typing import TYPE_CHECKING, Any
+
+from stockade._sync.client import Client
+from stockade._sync.command import Command
+from stockade._sync.session import Session
+from stockade.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotApproved,
+    NotFound,
+    ReviewRequired,
+    StockadeError,
+    TooLarge,
+    TooMany,
+    Unauthenticated,
+    Unavailable,
+    WaitTimedOut,
+)
+from stockade.models import Artifact, CommandInfo, Entry, Output, Publication, SessionInfo
+
+if TYPE_CHECKING:
+    from stockade._async import AsyncClient, AsyncCommand, AsyncSession
+
+__all__ = [
+    "Artifact",
+    "AsyncClient",
+    "AsyncCommand",
+    "AsyncSession",
+    "Client",
+    "Command",
+    "CommandInfo",
+    "Conflict",
+    "Entry",
+    "Forbidden",
+    "Invalid",
+    "NotApproved",
+    "NotFound",
+    "Output",
+    "Publication",
+    "ReviewRequired",
+    "Session",
+    "SessionInfo",
+    "StockadeError",
+    "TooLarge",
+    "TooMany",
+    "Unauthenticated",
+    "Unavailable",
+    "WaitTimedOut",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """On demand, since asyncio would slow every start of the command line."""
+    if name not in __all__:
+        raise AttributeError(name)
+    from stockade import _async
+
+    return getattr(_async, name)

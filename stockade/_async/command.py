@@ -1,0 +1,93 @@
+"""A command that has been started."""
+
+import base64
+import json
+from asyncio import sleep
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from stockade import errors
+from stockade._async.transport import CHUNK_BYTES, AsyncTransport
+from stockade._patience import Retries, Wait
+from stockade.models import CommandInfo, Json, Output
+
+_PASSING = ("node_unavailable", "node_slow", "not_started")
+
+
+class AsyncCommand:
+    """`info` is as last seen."""
+
+    def __init__(self, api: AsyncTransport, session_id: str, info: CommandInfo) -> None:
+        self._api, self.info, self.id = api, info, info.id
+        self._path = f"/sessions/{session_id}/commands/{info.id}"
+
+    async def refresh(self, wait_seconds: float = 0) -> CommandInfo:
+        reply = await self._api.call("GET", self._path, query={"wait_seconds": wait_seconds})
+        self.info = CommandInfo.from_json(reply)
+        return self.info
+
+    async def wait(self, timeout: float | None = None) -> CommandInfo:
+        wait = Wait(timeout, "The command was still running")
+        while not self.info.finished:
+            await self.refresh(wait.next_poll())
+        return self.info
+
+    async def cancel(self) -> CommandInfo:
+        self.info = CommandInfo.from_json(await self._api.call("POST", f"{self._path}/cancel"))
+        return await self.wait()
+
+    async def send(self, data: str | bytes = b"", *, close: bool = False) -> None:
+        """For one started with `stdin=True`. It waits for a program that reads slowly."""
+        rest = memoryview(data.encode() if isinstance(data, str) else data)
+        while True:
+            body = {
+                "base64": base64.b64encode(rest[:CHUNK_BYTES]).decode(),
+                "close": close and len(rest) <= CHUNK_BYTES,
+            }
+            try:
+                await self._api.call("POST", f"{self._path}/stdin", body=body, repeatable=False)
+                if not (rest := rest[CHUNK_BYTES:]):
+                    return
+            except errors.Conflict as error:
+                if error.code != "input_full":
+                    raise
+
+    async def read(self, stream: Literal["stdout", "stderr"] = "stdout", offset: int = 0) -> bytes:
+        """The exact bytes so far, up to a gap; or ReviewRequired."""
+        query = {"stream": stream, "offset": offset}
+        async with self._api.stream("GET", f"{self._path}/output", query=query, read=True) as response:
+            return response.content
+
+    async def stream(self) -> AsyncIterator[Output]:
+        """All of its output, from the start, with no gap or repeat if the connection breaks."""
+        last_id, retries = "0-0", Retries(self._api.retry_seconds)
+        while True:
+            try:
+                async for event_id, name, data in self._events(last_id):
+                    if name == "error":
+                        kind = errors.Unavailable if data["code"] in _PASSING else errors.Forbidden
+                        raise kind(data["code"], data["detail"], 503 if kind is errors.Unavailable else 403)
+                    last_id, retries = event_id, Retries(self._api.retry_seconds)
+                    if name == "end":
+                        await self.refresh()
+                        return
+                    if name == "gap":
+                        yield Output(data["stream"], "", data["bytes"])
+                    elif name in ("stdout", "stderr"):
+                        yield Output("stdout" if name == "stdout" else "stderr", data["text"])
+                raise errors.Unavailable("interrupted", "The stream ended before the command did.")
+            except errors.Unavailable as error:
+                await sleep(retries.pause_after(error))
+
+    async def _events(self, last_id: str) -> AsyncIterator[tuple[str, str, Json]]:
+        fields: dict[str, str] = {}
+        async with self._api.stream(
+            "GET", f"{self._path}/stream", headers={"Last-Event-ID": last_id}
+        ) as response:
+            async for line in response.aiter_lines():
+                if line:
+                    name, _, fields[name] = line.partition(": ")
+                elif "event" in fields:
+                    yield fields["id"], fields.pop("event"), json.loads(fields["data"])
+                else:
+                    yield fields.get("id", last_id), "heartbeat", {}

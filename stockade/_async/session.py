@@ -1,0 +1,130 @@
+"""A session: its lifecycle, commands and files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from stockade import errors
+from stockade._async.command import AsyncCommand
+from stockade._async.transport import AsyncTransport, Progress, chunks_of
+from stockade._patience import POLL_SECONDS, Wait
+from stockade.models import CommandInfo, CommandOptions, Entry, Publication, SessionChanges, SessionInfo
+
+_UNSETTLED = ("queued", "starting", "suspending", "resuming", "stopping")
+
+
+class AsyncSession:
+    """`info` is as last seen. Leaving a `with` block deletes it; otherwise it lasts, and sleeps when idle."""
+
+    def __init__(self, api: AsyncTransport, info: SessionInfo) -> None:
+        self._api, self.info, self.id = api, info, info.id
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id} {self.info.name!r} {self.info.state}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        await self.delete()
+
+    async def _call(self, method: str, path: str = "", **options: Any) -> Any:
+        return await self._api.call(method, f"/sessions/{self.id}{path}", **options)
+
+    async def _update(self, method: str, path: str = "", **options: Any) -> SessionInfo:
+        self.info = SessionInfo.from_json(await self._call(method, path, **options))
+        return self.info
+
+    async def _settle(self, wait: Wait | None = None) -> SessionInfo:
+        while self.info.state in _UNSETTLED:
+            await self._update("GET", query={"wait_seconds": wait.next_poll() if wait else POLL_SECONDS})
+        return self.info
+
+    async def refresh(self) -> SessionInfo:
+        return await self._update("GET")
+
+    async def change(self, **changes: Unpack[SessionChanges]) -> SessionInfo:
+        return await self._update("PATCH", body=dict(changes))
+
+    async def suspend(self, *, force: bool = False) -> SessionInfo:
+        """With `force`, a snapshot that fails costs it its processes instead of raising Conflict."""
+        await self._update("POST", "/suspend", body={"force": force, "wait_seconds": 300})
+        return await self._settle()
+
+    async def resume(self) -> SessionInfo:
+        await self._update("POST", "/resume")
+        return await self._settle()
+
+    async def delete(self) -> SessionInfo:
+        return await self._update("DELETE")
+
+    async def _start(
+        self, command: str | Sequence[str], wait_seconds: float, options: CommandOptions
+    ) -> AsyncCommand:
+        program = {"command": command} if isinstance(command, str) else {"argv": list(command)}
+        reply = await self._call(
+            "POST", "/commands", body={**program, **options, "wait_seconds": wait_seconds}
+        )
+        return AsyncCommand(self._api, self.id, CommandInfo.from_json(reply))
+
+    async def start(self, command: str | Sequence[str], **options: Unpack[CommandOptions]) -> AsyncCommand:
+        """A string is run by bash, and a list as it is."""
+        return await self._start(command, 0, options)
+
+    async def run(self, command: str | Sequence[str], **options: Unpack[CommandOptions]) -> CommandInfo:
+        """Start it and wait for its end. An exit code other than 0 is no error."""
+        return await (await self._start(command, POLL_SECONDS, options)).wait()
+
+    async def command(self, command_id: str) -> AsyncCommand:
+        return AsyncCommand(
+            self._api, self.id, CommandInfo.from_json(await self._call("GET", f"/commands/{command_id}"))
+        )
+
+    async def write(self, path: str, content: str | bytes) -> None:
+        data = content.encode() if isinstance(content, str) else content
+        await self._call("PUT", "/files", query={"path": path}, content=lambda: data)
+
+    async def read(self, path: str) -> bytes:
+        """The exact bytes, or ReviewRequired."""
+        async with self._api.stream(
+            "GET", f"/sessions/{self.id}/files", query={"path": path}, read=True
+        ) as response:
+            return response.content
+
+    async def read_text(self, path: str) -> str:
+        """Safe text, which every tenant allows. Past 256 KiB, its head and tail."""
+        return str((await self._call("GET", "/files", query={"path": path, "as": "text"}))["text"])
+
+    async def upload(self, source: str | Path, path: str, *, progress: Progress | None = None) -> None:
+        """One file, streamed. `progress` is told how many bytes have gone."""
+        query = {"path": path, "executable": bool(Path(source).stat().st_mode & 0o100)}
+        await self._call("PUT", "/files", query=query, content=lambda: chunks_of(Path(source), progress))
+
+    async def download(self, path: str, target: str | Path, *, progress: Progress | None = None) -> None:
+        await self._api.save(f"/sessions/{self.id}/files", {"path": path}, Path(target), progress)
+
+    async def entry(self, path: str) -> Entry:
+        return Entry.from_json(await self._call("GET", "/entry", query={"path": path}))
+
+    async def entries(self, path: str = "/workspace") -> list[Entry]:
+        return [
+            Entry.from_json(each)
+            for each in await self._api.items(f"/sessions/{self.id}/directory", path=path)
+        ]
+
+    async def make_directory(self, path: str) -> None:
+        await self._call("PUT", "/directory", query={"path": path})
+
+    async def remove(self, path: str, *, recursive: bool = False) -> None:
+        await self._call("DELETE", "/files", query={"path": path, "recursive": recursive}, repeatable=False)
+
+    async def publish(self, *paths: str, note: str = "") -> Publication:
+        """Send /output, or these paths within it, for review."""
+        reply = await self._call("POST", "/publications", body={"paths": list(paths) or None, "note": note})
+        while reply["state"] == "importing":
+            reply = await self._api.call(
+                "GET", f"/publications/{reply['id']}", query={"wait_seconds": POLL_SECONDS}
+            )
+        if reply["state"] != "done":
+            raise errors.Conflict(reply["reason"], reply["reason_detail"])
+        return Publication.from_json(reply)

@@ -1,0 +1,1 @@
+"""Written by `scripts/unasync`. Change `stockade._async`, and run that."""

@@ -1,0 +1,126 @@
+# Written by scripts/unasync from stockade/_async/session.py.
+"""A session: its lifecycle, commands and files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from stockade import errors
+from stockade._patience import POLL_SECONDS, Wait
+from stockade._sync.command import Command
+from stockade._sync.transport import Progress, Transport, chunks_of
+from stockade.models import CommandInfo, CommandOptions, Entry, Publication, SessionChanges, SessionInfo
+
+_UNSETTLED = ("queued", "starting", "suspending", "resuming", "stopping")
+
+
+class Session:
+    """`info` is as last seen. Leaving a `with` block deletes it; otherwise it lasts, and sleeps when idle."""
+
+    def __init__(self, api: Transport, info: SessionInfo) -> None:
+        self._api, self.info, self.id = api, info, info.id
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id} {self.info.name!r} {self.info.state}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.delete()
+
+    def _call(self, method: str, path: str = "", **options: Any) -> Any:
+        return self._api.call(method, f"/sessions/{self.id}{path}", **options)
+
+    def _update(self, method: str, path: str = "", **options: Any) -> SessionInfo:
+        self.info = SessionInfo.from_json(self._call(method, path, **options))
+        return self.info
+
+    def _settle(self, wait: Wait | None = None) -> SessionInfo:
+        while self.info.state in _UNSETTLED:
+            self._update("GET", query={"wait_seconds": wait.next_poll() if wait else POLL_SECONDS})
+        return self.info
+
+    def refresh(self) -> SessionInfo:
+        return self._update("GET")
+
+    def change(self, **changes: Unpack[SessionChanges]) -> SessionInfo:
+        return self._update("PATCH", body=dict(changes))
+
+    def suspend(self, *, force: bool = False) -> SessionInfo:
+        """With `force`, a snapshot that fails costs it its processes instead of raising Conflict."""
+        self._update("POST", "/suspend", body={"force": force, "wait_seconds": 300})
+        return self._settle()
+
+    def resume(self) -> SessionInfo:
+        self._update("POST", "/resume")
+        return self._settle()
+
+    def delete(self) -> SessionInfo:
+        return self._update("DELETE")
+
+    def _start(self, command: str | Sequence[str], wait_seconds: float, options: CommandOptions) -> Command:
+        program = {"command": command} if isinstance(command, str) else {"argv": list(command)}
+        reply = self._call("POST", "/commands", body={**program, **options, "wait_seconds": wait_seconds})
+        return Command(self._api, self.id, CommandInfo.from_json(reply))
+
+    def start(self, command: str | Sequence[str], **options: Unpack[CommandOptions]) -> Command:
+        """A string is run by bash, and a list as it is."""
+        return self._start(command, 0, options)
+
+    def run(self, command: str | Sequence[str], **options: Unpack[CommandOptions]) -> CommandInfo:
+        """Start it and wait for its end. An exit code other than 0 is no error."""
+        return (self._start(command, POLL_SECONDS, options)).wait()
+
+    def command(self, command_id: str) -> Command:
+        return Command(
+            self._api, self.id, CommandInfo.from_json(self._call("GET", f"/commands/{command_id}"))
+        )
+
+    def write(self, path: str, content: str | bytes) -> None:
+        data = content.encode() if isinstance(content, str) else content
+        self._call("PUT", "/files", query={"path": path}, content=lambda: data)
+
+    def read(self, path: str) -> bytes:
+        """The exact bytes, or ReviewRequired."""
+        with self._api.stream(
+            "GET", f"/sessions/{self.id}/files", query={"path": path}, read=True
+        ) as response:
+            return response.content
+
+    def read_text(self, path: str) -> str:
+        """Safe text, which every tenant allows. Past 256 KiB, its head and tail."""
+        return str((self._call("GET", "/files", query={"path": path, "as": "text"}))["text"])
+
+    def upload(self, source: str | Path, path: str, *, progress: Progress | None = None) -> None:
+        """One file, streamed. `progress` is told how many bytes have gone."""
+        query = {"path": path, "executable": bool(Path(source).stat().st_mode & 0o100)}
+        self._call("PUT", "/files", query=query, content=lambda: chunks_of(Path(source), progress))
+
+    def download(self, path: str, target: str | Path, *, progress: Progress | None = None) -> None:
+        self._api.save(f"/sessions/{self.id}/files", {"path": path}, Path(target), progress)
+
+    def entry(self, path: str) -> Entry:
+        return Entry.from_json(self._call("GET", "/entry", query={"path": path}))
+
+    def entries(self, path: str = "/workspace") -> list[Entry]:
+        return [
+            Entry.from_json(each) for each in self._api.items(f"/sessions/{self.id}/directory", path=path)
+        ]
+
+    def make_directory(self, path: str) -> None:
+        self._call("PUT", "/directory", query={"path": path})
+
+    def remove(self, path: str, *, recursive: bool = False) -> None:
+        self._call("DELETE", "/files", query={"path": path, "recursive": recursive}, repeatable=False)
+
+    def publish(self, *paths: str, note: str = "") -> Publication:
+        """Send /output, or these paths within it, for review."""
+        reply = self._call("POST", "/publications", body={"paths": list(paths) or None, "note": note})
+        while reply["state"] == "importing":
+            reply = self._api.call(
+                "GET", f"/publications/{reply['id']}", query={"wait_seconds": POLL_SECONDS}
+            )
+        if reply["state"] != "done":
+            raise errors.Conflict(reply["reason"], reply["reason_detail"])
+        return Publication.from_json(reply)

@@ -1,0 +1,135 @@
+"""What the API says of its objects. `fields` has the whole reply, with whatever a later release adds."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, Self, TypedDict
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    fields: Json = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def from_json(cls, reply: Json) -> Self:
+        known = {each.name: reply.get(each.name) for each in dataclasses.fields(cls)} | {"fields": reply}
+        times = {
+            name: datetime.fromisoformat(str(at)) for name, at in known.items() if name.endswith("_at") and at
+        }
+        return cls(**known | times)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class SessionInfo(Model):
+    id: str
+    name: str
+    tenant: str
+    owner: str
+    state: str
+    reason: str | None
+    reason_detail: str | None
+    generation: int
+    image: str
+    runtime_class: str
+    labels: dict[str, str]
+    kept: str | None
+    last_resume: Json | None
+    queue_position: int | None
+    created_at: datetime
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class CommandInfo(Model):
+    """`stdout` and `stderr` are safe text: the head and the tail, if `truncated`."""
+
+    id: str
+    state: str
+    exit_code: int | None
+    reason: str | None
+    stdout: str
+    stderr: str
+    truncated: bool
+    duration_ms: int | None
+    denied_hosts: list[str]
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("running", "cancelling")
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of safe text or, where output was dropped before it was read, the size of the gap."""
+
+    stream: Literal["stdout", "stderr"]
+    text: str
+    dropped_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Entry(Model):
+    name: str
+    path: str
+    type: Literal["file", "directory", "symlink", "other"]
+    size: int
+    mode: int
+    modified_at: datetime
+    target: str | None
+
+
+@dataclass(frozen=True)
+class Artifact(Model):
+    id: str
+    session: str
+    path: str
+    size: int
+    sha256: str
+    media_type: str
+    findings: list[Json]
+    state: str
+    decision_note: str | None
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Publication(Model):
+    id: str
+    state: str
+    artifacts: list[Artifact]
+    skipped: list[Json]
+
+    @classmethod
+    def from_json(cls, reply: Json) -> Self:
+        artifacts = [Artifact.from_json(each) for each in reply["artifacts"]]
+        return dataclasses.replace(super().from_json(reply), artifacts=artifacts)
+
+
+class SessionChanges(TypedDict, total=False):
+    name: str | None
+    labels: dict[str, str] | None
+    idle_seconds: int | None
+    max_awake_seconds: int | None
+    expires_at: datetime | None
+    credentials: list[str] | None
+    egress: list[str] | None
+
+
+class SessionOptions(SessionChanges, total=False):
+    image: str
+    runtime_class: str
+    limits: dict[str, float]
+    env: dict[str, str]
+    inputs: list[str]
+    priority: Literal["interactive", "batch"]
+
+
+class CommandOptions(TypedDict, total=False):
+    cwd: str
+    env: dict[str, str]
+    user: Literal["user", "root"]
+    stdin: str | bool
+    timeout_seconds: float
+    shell: str
