@@ -1,3 +1,4 @@
+# PYTHON_ARGCOMPLETE_OK
 """Parsing the command line. A command's module is imported only to run it, so the node loads no Django."""
 
 import argparse
@@ -6,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from console.cli.client import parsers
 from console.cli.image_arguments import add_actions
 from runtimes.drivers import DRIVERS
 from runtimes.storage.tools import SetupError
@@ -95,13 +97,20 @@ def build_parser() -> argparse.ArgumentParser:
             choices=list(DRIVERS),
             help="a driver to run, or repeated, several; default: STOCKADE_RUNTIMES, or gvisor",
         )
+    parsers.add_commands(command)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    parser = build_parser()
+    if "_ARGCOMPLETE" in os.environ:
+        importlib.import_module("argcomplete").autocomplete(parser)
+    arguments = parser.parse_args(argv)
     if chosen := getattr(arguments, "runtime", None):
         os.environ["STOCKADE_RUNTIMES"] = ",".join(chosen)
+    if arguments.target.startswith("client."):
+        # httpx and httpcore load these if they can, which would double the time that a command takes.
+        sys.modules.update(dict.fromkeys(("httpx._main", "anyio", "trio", "h2", "zstandard")))  # type: ignore[arg-type]
     module, function = arguments.target.split(":")
     try:
         return getattr(importlib.import_module(f"console.cli.{module}"), function)(arguments) or 0
