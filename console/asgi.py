@@ -1,4 +1,4 @@
-"""The ASGI application: static files, Django and the websockets."""
+"""The ASGI application: static files, MCP, Django and the websockets."""
 
 import os
 from contextlib import suppress
@@ -15,6 +15,7 @@ django.setup(set_prefix=False)
 
 from console import streaming, uploads  # noqa: E402  They import models, which need Django set up.
 from console.handler import PooledHandler  # noqa: E402
+from console.mcp.endpoint import Endpoint  # noqa: E402
 from console.sockets.routes import websockets  # noqa: E402
 
 _django: Any = PooledHandler()
@@ -44,5 +45,5 @@ def _with_static_files(application: uploads.Application) -> Any:
 
 
 application = ProtocolTypeRouter(
-    {"http": _with_static_files(uploads.leave_uploads_unread(_views)), "websocket": websockets}
+    {"http": _with_static_files(Endpoint(uploads.leave_uploads_unread(_views))), "websocket": websockets}
 )

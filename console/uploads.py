@@ -17,7 +17,10 @@ Application = Callable[[Message, Receive, Any], Awaitable[None]]
 
 RECHECK_SECONDS = 0.5
 
-_UPLOAD = re.compile(r"PUT (/api/v1)?/sessions/[^/]+/files|PUT /tenants/[^/]+/uploads|POST /api/v1/uploads")
+_UPLOAD = re.compile(
+    r"PUT (/api/v1)?/sessions/[^/]+/files|PUT /tenants/[^/]+/uploads|POST /api/v1/uploads"
+    r"|POST /files|POST /process\.Process/StreamInput"
+)
 
 
 def is_upload(method: str, path: str) -> bool:

@@ -12,6 +12,7 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("metrics", metrics),
     path("api/v1/", api.urls),
     path("", include("console.pages.urls")),
+    path("", include("console.e2b.urls")),
 ]
 
 handler400 = "console.pages.errors.bad_request"

@@ -10,6 +10,7 @@ from django.urls import URLResolver, get_resolver
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from console.e2b.urls import urlpatterns as e2b_patterns
 from console.sockets.routes import urlpatterns as socket_patterns
 from tests.client import Session, eventually
 
@@ -132,7 +133,8 @@ def test_no_route_tells_another_tenants_id_from_an_unknown_one(stack):
     theirs, own = objects_of(victim), objects_of(intruder)
     browser, trail = signed_in(stack, intruder), victim.ok("GET", "/events")
     tried, wrong = set(), []
-    for route in set(routes(get_resolver().url_patterns)):
+    # tests/harnesses/test_e2b.py tries E2B's routes, which have a key and ids of their own.
+    for route in set(routes(get_resolver().url_patterns)) - set(routes(e2b_patterns)):
         is_api = route.startswith("/api/")
         body = next((body for ending, body in BODIES.items() if route.endswith(f"/{ending}")), {})
         for paths, method in product(attempts(route, own, theirs), METHODS):

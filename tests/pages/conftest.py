@@ -17,8 +17,8 @@ expect.set_options(timeout=30_000)
 # No wider than a module: while Playwright's event loop runs, Django refuses queries in this thread.
 @pytest.fixture(scope="module")
 def chromium():
-    program = shutil.which("chromium")
-    assert program, "These tests need `chromium` on PATH. scripts/test installs it."
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    assert program, "These tests need Chromium on PATH. scripts/test installs it."
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=program, args=["--disable-background-networking"]

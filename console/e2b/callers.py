@@ -1,0 +1,153 @@
+"""Who is calling, which sandbox they mean, and how a refusal is told."""
+
+import base64
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+from django.http import HttpRequest, HttpResponseBase, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+
+from console import problems
+from console.api.conventions import Request
+from console.e2b.shapes import unsupported
+from sessions import access, checks, files, lifetimes, tokens
+from sessions.access import Can
+from sessions.actors import Actor
+from sessions.errors import Invalid, NotFound, Refusal, Unauthenticated
+from sessions.models import Lifetime, Session
+
+KEY_PREFIX = "e2b_"
+OWN_PORT = "49983"
+HOMES = {"user": "/home/user", "root": "/root"}
+# Their status is 409, which the SDK takes to mean that the work was done already.
+WRONG_ARGUMENTS = (
+    "is_a_directory",
+    "not_a_directory",
+    "not_a_file",
+    "no_attributes",
+    "other_filesystem",
+    "no_pty",
+)
+
+View = Callable[..., HttpResponseBase]
+
+
+class SandboxGone(Refusal):
+    def __init__(self, why: str) -> None:
+        # The SDK looks for these words.
+        super().__init__("sandbox_gone", f"The sandbox was not found. {why}")
+
+
+def message_of(refusal: Refusal) -> str:
+    return (
+        f"{refusal.field}: {refusal.detail}"
+        if isinstance(refusal, Invalid) and refusal.field
+        else refusal.detail
+    )
+
+
+def _status_of(refusal: Refusal) -> int:
+    if isinstance(refusal, SandboxGone):
+        return 502
+    wrong = isinstance(refusal, Invalid) or refusal.code in (
+        *WRONG_ARGUMENTS,
+        "snapshot_failed",
+        "session_busy",
+    )
+    return 400 if wrong else problems.status_of(refusal)
+
+
+def refused(refusal: Refusal) -> JsonResponse:
+    status = _status_of(refusal)
+    response = JsonResponse({"code": status, "message": message_of(refusal)}, status=status)
+    if refusal.code not in ("rate_limited", "node_unavailable"):
+        response["Should-Retry"] = "false"
+    return response
+
+
+def by_method(**views: View) -> View:
+    @csrf_exempt
+    def dispatch(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        try:
+            if request.method not in views:
+                raise unsupported(f"{request.method} on this route")
+            return views[request.method](request, **arguments)
+        except Refusal as refusal:
+            return refused(refusal)
+
+    return dispatch
+
+
+def with_api_key(view: View) -> View:
+    @wraps(view)
+    def authenticated(request: Request, **arguments: Any) -> HttpResponseBase:
+        key = request.headers.get("X-API-Key", "").strip()
+        if not key.startswith((KEY_PREFIX, tokens.PREFIX)):
+            raise Unauthenticated("token_required", "Set E2B_API_KEY to a token, with e2b_ in place of stk_.")
+        request.auth = tokens.authenticate(tokens.PREFIX + key[len(KEY_PREFIX) :])
+        return view(request, **arguments)
+
+    return authenticated
+
+
+@dataclass
+class Caller:
+    """Someone with a sandbox's access token."""
+
+    actor: Actor
+    lifetime: Lifetime
+    user: str
+    _secret: str
+
+    @classmethod
+    def of(cls, request: HttpRequest) -> "Caller":
+        headers = request.headers
+        if "signature" in request.GET:
+            raise unsupported("signed URLs")
+        if headers.get("E2b-Sandbox-Port", OWN_PORT) != OWN_PORT:
+            raise unsupported("calls to a sandbox's own ports")
+        secret, sandbox_id = headers.get("X-Access-Token", ""), headers.get("E2b-Sandbox-Id", "")
+        actor = tokens.count_request(tokens.recognise_pass(secret, sandbox_id))
+        vars(request)["auth"] = actor
+        return cls(actor, _lifetime(actor, sandbox_id), _user_of(request), secret)
+
+    def session(self) -> Session:
+        """It resumes one that is paused, if it was made to."""
+        try:
+            return lifetimes.use(self.lifetime, actor=self.actor)
+        except NotFound as refusal:
+            raise SandboxGone(refusal.detail) from None
+
+    def path(self, path: str) -> str:
+        """Relative paths start at the user's home, where Stockade's own start at the workspace."""
+        inside = path[2:] if path == "~" or path.startswith("~/") else path
+        return files.full_path(path if path.startswith("/") else f"{HOMES[self.user]}/{inside}")
+
+    def still_allowed(self, *, raw: bool = False) -> Callable[[], None]:
+        def check() -> None:
+            sandbox_id = self.lifetime.session.id.hex
+            now = _lifetime(tokens.recognise_pass(self._secret, sandbox_id), sandbox_id)
+            if now.paused:
+                raise SandboxGone("It has been paused.")
+            if raw:
+                access.require_raw_exports(now.session)
+
+        return check
+
+
+def _lifetime(actor: Actor, sandbox_id: str) -> Lifetime:
+    try:
+        return lifetimes.lifetime_for(actor, sandbox_id, need=Can.CONTROL)
+    except NotFound:
+        raise SandboxGone("The sandbox was killed or reached its end of life.") from None
+
+
+def _user_of(request: HttpRequest) -> str:
+    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
+    try:
+        named = base64.b64decode(encoded).decode().partition(":")[0] if scheme == "Basic" else ""
+    except ValueError:
+        raise Invalid("user", "The Authorization header is not base64.") from None
+    return checks.user(request.GET.get("username") or named or "user")

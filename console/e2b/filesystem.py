@@ -1,0 +1,155 @@
+"""Directories, their entries, and watches."""
+
+import stat
+from contextlib import suppress
+
+from pydantic import Field
+
+from console import revocation, streaming
+from console.e2b.callers import Caller
+from console.e2b.connect import Json, Messages
+from console.e2b.shapes import Shape
+from runtimes.waiting import in_background
+from sessions import entries
+from sessions.errors import Forbidden, NotFound, Refusal, TooLarge
+
+KEEPALIVE: Json = {"keepalive": {}}
+METADATA = "user.e2b."
+MAX_LISTED = 100_000
+WATCH_SECONDS = 30
+_TYPES = {"file": "FILE_TYPE_FILE", "directory": "FILE_TYPE_DIRECTORY", "symlink": "FILE_TYPE_SYMLINK"}
+_MODES = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFLNK}
+_OWNERS = {0: "root", 1000: "user"}
+
+
+class AtPath(Shape):
+    path: str = ""
+
+
+class Listing(AtPath):
+    depth: int = Field(1, ge=0)
+
+
+class Move(Shape):
+    source: str
+    destination: str
+
+
+class Watch(AtPath):
+    recursive: bool = False
+    include_entry: bool = False
+    allow_network_mounts: bool = False
+
+
+class Watcher(Shape):
+    watcher_id: str = Field(max_length=64)
+
+
+def _how(caller: Caller) -> Json:
+    return {"actor": caller.actor, "user": caller.user, "attributes": METADATA}
+
+
+def _entry(entry: Json) -> Json:
+    described = {
+        "name": entry["name"],
+        "path": entry["path"],
+        "type": _TYPES.get(entry["target_type"] or entry["type"], "FILE_TYPE_FILE"),
+        "size": entry["size"],
+        "mode": entry["mode"] & 0o777,
+        "permissions": stat.filemode(_MODES.get(entry["type"], stat.S_IFREG) | entry["mode"]),
+        "owner": _OWNERS.get(entry["uid"], str(entry["uid"])),
+        "group": _OWNERS.get(entry["gid"], str(entry["gid"])),
+        "modifiedTime": entry["modified_at"],
+        "metadata": {name.removeprefix(METADATA): value for name, value in entry["attributes"].items()},
+    }
+    return described | ({"symlinkTarget": entry["target"], "isSymlink": True} if entry["target"] else {})
+
+
+def describe(caller: Caller, asked: AtPath) -> Json:
+    return {"entry": _entry(entries.describe(caller.session(), caller.path(asked.path), **_how(caller)))}
+
+
+def make_directory(caller: Caller, asked: AtPath) -> Json:
+    session, path = caller.session(), caller.path(asked.path)
+    return {"entry": _entry(entries.make_directory(session, path, actor=caller.actor, user=caller.user))}
+
+
+def move(caller: Caller, asked: Move) -> Json:
+    source, path = caller.path(asked.source), caller.path(asked.destination)
+    return {"entry": _entry(entries.move(caller.session(), source, path, **_how(caller)))}
+
+
+def remove(caller: Caller, asked: AtPath) -> None:
+    session, path = caller.session(), caller.path(asked.path)
+    with suppress(NotFound):
+        entries.delete_file(session, path, actor=caller.actor, user=caller.user, recursive=True)
+
+
+def list_directory(caller: Caller, asked: Listing) -> Json:
+    session, found = caller.session(), []
+    waiting = [(caller.path(asked.path), 1)]
+    for path, depth in waiting:
+        cursor: str | None = ""
+        try:
+            while cursor is not None:
+                page, cursor = entries.list_directory(session, path, cursor=cursor, **_how(caller))
+                found += page
+                if len(found) > MAX_LISTED or (cursor and not page):
+                    raise TooLarge("too_large", f"It has more than {MAX_LISTED} entries. Ask for less depth.")
+                waiting += [
+                    (each["path"], depth + 1)
+                    for each in page
+                    if each["type"] == "directory" and depth < asked.depth
+                ]
+        except (NotFound, Forbidden):
+            if depth == 1:
+                raise
+    return {"entries": [_entry(each) for each in sorted(found, key=lambda each: each["path"].split("/"))]}
+
+
+def _event(event: Json) -> Json:
+    told = {"name": event["name"], "type": f"EVENT_TYPE_{event['type'].upper()}"}
+    return told | ({"entry": _entry(event["entry"])} if event["entry"] else {})
+
+
+def create_watcher(caller: Caller, asked: Watch) -> Json:
+    session, path = caller.session(), caller.path(asked.path)
+    options: Json = {"recursive": asked.recursive, "entries": asked.include_entry}
+    return {"watcherId": entries.start_watch(session, path, **options | _how(caller))}
+
+
+def watcher_events(caller: Caller, asked: Watcher) -> Json:
+    return {
+        "events": list(
+            map(_event, entries.read_watch(caller.session(), asked.watcher_id, actor=caller.actor))
+        )
+    }
+
+
+def remove_watcher(caller: Caller, asked: Watcher) -> None:
+    entries.stop_watch(caller.session(), asked.watcher_id, actor=caller.actor)
+
+
+def watch_directory(caller: Caller, asked: Watch) -> Messages:
+    return _stream(caller, create_watcher(caller, asked)["watcherId"])
+
+
+async def _stream(caller: Caller, watch: str) -> Messages:
+    session, check = caller.lifetime.session, caller.still_allowed()
+
+    def stop() -> None:
+        with suppress(Refusal):
+            check()
+            entries.stop_watch(session, watch, actor=caller.actor)
+
+    try:
+        yield {"start": {}}
+        while True:
+            call = await revocation.in_thread(lambda: entries.await_watch(session, watch, WATCH_SECONDS))
+            async with streaming.guarded(call, check) as relay:
+                found = await relay.receive()
+            assert isinstance(found, dict)
+            for event in entries.events_in(found):
+                yield {"filesystem": _event(event)}
+    finally:
+        in_background(revocation.in_thread(stop))

@@ -1,0 +1,24 @@
+"""E2B's network options, as the hosts that a session is narrowed to."""
+
+from console.e2b.shapes import Shape, unsupported
+
+EVERYTHING = "0.0.0.0/0"
+
+
+class Network(Shape):
+    allow_out: list[str] | None = None
+    deny_out: list[str] | None = None
+    allow_internet_access: bool | None = None
+    # No port of a sandbox is ever public, so either value is met.
+    allow_public_traffic: bool | None = None
+
+    def egress(self, allow_internet_access: bool | None = None) -> list[str] | None:
+        """With E2B, what is allowed is an exception to what is denied."""
+        allowed, denied = self.allow_out or [], set(self.deny_out or [])
+        if False in (allow_internet_access, self.allow_internet_access):
+            denied.add(EVERYTHING)
+        if EVERYTHING in allowed or not (denied or allowed):
+            return None
+        if (denied and EVERYTHING not in denied) or any("/" in host for host in allowed):
+            raise unsupported("ranges of addresses, or denying only some hosts")
+        return allowed

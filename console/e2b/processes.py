@@ -1,0 +1,216 @@
+"""Commands and PTYs."""
+
+import base64
+import signal
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from console import streaming
+from console.e2b.callers import Caller, SandboxGone
+from console.e2b.connect import Json, Messages
+from console.e2b.shapes import Shape
+from console.revocation import in_thread
+from runtimes.terminal.filter import Filter
+from runtimes.terminal.safe_text import SafeText
+from sessions import commands, lifetimes, processes, terminals
+from sessions.errors import Conflict, Invalid, Unavailable
+from sessions.models import Tenant
+
+KEEPALIVE: Json = {"event": {"keepalive": {}}}
+
+
+class Config(Shape):
+    cmd: str
+    args: list[str] = []
+    envs: dict[str, str] = {}
+    cwd: str | None = None
+
+
+class Size(Shape):
+    cols: int = 80
+    rows: int = 24
+
+
+class Pty(Shape):
+    size: Size = Size()
+
+
+class Start(Shape):
+    process: Config
+    pty: Pty | None = None
+    tag: str | None = None
+    stdin: bool = True
+
+
+class Selector(Shape):
+    pid: int | None = None
+    tag: str | None = None
+
+
+class Chosen(Shape):
+    process: Selector
+
+
+class Bytes(Shape):
+    model_config = ConfigDict(val_json_bytes="base64")
+
+    stdin: bytes = b""
+    pty: bytes = b""
+
+
+class Input(Chosen):
+    input: Bytes
+
+
+class Signal(Chosen):
+    signal: Literal["SIGNAL_SIGKILL", "SIGNAL_SIGTERM"]
+
+
+class Update(Chosen):
+    pty: Pty
+
+
+class Piece(Shape):
+    input: Bytes
+
+
+class Streamed(Shape):
+    start: Chosen | None = None
+    data: Piece | None = None
+
+
+def _find(caller: Caller, chosen: Chosen) -> processes.Process:
+    return processes.find(caller.session(), pid=chosen.process.pid, tag=chosen.process.tag)
+
+
+def start(caller: Caller, asked: Start) -> Messages:
+    session, config = caller.session(), asked.process
+    size = asked.pty.size.model_dump(include={"cols", "rows"}) if asked.pty else None
+    if size:
+        terminals.check_size(**size)
+    about = {
+        "config": config.model_dump(exclude_none=True),
+        "tag": asked.tag and asked.tag[:256],
+        "pty": size,
+    }
+    lifetimes.wake(session, actor=caller.actor)
+    view = commands.run_command(
+        session,
+        actor=caller.actor,
+        wait_seconds=0,
+        argv=[config.cmd, *config.args],
+        env=config.envs,
+        cwd=caller.path(config.cwd or "~"),
+        user=caller.user,
+        stdin=asked.stdin,
+        pty=size,
+        about=about,
+    )
+    return _follow(caller, processes.Process(view.command, view.pid, about, {"stdout": 0, "stderr": 0}))
+
+
+def connect(caller: Caller, asked: Chosen) -> Messages:
+    process = _find(caller, asked)
+    lifetimes.wake(caller.session(), actor=caller.actor)
+    return _follow(caller, process)
+
+
+def _data(name: str, data: bytes) -> Json:
+    return {"event": {"data": {name: base64.b64encode(data).decode()}}}
+
+
+def _as_text() -> Callable[[bytes], bytes]:
+    text = SafeText()
+    return lambda data: (text.feed(data) if data else text.finish()).encode()
+
+
+def _guards(process: processes.Process, raw: bool) -> dict[str, Callable[[bytes], bytes]]:
+    """What each stream's bytes go through. Each is given b"" at the end."""
+    if size := process.about["pty"]:
+        screen = Filter(size["cols"], size["rows"])
+        return {"stdout": lambda data: screen.feed(data).output}
+    return {stream: bytes if raw else _as_text() for stream in process.offsets}
+
+
+async def _follow(caller: Caller, process: processes.Process) -> Messages:
+    raw, offsets = caller.lifetime.session.tenant.exports == Tenant.Exports.OPEN, dict(process.offsets)
+    guards, check = _guards(process, raw), caller.still_allowed(raw=raw)
+    names = {"stdout": "pty" if process.about["pty"] else "stdout", "stderr": "stderr"}
+    yield {"event": {"start": {"pid": process.pid}}}
+    call = await in_thread(lambda: commands.follow_output(process.command, offsets))
+    if call is None:
+        raise SandboxGone("The sandbox was killed or reached its end of life.")
+    async with streaming.guarded(call, check) as relay:
+        while isinstance(head := await relay.receive(), dict) and "state" not in head:
+            stream, data = head["stream"], await relay.receive()
+            assert isinstance(data, bytes)
+            if gap := head["offset"] - offsets[stream]:
+                yield _data(
+                    "stderr", f"\n[{gap} bytes of {stream} were not read in time, and are lost]\n".encode()
+                )
+            offsets[stream] = head["offset"] + len(data)
+            if data and stream in guards and (passed := guards[stream](data)):
+                yield _data(names[stream], passed)
+    for stream, guard in guards.items():
+        if rest := guard(b""):
+            yield _data(names[stream], rest)
+    assert isinstance(head, dict)
+    if head["state"] == "lost":
+        await in_thread(check)
+        raise Unavailable("lost", f"The process was lost with the sandbox's memory ({head['reason']}).")
+    yield {"event": {"end": _ending(head)}}
+
+
+def _ending(outcome: Json) -> Json:
+    code = outcome["exit_code"]
+    if code is None or outcome["reason"]:
+        status = {137: "signal: killed", 143: "signal: terminated"}.get(code or 0)
+        if status or code is None:
+            status = status or outcome["state"]
+            return {"exitCode": -1, "exited": False, "status": status, "error": status}
+    status = f"exit status {code}"
+    return {"exitCode": code, "exited": True, "status": status} | ({"error": status} if code else {})
+
+
+def list_all(caller: Caller, asked: Shape) -> Json:
+    found = processes.running(caller.session())
+    return {
+        "processes": [
+            {"pid": each.pid, "config": each.about["config"], "tag": each.about["tag"]} for each in found
+        ]
+    }
+
+
+def send_input(caller: Caller, asked: Input) -> None:
+    processes.send_input(_find(caller, asked), asked.input.stdin + asked.input.pty, actor=caller.actor)
+
+
+def stream_input(caller: Caller, messages: Iterator[Streamed]) -> None:
+    process = None
+    for message in messages:
+        if message.start:
+            process = _find(caller, message.start)
+        elif message.data:
+            if process is None:
+                raise Invalid("start", "It must come first.")
+            processes.send_input(
+                process, message.data.input.stdin + message.data.input.pty, actor=caller.actor
+            )
+
+
+def close_stdin(caller: Caller, asked: Chosen) -> None:
+    process = _find(caller, asked)
+    if process.about["pty"]:
+        raise Conflict("no_pty", "A PTY's input cannot be closed. Send Ctrl-D.")
+    processes.send_input(process, b"", actor=caller.actor, close=True)
+
+
+def send_signal(caller: Caller, asked: Signal) -> None:
+    number = signal.Signals[asked.signal.removeprefix("SIGNAL_")]
+    processes.send_signal(_find(caller, asked), int(number), actor=caller.actor)
+
+
+def update(caller: Caller, asked: Update) -> None:
+    processes.resize(_find(caller, asked), asked.pty.size.cols, asked.pty.size.rows, actor=caller.actor)

@@ -1,0 +1,274 @@
+"""The control plane: making, finding, pausing and killing sandboxes."""
+
+import hashlib
+import math
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from django.http import HttpResponse, JsonResponse
+from django.utils import timezone
+from pydantic import Field
+
+from console.api.conventions import Paging, Request, page_of
+from console.e2b.callers import with_api_key
+from console.e2b.network import Network
+from console.e2b.shapes import Shape, parse, unsupported
+from runtimes.contract import MIB
+from sessions import access, catalog, checks, lifecycle, lifetimes, sessions, tokens
+from sessions.access import Can
+from sessions.errors import Conflict, Invalid
+from sessions.idempotency import Once
+from sessions.models import Lifetime
+
+BASE_TEMPLATE = "base"
+# The SDK turns features on by this number.
+ENVD_VERSION = "0.6.4"
+# `get_host` then gives a name that says why it leads nowhere.
+DOMAIN = "use-stockade-forward.invalid"
+MAX_PAGE = 100
+
+
+class AutoResume(Shape):
+    enabled: bool = False
+
+
+class NewSandbox(Shape):
+    template: str = Field(BASE_TEMPLATE, alias="templateID")
+    timeout: int = 300
+    metadata: dict[str, str] = {}
+    env_vars: dict[str, str] = {}
+    auto_pause: bool = False
+    auto_pause_memory: bool = True
+    auto_resume: AutoResume = AutoResume()
+    paused_retention_seconds: int | None = None
+    allow_internet_access: bool | None = None
+    network: Network = Network()
+    cpu_count: int | None = None
+    memory_mb: int | None = Field(None, alias="memoryMB")
+    # Every call needs the access token, whatever this says.
+    secure: bool | None = None
+
+
+class Connection(Shape):
+    timeout: int | None = None
+    memory: bool = True
+
+
+class Pause(Shape):
+    memory: bool = True
+    # No snapshot is ever taken of a sandbox whose agent does not answer.
+    require_healthy_guest: bool | None = None
+
+
+class Timeout(Shape):
+    timeout: int
+
+
+class Retention(Shape):
+    paused_retention_seconds: int | None
+
+
+def _describe(lifetime: Lifetime) -> dict[str, Any]:
+    session = lifetime.session
+    template = BASE_TEMPLATE if session.image == catalog.DEFAULT_IMAGE else session.image
+    return {
+        "sandboxID": session.id.hex,
+        "templateID": template,
+        "alias": template,
+        "clientID": "stockade",
+        "envdVersion": ENVD_VERSION,
+        "domain": DOMAIN,
+        "startedAt": session.created_at,
+        "endAt": lifetimes.deadline_of(lifetime) or datetime(9998, 1, 1, tzinfo=UTC),
+        "cpuCount": math.ceil(session.cpus),
+        "memoryMB": session.memory_mb,
+        "diskSizeMB": session.limits["disk_mb"],
+        "state": "paused" if lifetime.paused else "running",
+        "metadata": lifetime.metadata,
+        "allowInternetAccess": session.egress != [],
+        "lifecycle": {
+            "onTimeout": "kill" if lifetime.then == Lifetime.Then.END else "pause",
+            "autoResume": lifetime.auto_resume,
+        },
+        "pausedRetentionSeconds": lifetime.retention_seconds,
+        "expiresAt": session.expires_at if lifetime.paused else None,
+    }
+
+
+def _with_access(request: Request, lifetime: Lifetime, status: int) -> JsonResponse:
+    secret = tokens.pass_for(request.auth, lifetime.session)
+    return JsonResponse(_describe(lifetime) | {"envdAccessToken": secret}, status=status)
+
+
+def _labels(metadata: dict[str, str]) -> dict[str, str]:
+    """Those that can be labels too, to find it by in the console."""
+    labels: dict[str, str] = {}
+    for key, value in metadata.items():
+        with suppress(Invalid):
+            labels = checks.labels(labels | {key: value})
+    return labels
+
+
+@with_api_key
+def create(request: Request) -> JsonResponse:
+    body, actor = parse(NewSandbox, request.body), request.auth
+    if body.auto_resume.enabled and not (body.auto_pause and body.auto_pause_memory):
+        raise Invalid("autoResume", "It needs a timeout that pauses the sandbox with its memory.")
+    own = {
+        key.removeprefix("stockade."): value
+        for key, value in body.metadata.items()
+        if key.startswith("stockade.")
+    }
+    if unknown := set(own) - {"name", "credentials", "runtime_class", "tenant"}:
+        raise unsupported(f"the metadata stockade.{min(unknown)[:100]}")
+    pausing = Lifetime.Then.SUSPEND if body.auto_pause_memory else Lifetime.Then.KEEP_FILES
+    asked = Lifetime(
+        seconds=body.timeout,
+        then=pausing if body.auto_pause else Lifetime.Then.END,
+        auto_resume=body.auto_resume.enabled,
+        retention_seconds=body.paused_retention_seconds,
+        metadata=body.metadata,
+    )
+    limits = {"cpus": body.cpu_count, "memory_mb": body.memory_mb}
+    made = lifetimes.create(
+        access.tenant_for(actor, own.get("tenant") or ("default" if actor.is_operator else None)),
+        asked,
+        actor=actor,
+        once=Once(actor, request.headers.get("Idempotency-Key"), hashlib.sha256(request.body).hexdigest()),
+        name=own.get("name"),
+        image=None if body.template == BASE_TEMPLATE else body.template,
+        runtime_class=own.get("runtime_class"),
+        credentials=own.get("credentials", "").replace(",", " ").split(),
+        limits={name: value for name, value in limits.items() if value is not None},
+        env=body.env_vars,
+        labels=_labels(body.metadata),
+        egress=body.network.egress(body.allow_internet_access),
+    )
+    return _with_access(request, made, 201)
+
+
+def _number(request: Request, name: str, default: int) -> int:
+    text = request.GET.get(name, str(default))
+    if not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise Invalid(name, "It must be a whole number.")
+    return int(text)
+
+
+@with_api_key
+def search(request: Request) -> JsonResponse:
+    query, now = request.GET, timezone.now()
+    found = lifetimes.lifetimes_for(request.auth)
+    states = {state for text in query.getlist("state") for state in text.split(",")}
+    if states == {"paused"}:
+        found = found.filter(pauses_at__lte=now)
+    elif states == {"running"}:
+        found = found.exclude(pauses_at__lte=now)
+    if template := query.get("template", "").replace("\0", ""):
+        found = found.filter(session__image=catalog.DEFAULT_IMAGE if template == BASE_TEMPLATE else template)
+    if after := query.get("startedAfter"):
+        try:
+            found = found.filter(session__created_at__gte=datetime.fromisoformat(after).astimezone(UTC))
+        except (ValueError, OverflowError):
+            raise Invalid("startedAfter", "It must be an RFC 3339 time.") from None
+    # Each part is quoted once more than the query needs.
+    if wanted := {
+        unquote(key): unquote(value)
+        for key, value in parse_qsl(query.get("metadata", ""), keep_blank_values=True)
+    }:
+        pairs = found.values_list("pk", "metadata")
+        found = found.filter(pk__in=[key for key, metadata in pairs if wanted.items() <= metadata.items()])
+    paging = Paging.model_construct(
+        cursor=query.get("nextToken"), limit=min(_number(request, "limit", 0) or MAX_PAGE, MAX_PAGE)
+    )
+    visible = access.sessions_for(request.auth).filter(lifetime__in=found).select_related("lifetime")
+    page = page_of(visible, paging, order="created_at" if query.get("order") == "asc" else "-created_at")
+    headers = {"X-Next-Token": page["next"]} if page["next"] else {}
+    return JsonResponse(
+        [_describe(session.lifetime) for session in page["items"]], safe=False, headers=headers
+    )
+
+
+def _find(request: Request, sandbox_id: str, need: Can) -> Lifetime:
+    return lifetimes.lifetime_for(request.auth, sandbox_id, need=need)
+
+
+@with_api_key
+def show(request: Request, session_id: str) -> JsonResponse:
+    return JsonResponse(_describe(_find(request, session_id, Can.WATCH)))
+
+
+@with_api_key
+def kill(request: Request, session_id: str) -> HttpResponse:
+    lifecycle.end_session(_find(request, session_id, Can.OWN).session, actor=request.auth)
+    return HttpResponse(status=204)
+
+
+@with_api_key
+def connect(request: Request, session_id: str) -> JsonResponse:
+    lifetime, body = _find(request, session_id, Can.CONTROL), parse(Connection, request.body)
+    lifetimes.connect(lifetime, actor=request.auth, seconds=body.timeout, memory=body.memory)
+    return _with_access(request, lifetime, 200)
+
+
+@with_api_key
+def pause(request: Request, session_id: str) -> HttpResponse:
+    lifetime, body = _find(request, session_id, Can.OWN), parse(Pause, request.body)
+    if lifetime.paused:
+        raise Conflict("already_paused", "The sandbox is paused already.")
+    lifetimes.pause(lifetime, actor=request.auth, memory=body.memory)
+    return HttpResponse(status=204)
+
+
+@with_api_key
+def set_timeout(request: Request, session_id: str) -> HttpResponse:
+    lifetime = _find(request, session_id, Can.OWN)
+    lifetimes.require_unpaused(lifetime)
+    lifetimes.set_timeout(lifetime, parse(Timeout, request.body).timeout, actor=request.auth)
+    return HttpResponse(status=204)
+
+
+@with_api_key
+def set_retention(request: Request, session_id: str) -> HttpResponse:
+    lifetime = _find(request, session_id, Can.OWN)
+    lifetimes.set_retention(
+        lifetime, parse(Retention, request.body).paused_retention_seconds, actor=request.auth
+    )
+    return HttpResponse(status=204)
+
+
+@with_api_key
+def set_network(request: Request, session_id: str) -> HttpResponse:
+    session = _find(request, session_id, Can.OWN).session
+    sessions.change_session(session, actor=request.auth, egress=parse(Network, request.body).egress())
+    return HttpResponse(status=204)
+
+
+@with_api_key
+def metrics(request: Request, session_id: str) -> JsonResponse:
+    session = _find(request, session_id, Can.WATCH).session
+    start, end = _number(request, "start", 0), _number(request, "end", 2**40)
+    return JsonResponse(
+        [
+            {
+                "timestamp": datetime.fromtimestamp(at, UTC),
+                "timestampUnix": int(at),
+                "cpuCount": math.ceil(session.cpus),
+                "cpuUsedPct": round(min(100, 100 * cores / session.cpus), 2),
+                "memUsed": memory,
+                "memTotal": session.memory_mb * MIB,
+                "memCache": 0,
+                "diskUsed": session.volume_bytes,
+                "diskTotal": session.limits["disk_mb"] * MIB,
+            }
+            for at, cores, memory in lifetimes.samples(session)
+            if start <= int(at) <= end
+        ],
+        safe=False,
+    )
+
+
+@with_api_key
+def refuse(request: Request, what: str) -> HttpResponse:
+    raise unsupported(what)

@@ -1,0 +1,57 @@
+"""At the root, since the SDK drops a prefix from some of its addresses."""
+
+from django.urls import URLPattern, path, re_path
+
+from console.e2b import filesystem, processes, sandboxes, transfers
+from console.e2b.callers import by_method
+from console.e2b.connect import client_stream, server_stream, unary
+from console.e2b.shapes import Shape
+
+_PROCESS = {
+    "Start": server_stream(processes.Start, processes.start, processes.KEEPALIVE),
+    "Connect": server_stream(processes.Chosen, processes.connect, processes.KEEPALIVE),
+    "List": unary(Shape, processes.list_all),
+    "SendInput": unary(processes.Input, processes.send_input),
+    "StreamInput": client_stream(processes.Streamed, processes.stream_input),
+    "CloseStdin": unary(processes.Chosen, processes.close_stdin),
+    "SendSignal": unary(processes.Signal, processes.send_signal),
+    "Update": unary(processes.Update, processes.update),
+}
+_FILESYSTEM = {
+    "Stat": unary(filesystem.AtPath, filesystem.describe),
+    "MakeDir": unary(filesystem.AtPath, filesystem.make_directory),
+    "ListDir": unary(filesystem.Listing, filesystem.list_directory),
+    "Move": unary(filesystem.Move, filesystem.move),
+    "Remove": unary(filesystem.AtPath, filesystem.remove),
+    "CreateWatcher": unary(filesystem.Watch, filesystem.create_watcher),
+    "GetWatcherEvents": unary(filesystem.Watcher, filesystem.watcher_events),
+    "RemoveWatcher": unary(filesystem.Watcher, filesystem.remove_watcher),
+    "WatchDir": server_stream(filesystem.Watch, filesystem.watch_directory, filesystem.KEEPALIVE),
+}
+
+
+def _unsupported(pattern: str, what: str) -> URLPattern:
+    refuse = by_method(**dict.fromkeys(("GET", "POST", "PUT", "PATCH", "DELETE"), sandboxes.refuse))
+    return re_path(pattern, refuse, {"what": what})
+
+
+urlpatterns = [
+    path("sandboxes", by_method(POST=sandboxes.create)),
+    path("v2/sandboxes", by_method(POST=sandboxes.create, GET=sandboxes.search)),
+    path("sandboxes/<session_id>", by_method(GET=sandboxes.show, DELETE=sandboxes.kill)),
+    path("sandboxes/<session_id>/connect", by_method(POST=sandboxes.connect)),
+    path("v2/sandboxes/<session_id>/connect", by_method(POST=sandboxes.connect)),
+    path("sandboxes/<session_id>/pause", by_method(POST=sandboxes.pause)),
+    path("sandboxes/<session_id>/timeout", by_method(POST=sandboxes.set_timeout)),
+    path("sandboxes/<session_id>/paused-retention", by_method(PUT=sandboxes.set_retention)),
+    path("sandboxes/<session_id>/network", by_method(PUT=sandboxes.set_network)),
+    path("sandboxes/<session_id>/metrics", by_method(GET=sandboxes.metrics)),
+    path("health", by_method(GET=transfers.health)),
+    path("files", by_method(GET=transfers.download, POST=transfers.upload)),
+    path("execute", by_method(POST=transfers.interpret)),
+    *(path(f"process.Process/{name}", view) for name, view in _PROCESS.items()),
+    *(path(f"filesystem.Filesystem/{name}", view) for name, view in _FILESYSTEM.items()),
+    _unsupported(r"^(?:sandboxes/[^/]+/(?:fork|snapshots)|snapshots)$", "forks, or snapshots as templates"),
+    _unsupported(r"^(?:v\d/)?templates(?:/|$)", "building or managing templates"),
+    _unsupported(r"^(?:volumes|secrets)(?:/|$)", "E2B's volumes or secrets"),
+]

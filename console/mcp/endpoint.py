@@ -1,0 +1,71 @@
+"""Lets a bearer token in, and hands the request to the SDK's server."""
+
+import asyncio
+import importlib
+import time
+from functools import partial
+from typing import Any
+
+from console import problems, revocation, traffic
+from console.uploads import Application, Message, Receive
+from runtimes.waiting import in_background
+from sessions import tokens
+from sessions.errors import Refusal
+
+PATH = "/mcp"
+
+
+class Endpoint:
+    def __init__(self, others: Application) -> None:
+        self._others = others
+        self._starting: asyncio.Task[Any] | None = None
+
+    async def __call__(self, scope: Message, receive: Receive, send: Any) -> None:
+        if scope["path"].rstrip("/") != PATH:
+            await self._others(scope, receive, send)
+            return
+        began, actor = time.monotonic(), None
+
+        async def counted(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                traffic.record(
+                    "POST" if scope["method"] == "POST" else "OTHER", PATH, message["status"], began, actor
+                )
+            await send(message)
+
+        # No cookie is taken, so no other site can make a browser call it.
+        secret = revocation.bearer_secret(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
+        try:
+            actor = await revocation.in_thread(partial(tokens.authenticate, secret))
+        except Refusal as refusal:
+            await _respond(counted, problems.problem_for(refusal))
+            return
+        if scope["method"] != "POST":
+            # A stream that says nothing would outlive its token.
+            response = problems.problem(405, "method_not_allowed", "This route takes POST.")
+            response["Allow"] = "POST"
+            await _respond(counted, response)
+            return
+        self._starting = self._starting or in_background(_start())
+        await (await asyncio.shield(self._starting)).handle_request(scope, receive, counted)
+
+
+async def _respond(send: Any, response: Any) -> None:
+    headers = [(name.encode(), value.encode()) for name, value in response.items()]
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    await send({"type": "http.response.body", "body": response.content})
+
+
+async def _start() -> Any:
+    """At the first request: the SDK is slow to load, and Daphne sends no event at its own start."""
+    tools = await asyncio.to_thread(importlib.import_module, "console.mcp.tools")
+    manager, running = tools.session_manager(), asyncio.Event()
+
+    async def keep_running() -> None:
+        async with manager.run():
+            running.set()
+            await asyncio.Future()
+
+    in_background(keep_running())
+    await running.wait()
+    return manager
