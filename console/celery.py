@@ -6,7 +6,15 @@ from celery import Celery, beat
 
 from runtimes.layout import Layout
 
-SCHEDULE_SECONDS = {"reconcile": 1, "advance_jobs": 1, "renew_credentials": 0.5, "measure": 3, "tidy": 600}
+SCHEDULE_SECONDS = {
+    "reconcile": 1,
+    "advance_jobs": 1,
+    "renew_credentials": 0.5,
+    "keep_spares": 1,
+    "measure": 3,
+    "pack_snapshots": 10,
+    "tidy": 600,
+}
 THREADS = 12
 
 # Celery looks for this as the app is made, and only then closes database connections between tasks.

@@ -1,33 +1,44 @@
 """Whether a session may run. Asked when it is made, and afresh before every resume."""
 
 from typing import Any
+from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from sessions import catalog
+from runtimes.drivers import with_defaults
+from sessions import catalog, prepared, rows
 from sessions.catalog import Build, Image
 from sessions.errors import Forbidden
-from sessions.models import Member, RevokedDigest, RuntimeClass, Session, Tenant, User
+from sessions.models import Member, RuntimeClass, Session, Tenant, User
 
 # The fields that give a session the current image, build and class, and why its memory goes.
 Replacement = tuple[dict[str, Any], dict[str, str] | None]
 
 
-def admit(tenant: Tenant, owner: User) -> None:
+@prepared.query
+def _standing(tenant: int, owner: int) -> QuerySet[Tenant, tuple[Any, ...]]:
+    is_active = Exists(User.objects.filter(pk=owner, is_active=True))
+    return Tenant.objects.filter(pk=tenant, active=True).values_list(
+        is_active, _membership(tenant, owner), "runtime_classes"
+    )
+
+
+def admit(tenant: Tenant, owner: User, runtime_class: str | None = None) -> None:
     """Reads the database again, since the objects may be older than a revocation."""
-    if not Tenant.objects.filter(pk=tenant.pk, active=True).exists():
+    if not (found := _standing(tenant.pk, owner.pk)):
         raise Forbidden("tenant_inactive", f"The tenant {tenant} has been deactivated. Ask the operator.")
-    if not User.objects.filter(pk=owner.pk, is_active=True).exists():
+    is_active, is_member, classes = found[0]
+    if not is_active:
         raise Forbidden("owner_inactive", f"The session's owner, {owner.name}, has been deactivated.")
-    if not owner.is_superuser and not Member.objects.filter(tenant=tenant, user=owner).exists():
+    if not (owner.is_superuser or is_member):
         raise Forbidden("owner_removed", f"The session's owner, {owner.name}, was removed from {tenant}.")
+    if runtime_class:
+        catalog.require_allowed(runtime_class, classes)
 
 
 def readmit(session: Session) -> None:
-    admit(session.tenant, session.owner)
-    allowed = Tenant.objects.values_list("runtime_classes", flat=True).get(pk=session.tenant_id)
-    catalog.require_allowed(session.runtime_class, allowed)
+    admit(session.tenant, session.owner, session.runtime_class)
     if session.expires_at and session.expires_at <= timezone.now():
         raise Forbidden("session_expired", "The session has expired.")
 
@@ -43,9 +54,8 @@ def require_unrevoked(image: Image, build: Build) -> None:
 
 def replace_revoked(session: Session) -> Replacement:
     """It changes nothing unless the session's image or build was revoked, or its class was tightened."""
-    own = [session.image_digest, session.runtime_build]
-    revoked = RevokedDigest.objects.filter(digest__in=own).values_list("digest", flat=True)
-    if not revoked and not _outdated(Session.objects.filter(pk=session.pk)).exists():
+    revoked = {session.image_digest, session.runtime_build}.intersection(rows.revoked_digests())
+    if not revoked and not _is_outdated(session.runtime_class, session.runtime, rows.runtime_classes()):
         return {}, None
     offered = catalog.current()
     chosen = offered.runtime_class(session.runtime_class)
@@ -63,27 +73,38 @@ def replace_revoked(session: Session) -> Replacement:
     return fields | {"image_digest": image.digest, "runtime_build": build.digest}, why
 
 
-def _outdated(sessions: QuerySet[Session]) -> QuerySet[Session]:
-    """Those whose sandbox has other options than its class now, or root where the class has none."""
-    found = Q(pk__in=[])
-    for row in RuntimeClass.objects.all():
-        differs = Q(pk__in=[]) if row.allow_root else Q(runtime__allow_root=True)
-        for name, value in row.options.items():
-            differs |= ~Q(**{f"runtime__options__{name}": value})
-        found |= Q(runtime_class=row.name) & differs
-    return sessions.filter(found)
+def _is_outdated(name: str, runtime: dict[str, Any], classes: list[RuntimeClass]) -> bool:
+    """Whether a sandbox has other options than its class now, or root where the class has none."""
+    for row in classes:
+        if row.name == name:
+            options = with_defaults(row.driver, runtime.get("options", {}))
+            return options != with_defaults(row.driver, row.options) or (
+                runtime.get("allow_root", True) and not row.allow_root
+            )
+    return False
 
 
-def no_longer_admitted(sessions: QuerySet[Session]) -> QuerySet[Session]:
-    membership = Exists(Member.objects.filter(tenant=OuterRef("tenant"), user=OuterRef("owner")))
-    standing = sessions.filter(tenant__active=True, owner__is_active=True)
-    revoked = RevokedDigest.objects.values("digest")
-    standing = standing.exclude(image_digest__in=revoked).exclude(runtime_build__in=revoked)
-    admitted = standing.filter(membership) | standing.filter(owner__is_superuser=True)
-    barred = ~Q(pk__in=admitted.values("pk")) | Q(pk__in=_outdated(sessions).values("pk"))
-    for tenant, name, allowed in sessions.values_list(
-        "tenant", "runtime_class", "tenant__runtime_classes"
-    ).distinct():
-        if name not in catalog.classes_open_to(allowed):
-            barred |= Q(tenant=tenant, runtime_class=name)
-    return sessions.filter(barred)
+def _membership(tenant: object, user: object) -> Exists:
+    return Exists(Member.objects.filter(tenant=tenant, user=user))  # type: ignore[misc]
+
+
+@prepared.query
+def _standings(*session_id: UUID, states: tuple[str, ...]) -> QuerySet[Session, tuple[Any, ...]]:
+    belongs = Q(_membership(OuterRef("tenant"), OuterRef("owner"))) | Q(owner__is_superuser=True)
+    stands = ExpressionWrapper(belongs & Q(tenant__active=True, owner__is_active=True), BooleanField())
+    sessions = Session.objects.filter(*(Q(pk=each) for each in session_id), state__in=states)
+    return sessions.values_list(
+        "pk", stands, "tenant__runtime_classes", "runtime_class", "runtime", "image_digest", "runtime_build"
+    )
+
+
+def no_longer_admitted(states: tuple[str, ...], only: Session | None = None) -> set[UUID]:
+    """The ids of the sessions in these states that may not run as they are."""
+    standings = _standings(*([only.pk] if only else []), states=states)
+    revoked, classes = set(rows.revoked_digests()), rows.runtime_classes()
+    return {
+        key
+        for key, stands, allowed, name, runtime, *digests in standings
+        if not (stands and name in catalog.classes_open_to(allowed) and revoked.isdisjoint(digests))
+        or _is_outdated(name, runtime, classes)
+    }

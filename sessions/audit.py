@@ -4,8 +4,10 @@ import logging
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.dispatch import Signal
 
+from sessions import prepared
 from sessions.actors import Actor
 from sessions.models import Event, Session, Tenant
 
@@ -60,4 +62,9 @@ def _log(event: Event) -> None:
 
 
 def latest_revocation() -> int:
-    return Event.objects.filter(revokes=True).order_by("-id").values_list("id", flat=True).first() or 0
+    return next(iter(_latest_revocation()), 0)
+
+
+@prepared.query
+def _latest_revocation() -> QuerySet[Event, int]:
+    return Event.objects.filter(revokes=True).order_by("-id").values_list("id", flat=True)[:1]

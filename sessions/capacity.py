@@ -9,10 +9,10 @@ from django.db import transaction
 from django.db.models import Count, Min, Sum
 from django.utils import timezone
 
-from sessions import access, audit, node, quotas
+from sessions import access, audit, node, quotas, rows
 from sessions.actors import Actor
 from sessions.errors import Unavailable
-from sessions.models import Installation, Node, Session
+from sessions.models import Installation, Node, Session, Spare
 from sessions.signals import announce_room
 
 # A quiet session is frozen and uses none, so CPUs can be promised many times over. Memory cannot.
@@ -45,6 +45,7 @@ class Report:
     queued: int
     oldest_queued_at: datetime | None
     quarantined: int
+    spares: int
     host_cores: int
     host_memory_mb: int
     disk_mb: int
@@ -57,7 +58,7 @@ class Report:
 
 def observe() -> Node:
     """Take in the node's figures, so that admission can read them inside its transaction."""
-    row = Node.objects.get_or_create(name=node.LOCAL)[0]
+    row = rows.host()
     host = node.ask("host", patience=5)
     if any(
         abs(value - getattr(row, name)) >= (DISK_STEP_MB if "disk" in name else 1)
@@ -104,6 +105,7 @@ def report() -> Report:
         memory_mb=held["held_mb"],
         **waiting,
         quarantined=sessions.filter(state=Session.State.QUARANTINED).count(),
+        spares=Spare.objects.filter(state=Spare.State.READY).count(),
         host_cores=host.cores,
         host_memory_mb=host.memory_mb,
         disk_mb=host.disk_mb,

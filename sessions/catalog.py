@@ -8,7 +8,7 @@ from django.db import transaction
 
 from runtimes.contract import Options
 from runtimes.drivers import DRIVERS, with_defaults
-from sessions import access, audit, models, node
+from sessions import access, audit, models, node, rows
 from sessions.actors import Actor
 from sessions.errors import Forbidden, Invalid, Unavailable
 from sessions.models import RevokedDigest, Session
@@ -119,17 +119,19 @@ def require_allowed(name: str, allowed: list[str] | None) -> None:
 
 def defined_classes() -> dict[str, models.RuntimeClass]:
     built_in = {name: models.RuntimeClass(name=name, driver=name) for name in settings.RUNTIMES}
-    return built_in | {row.name: row for row in models.RuntimeClass.objects.order_by("name")}
+    return built_in | {row.name: row for row in rows.runtime_classes()}
 
 
 def current() -> Catalog:
-    rows = defined_classes()
-    asked = {name: (row.driver, row.options) for name, row in rows.items()}
+    defined = defined_classes()
+    asked = {name: (row.driver, row.options) for name, row in defined.items()}
     found = node.ask("catalog", classes=asked, patience=10)
-    revoked = set(RevokedDigest.objects.values_list("digest", flat=True))
+    revoked = rows.revoked_digests()
     images = [Image(**image, revoked=image["digest"] in revoked) for image in found["images"]]
     builds = [Build(**build, revoked=build["digest"] in revoked) for build in found["builds"]]
-    return Catalog(images, [_as_offered(row, found["classes"][name]) for name, row in rows.items()], builds)
+    return Catalog(
+        images, [_as_offered(row, found["classes"][name]) for name, row in defined.items()], builds
+    )
 
 
 def _as_offered(row: models.RuntimeClass, can: dict[str, Any]) -> RuntimeClass:

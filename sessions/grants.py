@@ -1,9 +1,11 @@
 """Which credentials a session has."""
 
 import hashlib
+from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
+from sessions import prepared
 from sessions.actors import Actor
 from sessions.errors import Invalid
 from sessions.models import Credential, Grant, Session
@@ -64,9 +66,15 @@ def set_grants(session: Session, names: list[str], *, actor: Actor) -> None:
     session.grants.filter(id__in=list(long_gone)).delete()
 
 
+@prepared.query
+def held_by(session_id: UUID) -> QuerySet[Grant]:
+    return Grant.objects.filter(session=session_id).select_related("credential")
+
+
 def take_withdrawals(session: Session) -> list[str]:
     """On a resume: the credentials that it has lost since the last one."""
-    untold = session.grants.filter(told=False).select_related("credential")
-    lost = sorted(grant.name for grant in untold if not usable(grant, session))
-    session.grants.filter(name__in=lost).update(credential=None, told=True)
+    if lost := sorted(
+        grant.name for grant in held_by(session.pk) if not (grant.told or usable(grant, session))
+    ):
+        session.grants.filter(name__in=lost).update(credential=None, told=True)
     return lost

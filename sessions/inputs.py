@@ -7,12 +7,13 @@ from itertools import pairwise
 from uuid import UUID
 
 from django.db import connection
+from django.db.models import QuerySet
 
 from runtimes.terminal.safe_text import label
-from sessions import blobs, node, uploads
+from sessions import blobs, node, prepared, uploads
 from sessions.actors import Actor
 from sessions.errors import Invalid, NotFound, Refusal, Unavailable
-from sessions.models import Session, UploadedFile
+from sessions.models import Session, Upload, UploadedFile
 
 MAX_INPUTS = 100
 CHUNK_BYTES = 1024 * 1024
@@ -48,9 +49,14 @@ def _require_no_clash(paths: list[str]) -> None:
             )
 
 
+@prepared.query
+def ids_of(session_id: UUID) -> QuerySet[Upload, UUID]:
+    return Upload.objects.filter(sessions=session_id).values_list("pk", flat=True)
+
+
 def delivered(session: Session, on_failure: Callable[[Session], object]) -> bool:
     """Whether the node has the copy. If not, and nothing is sending it, a thread starts to."""
-    if not session.inputs.exists():
+    if not ids_of(session.pk):
         return True
     status = node.ask("statuses", sessions=[session.id.hex])[session.id.hex]
     if not status["has_input"] and not status["busy"]:

@@ -9,7 +9,17 @@ from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sessions import audit, commands, leases, lifecycle, publications, renewal, sessions, transitions
+from sessions import (
+    audit,
+    commands,
+    leases,
+    lifecycle,
+    prepared,
+    publications,
+    renewal,
+    sessions,
+    transitions,
+)
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Refusal, Unavailable
 from sessions.idempotency import Once
@@ -23,9 +33,14 @@ _movers = ThreadPoolExecutor(32, thread_name_prefix="job")
 _under_way: set[uuid.UUID] = set()
 
 
-def advance_all() -> None:
+@prepared.query
+def _able() -> QuerySet[Job, uuid.UUID]:
     able = Job.objects.filter(state__in=Job.UNFINISHED).exclude(begun=0, session__state=Session.State.QUEUED)
-    for job_id in set(able.values_list("pk", flat=True)) - _under_way:
+    return able.values_list("pk", flat=True)
+
+
+def advance_all() -> None:
+    for job_id in set(_able()) - _under_way:
         _under_way.add(job_id)
         _movers.submit(_advance_in_thread, job_id)
 

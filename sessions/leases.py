@@ -6,17 +6,18 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NoReturn
+from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from runtimes.gateway import tools
 from runtimes.gateway.lease import Lease, Secret
-from sessions import admission, audit, egress, grants, node, vault
+from sessions import admission, audit, egress, grants, node, prepared, rows, vault
 from sessions.credential_fields import origins_of
 from sessions.errors import Conflict, Unavailable
-from sessions.models import Credential, EgressRule, Node, RevokedDigest, Session
+from sessions.models import Credential, EgressRule, Grant, Node, Session
 
 State = Session.State
 
@@ -32,13 +33,10 @@ log = logging.getLogger(__name__)
 
 def issue(only: Session | None = None) -> None:
     """Read what sessions may do now, and tell the node. Call it outside any transaction."""
-    sessions = Session.objects.filter(state__in=LEASED_STATES)
-    if only:
-        sessions = sessions.filter(pk=only.pk)
-    if sessions.exists():
+    if only or Session.objects.filter(state__in=LEASED_STATES).exists():
         # In this order: see runtimes.node.leases.
         run = node.ask("current_run", patience=PUSH_SECONDS)["run"]
-        node.ask("take_leases", patience=PUSH_SECONDS, run=run, leases=read(sessions))
+        node.ask("take_leases", patience=PUSH_SECONDS, run=run, leases=read(only))
 
 
 def try_to_issue(**signal_arguments: Any) -> None:
@@ -47,30 +45,46 @@ def try_to_issue(**signal_arguments: Any) -> None:
         issue()
 
 
+def _leased(*session_id: UUID) -> QuerySet[Session]:
+    return Session.objects.filter(*(Q(pk=each) for each in session_id), state__in=LEASED_STATES)
+
+
+_sessions = prepared.query(_leased)
+
+
+@prepared.query
+def _rules(*session_id: UUID) -> QuerySet[EgressRule]:
+    return EgressRule.objects.filter(tenant__in=_leased(*session_id).values("tenant")).order_by("created_at")
+
+
+@prepared.query
+def _grants(*session_id: UUID) -> QuerySet[Grant]:
+    return Grant.objects.filter(session__in=_leased(*session_id)).select_related("credential").order_by("id")
+
+
 @transaction.atomic
-def read(sessions: QuerySet[Session]) -> dict[str, dict[str, Any]]:
+def read(only: Session | None) -> dict[str, dict[str, Any]]:
     # Counted in the transaction that reads, so a lease that has seen a revocation outranks all that have not.
     Node.objects.filter(name=node.LOCAL).update(lease_revision=F("lease_revision") + 1)
-    revision = Node.objects.get(name=node.LOCAL).lease_revision
-    expires_at = time.time() + settings.LEASE_SECONDS
-    barred = set(admission.no_longer_admitted(sessions).values_list("pk", flat=True))
-    revoked_digests = list(RevokedDigest.objects.values_list("digest", flat=True))
-    rules: dict[int, list[EgressRule]] = defaultdict(list)
-    for rule in EgressRule.objects.filter(tenant__in=sessions.values("tenant")).order_by("created_at"):
+    revision, expires_at = rows.host().lease_revision, time.time() + settings.LEASE_SECONDS
+    barred, revoked_digests = admission.no_longer_admitted(LEASED_STATES, only), rows.revoked_digests()
+    scope, rules, granted, leases = [only.pk] if only else [], defaultdict(list), defaultdict(list), {}
+    for rule in _rules(*scope):
         rules[rule.tenant_id].append(rule)
-    leases = {}
-    for session in sessions.prefetch_related("grants__credential"):
-        authority = (
-            {"admitted": False} if session.pk in barred else _authority(session, rules[session.tenant_id])
-        )
+    for grant in _grants(*scope):
+        granted[grant.session_id].append(grant)
+    for session in _sessions(*scope):
+        authority: dict[str, Any] = {"admitted": False}
+        if session.pk not in barred:
+            authority = _authority(session, rules[session.tenant_id], granted[session.pk])
         lease = Lease(session.generation, revision, expires_at, revoked_digests=revoked_digests, **authority)
         leases[session.id.hex] = asdict(lease)
     return leases
 
 
-def _authority(session: Session, rules: list[EgressRule]) -> dict[str, Any]:
+def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) -> dict[str, Any]:
     secrets, placeholders = [], []
-    for grant in session.grants.all():
+    for grant in granted:
         text, credential = grants.placeholder_of(grant), grants.usable(grant, session)
         origins = origins_of(credential.hosts) if credential else []
         placeholders.append(

@@ -9,9 +9,10 @@ from typing import TypeVar
 from django.db import transaction
 
 from runtimes.node.wire import Fields
-from sessions import admission, audit, capacity, leases, node, queue, renewal
+from sessions import access, admission, audit, capacity, leases, node, queue, renewal
+from sessions.access import Can
 from sessions.actors import SYSTEM, Actor
-from sessions.errors import Conflict, Forbidden, Unavailable
+from sessions.errors import Conflict, Forbidden, Refusal, Unavailable
 from sessions.models import Session
 from sessions.transitions import catch_up, give_order, order_end, reload, settle
 
@@ -171,6 +172,18 @@ def wake(session: Session, *, actor: Actor, wait_seconds: float = WAKE_SECONDS) 
     """Resume on request. It asks the node first, since a session recorded as running may have just died."""
     _catch_up_and_renew(session)
     return resume_session(session, actor=actor, wait_seconds=wait_seconds)
+
+
+def expect_wake(session: Session, *, actor: Actor) -> None:
+    """Someone who could wake it is looking, so have its empty sandbox ready. No guest instruction runs."""
+    if (session.state, session.kept) == (State.SUSPENDED, Session.Kept.SNAPSHOT):
+        with suppress(Refusal):
+            admission.readmit(session)
+            if (
+                access.level_of(actor, session) >= Can.CONTROL
+                and admission.replace_revoked(session)[1] is None
+            ):
+                node.ask("expect_wake", session, patience=1)
 
 
 def end_session(

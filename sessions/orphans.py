@@ -8,7 +8,7 @@ from runtimes.node.wire import Fields
 from sessions import access, audit, node
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Unavailable
-from sessions.models import Session
+from sessions.models import Session, Spare
 from sessions.transitions import GLANCE_SECONDS, give_order, settle
 
 State = Session.State
@@ -65,8 +65,10 @@ def _unowned() -> list[str]:
     names = node.ask("inventory", stored=True)["stored"]
     owned: set[str] = set()
     for start in range(0, len(names), LOOKED_UP_AT_ONCE):
-        rows = Session.objects.filter(pk__in=names[start : start + LOOKED_UP_AT_ONCE])
-        owned.update(pk.hex for pk in rows.values_list("pk", flat=True))
+        # Spares first, since one may become a session in between.
+        for model in (Spare, Session):
+            rows = model.objects.filter(pk__in=names[start : start + LOOKED_UP_AT_ONCE])
+            owned.update(pk.hex for pk in rows.values_list("pk", flat=True))
     return sorted(set(names) - owned)
 
 

@@ -8,11 +8,11 @@ from typing import Any
 from django.db import transaction
 
 from runtimes.node.wire import Fields
-from sessions import admission, fairness, grants, quotas, storage, usage, waiting_room
+from sessions import admission, fairness, grants, quotas, rows, storage, usage, waiting_room
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Forbidden, Invalid, TooMany, Unavailable
 from sessions.fairness import Claim, Plan, Wait
-from sessions.models import Installation, Session, Tenant
+from sessions.models import Installation, Session
 from sessions.transitions import follow, give_order, move
 
 State = Session.State
@@ -60,7 +60,7 @@ def _too_large(wait: Wait) -> str:
 def apply(session: Session) -> Wait | None:
     """What a new or waking session must wait for. With None, the same transaction must charge it."""
     installation, claim, is_new = Installation.locked(), waiting_room.claim_of(session), session._state.adding
-    tenant = Tenant.objects.get(pk=session.tenant_id)
+    (tenant,) = rows.tenant(session.tenant_id)
     quota, used = quotas.quota_of(tenant, installation), usage.usage_of(tenant)
     if is_new and used.sessions >= quota.max_sessions:
         raise TooMany(

@@ -1,5 +1,6 @@
 """The reconciler: finishes what a request began, takes in the node's journal, and applies the idle policy."""
 
+import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from runtimes.node.wire import Fields
@@ -21,7 +23,9 @@ from sessions import (
     lifetimes,
     node,
     orphans,
+    prepared,
     queue,
+    rows,
     terminals,
 )
 from sessions.actors import SYSTEM
@@ -33,19 +37,25 @@ State = Session.State
 
 # More snapshots at once would only make each slower, and hold up the sessions that people are waiting for.
 MAX_SUSPENDING = 8
+# What a search finds has been lost for minutes already.
+PASSES_PER_SEARCH = 30
 
 _TAKERS = {"egress_denied": egress.record_denial, "credential_used": credentials.record_use}
 
 log = logging.getLogger(__name__)
+_passes = itertools.count()
+
+
+@prepared.query
+def _live() -> QuerySet[Session]:
+    return Session.objects.filter(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
 
 
 def reconcile() -> None:
     _end_expired()
     try:
         _read_journal()
-        sessions = list(
-            Session.objects.filter(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
-        )
+        sessions = _live()
         statuses = lifecycle.refresh(sessions)
         _suspend_revoked()
         lifetimes.pause_due()
@@ -54,7 +64,8 @@ def reconcile() -> None:
         _apply_idle_policy(sessions, statuses)
         _make_way(sessions, statuses)
         orphans.stop_unaccounted(set(statuses))
-        _find_undelivered(statuses)
+        if next(_passes) % PASSES_PER_SEARCH == 0:
+            _find_undelivered(statuses)
     except Unavailable as refusal:
         log.debug("The node is away: %s", refusal.detail)
     _quarantine_overdue()
@@ -92,8 +103,9 @@ def _quarantine_overdue() -> None:
 
 
 def _suspend_revoked() -> None:
-    for session in admission.no_longer_admitted(
-        Session.objects.filter(state__in=(State.RUNNING, State.QUEUED))
+    barred = admission.no_longer_admitted((State.RUNNING, State.QUEUED))
+    for session in (
+        Session.objects.filter(pk__in=barred, state__in=(State.RUNNING, State.QUEUED)) if barred else ()
     ):
         with _on_its_own(session):
             # With force, or a workload could stay awake by making its snapshots fail.
@@ -145,8 +157,8 @@ def _suspension_due(session: Session, quiet_seconds: float) -> Fields | None:
 
 
 def _read_journal() -> None:
-    position = Node.objects.filter(name=node.LOCAL).first()
-    while position:
+    position = rows.host()
+    while True:
         page = node.ask("journal", journal_id=position.journal_id, cursor=position.journal_cursor)
         if not page["entries"]:
             return

@@ -26,6 +26,7 @@ from sessions import (
     node,
     queue,
     renewal,
+    spares,
 )
 from sessions.actors import Actor
 from sessions.egress import narrowed
@@ -114,13 +115,12 @@ def prepare_session(
         chosen_class = offered.runtime_class(
             runtime_class or next(iter(catalog.classes_open_to(tenant.runtime_classes)), None)
         )
-        catalog.require_allowed(chosen_class.name, tenant.runtime_classes)
         times = {
             "idle_seconds": idle_seconds,
             "max_awake_seconds": max_awake_seconds,
             "expires_at": expires_at,
         }
-        admission.admit(tenant, owner)
+        admission.admit(tenant, owner, chosen_class.name)
         of_its_class, build = chosen_class.for_a_session(), offered.build(chosen_class.driver)
         admission.require_unrevoked(chosen_image, build)
         session = Session(
@@ -148,9 +148,13 @@ def prepare_session(
             vars(session).update(
                 state=Session.State.QUEUED, charged=False, generation=0, operation=0, deadline=None
             )
+        elif not inputs:
+            spares.claim(session)
         session.save(force_insert=True)
-        grants.set_grants(session, credentials or [], actor=actor)
-        attach_inputs(session, inputs or [], actor=actor)
+        if credentials:
+            grants.set_grants(session, credentials, actor=actor)
+        if inputs:
+            attach_inputs(session, inputs, actor=actor)
         told: dict[str, Any] = {
             "inputs": inputs or [],
             "limits": session.limits,

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import timedelta
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Sum
+from django.utils import timezone
 
 from runtimes.contract import MIB
 from sessions import node, quotas, usage
-from sessions.errors import TooMany, Unavailable
+from sessions.errors import Refusal, TooMany, Unavailable
 from sessions.models import Artifact, Session, Tenant
 
 MEASURED_AT_ONCE = 500
+PACK_SECONDS = 1800
 RETRY_AFTER_SECONDS = 300
 
 
@@ -56,6 +60,24 @@ def measure_changing() -> None:
     ids = list({*sessions.filter(charged=True), *sessions.filter(measured=False)})
     for start in range(0, len(ids), MEASURED_AT_ONCE):
         measure(list(Session.objects.filter(pk__in=ids[start : start + MEASURED_AT_ONCE])))
+
+
+def pack_cold_snapshots() -> None:
+    """One at a time, the oldest first."""
+    cold = timezone.now() - timedelta(seconds=settings.COMPRESS_AFTER_SECONDS)
+    while (
+        session := Session.objects.filter(to_pack=True, changed_at__lte=cold).order_by("changed_at").first()
+    ):
+        try:
+            if session.state in Session.ASLEEP:
+                node.ask("pack_snapshot", session, patience=PACK_SECONDS)
+        except Refusal as refusal:
+            if refusal.code == "node_unavailable":
+                return
+        # Also after a failure, as on a full disk: it is whole, and must not hold up the others.
+        Session.objects.filter(pk=session.pk, operation=session.operation).update(
+            to_pack=False, measured=False
+        )
 
 
 def recount_artifacts(tenant_id: int) -> None:

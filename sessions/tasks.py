@@ -17,6 +17,7 @@ from sessions import (
     job_steps,
     node,
     renewal,
+    spares,
     storage,
     uploads,
     usage,
@@ -53,6 +54,18 @@ def measure() -> None:
     capacity.note_worker()
     storage.measure_changing()
     usage.take_sample()
+
+
+@shared_task
+@_one_at_a_time
+def keep_spares() -> None:
+    spares.keep_up()
+
+
+@shared_task
+@_one_at_a_time
+def pack_snapshots() -> None:
+    storage.pack_cold_snapshots()
 
 
 @shared_task

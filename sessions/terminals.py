@@ -126,4 +126,5 @@ def watch_terminal(terminal: Terminal, *, actor: Actor) -> Call:
     lifecycle.require_not_ended(terminal.session)
     call = node.begin("view_terminal", terminal.session, terminal=terminal.id.hex)[1]
     audit.record("terminal_viewed", terminal.session, actor=actor, terminal=str(terminal.id))
+    lifecycle.expect_wake(terminal.session, actor=actor)
     return call

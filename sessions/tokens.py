@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+import uuid
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -11,7 +12,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from sessions import access, audit, bearer, bootstrap, rates
+from sessions import access, audit, bearer, bootstrap, prepared, rates
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.idempotency import Once, without_key
@@ -48,7 +49,7 @@ def count_request(actor: Actor) -> Actor:
 
 def recognise(secret: str) -> Actor:
     """Check again on a request that is already in, such as an open stream. The rate plays no part."""
-    return _holder_of(sha256=bearer.digest(secret))
+    return _holder_of("sha256", bearer.digest(secret))
 
 
 def pass_for(actor: Actor, session: Session) -> str:
@@ -66,12 +67,17 @@ def recognise_pass(secret: str, session_id: str) -> Actor:
         raise Unauthenticated(
             "invalid_token", "This is not the access token of this sandbox. Connect to it again."
         )
-    return _holder_of(pk=secret[:32])
+    return _holder_of("id", uuid.UUID(secret[:32]))
 
 
-def _holder_of(**which: str) -> Actor:
+@prepared.query
+def _token(value: object, *, field: str) -> QuerySet[Token]:
+    return Token.objects.select_related("user", "member__tenant").filter(**{field: value})
+
+
+def _holder_of(field: str, value: object) -> Actor:
     now = timezone.now()
-    token = Token.objects.select_related("user", "member__tenant").filter(**which).first()
+    token = next(iter(_token(value, field=field)), None)
     if token is None or (token.member is None and not token.user.is_superuser):
         raise Unauthenticated("invalid_token", "This token is unknown or was revoked. Issue a new one.")
     if token.expires_at and token.expires_at <= now:

@@ -17,9 +17,8 @@ from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from runtimes.contract import Limits, Spec
 from runtimes.node.wire import Fields
-from sessions import audit, inputs, leases, node, storage
+from sessions import audit, inputs, leases, node, rows, spares, storage
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Unavailable
 from sessions.models import Command, Session, Terminal
@@ -85,7 +84,10 @@ def order_end(session: Session, *, actor: Actor, reason: str) -> None:
 
 
 def reload(session: Session) -> None:
-    session.refresh_from_db(from_queryset=Session.objects.select_related("tenant", "owner"))
+    if not (found := rows.session(session.pk)):
+        raise Session.DoesNotExist
+    vars(session).pop("_prefetched_objects_cache", None)
+    vars(session).update(vars(found[0]))
 
 
 def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -> None:
@@ -140,6 +142,7 @@ def _deliver(session: Session, patience: float) -> bool:
             if session.generation == 1 and not inputs.delivered(session, on_failure=fail):
                 return False
             arguments = arguments | _launch_arguments(session)
+            spares.make_way()
             leases.issue(session)
         outcome = node.ask(
             "order",
@@ -167,8 +170,11 @@ def _overtake_node(session: Session) -> None:
 
 
 def _launch_arguments(session: Session) -> Fields:
-    spec = Spec(session.image, session.image_digest, Limits(**session.limits), session.env, **session.runtime)
-    return {"spec": asdict(spec), "hold_until": session.hold_until.timestamp() if session.hold_until else 0}
+
+    return {
+        "spec": asdict(session.spec),
+        "hold_until": session.hold_until.timestamp() if session.hold_until else 0,
+    }
 
 
 def catch_up(session: Session, status: Fields) -> None:
@@ -256,6 +262,7 @@ def _record_suspension(session: Session, outcome: Fields) -> None:
         reason=reason or "interrupted",
         reason_detail=detail,
         kept=kept,
+        to_pack=kept == Session.Kept.SNAPSHOT,
         snapshot_error="",
         awake_since=None,
         charged=False,

@@ -3,15 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.db.models import Count, QuerySet, Sum
+from django.db.models import Count, Q, QuerySet, Sum
 from django.utils import timezone
 
 from runtimes.contract import MIB
-from sessions import access
+from sessions import access, prepared
 from sessions.actors import Actor
 from sessions.models import Session, Tenant, Upload, UsageSample
 
@@ -47,20 +47,39 @@ class Usage:
         return math.ceil(self.storage_bytes / MIB)
 
 
+def _of(tenant: tuple[int, ...], field: str = "tenant") -> list[Q]:
+    return [Q(**{field: each}) for each in tenant]
+
+
+@prepared.query
+def _artifacts(*tenant: int) -> QuerySet[Tenant, tuple[Any, ...]]:
+    return Tenant.objects.filter(*_of(tenant, "pk")).values_list("pk", "artifact_bytes")
+
+
+@prepared.query
+def _stored(*tenant: int) -> QuerySet[Session, tuple[Any, ...]]:
+    unended = Session.objects.filter(*_of(tenant), state__in=Session.UNENDED).values_list("tenant", "state")
+    return unended.annotate(Count("state"), Sum("volume_bytes"), Sum("snapshot_bytes"), Sum("output_bytes"))
+
+
+@prepared.query
+def _charged(*tenant: int) -> QuerySet[Session, tuple[Any, ...]]:
+    charged = Session.objects.filter(*_of(tenant), charged=True).values_list("tenant")
+    return charged.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"))
+
+
+@prepared.query
+def _uploaded(*tenant: int) -> QuerySet[Upload, tuple[Any, ...]]:
+    return Upload.objects.filter(*_of(tenant)).values_list("tenant").annotate(Sum("size"))
+
+
 def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]:
-    """By tenant id, for these tenants or for all, in four queries."""
-    chosen = (
-        Tenant.objects.all() if tenants is None else Tenant.objects.filter(pk__in=[t.pk for t in tenants])
-    )
-    found = {pk: Usage(artifact_bytes=size) for pk, size in chosen.values_list("pk", "artifact_bytes")}
+    """By tenant id, for these tenants at least, in four queries."""
+    ids = [tenant.pk for tenant in tenants or ()]
+    scope = ids if len(ids) == 1 else []
     # A tenant that is made meanwhile must not fail the count.
-    usages = defaultdict(Usage, found)
-    where: dict[str, Any] = {} if tenants is None else {"tenant__in": list(found)}
-    sessions = Session.objects.filter(**where)
-    stored = sessions.filter(state__in=Session.UNENDED).values_list("tenant", "state")
-    for tenant, state, count, volumes, snapshots, output in stored.annotate(
-        Count("state"), Sum("volume_bytes"), Sum("snapshot_bytes"), Sum("output_bytes")
-    ):
+    usages = defaultdict(Usage, {pk: Usage(artifact_bytes=size) for pk, size in _artifacts(*scope)})
+    for tenant, state, count, volumes, snapshots, output in _stored(*scope):
         usage = usages[tenant]
         usage.sessions += count
         usage.queued += count * (state == State.QUEUED)
@@ -68,10 +87,9 @@ def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]
         usage.volume_bytes += volumes
         usage.snapshot_bytes += snapshots
         usage.output_bytes += output
-    charged = sessions.filter(charged=True).values_list("tenant")
-    for tenant, count, cpus, memory_mb in charged.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb")):
-        vars(usages[tenant]).update(running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
-    for tenant, size in Upload.objects.filter(**where).values_list("tenant").annotate(Sum("size")):
+    for tenant, count, cpus, memory_mb in _charged(*scope):
+        usages[tenant] = replace(usages[tenant], running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
+    for tenant, size in _uploaded(*scope):
         usages[tenant].upload_bytes = size
     return usages
 

@@ -3,14 +3,15 @@
 import math
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from django.conf import settings
-from django.db.models import Count, F, Sum, Window
+from django.db.models import Count, F, QuerySet, Sum, Window
 from django.db.models.functions import RowNumber
 
-from sessions import capacity, node, quotas
+from sessions import capacity, prepared, quotas, rows
 from sessions.fairness import Claim, Line, Room, Terms, World
-from sessions.models import Installation, Node, Session, Tenant
+from sessions.models import Installation, Session, Tenant
 
 # A decision needs only the front of each line, however long that is.
 FRONT = 16
@@ -22,36 +23,49 @@ def claim_of(session: Session) -> Claim:
     return Claim(session.pk, Line(session.tenant_id, session.priority == Session.Priority.BATCH), size, since)
 
 
-def waiting(*, front_only: bool) -> list[Claim]:
+@prepared.query
+def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
     queued = Session.objects.filter(state=Session.State.QUEUED)
     if front_only:
         place = Window(RowNumber(), partition_by=[F("tenant"), F("priority")], order_by="changed_at")
         queued = Session.objects.filter(
             pk__in=queued.annotate(place=place).filter(place__lte=FRONT).values("pk")
         )
-    rows = queued.values_list("pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb")
+    return queued.values_list("pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb")
+
+
+@prepared.query
+def _held() -> QuerySet[Session, tuple[Any, ...]]:
+    held = Session.objects.filter(charged=True).values_list("tenant", "priority")
+    return held.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"), Sum("host_memory_mb"))
+
+
+def held() -> dict[Line, Room]:
+    return {
+        Line(tenant, priority == Session.Priority.BATCH): Room(*room) for tenant, priority, *room in _held()
+    }
+
+
+def waiting(*, front_only: bool) -> list[Claim]:
     return [
         Claim(pk, Line(tenant, priority == Session.Priority.BATCH), Room(1, *size), since.timestamp())
-        for pk, tenant, priority, since, *size in rows
+        for pk, tenant, priority, since, *size in _queued(front_only=front_only)
     ]
 
 
 def world_for(claims: Iterable[Claim], installation: Installation) -> World:
     """With the terms of the tenants that these claims belong to."""
-    host = Node.objects.get_or_create(name=node.LOCAL)[0]
+    host = rows.host()
     limits = capacity.limits_on(host, installation)
     terms = {}
-    for tenant in Tenant.objects.filter(pk__in={claim.line.tenant for claim in claims}).only("quota"):
+    ids = {claim.line.tenant for claim in claims}
+    for tenant in rows.tenant(*ids) if len(ids) == 1 else Tenant.objects.filter(pk__in=ids).only("quota"):
         quota = quotas.quota_of(tenant, installation)
         terms[tenant.pk] = Terms(Room(quota.max_running, quota.cpus, quota.memory_mb, math.inf), quota.weight)
-    held = Session.objects.filter(charged=True).values_list("tenant", "priority")
-    sums = held.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"), Sum("host_memory_mb"))
     return World(
         now=time.time(),
         capacity=Room(limits.max_running, limits.cpus, math.inf, limits.memory_mb),
         disk_mb=host.disk_free_mb - settings.MIN_FREE_DISK_MB,
         terms=terms,
-        held={
-            Line(tenant, priority == Session.Priority.BATCH): Room(*room) for tenant, priority, *room in sums
-        },
+        held=held(),
     )

@@ -89,7 +89,12 @@ class Stack:
         # Not in the data folder, whose disk a test may fill.
         self._log = Path(tempfile.mkdtemp(prefix="stockade-log-")) / "up.log"
         CA.cert_pem.write_to_path(extra_ca := self._log.with_name("test-ca.pem"))
-        settings = {"DATA": self.layout.data, "IMAGES": self.layout.images, "EXTRA_CA": extra_ca} | settings
+        settings = {
+            "DATA": self.layout.data,
+            "IMAGES": self.layout.images,
+            "EXTRA_CA": extra_ca,
+            "SPARES": 0,
+        } | settings
         self.env |= {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
         self._process = None
         self._operator = self._token = None

@@ -38,6 +38,9 @@ class CapacityOut(Schema):
     queued: int
     oldest_queued_at: datetime | None
     quarantined: int
+    spares: int = Field(
+        description="Sandboxes booted for new sessions. They give way to any that needs room."
+    )
     host_cores: int
     host_memory_mb: int
     disk_mb: int

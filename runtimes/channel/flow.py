@@ -7,7 +7,7 @@ INPUT, OUTPUT, ERRORS = 0, 1, 2
 # How far a sender may run ahead of the acknowledgements.
 WINDOW_BYTES = 1024 * 1024
 # What is in flight must still be drawn after Ctrl-C, so a terminal gets less.
-TERMINAL_WINDOW_BYTES = 64 * 1024
+TERMINAL_WINDOW_BYTES = 128 * 1024
 # A session may have many connections to the gateway, and each holds this much in the node, each way.
 CONNECTION_WINDOW_BYTES = 512 * 1024
 MAX_CONNECTIONS = 128

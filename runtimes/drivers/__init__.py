@@ -20,12 +20,15 @@ class Driver:
     title: str
     needs_root: bool
     options: dict[str, Option] = field(default_factory=dict)
+    # Whether much of a wake's time goes into making the empty sandbox.
+    creates_ahead: bool = False
 
 
 DRIVERS = {
     "gvisor": Driver(
         "gVisor",
         needs_root=True,
+        creates_ahead=True,
         options={
             "platform": Option(
                 "How system calls are caught. kvm needs hardware virtualisation, and is best on bare metal.",

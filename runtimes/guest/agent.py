@@ -101,7 +101,9 @@ class Agent:
     def _pong(self, ping: Frame) -> None:
         answer = {}
         if unpack(ping.payload).get("busy"):
-            answer["busy"] = any(process.state == "R" for process in processes.living())
+            living = processes.living()
+            answer["busy"] = any(process.state == "R" for process in living)
+            answer["only_shells"] = all(process.name in ("bash", "sh") for process in living)
         uplink.send(Kind.PONG, offset=ping.offset, payload=pack(answer))
 
     def _deliver(self, stream: Stream, frame: Frame) -> None:

@@ -10,16 +10,21 @@ from runtimes.guest.streams import Stream
 
 # No pipe holds more, so a background job that never stops writing cannot keep its command from ending.
 _MAX_LEFT_OVER_BYTES = 1024 * 1024
+# A flood from a PTY comes in small reads, and each frame costs the host as much as a large one.
+_FLOOD_BYTES, _MERGED_BYTES, _MERGE_SECONDS = 512, 64 * 1024, 0.02
 
 
 class Source:
     """Reads a descriptor into a lane, and owns the descriptor."""
 
-    def __init__(self, stream: Stream, lane: int, fd: int, on_end: Callable[[], object]) -> None:
+    def __init__(
+        self, stream: Stream, lane: int, fd: int, on_end: Callable[[], object], *, merges: bool = False
+    ) -> None:
         os.set_blocking(fd, False)
         self._stream, self._lane, self._fd, self._on_end = stream, lane, fd, on_end
         self._left_over: int | None = None
         self._discarding = False
+        self._merging = bytearray() if merges else None
         self.ended = False
         stream.on_credit[lane] = self._on_credit
         loop.readers[fd] = self._read
@@ -50,8 +55,10 @@ class Source:
             self._read()
 
     def _read(self) -> None:
-        room = CHUNK_BYTES if self._discarding else min(CHUNK_BYTES, self._stream.outflow(self._lane).room)
-        if not room:
+        credit = self._stream.outflow(self._lane).room - len(self._merging or b"")
+        room = CHUNK_BYTES if self._discarding else min(CHUNK_BYTES, credit)
+        if room <= 0:
+            self._flush()
             del loop.readers[self._fd]
             return
         try:
@@ -66,13 +73,29 @@ class Source:
             self.close()
             self._end()
         elif not self._discarding:
-            self._stream.send(self._lane, data)
+            self._pass_on(data)
             if self._left_over is not None:
                 self._left_over -= len(data)
                 if self._left_over <= 0:
                     self.discard()
 
+    def _pass_on(self, data: bytes) -> None:
+        if self._merging is None or not (self._merging or len(data) >= _FLOOD_BYTES):
+            self._stream.send(self._lane, data)
+            return
+        if not self._merging:
+            loop.later(_MERGE_SECONDS, self._flush)
+        self._merging += data
+        if len(self._merging) >= _MERGED_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._merging and self._stream.result is None:
+            self._stream.send(self._lane, bytes(self._merging))
+            self._merging.clear()
+
     def _end(self) -> None:
+        self._flush()
         if not self.ended:
             self.ended = True
             self._on_end()

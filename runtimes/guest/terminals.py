@@ -42,7 +42,7 @@ class Terminal(Stream):
         finally:
             os.close(replica)
         self._keys.open(os.dup(self._master))
-        self._source = Source(self, OUTPUT, os.dup(self._master), self._finish_if_done)
+        self._source = Source(self, OUTPUT, os.dup(self._master), self._finish_if_done, merges=True)
         self.tell(started=True)
 
     def send(self, lane: int, data: bytes) -> None:

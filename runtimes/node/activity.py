@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from runtimes.contract import Runtime
 from runtimes.node.link import Link
 from runtimes.node.tuning import Tuning
-from runtimes.waiting import first_of, in_background
+from runtimes.waiting import Changes, first_of, in_background
 
 TICK_SECONDS = 1.0
 # A reason is shown for this long after it last held.
@@ -17,6 +17,8 @@ RECENT_SECONDS = 3.0
 CPU_FLOOR = 0.15
 # A frozen sandbox runs for this long on each tick, so that its timers fire.
 PEEK_SECONDS = 0.04
+# One with only shells in it has hardly ever a timer, and is left frozen for this long.
+DORMANT_SECONDS = 60
 # An agent that competes with hundreds of busy processes for its CPU quota is slow, not dead.
 BUSY_PATIENCE = 10
 SAMPLE_SECONDS, SAMPLES_KEPT = 5, 180
@@ -43,6 +45,11 @@ class Activity:
         self._cpu_sample: tuple[float, float] | None = None
         self._barred = False
         self._freezes = 0
+        self._only_shells = False
+        self._thaws = Changes()
+        self.memory_bytes = 0
+        # What it had stored when it was last measured, if it has been frozen since.
+        self.sizes: dict[str, int] | None = None
         self.frozen = False
         # The time, the CPU seconds used so far, and the memory.
         self.samples: deque[tuple[float, float, int]] = deque(maxlen=SAMPLES_KEPT)
@@ -80,8 +87,9 @@ class Activity:
     async def thaw(self) -> None:
         async with self._freezer:
             if self.frozen and not self._barred:
-                self.frozen = False
+                self.frozen, self.sizes = False, None
                 await self._runtime.thaw(self._session)
+                self._thaws.announce()
 
     def start(self) -> None:
         self._cpu_sample = None
@@ -95,13 +103,13 @@ class Activity:
             if self._watching:
                 self._watching.cancel()
             self._watching = None
-            self.frozen = False
+            self.frozen, self.sizes = False, None
 
     async def _watch(self) -> None:
         was_runnable = False
         await self._cpu_share()
         while not self._link.closed:
-            await asyncio.sleep(TICK_SECONDS)
+            await self._next_tick()
             if any(self._ongoing()):
                 self.touch()
             share = await self._cpu_share()
@@ -125,8 +133,14 @@ class Activity:
         while not ((seen := await self._runtime.inspect(self._session)).out_of_memory or seen.disk_failed):
             if not self.samples or time.time() - self.samples[-1][0] >= SAMPLE_SECONDS:
                 self.samples.append((time.time(), seen.cpu_seconds, seen.memory_bytes))
-            await asyncio.sleep(TICK_SECONDS)
+            self.memory_bytes = seen.memory_bytes
+            await self._next_tick()
         self._on_failure(None)
+
+    async def _next_tick(self) -> None:
+        if self.frozen and self._only_shells:
+            await self._thaws.until(lambda: not self.frozen, DORMANT_SECONDS)
+        await asyncio.sleep(TICK_SECONDS)
 
     async def _ask_agent(self) -> bool:
         """Check that the agent answers, and return whether a process is waiting for the CPU."""
@@ -134,6 +148,7 @@ class Activity:
         for _ in range(BUSY_PATIENCE):
             answer = await self._link.ping(self._tuning.agent_seconds, busy=not any(self._ongoing()))
             if answer is not None or self._link.closed or self._freezes != freezes:
+                self._only_shells = bool(answer and answer.get("only_shells"))
                 return bool(answer and answer.get("busy"))
             if await self._cpu_share() < CPU_FLOOR:
                 break

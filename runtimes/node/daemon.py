@@ -25,6 +25,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their calls.
     files,
     inputs,
     lifecycle,
+    preparing,
     process,
     store,
     terminals,

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from runtimes.contract import OriginGone, RuntimeFailure, Spec
+from runtimes.node import ahead
 from runtimes.node.link import Link
 from runtimes.node.records import current_boot_id
 from runtimes.node.session import Session
@@ -73,14 +74,16 @@ async def launch(
                 required=True, phase=phase, spec=spec, hold_until=hold_until, boot_id=current_boot_id()
             )
             session.input_folder.mkdir(exist_ok=True)
-            await _restore_or_boot(session, Spec.from_json(spec))
+            async with session.turn_to_launch():
+                await _restore_or_boot(session, Spec.from_json(spec))
         except NoLease:
             await _put_away(session, "start_failed", "It has no lease, so it is not authorised to run.")
             return {}
         except (RuntimeFailure, OSError) as error:
             await _put_away(session, "start_failed", guest_text(error))
             return {}
-        await session.update(phase="running", stopped={})
+        # Stored with the outcome, a moment later. A crash before that finds it alive, and adopts it.
+        vars(record).update(phase="running", stopped={})
     return {"launched": record.launched, "origin": record.origin}
 
 
@@ -97,10 +100,11 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
             await session.runtime.stop(session.id)
     await asyncio.to_thread(session.snapshot.discard)
     session.lose_work(why.get("reason", "interrupted"))
-    origin = await session.runtime.create(session.id, spec, inputs=session.input_folder)
+    spare = await ahead.take(session, spec, booted=True)
+    origin = spare or await session.runtime.create(session.id, spec, inputs=session.input_folder)
     await session.update(required=True, origin=origin, launched={"memory": False, **why})
     _require_lease(session)
-    await session.runtime.start(session.id)
+    await (session.runtime.thaw if spare else session.runtime.start)(session.id)
     await session.connect(partial(_on_failure, session))
 
 
@@ -112,22 +116,27 @@ def _require_lease(session: Session) -> None:
 async def _restore(session: Session, spec: Spec) -> None:
     snapshot, origin = session.snapshot, session.snapshot.origin()
     # Up to here a failure of the host leaves the snapshot valid for another try.
-    for outcome in await asyncio.gather(
-        session.runtime.create(session.id, spec, origin, inputs=session.input_folder),
-        asyncio.to_thread(snapshot.verify),
-        session.update(required=True, origin=origin, launched={"memory": True}),
-        return_exceptions=True,
-    ):
+    steps: list[Awaitable[object]] = []
+    if await ahead.take(session, spec, booted=False) is None:
+        steps += (
+            session.runtime.create(session.id, spec, origin, inputs=session.input_folder),
+            asyncio.to_thread(snapshot.verify),
+        )
+    steps.append(session.update(required=True, origin=origin, launched={"memory": True}))
+    for outcome in await asyncio.gather(*steps, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
     _require_lease(session)
     await asyncio.to_thread(snapshot.spend)
     try:
         await session.runtime.restore(session.id, snapshot.folder)
-        await session.connect(partial(_on_failure, session))
+        erasing = in_background(asyncio.to_thread(snapshot.discard))
+        try:
+            await session.connect(partial(_on_failure, session))
+        finally:
+            await erasing
     except RuntimeFailure as error:
         raise RestoreFailed(str(error)) from error
-    await asyncio.to_thread(snapshot.discard)
 
 
 async def suspend(session: Session, *, memory: bool, force: bool, if_quiet_seconds: float | None) -> Fields:
@@ -205,6 +214,7 @@ async def _put_away(session: Session, reason: str = "", detail: str = "", *, dis
     try:
         for runtime in session.possible_runtimes:
             await runtime.stop(session.id)
+        ahead.forget(session)
     except RuntimeFailure as error:
         phase, reason, detail = "quarantined", "stop_unconfirmed", str(error)
     await session.update(phase=phase, stopped={"reason": reason, "detail": detail} if reason else {})
@@ -230,6 +240,7 @@ async def _put_away_for_good(session: Session) -> None:
     try:
         for runtime in session.possible_runtimes:
             await runtime.destroy(session.id)
+        ahead.forget(session)
     except RuntimeFailure as error:
         await session.update(
             phase="quarantined", stopped={"reason": "stop_unconfirmed", "detail": str(error)}

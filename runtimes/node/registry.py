@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import shutil
 import time
 import uuid
@@ -15,7 +16,7 @@ from runtimes.contract import Runtime, RuntimeFailure
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.upstream import trusted_certificates
 from runtimes.layout import Layout
-from runtimes.node import orders
+from runtimes.node import ahead, orders
 from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
@@ -26,6 +27,7 @@ from runtimes.storage.images import ImageStore
 from runtimes.waiting import in_background
 
 ENDED_KEPT_SECONDS = 24 * 3600
+LAUNCHES_PER_CORE = 2
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +53,17 @@ class Node:
                 f"The host's CA bundle and STOCKADE_EXTRA_CA may have {WINDOW_BYTES} bytes in all."
             )
         self._disk = DiskGuard(layout.node)
+        launches = asyncio.Semaphore(LAUNCHES_PER_CORE * (os.cpu_count() or 1))
         self._services = Services(
-            self.runtimes, self.journal, tuning, self.leases, authority, trust, self._disk, self.images
+            self.runtimes,
+            self.journal,
+            tuning,
+            self.leases,
+            authority,
+            trust,
+            self._disk,
+            self.images,
+            launches,
         )
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()
@@ -74,6 +85,7 @@ class Node:
             if (
                 not self._users[name]
                 and session.record.phase not in LIVE_PHASES
+                and not session.ahead
                 and not session.lock.locked()
             ):
                 del self._users[name]
@@ -87,9 +99,11 @@ class Node:
             await runtime.recover()
             for name in await runtime.sessions():
                 # With no record it can never be adopted, and nothing else would ever stop it.
-                if _phase_in(self.folder / name) is None:
+                phase, mark = _phase_in(self.folder / name), self.folder / name / ahead.MARK
+                if phase is None or (phase not in LIVE_PHASES and mark.exists()):
                     with suppress(RuntimeFailure):
                         await runtime.stop(name)
+                        mark.unlink(missing_ok=True)
         for folder in self.folder.iterdir():
             if _phase_in(folder) in LIVE_PHASES:
                 with self.session(folder.name) as session:
@@ -126,4 +140,6 @@ class Node:
                 if session.link:
                     await session.disconnect()
                     await session.runtime.thaw(session.id)
+                if session.ahead:
+                    await ahead.let_go(session)
                 session.unload()

@@ -6,12 +6,13 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from runtimes.contract import MIB, Runtime, RuntimeFailure, Spec
+from runtimes.contract import MIB, Origin, Runtime, RuntimeFailure, Spec
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.lease import Lease
 from runtimes.node.activity import Activity
@@ -49,6 +50,18 @@ class Services:
     trust: bytes
     disk: DiskGuard
     images: ImageStore
+    launches: asyncio.Semaphore
+
+
+@dataclass
+class Ahead:
+    """See runtimes.node.ahead."""
+
+    spec: Spec
+    runtime: Runtime
+    # Set once it is ready.
+    origin: Origin | None = None
+    booted: bool = False
 
 
 class AgentFailed(RuntimeFailure):
@@ -66,6 +79,7 @@ class Session:
         self.lock = asyncio.Lock()
         self.link: Link | None = None
         self.activity: Activity | None = None
+        self.ahead: Ahead | None = None
         self.transfers = 0
         self.egress = Egress(self, services.authority)
         self._lease_timer: asyncio.TimerHandle | None = None
@@ -78,6 +92,10 @@ class Session:
     @property
     def runtime(self) -> Runtime:
         return self.runtime_named(self.spec.driver)
+
+    def turn_to_launch(self) -> AbstractAsyncContextManager[object]:
+        """More at once would finish no sooner, and would take the CPU from sessions that are awake."""
+        return nullcontext() if self.ahead else self._services.launches
 
     def require_image(self, spec: Spec) -> None:
         if spec.image_digest and self._services.images.by_digest(spec.image_digest) is None:
@@ -188,13 +206,8 @@ class Session:
         link = Link(
             pipe, claim=self._claim, accept=self.egress.accept, on_notice=self._on_notice, on_broken=on_broken
         )
-        settings = {"memory_bytes": spec.limits.memory_mb * MIB, "allow_root": spec.allow_root}
-        if not await link.greet(settings, self.tuning.agent_seconds):
-            link.close()
-            fault = (faults[0] or "it exited") if faults else "it did not answer"
-            raise AgentFailed(f"The sandbox's agent failed: {fault}.")
+        await self.greet(link, spec, faults)
         self.link = link
-        self._send_trust(link)
         link.accept_connections(True)
         self.lose_work("not_started")
         for command in self.commands.running.values():
@@ -209,6 +222,14 @@ class Session:
         )
         self.activity.start()
         self.enforce_lease()
+
+    async def greet(self, link: Link, spec: Spec, faults: list[str | None]) -> None:
+        settings = {"memory_bytes": spec.limits.memory_mb * MIB, "allow_root": spec.allow_root}
+        if not await link.greet(settings, self.tuning.agent_seconds):
+            link.close()
+            fault = (faults[0] or "it exited") if faults else "it did not answer"
+            raise AgentFailed(f"The sandbox's agent failed: {fault}.")
+        self._send_trust(link)
 
     def _send_trust(self, link: Link) -> None:
         """It needs no answer: the agent takes frames in order, so it has these before any command."""

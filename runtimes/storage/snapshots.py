@@ -6,12 +6,20 @@ newer files would corrupt them, so the manifest is durably removed first.
 
 import hashlib
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+import zstandard
 
 from runtimes.contract import Origin
 from runtimes.storage.durable import read_json, sync_path, write_json
 
 FORMAT = 1
+# A file may be there under this suffix instead, compressed. Its checksum is still that of the plain file.
+PACKED = ".zst"
 
 
 class Damaged(Exception):
@@ -21,6 +29,19 @@ class Damaged(Exception):
 def _checksum(path: Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _whole_or_absent(path: Path) -> Iterator[IO[bytes]]:
+    draft = path.with_name(path.name + ".new")
+    try:
+        with open(draft, "wb") as file:
+            yield file
+        sync_path(draft)
+        draft.replace(path)
+        sync_path(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class Snapshot:
@@ -48,13 +69,44 @@ class Snapshot:
         return self._read("origin")
 
     def verify(self) -> None:
-        """gVisor does not check its page file, and would restore altered memory without a word."""
+        """gVisor does not check its page file, and would restore altered memory without a word.
+
+        It unpacks first. A host that has no room for that raises OSError, and the snapshot stays valid.
+        """
         for name, expected in self._read("sha256").items():
+            self._unpack(self.folder / name)
             try:
                 if _checksum(self.folder / name) != expected:
                     raise Damaged(f"Its file {name} does not match its checksum.")
             except OSError as error:
                 raise Damaged(f"Its file {name} cannot be read: {error.strerror}.") from error
+
+    def identity(self) -> bytes:
+        return self._manifest.read_bytes()
+
+    def unpacked_files(self) -> list[Path]:
+        return [path for path in self.folder.iterdir() if path.suffix not in (PACKED, ".new")]
+
+    def packed_copy(self, path: Path) -> IO[bytes]:
+        packed = tempfile.TemporaryFile(dir=self.folder.parent)  # noqa: SIM115  The caller closes it.
+        with open(path, "rb") as plain:
+            zstandard.ZstdCompressor(level=3).copy_stream(plain, packed)
+        packed.seek(0)
+        return packed
+
+    def replace_with_packed(self, path: Path, packed: IO[bytes]) -> None:
+        with _whole_or_absent(path.with_name(path.name + PACKED)) as file:
+            shutil.copyfileobj(packed, file)
+        path.unlink()
+
+    def _unpack(self, path: Path) -> None:
+        if (packed := path.with_name(path.name + PACKED)).exists():
+            try:
+                with open(packed, "rb") as source, _whole_or_absent(path) as file:
+                    zstandard.ZstdDecompressor().copy_stream(source, file)
+            except zstandard.ZstdError as error:
+                raise Damaged(f"Its file {packed.name} cannot be unpacked: {error}.") from error
+            packed.unlink()
 
     def spend(self) -> None:
         if self.valid:

@@ -12,6 +12,7 @@ from pyghostty.core import init_sized
 SCROLLBACK_ROWS = 1000
 SCROLLBACK_MEMORY_BYTES = 6 * 1024 * 1024
 MAX_ROW_BYTES = 64 * 1024
+_FLOOD_BYTES = 8 * 1024
 
 _ERASE_AFTER_TEXT = re.compile(rb"\x1b(?<![\r\n]\x1b)\[0?K")
 _MARGINS = re.compile(r"\x1b\[(\d+);(\d+)r")
@@ -64,6 +65,18 @@ class Emulator(Ghostty):
         return self._t[0]
 
     def feed(self, data: bytes) -> None:
+        self._write(self._without_lines_that_pass(data) if len(data) > _FLOOD_BYTES else data)
+
+    def _without_lines_that_pass(self, data: bytes) -> bytes:
+        """Scrolling is most of the cost, and plain lines that scroll out of the history leave no trace."""
+        rows = self.size[1]
+        passing, *staying = data.rsplit(b"\r\n", SCROLLBACK_ROWS + 2 * rows)
+        plain = not any(control in data for control in b"\x1b\x0e\x0f")
+        if len(staying) < SCROLLBACK_ROWS + 2 * rows or not plain or self.margins() != (1, rows):
+            return data
+        return data[len(passing) :]
+
+    def _write(self, data: bytes) -> None:
         # When a line is exactly full, an erase to its end takes the last character in libghostty-vt and
         # does nothing in xterm.js. top and grep write that, and a repaint must match the live view.
         handle, write = self.handle, lib.ghostty_terminal_vt_write

@@ -12,6 +12,7 @@ from sessions.models.nodes import Node, RevokedDigest
 from sessions.models.runtime_classes import RuntimeClass
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
+from sessions.models.spares import Spare
 from sessions.models.tenants import Member, Role, Tenant, User
 from sessions.models.terminals import Terminal
 from sessions.models.tokens import Token
@@ -41,6 +42,7 @@ __all__ = [
     "RuntimeClass",
     "Session",
     "Share",
+    "Spare",
     "Step",
     "Tenant",
     "Terminal",

@@ -1,5 +1,6 @@
 from django.db import models
 
+from sessions import prepared
 from sessions.models.tenants import Tenant
 
 
@@ -16,11 +17,18 @@ class Installation(models.Model):
 
     @classmethod
     def current(cls) -> "Installation":
-        return cls.objects.get_or_create(pk=1)[0]
+        return next(iter(_the_row(locked=False)), None) or cls.objects.get_or_create(pk=1)[0]
 
     @classmethod
     def locked(cls) -> "Installation":
-        return cls.objects.select_for_update().get_or_create(pk=1)[0]
+        return (
+            next(iter(_the_row(locked=True)), None) or cls.objects.select_for_update().get_or_create(pk=1)[0]
+        )
+
+
+@prepared.query
+def _the_row(*, locked: bool) -> models.QuerySet[Installation]:
+    return (Installation.objects.select_for_update() if locked else Installation.objects).filter(pk=1)
 
 
 class UsageSample(models.Model):

@@ -3,6 +3,7 @@ import uuid
 from django.db import models
 from guardian.models import UserObjectPermissionBase
 
+from runtimes.contract import Limits, Spec
 from sessions.models.nodes import Node
 from sessions.models.tenants import Tenant, User
 
@@ -72,6 +73,8 @@ class Session(models.Model):
     awake_since = models.DateTimeField(null=True)
     last_resume = models.JSONField(null=True)
     snapshot_error = models.TextField(blank=True)
+    # It has a snapshot that is yet to be compressed.
+    to_pack = models.BooleanField(default=False)
 
     priority = models.CharField(max_length=16, choices=Priority, default=Priority.INTERACTIVE)
     # It holds room: from its admission until the node has seen its sandbox gone.
@@ -101,6 +104,7 @@ class Session(models.Model):
                 fields=["tenant", "priority"], condition=models.Q(charged=True), name="charged_sessions"
             ),
             models.Index(fields=["measured"], condition=models.Q(measured=False), name="unmeasured_sessions"),
+            models.Index(fields=["changed_at"], condition=models.Q(to_pack=True), name="sessions_to_pack"),
             models.Index(fields=["created_at", "id"], name="newest_sessions"),
             models.Index(fields=["tenant", "created_at"]),
             models.Index(fields=["expires_at"]),
@@ -108,6 +112,10 @@ class Session(models.Model):
 
     def __str__(self) -> str:
         return self.name or self.id.hex[:8]
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.image, self.image_digest, Limits(**self.limits), self.env, **self.runtime)
 
     @property
     def allows_root(self) -> bool:

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from runtimes.terminal.emulator import SCROLLBACK_ROWS
-from runtimes.terminal.repaint import MAX_SCROLLBACK_BYTES
+from runtimes.terminal.emulator import SCROLLBACK_ROWS, Emulator
+from runtimes.terminal.repaint import MAX_SCROLLBACK_BYTES, repaint
 from runtimes.terminal.terminal import MAX_COLS, MAX_ROWS, ScreenText
 from tests.terminal.support import CAPTURES, filtered, noise, without
 
@@ -126,3 +126,20 @@ def test_input_modes_end_with_their_program(new_terminal, oracle):
     seen = terminal.feed(b"\x1b[?1;1003;1004;1006;2004h\x1b=\x1b[?25l").output
     assert oracle.play(seen, terminal.reset_input_modes()) == oracle.play()
     assert oracle.play(terminal.repaint()) == oracle.play()
+
+
+@pytest.mark.parametrize(
+    "before", ["", "\x1b[44m\x1b[3;9Hold", "\x1b[2;5r\x1b[9;1Hbelow the margins", "\x1b[?1049h", "\x1b)0"]
+)
+def test_a_flood_leaves_the_same_screen_and_history_whole_as_in_small_pieces(before):
+    chance = random.Random(before)
+    for shift in (b"", b"\x0e"):
+        flood = shift + b"\r\n".join(
+            bytes(chance.choices(b"ab \t\x08", k=chance.randint(0, 30))) for _ in range(3000)
+        )
+        whole, pieces = Emulator(20, 10), Emulator(20, 10)
+        for emulator, step in ((whole, len(flood)), (pieces, 500)):
+            emulator.feed(before.encode())
+            for start in range(0, len(flood), step):
+                emulator.feed(flood[start : start + step])
+        assert repaint(whole) == repaint(pieces)

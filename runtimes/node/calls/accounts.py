@@ -39,10 +39,17 @@ async def inventory(context: Context, *, stored: bool) -> Fields:
 async def stored_bytes(context: Context, *, sessions: list[str]) -> Fields:
     found = {}
     for name in sessions:
+        loaded = context.node.loaded.get(name)
+        activity = loaded.activity if loaded else None
+        if activity and activity.sizes:
+            found[name] = activity.sizes
+            continue
         sizes = await asyncio.to_thread(_sizes_in, context.node.folder / uuid.UUID(name).hex)
         for runtime in context.node.runtimes.values():
             sizes["volume_bytes"] += await runtime.stored_bytes(uuid.UUID(name).hex)
         found[name] = sizes
+        if activity and activity.frozen:
+            activity.sizes = sizes
     return found
 
 

@@ -9,7 +9,7 @@ import asyncio
 import logging
 from contextlib import ExitStack
 
-from runtimes.node import orders
+from runtimes.node import ahead, orders
 from runtimes.node.calls.table import Context, call
 from runtimes.node.records import LIVE_PHASES
 from runtimes.node.registry import Node
@@ -58,6 +58,7 @@ class _Hold:
 
 
 async def _make_still(session: Session, force: bool) -> str:
+    await ahead.drop(session)
     if session.link:
         keeps_memory = session.spec.keeps_memory
         outcome = {"snapshot_error": "Its runtime cannot save memory."}
@@ -78,6 +79,7 @@ async def _wake(session: Session) -> None:
     if session.link or not session.snapshot.valid or session.lease is None:
         return
     await orders.launch(session, record.spec, record.hold_until)
+    await session.update()
     if session.link and not record.launched["memory"]:
         # Only a resume that the database orders can tell its user that the memory is gone.
         why = {name: record.launched.get(name, "") for name in ("reason", "detail")}

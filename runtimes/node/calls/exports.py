@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 from runtimes.contract import RuntimeFailure
+from runtimes.node import ahead
 from runtimes.node.calls.table import Context, any_session_call
 from runtimes.node.session import Session
 from runtimes.node.wire import Fields, NodeError
@@ -62,6 +63,7 @@ async def _copy_behind_fence(
 ) -> None:
     if session.record.phase not in ("running", "suspended"):
         raise RuntimeFailure(f"The session is {session.record.phase}, so its sandbox may still be writing.")
+    await ahead.drop(session)
     activity = session.activity
     if activity:
         await activity.stop()
