@@ -90,7 +90,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     image = command("image", "image:run", "Build, import, list and remove images.")
     add_actions(image)
-    for host in (image, up, node, doctor):
+    bench = command("bench", "bench:run", "Measure an installation of its own beside Docker and other peers.")
+    bench.add_argument("names", nargs="*", metavar="NAME", help="such as create or resume; default: all")
+    bench.add_argument("--output", default=".", metavar="FOLDER", help="where the reports go")
+    bench.add_argument(
+        "--scratch", default="/var/tmp", metavar="FOLDER", help="for its data; default: /var/tmp"
+    )
+    bench.add_argument("--scale", type=float, default=1, help="below 1, fewer rounds and sessions")
+    for host in (image, up, node, doctor, bench):
         host.add_argument(
             "--runtime",
             action="append",

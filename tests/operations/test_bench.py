@@ -1,0 +1,51 @@
+"""That the benchmark runs and reports. No figure is judged."""
+
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from console.bench import report
+from console.bench.figures import Mark, Missing, Series, in_turns, row
+from tests.stack import ROOT
+
+
+def test_samples_are_taken_in_turns_and_a_failure_misses_the_mark():
+    order = []
+    own, peer = Series("own", lambda: order.append("own")), Series("<peer>", lambda: order.append("peer"))
+    in_turns(2, own, peer, Missing("absent"))
+    assert order == ["peer", "own", "own", "peer", "peer", "own"]
+    own.samples, peer.samples = [900, 10, 30], [900, 100, 100]
+    rows = [
+        row(own, peer, Mark("ratio", 0.25)),
+        row(own, peer, Mark("ratio", 0.1)),
+        row(own, Missing("Get it."), Mark("ratio", 1)),
+    ]
+    own.work = lambda: 1 / 0
+    own.take()
+    rows.append(row(own, peer, Mark("ratio", 0.25)))
+    assert [(each["ratio"], each["met"]) for each in rows] == [
+        (0.2, True),
+        (0.2, False),
+        (None, None),
+        (0.2, False),
+    ]
+    assert all(
+        text in report.markdown({"setting": {}, "rows": rows}) for text in ("Get it.", "ZeroDivisionError")
+    )
+    assert "own / <peer>" in "".join(ElementTree.fromstring(report.plot({"rows": rows})).itertext())
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("names", [["create"], pytest.param([], marks=pytest.mark.soak)])
+def test_a_small_run_has_no_failure_and_leaves_nothing(names, tmp_path, monkeypatch):
+    # So that it finds no engine of this machine's.
+    monkeypatch.setenv("STOCKADE_DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    options = ["--scale=0.01", f"--output={tmp_path}", f"--scratch={tmp_path}/scratch"]
+    subprocess.run([sys.executable, "-m", "console.cli", "bench", *names, *options], cwd=ROOT, check=True)
+    found = json.loads((tmp_path / "stockade-bench.json").read_text())
+    assert found["setting"]["image"].startswith("sha256:")
+    assert {(each["own"]["runs"] > 0, each["own"]["failures"]) for each in found["rows"]} == {(True, 0)}
+    assert list((tmp_path / "scratch").iterdir()) == []
