@@ -12,7 +12,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "soak: takes minutes, and runs only with --full")
+    config.addinivalue_line("markers", "soak: too slow for CI's 15 minutes, so it runs only with --full")
 
 
 def pytest_collection_modifyitems(config, items):

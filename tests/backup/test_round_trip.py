@@ -107,6 +107,7 @@ def test_a_held_session_waits_and_runs_on_when_the_backup_dies(stack, session):
         assert answer.result() == "1"
 
 
+@pytest.mark.soak
 def test_a_session_that_cannot_be_saved_is_named_and_stops_only_by_force(stack, session, tmp_path):
     session.sh("x=1; cd /workspace; echo kept > file; exec 7> gone; rm gone", shell="s")
     command = ("backup", str(tmp_path / "b.tar"), "--without-store")

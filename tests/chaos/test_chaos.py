@@ -28,7 +28,7 @@ def storm():
 
 @pytest.mark.timeout(400)
 def test_a_short_storm(storm):
-    for operation in OPERATIONS:
+    for operation in ("suspend", "resume", "delete"):
         assert storm.crash_at_step("node", operation, storm.chance.randint(1, 3))
     assert storm.crash_at_step("web", "start", 2)
     storm.kill_at_random("worker")

@@ -4,6 +4,7 @@ import socket
 import threading
 from contextlib import suppress
 
+import pytest
 import trustme
 
 from tests.client import eventually, refusal
@@ -209,6 +210,7 @@ except TimeoutError: print("waits")
     assert holder.get()["generation"] == 1
 
 
+@pytest.mark.soak
 def test_a_flood_of_denials_is_counted_in_few_rows(owner, session):
     session.run("curl -s 'http://host[1-300].example.com' >/dev/null")
 
@@ -246,6 +248,7 @@ class UpstreamProxy(Handler):
         self.reply(200, b"by proxy")
 
 
+@pytest.mark.soak
 def test_the_hosts_own_proxy_and_the_limit_on_bytes():
     with Server(UpstreamProxy, tls=False) as proxy, Server(domain="example.org") as far, Server() as near:
         stack = Stack(EGRESS_MB_PER_HOUR=20)

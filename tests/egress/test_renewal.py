@@ -1,6 +1,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.client import eventually
 from tests.egress.support import CURL, add_oauth_credential
 from tests.servers import oauth_server
@@ -36,6 +38,7 @@ def test_a_token_is_renewed_once_before_a_wake_and_not_during_sleep(stack, owner
         assert oauth.reused == 0
 
 
+@pytest.mark.soak
 def test_a_failing_renewal_explains_itself_and_recovers(stack, owner):
     with oauth_server(lifetime=5, takes_body_only=True) as oauth:
         assert "private or local address" in add_oauth_credential(owner, oauth)["renewal_error"]

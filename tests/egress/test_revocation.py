@@ -116,6 +116,7 @@ def test_a_long_poll_gives_nothing_to_a_token_revoked_meanwhile(stack, owner, se
         assert polling.result().status_code == 401
 
 
+@pytest.mark.soak
 def test_connections_made_during_a_suspension_wait_for_the_wake(api, holder):
     holder.sh(f"while :; do {CURL} -f {api.url} || touch failed; done >/dev/null 2>errors &")
     for _ in range(3):

@@ -29,6 +29,7 @@ def test_a_new_node_adopts_its_sandboxes(stack, owner):
 
 
 @pytest.mark.parametrize("victim", ["web", "node"])
+@pytest.mark.soak
 def test_a_transition_is_finished_after_a_kill(stack, owner, victim):
     session = Session(owner, owner.ok("POST", "/sessions", wait_seconds=0)["id"])
     stack.kill(victim)
@@ -73,6 +74,7 @@ def test_stopping_suspends_sessions_unless_they_are_to_keep_running():
         assert "Traceback" not in stack.log
 
 
+@pytest.mark.soak
 def test_a_snapshot_keeps_its_build_through_an_upgrade_until_that_is_revoked(tmp_path):
     stack = Stack()
     # A store of its own, so that the second build reaches no other test.

@@ -99,6 +99,7 @@ def test_a_snapshot_that_cannot_be_restored_starts_from_the_files(stack, session
     assert [event["detail"]["reason"] for event in session.events("session_resumed")] == [reason]
 
 
+@pytest.mark.soak
 def test_commands_and_suspensions_may_race(session):
     def work(number):
         if number % 3:
@@ -119,6 +120,7 @@ def test_another_programs_mount_namespace_does_not_keep_a_volume_mounted(stack, 
         eventually(lambda: not stack.host_traces(session.id), 10)
 
 
+@pytest.mark.soak
 def test_a_snapshot_that_keeps_failing_is_retried_and_at_last_given_up():
     with Stack(SNAPSHOT_RETRY_SECONDS=1, SNAPSHOT_GIVE_UP_SECONDS=5) as stack:
         session = stack.operator.session()

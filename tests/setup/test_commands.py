@@ -49,6 +49,7 @@ def stockade(tmp_path):
         process.wait()
 
 
+@pytest.mark.soak
 def test_tokens_can_be_issued_before_the_first_start_even_at_once(stockade):
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(stockade.run, ["token"] * 2))

@@ -3,6 +3,8 @@ import hashlib
 import os
 import subprocess
 
+import pytest
+
 from tests.access.test_other_tenant import signed_in
 from tests.client import refusal
 from tests.stack import resident_mb
@@ -144,6 +146,7 @@ def test_previews_are_decoded_bounded_and_inert(owner):
     assert preview(owner, made, path="image")["encoding"] is None
 
 
+@pytest.mark.soak
 def test_ten_thousand_files(owner):
     made = upload(
         owner, zip_of({f"d{n % 100}/{n}.txt": b"%d" % (n % 500) for n in range(10_000)}), unpack=True
