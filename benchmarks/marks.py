@@ -1,7 +1,6 @@
-"""The figures of docs/performance.md, which says how to run this."""
+"""The figures of docs/performance.md that have no peer. That page says how to run this."""
 
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -25,28 +24,6 @@ def timed(name, rounds, work, before=lambda: None):
         samples.append((time.perf_counter() - began) * 1000)
     p95 = statistics.quantiles(samples, n=20, method="inclusive")[-1]
     print(f"{name}: p50 {statistics.median(samples):.1f} ms, p95 {p95:.1f} ms, of {rounds}")
-
-
-def proportional_mib(pids):
-    sizes = (re.search(r"Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()) for pid in pids)
-    return sum(int(size[1]) for size in sizes) / 1024
-
-
-def latencies(stack):
-    client, made = stack.operator, []
-    timed("Create, to the first output", 10, lambda: made.append(client.session()) or made[-1].sh("echo up"))
-    session = made.pop()
-    for other in made:
-        other.ok("DELETE")
-    timed("`true` as argv", 200, lambda: session.run(argv=["true"]))
-    timed("`true` as a command", 200, lambda: session.sh("true"))
-    timed("`true` in a lasting shell", 200, lambda: session.sh("true", shell="s"))
-    timed("Suspend", 20, session.suspend, before=lambda: session.sh("true"))
-    timed("Resume, to the first output", 20, lambda: session.sh("echo up"), before=session.suspend)
-    with session.terminal(command="stty raw -echo; echo ready; cat").viewer() as viewer:
-        viewer.read_until(b"ready")
-        timed("Keystroke echo", 500, lambda: (viewer.socket.send(b"x"), viewer.socket.recv()))
-    session.ok("DELETE")
 
 
 FILL = """
@@ -200,21 +177,7 @@ def publishing(stack, scale=1):
     session.ok("DELETE")
 
 
-def idle_memory(stack, count=20):
-    node_before = resident_mb(stack.pid("node"))
-    sessions = [stack.operator.session() for _ in range(count)]
-    for session in sessions:
-        session.terminal().shows("$")
-    for session in sessions:
-        session.until(frozen=True)
-    sandboxes = proportional_mib(pid for session in sessions for pid in stack.host_processes(session.id))
-    charged = statistics.mean(session.get()["memory_bytes"] for session in sessions) / 2**20
-    node = (resident_mb(stack.pid("node")) - node_before) / count
-    print(f"Idle with a shell, each of {count}: {sandboxes / count:.1f} MiB PSS, {charged:.1f} MiB charged")
-    print(f"  and {node:.1f} MiB in the node")
-
-
-MARKS = {mark.__name__: mark for mark in (latencies, transfers, gateway, revocation, publishing, idle_memory)}
+MARKS = {mark.__name__: mark for mark in (transfers, gateway, revocation, publishing)}
 MARKS["publishing_tenfold"] = partial(publishing, scale=10)
 # It leaves the installation crowded, so it goes last.
 MARKS["crowded_database"] = crowded_database

@@ -207,7 +207,7 @@ def kill(request: Request, session_id: str) -> HttpResponse:
 
 @with_api_key
 def connect(request: Request, session_id: str) -> JsonResponse:
-    lifetime, body = _find(request, session_id, Can.CONTROL), parse(Connection, request.body)
+    lifetime, body = _find(request, session_id, Can.OWN), parse(Connection, request.body)
     lifetimes.connect(lifetime, actor=request.auth, seconds=body.timeout, memory=body.memory)
     return _with_access(request, lifetime, 200)
 

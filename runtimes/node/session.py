@@ -5,8 +5,8 @@ import hashlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -33,6 +33,7 @@ from runtimes.storage.snapshots import Snapshot
 
 # A guest could otherwise fill the audit trail.
 GUEST_REPORTS_PER_MINUTE = 10
+LONGEST_TURN_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -93,9 +94,20 @@ class Session:
     def runtime(self) -> Runtime:
         return self.runtime_named(self.spec.driver)
 
-    def turn_to_launch(self) -> AbstractAsyncContextManager[object]:
+    @asynccontextmanager
+    async def turn_to_launch(self) -> AsyncIterator[None]:
         """More at once would finish no sooner, and would take the CPU from sessions that are awake."""
-        return nullcontext() if self.ahead else self._services.launches
+        if self.ahead:
+            yield
+            return
+        await self._services.launches.acquire()
+        # Or a few agents that never answer would keep every tenant from starting.
+        turn = asyncio.create_task(asyncio.sleep(LONGEST_TURN_SECONDS))
+        turn.add_done_callback(lambda _: self._services.launches.release())
+        try:
+            yield
+        finally:
+            turn.cancel()
 
     def require_image(self, spec: Spec) -> None:
         if spec.image_digest and self._services.images.by_digest(spec.image_digest) is None:

@@ -1,9 +1,13 @@
 """The node's orders, when the runtime fails or callers are late."""
 
 import asyncio
+import copy
+import os
+import uuid
 
 import pytest
 
+from runtimes.node.registry import LAUNCHES_PER_CORE
 from runtimes.node.wire import NodeError
 from tests.runtimes.fakes import FakeRuntime, in_a_loop, node_on
 
@@ -111,3 +115,26 @@ async def test_no_guest_instruction_runs_without_a_lease_for_its_generation_and_
         refused.append(await node.order("launch", 3, 4, leased=False))
     assert [(each["phase"], each["snapshot"]) for each in refused] == [("suspended", True)] * 2
     assert (runtime.calls.count("start"), runtime.calls.count("restore")) == (1, 0)
+
+
+@in_a_loop
+async def test_launches_that_hang_do_not_hold_up_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    runtime, hanging = FakeRuntime(), asyncio.Queue()
+    async with node_on(runtime, tmp_path) as node:
+        others, let_go = [copy.copy(node) for _ in range(LAUNCHES_PER_CORE)], asyncio.Event()
+
+        async def start(session):
+            if session != node.session:
+                hanging.put_nowait(session)
+                await let_go.wait()
+
+        runtime.start = start
+        for other in others:
+            other.session = uuid.uuid4().hex
+        stuck = asyncio.gather(*(other.order("launch", 1, 1) for other in others))
+        for _ in others:
+            await hanging.get()
+        assert (await node.order("launch", 1, 1))["phase"] == "running"
+        let_go.set()
+        await stuck
