@@ -62,7 +62,7 @@ has_stamp() { [ -f "$1" ] && [ "$(cat "$1")" = "$2" ]; }
 
 pip_install() { "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2; }
 
-# ensure_venv LOCK: make .venv hold the packages of requirements/LOCK.txt, and Stockade itself.
+# ensure_venv LOCK [PIP OPTION...]: make .venv hold the packages of requirements/LOCK.txt, and Stockade itself.
 ensure_venv() {
     [ "$(uname -s)" = Linux ] || fail "gVisor needs Linux. Run Stockade in a Linux virtual machine."
     local lock=$ROOT/requirements/$1.txt stamp
@@ -75,7 +75,7 @@ ensure_venv() {
         [ -e "$VENV/bin/pip" ] || "$VENV/bin/python" -m ensurepip --default-pip >/dev/null || create_venv
         if ! has_stamp "$VENV/$1.stamp" "$stamp" || [ ! -x "$VENV/bin/stockade" ]; then
             step "Installing the Python packages of requirements/$1.txt"
-            pip_install --require-hashes --requirement "$lock"
+            pip_install --require-hashes --requirement "$lock" "${@:2}"
             # An isolated build would fetch the build backend again, with no hash to check.
             pip_install --no-deps --no-build-isolation --no-index --editable "$ROOT"
             echo "$stamp" >"$VENV/$1.stamp"

@@ -12,7 +12,11 @@ EVERY_ROUND = in_rounds("fresh", "cancel", "resume", "restart")
 
 def test_gvisor(stack, tmp_path):
     status, report, text = check(stack, tmp_path, "gvisor")
-    assert (status, {each["status"] for each in report["classes"][0]["checks"]}) == (0, {"pass"}), text
+    (found,) = report["classes"]
+    assert (status, {each["status"] for each in found["checks"]}) == (0, {"pass"}), text
+    trials = {each["name"]: each["status"] for each in found["compatibility"]["trials"]}
+    assert {trials[name] for name in ("pip source build", "git", "sqlite", "unittest")} == {"works"}
+    assert (trials["C compiler"], trials["io_uring"]) == ("missing", "unsupported")
 
 
 @pytest.mark.parametrize("oci_runtime", ["runc", "runsc"])

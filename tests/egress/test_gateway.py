@@ -184,6 +184,7 @@ def test_a_protocol_whose_server_speaks_first(stack, owner, session):
         assert python(session, script)["stdout"] == "b'SSH-2.0-test\\n'\nb'HI' b''\n"
 
 
+@pytest.mark.soak
 def test_nonsense_and_crowds_do_not_hurt_the_gateway(owner, api, holder):
     script = f"""
 import random

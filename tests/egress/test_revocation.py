@@ -12,6 +12,7 @@ from websockets.exceptions import ConnectionClosed
 
 from tests.client import Session, eventually, refusal
 from tests.egress.support import BEARER, CURL, add_credential
+from tests.marks import soak
 from tests.servers import Server
 from tests.stack import Stack
 
@@ -51,7 +52,9 @@ def start_loop(session, api):
     eventually(lambda: BEARER in api.authorizations())
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [kind if kind in ("credential", "rule", "member") else soak(kind)[0] for kind in KINDS]
+)
 def test_on_a_running_session(stack, api, holder, kind):
     download = holder.start(f"{CURL} -N {api.url}/drip")
     eventually(lambda: holder.ok("GET", f"/commands/{download['id']}")["stdout"])

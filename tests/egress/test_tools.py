@@ -8,6 +8,7 @@ import pytest
 from tests.egress import packages, toolbox
 from tests.egress.repositories import Git, basic, file_server
 from tests.egress.support import BEARER, SECRET, add_credential
+from tests.marks import soak
 from tests.servers import Server
 
 LOGIN = basic("robot", SECRET)
@@ -68,7 +69,7 @@ def with_login(server):
     return server.url.replace("://", "://robot:$API_KEY@") if LOGIN in server.accepted else server.url
 
 
-@pytest.mark.parametrize("way", ["https", "http", "tunnelled"])
+@pytest.mark.parametrize("way", ["https", "tunnelled", *soak("http")])
 @pytest.mark.parametrize("client", CLIENTS)
 def test_an_http_client(sandbox, servers, client, way):
     auth = "" if way == "tunnelled" else "Bearer $API_KEY"
@@ -142,7 +143,7 @@ def test_git_offers_the_placeholder_to_its_own_hosts_only(sandbox):
         assert login_for(url) == (None, None)
 
 
-@pytest.mark.parametrize("way", ["https", "tunnelled"])
+@pytest.mark.parametrize("way", ["https", *soak("tunnelled")])
 @pytest.mark.parametrize("installer", ["pip", "uv pip"])
 def test_a_wheel_is_installed(sandbox, servers, installer, way):
     name = f"{installer.split()[0]}{way}"
@@ -151,7 +152,7 @@ def test_a_wheel_is_installed(sandbox, servers, installer, way):
     assert sandbox.sh(f"cd wheels; python -c 'import {name}; print({name}.NAME)'") == name
 
 
-@pytest.mark.parametrize("way", ["https", "tunnelled"])
+@pytest.mark.parametrize("way", ["https", *soak("tunnelled")])
 def test_npm_installs_a_tarball(sandbox, servers, way):
     server, name = servers[way], f"npm-{way}"
     server.files |= packages.npm_registry(name, server.url)
@@ -160,7 +161,7 @@ def test_npm_installs_a_tarball(sandbox, servers, way):
     assert sandbox.sh(f"set -e; {script}; node -p 'require(\"{name}\")'", stdin=settings) == name
 
 
-@pytest.mark.parametrize("way", ["https", "http"])
+@pytest.mark.parametrize("way", ["https", *soak("http")])
 def test_apt_installs_packages(sandbox, servers, way, tmp_path):
     # Several, because apt then asks for the next before the last has come.
     names = [f"apt-{way}-{number}" for number in range(3)]

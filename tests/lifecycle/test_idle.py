@@ -1,6 +1,8 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.client import eventually, refusal
 
 
@@ -60,6 +62,7 @@ def test_a_quiet_session_is_frozen_and_nobody_notices(session):
     assert session.suspend()["kept"] == "snapshot"
 
 
+@pytest.mark.soak
 def test_a_hold_wakes_it_and_runs_out(owner):
     session = owner.session()
     session.suspend()

@@ -49,6 +49,7 @@ def test_a_transition_is_finished_after_a_kill(stack, owner, victim):
     assert stack.host_traces(session.id) == []
 
 
+@pytest.mark.soak
 def test_stopping_suspends_sessions_unless_they_are_to_keep_running():
     with Stack() as stack:
         session = stack.operator.session()

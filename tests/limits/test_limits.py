@@ -5,6 +5,7 @@ import pytest
 
 from runtimes.drivers import cgroups
 from tests.client import eventually, refusal
+from tests.marks import soak
 
 HOG = "python3 -c 'hoard = []\nwhile True: hoard.append(b\"x\" * 10**7)'"
 
@@ -30,7 +31,7 @@ def test_a_sandbox_that_outruns_the_guard_dies_with_its_files_and_a_reason(owner
     assert session.sh("cat file") == "durable"
 
 
-@pytest.mark.parametrize("user", ["user", "root"])
+@pytest.mark.parametrize("user", ["root", *soak("user")])
 def test_a_fork_loop_hurts_only_its_command(owner, user):
     session = owner.session(limits={"processes": 64})
     session.sh("x=kept", shell="s")

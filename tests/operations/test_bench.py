@@ -39,12 +39,12 @@ def test_samples_are_taken_in_turns_and_a_failure_misses_the_mark():
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("names", [["create"], pytest.param([], marks=pytest.mark.soak)])
-def test_a_small_run_has_no_failure_and_leaves_nothing(names, tmp_path, monkeypatch):
+@pytest.mark.soak
+def test_a_small_run_has_no_failure_and_leaves_nothing(tmp_path, monkeypatch):
     # So that it finds no engine of this machine's.
     monkeypatch.setenv("STOCKADE_DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
     options = ["--scale=0.01", f"--output={tmp_path}", f"--scratch={tmp_path}/scratch"]
-    subprocess.run([sys.executable, "-m", "console.cli", "bench", *names, *options], cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-m", "console.cli", "bench", *options], cwd=ROOT, check=True)
     found = json.loads((tmp_path / "stockade-bench.json").read_text())
     assert found["setting"]["image"].startswith("sha256:")
     assert {(each["own"]["runs"] > 0, each["own"]["failures"]) for each in found["rows"]} == {(True, 0)}

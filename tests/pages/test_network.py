@@ -57,6 +57,7 @@ def test_a_denial_shows_a_banner_and_allowing_it_makes_the_request_work(
         says(page, "Connection refused")
 
 
+@pytest.mark.soak
 def test_rules_are_for_managers_and_private_ones_for_the_operator(stack, visitors, owner, page, session):
     stack.operator.ok("POST", f"/egress-rules?tenant={owner.tenant}", host="inner.example.com", private=True)
     session.ok("PATCH", egress=[])

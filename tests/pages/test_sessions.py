@@ -118,6 +118,7 @@ def test_commands_run_show_inert_text_and_are_cancelled(page, session):
     expect(page.locator("tbody .state")).to_have_text(["Exit 0", "Cancelled", "Exit 4"])
 
 
+@pytest.mark.soak
 def test_files_are_browsed_uploaded_read_downloaded_and_deleted(page, session):
     session.sh(r"mkdir docs; printf '<b>hi\e[2J' > $'docs/a\nb&#?.txt'; ln -s docs link")
     session.suspend()

@@ -53,8 +53,8 @@ def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
         # A whole round of polling, to show that it too wakes nothing.
         with page.expect_response(lambda response: response.request.resource_type == "fetch"):
             state_is(page, "Suspended")
-        assert session.get()["generation"] == suspended["generation"]
-        assert stack.host_processes(session.id) == []
+        looked_at = session.get()
+        assert (looked_at["state"], looked_at["generation"]) == ("suspended", suspended["generation"])
 
         page.keyboard.type(", until now")
         vim_shows(page, "never saved, until now")

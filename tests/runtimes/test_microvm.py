@@ -198,6 +198,7 @@ def test_what_no_result_has_acknowledged_is_kept_too(vm, layout):
         assert vm.read_fenced(name) == f"{name}\n"
 
 
+@pytest.mark.soak
 def test_a_full_host_disk_is_reported_and_damages_nothing(emulation, layout):
     (folder := layout.node / "microvm").mkdir(parents=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "small", folder], check=True)
@@ -219,6 +220,7 @@ def test_a_full_host_disk_is_reported_and_damages_nothing(emulation, layout):
             subprocess.run(["umount", folder], check=True)
 
 
+@pytest.mark.soak
 def test_a_damaged_volume_gives_a_clear_error_or_a_copy_within_the_budget(tmp_path):
     disks.ensure_volume(volume := tmp_path / "volume", 16)
     (tmp_path / "file").write_bytes(b"data" * 3000)
