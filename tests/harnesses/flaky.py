@@ -1,5 +1,6 @@
 """A TCP proxy on loopback that breaks connections on purpose."""
 
+import re
 import socket
 import socketserver
 import threading
@@ -7,7 +8,7 @@ from contextlib import suppress
 
 
 class Flaky(socketserver.ThreadingTCPServer):
-    """A reply that holds the first of `cut_at` is not passed on, and its connection is dropped."""
+    """A reply that matches the first of `cut_at` is not passed on, and its connection is dropped."""
 
     daemon_threads = True
 
@@ -26,7 +27,7 @@ class _Relay(socketserver.BaseRequestHandler):
         with socket.create_connection(("127.0.0.1", self.server.target)) as upstream, suppress(OSError):
             threading.Thread(target=self._forward, args=[upstream], daemon=True).start()
             while data := upstream.recv(65536):
-                if self.server.cut_at and self.server.cut_at[0] in data:
+                if self.server.cut_at and re.search(self.server.cut_at[0], data):
                     del self.server.cut_at[0]
                     break
                 self.request.sendall(data)

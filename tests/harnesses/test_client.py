@@ -19,7 +19,8 @@ def test_broken_connections_make_nothing_twice_and_lose_nothing(stack, owner, tm
         assert session.run("echo ran >> log; cat log").stdout == "ran\n"
 
         command = session.start("for n in $(seq 9); do read line; echo $line-$n; done; exit 3", stdin=True)
-        proxy.cut_at = [b"line-3", b"line-7"]
+        # Events alone: the reply to `send` may hold the same output, and is not retried.
+        proxy.cut_at = [rb"data: .*line-3", rb"data: .*line-7"]
         command.send("line\n")
         text = ""
         for output in command.stream():

@@ -27,6 +27,9 @@ class Proxy:
         self.port, self.plain_port = free_port(), free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.tls = ssl.create_default_context()
+        # TLS 1.3 sends tickets after the handshake. The websocket client's thread reads them while another
+        # writes the request, which OpenSSL does not allow.
+        self.tls.maximum_version = ssl.TLSVersion.TLSv1_2
         CA.configure_trust(self.tls)
 
     @contextmanager

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.client import Session, eventually
@@ -7,15 +8,24 @@ from tests.pages.support import Visitors, enter, follow, press, says, shows, sta
 from tests.stack import Stack
 
 
-def vim_shows(page, text):
+def vim_shows(page, text, nudge=None):
     """On a busy host vim can stall until the next key: see docs/sessions.md."""
     grid = page.locator(".xterm-rows")
 
     def shown_or_nudged():
         page.wait_for_timeout(500)
-        return text in grid.text_content() or page.keyboard.press("End")
+        return text in grid.text_content() or (nudge() if nudge else page.keyboard.press("End"))
 
-    eventually(shown_or_nudged)
+    try:
+        eventually(shown_or_nudged)
+    except AssertionError:
+        pytest.fail(f"{text!r} is not in {' '.join(grid.text_content().split())!r}")
+
+
+def save_and_quit(page):
+    page.keyboard.press("Escape")
+    enter(page, ":wq")
+    page.wait_for_timeout(1500)
 
 
 def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
@@ -60,9 +70,7 @@ def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
         vim_shows(page, "never saved, until now")
         state_is(page, "Running")
         expect(page.locator("#facts")).to_contain_text("Memory restored")
-        page.keyboard.press("Escape")
-        enter(page, ":wq")
-        vim_shows(page, "Serving HTTP")
+        vim_shows(page, "/workspace$", nudge=lambda: save_and_quit(page))
         enter(page, 'echo "$ANSWER says: $(curl -s localhost:8123/notes.txt)"')
         shows(page, "42 says: never saved, until now")
         assert "Traceback" not in stack.log

@@ -87,6 +87,7 @@ def test_the_node_loads_no_django():
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 
 
+@pytest.mark.soak
 def test_up_serves_alone_on_its_folder_and_starts_again_after_a_kill(stockade):
     first = stockade.up()
     address = f"http://127.0.0.1:{stockade.port}"
