@@ -28,6 +28,13 @@ class OriginGone(RuntimeFailure):
     """Something that a snapshot was taken with is no longer here."""
 
 
+NO_MACHINE = "Kubernetes has no machine for it"
+
+
+class Unplaced(RuntimeFailure):
+    """A scheduler has no machine for the sandbox yet. It stays as it is, and `start` may be tried again."""
+
+
 @dataclass(frozen=True)
 class Limits:
     cpus: float
@@ -81,6 +88,8 @@ class Inspection:
     out_of_memory: bool = False
     # Its volume has met an I/O error, and takes no more writes until it is attached afresh.
     disk_failed: bool = False
+    # After `Unplaced`: why it still has no machine.
+    unplaced: str = ""
 
 
 class ByteStream(Protocol):
@@ -142,7 +151,8 @@ class Runtime(Protocol):
     async def copy_output(self, session: str, draft: Path, paths: list[str] | None, budget: Budget) -> None:
         """Fill `draft` as `importer.copy_output` does, while nothing can write to /output, or fail.
 
-        A sandbox is confirmed frozen first, and is left so. Its files are as hostile as the guest.
+        A sandbox is confirmed frozen first, and is left so; one in a cluster must have been stopped.
+        Its files are as hostile as the guest.
         """
 
     async def snapshot(self, session: str, folder: Path) -> None:

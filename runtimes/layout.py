@@ -27,6 +27,15 @@ class Layout:
         return self.data / "stockade.sqlite3"
 
     @property
+    def blobs(self) -> Path:
+        return self.data / "blobs"
+
+    @property
+    def services_note(self) -> Path:
+        """Lists what is kept in a service rather than in this folder: `database`, `storage` or both."""
+        return self.data / "services-v1.json"
+
+    @property
     def database_copies(self) -> Path:
         """The database as it was before each of the last few migrations."""
         return self.data / "before-migrating"

@@ -2,10 +2,13 @@
 
 import importlib
 import os
+import re
 from dataclasses import dataclass, field
 from types import ModuleType
 
 from runtimes.storage.tools import SetupError
+
+KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,13 @@ class Option:
     summary: str
     # The default is first. There is no free text, so an option cannot carry a flag to the runtime.
     choices: tuple[str, ...]
+    # It names something in a cluster, so the choices are only examples.
+    is_name: bool = False
+
+    def objection(self, value: str) -> str | None:
+        if self.is_name:
+            return None if KUBERNETES_NAME.fullmatch(value) else "Use lower-case letters, digits, - and dots."
+        return None if value in self.choices else f"Choose from: {', '.join(self.choices)}."
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,9 @@ class Driver:
     options: dict[str, Option] = field(default_factory=dict)
     # Whether much of a wake's time goes into making the empty sandbox.
     creates_ahead: bool = False
+    # A scheduler puts its sandboxes on other machines. They take none of this one's room, cannot be frozen
+    # or measured from it, and may live on when the stream to them breaks.
+    in_cluster: bool = False
 
 
 DRIVERS = {
@@ -50,6 +63,18 @@ DRIVERS = {
         },
     ),
     "microvm": Driver("microVM", needs_root=True),
+    "kubernetes": Driver(
+        "Kubernetes",
+        needs_root=False,
+        in_cluster=True,
+        options={
+            "runtime_class": Option(
+                "The RuntimeClass that its Pods run under. The cluster must have one of this name.",
+                (os.environ.get("STOCKADE_KUBERNETES_RUNTIME_CLASS", "").strip() or "gvisor",),
+                is_name=True,
+            ),
+        },
+    ),
 }
 
 
@@ -64,6 +89,10 @@ def enabled() -> list[str]:
 
 def need_root() -> bool:
     return any(DRIVERS[name].needs_root for name in enabled())
+
+
+def all_in_cluster() -> bool:
+    return all(DRIVERS[name].in_cluster for name in enabled())
 
 
 def with_defaults(driver: str, options: dict[str, str]) -> dict[str, str]:

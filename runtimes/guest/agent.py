@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from runtimes.channel import VERSION
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, Decoder, Frame, Kind, pack, unpack
-from runtimes.guest import boot, processes, proxy, sudo
+from runtimes.guest import boot, memory, processes, proxy, sudo
 from runtimes.guest.commands import Command, PtyCommand
 from runtimes.guest.connections import Port
 from runtimes.guest.entries import ListDirectory, MakeDirectory, Move, Remove, Stat
@@ -99,8 +99,11 @@ class Agent:
             stream.replay()
 
     def _pong(self, ping: Frame) -> None:
-        answer = {}
-        if unpack(ping.payload).get("busy"):
+        answer: Message = {}
+        asked = unpack(ping.payload)
+        if asked.get("usage"):
+            answer |= {"cpu_seconds": processes.cpu_seconds(), "memory_bytes": memory.used_bytes()}
+        if asked.get("busy"):
             living = processes.living()
             answer["busy"] = any(process.state == "R" for process in living)
             answer["only_shells"] = all(process.name in ("bash", "sh") for process in living)

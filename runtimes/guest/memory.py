@@ -25,7 +25,7 @@ def kills_by_kernel() -> int:
     return _counters("memory.events", "memory/memory.oom_control").get("oom_kill", 0)
 
 
-def _used_bytes() -> int:
+def used_bytes() -> int:
     # On the host's kernel, /proc/meminfo tells of the whole host.
     if used := _counters("memory.stat", "memory/memory.stat"):
         return used.get("anon", used.get("rss", 0)) + used.get("shmem", 0)
@@ -49,7 +49,7 @@ class MemoryGuard:
     def _check(self) -> None:
         used = 0
         try:
-            used = _used_bytes()
+            used = used_bytes()
             # At native speed a hog can reach the container's limit between two checks.
             if (kills := kills_by_kernel()) > self._kills_told:
                 self._kills_told = kills
@@ -65,7 +65,7 @@ class MemoryGuard:
         if dying and dying.state != "Z":
             return
         everyone = processes.living()
-        if not everyone or _used_bytes() <= self.limit_bytes:
+        if not everyone or used_bytes() <= self.limit_bytes:
             return
         largest = max(everyone, key=lambda process: process.resident_pages)
         self._victim = largest.pid

@@ -66,6 +66,15 @@ def living() -> list[Process]:
     return [process for process in found if process and process.state != "Z"]
 
 
+def cpu_seconds() -> float:
+    """Of every process that there has been, for a host that cannot see the sandbox's cgroup."""
+    ticks = 0
+    for pid in (1, *process_ids()):
+        with suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
+            ticks += sum(map(int, file.read().rpartition(b") ")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):

@@ -92,7 +92,10 @@ class Watch:
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(os.path.join(folder, entry.name))
                 if announce and not entry.name.startswith(DRAFT.encode()):
-                    self._note(os.path.join(folder, entry.name), "create")
+                    self._note(name := os.path.join(folder, entry.name), "create")
+                    with suppress(OSError):
+                        if entry.is_file(follow_symlinks=False) and entry.stat().st_size:
+                            self._note(name, "write")
 
     def read(self) -> None:
         with suppress(BlockingIOError), acting_for(self._request):

@@ -5,9 +5,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from runtimes.contract import Runtime
+from runtimes.contract import Inspection, Runtime
 from runtimes.node.link import Link
 from runtimes.node.tuning import Tuning
+from runtimes.node.wire import Fields
 from runtimes.waiting import Changes, first_of, in_background
 
 TICK_SECONDS = 1.0
@@ -48,7 +49,7 @@ class Activity:
         self._only_shells = False
         self._thaws = Changes()
         self.memory_bytes = 0
-        # What it had stored when it was last measured, if it has been frozen since.
+        # What it had stored when it was last measured, if that cannot have changed since.
         self.sizes: dict[str, int] | None = None
         self.frozen = False
         # The time, the CPU seconds used so far, and the memory.
@@ -57,6 +58,11 @@ class Activity:
     @property
     def quiet_seconds(self) -> float:
         return 0.0 if any(self._ongoing()) else time.monotonic() - self._last
+
+    @property
+    def stores_nothing(self) -> bool:
+        """On this machine, until `sizes` is cleared."""
+        return self.frozen
 
     @property
     def reasons(self) -> list[str]:
@@ -83,6 +89,9 @@ class Activity:
             if await self._ask_agent():
                 self.touch("cpu")
         return self.quiet_seconds >= seconds
+
+    async def inspect(self) -> Inspection:
+        return await self._runtime.inspect(self._session)
 
     async def thaw(self) -> None:
         async with self._freezer:
@@ -130,7 +139,7 @@ class Activity:
 
     async def _watch_health(self) -> None:
         # The host's OOM killer takes just one of a sandbox's processes, which can leave the rest hanging.
-        while not ((seen := await self._runtime.inspect(self._session)).out_of_memory or seen.disk_failed):
+        while not ((seen := await self.inspect()).out_of_memory or seen.disk_failed):
             if not self.samples or time.time() - self.samples[-1][0] >= SAMPLE_SECONDS:
                 self.samples.append((time.time(), seen.cpu_seconds, seen.memory_bytes))
             self.memory_bytes = seen.memory_bytes
@@ -142,11 +151,14 @@ class Activity:
             await self._thaws.until(lambda: not self.frozen, DORMANT_SECONDS)
         await asyncio.sleep(TICK_SECONDS)
 
+    async def _ping(self) -> Fields | None:
+        return await self._link.ping(self._tuning.agent_seconds, busy=not any(self._ongoing()))
+
     async def _ask_agent(self) -> bool:
         """Check that the agent answers, and return whether a process is waiting for the CPU."""
         freezes = self._freezes
         for _ in range(BUSY_PATIENCE):
-            answer = await self._link.ping(self._tuning.agent_seconds, busy=not any(self._ongoing()))
+            answer = await self._ping()
             if answer is not None or self._link.closed or self._freezes != freezes:
                 self._only_shells = bool(answer and answer.get("only_shells"))
                 return bool(answer and answer.get("busy"))
@@ -166,6 +178,6 @@ class Activity:
 
     async def _cpu_share(self) -> float:
         """The share of one core used since the last call."""
-        used, now = (await self._runtime.inspect(self._session)).cpu_seconds, time.monotonic()
+        used, now = (await self.inspect()).cpu_seconds, time.monotonic()
         before, self._cpu_sample = self._cpu_sample, (used, now)
         return (used - before[0]) / max(now - before[1], 1e-3) if before else 0.0

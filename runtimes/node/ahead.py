@@ -1,6 +1,7 @@
 """Sandboxes that are made before anyone asks: a spare for a new session, or an empty one for a restore.
+A Pod that waits for a machine is kept in the same way.
 
-Neither has run anything of a tenant's. The session's record says nothing of them, so whatever is not the
+None has run anything of a tenant's. The session's record says nothing of them, so whatever is not the
 launch that they were made for drops them first, and a new node stops those that it finds marked.
 """
 
@@ -10,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runtimes.contract import Origin, RuntimeFailure, Spec
+from runtimes.drivers import DRIVERS
 from runtimes.node.link import Link
 from runtimes.node.session import Ahead, Session
 from runtimes.node.streams import Transfer
@@ -54,7 +56,8 @@ async def boot_spare(session: Session, spec: Spec) -> None:
             raise RuntimeFailure("The spare's agent did not answer.")
     finally:
         link.close()
-    await runtime.freeze(session.id)
+    if not DRIVERS[spec.driver].in_cluster:
+        await runtime.freeze(session.id)
     ahead.origin, ahead.booted = origin, True
 
 
@@ -67,6 +70,12 @@ async def create_for_restore(session: Session) -> None:
         ahead.origin = origin
     except (RuntimeFailure, Damaged, OSError):
         await drop(session)
+
+
+async def keep_unplaced(session: Session, spec: Spec, origin: Origin) -> None:
+    """It stays in the cluster, where it keeps its turn and an autoscaler can see it."""
+    ahead = await _begin(session, spec)
+    ahead.origin, ahead.booted = origin, True
 
 
 async def take(session: Session, spec: Spec, *, booted: bool) -> Origin | None:

@@ -2,21 +2,24 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from runtimes.node import wire
+from runtimes.node import tls, wire
 from runtimes.node.wire import Fields, Message, NodeError, Peer
 
 DEFAULT_SECONDS = 60.0
+CONNECT_SECONDS = 10.0
+_NOT_RUNNING = "The node is not running. Try again, or start `stockade node`."
 
 
 class NodeUnavailable(NodeError):
-    def __init__(self) -> None:
-        super().__init__("node_unavailable", "The node is not running. Try again, or start `stockade node`.")
+    def __init__(self, detail: str = _NOT_RUNNING) -> None:
+        super().__init__("node_unavailable", detail)
 
 
 class NodeSlow(NodeError):
@@ -32,6 +35,9 @@ def _socket_errors() -> Iterator[None]:
         yield
     except TimeoutError:
         raise NodeSlow from None
+    except ssl.SSLError as error:
+        cause = getattr(error, "verify_message", None) or error.reason
+        raise NodeUnavailable(f"TLS with the node failed: {cause}. Check both ends' certificates.") from None
     except OSError:
         raise NodeUnavailable from None
 
@@ -39,7 +45,7 @@ def _socket_errors() -> Iterator[None]:
 class Call:
     """A call in progress. It never reads ahead, so a thread can begin it and the event loop can go on."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket | tls.Connection) -> None:
         self._socket = connection
 
     def send(self, message: Message) -> None:
@@ -72,6 +78,9 @@ class Call:
 
     async def to_async(self) -> Peer:
         """Hand the call to the running event loop. From then on, close the peer."""
+        if isinstance(self._socket, tls.Connection):
+            streams = await self._socket.to_streams()
+            return Peer(streams, streams)
         connection = socket.socket(fileno=self._socket.detach())
         return Peer(*await asyncio.open_unix_connection(sock=connection))
 
@@ -86,15 +95,30 @@ class Call:
 
 
 class NodeClient:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, address: Path | tls.Address) -> None:
+        self._address = address
+
+    def _connect(self) -> socket.socket | tls.Connection:
+        if isinstance(self._address, tls.Address):
+            try:
+                return tls.Connection(self._address, CONNECT_SECONDS)
+            except TimeoutError:
+                raise NodeUnavailable("The node cannot be reached. Try again, or ask the operator.") from None
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            with wire.short_address(self._address) as address:
+                connection.connect(address)
+        except OSError:
+            connection.close()
+            raise
+        return connection
 
     def open(self, name: str, /, *, patience: float = DEFAULT_SECONDS, **arguments: Any) -> Call:
         """Begin a call. `patience` bounds each wait for the node, in seconds."""
-        connection = socket.socket(socket.AF_UNIX)
+        with _socket_errors():
+            connection = self._connect()
         try:
-            with _socket_errors(), wire.short_address(self._path) as address:
-                connection.connect(address)
+            with _socket_errors():
                 connection.settimeout(DEFAULT_SECONDS)
                 connection.sendall(wire.encode({"call": name, "arguments": arguments}))
                 connection.settimeout(max(patience, 0.001))

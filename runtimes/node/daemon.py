@@ -1,4 +1,4 @@
-"""The node's process: one event loop that serves calls on a Unix socket."""
+"""The node's process: one event loop that serves calls on a Unix socket and, if asked, over TLS."""
 
 import asyncio
 import fcntl
@@ -14,7 +14,7 @@ from functools import partial
 
 from runtimes.contract import Runtime, Unsupported
 from runtimes.layout import Layout
-from runtimes.node import wire
+from runtimes.node import tls, wire
 from runtimes.node.calls import (  # noqa: F401  They register their calls.
     accounts,
     backup,
@@ -38,11 +38,16 @@ from runtimes.waiting import first_of
 
 # They wait for the disk, so many more than cores are useful when sessions suspend together.
 DISK_THREADS = 32
+HANDSHAKE_SECONDS = 10
+# asyncio's own 30 would cut off the end of a download that a slow client has yet to take.
+CLOSING_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
 
-def serve(layout: Layout, runtimes: list[Runtime], *, client_uid: int) -> None:
+def serve(
+    layout: Layout, runtimes: list[Runtime], *, client_uid: int, address: tls.Address | None = None
+) -> None:
     """Run until SIGTERM or SIGINT. Sandboxes stay running, for the next node to adopt."""
     layout.node.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(layout.node / "lock", "w") as lock:
@@ -53,23 +58,50 @@ def serve(layout: Layout, runtimes: list[Runtime], *, client_uid: int) -> None:
         os.umask(0o022)
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        asyncio.run(run(layout, runtimes, Tuning.from_environment(), client_uid))
+        asyncio.run(run(layout, runtimes, Tuning.from_environment(), client_uid, address))
 
 
-async def run(layout: Layout, runtimes: list[Runtime], tuning: Tuning, client_uid: int) -> None:
+async def run(
+    layout: Layout,
+    runtimes: list[Runtime],
+    tuning: Tuning,
+    client_uid: int,
+    address: tls.Address | None = None,
+) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(DISK_THREADS))
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
     node = Node(layout, runtimes, tuning)
     await node.recover()
-    server = await asyncio.start_unix_server(
-        partial(_answer, node), sock=_listen(layout, client_uid), backlog=1024
-    )
+    servers = [await _serve_over_tls(node, address)] if address else []
+    listener = _listen(layout, client_uid)
+    servers.append(await asyncio.start_unix_server(partial(_answer, node), sock=listener, backlog=1024))
     await first_of(node.guard_disk(), stopping.wait())
-    server.close()
+    for server in servers:
+        server.close()
     layout.node_socket.unlink(missing_ok=True)
     await node.let_go()
+
+
+async def _serve_over_tls(node: Node, address: tls.Address) -> asyncio.Server:
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            tls.tune(writer.get_extra_info("socket"))
+        await _answer(node, reader, writer)
+
+    try:
+        return await asyncio.start_server(
+            answer,
+            address.host,
+            address.port,
+            backlog=1024,
+            ssl=address.context,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS,
+            ssl_shutdown_timeout=CLOSING_SECONDS,
+        )
+    except OSError as error:
+        raise Unsupported(f"The node cannot listen on STOCKADE_NODE_LISTEN: {error.strerror}.") from None
 
 
 def _listen(layout: Layout, client_uid: int) -> socket.socket:

@@ -9,11 +9,11 @@ import shutil
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from runtimes.contract import OriginGone, RuntimeFailure, Spec
+from runtimes.contract import OriginGone, RuntimeFailure, Spec, Unplaced
 from runtimes.node import ahead
 from runtimes.node.link import Link
 from runtimes.node.records import current_boot_id
-from runtimes.node.session import Session
+from runtimes.node.session import AgentFailed, Session
 from runtimes.node.streams import guest_text
 from runtimes.node.wire import Fields, NodeError
 from runtimes.storage.snapshots import Damaged
@@ -79,6 +79,9 @@ async def launch(
         except NoLease:
             await _put_away(session, "start_failed", "It has no lease, so it is not authorised to run.")
             return {}
+        except Unplaced as why:
+            await session.update(phase="suspended")
+            return {"unplaced": str(why)}
         except (RuntimeFailure, OSError) as error:
             await _put_away(session, "start_failed", guest_text(error))
             return {}
@@ -104,8 +107,12 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
     origin = spare or await session.runtime.create(session.id, spec, inputs=session.input_folder)
     await session.update(required=True, origin=origin, launched={"memory": False, **why})
     _require_lease(session)
-    await (session.runtime.thaw if spare else session.runtime.start)(session.id)
-    await session.connect(partial(_on_failure, session))
+    try:
+        await (session.runtime.thaw if spare else session.runtime.start)(session.id)
+        await session.connect(partial(_on_failure, session))
+    except Unplaced:
+        await ahead.keep_unplaced(session, spec, origin)
+        raise
 
 
 def _require_lease(session: Session) -> None:
@@ -145,12 +152,13 @@ async def suspend(session: Session, *, memory: bool, force: bool, if_quiet_secon
         await _put_away(session, "memory_discarded", "Its memory was discarded on request.", discard=True)
         return {}
     if not (session.link and session.activity):
+        if session.ahead and session.in_cluster:
+            await keep_only_files(session)
         return {}
     if if_quiet_seconds is not None and not await session.activity.is_idle(if_quiet_seconds):
         return {}
     if not session.spec.keeps_memory:
-        await session.update(phase="suspending")
-        await _put_away(session, "files_only", "Its runtime class keeps files, and no memory.", discard=True)
+        await keep_only_files(session)
         return {}
     try:
         await _take_snapshot(session, session.link)
@@ -163,6 +171,15 @@ async def suspend(session: Session, *, memory: bool, force: bool, if_quiet_secon
         return {"snapshot_error": failure}
     await _put_away(session)
     return {}
+
+
+async def keep_only_files(
+    session: Session,
+    reason: str = "files_only",
+    detail: str = "Its runtime class keeps files, and no memory.",
+) -> None:
+    await session.update(phase="suspending")
+    await _put_away(session, reason, detail, discard=True)
 
 
 async def _take_snapshot(session: Session, link: Link) -> None:
@@ -258,15 +275,27 @@ def _on_failure(session: Session, link: Link, fault: str | None) -> None:
     async def bury() -> None:
         async with session.lock:
             if session.link is link:
-                await _bury(session, fault)
+                if session.in_cluster and fault is None:
+                    await _connect_again(session)
+                else:
+                    await _bury(session, fault)
 
     link.close()
     in_background(bury())
 
 
+async def _connect_again(session: Session) -> None:
+    """An API server or a kubelet that restarts cuts the stream, and leaves the sandbox running."""
+    await session.disconnect()
+    try:
+        await session.connect(partial(_on_failure, session))
+    except RuntimeFailure as error:
+        await _bury(session, "it did not answer" if isinstance(error, AgentFailed) else None)
+
+
 async def _bury(session: Session, fault: str | None) -> None:
     """The sandbox has died or cannot be trusted to work. Say why, and keep its files."""
-    if session.record.boot_id != current_boot_id():
+    if session.record.boot_id != current_boot_id() and not session.in_cluster:
         reason, detail = "host_restarted", "The host restarted while the session was running."
     elif (seen := await session.runtime.inspect(session.id)).out_of_memory:
         reason, detail = "out_of_memory", f"It went past its {session.spec.limits.memory_mb} MB of memory."
@@ -284,6 +313,8 @@ async def adopt(session: Session) -> None:
     """Take on whatever the last node left of a session. The caller holds its lock."""
     if session.record.phase == "stopping":
         await _put_away_for_good(session)
+    elif session.in_cluster and session.record.phase == "suspending":
+        await keep_only_files(session)
     elif session.snapshot.valid or session.record.phase == "quarantined":
         # While a snapshot is valid, its source has not run since.
         await _put_away(session, **session.record.stopped)

@@ -44,7 +44,7 @@ def _phase_in(folder: Path) -> str | None:
 class Node:
     def __init__(self, layout: Layout, runtimes: list[Runtime], tuning: Tuning) -> None:
         self.runtimes, self.leases = {runtime.name: runtime for runtime in runtimes}, Leases()
-        self.images = ImageStore(layout.images)
+        self.layout, self.images = layout, ImageStore(layout.images)
         self.journal = Journal(layout.node)
         authority = Authority(layout.node / "gateway-ca-v1.pem")
         trust = (authority.certificate + trusted_certificates()).encode()

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from runtimes.contract import MIB, Origin, Runtime, RuntimeFailure, Spec
+from runtimes.drivers import DRIVERS
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.lease import Lease
 from runtimes.node.activity import Activity
+from runtimes.node.cluster_activity import ClusterActivity
 from runtimes.node.command import Command
 from runtimes.node.commands import Commands
 from runtimes.node.disk_guard import DiskGuard
@@ -94,10 +96,14 @@ class Session:
     def runtime(self) -> Runtime:
         return self.runtime_named(self.spec.driver)
 
+    @property
+    def in_cluster(self) -> bool:
+        return self.exists and DRIVERS[self.spec.driver].in_cluster
+
     @asynccontextmanager
     async def turn_to_launch(self) -> AsyncIterator[None]:
         """More at once would finish no sooner, and would take the CPU from sessions that are awake."""
-        if self.ahead:
+        if self.ahead or self.in_cluster:
             yield
             return
         await self._services.launches.acquire()
@@ -224,7 +230,7 @@ class Session:
         self.lose_work("not_started")
         for command in self.commands.running.values():
             command.start_clock()
-        self.activity = Activity(
+        self.activity = (ClusterActivity if self.in_cluster else Activity)(
             self.id,
             self.runtime,
             link,

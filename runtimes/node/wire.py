@@ -7,11 +7,14 @@ A connection carries one call. Each message is a type byte, a 32-bit length and 
 import asyncio
 import json
 import os
+import ssl
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from runtimes.node.tls import Streams
 
 Fields = dict[str, Any]
 Message = Fields | bytes
@@ -61,7 +64,9 @@ def short_address(path: Path) -> Iterator[str]:
 class Peer:
     """One end of a call, for asyncio. Raises ConnectionError once the other end has gone."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self, reader: asyncio.StreamReader | Streams, writer: asyncio.StreamWriter | Streams
+    ) -> None:
         self._reader, self._writer = reader, writer
 
     async def receive(self) -> Message:
@@ -70,7 +75,7 @@ class Peer:
             if length > MAX_MESSAGE_BYTES:
                 raise ConnectionError("The message is too long.")
             return decode(kind, await self._reader.readexactly(length))
-        except asyncio.IncompleteReadError:
+        except (asyncio.IncompleteReadError, TimeoutError, ssl.SSLError):
             raise ConnectionError("The other end hung up.") from None
 
     async def send(self, *messages: Message | NodeError) -> None:

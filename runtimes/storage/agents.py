@@ -13,12 +13,19 @@ from runtimes.storage.shelf import Shelf
 
 GUEST_PATH = "/.stockade"
 _PACKAGE = Path(__file__).resolve().parent.parent
+_FLAGS = ["-IS", "-X", "utf8"]
+OWN_PYTHON = [*interpreter.argv(f"{GUEST_PATH}/python"), *_FLAGS]
 
 
 def python_argv(folder: Path) -> list[str]:
     """The interpreter of this copy of the agent, in a sandbox. An early copy uses the image's."""
-    own = (folder / "python").is_dir()
-    return [*(interpreter.argv(f"{GUEST_PATH}/python") if own else ["/usr/bin/python3"]), "-IS", "-X", "utf8"]
+    return OWN_PYTHON if (folder / "python").is_dir() else ["/usr/bin/python3", *_FLAGS]
+
+
+def importer_sources() -> dict[str, bytes]:
+    """For a driver that must run the importer where the volume is."""
+    names = ("storage/importer.py", "storage/durable.py")
+    return {f"{_PACKAGE.name}/{name}": (_PACKAGE / name).read_bytes() for name in names}
 
 
 def boot_argv(folder: Path) -> list[str]:

@@ -4,6 +4,7 @@ Each installation leaves a note in the store, and its needs are read from its ow
 """
 
 import hashlib
+import math
 import os
 import re
 import shlex
@@ -17,6 +18,7 @@ from pathlib import Path
 from runtimes.layout import Layout
 from runtimes.storage import databases
 from runtimes.storage.builds import BuildStore
+from runtimes.storage.durable import read_json, write_json
 from runtimes.storage.images import ImageStore
 from runtimes.storage.shelf import Shelf, read_manifest, write_manifest
 from runtimes.storage.tools import Progress, SetupError
@@ -24,6 +26,7 @@ from runtimes.storage.tools import Progress, SetupError
 # Between the choice of an image and the session's row, or of an agent and the node's note, nothing says so.
 GRACE_SECONDS = 300
 KINDS = ("image", "agent", "build")
+_REPORT = "needed-v1.json"
 _UNENDED = "SELECT DISTINCT image_digest, runtime_build FROM sandboxes_session WHERE state != 'ended'"
 
 
@@ -54,28 +57,44 @@ def forget(store: Path, data: Path) -> None:
         raise SetupError(f"No installation in {data} is known to use {store}.") from None
 
 
-def needed(store: Path) -> set[str]:
-    """When in doubt it raises, since a wrong answer would strand snapshots."""
+def report_needs(layout: Layout, digests: list[str]) -> None:
+    """What the database's sessions name now, for a collector that cannot read the database."""
+    write_json(layout.node / _REPORT, {"at": time.time(), "digests": digests})
+
+
+def needed(store: Path) -> tuple[set[str], float]:
+    """And the time as of which. When in doubt it raises, since a wrong answer would strand snapshots."""
+    as_of = time.time()
     digests = {image.digest for image in ImageStore(store).all()}
     if build := BuildStore(store).newest():
         digests.add(build.digest)
     for note in filter(None, map(read_manifest, sorted(store.glob("installations/*.json")))):
         layout = Layout(Path(os.path.normpath(store / note["data"])), store)
         try:
-            digests |= {*note["current"], *_needs_of(layout)}
+            named, named_at = _named_by_rows(layout)
+            digests |= {*note["current"], *named, *_named_by_records(layout)}
+            as_of = min(as_of, named_at)
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
                 f"Nothing is collected, since the installation in {layout.data} uses this store and cannot "
                 f"be read ({error}). If it is gone for good, run:\n"
                 f"  stockade image collect --forget {shlex.quote(str(layout.data))}"
             ) from error
-    return digests
+    return digests, as_of
 
 
-def _needs_of(layout: Layout) -> set[str]:
-    # A queued session has only its row. One that the database has lost has only the node's record.
+def _named_by_rows(layout: Layout) -> tuple[set[str], float]:
+    """A queued session has only its row."""
+    if not layout.database.exists() and (layout.node / _REPORT).exists():
+        report = read_json(layout.node / _REPORT)
+        return set(report["digests"]), report["at"]
     with databases.only_to_look(layout.database) as database:
-        digests = {digest for row in database.execute(_UNENDED) for digest in row}
+        return {digest for row in database.execute(_UNENDED) for digest in row}, math.inf
+
+
+def _named_by_records(layout: Layout) -> set[str]:
+    """One that the database has lost has only the node's record."""
+    digests: set[str] = set()
     folders = layout.node / "sessions"
     for name in os.listdir(folders) if folders.exists() else []:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -94,9 +113,8 @@ def collect(store: Path, progress: Progress, *, grace_seconds: float = GRACE_SEC
     with ExitStack() as locks:
         for shelf in shelves.values():
             locks.enter_context(shelf.locked(progress))
-        # Taken before the needs are read, however long that takes.
-        settled = time.time() - grace_seconds
-        keep = needed(store)
+        keep, as_of = needed(store)
+        settled = as_of - grace_seconds
         for kind, shelf in shelves.items():
             for digest in sorted(set(shelf.digests()) - keep):
                 if shelf.touched_at(digest) > settled:

@@ -113,7 +113,16 @@ class _Import:
                 self._skip(parts, "not_found")
         # Shallow files first, so that a deep pile of junk cannot use up the budget before a report.
         while self._folders:
-            self._take_folder(self._folders.popleft())
+            with self._unless_closed(parts := self._folders.popleft()):
+                self._take_folder(parts)
+
+    @contextmanager
+    def _unless_closed(self, parts: Parts) -> Iterator[None]:
+        """In a Pod the importer is not root, and the guest may have closed a file to its own user."""
+        try:
+            yield
+        except PermissionError:
+            self._skip(parts, "unreadable")
 
     def _take_top(self) -> None:
         most = self._files_left * TOP_ENTRIES_PER_FILE
@@ -146,7 +155,8 @@ class _Import:
         elif stat.S_ISDIR(status.st_mode):
             self._folders.append(parts)
         else:
-            self._list(folder.copy(name, status, self._pack), status, parts)
+            with self._unless_closed(parts):
+                self._list(folder.copy(name, status, self._pack), status, parts)
 
     def _objection(self, status: os.stat_result, parts: Parts) -> str | None:
         path = b"/".join(parts)
@@ -195,15 +205,21 @@ def copy_tree(
     return {"format": 1, "skipped": run.skipped, "skipped_count": run.skipped_count}
 
 
+@contextmanager
+def folder_at(path: Path) -> Iterator[Folder]:
+    with _opened(bytes(path), None, os.O_DIRECTORY) as descriptor:
+        yield _HostFolder(descriptor)
+
+
 def copy_output(output: Path, target: Path, paths: list[str] | None, budget: Budget) -> None:
     """`paths` are files or folders under `output`, none within another. None takes everything."""
     check_paths(paths)
     with (
-        _opened(bytes(output), None, os.O_DIRECTORY) as top,
+        folder_at(output) as top,
         open(target / "pack", "wb", buffering=0) as pack,
         open(target / "files.jsonl", "w") as listing,
     ):
-        summary = copy_tree(_HostFolder(top), pack, listing, paths, budget)
+        summary = copy_tree(top, pack, listing, paths, budget)
     write_json(target / "summary.json", summary, sync=False)
 
 

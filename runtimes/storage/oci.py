@@ -50,9 +50,13 @@ class Fetched:
     variables: list[str]
 
 
+def own_architecture() -> str:
+    return ARCHITECTURES.get(platform.machine(), platform.machine())
+
+
 def fetch(source: Source, scratch: Path, progress: Progress) -> Fetched:
     """skopeo refuses a manifest that does not match the reference's `@sha256:` pin."""
-    architecture = ARCHITECTURES.get(platform.machine(), platform.machine())
+    architecture = own_architecture()
     general = ["--override-os=linux", f"--override-arch={architecture}", f"--tmpdir={scratch}"]
     if not SIGNATURE_POLICY.exists():
         general.append("--insecure-policy")

@@ -18,8 +18,8 @@ from runtimes.drivers.docker import containers, tars
 from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine
 from runtimes.drivers.docker.places import Place
-from runtimes.storage import durable, importer
-from runtimes.storage.agents import GUEST_PATH, python_argv
+from runtimes.storage import importer
+from runtimes.storage.agents import GUEST_PATH, importer_sources, python_argv
 
 _DRAFT_FILES = ("pack", "files.jsonl", "summary.json")
 # The container has no log, so an errno comes back in the exit status, above those that Python uses.
@@ -42,10 +42,7 @@ _FLUSH = "durable.sync_filesystem(output)"
 class Jobs:
     def __init__(self, engine: Engine, copies: Copies, agent: str, agent_folder: Path) -> None:
         self._engine, self._copies, self._agent, self._agent_folder = engine, copies, agent, agent_folder
-        self._code = {
-            f"runtimes/storage/{path.name}": path.read_bytes()
-            for path in (Path(importer.__file__), Path(durable.__file__))
-        }
+        self._code = importer_sources()
 
     def copy_output(
         self, place: Place, draft: Path, paths: list[str] | None, budget: importer.Budget

@@ -48,7 +48,7 @@ async def stored_bytes(context: Context, *, sessions: list[str]) -> Fields:
         for runtime in context.node.runtimes.values():
             sizes["volume_bytes"] += await runtime.stored_bytes(uuid.UUID(name).hex)
         found[name] = sizes
-        if activity and activity.frozen:
+        if activity and activity.stores_nothing:
             activity.sizes = sizes
     return found
 
@@ -58,7 +58,7 @@ async def samples(context: Context, session: Session) -> Fields:
     """Its use of CPU and memory since it last woke, up to this moment."""
     if not (activity := session.activity):
         return {"samples": []}
-    now = await session.runtime.inspect(session.id)
+    now = await activity.inspect()
     return {"samples": [*activity.samples, (time.time(), now.cpu_seconds, now.memory_bytes)]}
 
 

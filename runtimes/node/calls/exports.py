@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 
 from runtimes.contract import RuntimeFailure
-from runtimes.node import ahead
+from runtimes.node import ahead, orders
 from runtimes.node.calls.table import Context, any_session_call
 from runtimes.node.session import Session
 from runtimes.node.wire import Fields, NodeError
@@ -61,6 +61,8 @@ async def copy_output(
 async def _copy_behind_fence(
     session: Session, draft: Path, paths: list[str] | None, budget: importer.Budget
 ) -> None:
+    if session.in_cluster and session.record.phase == "running":
+        await orders.keep_only_files(session, "published", "Its Pod was stopped so that /output stood still.")
     if session.record.phase not in ("running", "suspended"):
         raise RuntimeFailure(f"The session is {session.record.phase}, so its sandbox may still be writing.")
     await ahead.drop(session)

@@ -82,6 +82,8 @@ async def _status(session: Session) -> Fields:
             "leased": session.lease is not None,
             "commands": list(session.commands.running),
             "terminals": list(session.terminals.running),
-            "memory_bytes": activity.memory_bytes or (await session.runtime.inspect(session.id)).memory_bytes,
+            "memory_bytes": activity.memory_bytes or (await activity.inspect()).memory_bytes,
         }
+    elif session.ahead and session.in_cluster:
+        status["unplaced"] = (await session.runtime.inspect(session.id)).unplaced
     return status

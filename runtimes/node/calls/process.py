@@ -1,4 +1,4 @@
-"""Calls about the node's own process. No route leads to them: only the data folder's owner can make them."""
+"""Calls about the node's own process. No route leads to them: only a caller of the node can make them."""
 
 import asyncio
 import logging

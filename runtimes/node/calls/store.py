@@ -19,8 +19,10 @@ def _give_way(waiting: str) -> None:
 
 
 @call
-async def collect_store(context: Context) -> Fields:
+async def collect_store(context: Context, *, in_use: list[str] | None = None) -> Fields:
     store = context.node.images.root
+    if in_use is not None:
+        await asyncio.to_thread(collection.report_needs, context.node.layout, in_use)
     try:
         collected = await asyncio.to_thread(
             collection.collect, store, _give_way, grace_seconds=UNUSED_SECONDS

@@ -1,0 +1,277 @@
+"""The Kubernetes driver."""
+
+import asyncio
+import hashlib
+import logging
+import math
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from runtimes.contract import (
+    MIB,
+    ByteStream,
+    Capabilities,
+    Inspection,
+    Options,
+    Origin,
+    RuntimeFailure,
+    Spec,
+    Unplaced,
+    Unsupported,
+)
+from runtimes.drivers import with_defaults
+from runtimes.drivers.kubernetes import execs, files, manifests, statuses
+from runtimes.drivers.kubernetes.api import Api, Unreachable, attempts
+from runtimes.drivers.kubernetes.fitness import NOT_ENFORCED, Fitness
+from runtimes.drivers.kubernetes.manifests import ROLE, SESSION, Manifests, command, name_of
+from runtimes.drivers.kubernetes.pods import START_SECONDS, Pods
+from runtimes.drivers.kubernetes.repository import Repository
+from runtimes.drivers.kubernetes.settings import Settings
+from runtimes.drivers.kubernetes.state import State
+from runtimes.guest import pod, pod_jobs
+from runtimes.layout import Layout
+from runtimes.storage import importer
+from runtimes.storage.agents import AgentStore
+from runtimes.storage.images import ImageStore
+from runtimes.storage.sizes import allocated_bytes
+from runtimes.waiting import in_background
+
+# The API says nothing of the runtime's version, and no snapshot depends on it.
+BUILD = {"digest": f"sha256:{hashlib.sha256(b'Kubernetes').hexdigest()}", "version": "cluster"}
+# Of the time that an agent may be silent: for a kubelet to confirm a stop, and to open an exec again.
+STOP_PATIENCE, EXEC_PATIENCE = 2, 4
+# Nothing can be stopped while the API server is away, so giving up sooner would only quarantine everything.
+OUTAGE_SECONDS = 1800
+PLACEMENT_SECONDS = 1
+_NO_FREEZER = "Kubernetes can neither freeze a Pod nor save its memory."
+
+log = logging.getLogger(__name__)
+
+
+class KubernetesRuntime:
+    name = "kubernetes"
+
+    def __init__(self, layout: Layout, settings: Settings, agent_seconds: float) -> None:
+        self._settings, self._root = settings, layout.node / self.name
+        layout.node.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (pushed := self._root / "pushed").mkdir(parents=True, exist_ok=True)
+        self._api, self._images = Api(settings.namespace), ImageStore(layout.images)
+        self._agent = (agents := AgentStore(layout.images)).ensure_current()
+        agent_folder = agents.by_digest(self._agent)
+        assert agent_folder
+        self.repository = Repository(settings, pushed, agent_folder)
+        self._pods = Pods(self._api, STOP_PATIENCE * agent_seconds)
+        self._fitness = Fitness(self._api, self._pods, self._manifests)
+        self._exec_seconds = EXEC_PATIENCE * agent_seconds
+        self._inputs: dict[str, Path] = {}
+        # Why each has no machine, as last seen.
+        self._unplaced: dict[str, str] = {}
+        self._placements: asyncio.Task[None] | None = None
+        self._listener: asyncio.Server | None = None
+
+    async def _manifests(self, runtime_class: str) -> Manifests:
+        return Manifests(
+            self._settings, runtime_class, await asyncio.to_thread(self.repository.reference, None)
+        )
+
+    def _state(self, session: str) -> State:
+        return State.load(self._root / session)
+
+    async def _note(self, session: str, **changes: object) -> None:
+        await asyncio.to_thread(State.update, self._root / session, **changes)
+
+    async def capabilities(self, options: Options) -> Capabilities:
+        return self._fitness.last_known(with_defaults(self.name, options)["runtime_class"])
+
+    def builds(self) -> list[dict[str, str]]:
+        return [BUILD]
+
+    async def recover(self) -> None:
+        try:
+            self._listener = await asyncio.start_server(
+                lambda _, writer: writer.close(), *self._settings.canary, reuse_port=True
+            )
+        except OSError as error:
+            raise Unsupported(f"The node cannot listen on STOCKADE_KUBERNETES_CANARY: {error}.") from None
+        # A cluster that is away must not keep the node from its other drivers.
+        with suppress(RuntimeFailure):
+            await self._pods.delete_all(f"{ROLE} in (reader, canary, control)")
+
+    async def sessions(self) -> list[str]:
+        return await asyncio.to_thread(lambda: [folder.name for folder in self._root.glob("?" * 32)])
+
+    async def stored_bytes(self, session: str) -> int:
+        """The whole claim, which is what block storage sets aside. Its use cannot be seen from here."""
+        return self._state(session).claimed_mb * MIB
+
+    async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
+        if origin:
+            raise Unsupported(_NO_FREEZER)
+        if spec.allow_root:
+            raise Unsupported("A Kubernetes sandbox has no root.")
+        if (state := self._state(session)).may_have_pod:
+            raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
+        if (image := self._images.pinned(spec.image, spec.image_digest)) is None:
+            raise RuntimeFailure(f"The image {spec.image} is not on this node.")
+        runtime_class = with_defaults(self.name, spec.options)["runtime_class"]
+        await self._fitness.require(runtime_class)
+        reference = await asyncio.to_thread(self.repository.reference, image)
+        manifest = (await self._manifests(runtime_class)).sandbox(
+            session, spec, reference, is_first=not state.has_folders
+        )
+        await self._ensure_claim(session, state, spec, inputs)
+        self._inputs[session] = inputs
+        for _ in range(2):
+            await self._note(session, runtime_class=runtime_class, may_have_pod=True, probed=False)
+            if made := await self._api.create(self._api.pods, manifest):
+                await self._note(session, pod_uid=made["metadata"]["uid"])
+                return {"build": BUILD["digest"], "image": image.digest, "agent": self._agent}
+            # One that was never released, or that an older copy of the node's folder knows nothing of.
+            await self.stop(session)
+        raise RuntimeFailure("The session's last Pod is still in the cluster.")
+
+    async def _ensure_claim(self, session: str, state: State, spec: Spec, inputs: Path) -> None:
+        if state.has_folders:
+            await self._require_claim(session)
+            return
+        size_mb = spec.limits.disk_mb + math.ceil(await asyncio.to_thread(allocated_bytes, inputs) / MIB)
+        await self._note(session, claimed_mb=size_mb)
+        await self._api.create(self._api.claims, manifests.claim(self._settings, session, size_mb))
+
+    async def _require_claim(self, session: str) -> None:
+        if await self._api.get(f"{self._api.claims}/{name_of(session)}") is None:
+            raise RuntimeFailure(f"The cluster no longer has its volume claim, {name_of(session)}.")
+
+    async def start(self, session: str) -> None:
+        """Kubernetes has started the agent by itself, which runs nothing until the node greets it."""
+        try:
+            await self._pods.wait(name := name_of(session), statuses.is_running)
+        except Unplaced as why:
+            self._unplaced[session] = str(why)
+            raise
+        except RuntimeFailure:
+            self.repository.doubt()
+            raise
+        # Each machine enforces the policy for itself, and may be late to.
+        probe = command(pod_jobs.probe, *self._settings.canary, pod_jobs.BLOCKED)
+        found = await execs.finish(await self._api.execute(name, "channel", probe))
+        if found.status != pod_jobs.BLOCKED:
+            raise Unsupported(
+                NOT_ENFORCED if found.status == pod_jobs.REACHED else "Its network was not checked."
+            )
+        if not self._state(session).has_input:
+            if (inputs := self._inputs.get(session)) is None:
+                raise RuntimeFailure("The node restarted before it had filled /input.")
+            if any(inputs.iterdir()):
+                filler = await self._api.execute(name, "channel", command(pod_jobs.fill_input))
+                await files.send_input(filler, inputs)
+        await self._note(session, probed=True, has_folders=True, has_input=True)
+
+    async def connect(self, session: str) -> ByteStream:
+        if not self._state(session).probed:
+            await self.start(session)
+        name, last_away = name_of(session), 0.0
+        async for elapsed in attempts(OUTAGE_SECONDS):
+            try:
+                if not (await self._look_at(session)).alive:
+                    raise Unsupported("The sandbox is not running.")
+            except Unreachable:
+                last_away = elapsed
+                continue
+            try:
+                return await execs.attach(await self._api.execute(name, "channel", command(pod.attach)))
+            except RuntimeFailure:
+                if elapsed - last_away > self._exec_seconds:
+                    raise
+        raise RuntimeFailure(f"Kubernetes could not be reached for {OUTAGE_SECONDS} s.")
+
+    async def inspect(self, session: str) -> Inspection:
+        if why := self._unplaced.get(session):
+            if self._placements is None or self._placements.done():
+                self._placements = in_background(self._review_placements())
+            return Inspection(alive=True, unplaced=why)
+        try:
+            return await self._look_at(session)
+        except RuntimeFailure:
+            return Inspection(alive=True)
+
+    async def _look_at(self, session: str) -> Inspection:
+        found = await self._pods.get(name_of(session)) if self._state(session).may_have_pod else None
+        if found is None:
+            return Inspection(alive=False)
+        return Inspection(not statuses.why_ended(found), out_of_memory=statuses.ran_out_of_memory(found))
+
+    async def _review_placements(self) -> None:
+        """One request for all of them, however many wait."""
+        asked, began = list(self._unplaced), time.monotonic()
+        with suppress(RuntimeFailure):
+            found = await self._api.items(
+                self._api.pods, labelSelector=f"{ROLE}=sandbox", fieldSelector="spec.nodeName="
+            )
+            why = {each["metadata"]["labels"][SESSION]: statuses.why_unplaced(each) for each in found}
+            for session in self._unplaced.keys() & asked:
+                if why.get(session):
+                    self._unplaced[session] = why[session]
+                else:
+                    del self._unplaced[session]
+        await asyncio.sleep(max(PLACEMENT_SECONDS / 2, time.monotonic() - began))
+
+    async def freeze(self, session: str) -> None:
+        raise Unsupported(_NO_FREEZER)
+
+    async def snapshot(self, session: str, folder: Path) -> None:
+        raise Unsupported(_NO_FREEZER)
+
+    async def restore(self, session: str, folder: Path) -> None:
+        raise Unsupported(_NO_FREEZER)
+
+    async def thaw(self, session: str) -> None:
+        """It is never frozen."""
+
+    async def proceed(self, session: str) -> None:
+        """It is never paused."""
+
+    async def copy_output(
+        self, session: str, draft: Path, paths: list[str] | None, budget: importer.Budget
+    ) -> None:
+        importer.check_paths(paths)
+        if (state := self._state(session)).may_have_pod:
+            raise RuntimeFailure("Its Pod has not been seen to stop, and may still be writing.")
+        if not state.has_folders:
+            files.write_nothing(draft, budget)
+            return
+        await self._require_claim(session)
+        async with self._pods.errand((await self._manifests(state.runtime_class)).reader(session)) as name:
+            await self._pods.wait(name, statuses.is_running, unplaced_seconds=START_SECONDS / 2)
+            reader = await self._api.execute(name, "reader", command(pod_jobs.send_output))
+            await files.fetch_output(reader, draft, paths, budget)
+
+    async def stop(self, session: str) -> None:
+        self._unplaced.pop(session, None)
+        self._inputs.pop(session, None)
+        if (state := self._state(session)).may_have_pod:
+            await self._pods.stop(name_of(session), state.pod_uid)
+            # Before the Pod goes, and its kubelet's word with it.
+            await self._note(session, may_have_pod=False, pod_uid="", probed=False)
+            try:
+                await self._pods.release(name_of(session))
+            except RuntimeFailure as failure:
+                log.warning("The stopped Pod of session %s stays until its next start. %s", session, failure)
+
+    async def destroy(self, session: str) -> None:
+        # Another driver's session must not wait for this cluster.
+        if not (folder := self._root / session).exists():
+            return
+        await self.stop(session)
+        if await self._pods.get(name_of(session)):
+            await self._note(session, may_have_pod=True)
+            await self.stop(session)
+        await self._pods.delete_all(f"{SESSION}={session}")
+        await self._api.delete(claim := f"{self._api.claims}/{name_of(session)}")
+        async for _ in attempts(self._exec_seconds):
+            if await self._api.get(claim) is None:
+                await asyncio.to_thread(shutil.rmtree, folder)
+                return
+        raise RuntimeFailure("Kubernetes has not removed its volume claim yet.")

@@ -1,0 +1,143 @@
+"""Whether sessions may start under a RuntimeClass: it exists, and its Pods are shown to have no network.
+
+Kubernetes accepts a NetworkPolicy whether or not anything enforces it. So a canary Pod must fail to reach the
+node's own listener, and a control Pod must succeed, or a wrong address would pass for a working policy.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from runtimes.contract import Capabilities, RuntimeFailure, Unplaced, Unsupported
+from runtimes.drivers.kubernetes import statuses
+from runtimes.drivers.kubernetes.api import Api, Json, Unreachable
+from runtimes.drivers.kubernetes.manifests import CHANNEL_MB, ROLE, Manifests
+from runtimes.drivers.kubernetes.pods import Pods
+from runtimes.guest.pod_jobs import BLOCKED, REACHED
+
+REVIEW_SECONDS, CANARY_SECONDS = 10, 600
+NOT_ENFORCED = "Its cluster does not enforce the deny-all NetworkPolicy: a Pod reached the node's listener."
+_CONTROL = {"matchLabels": {ROLE: "control"}}
+
+log = logging.getLogger(__name__)
+
+
+def require_deny_all(policies: list[Json]) -> None:
+    """Policies add up, and no probe would find every hole that another opens."""
+    denies_all = False
+    for policy in policies:
+        spec = policy["spec"]
+        if not (spec.get("ingress") or spec.get("egress")):
+            both = {"Ingress", "Egress"} <= set(spec.get("policyTypes", ()))
+            denies_all |= both and not any(spec.get("podSelector", {}).values())
+        elif spec.get("podSelector") != _CONTROL:
+            name = policy["metadata"]["name"]
+            raise Unsupported(
+                f"The NetworkPolicy {name} may let traffic reach or leave sandboxes. Remove it."
+            )
+    if not denies_all:
+        raise Unsupported("Its namespace has no deny-all NetworkPolicy. Apply deploy/kubernetes/sandboxes.")
+
+
+async def check_policies(api: Api) -> None:
+    require_deny_all(
+        await api.items(f"/apis/networking.k8s.io/v1/namespaces/{api.namespace}/networkpolicies")
+    )
+
+
+async def capabilities_of(api: Api, runtime_class: str) -> Capabilities:
+    found = await api.get(f"/apis/node.k8s.io/v1/runtimeclasses/{runtime_class}")
+    if found is None:
+        raise Unsupported(f"The cluster has no RuntimeClass named {runtime_class}.")
+    handler, overhead_mb = found["handler"], 32
+    if handler in ("runsc", "gvisor"):
+        boundary, overhead_mb = "gVisor's own kernel, in a Pod", 192
+    elif handler.startswith("kata"):
+        boundary = "a virtual machine, in a Pod"
+    else:
+        boundary = f"a Pod under {handler}, which is taken to share its machine's kernel"
+    return Capabilities(
+        keeps_memory=False,
+        # A Pod cannot ask for a limit on processes, and a claim's size binds only some kinds of storage.
+        enforces=frozenset({"cpus", "memory_mb", "output_mb"}),
+        overhead_mb=overhead_mb + CHANNEL_MB,
+        allows_root=False,
+        boundary=boundary,
+    )
+
+
+@dataclass
+class _Standing:
+    verdict: Capabilities | str = "Its network is being checked, which takes a few seconds."
+    reviewing: asyncio.Task[None] | None = None
+    reviewed_at: float = -math.inf
+    canary_passed_at: float = -math.inf
+
+
+class Fitness:
+    def __init__(self, api: Api, pods: Pods, manifests: Callable[[str], Awaitable[Manifests]]) -> None:
+        self._api, self._pods, self._manifests = api, pods, manifests
+        self._standings: dict[str, _Standing] = {}
+
+    def review_if_due(self, runtime_class: str) -> _Standing:
+        standing = self._standings.setdefault(runtime_class, _Standing())
+        if not standing.reviewing and time.monotonic() - standing.reviewed_at > REVIEW_SECONDS:
+            standing.reviewing = asyncio.create_task(self._review(runtime_class, standing))
+        return standing
+
+    def last_known(self, runtime_class: str) -> Capabilities:
+        """At once, so that a cluster that is away does not hold up the node's other drivers."""
+        if isinstance(verdict := self.review_if_due(runtime_class).verdict, str):
+            raise Unsupported(verdict)
+        return verdict
+
+    async def require(self, runtime_class: str) -> None:
+        """Before a start."""
+        standing = self.review_if_due(runtime_class)
+        if isinstance(standing.verdict, str) and standing.reviewing:
+            await asyncio.shield(standing.reviewing)
+        self.last_known(runtime_class)
+        await check_policies(self._api)
+
+    async def _review(self, runtime_class: str, standing: _Standing) -> None:
+        try:
+            can = await capabilities_of(self._api, runtime_class)
+            await check_policies(self._api)
+            if time.monotonic() - standing.canary_passed_at > CANARY_SECONDS:
+                await self._send_canary(runtime_class, standing)
+            standing.verdict = can
+        except RuntimeFailure as failure:
+            if standing.verdict != str(failure):
+                log.warning("No session can start under the RuntimeClass %s. %s", runtime_class, failure)
+            standing.verdict = str(failure)
+            if not isinstance(failure, Unreachable):
+                standing.canary_passed_at = -math.inf
+        finally:
+            standing.reviewing, standing.reviewed_at = None, time.monotonic()
+
+    async def _send_canary(self, runtime_class: str, standing: _Standing) -> None:
+        manifests = await self._manifests(runtime_class)
+        probes = (manifests.prober("canary", BLOCKED), manifests.prober("control", REACHED))
+        try:
+            async with self._pods.errand(probes[0]) as first, self._pods.errand(probes[1]) as second:
+                canary, control = await self._exit_status(first), await self._exit_status(second)
+        except Unplaced:
+            # A full cluster is no reason to refuse what would queue. Each Pod is probed too.
+            if standing.canary_passed_at > -math.inf:
+                return
+            raise
+        if canary == REACHED:
+            raise Unsupported(NOT_ENFORCED)
+        if (canary, control) != (BLOCKED, REACHED):
+            raise Unsupported(
+                "The network check proves nothing: its control Pod did not reach the node's listener. "
+                "Check STOCKADE_KUBERNETES_CANARY, and the NetworkPolicy that lets that Pod out."
+            )
+        standing.canary_passed_at = time.monotonic()
+
+    async def _exit_status(self, name: str) -> int:
+        pod = await self._pods.wait(name, lambda pod: statuses.states(pod, "terminated"), unplaced_seconds=30)
+        return int(statuses.states(pod, "terminated")[0]["exitCode"])

@@ -1,0 +1,60 @@
+"""Finding the cluster, and giving it the default image."""
+
+import asyncio
+import importlib.util
+
+from runtimes.contract import LIMIT_NAMES, Runtime, RuntimeFailure
+from runtimes.drivers.kubernetes.settings import Settings
+from runtimes.findings import Finding
+from runtimes.host import packages
+from runtimes.layout import Layout
+from runtimes.node.tuning import Tuning
+from runtimes.storage.images import DEFAULT_NAME, ImageStore
+from runtimes.storage.tools import INSTALL_SCALE, Progress, SetupError
+
+
+def _settings() -> Settings:
+    if importlib.util.find_spec("lightkube") is None:
+        raise SetupError(f"The kubernetes driver needs lightkube, which is not installed. {INSTALL_SCALE}")
+    return Settings.from_environment()
+
+
+def prepare(layout: Layout, progress: Progress) -> Runtime:
+    settings = _settings()
+    from runtimes.drivers.kubernetes.driver import KubernetesRuntime
+
+    packages.install(packages.missing_packages(packages.FOR_IMPORTS), progress)
+    runtime = KubernetesRuntime(layout, settings, Tuning.from_environment().agent_seconds)
+    try:
+        progress(f"Making sure that {settings.repository} has the default image")
+        runtime.repository.reference(ImageStore(layout.images).named(DEFAULT_NAME))
+    except RuntimeFailure as failure:
+        # Sessions that run must be adopted even while the registry is away.
+        progress(f"No Kubernetes session can start for now. {failure}")
+    return runtime
+
+
+def examine(layout: Layout) -> list[Finding]:
+    try:
+        return asyncio.run(_examine(_settings()))
+    except (SetupError, RuntimeFailure) as failure:
+        return [Finding("Kubernetes", "fail", str(failure), "See docs/kubernetes.md.")]
+
+
+async def _examine(settings: Settings) -> list[Finding]:
+    from runtimes.drivers.kubernetes import fitness
+    from runtimes.drivers.kubernetes.api import Api
+
+    api = Api(settings.namespace)
+    can = await fitness.capabilities_of(api, settings.runtime_class)
+    await fitness.check_policies(api)
+    return [
+        Finding("Kubernetes", "ok", f"{api.server}, in {settings.namespace}: {can.boundary}"),
+        Finding("Kubernetes network", "pending", "The policy is there. The node tests it with a canary Pod."),
+        Finding(
+            "Kubernetes limits",
+            "warn",
+            f"Not enforced by Stockade: {', '.join(sorted(LIMIT_NAMES - can.enforces))}.",
+            "Set podPidsLimit on the kubelets, and use a storage class of block devices.",
+        ),
+    ]

@@ -1,0 +1,36 @@
+"""What the node durably remembers of a session's claim and Pod."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from runtimes.storage.durable import read_json, sync_path, write_json
+
+_NAME = "state-v1.json"
+
+
+@dataclass
+class State:
+    runtime_class: str = ""
+    # Set before the claim is asked for.
+    claimed_mb: int = 0
+    has_folders: bool = False
+    has_input: bool = False
+    # From before a Pod is asked for until it is known to be gone. Its uid comes with the answer.
+    may_have_pod: bool = False
+    pod_uid: str = ""
+    # That Pod has failed to reach the listener.
+    probed: bool = False
+
+    @classmethod
+    def load(cls, folder: Path) -> "State":
+        with suppress(FileNotFoundError):
+            return cls(**read_json(folder / _NAME))
+        return cls()
+
+    @classmethod
+    def update(cls, folder: Path, **changes: object) -> None:
+        if not folder.exists():
+            folder.mkdir()
+            sync_path(folder.parent)
+        write_json(folder / _NAME, asdict(cls.load(folder)) | changes)

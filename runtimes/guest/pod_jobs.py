@@ -1,0 +1,75 @@
+"""What the Kubernetes driver runs in containers that have only the agent's files, and no workload."""
+
+import io
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+VOLUME = "/volume"
+FOLDERS = ("workspace", "home", "output", "input")
+# Of `probe`. Any other status is a failure to tell.
+REACHED, BLOCKED = 70, 71
+# A network plugin may take a moment to apply its rules to a new Pod.
+_SETTLE_SECONDS, _CONNECT_SECONDS = 10, 0.5
+
+
+def make_folders() -> None:
+    """The kubelet would make them for root, and git would then refuse /workspace."""
+    for name in FOLDERS:
+        os.makedirs(f"{VOLUME}/{name}", exist_ok=True)
+        os.chmod(f"{VOLUME}/{name}", 0o755)
+    _flush(VOLUME)
+
+
+def probe(host: str, port: str, expected: str) -> None:
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while True:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as connection:
+            connection.settimeout(_CONNECT_SECONDS)
+            found = BLOCKED if connection.connect_ex((host, int(port))) else REACHED
+        if found == int(expected) or time.monotonic() > deadline:
+            sys.exit(found)
+        time.sleep(0.2)
+
+
+def fill_input() -> None:
+    """Takes a line of {path, size, executable} and the bytes of each file, until {}."""
+    for left in Path("/input").iterdir():
+        shutil.rmtree(left) if left.is_dir() else left.unlink()
+    source = sys.stdin.buffer
+    while entry := json.loads(source.readline()):
+        path = Path("/input", entry["path"])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "wb") as file:
+            while missing := entry["size"] - file.tell():
+                if not file.write(source.read(min(missing, 2**20))):
+                    raise EOFError
+        path.chmod(0o755 if entry["executable"] else 0o644)
+    _flush("/input")
+
+
+def _flush(path: str) -> None:
+    from runtimes.storage.durable import sync_filesystem
+
+    sync_filesystem(Path(path))
+
+
+def wait() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    signal.pause()
+
+
+def send_output() -> None:
+    """Takes a line of {paths, budget}. The pack goes to stdout, and then [listing, summary] to stderr."""
+    from runtimes.storage import importer
+
+    asked, listing = json.loads(sys.stdin.buffer.readline()), io.StringIO()
+    with importer.folder_at(Path(VOLUME, "output")) as top:
+        budget = importer.Budget(**asked["budget"])
+        summary = importer.copy_tree(top, sys.stdout.buffer, listing, asked["paths"], budget)
+    json.dump([listing.getvalue(), summary], sys.stderr)

@@ -1,0 +1,50 @@
+"""Whether a sandbox on another machine is at work. It is never frozen, and only its agent knows its use.
+
+A false figure gains a guest nothing that real work would not: its limits are its machine's to enforce.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from runtimes.contract import Inspection
+from runtimes.node.activity import TICK_SECONDS, Activity
+from runtimes.node.wire import Fields
+
+# Every question goes through the API server, so a sandbox is asked less often the longer it is quiet.
+SLOWEST_TICK_SECONDS = 15
+# Of the time that an agent may be silent. With no cgroup to look at, a busy one looks like a dead one.
+PATIENCE = 3
+_MOST = 2.0**60
+
+
+class ClusterActivity(Activity):
+    _told = Inspection(alive=True)
+
+    @property
+    def stores_nothing(self) -> bool:
+        return self.quiet_seconds >= self._tuning.freeze_seconds
+
+    def touch(self, reason: str | None = None) -> None:
+        super().touch(reason)
+        self.sizes = None
+
+    async def inspect(self) -> Inspection:
+        return self._told
+
+    async def _ping(self) -> Fields | None:
+        seconds = PATIENCE * self._tuning.agent_seconds
+        answer = await self._link.ping(seconds, busy=not any(self._ongoing()), usage=True)
+        if answer is None and not self._link.closed:
+            # It may be the way there that has failed, so the node tries another connection.
+            self._on_failure(None)
+        with suppress(TypeError, LookupError, ValueError, OverflowError):
+            cpu, memory = (float((answer or {})[name]) for name in ("cpu_seconds", "memory_bytes"))
+            if 0 <= cpu < _MOST and 0 <= memory < _MOST:
+                self._told = Inspection(True, max(cpu, self._told.cpu_seconds), int(memory))
+        return answer
+
+    async def _next_tick(self) -> None:
+        await asyncio.sleep(min(max(TICK_SECONDS, self.quiet_seconds / 2), SLOWEST_TICK_SECONDS))
+
+    async def _freeze_if_quiet(self) -> None:
+        """Without a lease it runs on, with no way in or out."""
