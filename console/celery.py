@@ -4,6 +4,7 @@ import os
 
 from celery import Celery, beat
 
+from console import services
 from runtimes.layout import Layout
 
 SCHEDULE_SECONDS = {
@@ -32,15 +33,30 @@ class Scheduler(beat.Scheduler):
 
 
 app = Celery("stockade")
+if REDIS_URL := services.redis_url():
+    app.conf.update(
+        broker_url=REDIS_URL,
+        broker_transport_options={
+            **dict.fromkeys(("socket_timeout", "socket_connect_timeout"), services.REDIS_SECONDS),
+            "max_retries": 0,
+        },
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        # A request must not wait for a wake-up that the reconciler will send again.
+        task_publish_retry=False,
+    )
+else:
+    app.conf.update(
+        # Kombu warns at every start of a URL with no host, though this transport uses none.
+        broker_url="filesystem://localhost",
+        broker_transport="console.broker:Transport",
+        broker_transport_options={
+            "data_folder_in": _MESSAGES,
+            "data_folder_out": _MESSAGES,
+            "polling_interval": 0.25,
+        },
+    )
 app.conf.update(
-    # Kombu warns at every start of a URL with no host, though this transport uses none.
-    broker_url="filesystem://localhost",
-    broker_transport="console.broker:Transport",
-    broker_transport_options={
-        "data_folder_in": _MESSAGES,
-        "data_folder_out": _MESSAGES,
-        "polling_interval": 0.25,
-    },
     imports=["sessions.tasks"],
     task_ignore_result=True,
     # Opening the database anew would cost more than most tasks do.
@@ -49,7 +65,7 @@ app.conf.update(
     worker_concurrency=THREADS,
     worker_enable_remote_control=False,
     # Every period is short, so a restart that forgets the last runs loses nothing worth a file.
-    beat_scheduler="console.celery:Scheduler",
+    beat_scheduler="console.leading:Scheduler" if REDIS_URL else "console.celery:Scheduler",
     beat_schedule={
         # Wake-ups that were missed must not all run at once afterwards.
         name: {"task": f"sessions.tasks.{name}", "schedule": seconds, "options": {"expires": 3 * seconds}}

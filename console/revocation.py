@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn, TypeVar
 
@@ -81,6 +82,8 @@ class _Revocations:
         self._changes = Changes()
         self._watchers = 0
         self._polling: asyncio.Task[None] | None = None
+        self._announced = asyncio.Event()
+        self._listening: asyncio.Task[NoReturn] | None = None
 
     async def watch(self, check: Callable[[], object]) -> NoReturn:
         """Call `check` now and whenever someone may have lost access, until it raises."""
@@ -97,10 +100,14 @@ class _Revocations:
 
     async def _poll(self) -> None:
         loop = asyncio.get_running_loop()
+        if settings.CHANNEL_LAYERS and not self._listening:
+            self._listening = in_background(import_module("console.announcements").listen(self._announced))
         while self._watchers:
+            self._announced.clear()
             self._latest = await loop.run_in_executor(_polling_thread, audit.latest_revocation)
             self._changes.announce()
-            await asyncio.sleep(POLL_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._announced.wait(), POLL_SECONDS)
 
 
 until_refused = _Revocations().watch

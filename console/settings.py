@@ -2,11 +2,10 @@
 
 import hashlib
 import logging
-import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from console import environment, logs
+from console import environment, logs, services
 from runtimes import drivers
 from runtimes.layout import Layout
 
@@ -18,7 +17,9 @@ _PACKAGE = Path(__file__).resolve().parent
 _ASSETS = _PACKAGE.parent if (_PACKAGE.parent / "manage.py").exists() else _PACKAGE
 
 DEBUG = False
-SECRET_KEY = environment.generated_key(LAYOUT.data / "secret.key")
+SECRET_KEY = environment.generated_key(
+    services.key_file("STOCKADE_SECRET_KEY_FILE", LAYOUT.data / "secret.key")
+)
 
 PUBLIC_URL = environment.public_url()
 _PUBLIC = urlsplit(PUBLIC_URL)
@@ -58,10 +59,12 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 MAX_UPLOAD_BYTES = environment.number("STOCKADE_MAX_UPLOAD_MB", 4096) * 1024 * 1024
 
 RUNTIMES = drivers.enabled()
-CREDENTIAL_KEY_FILE = Path(os.environ.get("STOCKADE_KEY_FILE") or LAYOUT.data / "credentials.key")
+CREDENTIAL_KEY_FILE = services.key_file("STOCKADE_KEY_FILE", LAYOUT.data / "credentials.key")
 RETENTION_DAYS = environment.number("STOCKADE_RETENTION_DAYS", 90)
 MAX_PUBLISHED_FILES = environment.number("STOCKADE_MAX_PUBLISHED_FILES", 20_000)
 MAX_PUBLISHED_BYTES = environment.number("STOCKADE_MAX_PUBLISHED_MB", 10 * 1024) * 1024 * 1024
+# With one worker, the rest of its threads stay free for the reconciler and renewals.
+MAX_IMPORTS = environment.number("STOCKADE_MAX_IMPORTS", 4)
 LEASE_SECONDS = environment.number("STOCKADE_LEASE_SECONDS", 30, least=3)
 
 SPARES = environment.number("STOCKADE_SPARES", 2, least=0)
@@ -130,21 +133,11 @@ TEMPLATES = [
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
 
-DATABASES = {
-    "default": {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": LAYOUT.data / "stockade.sqlite3",
-        "CONN_MAX_AGE": None,
-        "OPTIONS": {
-            # A deferred transaction that reads and then writes fails at once when another writer is ahead.
-            "transaction_mode": "IMMEDIATE",
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON",
-            "timeout": 30,
-        },
-    }
-}
+DATABASES = {"default": services.database(LAYOUT)}
+NODE_ADDRESS = services.node_address(LAYOUT)
+CHANNEL_LAYERS = services.channel_layers()
 STORAGES = {
-    "blobs": {"BACKEND": "sessions.blobs.LocalStorage", "OPTIONS": {"location": LAYOUT.data / "blobs"}},
+    "blobs": services.blob_storage(LAYOUT),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

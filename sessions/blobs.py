@@ -1,13 +1,17 @@
 """The content of uploads and artifacts, stored by digest under its tenant through Django's storage API.
 
-To add content: `reserve` it, `put` each file, `flush`, and only then commit the rows that refer to it.
+To add content: `reserve` it, `put` the files, `flush`, and only then commit the rows that refer to it.
 Whatever no row refers to is erased by `collect`, so a crash half way leaks nothing.
 """
 
 import os
+import time
 import uuid
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,6 +29,9 @@ from sessions.models import Artifact, Blob, UploadedFile
 # Longer than any upload or import takes.
 RESERVED_FOR = timedelta(hours=6)
 COLLECTED_AT_ONCE = 500
+# Every other writer waits meanwhile, and a bucket takes a round trip for each.
+COLLECTING_SECONDS = 0.1
+REMOTE_PUTS_AT_ONCE = 16
 
 
 class LocalStorage(FileSystemStorage):
@@ -57,7 +64,7 @@ class LocalStorage(FileSystemStorage):
                 draft.unlink(missing_ok=True)
 
 
-def _name(tenant_id: int, sha256: str) -> str:
+def name_of(tenant_id: int, sha256: str) -> str:
     return f"v1/{tenant_id}/{sha256[:2]}/{sha256}"
 
 
@@ -73,12 +80,27 @@ def reserve(tenant_id: int, contents: Iterable[tuple[str, int]]) -> None:
     )
 
 
-def put(tenant_id: int, sha256: str, size: int, file: IO[bytes]) -> None:
-    """Store a seekable file whose digest the caller has computed."""
-    storage, name = storages["blobs"], _name(tenant_id, sha256)
-    # A power cut can leave one that was never flushed short.
-    if not storage.exists(name) or storage.size(name) != size:
-        storage.save(name, File(file))
+def put(tenant_id: int, contents: Iterable[tuple[str, int, IO[bytes]]]) -> None:
+    """Store each (sha256, size, seekable file), whose digest the caller has computed."""
+    storage = storages["blobs"]
+
+    def put_one(content: tuple[str, int, IO[bytes]]) -> None:
+        name, size, file = name_of(tenant_id, content[0]), content[1], File(content[2])
+        # A power cut can leave one that was never flushed short.
+        with suppress(FileNotFoundError):
+            if storage.size(name) == size:
+                return
+        file.size = size
+        storage.save(name, file)
+
+    if isinstance(storage, LocalStorage):
+        for content in contents:
+            put_one(content)
+        return
+    waiting = iter(contents)
+    with ThreadPoolExecutor(REMOTE_PUTS_AT_ONCE) as threads:
+        while batch := list(islice(waiting, 8 * REMOTE_PUTS_AT_ONCE)):
+            list(threads.map(put_one, batch))
 
 
 def flush() -> None:
@@ -87,7 +109,7 @@ def flush() -> None:
 
 
 def open_content(tenant_id: int, sha256: str) -> IO[bytes]:
-    return storages["blobs"].open(_name(tenant_id, sha256), "rb")
+    return storages["blobs"].open(name_of(tenant_id, sha256), "rb")
 
 
 def collect() -> None:
@@ -106,9 +128,12 @@ def _erase_unused() -> None:
     while candidates := list(unused.values_list("pk", flat=True)[:COLLECTED_AT_ONCE]):
         # Asked again inside the transaction, or content that was reserved just now could be erased.
         with transaction.atomic():
-            batch = list(unused.filter(pk__in=candidates))
-            for blob in batch:
-                storage.delete(_name(blob.tenant_id, blob.sha256))
-            Blob.objects.filter(pk__in=[blob.pk for blob in batch]).delete()
+            erased, until = [], time.monotonic() + COLLECTING_SECONDS
+            for blob in unused.filter(pk__in=candidates):
+                storage.delete(name_of(blob.tenant_id, blob.sha256))
+                erased.append(blob.pk)
+                if time.monotonic() > until:
+                    break
+            Blob.objects.filter(pk__in=erased).delete()
     if isinstance(storage, LocalStorage):
         storage.remove_old_drafts()

@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Count, Min, Sum
 from django.utils import timezone
 
+from runtimes import drivers
 from sessions import access, audit, node, quotas, rows
 from sessions.actors import Actor
 from sessions.errors import Unavailable
@@ -70,6 +71,17 @@ def observe() -> Node:
 
 
 def defaults_on(host: Node) -> Amounts:
+    if drivers.all_in_cluster():
+        # Its scheduler knows what fits, and this host runs none of it.
+        most = {
+            name: settings.MAX_LIMITS[name] * settings.CAPACITY["max_running"]
+            for name in ("cpus", "memory_mb")
+        }
+        return Amounts(
+            settings.CAPACITY["max_running"],
+            settings.CAPACITY["cpus"] or most["cpus"],
+            settings.CAPACITY["memory_mb"] or 2 * most["memory_mb"],
+        )
     spare_mb = max(MIN_SPARE_MEMORY_MB, int(host.memory_mb * SPARE_MEMORY_SHARE))
     return Amounts(
         settings.CAPACITY["max_running"],

@@ -151,6 +151,13 @@ def _as_offered(row: models.RuntimeClass, can: dict[str, Any]) -> RuntimeClass:
     )
 
 
+def digests_in_use() -> list[str]:
+    unended = Session.objects.filter(state__in=Session.UNENDED)
+    return list(
+        {each for row in unended.values_list("image_digest", "runtime_build").distinct() for each in row}
+    )
+
+
 def revoke(kind: str, digest: str, *, revoked: bool, actor: Actor) -> None:
     """Bar an `image` or a `runtime_build`, or let it run again. Sessions that run on it are suspended."""
     access.require_operator(actor)

@@ -26,8 +26,7 @@ State = Publication.State
 
 CLAIM_SECONDS = 6
 MAX_ATTEMPTS = 5
-# The rest of Celery's threads stay free for the reconciler and renewals.
-MAX_AT_ONCE, MAX_AT_ONCE_PER_TENANT = 4, 2
+MAX_AT_ONCE_PER_TENANT = 2
 COPY_SECONDS = 3600
 BATCH_FILES, BATCH_BYTES = 500, 8 * 1024 * 1024
 
@@ -58,7 +57,10 @@ def _has_turn(publication: Publication) -> bool:
     if importing.filter(session=publication.session_id, created_at__lt=publication.created_at).exists():
         return False
     busy = list(importing.filter(claimed_until__gte=timezone.now()).values_list("session__tenant", flat=True))
-    return len(busy) < MAX_AT_ONCE and busy.count(publication.session.tenant_id) < MAX_AT_ONCE_PER_TENANT
+    return (
+        len(busy) < settings.MAX_IMPORTS
+        and busy.count(publication.session.tenant_id) < MAX_AT_ONCE_PER_TENANT
+    )
 
 
 def _claim_end() -> dict[str, object]:
@@ -94,8 +96,8 @@ def import_publication(publication_id: str) -> None:
         with _keeping_claim(row):
             _import(publication)
     except Unavailable as refusal:
-        # The node being away is no fault of this publication's.
-        row.update(attempts=F("attempts") - (refusal.code == "node_unavailable"))
+        # The node or the bucket being away is no fault of this publication's.
+        row.update(attempts=F("attempts") - int(refusal.code in ("node_unavailable", "storage_unavailable")))
         return
     except Refusal as refusal:
         _give_up(publication, refusal.code, refusal.detail)
@@ -115,8 +117,7 @@ def _import(publication: Publication) -> None:
     summary = publications.copy_output(publication, patience=COPY_SECONDS)
     with node.begin("read_copy", session, publication=publication.id.hex)[1] as call, node.refusals():
         for batch in _batches(call):
-            blobs.reserve(session.tenant_id, ((file.sha256, file.entry["size"]) for file in batch))
-            artifacts += [_store(publication, file) for file in batch]
+            artifacts += _store(publication, batch)
     blobs.flush()
     _commit(publication, artifacts, summary)
 
@@ -139,12 +140,22 @@ def _batches(call: Call) -> Iterator[list[_File]]:
     yield batch
 
 
-def _store(publication: Publication, file: _File) -> Artifact:
+def _store(publication: Publication, batch: list[_File]) -> list[Artifact]:
+    tenant_id = publication.session.tenant_id
+    try:
+        blobs.reserve(tenant_id, ((file.sha256, file.entry["size"]) for file in batch))
+        artifacts = [_inspected(publication, file) for file in batch]
+        blobs.put(tenant_id, ((file.sha256, file.entry["size"], file.content) for file in batch))
+    finally:
+        for file in batch:
+            file.content.close()
+    return artifacts
+
+
+def _inspected(publication: Publication, file: _File) -> Artifact:
     path, size = file.entry["path"], file.entry["size"]
-    with file.content as content:
-        content.seek(0)
-        report = findings.inspect(path, content, size, executable=file.entry["executable"])
-        blobs.put(publication.session.tenant_id, file.sha256, size, content)
+    file.content.seek(0)
+    report = findings.inspect(path, file.content, size, executable=file.entry["executable"])
     return Artifact(
         publication=publication,
         session=publication.session,

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NoReturn
@@ -112,13 +113,15 @@ def _value_of(credential: Credential) -> dict[str, Any]:
     }
 
 
-def keep_renewing() -> NoReturn:
+def keep_renewing(unless: Callable[[], bool] = lambda: False) -> NoReturn:
     """The worker runs this in a thread of its own: behind a queue of tasks, leases would run out.
 
     It also issues at once for a new node, and after a revocation whose own push may have been lost.
     """
     seen, due = None, 0.0
     while True:
+        while unless():
+            time.sleep(WATCH_SECONDS)
         try:
             now = node.ask("current_run", patience=PUSH_SECONDS)["run"], audit.latest_revocation()
             if now != seen or time.monotonic() >= due:

@@ -39,7 +39,7 @@ def require_not_ended(session: Session) -> None:
 
 def refresh(sessions: list[Session], *, settled: bool = False) -> dict[str, Fields]:
     """Bring sessions up to date with the node, and return its status of each. It wakes nothing."""
-    live = [session for session in sessions if session.state not in _AT_REST]
+    live = [session for session in sessions if session.state not in _AT_REST or session.awaits_machine]
     if not live:
         return {}
     ids, patience = [session.id.hex for session in live], WAKE_SECONDS if settled else 10
@@ -71,7 +71,7 @@ def suspend_session(
         settle(session, _left(deadline))
         if session.state == State.SUSPENDING:
             return session
-        if session.state == State.QUEUED:
+        if session.state == State.QUEUED and not session.awaits_machine:
             queue.leave(session, actor=actor, reason=reason)
             continue
         if session.state in (State.STARTING, State.RESUMING):

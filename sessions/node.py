@@ -56,7 +56,7 @@ def refusals() -> Iterator[None]:
 
 
 def client() -> NodeClient:
-    return NodeClient(settings.LAYOUT.node_socket)
+    return NodeClient(settings.NODE_ADDRESS)
 
 
 def ask(

@@ -8,6 +8,7 @@ from functools import partial
 from celery import current_app
 from django.conf import settings
 from django.db import transaction
+from kombu.exceptions import OperationalError
 
 from runtimes.node.wire import Fields
 from sessions import admission, audit, checks, lifecycle, node, storage
@@ -119,4 +120,6 @@ def copy_output(publication: Publication, *, patience: float) -> Fields:
 
 
 def wake_importer(publication: Publication) -> None:
-    current_app.send_task("sessions.tasks.import_publication", [publication.id.hex], expires=3)
+    """While the broker is away, the reconciler tries again on each pass."""
+    with suppress(OperationalError):
+        current_app.send_task("sessions.tasks.import_publication", [publication.id.hex], expires=3)

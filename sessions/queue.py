@@ -71,7 +71,8 @@ def apply(session: Session) -> Wait | None:
     # Waking erases the snapshot, so a suspension alone cannot lock a session out.
     storage.check(tenant, used.storage_bytes - session.snapshot_bytes, quota)
     # Behind others of its own line it waits whatever the rest do, so they need not be read.
-    ahead = used.queued and tenant.sessions.filter(state=State.QUEUED, priority=session.priority).exists()
+    line = tenant.sessions.filter(state=State.QUEUED, priority=session.priority, charged=False)
+    ahead = used.queued and line.exists()
     plan = _decide([*([] if ahead else waiting_room.waiting(front_only=True)), claim], installation)
     if never := plan.world.never_fits(claim):
         if is_new and never.lacks in _FIELDS:
@@ -186,7 +187,11 @@ def places() -> dict[Any, Place]:
     for line in heads:
         wait = waits.get(line, Wait("host_capacity", "turn"))
         why[line] = (wait.reason, wait.lacks.removeprefix("host_"), explain(wait))
-    return {claim.id: Place(position, *why[claim.line]) for position, claim in enumerate(ordered, 1)}
+    in_order = [
+        (key, (reason, "machine", detail)) for key, reason, detail in waiting_room.awaiting_machines()
+    ]
+    in_order += [(claim.id, why[claim.line]) for claim in ordered]
+    return {key: Place(position, *said) for position, (key, said) in enumerate(in_order, 1)}
 
 
 def to_make_way(idle: list[Session], leaving: list[Session]) -> list[Session]:

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from runtimes.node.wire import Fields
@@ -48,7 +48,8 @@ _passes = itertools.count()
 
 @prepared.query
 def _live() -> QuerySet[Session]:
-    return Session.objects.filter(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
+    live = Q(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
+    return Session.objects.filter(live | Q(state=State.QUEUED, charged=True))
 
 
 def reconcile() -> None:

@@ -1,5 +1,7 @@
 """What the database needs at the first start after a restore."""
 
+from typing import Any
+
 from django.db import transaction
 from django.utils import timezone
 
@@ -19,3 +21,7 @@ def record_restore(*, taken_at: str, restored_at: str, by: str, actor: Actor) ->
     audit.record(
         "backup_restored", None, actor=actor, revokes=True, taken_at=taken_at, restored_at=restored_at, by=by
     )
+
+
+def record_move(*, actor: Actor, **counts: int) -> None:
+    audit.record("installation_moved", None, actor=actor, **dict[str, Any](counts))

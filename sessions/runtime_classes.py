@@ -37,8 +37,8 @@ def _checked_options(driver: str, options: Options) -> Options:
         if name not in known:
             has = f"Its options are: {', '.join(known)}." if known else "It has none."
             raise Invalid("options", f"The driver {driver} has no option {name[:63]!r}. {has}")
-        if value not in known[name].choices:
-            raise Invalid(f"options.{name}", f"Choose from: {', '.join(known[name].choices)}.")
+        if objection := known[name].objection(value):
+            raise Invalid(f"options.{name}", objection)
     return with_defaults(driver, options)
 
 

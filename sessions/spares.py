@@ -62,7 +62,7 @@ def _has_room(more: Room) -> bool:
 
 def make_way() -> None:
     """Before a launch, which then never shares its room with a spare. Raises if one cannot be erased."""
-    while (kept := _all()) and not _has_room(Room()):
+    while (kept := _all()) and (not _has_room(Room()) or waiting_room.awaiting_machines()):
         _erase(kept[-1])
 
 
@@ -105,7 +105,7 @@ def keep_up() -> None:
         whole = len(kept) == settings.SPARES and all(
             row.state == State.READY and row.id.hex in there for row in kept
         )
-        if whole and now < _review_at:
+        if whole and now < _review_at and not waiting_room.awaiting_machines():
             return
         _review_at, usual = now + REVIEW_SECONDS, _usual()
         for number, row in enumerate(kept):

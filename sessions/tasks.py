@@ -1,16 +1,19 @@
 """Celery's tasks. A broker can lose one, so each is only a wake-up, and the work is in the database."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 
 from celery import shared_task
+from django.conf import settings
 
 from sessions import (
     artifacts,
     blobs,
     capacity,
+    catalog,
     egress,
     idempotency,
     importing,
@@ -25,17 +28,25 @@ from sessions import (
 from sessions import reconcile as reconciler
 from sessions.errors import Unavailable
 
+# A pass over thousands of sessions would otherwise take most of the worker's time, and of the node's.
+REST_PER_CPU_SECOND = 8
+
 
 def _one_at_a_time(work: Callable[[], None]) -> Callable[[], None]:
     """Behind a slow node, passes would pile up and take every thread."""
-    running = threading.Lock()
+    running, rested_at = threading.Lock(), 0.0
 
     @wraps(work)
     def unless_running() -> None:
-        if running.acquire(blocking=False):
+        nonlocal rested_at
+        if time.monotonic() >= rested_at and running.acquire(blocking=False):
+            before = time.thread_time()
             try:
                 work()
             finally:
+                rest = REST_PER_CPU_SECOND * (time.thread_time() - before)
+                # Any longer, and leases could run out before the next pass renews them.
+                rested_at = time.monotonic() + min(rest, settings.LEASE_SECONDS / 3)
                 running.release()
 
     return unless_running
@@ -91,7 +102,8 @@ def tidy() -> None:
     artifacts.expire_old()
     uploads.forget_old_uploads()
     usage.forget_old_samples()
-    blobs.collect()
+    with suppress(Unavailable):
+        blobs.collect()
     with suppress(Unavailable):
         node.ask("forget_ended", patience=600)
-        node.ask("collect_store", patience=600)
+        node.ask("collect_store", in_use=catalog.digests_in_use(), patience=600)

@@ -101,6 +101,8 @@ def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -
         if not _unmoved(session).exists():
             reload(session)
     _see_through(session, began + wait_seconds)
+    if session.awaits_machine and (waited := time.monotonic() - began) < min(queue_seconds, wait_seconds):
+        settle(session, wait_seconds - waited, queue_seconds=queue_seconds - waited)
     if session.charged and session.state in (State.SUSPENDING, State.STOPPING):
         follow(session)
 
@@ -188,13 +190,28 @@ def catch_up(session: Session, status: Fields) -> None:
     undelivered = session.state == State.QUARANTINED and status["operation"] < session.operation
     if session.state in Session.IN_TRANSIT or undelivered:
         _deliver(session, GLANCE_SECONDS)
+    elif session.awaits_machine:
+        _follow_placement(session, status.get("unplaced", ""))
     elif session.state in (State.RUNNING, State.QUARANTINED) and status["phase"] != session.state:
         _record(session, status)
 
 
+def _follow_placement(session: Session, why_unplaced: str) -> None:
+    """Once it has a machine it is launched again, which takes a new lease and so a new authorisation."""
+    if not why_unplaced:
+        to = State.RESUMING if session.generation > 1 else State.STARTING
+        if give_order(session, to, f"session_{to}", actor=SYSTEM, order=session.order):
+            follow(session)
+    elif why_unplaced != session.reason_detail:
+        _unmoved(session).update(reason_detail=why_unplaced)
+        session.reason_detail = why_unplaced
+
+
 def _record(session: Session, outcome: Fields) -> None:
     phase, stopped = outcome["phase"], outcome["stopped"]
-    if phase == "ended":
+    if why := outcome.get("unplaced"):
+        move(session, State.QUEUED, "session_queued", actor=SYSTEM, reason="unschedulable", reason_detail=why)
+    elif phase == "ended":
         _record_end(session)
     elif phase == "running":
         _record_running(session, outcome)

@@ -165,8 +165,7 @@ def create(
 def _store(tenant: Tenant, spool: Spool, contents: list[Content]) -> None:
     distinct = {content.sha256: content for content in contents}.values()
     blobs.reserve(tenant.id, [(content.sha256, content.size) for content in distinct])
-    for content in distinct:
-        blobs.put(tenant.id, content.sha256, content.size, spool.open(content))
+    blobs.put(tenant.id, ((content.sha256, content.size, spool.open(content)) for content in distinct))
     blobs.flush()
 
 

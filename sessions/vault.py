@@ -60,16 +60,23 @@ def unseal(credential: Credential) -> dict[str, str]:
     return dict(plain["secrets"])
 
 
+@transaction.atomic
+def reseal(*, actor: Actor, new_key: bytes | None = None) -> int:
+    """Encrypt every credential under the first key, and return how many there are."""
+    opened = [(credential, unseal(credential)) for credential in Credential.objects.all()]
+    if new_key:
+        _store([new_key, *_keys()])
+    for credential, secrets in opened:
+        Credential.objects.filter(pk=credential.pk).update(sealed=seal(credential, secrets))
+    audit.record("key_rotated", None, actor=actor, credentials=len(opened))
+    return len(opened)
+
+
 def rotate_key(*, actor: Actor) -> int:
     """Encrypt every credential under a new key, and return how many there are. Safe to interrupt."""
-    with transaction.atomic():
-        opened = [(credential, unseal(credential)) for credential in Credential.objects.all()]
-        _store([new_key := Fernet.generate_key(), *_keys()])
-        for credential, secrets in opened:
-            Credential.objects.filter(pk=credential.pk).update(sealed=seal(credential, secrets))
-        audit.record("key_rotated", None, actor=actor, credentials=len(opened))
+    count = reseal(actor=actor, new_key=(new_key := Fernet.generate_key()))
     with transaction.atomic():
         # Another rotation may have put a newer key in front, and not have finished with it.
         if new_key in (keys := _keys()):
             _store(keys[: keys.index(new_key) + 1])
-    return len(opened)
+    return count

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.db.models import Count, F, QuerySet, Sum, Window
 from django.db.models.functions import RowNumber
 
+from runtimes import drivers
 from sessions import capacity, prepared, quotas, rows
 from sessions.fairness import Claim, Line, Room, Terms, World
 from sessions.models import Installation, Session, Tenant
@@ -25,13 +26,19 @@ def claim_of(session: Session) -> Claim:
 
 @prepared.query
 def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
-    queued = Session.objects.filter(state=Session.State.QUEUED)
+    queued = Session.objects.filter(state=Session.State.QUEUED, charged=False)
     if front_only:
         place = Window(RowNumber(), partition_by=[F("tenant"), F("priority")], order_by="changed_at")
         queued = Session.objects.filter(
             pk__in=queued.annotate(place=place).filter(place__lte=FRONT).values("pk")
         )
     return queued.values_list("pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb")
+
+
+@prepared.query
+def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
+    awaiting = Session.objects.filter(state=Session.State.QUEUED, charged=True).order_by("changed_at")
+    return awaiting.values_list("pk", "reason", "reason_detail")
 
 
 @prepared.query
@@ -57,7 +64,7 @@ def world_for(claims: Iterable[Claim], installation: Installation) -> World:
     """With the terms of the tenants that these claims belong to."""
     host = rows.host()
     limits = capacity.limits_on(host, installation)
-    terms = {}
+    terms, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
     ids = {claim.line.tenant for claim in claims}
     for tenant in rows.tenant(*ids) if len(ids) == 1 else Tenant.objects.filter(pk__in=ids).only("quota"):
         quota = quotas.quota_of(tenant, installation)
@@ -65,7 +72,8 @@ def world_for(claims: Iterable[Claim], installation: Installation) -> World:
     return World(
         now=time.time(),
         capacity=Room(limits.max_running, limits.cpus, math.inf, limits.memory_mb),
-        disk_mb=host.disk_free_mb - settings.MIN_FREE_DISK_MB,
+        # A cluster's sessions leave no snapshot to keep room for.
+        disk_mb=math.inf if disk_mb > 0 and drivers.all_in_cluster() else disk_mb,
         terms=terms,
         held=held(),
     )

@@ -37,9 +37,9 @@ class ClassForm(Form):
         super().__init__(data, initial=vars(row) | with_defaults(row.driver, row.options))
         self._options = DRIVERS[row.driver].options
         for name, option in self._options.items():
-            self.fields[name] = forms.ChoiceField(
-                label=name, choices=[(each, each) for each in option.choices], help_text=option.summary
-            )
+            choices = [(each, each) for each in option.choices]
+            self.fields[name] = forms.CharField() if option.is_name else forms.ChoiceField(choices=choices)
+            self.fields[name].label, self.fields[name].help_text = name, option.summary
         del self.fields["name" if row.name else "force"]
         self.order_fields(["name", *self._options])
 

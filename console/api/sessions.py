@@ -110,7 +110,8 @@ class SessionOut(BaseModel):
     priority: str
     queue_position: int | None = Field(None, description="While queued: from 1, among all who wait.")
     waiting_for: str | None = Field(
-        None, description="While queued: `running`, `cpus`, `memory_mb`, `disk`, `kept_room` or `turn`."
+        None,
+        description="While queued: `running`, `cpus`, `memory_mb`, `disk`, `kept_room`, `turn` or `machine`.",
     )
     storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None

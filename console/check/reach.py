@@ -6,6 +6,7 @@ from console.check.api import Api, Json
 from console.check.markers import Markers
 from console.check.outcomes import Outcome, judged, require
 from console.check.sandbox import Sandbox
+from runtimes.drivers import DRIVERS
 from runtimes.guest.boot import RUN_FOLDER
 from runtimes.storage.agents import GUEST_PATH
 
@@ -111,6 +112,10 @@ class Reach:
         )
 
     def routes(self) -> Outcome:
+        if DRIVERS[self._sandbox.runtime_class["driver"]].in_cluster:
+            return Outcome(
+                "skipped", "A Pod always has an interface. The node probes its policy at each start."
+            )
         found = self._sandbox.probe("network", user=self._user)
         breaches = [f"The interface {name} is up." for name in found["up"] if name != "lo"]
         return judged(

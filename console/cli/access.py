@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from django.conf import settings
 
+from console import services
 from console.cli import data_folder
 from console.cli.startup import start_django
 from runtimes.layout import Layout
@@ -35,7 +36,15 @@ def rotate_key(arguments: Namespace) -> None:
     from sessions.actors import SYSTEM
 
     with _refusal_as_one_line():
-        print(f"Credentials encrypted under a new key: {vault.rotate_key(actor=SYSTEM)}")
+        if arguments.reseal:
+            print(f"Credentials encrypted under the file's first key: {vault.reseal(actor=SYSTEM)}")
+        elif services.is_set(services.NODE):
+            raise SetupError(
+                "Other machines may have copies of the key, and would lack a new one. "
+                "Add it to every copy and use --reseal, as docs/scaling.md describes."
+            )
+        else:
+            print(f"Credentials encrypted under a new key: {vault.rotate_key(actor=SYSTEM)}")
 
 
 def login_link(username: str) -> str:

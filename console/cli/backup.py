@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from console.cli import data_folder
+from console.cli import data_folder, whereabouts
 from console.cli.output import say
 from runtimes import drivers
 from runtimes.backup import archive, restoring, taking
@@ -35,6 +35,16 @@ def back_up(arguments: Namespace) -> None:
     layout, choices = Layout.from_environment(), ("without_store", "without_key", "force")
     flags = [f"--{name.replace('_', '-')}" for name in choices if getattr(arguments, name)]
     _require_root(layout, "backup", arguments.destination, *flags)
+    if elsewhere := whereabouts.as_noted(layout) or whereabouts.as_set():
+        raise SetupError(
+            f"This installation keeps its {' and '.join(elsewhere)} outside {layout.data}, so a backup of "
+            "the folder would not be whole. docs/scaling.md says how to back it up."
+        )
+    if any((layout.node / "kubernetes").glob("?" * 32)):
+        raise SetupError(
+            "Some sessions' files are in Kubernetes volumes, so a backup of the folder would not be whole. "
+            "docs/scaling.md says how to back them up."
+        )
     if not layout.database.exists():
         raise SetupError(
             f"There is no installation in {layout.data}. Set STOCKADE_DATA to its folder; "

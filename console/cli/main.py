@@ -54,7 +54,18 @@ def build_parser() -> argparse.ArgumentParser:
     command("token", "access:print_token", "Print a new operator token.")
     login_link = command("login-link", "access:print_login_link", "Print a one-time sign-in link.")
     login_link.add_argument("username", metavar="USER")
-    command("rotate-key", "access:rotate_key", "Encrypt every credential under a new key.")
+    rotate = command("rotate-key", "access:rotate_key", "Encrypt every credential under a new key.")
+    rotate.add_argument(
+        "--reseal",
+        action="store_true",
+        help="make no key: use the first in the file, and leave the file alone",
+    )
+    keys = command("keys", "keys:run", "Make the keys and certificates for a node on another machine.")
+    keys.add_argument("folder", metavar="FOLDER", help="gets the folders node and console")
+    keys.add_argument(
+        "node_names", nargs="+", metavar="NAME", help="a name or address that the node is called by"
+    )
+    command("move", "move:run", "Move the database into PostgreSQL, and uploads and artifacts into a bucket.")
     backup = command("backup", "backup:back_up", "Copy all stored data into one file. It needs root.")
     backup.add_argument("destination", metavar="DEST", help="a new file, or a folder to make one in")
     backup.add_argument("--without-store", action="store_true", help="leave out images, builds and agents")

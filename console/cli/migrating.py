@@ -26,7 +26,8 @@ def migrate(layout: Layout) -> None:
     _refuse_later_release(layout, executor.loader)
     if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
         return
-    copy = _copy_database(layout) if executor.loader.applied_migrations else None
+    embedded = connection.vendor == "sqlite"
+    copy = _copy_database(layout) if embedded and executor.loader.applied_migrations else None
     if copy:
         # Not on stdout, which scripts capture from `stockade token`.
         print(f"Migrating the database. A copy of it as it was is in {copy}", file=sys.stderr, flush=True)
@@ -41,10 +42,10 @@ def _refuse_later_release(layout: Layout, loader: MigrationLoader) -> None:
     known = set(loader.disk_migrations)
     known.update(replaced for each in loader.disk_migrations.values() for replaced in each.replaces)
     if unknown := sorted(set(loader.applied_migrations) - known):
+        copies = f" or to a copy in {layout.database_copies}" if connection.vendor == "sqlite" else ""
         raise SetupError(
-            f"A later release of Stockade has migrated {layout.database}: this one does not know "
-            f"{'.'.join(unknown[-1])}. Run that release, or go back to a backup or to a copy in "
-            f"{layout.database_copies}."
+            f"A later release of Stockade has migrated {connection.settings_dict['NAME']}: this one does not "
+            f"know {'.'.join(unknown[-1])}. Run that release, or go back to a backup{copies}."
         )
 
 

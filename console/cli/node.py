@@ -12,6 +12,7 @@ from console.cli.output import say
 from runtimes.contract import Unsupported
 from runtimes.host import SetupError, enrol, prepare
 from runtimes.layout import Layout
+from runtimes.node import tls
 from runtimes.node.daemon import serve
 
 logger = logging.getLogger(__name__)
@@ -24,12 +25,13 @@ def run(arguments: Namespace) -> None:
     os.umask(0o022)
     # Unwinding removes a half-built image; the daemon installs its own handler later.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    address = tls.address_to_listen_on()
     owner = data_folder.create(layout).st_uid
     data_folder.take_lock(layout, "node", shared=True, wait=True)
     try:
         runtimes = prepare(layout, logger.info if logs.chosen_format() == "json" else say)
         enrol(layout, runtimes)
         logger.info("The host is prepared, and the node is starting")
-        serve(layout, runtimes, client_uid=owner)
+        serve(layout, runtimes, client_uid=owner, address=address)
     except Unsupported as error:
         raise SetupError(str(error)) from error

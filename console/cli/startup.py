@@ -1,13 +1,17 @@
 """Bringing up Django and the database, for every command that needs them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import django
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 
-from console.cli import data_folder
+from console import services
+from console.cli import data_folder, whereabouts
 from console.cli.migrating import migrate
 from runtimes.backup import RESTORE_NOTE
 from runtimes.layout import Layout
@@ -20,6 +24,18 @@ if TYPE_CHECKING:
 
 def start_django(layout: Layout) -> "User":
     """Load the settings, migrate, make the first-run records, and return the operator."""
+    load_django(layout)
+    from sessions.bootstrap import ensure_first_run
+
+    whereabouts.require_as_set(layout)
+    with setting_up(layout):
+        migrate(layout)
+        whereabouts.note(layout)
+        _record_restore(layout)
+        return ensure_first_run()
+
+
+def load_django(layout: Layout) -> None:
     data_folder.claim(layout)
     # A value left over from another Django project must not be used.
     os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
@@ -29,15 +45,25 @@ def start_django(layout: Layout) -> "User":
         raise SetupError(str(error)) from error
 
     import console.celery  # noqa: F401
-    from sessions.bootstrap import ensure_first_run
+    from sessions import audit
 
+    if settings.CHANNEL_LAYERS:
+        from console.announcements import announce
+
+        audit.authority_changed.connect(announce)
+
+
+@contextmanager
+def setting_up(layout: Layout) -> Iterator[None]:
+    """One process at a time, of all that share the database."""
+    shared = connection.vendor == "postgresql"
     try:
-        with data_folder.one_at_a_time(layout, "setup"):
-            migrate(layout)
-            _record_restore(layout)
-            return ensure_first_run()
+        everywhere = connection.one_at_a_time() if shared else nullcontext()  # type: ignore[attr-defined]
+        with data_folder.one_at_a_time(layout, "setup"), everywhere:
+            yield
     except DatabaseError as error:
-        raise SetupError(f"Cannot use the database in {layout.data}: {error}") from error
+        place = f"of {services.DATABASE}" if shared else f"in {layout.data}"
+        raise SetupError(f"Cannot use the database {place}: {error}") from error
     finally:
         connection.close()
 

@@ -20,10 +20,12 @@ from console.cli.startup import start_django
 from console.cli.supervisor import Service, Supervisor
 from console.server.listening import listen
 from runtimes import drivers
+from runtimes.contract import NO_MACHINE
 from runtimes.host import refuse_unfit_host
 from runtimes.layout import Layout
 from runtimes.node.client import NodeClient, NodeSlow, NodeUnavailable
 from runtimes.storage.tools import SetupError
+from sessions.errors import Refusal
 
 if TYPE_CHECKING:
     from sessions.models import User
@@ -110,10 +112,14 @@ class Readiness:
         listening = all(data_folder.is_ready(self._layout, each.name, each.pid) for each in self._services)
         if not listening or not _node_answers(self._layout):
             return False
-        fault = self._health_fault()
+        fault = _class_fault() or self._health_fault()
+        if fault and fault.startswith(NO_MACHINE):
+            # Without the console, nobody could suspend a session to make room.
+            say(f"No session can start until the network's canary Pod has run. {fault}")
+            return True
         self._deadline = self._deadline or time.monotonic() + UNHEALTHY_SECONDS
         if fault and time.monotonic() > self._deadline:
-            raise SetupError(f"Every process is running, but /healthz keeps failing: {fault}")
+            raise SetupError(f"Every process is running, but no session can be made: {fault}")
         return fault is None
 
     def _health_fault(self) -> str | None:
@@ -124,6 +130,16 @@ class Readiness:
                 return None if response.status == 200 else f"{response.status} {response.read(300)!r}"
         except (OSError, http.client.HTTPException) as error:
             return str(error)
+
+
+def _class_fault() -> str | None:
+    """A cluster is checked for some seconds, and web would log an error for each question meanwhile."""
+    from sessions import catalog
+
+    try:
+        return catalog.current().runtime_class(None).unavailable
+    except Refusal as refusal:
+        return refusal.detail
 
 
 def _node_answers(layout: Layout) -> bool:

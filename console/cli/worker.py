@@ -7,6 +7,7 @@ import threading
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from celery import beat
@@ -26,13 +27,18 @@ FINISH_TASKS_SECONDS = 5
 def run(arguments: Namespace) -> None:
     layout = Layout.from_environment()
     start_django(layout)
-    # A second beat would send everything twice.
-    if data_folder.take_lock(layout, "worker") is None:
-        raise SetupError(f"A worker is already running on {layout.data}. One is all that it needs.")
-    from console.celery import app
+    from console.celery import REDIS_URL, app
     from sessions.leases import keep_renewing
 
-    work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"), leases=keep_renewing)
+    # Without Redis to choose between them, a second beat would send everything twice.
+    if data_folder.take_lock(layout, "worker", shared=bool(REDIS_URL)) is None:
+        raise SetupError(f"A worker is already running on {layout.data}. One is all that it needs.")
+    parts: dict[str, Callable[[], None]] = {"leases": keep_renewing}
+    if REDIS_URL:
+        from console.leading import lead
+
+        parts = {"leases": partial(keep_renewing, unless=lead.is_anothers), "lead": lead.contend}
+    work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"), **parts)
 
 
 def work(app: Any, on_ready: Callable[[], None], **more_parts: Callable[[], None]) -> NoReturn:

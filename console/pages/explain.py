@@ -26,6 +26,7 @@ _REASONS = {
     "max_awake": "Suspended because it had been awake for as long as it may be.",
     "time_up": "Suspended because the time that it was given ran out.",
     "shutdown": "Suspended when Stockade was stopped.",
+    "published": "Stopped so that its /output could be published.",
     "backup": "Suspended for a backup.",
     "revoked": "Suspended because its owner or its tenant lost access, or its runtime was withdrawn.",
     "out_of_memory": "Stopped because it ran out of memory.",
@@ -64,6 +65,7 @@ _NO_MEMORY = {
     "restore_failed": "Its snapshot could not be restored.",
     "snapshot_failed": "No snapshot could be taken.",
     "files_only": "Suspending stopped its processes.",
+    "published": "Publishing stopped its processes.",
     "class_changed": "Memory from other settings is not used.",
     "no_snapshot": "It had no snapshot.",
 }

@@ -100,6 +100,8 @@ def awaited(place: Place) -> str:
     """What a queued session waits for, short enough for a column."""
     if place.waiting_for == "turn":
         return "Its turn"
+    if place.waiting_for == "machine":
+        return "A machine in the cluster"
     whose = "Quota" if place.reason == "tenant_quota" else "Host"
     return f"{whose}: {_LACKING.get(place.waiting_for, place.waiting_for)}"
 

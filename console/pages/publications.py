@@ -31,6 +31,7 @@ _WHY_SKIPPED = {
     "too_many_files": "It would take the publication past its limit on files. Pack them into an archive.",
     "path_too_long": "Its path is too long, or too many folders deep.",
     "name_not_utf8": "Its name is not valid UTF-8. Rename it.",
+    "unreadable": "The session's user may not read it. Change its mode with chmod.",
     "not_found": "There is no such file or folder in /output.",
     "unchanged": "It has not changed since it was last published.",
 }

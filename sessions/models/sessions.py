@@ -4,6 +4,7 @@ from django.db import models
 from guardian.models import UserObjectPermissionBase
 
 from runtimes.contract import Limits, Spec
+from runtimes.drivers import DRIVERS
 from sessions.models.nodes import Node
 from sessions.models.tenants import Tenant, User
 
@@ -116,6 +117,15 @@ class Session(models.Model):
     @property
     def spec(self) -> Spec:
         return Spec(self.image, self.image_digest, Limits(**self.limits), self.env, **self.runtime)
+
+    @property
+    def awaits_machine(self) -> bool:
+        """It has been given room, and its cluster has none for it."""
+        return self.state == self.State.QUEUED and self.charged
+
+    @property
+    def in_cluster(self) -> bool:
+        return DRIVERS[self.spec.driver].in_cluster
 
     @property
     def allows_root(self) -> bool:
