@@ -4,9 +4,12 @@ import pytest
 
 pytest.register_assert_rewrite("tests.client", "tests.stack")
 
+from tests.cluster.fixtures import beside_cluster, cluster  # noqa: E402, F401
 from tests.docker_engine import docker_engine  # noqa: E402, F401
 from tests.microvm import emulation  # noqa: E402, F401
 from tests.stack import Stack  # noqa: E402
+
+SHARED_SETTINGS = {"FREEZE_SECONDS": 1, "SNAPSHOT_RETRY_SECONDS": 2, "CROWDED_IDLE_SECONDS": 3}
 
 
 def pytest_addoption(parser):
@@ -27,8 +30,14 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def installation():
-    with Stack(FREEZE_SECONDS=1, SNAPSHOT_RETRY_SECONDS=2, CROWDED_IDLE_SECONDS=3) as running:
+    with Stack(**SHARED_SETTINGS) as running:
         yield running
+
+
+@pytest.fixture
+def new_stack():
+    """Makes an installation for one test. tests/scale replaces this, to run the same test on real services."""
+    return Stack
 
 
 @pytest.fixture

@@ -1,11 +1,12 @@
 """Servers that the tests run. They are unpacked into the store, since installing one would start a service.
 
-scripts/test does that once, with `python -m tests.host_programs`.
+scripts/test does that once, with `python -m tests.host_programs`, and passes --full on.
 """
 
 import hashlib
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,38 +16,81 @@ from runtimes.storage.private_apt import PrivateApt
 from runtimes.storage.tools import SetupError
 from tests.stack import shared_store
 
-PACKAGES = ("nginx", "docker.io", "skopeo", "docker-registry", "busybox-static")
+PACKAGES = ("nginx", "docker.io", "skopeo", "docker-registry", "busybox-static", "postgresql", "redis-server")
+FULL_PACKAGES = ("containernetworking-plugins", "nftables", "iproute2")
+FULL_CONDA = (
+    *(f"kubernetes-{part}=1.34.3" for part in ("server", "node", "client")),
+    *("etcd=3.4.16", "seaweedfs=4.18", "docker-compose=5.5.1"),
+)
 
 
-def _root():
-    return shared_store() / "test-tools" / f"host-{hashlib.sha256(repr(PACKAGES).encode()).hexdigest()[:16]}"
+def _root(packages):
+    return shared_store() / "test-tools" / f"host-{hashlib.sha256(repr(packages).encode()).hexdigest()[:16]}"
+
+
+def folders(*patterns):
+    """Those that exist among the unpacked files, and then on the host."""
+    roots = [*map(_root, (PACKAGES, FULL_PACKAGES)), Path("/")]
+    return [str(path) for root in roots for pattern in patterns for path in sorted(root.glob(pattern))]
 
 
 def search_path():
-    return os.pathsep.join(
-        [*(str(_root() / folder) for folder in ("usr/sbin", "usr/bin", "bin")), os.environ["PATH"]]
-    )
+    unpacked = folders("usr/sbin", "usr/bin", "sbin", "bin", "usr/lib/postgresql/*/bin")
+    own = [folder for folder in unpacked if Path(folder).is_relative_to(shared_store())]
+    return os.pathsep.join([*own, str(_root(FULL_CONDA) / "bin"), os.environ["PATH"], *unpacked])
+
+
+def environment():
+    """For a program that needs libraries which were unpacked with it."""
+    return {"PATH": search_path(), "LD_LIBRARY_PATH": os.pathsep.join(folders("usr/lib/*-linux-gnu"))}
 
 
 def find(name):
     program = shutil.which(name, path=search_path())
-    assert program, f"These tests need {name}. Run them with scripts/test, or first `python -m {__name__}`."
+    assert program, f"These tests need {name}. Run them with scripts/test, which installs it."
     return program
 
 
-def prepare():
-    if _root().exists():
+def wrapped(name, folder):
+    """A script in `folder` that runs it with its libraries, for code that only looks on PATH."""
+    folder.mkdir(exist_ok=True)
+    (script := folder / name).write_text(
+        f'#!/bin/sh\nLD_LIBRARY_PATH={environment()["LD_LIBRARY_PATH"]} exec {find(name)} "$@"\n'
+    )
+    script.chmod(0o755)
+    return script
+
+
+def _unpack(packages):
+    if (root := _root(packages)).exists():
         return
-    print(f"Unpacking {', '.join(PACKAGES)} for the tests", flush=True)
-    _root().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=_root().parent) as scratch:
+    print(f"Unpacking {', '.join(packages)} for the tests", flush=True)
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         apt = PrivateApt(Path(scratch, "apt"), host_sources())
-        apt.unpack_with_needs(PACKAGES, Path(scratch, "root"), beside=Path("/var/lib/dpkg/status"))
-        Path(scratch, "root").rename(_root())
+        apt.unpack_with_needs(packages, Path(scratch, "root"), beside=Path("/var/lib/dpkg/status"))
+        Path(scratch, "root").rename(root)
+
+
+def _install_from_conda(packages):
+    if (whole := _root(packages) / ".whole").exists():
+        return
+    if not shutil.which("micromamba"):
+        raise SetupError(
+            "--full takes Kubernetes and an S3 server from conda-forge. Install micromamba first."
+        )
+    print(f"Installing {', '.join(packages)} for the tests", flush=True)
+    shutil.rmtree(whole.parent, ignore_errors=True)
+    options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge", f"--prefix={whole.parent}"]
+    subprocess.run(["micromamba", "create", *options, *packages], check=True)
+    whole.touch()
 
 
 if __name__ == "__main__":
     try:
-        prepare()
+        _unpack(PACKAGES)
+        if "--full" in sys.argv:
+            _unpack(FULL_PACKAGES)
+            _install_from_conda(FULL_CONDA)
     except SetupError as error:
         sys.exit(str(error))

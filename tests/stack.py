@@ -162,7 +162,7 @@ class Stack:
                 eventually(lambda pid=pid: not is_alive(pid))
 
     def start(self, *arguments):
-        if not self.layout.database.exists():
+        if not self.layout.database.exists() and "STOCKADE_DATABASE_URL" not in self.env:
             database, self._token = _first_run()
             self.layout.database.write_bytes(database)
         ready = self.log.count("Stockade is running")
@@ -197,11 +197,16 @@ class Stack:
         eventually(lambda: self.pid(name) != pid and self._healthy(), 60)
 
     @contextmanager
+    def no_writers(self):
+        with closing(sqlite3.connect(self.layout.database, timeout=30)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
     def paused(self, name):
         """Stop web, node or worker for a while, at a moment when it does not hold the database's lock."""
         pid = self.pid(name)
-        with closing(sqlite3.connect(self.layout.data / "stockade.sqlite3", timeout=30)) as database:
-            database.execute("BEGIN IMMEDIATE")
+        with self.no_writers():
             os.kill(pid, signal.SIGSTOP)
             eventually(lambda: all(_state_of(task) == "T" for task in Path(f"/proc/{pid}/task").iterdir()))
         try:

@@ -8,6 +8,7 @@ from tests.egress.support import CURL, add_oauth_credential
 from tests.servers import oauth_server
 
 
+@pytest.mark.soak
 def test_a_five_second_token_serves_thirty_seconds_of_work(stack, owner):
     with oauth_server() as oauth:
         stack.allow(owner.tenant, oauth)

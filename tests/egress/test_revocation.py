@@ -1,11 +1,8 @@
 """Each kind of revocation, on a session that is running and on one that is suspended."""
 
-import os
-import signal
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -14,9 +11,11 @@ from tests.client import Session, eventually, refusal
 from tests.egress.support import BEARER, CURL, add_credential
 from tests.marks import soak
 from tests.servers import Server
-from tests.stack import Stack
 
-KINDS = ["credential", "grant", "rule", "member", "user", "tenant", "image", "runtime build"]
+QUICK_KINDS, OTHER_KINDS = (
+    ["credential", "rule", "member"],
+    ["grant", "user", "tenant", "image", "runtime build"],
+)
 REFUSALS = {
     "member": "owner_removed",
     "user": "owner_inactive",
@@ -52,9 +51,7 @@ def start_loop(session, api):
     eventually(lambda: BEARER in api.authorizations())
 
 
-@pytest.mark.parametrize(
-    "kind", [kind if kind in ("credential", "rule", "member") else soak(kind)[0] for kind in KINDS]
-)
+@pytest.mark.parametrize("kind", [*QUICK_KINDS, *soak(*OTHER_KINDS)])
 def test_on_a_running_session(stack, api, holder, kind):
     download = holder.start(f"{CURL} -N {api.url}/drip")
     eventually(lambda: holder.ok("GET", f"/commands/{download['id']}")["stdout"])
@@ -72,7 +69,7 @@ def test_on_a_running_session(stack, api, holder, kind):
         assert BEARER not in api.authorizations(since)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", QUICK_KINDS + OTHER_KINDS)
 def test_on_a_suspended_session(stack, api, holder, kind):
     start_loop(holder, api)
     holder.suspend()
@@ -130,19 +127,14 @@ def test_connections_made_during_a_suspension_wait_for_the_wake(api, holder):
     assert holder.sh("cat errors; ls") == "errors"
 
 
-def test_without_renewals_a_session_fails_closed_and_web_can_reissue():
-    with Server() as api, Stack(LEASE_SECONDS=6) as stack:
+def test_without_renewals_a_session_fails_closed_and_web_can_reissue(new_stack):
+    with Server() as api, new_stack(LEASE_SECONDS=6) as stack:
         stack.allow("default", api)
         add_credential(stack.operator, api)
         session = stack.operator.session(credentials=["key"])
         session.sh(f"{CURL} {api.url}/drip >/dev/null 2>&1 &")
         start_loop(session, api)
-        # With the write lock held here, so that the worker is not stopped while it has it.
-        with closing(sqlite3.connect(stack.layout.data / "stockade.sqlite3", timeout=30)) as database:
-            database.execute("BEGIN IMMEDIATE")
-            os.kill(stack.pid("worker"), signal.SIGSTOP)
-            time.sleep(0.2)
-        try:
+        with stack.paused("worker"):
             assert api.hung_up.wait(30)
             session.until(state="running", frozen=True)
             time.sleep(0.5)
@@ -150,8 +142,6 @@ def test_without_renewals_a_session_fails_closed_and_web_can_reissue():
             time.sleep(2)
             assert (api.seen[since:], session.get()["frozen"]) == ([], True)
             assert session.sh(f"{CURL} {api.url}") == "ok"
-        finally:
-            os.kill(stack.pid("worker"), signal.SIGCONT)
         stack.kill("node")
         since = len(api.seen)
         eventually(lambda: BEARER in api.authorizations(since))

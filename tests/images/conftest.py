@@ -2,7 +2,6 @@ import json
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -14,12 +13,8 @@ from tests.stack import shared_store
 
 @pytest.fixture
 def skopeo(tmp_path, monkeypatch):
-    """Puts it on PATH. It is only unpacked, so it must be told where its libraries are."""
-    program = host_programs.find("skopeo")
-    libraries = ":".join(map(str, Path(program).parents[2].glob("**/lib/*-linux-gnu")))
-    (wrapper := tmp_path / "bin/skopeo").parent.mkdir()
-    wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {program} "$@"\n')
-    wrapper.chmod(0o755)
+    """Puts it on PATH."""
+    wrapper = host_programs.wrapped("skopeo", tmp_path / "bin")
     monkeypatch.setenv("PATH", f"{wrapper.parent}:{os.environ['PATH']}")
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)

@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 
 from runtimes.layout import Layout
@@ -52,3 +53,22 @@ def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
     image("rm", "a")
     assert (store.by_digest(named).rootfs.parent).stat().st_ctime_ns > before
     assert collect() == {named}
+
+
+def test_without_its_database_the_collector_goes_by_the_workers_last_report(image, store, tmp_path):
+    def collect():
+        return {each["digest"] for each in collection.collect(store.root, print, grace_seconds=0).removed}
+
+    def imported(name):
+        return image("import", "a", oci_layout(tmp_path / name, layer(entry(name))))["digest"]
+
+    layout = installation(store, tmp_path / "data")
+    layout.database.unlink()
+    queued, unused, replaced_since = map(imported, "wxy")
+    collection.report_needs(layout, [queued])
+    # The clock of files is coarser than that of the report.
+    time.sleep(0.05)
+    imported("z")
+    assert collect() == {unused}
+    collection.report_needs(layout, [queued])
+    assert collect() == {replaced_since}

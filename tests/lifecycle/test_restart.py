@@ -5,7 +5,6 @@ import pytest
 from runtimes.storage.builds import BuildStore
 from runtimes.storage.images import ImageStore
 from tests.client import Session
-from tests.stack import Stack
 
 
 def test_a_new_node_adopts_its_sandboxes(stack, owner):
@@ -50,8 +49,8 @@ def test_a_transition_is_finished_after_a_kill(stack, owner, victim):
 
 
 @pytest.mark.soak
-def test_stopping_suspends_sessions_unless_they_are_to_keep_running():
-    with Stack() as stack:
+def test_stopping_suspends_sessions_unless_they_are_to_keep_running(new_stack):
+    with new_stack() as stack:
         session = stack.operator.session()
         session.sh("x=kept; echo durable > file", shell="s")
         stack.stop()
@@ -76,8 +75,8 @@ def test_stopping_suspends_sessions_unless_they_are_to_keep_running():
 
 
 @pytest.mark.soak
-def test_a_snapshot_keeps_its_build_through_an_upgrade_until_that_is_revoked(tmp_path):
-    stack = Stack()
+def test_a_snapshot_keeps_its_build_through_an_upgrade_until_that_is_revoked(new_stack, tmp_path):
+    stack = new_stack()
     # A store of its own, so that the second build reaches no other test.
     shared, store = stack.layout.images, stack.layout.data / "store"
     image = ImageStore(shared).named("default").rootfs.parent.relative_to(shared)

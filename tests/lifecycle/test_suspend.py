@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.client import eventually, refusal
-from tests.stack import Stack
 
 HOLD_DELETED = "echo x > held; sleep 600 < held & sleep 0.2; rm held"
 
 
+@pytest.mark.soak
 def test_25_cycles_lose_and_repeat_nothing(stack, owner):
     session = owner.session()
     session.sh("word=kept; count=0; (while :; do echo $((++n)) >> ticks; sleep 2; done) &", shell="s")
@@ -121,8 +121,8 @@ def test_another_programs_mount_namespace_does_not_keep_a_volume_mounted(stack, 
 
 
 @pytest.mark.soak
-def test_a_snapshot_that_keeps_failing_is_retried_and_at_last_given_up():
-    with Stack(SNAPSHOT_RETRY_SECONDS=1, SNAPSHOT_GIVE_UP_SECONDS=5) as stack:
+def test_a_snapshot_that_keeps_failing_is_retried_and_at_last_given_up(new_stack):
+    with new_stack(SNAPSHOT_RETRY_SECONDS=1, SNAPSHOT_GIVE_UP_SECONDS=5) as stack:
         session = stack.operator.session()
         session.sh(f"echo durable > file; {HOLD_DELETED}")
         session.ok("PATCH", idle_seconds=1)

@@ -33,10 +33,13 @@ class Proxy:
         CA.configure_trust(self.tls)
 
     @contextmanager
-    def in_front_of(self, stack):
+    def in_front_of(self, stack, preferred=None):
+        """`preferred` is another web process, which gets every request while it lives."""
         program = host_programs.find("nginx")
         self.stack, self.folder = stack, stack.layout.data / "nginx"
-        self._configure()
+        self._configure(
+            f"{preferred.port}; server 127.0.0.1:{stack.port} backup" if preferred else stack.port
+        )
         command = [program, "-p", self.folder, "-c", "nginx.conf", "-e", "error.log"]
         with subprocess.Popen(command) as nginx:
             try:
@@ -46,8 +49,8 @@ class Proxy:
             finally:
                 nginx.kill()
 
-    def _configure(self):
-        self.folder.mkdir()
+    def _configure(self, upstream):
+        self.folder.mkdir(exist_ok=True)
         certificate = CA.issue_cert("127.0.0.1")
         certificate.cert_chain_pems[0].write_to_path(self.folder / "fullchain.pem")
         certificate.private_key_pem.write_to_path(self.folder / "privkey.pem")
@@ -55,7 +58,7 @@ class Proxy:
         for example, ours in {
             "listen 80;": f"listen 127.0.0.1:{self.plain_port};",
             "listen 443 ": f"listen 127.0.0.1:{self.port} ",
-            "127.0.0.1:8000;": f"127.0.0.1:{self.stack.port};",
+            "127.0.0.1:8000;": f"127.0.0.1:{upstream};",
             "https://stockade.example.com": self.url,
             "/etc/stockade/tls": self.folder,
             "/var/log/nginx": self.folder,
@@ -74,5 +77,7 @@ class Proxy:
 
     def member(self):
         """Someone in a new tenant, whose calls all go through the proxy."""
-        direct = self.stack.member(self.stack.tenant())
+        return self.like(self.stack.member(self.stack.tenant()))
+
+    def like(self, direct):
         return Client(self.url, direct.token, direct.username, direct.tenant, direct.token_id, tls=self.tls)

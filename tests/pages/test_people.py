@@ -13,6 +13,8 @@ def test_a_manager_invites_promotes_and_removes_someone(stack, visitors):
 
     theirs = visitors.new(stack.url)
     theirs.goto(page.locator("#new-link").inner_text())
+    # The browser gives a field its autofocus after the page has loaded, and keys before that go nowhere.
+    expect(theirs.locator("input:focus")).to_be_visible()
     for text in (name, PASSWORD, PASSWORD):
         theirs.keyboard.type(text)
         theirs.keyboard.press("Tab")

@@ -21,8 +21,11 @@ CLASSES = {
     "docker-runc": ("docker", {"oci_runtime": "runc"}, ("docker_engine",)),
     "docker-runsc": ("docker", {"oci_runtime": "runsc"}, ("docker_engine",)),
     "microvm": ("microvm", {}, ("emulation",)),
+    "kubernetes": ("kubernetes", {"runtime_class": "plain"}, ("beside_cluster",)),
 }
-KEEP_FILES_ONLY = {"docker-runc"}
+KEEP_FILES_ONLY = {"docker-runc", "kubernetes"}
+# They cannot be frozen, so their fence is a stop. They run with --full.
+IN_CLUSTER = {"kubernetes"}
 # They differ from another class only in their snapshots, so their other tests run with --full.
 SNAPSHOTS_IN_CI = {"docker-runsc"}
 SPEC = Spec("default", "", Limits(cpus=1, memory_mb=256, disk_mb=64, processes=64, output_mb=4), {}, True)
@@ -36,9 +39,19 @@ class Subject:
         self._driver, self.layout, self._run = driver, layout, runner.run
         self.id, self.link, self.broken = uuid.uuid4().hex, None, asyncio.Event()
         self.new_driver()
-        can = self._run(self.runtime.capabilities(options))
+        can = self._run(self._capabilities(options))
         fields = {"overhead_mb": can.overhead_mb, "keeps_memory": can.keeps_memory}
         self.spec = replace(SPEC, driver=driver, options=options, allow_root=can.allows_root, **fields)
+
+    async def _capabilities(self, options):
+        while self._driver in IN_CLUSTER:
+            try:
+                return await self.runtime.capabilities(options)
+            except RuntimeFailure as failure:
+                if "being checked" not in str(failure):
+                    raise
+            await asyncio.sleep(0.2)
+        return await self.runtime.capabilities(options)
 
     def new_driver(self):
         self.disconnect()
@@ -105,8 +118,15 @@ class Subject:
 
 def pytest_generate_tests(metafunc):
     test = metafunc.function.__name__
-    soak = set() if "snapshot" in test else SNAPSHOTS_IN_CI
-    names = [name for name in CLASSES if not ("restores" in test and name in KEEP_FILES_ONLY)]
+    soak = IN_CLUSTER | (set() if "snapshot" in test else SNAPSHOTS_IN_CI)
+    unfit = {
+        "restores": KEEP_FILES_ONLY,
+        "frozen_sandbox": IN_CLUSTER,
+        "behind_the_fence": IN_CLUSTER,
+        "cannot_be_frozen": set(CLASSES) - IN_CLUSTER,
+        "restore_that_cannot": IN_CLUSTER,
+    }
+    names = [name for name in CLASSES if not any(name in unfit[word] for word in unfit if word in test)]
     chosen = [pytest.param(name, marks=[pytest.mark.soak] * (name in soak)) for name in names]
     metafunc.parametrize("subject", chosen, indirect=True)
 
@@ -159,7 +179,8 @@ def test_the_stream_ends_with_the_sandbox(subject):
 def test_a_new_driver_finds_a_running_sandbox(subject):
     subject.boot()
     subject.sh("sleep 600 >/dev/null 2>&1 &")
-    subject.freeze()
+    if subject.spec.driver not in IN_CLUSTER:
+        subject.freeze()
     subject.new_driver()
     assert subject.inspect().alive
     subject.proceed()
@@ -193,6 +214,21 @@ def test_output_stands_still_behind_the_fence_and_input_cannot_be_changed(subjec
     assert subject.sh("cat /input/*") == "given"
     subject.stop()
     assert subject.read_fenced("count").startswith(first)
+    subject.boot()
+
+
+def test_a_sandbox_that_cannot_be_frozen_says_so_and_is_read_only_once_it_has_stopped(subject):
+    origin = subject.boot()
+    subject.sh("{ echo x > /input/given; echo x > /input/new; } 2>/dev/null")
+    subject.sh(COUNTER.replace("/workspace", "/output") + " until [ -s /output/count ]; do sleep 0.1; done")
+    for refused in (subject.freeze, lambda: subject.read_fenced("count")):
+        with pytest.raises(RuntimeFailure):
+            refused()
+    assert subject.sh("cat /input/*") == "given"
+    subject.stop()
+    assert subject.read_fenced("count") == subject.read_fenced("count") != ""
+    with pytest.raises(RuntimeFailure):
+        subject.create(subject.spec, origin)
     subject.boot()
 
 

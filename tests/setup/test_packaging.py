@@ -26,14 +26,15 @@ def test_the_wheel_holds_templates_static_files_and_the_command(tmp_path):
     assert b"stockade = console.cli.main:main" in entry_points
 
 
-@pytest.mark.parametrize("lock", ["run", "dev"])
+@pytest.mark.parametrize("lock", ["run", "scale", "dev"])
 def test_a_lock_satisfies_pyproject_with_hashes_and_no_addresses(lock):
     text = (ROOT / f"requirements/{lock}.txt").read_text()
     pins = dict(re.findall(r"^([\w.-]+)==(\S+).*\n +--hash=sha256:", text, re.MULTILINE))
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wanted = config["project"]["dependencies"] + config["build-system"]["requires"]
-    if lock == "dev":
-        wanted += config["project"]["optional-dependencies"]["dev"]
+    extras = {"run": [], "scale": ["scale"], "dev": ["scale", "dev"]}[lock]
+    wanted += [each for extra in extras for each in config["project"]["optional-dependencies"][extra]]
+    wanted = [each for each in wanted if not each.startswith("stockade[")]
 
     for requirement in map(Requirement, wanted):
         version = pins.get(canonicalize_name(requirement.name))

@@ -1,0 +1,47 @@
+"""The real node, over sandboxes that are simulated inside it, so that one machine can hold thousands."""
+
+import asyncio
+import os
+import resource
+
+from runtimes.channel.frames import Frame, Kind, encode, pack
+from runtimes.contract import Capabilities
+from runtimes.layout import Layout
+from runtimes.node import daemon, tls
+from runtimes.node.tuning import Tuning
+from runtimes.storage.images import ImageStore
+from tests.runtimes.fakes import FakeRuntime
+
+
+class Simulated(FakeRuntime):
+    """Every command succeeds at once."""
+
+    name = "kubernetes"
+
+    def __init__(self, layout):
+        super().__init__()
+        self._origin = {
+            "build": "sha256:simulated",
+            "image": ImageStore(layout.images).named("default").digest,
+        }
+        result = pack({"exit_code": 0})
+        self.on_open = lambda frame: encode(Frame(frame.epoch, Kind.RESULT, frame.stream, payload=result))
+
+    async def capabilities(self, options):
+        return Capabilities(keeps_memory=False, enforces=frozenset(), allows_root=False)
+
+    def builds(self):
+        return [{"digest": self._origin["build"], "version": "simulated"}]
+
+    async def create(self, *arguments, **options):
+        return self._origin
+
+    async def stored_bytes(self, session):
+        return 0
+
+
+if __name__ == "__main__":
+    place, most_files = Layout.from_environment(), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    place.node.mkdir(parents=True, exist_ok=True)
+    asyncio.run(daemon.run(place, [Simulated(place)], Tuning(), os.geteuid(), tls.address_to_listen_on()))
