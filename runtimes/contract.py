@@ -28,11 +28,8 @@ class OriginGone(RuntimeFailure):
     """Something that a snapshot was taken with is no longer here."""
 
 
-NO_MACHINE = "Kubernetes has no machine for it"
-
-
 class Unplaced(RuntimeFailure):
-    """A scheduler has no machine for the sandbox yet. It stays as it is, and `start` may be tried again."""
+    """A scheduler has no machine for the sandbox yet. Whatever raised it may be tried again."""
 
 
 @dataclass(frozen=True)

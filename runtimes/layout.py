@@ -41,5 +41,13 @@ class Layout:
         return self.data / "before-migrating"
 
     @property
+    def cluster(self) -> Path:
+        """What the node remembers of each session that has a claim or a Pod, in a folder named by its id."""
+        return self.node / "kubernetes"
+
+    def cluster_sessions(self) -> list[str]:
+        return [folder.name for folder in self.cluster.glob("?" * 32)]
+
+    @property
     def node_socket(self) -> Path:
         return self.data / "node.sock"

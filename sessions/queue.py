@@ -71,7 +71,7 @@ def apply(session: Session) -> Wait | None:
     # Waking erases the snapshot, so a suspension alone cannot lock a session out.
     storage.check(tenant, used.storage_bytes - session.snapshot_bytes, quota)
     # Behind others of its own line it waits whatever the rest do, so they need not be read.
-    line = tenant.sessions.filter(state=State.QUEUED, priority=session.priority, charged=False)
+    line = tenant.sessions.filter(Session.AWAITS_ROOM, priority=session.priority)
     ahead = used.queued and line.exists()
     plan = _decide([*([] if ahead else waiting_room.waiting(front_only=True)), claim], installation)
     if never := plan.world.never_fits(claim):

@@ -49,7 +49,7 @@ _passes = itertools.count()
 @prepared.query
 def _live() -> QuerySet[Session]:
     live = Q(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
-    return Session.objects.filter(live | Q(state=State.QUEUED, charged=True))
+    return Session.objects.filter(live | Session.AWAITS_MACHINE)
 
 
 def reconcile() -> None:

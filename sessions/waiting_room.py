@@ -26,7 +26,7 @@ def claim_of(session: Session) -> Claim:
 
 @prepared.query
 def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
-    queued = Session.objects.filter(state=Session.State.QUEUED, charged=False)
+    queued = Session.objects.filter(Session.AWAITS_ROOM)
     if front_only:
         place = Window(RowNumber(), partition_by=[F("tenant"), F("priority")], order_by="changed_at")
         queued = Session.objects.filter(
@@ -37,7 +37,7 @@ def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
 
 @prepared.query
 def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
-    awaiting = Session.objects.filter(state=Session.State.QUEUED, charged=True).order_by("changed_at")
+    awaiting = Session.objects.filter(Session.AWAITS_MACHINE).order_by("changed_at")
     return awaiting.values_list("pk", "reason", "reason_detail")
 
 

@@ -40,7 +40,7 @@ def back_up(arguments: Namespace) -> None:
             f"This installation keeps its {' and '.join(elsewhere)} outside {layout.data}, so a backup of "
             "the folder would not be whole. docs/scaling.md says how to back it up."
         )
-    if any((layout.node / "kubernetes").glob("?" * 32)):
+    if layout.cluster_sessions():
         raise SetupError(
             "Some sessions' files are in Kubernetes volumes, so a backup of the folder would not be whole. "
             "docs/scaling.md says how to back them up."

@@ -20,7 +20,6 @@ from console.cli.startup import start_django
 from console.cli.supervisor import Service, Supervisor
 from console.server.listening import listen
 from runtimes import drivers
-from runtimes.contract import NO_MACHINE
 from runtimes.host import refuse_unfit_host
 from runtimes.layout import Layout
 from runtimes.node.client import NodeClient, NodeSlow, NodeUnavailable
@@ -113,10 +112,6 @@ class Readiness:
         if not listening or not _node_answers(self._layout):
             return False
         fault = _class_fault() or self._health_fault()
-        if fault and fault.startswith(NO_MACHINE):
-            # Without the console, nobody could suspend a session to make room.
-            say(f"No session can start until the network's canary Pod has run. {fault}")
-            return True
         self._deadline = self._deadline or time.monotonic() + UNHEALTHY_SECONDS
         if fault and time.monotonic() > self._deadline:
             raise SetupError(f"Every process is running, but no session can be made: {fault}")

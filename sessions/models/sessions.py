@@ -32,6 +32,9 @@ class Session(models.Model):
     IN_TRANSIT = (State.STARTING, State.SUSPENDING, State.RESUMING, State.STOPPING)
     ASLEEP = (State.QUEUED, State.SUSPENDED)
     UNENDED = (*ASLEEP, *IN_TRANSIT, State.RUNNING, State.QUARANTINED)
+    # The two kinds of queued session. The second has been given room, and its cluster has none for it.
+    AWAITS_ROOM = models.Q(state=State.QUEUED, charged=False)
+    AWAITS_MACHINE = models.Q(state=State.QUEUED, charged=True)
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="sessions")
@@ -120,7 +123,6 @@ class Session(models.Model):
 
     @property
     def awaits_machine(self) -> bool:
-        """It has been given room, and its cluster has none for it."""
         return self.state == self.State.QUEUED and self.charged
 
     @property

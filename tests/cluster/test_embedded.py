@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
@@ -36,25 +37,41 @@ def test_a_spare_pod_serves_a_session_and_gives_way_to_one_that_waits(cluster, b
         assert "Traceback" not in stack.log
 
 
-def test_the_console_comes_back_in_a_full_cluster_and_refuses_sessions(cluster, beside_cluster):
-    with (
-        Stack(RUNTIMES="kubernetes", **cluster.settings()) as stack,
-        cluster.cordoned(*cluster.machines),
-    ):
-        stack.kill_supervisor()
-        stack.start()
-        assert "has no machine for it" in stack.operator.post("/sessions").json()["detail"]
+def test_after_a_restart_in_a_full_cluster_sessions_queue_behind_the_canary(cluster, beside_cluster):
+    def ask():
+        return Session(stack.operator, stack.operator.ok("POST", "/sessions", wait_seconds=0)["id"])
 
+    def behind_the_canary(session):
+        shown = session.get()
+        return shown["state"] == "queued" and "canary Pod must run first" in shown["reason_detail"]
 
-@pytest.mark.xfail(reason="A known limit, in docs/kubernetes.md", strict=True)
-def test_a_session_waits_for_a_machine_across_a_restart_in_a_full_cluster(cluster, beside_cluster):
     with Stack(RUNTIMES="kubernetes", **cluster.settings()) as stack:
+        running = stack.operator.session()
         with cluster.cordoned(*cluster.machines):
-            waiting = Session(stack.operator, stack.operator.ok("POST", "/sessions", wait_seconds=0)["id"])
-            waiting.until(state="queued", reason="unschedulable")
+            earlier = ask()
+            earlier.until(state="queued", reason="unschedulable")
             stack.kill_supervisor()
             stack.start()
-        waiting.until(120, state="running")
+            later, left, deleted = ask(), ask(), ask()
+            eventually(lambda: all(map(behind_the_canary, (earlier, later, left, deleted))), 60)
+            assert cluster.pods() == [cluster.pod_of(running)]
+            assert running.sh("echo here") == "here"
+            assert (left.suspend()["state"], deleted.ok("DELETE")["state"]) == ("suspended", "ended")
+        for session in (earlier, later):
+            assert session.until(120, state="running")["generation"] == 1
+        assert left.sh("echo here") == "here"
+        assert "Traceback" not in stack.log
+
+
+def test_what_queued_behind_the_canary_does_not_start_if_the_canary_gets_out(cluster, beside_cluster):
+    with cluster.enforcer.lapsed(*cluster.machines), ExitStack() as full:
+        full.enter_context(cluster.cordoned(*cluster.machines))
+        with Stack(RUNTIMES="kubernetes", **cluster.settings()) as stack:
+            waiting = Session(stack.operator, stack.operator.ok("POST", "/sessions", wait_seconds=0)["id"])
+            waiting.until(state="queued", reason="unschedulable")
+            full.close()
+            assert "does not enforce" in waiting.until(120, reason="start_failed")["reason_detail"]
+            assert (cluster.pods(), cluster.volume_of(waiting)) == ([], None)
 
 
 def test_the_check_passes_and_says_what_it_left_out(cluster, beside_cluster, tmp_path):

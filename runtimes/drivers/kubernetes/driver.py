@@ -54,7 +54,7 @@ class KubernetesRuntime:
     name = "kubernetes"
 
     def __init__(self, layout: Layout, settings: Settings, agent_seconds: float) -> None:
-        self._settings, self._root = settings, layout.node / self.name
+        self._settings, self._layout, self._root = settings, layout, layout.cluster
         layout.node.mkdir(mode=0o700, parents=True, exist_ok=True)
         (pushed := self._root / "pushed").mkdir(parents=True, exist_ok=True)
         self._api, self._images = Api(settings.namespace), ImageStore(layout.images)
@@ -100,7 +100,7 @@ class KubernetesRuntime:
             await self._pods.delete_all(f"{ROLE} in (reader, canary, control)")
 
     async def sessions(self) -> list[str]:
-        return await asyncio.to_thread(lambda: [folder.name for folder in self._root.glob("?" * 32)])
+        return await asyncio.to_thread(self._layout.cluster_sessions)
 
     async def stored_bytes(self, session: str) -> int:
         """The whole claim, which is what block storage sets aside. Its use cannot be seen from here."""
@@ -116,7 +116,11 @@ class KubernetesRuntime:
         if (image := self._images.pinned(spec.image, spec.image_digest)) is None:
             raise RuntimeFailure(f"The image {spec.image} is not on this node.")
         runtime_class = with_defaults(self.name, spec.options)["runtime_class"]
-        await self._fitness.require(runtime_class)
+        try:
+            await self._fitness.require(runtime_class)
+        except Unplaced:
+            await self._note(session, runtime_class=runtime_class)
+            raise
         reference = await asyncio.to_thread(self.repository.reference, image)
         manifest = (await self._manifests(runtime_class)).sandbox(
             session, spec, reference, is_first=not state.has_folders
@@ -192,6 +196,8 @@ class KubernetesRuntime:
             if self._placements is None or self._placements.done():
                 self._placements = in_background(self._review_placements())
             return Inspection(alive=True, unplaced=why)
+        if (state := self._state(session)).runtime_class and not state.may_have_pod:
+            return Inspection(alive=False, unplaced=self._fitness.why_canary_waits(state.runtime_class))
         try:
             return await self._look_at(session)
         except RuntimeFailure:

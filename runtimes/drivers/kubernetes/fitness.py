@@ -19,6 +19,8 @@ from runtimes.drivers.kubernetes.pods import Pods
 from runtimes.guest.pod_jobs import BLOCKED, REACHED
 
 REVIEW_SECONDS, CANARY_SECONDS = 10, 600
+# How long a canary waits for a machine: briefly while starts wait on it, then long enough for an autoscaler.
+HURRIED_SECONDS, PATIENT_SECONDS = 5, 30
 NOT_ENFORCED = "Its cluster does not enforce the deny-all NetworkPolicy: a Pod reached the node's listener."
 _CONTROL = {"matchLabels": {ROLE: "control"}}
 
@@ -75,6 +77,8 @@ class _Standing:
     reviewing: asyncio.Task[None] | None = None
     reviewed_at: float = -math.inf
     canary_passed_at: float = -math.inf
+    # Why the first canary has no machine. Sessions may queue meanwhile, and none may start.
+    unplaced: str = ""
 
 
 class Fitness:
@@ -94,41 +98,48 @@ class Fitness:
             raise Unsupported(verdict)
         return verdict
 
+    def why_canary_waits(self, runtime_class: str) -> str:
+        return self.review_if_due(runtime_class).unplaced
+
     async def require(self, runtime_class: str) -> None:
         """Before a start."""
         standing = self.review_if_due(runtime_class)
         if isinstance(standing.verdict, str) and standing.reviewing:
             await asyncio.shield(standing.reviewing)
         self.last_known(runtime_class)
+        if standing.unplaced:
+            raise Unplaced(standing.unplaced)
         await check_policies(self._api)
 
     async def _review(self, runtime_class: str, standing: _Standing) -> None:
         try:
             can = await capabilities_of(self._api, runtime_class)
             await check_policies(self._api)
-            if time.monotonic() - standing.canary_passed_at > CANARY_SECONDS:
-                await self._send_canary(runtime_class, standing)
-            standing.verdict = can
+            unplaced = ""
+            try:
+                if time.monotonic() - standing.canary_passed_at > CANARY_SECONDS:
+                    await self._send_canary(runtime_class, standing)
+            except Unplaced as why:
+                # Once one has passed, a full cluster holds nothing back: each Pod is probed too.
+                if standing.canary_passed_at == -math.inf:
+                    unplaced = f"The network's canary Pod must run first. {why}"
+            standing.verdict, standing.unplaced = can, unplaced
         except RuntimeFailure as failure:
             if standing.verdict != str(failure):
                 log.warning("No session can start under the RuntimeClass %s. %s", runtime_class, failure)
             standing.verdict = str(failure)
+            # An outage fails none that wait.
             if not isinstance(failure, Unreachable):
-                standing.canary_passed_at = -math.inf
+                standing.canary_passed_at, standing.unplaced = -math.inf, ""
         finally:
             standing.reviewing, standing.reviewed_at = None, time.monotonic()
 
     async def _send_canary(self, runtime_class: str, standing: _Standing) -> None:
         manifests = await self._manifests(runtime_class)
         probes = (manifests.prober("canary", BLOCKED), manifests.prober("control", REACHED))
-        try:
-            async with self._pods.errand(probes[0]) as first, self._pods.errand(probes[1]) as second:
-                canary, control = await self._exit_status(first), await self._exit_status(second)
-        except Unplaced:
-            # A full cluster is no reason to refuse what would queue. Each Pod is probed too.
-            if standing.canary_passed_at > -math.inf:
-                return
-            raise
+        seconds = HURRIED_SECONDS if isinstance(standing.verdict, str) else PATIENT_SECONDS
+        async with self._pods.errand(probes[0]) as first, self._pods.errand(probes[1]) as second:
+            canary, control = [await self._exit_status(name, seconds) for name in (first, second)]
         if canary == REACHED:
             raise Unsupported(NOT_ENFORCED)
         if (canary, control) != (BLOCKED, REACHED):
@@ -138,6 +149,8 @@ class Fitness:
             )
         standing.canary_passed_at = time.monotonic()
 
-    async def _exit_status(self, name: str) -> int:
-        pod = await self._pods.wait(name, lambda pod: statuses.states(pod, "terminated"), unplaced_seconds=30)
+    async def _exit_status(self, name: str, unplaced_seconds: float) -> int:
+        pod = await self._pods.wait(
+            name, lambda pod: statuses.states(pod, "terminated"), unplaced_seconds=unplaced_seconds
+        )
         return int(statuses.states(pod, "terminated")[0]["exitCode"])

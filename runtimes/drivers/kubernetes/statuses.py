@@ -1,6 +1,5 @@
 """What a Pod's status proves."""
 
-from runtimes.contract import NO_MACHINE
 from runtimes.drivers.kubernetes.api import Json
 
 _HOPELESS = (
@@ -51,7 +50,7 @@ def why_unplaced(pod: Json) -> str:
     for condition in _conditions(pod, "Unschedulable"):
         # The rest is about other Pods that could not be evicted for it.
         cause = str(condition.get("message", "")).partition(" no new claims")[0].partition(" preemption:")[0]
-        return f"{NO_MACHINE}: {cause[:400]}"
+        return f"Kubernetes has no machine for it: {cause[:400]}"
     return ""
 
 

@@ -84,6 +84,6 @@ async def _status(session: Session) -> Fields:
             "terminals": list(session.terminals.running),
             "memory_bytes": activity.memory_bytes or (await activity.inspect()).memory_bytes,
         }
-    elif session.ahead and session.in_cluster:
+    elif session.record.phase == "suspended" and session.in_cluster:
         status["unplaced"] = (await session.runtime.inspect(session.id)).unplaced
     return status
