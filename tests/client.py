@@ -1,11 +1,15 @@
 """The public API, as tests use it."""
 
 import json
+import ssl
 import time
 from contextlib import contextmanager
 
 import httpx
 from websockets.sync.client import connect
+
+# For plain HTTP. Otherwise each new client spends 20 ms on reading certificates.
+TRUSTS_NONE = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def eventually(condition, seconds=30):
@@ -28,7 +32,7 @@ class Client(httpx.Client):
     def __init__(self, url, token, username, tenant, token_id=None, *, tls=None):
         headers = {"Authorization": f"Bearer {token}"}
         super().__init__(
-            base_url=f"{url}/api/v1", headers=headers, timeout=120, trust_env=False, verify=tls or True
+            base_url=f"{url}/api/v1", headers=headers, timeout=120, trust_env=False, verify=tls or TRUSTS_NONE
         )
         self.tls = tls
         self.url, self.token, self.username, self.tenant, self.token_id = (

@@ -22,7 +22,7 @@ import httpx
 from console.cli import data_folder
 from runtimes import drivers
 from runtimes.layout import Layout
-from tests.client import Client, eventually
+from tests.client import TRUSTS_NONE, Client, eventually
 from tests.servers import CA
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -220,7 +220,7 @@ class Stack:
 
     def _healthy(self):
         try:
-            return httpx.get(f"{self.url}/healthz", trust_env=False).status_code == 200
+            return httpx.get(f"{self.url}/healthz", trust_env=False, verify=TRUSTS_NONE).status_code == 200
         except httpx.TransportError:
             return False
 

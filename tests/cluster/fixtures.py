@@ -6,7 +6,7 @@ import pytest
 from tests.cluster.cluster import Cluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
     with Cluster() as running:
         yield running

@@ -7,6 +7,7 @@ from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from tests.access.test_other_tenant import objects_of
+from tests.marks import soak
 from tests.stack import Stack
 
 SEED = 20240729
@@ -58,7 +59,7 @@ def fuzz(operation, mode, examples, ids, client):
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("examples", [3, pytest.param(40, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("examples", [3, *soak(40)])
 def test_no_request_gets_a_500_or_a_reply_that_the_schema_lacks(examples, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with Stack(MAX_RUNNING=6) as stack:

@@ -10,7 +10,7 @@ from tests.stack import Stack
 # A driver, its options, and what a suspension keeps.
 CLASSES = [
     pytest.param("docker", {}, "files", id="docker"),
-    pytest.param("microvm", {}, "snapshot", id="microvm"),
+    pytest.param("microvm", {}, "snapshot", id="microvm", marks=pytest.mark.soak),
     pytest.param("docker", {"oci_runtime": "runsc"}, None, id="docker-runsc", marks=pytest.mark.soak),
     pytest.param("gvisor", {"directfs": "off"}, "snapshot", id="no-directfs", marks=pytest.mark.soak),
     pytest.param("gvisor", {"platform": "ptrace"}, "snapshot", id="ptrace", marks=pytest.mark.soak),

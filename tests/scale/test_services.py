@@ -45,6 +45,9 @@ SLOW = found_in(test_idle, test_restart) | {
     test.__name__: test
     for test in (
         test_queue.test_an_interactive_session_passes_another_tenants_batch_jobs,
+        test_quotas.test_storage_counts_all_that_a_tenant_keeps,
+        test_suspend.test_a_snapshot_that_cannot_be_restored_starts_from_the_files,
+        test_suspend.test_another_programs_mount_namespace_does_not_keep_a_volume_mounted,
         test_revocation.test_on_a_suspended_session,
         test_revocation.test_without_renewals_a_session_fails_closed_and_web_can_reissue,
     )
