@@ -69,10 +69,13 @@ class World:
     disk_mb: float
     terms: dict[int, Terms]
     held: dict[Line, Room]
+    # When each tenant's batch work last gave room back.
+    batch_ended: dict[int, float] = field(default_factory=dict)
 
     def changed(self, claim: Claim, times: int) -> "World":
         held = self.held.get(claim.line, Room()).plus(claim.size, times)
-        return replace(self, held=self.held | {claim.line: held})
+        ended = {claim.line.tenant: self.now} if claim.line.batch and times < 0 else {}
+        return replace(self, held=self.held | {claim.line: held}, batch_ended=self.batch_ended | ended)
 
     def held_by(self, tenant: int) -> Room:
         return self.held.get(Line(tenant, False), Room()).plus(self.held.get(Line(tenant, True), Room()))
@@ -134,7 +137,9 @@ def _rank(world: World, claim: Claim, held: Room, *, has_batch: bool) -> tuple[b
 
 
 def _has_batch(world: World, tenant: int) -> bool:
-    return world.held.get(Line(tenant, True), Room()).running > 0
+    """Or had lately. Otherwise old jobs would pass one slot among themselves, ahead of everyone."""
+    lately = world.now - world.batch_ended.get(tenant, -math.inf) < PATIENCE_SECONDS
+    return lately or world.held.get(Line(tenant, True), Room()).running > 0
 
 
 def decide(world: World, waiting: Iterable[Claim]) -> Plan:

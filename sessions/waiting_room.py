@@ -2,16 +2,17 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
+from datetime import UTC, datetime
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Count, F, QuerySet, Sum, Window
+from django.db.models import Count, F, Max, QuerySet, Sum, Window
 from django.db.models.functions import RowNumber
 
 from runtimes import drivers
 from sessions import capacity, prepared, quotas, rows
-from sessions.fairness import Claim, Line, Room, Terms, World
+from sessions.fairness import PATIENCE_SECONDS, Claim, Line, Room, Terms, World
 from sessions.models import Installation, Session, Tenant
 
 # A decision needs only the front of each line, however long that is.
@@ -60,7 +61,22 @@ def waiting(*, front_only: bool) -> list[Claim]:
     ]
 
 
-def world_for(claims: Iterable[Claim], installation: Installation) -> World:
+def _batch_ended(claims: Collection[Claim]) -> dict[int, float]:
+    """Only where that can change a rank, so that most decisions need no query."""
+    lately = time.time() - PATIENCE_SECONDS
+    if not (tenants := {claim.line.tenant for claim in claims if claim.line.batch and claim.since <= lately}):
+        return {}
+    ended = Session.objects.filter(
+        state__in=(Session.State.SUSPENDED, Session.State.ENDED),
+        tenant__in=tenants,
+        priority=Session.Priority.BATCH,
+        changed_at__gt=datetime.fromtimestamp(lately, UTC),
+        generation__gt=0,
+    )
+    return {tenant: at.timestamp() for tenant, at in ended.values_list("tenant").annotate(Max("changed_at"))}
+
+
+def world_for(claims: Collection[Claim], installation: Installation) -> World:
     """With the terms of the tenants that these claims belong to."""
     host = rows.host()
     limits = capacity.limits_on(host, installation)
@@ -76,4 +92,5 @@ def world_for(claims: Iterable[Claim], installation: Installation) -> World:
         disk_mb=math.inf if disk_mb > 0 and drivers.all_in_cluster() else disk_mb,
         terms=terms,
         held=held(),
+        batch_ended=_batch_ended(claims),
     )

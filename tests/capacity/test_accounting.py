@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.capacity.support import queued, usage
+from tests.capacity.support import held, queued, usage
 from tests.client import eventually, refusal
 
 
@@ -75,3 +75,16 @@ def test_a_volume_with_an_io_error_is_stopped_checked_and_started_again(stack, s
     Path("/sys/fs/ext4", Path(device).name, "trigger_fs_error").write_text("on purpose")
     session.until(state="suspended", reason="disk_failed", kept="files")
     assert session.sh("cat file; echo more > other; cat other") == "kept\nmore"
+
+
+def test_jobs_that_have_waited_long_do_not_keep_the_only_slot_from_a_person(stack, capacity):
+    builder, visitor = (stack.member(stack.tenant()) for _ in range(2))
+    capacity(max_running=1)
+    blocker = held(builder, priority="batch")
+    build, person = queued(builder, priority="batch"), queued(visitor)
+    name = uuid.UUID(build.id).hex
+    sql(stack, f"UPDATE sandboxes_session SET changed_at = '2020-01-01 00:00:00' WHERE id = '{name}'")
+    with stack.paused("worker"):
+        blocker.ok("DELETE")
+        assert (person.get()["generation"], build.get()["generation"]) == (1, 0)
+    build.ok("DELETE")

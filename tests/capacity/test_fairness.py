@@ -59,6 +59,13 @@ def test_neither_batch_nor_large_work_starves_under_an_endless_stream_of_small_s
     assert patient.waited < 3 * fairness.PATIENCE_SECONDS < stream[-1].arrives / 5
 
 
+def test_old_jobs_do_not_pass_the_only_slot_among_themselves():
+    builds = [Work(1, True, 1, 0, 10) for _ in range(500)]
+    visitor = Work(2, False, 1, 205, 10)
+    simulate(fair, [*builds, visitor], cpus=1)
+    assert visitor.slots_waited == 1
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_no_limit_is_ever_passed_and_everything_runs_in_the_end(seed):
     chance = random.Random(seed)
