@@ -25,12 +25,13 @@ def test_a_dump_and_a_copy_of_the_folders_restore_an_installation(postgres, redi
     dump, data, keys = tmp_path / "stockade.dump", tmp_path / "data", tmp_path / "keys"
     with Server() as api:
         with Spread(postgres, redis) as first:
-            owner = first.member(first.tenant())
+            owner = first.member(first.tenant(self_review=True), "manager")
             first.allow(owner.tenant, api)
             add_credential(owner, api)
             session = owner.session(credentials=["key"])
             session.sh("x=kept; echo made > /output/file", shell="main")
             (artifact,) = session.publish()["artifacts"]
+            owner.review("approve", artifact).raise_for_status()
             first.stop()
             run("pg_dump", "--format=custom", f"--file={dump}", first.database_url)
             copy(first.layout.data, data)
