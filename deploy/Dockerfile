@@ -11,7 +11,7 @@ FROM runtime AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv
 COPY requirements/scale.txt /source/requirements/
 RUN python3 -m venv /opt/stockade \
-    && /opt/stockade/bin/pip install --no-cache-dir --require-hashes -r /source/requirements/scale.txt
+    && /opt/stockade/bin/pip install --no-cache-dir --no-deps --require-hashes -r /source/requirements/scale.txt
 COPY . /source
 RUN /opt/stockade/bin/pip install --no-cache-dir --no-deps --no-build-isolation --no-index /source
 

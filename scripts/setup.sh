@@ -41,12 +41,22 @@ find_python() {
     return 1
 }
 
+install_python() {
+    command -v python3 >/dev/null || apt_install python3 python3-venv
+    # Ubuntu 22.04 has 3.10, and offers 3.11 beside it.
+    find_python >/dev/null || apt_install python3.11 python3.11-venv ||
+        fail "Stockade needs Python 3.11 or later, and this is $(python3 -V 2>&1)." \
+            "On Ubuntu 22.04, enable the component universe and the suite jammy-updates." \
+            "Elsewhere, install a later Python with its venv module. Then run this again."
+}
+
 create_venv() {
     local python
-    if ! python=$(find_python); then
-        command -v python3 >/dev/null || apt_install python3 python3-venv
-        python=$(find_python) || fail "Stockade needs Python 3.11 or later, and this is $(python3 -V 2>&1)." \
-            "Install a later one with its venv module (such as the package python3.11-venv), and run this again."
+    find_python >/dev/null || install_python
+    python=$(find_python)
+    if ! "$python" -c 'import sys; sys.exit(sys.version_info.releaselevel != "final")'; then
+        step "$("$python" -V) is a pre-release, and may lack security fixes." \
+            "Before you serve tenants, install a released Python and remove .venv."
     fi
     if ! "$python" -c 'import ensurepip, venv' 2>/dev/null; then
         apt_install "$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')"
@@ -75,7 +85,8 @@ ensure_venv() {
         [ -e "$VENV/bin/pip" ] || "$VENV/bin/python" -m ensurepip --default-pip >/dev/null || create_venv
         if ! has_stamp "$VENV/$1.stamp" "$stamp" || [ ! -x "$VENV/bin/stockade" ]; then
             step "Installing the Python packages of requirements/$1.txt"
-            pip_install --require-hashes --requirement "$lock" "${@:2}"
+            # The lock is complete. Left to resolve, pip 23 takes the newest release of a requirement with extras.
+            pip_install --no-deps --require-hashes --requirement "$lock" "${@:2}"
             # An isolated build would fetch the build backend again, with no hash to check.
             pip_install --no-deps --no-build-isolation --no-index --editable "$ROOT"
             echo "$stamp" >"$VENV/$1.stamp"
