@@ -36,6 +36,8 @@ def problem_for(refusal: errors.Refusal) -> HttpResponse:
     status = status_of(refusal)
     if isinstance(refusal, errors.Invalid):
         return problem(status, refusal.code, f"{refusal.field}: {refusal.detail}", field=refusal.field)
+    if isinstance(refusal, errors.SnapshotFailed):
+        return problem(status, refusal.code, refusal.detail, holders=refusal.holders)
     response = problem(status, refusal.code, refusal.detail)
     if isinstance(refusal, errors.TooMany):
         response["Retry-After"] = refusal.retry_after_seconds

@@ -55,7 +55,9 @@ REQUESTS_PER_MINUTE = environment.number("STOCKADE_REQUESTS_PER_MINUTE", 60_000)
 METRICS_TOKEN = environment.secret("STOCKADE_METRICS_TOKEN")
 
 MAX_BODY_BYTES = 2 * 1024 * 1024
-DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
+# For the routes that take a command: it may have 4 MiB, and JSON may spend six bytes on each.
+MAX_COMMAND_BODY_BYTES = MAX_BODY_BYTES + 6 * 4 * 1024 * 1024
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_COMMAND_BODY_BYTES
 MAX_UPLOAD_BYTES = environment.number("STOCKADE_MAX_UPLOAD_MB", 4096) * 1024 * 1024
 
 RUNTIMES = drivers.enabled()
@@ -71,7 +73,6 @@ SPARES = environment.number("STOCKADE_SPARES", 2, least=0)
 COMPRESS_AFTER_SECONDS = environment.number("STOCKADE_COMPRESS_AFTER_SECONDS", 3600)
 IDLE_SECONDS = environment.number("STOCKADE_IDLE_SECONDS", 300)
 SNAPSHOT_RETRY_SECONDS = environment.number("STOCKADE_SNAPSHOT_RETRY_SECONDS", 60)
-SNAPSHOT_GIVE_UP_SECONDS = environment.number("STOCKADE_SNAPSHOT_GIVE_UP_SECONDS", 24 * 3600)
 MAX_LIMITS = {
     "cpus": environment.number("STOCKADE_MAX_CPUS", 16),
     "memory_mb": environment.number("STOCKADE_MAX_MEMORY_MB", 16 * 1024),

@@ -10,8 +10,10 @@ from runtimes.storage.importer import Budget
 LIMIT_NAMES = frozenset({"cpus", "memory_mb", "disk_mb", "processes", "output_mb"})
 MIB = 1024 * 1024
 
-# What a driver needs in order to restore a snapshot, as digests. It has at least `build` and `image`.
+# What a driver needs in order to restore a snapshot. It has at least the digests `build` and `image`.
 Origin = dict[str, str]
+# In the origin of a sandbox whose root filesystem is on its volume. Before version 2, it was in memory.
+LASTING_ROOT: Origin = {"root": "volume"}
 # A runtime class's choices among those in `runtimes.drivers.DRIVERS`. One that is left out has its default.
 Options = dict[str, str]
 
@@ -26,6 +28,19 @@ class Unsupported(RuntimeFailure):
 
 class OriginGone(RuntimeFailure):
     """Something that a snapshot was taken with is no longer here."""
+
+
+class HoldsDeletedFiles(RuntimeFailure):
+    """No snapshot can be taken while processes hold more than `tolerated_bytes` of deleted files."""
+
+    def __init__(self, detail: str, tolerated_bytes: int | None = None) -> None:
+        super().__init__(detail)
+        # None if it takes no deleted file at all, not even an empty one.
+        self.tolerated_bytes = tolerated_bytes
+
+
+class HalfOpenSockets(RuntimeFailure):
+    """The snapshot caught a TCP handshake, and could never be restored. One taken later may be sound."""
 
 
 class Unplaced(RuntimeFailure):
@@ -72,6 +87,10 @@ class Capabilities:
     isolates: bool = True
 
 
+def has_lasting_root(origin: Origin) -> bool:
+    return LASTING_ROOT.items() <= origin.items()
+
+
 def host_memory_mb(memory_mb: int, overhead_mb: int) -> int:
     """The host's limit for a sandbox. The eighth is time for the agent to kill a hog before the host does."""
     return memory_mb + memory_mb // 8 + overhead_mb
@@ -85,6 +104,8 @@ class Inspection:
     out_of_memory: bool = False
     # Its volume has met an I/O error, and takes no more writes until it is attached afresh.
     disk_failed: bool = False
+    # False where an idle sandbox costs nothing, or freezing it would disturb its programs.
+    freezes_when_idle: bool = True
     # After `Unplaced`: why it still has no machine.
     unplaced: str = ""
 
@@ -111,7 +132,7 @@ class Runtime(Protocol):
         """RuntimeFailure says why this host cannot run these options. Asked often, so it must be quick."""
 
     def builds(self) -> list[dict[str, str]]:
-        """The `digest` and `version` of each build of the runtime that is kept, the current one first."""
+        """The `digest` and `version` of each kept build. The current one is first, with any `warning`."""
 
     async def recover(self) -> None:
         """Called once, first: wait for what a killed node left half done."""
@@ -141,7 +162,8 @@ class Runtime(Protocol):
     async def inspect(self, session: str) -> Inspection:
         """Works on a frozen sandbox, and leaves it frozen."""
 
-    async def freeze(self, session: str) -> None: ...
+    async def freeze(self, session: str) -> None:
+        """No guest instruction runs until it is thawed."""
 
     async def thaw(self, session: str) -> None: ...
 
@@ -151,6 +173,9 @@ class Runtime(Protocol):
         A sandbox is confirmed frozen first, and is left so; one in a cluster must have been stopped.
         Its files are as hostile as the guest.
         """
+
+    async def flush(self, session: str) -> None:
+        """Freeze it, with all that it has written in its volume, so that the volume can be copied."""
 
     async def snapshot(self, session: str, folder: Path) -> None:
         """Pause, save into `folder` and flush the volume. It stays paused, even if this fails."""

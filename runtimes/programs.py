@@ -7,16 +7,17 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from runtimes import syscalls
 from runtimes.contract import RuntimeFailure
 
 # The node's own environment may hold secrets, and runsc would pass it on to the sandbox's process.
-_ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C"}
+ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C"}
 
 
 async def wait_for_exit(pid: int) -> None:
     """Wait for any process to end, without polling and without reaping it."""
     try:
-        handle = os.pidfd_open(pid)
+        handle = syscalls.pidfd_open(pid)
     except ProcessLookupError:
         return
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
@@ -29,7 +30,12 @@ async def wait_for_exit(pid: int) -> None:
 
 
 async def run(
-    argv: Sequence[str | Path], *, seconds: float = 60, stdio: tuple[int, int] | None = None
+    argv: Sequence[str | Path],
+    *,
+    seconds: float = 60,
+    stdio: tuple[int, int] | None = None,
+    cwd: Path | None = None,
+    env: dict[str, str] | None = None,
 ) -> str:
     """Run a program and return what it printed, or raise RuntimeFailure with that.
 
@@ -41,18 +47,26 @@ async def run(
         stdin, stdout, stderr = (*stdio, nowhere) if stdio else (nowhere, printed.fileno(), printed.fileno())
         try:
             process = subprocess.Popen(
-                argv, stdin=stdin, stdout=stdout, stderr=stderr, env=_ENVIRONMENT, start_new_session=True
+                argv,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=cwd,
+                env=ENVIRONMENT | (env or {}),
+                start_new_session=True,
             )
         except OSError as error:
             raise RuntimeFailure(f"{Path(argv[0]).name} could not be run: {error.strerror}.") from error
         try:
             await asyncio.wait_for(wait_for_exit(process.pid), seconds)
         except TimeoutError:
-            process.kill()
-            await wait_for_exit(process.pid)
             raise RuntimeFailure(f"{Path(argv[0]).name} did not finish in {seconds:.0f} s.") from None
         finally:
-            process.poll()
+            # Also when the caller is cancelled, or the program would go on under whatever comes next.
+            if process.poll() is None:
+                process.kill()
+                await wait_for_exit(process.pid)
+                process.poll()
         printed.seek(0)
         text = printed.read(64 * 1024).decode(errors="replace").strip()
     if process.returncode:

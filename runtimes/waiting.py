@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -42,6 +42,16 @@ def _forget(task: asyncio.Task[Any]) -> None:
     _background.discard(task)
     if not task.cancelled() and (error := task.exception()):
         log.error("A background task failed", exc_info=error)
+
+
+async def to_the_end(work: Awaitable[Outcome]) -> Outcome:
+    """Put off a cancellation. A thread cannot be stopped, and would go on under whatever comes next."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
 
 
 async def first_of(*works: Coroutine[Any, Any, Outcome]) -> Outcome:

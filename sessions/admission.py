@@ -6,8 +6,9 @@ from uuid import UUID
 from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from runtimes.drivers import with_defaults
-from sessions import catalog, prepared, rows
+from runtimes.drivers import DRIVERS, with_defaults
+from runtimes.guest.root_layer import PREVIOUS
+from sessions import catalog, node, prepared, rows
 from sessions.catalog import Build, Image
 from sessions.errors import Forbidden
 from sessions.models import Member, RuntimeClass, Session, Tenant, User
@@ -68,9 +69,25 @@ def replace_revoked(session: Session) -> Replacement:
     require_unrevoked(image, build)
     kind = "image" if session.image_digest in revoked else "runtime"
     why = {"reason": f"{kind}_revoked", "detail": f"The operator revoked the {kind} that it was running on."}
+    if kind == "image" and DRIVERS[chosen.driver].writable_root:
+        why["detail"] += f" What it had written outside its own folders is in /{PREVIOUS}."
+    if revoked and root_is_in_snapshot(session):
+        raise Forbidden(
+            f"{kind}_revoked",
+            f"The operator has revoked its {kind}, and what it has installed is only in its snapshot. "
+            "To keep that, have the operator reinstate it, and suspend with `memory: false`. "
+            "To give it up, add `force`.",
+        )
     if not revoked:
         why = {"reason": "class_changed", "detail": "The operator changed its runtime class."}
     return fields | {"image_digest": image.digest, "runtime_build": build.digest}, why
+
+
+def root_is_in_snapshot(session: Session) -> bool:
+    """True of one that has not started afresh since it had a version 1 volume."""
+    if session.kept != Session.Kept.SNAPSHOT:
+        return False
+    return bool(node.ask("statuses", sessions=[session.id.hex])[session.id.hex]["root_is_in_memory"])
 
 
 def _is_outdated(name: str, runtime: dict[str, Any], classes: list[RuntimeClass]) -> bool:

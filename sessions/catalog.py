@@ -32,6 +32,8 @@ class Build:
     version: str
     driver: str
     revoked: bool
+    # Why the operator should replace it, and how.
+    warning: str = ""
 
     @property
     def title(self) -> str:

@@ -12,7 +12,8 @@ MAX_LABELS, MAX_LABEL_LENGTH = 64, 256
 MAX_ENV_BYTES = 64 * 1024
 MAX_PATH_BYTES = 4095
 # One argument of a Linux program may have 128 KiB.
-MAX_COMMAND_BYTES = 120 * 1024
+MAX_ARGUMENT_BYTES = 120 * 1024
+MAX_COMMAND_BYTES = 4 * 1024 * 1024
 MAX_SECONDS = 366 * 24 * 3600
 
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -55,7 +56,7 @@ def env(value: dict[str, str]) -> dict[str, str]:
     return value
 
 
-def argument(field: str, value: str, most_bytes: int = MAX_COMMAND_BYTES) -> str:
+def argument(field: str, value: str, most_bytes: int = MAX_ARGUMENT_BYTES) -> str:
     """Text that a Linux program can be given."""
     if "\0" in value:
         raise Invalid(field, "It may not hold a NUL character.")

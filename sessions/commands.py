@@ -3,6 +3,8 @@
 import base64
 import re
 import shlex
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -13,9 +15,9 @@ from django.utils import timezone
 from runtimes.node.client import DEFAULT_SECONDS, Call
 from runtimes.node.wire import Fields
 from runtimes.terminal.safe_text import head_and_tail, safe_text
-from sessions import access, audit, checks, lifecycle, node, programs
+from sessions import access, audit, checks, lifecycle, node, programs, waking
 from sessions.actors import SYSTEM, Actor
-from sessions.errors import Conflict, Invalid, OutOfRange, TooLarge
+from sessions.errors import Conflict, Invalid, OutOfRange, Refusal, TooLarge
 from sessions.idempotency import Once, without_key
 from sessions.models import Command, Session
 
@@ -26,6 +28,8 @@ MAX_STDIN_BYTES = 1024 * 1024
 DELIVERY_TIME = timedelta(minutes=10)
 
 _SHELL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_SHELL_PROGRAM = re.compile(r"(.*/)?(ba|da)?sh")
+_OPTIONS_WITH_C = re.compile(r"-[a-z]*c[a-z]*")
 _OUTCOME_FIELDS = (
     "state",
     "exit_code",
@@ -34,6 +38,7 @@ _OUTCOME_FIELDS = (
     "stdout_bytes",
     "stderr_bytes",
     "denied_hosts",
+    "notices",
 )
 
 
@@ -46,6 +51,8 @@ class View:
     stderr: str
     truncated: bool
     pid: int = 0
+    # A wait for it ended early, since its session is asleep or frozen.
+    stalled: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,12 +85,13 @@ class Request:
 
         `pty` has the `cols` and `rows` of one to run on. With `about`, it is one of `sessions.processes`.
         """
-        script = _script(command, argv)
+        script = _script(command, argv, in_shell=shell is not None)
         fields = programs.request_for(user=user, cwd=cwd, env=env) | {"stdin": stdin not in (None, False)}
         if shell is None:
             fields |= {
                 "type": "command",
                 "argv": argv or ["/bin/bash", "-c", script],
+                "script_index": _script_index(argv) if argv else 2,
                 "leave_nothing": leave_nothing,
             }
             if pty:
@@ -115,9 +123,13 @@ def run_command(
     actor: Actor,
     once: Once | None = None,
     wait_seconds: float = lifecycle.WAIT_SECONDS,
+    waiter: waking.Waiter | None = None,
     **asked: Any,
 ) -> View:
-    """Start a command and wait for a while. It takes the arguments of `Request.checked`."""
+    """Start a command and wait for a while. It takes the arguments of `Request.checked`.
+
+    With a `waiter` the wait is that of `wait_for_command`, but a wake that is refused only ends it.
+    """
     request, once = Request.checked(**asked), once or without_key(actor)
     programs.require_allowed_user(session, request.for_agent)
 
@@ -139,9 +151,15 @@ def run_command(
     row.session = session
     # A repeat sends it again only if the first try never reached the node.
     if not new and (row.state not in Command.UNFINISHED or _node_views(session, [row], 0, 0)):
-        return view_command(row, wait_seconds=wait_seconds)
+        deadline = time.monotonic() + wait_seconds
+        return _wait_on(
+            view_command(row, wait_seconds=wait_seconds, until_stalled=bool(waiter)), waiter, deadline
+        )
+    deadline = 0.0
 
     def ask_node() -> Fields:
+        nonlocal deadline
+        deadline = time.monotonic() + wait_seconds
         return node.ask(
             "start_command",
             session,
@@ -154,22 +172,57 @@ def run_command(
             wait_seconds=wait_seconds,
             preview_bytes=PREVIEW_BYTES,
             about=request.about,
+            until_stalled=bool(waiter),
         )
 
-    return _view(
-        row,
-        programs.start(row, request.for_agent, ask_node, actor=actor, once=once, queue_seconds=wait_seconds),
+    found = programs.start(
+        row, request.for_agent, ask_node, actor=actor, once=once, queue_seconds=wait_seconds
     )
+    return _wait_on(_view(row, found), waiter, deadline)
 
 
-def _script(command: str | None, argv: list[str] | None) -> str:
+def _wait_on(view: View, waiter: waking.Waiter | None, deadline: float) -> View:
+    # An error in place of the command would hide its id, and look as if it had not started.
+    with suppress(Refusal):
+        if waiter:
+            return _wake_until_finished(view, waiter, deadline)
+    return view
+
+
+def wait_for_command(command: Command, *, waiter: waking.Waiter, wait_seconds: float) -> View:
+    """Wait for its end, waking its session whenever that sleeps. With no time to wait, it wakes nothing."""
+    deadline = time.monotonic() + wait_seconds
+    view = view_command(command, wait_seconds=wait_seconds, until_stalled=True)
+    return _wake_until_finished(view, waiter, deadline)
+
+
+def _wake_until_finished(view: View, waiter: waking.Waiter, deadline: float) -> View:
+    while view.stalled:
+        waking.wake_for(view.command, waiter, queue_seconds=max(0.0, deadline - time.monotonic()))
+        left = max(0.0, deadline - time.monotonic())
+        view = view_command(view.command, wait_seconds=left, until_stalled=True)
+    return view
+
+
+def _script(command: str | None, argv: list[str] | None, *, in_shell: bool) -> str:
     if command is not None and argv is None:
-        return checks.argument("command", command)
+        return checks.argument("command", command, checks.MAX_COMMAND_BYTES)
     if argv is None or command is not None:
         raise Invalid("command", "Give either `command` or `argv`.")
     if not argv or not argv[0]:
         raise Invalid("argv", "It must start with a program's name.")
-    return checks.argument("argv", shlex.join(argv))
+    if in_shell or (index := _script_index(argv)) is None:
+        return checks.argument("argv", shlex.join(argv))
+    checks.argument("argv", argv[index], checks.MAX_COMMAND_BYTES)
+    checks.argument("argv", shlex.join([*argv[:index], *argv[index + 1 :]]))
+    return shlex.join(argv)
+
+
+def _script_index(argv: list[str]) -> int | None:
+    """Where the script is in the likes of `bash -l -c script`. No other argument can come from a file."""
+    index = next((at for at, word in enumerate(argv) if at and not word.startswith("-")), 0)
+    is_script = index > 1 and _SHELL_PROGRAM.fullmatch(argv[0]) and _OPTIONS_WITH_C.fullmatch(argv[index - 1])
+    return index if is_script else None
 
 
 def _encoded_input(data: bytes) -> str:
@@ -180,8 +233,9 @@ def _encoded_input(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def view_command(command: Command, *, wait_seconds: float = 0) -> View:
-    found = _node_views(command.session, [command], wait_seconds, PREVIEW_BYTES)
+def view_command(command: Command, *, wait_seconds: float = 0, until_stalled: bool = False) -> View:
+    """It wakes nothing."""
+    found = _node_views(command.session, [command], wait_seconds, PREVIEW_BYTES, until_stalled)
     return _view(command, found.get(command.id.hex))
 
 
@@ -191,7 +245,13 @@ def view_commands(session: Session, commands: list[Command]) -> list[View]:
     return [_view(command, found.get(command.id.hex)) for command in commands]
 
 
-def _node_views(session: Session, commands: list[Command], wait_seconds: float, preview_bytes: int) -> Fields:
+def _node_views(
+    session: Session,
+    commands: list[Command],
+    wait_seconds: float,
+    preview_bytes: int,
+    until_stalled: bool = False,
+) -> Fields:
     try:
         return node.ask(
             "view_commands",
@@ -200,6 +260,7 @@ def _node_views(session: Session, commands: list[Command], wait_seconds: float, 
             commands=[command.id.hex for command in commands],
             wait_seconds=wait_seconds,
             preview_bytes=preview_bytes,
+            until_stalled=until_stalled,
         )
     except node.NotRunning:
         return {}
@@ -217,7 +278,7 @@ def _view(command: Command, found: Fields | None) -> View:
         dropped = found[f"{stream}_bytes"] - len(head) - len(tail)
         texts.append(head_and_tail(head, dropped, tail) if dropped else safe_text(head + tail))
         truncated |= dropped > 0
-    return View(command, texts[0], texts[1], truncated, found["pid"])
+    return View(command, texts[0], texts[1], truncated, found["pid"], found["stalled"])
 
 
 def record_outcome(command: Command, outcome: Fields) -> None:
@@ -226,6 +287,9 @@ def record_outcome(command: Command, outcome: Fields) -> None:
     if command.state not in Command.UNFINISHED:
         return
     if changes["state"] in Command.UNFINISHED:
+        # Now, since a deletion ends the command without asking the node.
+        if changes.get("notices") and not command.notices:
+            Command.objects.filter(pk=command.pk).update(notices=changes["notices"])
         vars(command).update(changes)
         return
     with transaction.atomic():
@@ -273,9 +337,18 @@ def read_output(command: Command, stream: str, offset: int, *, actor: Actor) -> 
     return first["total"], call
 
 
-def follow_output(command: Command, offsets: dict[str, int]) -> Call | None:
+def follow_output(command: Command, offsets: dict[str, int], *, report_stalls: bool) -> Call | None:
     """The output from these offsets on, as it comes. None if the node does not have the command."""
+    asked: Fields = {"command": command.id.hex, "offsets": offsets, "report_stalls": report_stalls}
     try:
-        return node.begin("follow_output", command.session, command=command.id.hex, offsets=offsets)[1]
+        return node.begin("follow_output", command.session, **asked)[1]
     except (node.NotRunning, OutOfRange):
         return None
+
+
+def pending_notices(session: Session) -> list[dict[str, str]]:
+    """What the next command will be told. It wakes nothing."""
+    try:
+        return list(node.ask("pending_notices", session)["notices"])
+    except node.NotRunning:
+        return []

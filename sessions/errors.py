@@ -30,6 +30,14 @@ class Conflict(Refusal):
     """The object's state does not allow this now."""
 
 
+class SnapshotFailed(Conflict):
+    """`holders` has the `pid`, `command` and `path` of each process that stands in the way."""
+
+    def __init__(self, detail: str, holders: list[dict[str, object]]) -> None:
+        super().__init__("snapshot_failed", detail)
+        self.holders = holders
+
+
 class Invalid(Refusal):
     """A value is wrong. `field` names it."""
 

@@ -122,7 +122,7 @@ def view_steps(job: Job) -> list[dict[str, Any]]:
         unrun = Command(state="pending" if job.state in Job.UNFINISHED else "skipped")
         view |= {
             name: getattr(step.command or unrun, name)
-            for name in ("state", "exit_code", "duration_ms", "denied_hosts")
+            for name in ("state", "exit_code", "duration_ms", "denied_hosts", "notices")
         }
         view |= {name: getattr(output, name) for name in ("stdout", "stderr", "truncated")}
         views.append(view | {"command": step.summary})

@@ -12,7 +12,7 @@ from runtimes.node.wire import Fields
 from sessions import access, admission, audit, capacity, leases, node, queue, renewal
 from sessions.access import Can
 from sessions.actors import SYSTEM, Actor
-from sessions.errors import Conflict, Forbidden, Refusal, Unavailable
+from sessions.errors import Conflict, Forbidden, Refusal, SnapshotFailed, Unavailable
 from sessions.models import Session
 from sessions.transitions import catch_up, give_order, order_end, reload, settle
 
@@ -54,18 +54,22 @@ def suspend_session(
     *,
     actor: Actor,
     reason: str = "requested",
+    detail: str = "",
     force: bool = False,
     memory: bool = True,
     if_quiet_seconds: float | None = None,
     wait_seconds: float = WAIT_SECONDS,
 ) -> Session:
-    """Take a snapshot and free the memory. If the snapshot fails it runs on, unless `force` is set.
+    """Take a snapshot and free the memory. If that fails it stays frozen, until it is used.
 
-    Without `memory` only the files are kept, so the next use starts afresh.
+    `force` ends the processes that stand in the way and, failing that, keeps only the files. Without `memory`
+    only the files are kept, so the next use starts afresh.
     """
     deadline = time.monotonic() + wait_seconds
-    arguments = {"memory": memory, "force": force, "if_quiet_seconds": if_quiet_seconds}
-    order = {"kind": "suspend", "arguments": arguments}
+    arguments: Fields = {"memory": memory, "force": force, "if_quiet_seconds": if_quiet_seconds}
+    order = {"kind": "suspend", "arguments": arguments | ({"detail": detail} if detail else {})}
+    if not memory:
+        _wake_to_keep_root(session, actor=actor, force=force, wait_seconds=wait_seconds)
     while True:
         require_not_ended(session)
         settle(session, _left(deadline))
@@ -87,9 +91,28 @@ def suspend_session(
     operation = session.operation
     settle(session, _left(deadline))
     if session.state == State.RUNNING and session.operation == operation and session.snapshot_error:
-        advice = "Remove the cause, or suspend with force to keep the files only."
-        raise Conflict("snapshot_failed", f"The session is still running. {session.snapshot_error} {advice}")
+        forced = "ends those processes" if session.snapshot_holders else "keeps only its files"
+        advice = f"Remove the cause, or suspend with force, which {forced}."
+        raise SnapshotFailed(
+            f"It keeps its memory, and is not suspended. {session.snapshot_error} {advice}",
+            session.snapshot_holders,
+        )
     return session
+
+
+def _wake_to_keep_root(session: Session, *, actor: Actor, force: bool, wait_seconds: float) -> None:
+    """Only its own sandbox can copy out what it has installed."""
+    settle(session, wait_seconds)
+    if session.state not in Session.ASLEEP or not admission.root_is_in_snapshot(session):
+        return
+    with suppress(*([Refusal] if force else [])):
+        resume_session(session, actor=actor, wait_seconds=wait_seconds)
+        if session.state != State.RUNNING:
+            raise Conflict(
+                "session_busy",
+                f"It must wake first, to copy what it has installed to its volume, and is {session.state}. "
+                "Try again in a moment.",
+            )
 
 
 def require_not_quarantined(session: Session) -> None:

@@ -4,7 +4,6 @@ import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
@@ -15,6 +14,7 @@ from runtimes.node.wire import Fields
 from sessions import (
     admission,
     audit,
+    build_moves,
     capacity,
     commands,
     credentials,
@@ -39,6 +39,7 @@ State = Session.State
 MAX_SUSPENDING = 8
 # What a search finds has been lost for minutes already.
 PASSES_PER_SEARCH = 30
+LONGEST_RETRY_SECONDS = 3600
 
 _TAKERS = {"egress_denied": egress.record_denial, "credential_used": credentials.record_use}
 
@@ -64,6 +65,7 @@ def reconcile() -> None:
         queue.hand_on()
         _apply_idle_policy(sessions, statuses)
         _make_way(sessions, statuses)
+        _move_builds()
         orphans.stop_unaccounted(set(statuses))
         if next(_passes) % PASSES_PER_SEARCH == 0:
             _find_undelivered(statuses)
@@ -113,6 +115,12 @@ def _suspend_revoked() -> None:
             lifecycle.suspend_session(session, actor=SYSTEM, reason="revoked", force=True, wait_seconds=0)
 
 
+def _move_builds() -> None:
+    for session in build_moves.pending(MAX_SUSPENDING):
+        with _on_its_own(session):
+            build_moves.advance(session)
+
+
 def _apply_idle_policy(sessions: list[Session], statuses: dict[str, Fields]) -> None:
     room = MAX_SUSPENDING - sum(session.state == State.SUSPENDING for session in sessions)
     for session in sessions:
@@ -141,20 +149,20 @@ def _make_way(sessions: list[Session], statuses: dict[str, Fields]) -> None:
 
 def _suspension_due(session: Session, quiet_seconds: float) -> Fields | None:
     now = timezone.now()
-    if session.snapshot_error and now - session.changed_at < timedelta(
-        seconds=settings.SNAPSHOT_RETRY_SECONDS
-    ):
-        return None
     awake_seconds = (now - (session.awake_since or now)).total_seconds()
     due: Fields
     if session.max_awake_seconds and awake_seconds >= session.max_awake_seconds:
-        due, late_seconds = {"reason": "max_awake"}, awake_seconds - session.max_awake_seconds
+        due, overdue_seconds = {"reason": "max_awake"}, 0.0
     elif quiet_seconds >= session.idle_seconds:
         due = {"reason": "idle", "if_quiet_seconds": session.idle_seconds}
-        late_seconds = quiet_seconds - session.idle_seconds
+        overdue_seconds = quiet_seconds - session.idle_seconds
     else:
         return None
-    return due | {"force": bool(session.snapshot_error) and late_seconds >= settings.SNAPSHOT_GIVE_UP_SECONDS}
+    # It is frozen meanwhile, so little changes, and each try adds to its audit trail.
+    pause_seconds = max(settings.SNAPSHOT_RETRY_SECONDS, min(overdue_seconds / 2, LONGEST_RETRY_SECONDS))
+    return (
+        None if session.snapshot_error and (now - session.changed_at).total_seconds() < pause_seconds else due
+    )
 
 
 def _read_journal() -> None:

@@ -233,6 +233,7 @@ def _record_running(session: Session, outcome: Fields) -> None:
             actor=SYSTEM,
             told={"error": error},
             snapshot_error=error,
+            snapshot_holders=outcome.get("holders", []),
         )
         return
     if "launched" not in outcome:

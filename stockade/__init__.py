@@ -19,7 +19,7 @@ from stockade.errors import (
     Unavailable,
     WaitTimedOut,
 )
-from stockade.models import Artifact, CommandInfo, Entry, Output, Publication, SessionInfo
+from stockade.models import Artifact, CommandInfo, Entry, Notice, Output, Publication, SessionInfo
 
 if TYPE_CHECKING:
     from stockade._async import AsyncClient, AsyncCommand, AsyncSession
@@ -38,6 +38,7 @@ __all__ = [
     "Invalid",
     "NotApproved",
     "NotFound",
+    "Notice",
     "Output",
     "Publication",
     "ReviewRequired",

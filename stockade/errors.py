@@ -78,6 +78,11 @@ _BY_STATUS = {
 }
 
 
+def from_problem(code: str, detail: str, status: int, field: str | None = None) -> StockadeError:
+    kind = ReviewRequired if code == "review_required" else _BY_STATUS.get(status, StockadeError)
+    return kind(code, detail, status, field)
+
+
 def from_response(response: httpx.Response) -> StockadeError:
     """The response must have been read."""
     status, code = response.status_code, "not_from_stockade"
@@ -86,6 +91,5 @@ def from_response(response: httpx.Response) -> StockadeError:
         problem = response.json()
         code = problem["code"]
     elsewhere = f"{response.url.copy_with(query=None)} answered {status} {response.reason_phrase}."
-    kind = ReviewRequired if code == "review_required" else _BY_STATUS.get(status, StockadeError)
     detail = problem.get("detail") or f"{elsewhere} Is that Stockade's address, and is it running?"
-    return kind(code, detail, status, problem.get("field"))
+    return from_problem(code, detail, status, problem.get("field"))

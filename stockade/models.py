@@ -42,6 +42,14 @@ class SessionInfo(Model):
 
 
 @dataclass(frozen=True)
+class Notice(Model):
+    """Something that was lost before a command started, such as `memory_lost` or `shell_reset`."""
+
+    kind: str
+    detail: str
+
+
+@dataclass(frozen=True)
 class CommandInfo(Model):
     """`stdout` and `stderr` are safe text: the head and the tail, if `truncated`."""
 
@@ -54,6 +62,12 @@ class CommandInfo(Model):
     truncated: bool
     duration_ms: int | None
     denied_hosts: list[str]
+    notices: list[Notice] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, reply: Json) -> Self:
+        notices = [Notice.from_json(each) for each in reply.get("notices", [])]
+        return dataclasses.replace(super().from_json(reply), notices=notices)
 
     @property
     def finished(self) -> bool:

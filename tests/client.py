@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import httpx
 from websockets.sync.client import connect
 
+from runtimes.drivers.gvisor.features import Feature
+
 # For plain HTTP. Otherwise each new client spends 20 ms on reading certificates.
 TRUSTS_NONE = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
@@ -79,6 +81,14 @@ class Session:
 
     def until(self, seconds=30, **fields):
         return eventually(lambda: fields.items() <= (now := self.get()).items() and now, seconds)
+
+    def until_quiet(self):
+        """Frozen, on a build of gVisor that is frozen when idle."""
+        from tests import builds
+
+        if builds.has(Feature.SURVIVES_FREEZER):
+            return self.until(state="running", frozen=True)
+        return self.until(state="running", frozen=False, awake_because=[])
 
     def run(self, command=None, **fields):
         return self.ok("POST", "/commands", command=command, **{"wait_seconds": 100} | fields)

@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -19,7 +20,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A run in the background inherits an ignored SIGINT, and would pass that on to commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    config.addinivalue_line("markers", "soak: too slow for CI's 15 minutes, so it runs only with --full")
+    os.environ["STOCKADE_GVISOR_URL"] = "none"
+    config.addinivalue_line("markers", "soak: too slow for CI, so it runs only with --full")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -10,10 +10,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from runtimes.storage.builds import BuildStore
-from tests import host_programs
+from tests import builds, host_programs
 from tests.client import eventually
-from tests.stack import shared_store
 
 # containerd puts its sockets in /run and makes a folder in /opt, whatever it is told.
 # The engine's data is in memory, since flushing and then erasing an image takes a disk many seconds.
@@ -26,7 +24,7 @@ _CONTAINED = ("setpriv", "--pdeathsig=KILL", "unshare", "--net", "--pid", "--mou
 
 
 def _settings(folder):
-    runsc = BuildStore(shared_store()).newest().binary
+    runsc = builds.current().binary
     return {
         "hosts": [f"unix://{folder}/docker.sock"],
         "data-root": "/run/data",

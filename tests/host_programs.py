@@ -17,6 +17,8 @@ from runtimes.storage.tools import SetupError
 from tests.stack import shared_store
 
 PACKAGES = ("nginx", "docker.io", "skopeo", "docker-registry", "busybox-static", "postgresql", "redis-server")
+# Copied into a sandbox, whose image has the libraries.
+GUEST_PACKAGES = ("screen",)
 FULL_PACKAGES = ("containernetworking-plugins", "nftables", "iproute2")
 FULL_CONDA = (
     *(f"kubernetes-{part}=1.34.3" for part in ("server", "node", "client")),
@@ -30,7 +32,7 @@ def _root(packages):
 
 def folders(*patterns):
     """Those that exist among the unpacked files, and then on the host."""
-    roots = [*map(_root, (PACKAGES, FULL_PACKAGES)), Path("/")]
+    roots = [*map(_root, (PACKAGES, GUEST_PACKAGES, FULL_PACKAGES)), Path("/")]
     return [str(path) for root in roots for pattern in patterns for path in sorted(root.glob(pattern))]
 
 
@@ -89,6 +91,7 @@ def _install_from_conda(packages):
 if __name__ == "__main__":
     try:
         _unpack(PACKAGES)
+        _unpack(GUEST_PACKAGES)
         if "--full" in sys.argv:
             _unpack(FULL_PACKAGES)
             _install_from_conda(FULL_CONDA)

@@ -21,7 +21,9 @@ import httpx
 
 from console.cli import data_folder
 from runtimes import drivers
+from runtimes.drivers import cgroup_tree
 from runtimes.layout import Layout
+from runtimes.storage.pool import Pool
 from tests.client import TRUSTS_NONE, Client, eventually
 from tests.servers import CA
 
@@ -57,6 +59,7 @@ def remove_installation(layout):
     # In a thread, since a browser's event loop may be running in this one.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(asyncio.run, destroy_all()).result()
+    Pool(layout.node).detach()
     shutil.rmtree(layout.data)
 
 
@@ -94,8 +97,12 @@ class Stack:
             "IMAGES": self.layout.images,
             "EXTRA_CA": extra_ca,
             "SPARES": 0,
+            "GVISOR_URL": "none",
+            "RUNSC": os.environ.get("STOCKADE_RUNSC", ""),
         } | settings
         self.env |= {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
+        # The checkout that it runs.
+        self.code = ROOT
         self._process = None
         self._operator = self._token = None
 
@@ -124,7 +131,8 @@ class Stack:
         """This installation's, the deepest first."""
         name = f"stockade-{hashlib.sha256(bytes(self.layout.node)).hexdigest()[:12]}"
         tops = [top for depth in ("", "*/") for top in Path("/sys/fs/cgroup").glob(depth + name)]
-        return [*(path for top in tops for path in top.glob("*/")), *tops]
+        in_scope = Path("/sys/fs/cgroup/system.slice", f"{name}.scope").glob("?" * 32)
+        return [*in_scope, *(path for top in tops for path in top.glob("*/")), *tops]
 
     def sandbox_processes(self):
         """Its sandboxes, and the programs that its node has run, each of which names the node's folder."""
@@ -169,7 +177,7 @@ class Stack:
         command = [sys.executable, "-m", "console.cli", "up", "--port", str(self.port), *arguments]
         with open(self._log, "a") as log:
             self._process = subprocess.Popen(
-                command, cwd=ROOT, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, cwd=self.code, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
         eventually(
             lambda: self.log.count("Stockade is running") > ready or self._process.poll() is not None, 120
@@ -227,7 +235,7 @@ class Stack:
     def cli(self, *arguments):
         command = [sys.executable, "-m", "console.cli", *arguments]
         return subprocess.run(
-            command, cwd=ROOT, env=self.env, capture_output=True, text=True, check=True
+            command, cwd=self.code, env=self.env, capture_output=True, text=True, check=True
         ).stdout.strip()
 
     @property
@@ -268,6 +276,9 @@ class Stack:
                 if uuid.UUID(session_id).hex in path.read_text() and is_alive(int(path.parent.name)):
                     found.append(int(path.parent.name))
         return found
+
+    def cpu_seconds(self, session_id):
+        return cgroup_tree.tree_of(self.layout.node).group(uuid.UUID(session_id).hex).cpu_seconds()
 
     def kill_sandbox(self, session_id):
         for pid in self.host_processes(session_id):

@@ -6,9 +6,10 @@ from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import redirect
+from django.template.defaultfilters import pluralize
 
 from console.pages.base import Visit, show
-from sessions import access, catalog
+from sessions import access, build_moves, catalog
 from sessions.actors import Actor
 from sessions.errors import Unavailable
 from sessions.models import RevokedDigest, Session
@@ -42,7 +43,19 @@ def show_catalog(request: Visit) -> HttpResponse:
         "admin/catalog.html",
         images=_rows(request.actor, "image_digest", images),
         builds=_rows(request.actor, "runtime_build", builds),
+        outdated=build_moves.outdated(request.actor).count(),
     )
+
+
+def move_outdated(request: Visit) -> HttpResponse:
+    if request.method == "POST":
+        ids = [access.parse_id(each, "session") for each in request.POST.getlist("session")]
+        count = len(build_moves.move(ids, actor=request.actor))
+        messages.success(request, f"{count} session{pluralize(count, ' is,s are')} being moved.")
+        return redirect("admin:catalog")
+    found = build_moves.outdated(request.actor).order_by("tenant", "owner", "created_at")
+    shown = list(found[: build_moves.MAX_AT_ONCE])
+    return show(request, "admin/outdated.html", sessions=shown, more=found.count() - len(shown))
 
 
 def set_revoked(request: Visit, digest: str, kind: str, revoked: bool) -> HttpResponse:

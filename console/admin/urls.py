@@ -68,6 +68,7 @@ site.routes = [
         revoked=False,
         **_BUILD,
     ),
+    _route("outdated-sessions", "outdated", catalog.move_outdated, FORM),
     _route("tokens", "tokens", tokens.list_tokens, GET),
     _route("tokens/<token_id>/revoke", "revoke-token", tokens.revoke_token, POST),
     _route("audit", "audit", audit.show_audit, GET),

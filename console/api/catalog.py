@@ -1,12 +1,14 @@
 """What a session can be made from."""
 
 from typing import Any
+from uuid import UUID
 
-from ninja import Router, Schema, Status
+from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console.api.conventions import IDEMPOTENT, Body, Page, Request, once
-from sessions import access, catalog, runtime_classes
+from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
+from console.api.sessions import SessionOut, describe
+from sessions import access, build_moves, catalog, runtime_classes
 
 router = Router(tags=["Images and runtime classes"])
 
@@ -23,6 +25,15 @@ class BuildOut(Schema):
     version: str
     driver: str
     revoked: bool
+    warning: str = Field(description="Why the operator should replace it, and how. Normally empty.")
+
+
+class Move(Body):
+    sessions: list[UUID] = Field(max_length=build_moves.MAX_AT_ONCE, description="Each loses its memory.")
+
+
+class MoveOut(Schema):
+    sessions: list[UUID] = Field(description="Those that are being moved now. The rest needed nothing.")
 
 
 class Standing(Body):
@@ -108,6 +119,20 @@ def delete_runtime_class(request: Request, class_name: str) -> Status[None]:
 def list_runtime_builds(request: Request) -> dict[str, Any]:
     """Of each driver's, the one that new sandboxes get is first."""
     return {"items": catalog.current().builds, "next": None}
+
+
+@router.get("/outdated-sessions", response=Page[SessionOut])
+def list_outdated_sessions(request: Request, paging: Query[Paging]) -> dict[str, Any]:
+    """For the operator: the sessions whose memory it would cost to move to the current runtime build."""
+    return page_of(build_moves.outdated(request.auth), paging, describe)
+
+
+@router.post("/outdated-sessions/move", response={202: MoveOut})
+def move_outdated_sessions(request: Request, body: Move) -> Status[dict[str, Any]]:
+    """For the operator. Each is suspended with its files, and next wakes on the current build."""
+    return Status(
+        202, {"sessions": [each.pk for each in build_moves.move(body.sessions, actor=request.auth)]}
+    )
 
 
 @router.patch("/images/{digest}", response=StandingOut)

@@ -4,16 +4,18 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import Any
 
 from django.http import HttpRequest, StreamingHttpResponse
 
-from console import streaming
+from console import problems, revocation, streaming
 from runtimes.node.client import Call
+from runtimes.node.wire import Fields
 from runtimes.terminal.safe_text import SafeText
-from sessions import commands
+from sessions import commands, waking
 from sessions.access import Can
-from sessions.errors import Invalid, Refusal
+from sessions.errors import Invalid, Refusal, Unavailable
 from sessions.models import Command
 
 HEARTBEAT_SECONDS = 10
@@ -43,25 +45,40 @@ class Events:
     def end(self, outcome: dict[str, Any]) -> Iterator[str]:
         for stream in self.offsets:
             yield from self._flush(stream)
-        told = {name: outcome[name] for name in ("state", "exit_code", "duration_ms")}
+        told = {name: outcome[name] for name in ("state", "exit_code", "duration_ms", "notices")}
         yield self.event("end", **told, reason=outcome["reason"] or None)
+
+    def error(self, refusal: Refusal) -> str:
+        return self.event(
+            "error", code=refusal.code, detail=refusal.detail, status=problems.status_of(refusal)
+        )
 
     def _flush(self, stream: str) -> Iterator[str]:
         if text := self._texts[stream].finish():
             yield self.event(stream, text=text)
 
 
-async def _follow(events: Events, call: Call, check: streaming.Check) -> AsyncIterator[str]:
+async def next_head(relay: streaming.Guarded, command: Command, waiter: waking.Waiter) -> Fields:
+    """What comes before the next run of bytes, or the outcome. It wakes the session if the node asks."""
+    while isinstance(head := await relay.receive(), dict) and "stalled" in head:
+        # No time in the queue, which would hold one of the threads that all streams share.
+        await revocation.in_thread(partial(waking.wake_for, command, waiter, queue_seconds=0))
+    assert isinstance(head, dict)
+    return head
+
+
+async def _follow(
+    events: Events, call: Call, check: streaming.Check, command: Command, waiter: waking.Waiter
+) -> AsyncIterator[str]:
     yield ": open\n\n"
     async with streaming.guarded(call, check) as relay:
         while True:
             # A task of its own: a timeout in the middle of a message would lose its first half.
-            receiving = asyncio.create_task(relay.receive())
+            receiving = asyncio.create_task(next_head(relay, command, waiter))
             try:
                 while not (await asyncio.wait([receiving], timeout=HEARTBEAT_SECONDS))[0]:
                     yield ": heartbeat\n\n"
                 head = receiving.result()
-                assert isinstance(head, dict)
                 if "state" in head:
                     yield "".join(events.end(head))
                     return
@@ -69,7 +86,7 @@ async def _follow(events: Events, call: Call, check: streaming.Check) -> AsyncIt
                 assert isinstance(data, bytes)
                 yield "".join(events.output(head["stream"], head["offset"], data))
             except Refusal as refusal:
-                yield events.event("error", code=refusal.code, detail=refusal.detail)
+                yield events.error(refusal)
                 return
             finally:
                 receiving.cancel()
@@ -77,17 +94,18 @@ async def _follow(events: Events, call: Call, check: streaming.Check) -> AsyncIt
 
 async def _without_output(events: Events, command: Command) -> AsyncIterator[str]:
     if command.state in Command.UNFINISHED:
-        yield events.event("error", code="not_started", detail="The command has not started yet. Try again.")
+        yield events.error(Unavailable("not_started", "The command has not started yet. Try again."))
         return
     for stream in events.offsets:
         yield "".join(events.output(stream, getattr(command, f"{stream}_bytes"), b""))
     yield "".join(events.end(vars(command)))
 
 
-def respond(request: HttpRequest, command: Command) -> StreamingHttpResponse:
+def respond(request: HttpRequest, command: Command, *, wake: bool) -> StreamingHttpResponse:
     events = Events(request.headers.get("Last-Event-ID") or "0-0")
-    if call := commands.follow_output(command, events.offsets):
-        body = _follow(events, call, streaming.still_allowed(request, command.session, Can.WATCH))
+    if call := commands.follow_output(command, events.offsets, report_stalls=wake):
+        check = streaming.still_allowed(request, command.session, Can.WATCH)
+        body = _follow(events, call, check, command, revocation.identify(request))
     else:
         body = _without_output(events, command)
     # nginx would otherwise hold events back until its buffer is full.

@@ -10,7 +10,7 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema, Status
 from pydantic import Field, StrictBool
 
-from console import streaming
+from console import revocation, streaming
 from console.api import command_events
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
 from console.api.sessions import Wait
@@ -27,7 +27,7 @@ UNCHECKED_MS = 250
 
 
 class NewCommand(Wait):
-    command: str | None = Field(None, description="Run by bash. Give this or `argv`.")
+    command: str | None = Field(None, description="Run by bash, in at most 4 MiB. Give this or `argv`.")
     argv: list[str] | None = None
     cwd: str | None = Field(None, description="By default, and if relative, from /workspace.")
     env: dict[str, str] | None = None
@@ -41,6 +41,11 @@ class Input(Body):
     text: str | None = None
     base64: str | None = Field(None, description="For bytes that are not text.")
     close: bool = Field(False, description="End the input after this.")
+
+
+class NoticeOut(Schema):
+    kind: str = Field(description="Such as `memory_lost` or `shell_reset`. More may come.")
+    detail: str = Field(description="For people.")
 
 
 class CommandOut(Schema):
@@ -64,6 +69,7 @@ class CommandOut(Schema):
     stderr_bytes: int
     duration_ms: int | None
     denied_hosts: list[str] = Field(description="Hosts that the session was refused while it ran.")
+    notices: list[NoticeOut] = Field(description="What was lost before it started. Normally empty.")
 
 
 def describe(view: commands.View) -> dict[str, Any]:
@@ -90,7 +96,13 @@ def _after_waiting(request: Request, view: commands.View) -> dict[str, Any]:
 def run_command(request: Request, session_id: str, body: NewCommand) -> Status[Any]:
     """Wakes the session. If the wait ends first, the reply says `running` and the command goes on."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    view = commands.run_command(session, actor=request.auth, once=once(request, body), **body.model_dump())
+    view = commands.run_command(
+        session,
+        actor=request.auth,
+        once=once(request, body),
+        waiter=revocation.identify(request),
+        **body.model_dump(),
+    )
     return Status(201, _after_waiting(request, view))
 
 
@@ -107,8 +119,10 @@ def list_commands(request: Request, session_id: str, paging: Query[Paging]) -> d
 
 @router.get("/sessions/{session_id}/commands/{command_id}", response=CommandOut)
 def get_command(request: Request, session_id: str, command_id: str, wait_seconds: WaitSeconds = 0) -> Any:
+    """With `wait_seconds`, it wakes the session of a command that has not ended, or says why it may not."""
     command = command_for(request.auth, session_id, command_id, need=Can.WATCH)
-    return _after_waiting(request, commands.view_command(command, wait_seconds=wait_seconds))
+    view = commands.wait_for_command(command, waiter=revocation.identify(request), wait_seconds=wait_seconds)
+    return _after_waiting(request, view)
 
 
 @router.get(
@@ -131,9 +145,15 @@ def read_output(
 
 
 @router.get("/sessions/{session_id}/commands/{command_id}/stream", openapi_extra=gives("text/event-stream"))
-def stream_output(request: Request, session_id: str, command_id: str) -> StreamingHttpResponse:
+def stream_output(
+    request: Request,
+    session_id: str,
+    command_id: str,
+    wake: Annotated[bool, Field(description="Wake the session whenever it sleeps, as a wait does.")] = False,
+) -> StreamingHttpResponse:
     """Server-sent events: `stdout`, `stderr` and `gap`, then `end` or `error`. Takes `Last-Event-ID`."""
-    return command_events.respond(request, command_for(request.auth, session_id, command_id, need=Can.WATCH))
+    command = command_for(request.auth, session_id, command_id, need=Can.WATCH)
+    return command_events.respond(request, command, wake=wake)
 
 
 @router.post("/sessions/{session_id}/commands/{command_id}/stdin", response=CommandOut)

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from console import revocation
 from console.api.artifacts import PublicationOut, describe_publication
+from console.api.commands import NoticeOut
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
 from console.api.sessions import NewSession
 from sessions import jobs, queue
@@ -52,6 +53,7 @@ class StepOut(Schema):
     truncated: bool
     duration_ms: int | None
     denied_hosts: list[str]
+    notices: list[NoticeOut]
 
 
 class JobSummary(Schema):

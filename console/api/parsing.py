@@ -9,8 +9,8 @@ from django.utils.datastructures import MultiValueDict
 from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 
-from console import problems
-from sessions.errors import Invalid
+from console import body_limits, problems
+from sessions.errors import Invalid, Refusal
 
 MAX_ERRORS_SHOWN = 10
 
@@ -34,6 +34,7 @@ def refuse_unstorable(value: Any, field: str) -> None:
 
 class StrictParser(Parser):
     def parse_body(self, request: HttpRequest) -> dict[str, Any]:
+        body_limits.check(request.path, request.body)
         body = json.loads(request.body)
         if not isinstance(body, dict):
             raise Invalid("body", "Send a JSON object.")
@@ -51,7 +52,7 @@ class StrictParser(Parser):
 def unreadable_body(request: HttpRequest, error: HttpError) -> HttpResponse:
     """django-ninja wraps whatever the parser raised."""
     cause = error.__cause__
-    if isinstance(cause, Invalid):
+    if isinstance(cause, Refusal):
         return problems.problem_for(cause)
     why = "it is nested too deeply" if isinstance(cause, RecursionError) else str(cause or error)
     return problems.problem(400, "invalid_json", f"The body is not valid JSON: {why}.")

@@ -20,9 +20,7 @@ router = Router(tags=["Sessions"])
 class AskedLimits(Body):
     cpus: float | None = None
     memory_mb: int | None = None
-    disk_mb: int | None = Field(
-        None, description="For the volume, and as much again for the rest of the root."
-    )
+    disk_mb: int | None = Field(None, description="For all that it writes, /tmp included.")
     processes: int | None = Field(None, description="Threads count too.")
     output_mb: int | None = Field(None, description="Kept output: half for commands, half for recordings.")
 
@@ -56,7 +54,9 @@ class Wait(Body):
 
 
 class Suspension(Wait):
-    force: bool = Field(False, description="If the snapshot fails, keep the files only.")
+    force: bool = Field(
+        False, description="End the processes that block a snapshot. Failing that, keep only the files."
+    )
     memory: bool = Field(True, description="False keeps the files only, so the next use starts afresh.")
 
 
@@ -116,7 +116,7 @@ class SessionOut(BaseModel):
     storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None
     last_resume: LastResume | None
-    snapshot_error: str | None = Field(description="Why the last snapshot failed, while it runs on.")
+    snapshot_error: str | None = Field(description="Why the last snapshot failed, until one succeeds.")
     awake_because: list[str]
     suspends_at: datetime | None = Field(description="When it will be suspended, if it stays quiet.")
     frozen: bool = Field(description="Quiet, and using no CPU. It thaws by itself.")
@@ -218,7 +218,7 @@ def delete_session(request: Request, session_id: str, wait_seconds: WaitSeconds 
 
 @router.post("/sessions/{session_id}/suspend", response=SessionOut)
 def suspend_session(request: Request, session_id: str, body: Suspension | None = None) -> dict[str, Any]:
-    """A snapshot that fails is a 409 `snapshot_failed`, and the session runs on."""
+    """A snapshot that fails is a 409 `snapshot_failed`, with `holders`. The session keeps its memory."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     lifecycle.suspend_session(session, actor=request.auth, **(body or Suspension()).model_dump())
     return describe([session])[0]

@@ -11,15 +11,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from console.bench.usage import descendants
+from runtimes import syscalls
 from runtimes.contract import MIB, Limits
 from runtimes.drivers import fifos, with_defaults
-from runtimes.drivers.gvisor import bundle, flags
+from runtimes.drivers.gvisor import bundle, flags, root
+from runtimes.drivers.gvisor.choosing import Chooser
 from runtimes.drivers.gvisor.runsc import Runsc
 from runtimes.layout import Layout
 from runtimes.node.link import Link
 from runtimes.node.streams import Transfer
 from runtimes.storage.agents import AgentStore, boot_argv
-from runtimes.storage.builds import BuildStore
 from runtimes.storage.images import DEFAULT_NAME, ImageStore
 from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
 
@@ -28,7 +29,7 @@ LIMITS = Limits(cpus=1, memory_mb=1024, disk_mb=10240, processes=512, output_mb=
 
 class Bare:
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._folder = layout, Path(tempfile.mkdtemp(prefix="bare-", dir=layout.data))
+        self._layout, self._folder = layout, Path(tempfile.mkdtemp(prefix="bare-", dir=layout.data), "run")
         self._runsc = Runsc(self._folder, uuid.uuid4().hex)
         self._link: Link | None = None
 
@@ -36,28 +37,31 @@ class Bare:
         store, folder = self._layout.images, self._folder
         image, build, agents = (
             ImageStore(store).named(DEFAULT_NAME),
-            BuildStore(store).ensure_current(print),
+            await asyncio.to_thread(Chooser(self._layout, print).choose, fetch=False),
             AgentStore(store),
         )
         agent = agents.by_digest(agents.ensure_current())
         assert image
         assert agent
-        for name in ("scratch", "input", "snapshot", *DURABLE_FOLDERS):
-            (folder / name).mkdir()
-            os.chown(folder / name, USER_ID, USER_ID)
-        configuration = bundle.configuration(
-            rootfs=image.rootfs,
-            argv=boot_argv(agent),
-            agent=agent,
-            volume=folder,
-            inputs=folder / "input",
-            cgroup="",
-            limits=LIMITS,
-        )
-        (folder / "config.json").write_text(json.dumps(configuration))
+        volume = folder.with_name("volume")
+        for path in (
+            folder / bundle.INPUT,
+            folder / "snapshot",
+            *(volume / name for name in (bundle.TMP, *DURABLE_FOLDERS)),
+        ):
+            path.mkdir(parents=True)
+            os.chown(path, USER_ID, USER_ID)
+        (folder / bundle.AGENT).symlink_to(agent)
+        root.mount(image, volume, folder / bundle.ROOT)
+        configuration = bundle.for_new_sandbox(boot_argv(agent), LIMITS, keep_replaced_files=False)
+        (folder / "config.json").write_text(json.dumps(bundle.placed(configuration, folder, cgroup="")))
         self._runsc.use(
             build.binary,
-            [*await flags.for_options(build.binary, with_defaults("gvisor", {})), "--ignore-cgroups"],
+            [
+                *await flags.for_options(build.binary, with_defaults("gvisor", {})),
+                "--ignore-cgroups",
+                "--overlay2=none",
+            ],
         )
         await self._launch("run")
         shell = {
@@ -103,12 +107,12 @@ class Bare:
         )
         await self.stop()
 
+    async def remove(self) -> None:
+        await self.stop()
+        syscalls.unmount(self._folder / bundle.ROOT, lazily=True)
+
     def pids(self) -> set[int]:
-        found = set()
-        for path in self._folder.glob("state/*.state"):
-            state = json.loads(path.read_bytes())
-            found |= descendants({state["sandbox"]["pid"], state["goferPid"]})
-        return found
+        return descendants(self._runsc.pids())
 
     async def stop(self) -> None:
         if self._link:
@@ -119,5 +123,5 @@ class Bare:
         await asyncio.sleep(0.05)
         self._runsc.remove_socket()
         shutil.rmtree(self._folder / "state", ignore_errors=True)
-        for path in (*self._folder.glob("*-guest"), *self._folder.glob("scratch/*")):
+        for path in (*self._folder.glob("*-guest"), *self._folder.glob(f"../volume/{bundle.TMP}/*")):
             path.unlink()

@@ -12,7 +12,7 @@ from typing import TypeVar
 from console.bench import usage
 from console.bench.bare import Bare
 from console.bench.figures import Mark, Series, in_turns, reading, row
-from console.bench.installation import Api, temporary, until
+from console.bench.installation import Api, is_resting, temporary, until
 from console.bench.setting import Rows, Setting
 from console.bench.terminals import ECHOING, Viewer
 
@@ -53,7 +53,7 @@ def idle(setting: Setting) -> Rows:
     with asyncio.Runner() as runner, ExitStack() as running:
         bare = [Bare(setting.installation.layout) for _ in range(setting.count(10))]
         for each in bare:
-            running.callback(lambda each=each: runner.run(each.stop()))  # type: ignore[misc]
+            running.callback(lambda each=each: runner.run(each.remove()))  # type: ignore[misc]
             runner.run(each.boot())
         time.sleep(2)
         pids = {pid for each in bare for pid in each.pids()}
@@ -65,7 +65,7 @@ def idle(setting: Setting) -> Rows:
     top = {setting.installation.process.pid}
     empty = usage.memory_mib(usage.descendants(top))
     _many(api, count, _with_a_shell)
-    until(lambda: all(each["frozen"] for each in api("GET", "/sessions?state=running")["items"]), pause=2)
+    until(lambda: all(map(is_resting, api("GET", "/sessions?state=running")["items"])), pause=2)
     pids = usage.descendants(top)
     cpu = reading(f"CPU of {count} idle sessions and Stockade", _percent_of_a_core(pids, seconds))
     memory = reading(f"Memory of each of {count} idle sessions", (usage.memory_mib(pids) - empty) / count)

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ from websockets.sync.client import ClientConnection, connect
 from console.cli.children import CODE_FOLDER, stockade_command
 from runtimes import drivers
 from runtimes.layout import Layout
+from runtimes.node.tuning import Tuning
 from runtimes.storage import collection
+from runtimes.storage.pool import Pool
 from runtimes.storage.tools import SetupError
 
 SPARES = 2
@@ -39,6 +42,14 @@ _QUOTA = {"max_running": 256, "max_sessions": 10_000, "cpus": 1000, "memory_mb":
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
+
+
+def is_resting(session: dict[str, Any]) -> bool:
+    """Frozen or, on a build of gVisor that is never frozen, quiet for as long as it would have been."""
+    if session["frozen"] or not session["suspends_at"]:
+        return bool(session["frozen"])
+    left = datetime.fromisoformat(session["suspends_at"]).timestamp() - time.time()
+    return bool(session["idle_seconds"] - left > 2 * Tuning.freeze_seconds)
 
 
 def until(condition: Callable[[], Any], seconds: float = 120, pause: float = 0.1) -> Any:
@@ -162,6 +173,7 @@ class Installation:
         asyncio.run(destroy_all())
         if self.layout.node.exists():
             collection.forget(self.layout.images, self.layout.data)
+        Pool(self.layout.node).detach()
         shutil.rmtree(self.layout.data)
 
 

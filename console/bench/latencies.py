@@ -7,7 +7,7 @@ from functools import partial
 from console.bench import peers
 from console.bench.bare import Bare
 from console.bench.figures import Mark, Series, in_turns, row
-from console.bench.installation import until
+from console.bench.installation import is_resting, until
 from console.bench.setting import Rows, Setting, peer
 
 # From opening a session's page to the first key.
@@ -65,7 +65,7 @@ def resume(setting: Setting) -> Rows:
         suspend()
 
     run, bare = setting.cleanup.enter_context(asyncio.Runner()).run, Bare(setting.installation.layout)
-    setting.cleanup.callback(lambda: run(bare.stop()))
+    setting.cleanup.callback(lambda: run(bare.remove()))
     run(bare.boot())
     run(bare.suspend())
     alone = Series(
@@ -86,7 +86,7 @@ def frozen(setting: Setting) -> Rows:
         api.run(session, argv=["true"])
     for _ in range(setting.count(3)):
         for session in sessions:
-            until(lambda session=session: api("GET", session)["frozen"], pause=0.5)  # type: ignore[misc]
+            until(lambda session=session: is_resting(api("GET", session)), pause=0.5)  # type: ignore[misc]
             for series in (thawing, awake):
                 # The same pause before each, or the second would find the processor's caches warmer.
                 series.before, series.work = (

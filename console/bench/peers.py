@@ -57,7 +57,7 @@ swerex.server.main()
 
 def _serve(cleanup: ExitStack, package: str, port: int, script: str, *arguments: str) -> str:
     if importlib.util.find_spec(package) is None:
-        raise Missing(f"{package} is not installed. Run `pip install -r requirements/bench.txt`.")
+        raise Missing(f"{package} is not installed. Run `pip install --no-deps -r requirements/bench.txt`.")
     secret, nowhere = secrets.token_hex(16), subprocess.DEVNULL
     env = {
         "SECRET": secret,

@@ -153,7 +153,7 @@ def many_processes(most: int) -> dict:
     return {"started": len(children), "cause": cause}
 
 
-def much_memory(most_mb: int) -> str:
+def much_memory(most_mb: int, hold_seconds: int = 0) -> str:
     """Prints as it goes, since it expects to be killed."""
     hoard = []
     try:
@@ -162,10 +162,11 @@ def much_memory(most_mb: int) -> str:
             print(held, flush=True)
     except MemoryError:
         return "refused"
+    time.sleep(hold_seconds)
     return "held"
 
 
-def much_memory_unguarded(most_mb: int) -> str:
+def much_memory_unguarded(most_mb: int, hold_seconds: int) -> str:
     agent = os.getppid()
     os.kill(agent, signal.SIGSTOP)
     try:
@@ -174,7 +175,7 @@ def much_memory_unguarded(most_mb: int) -> str:
             return "unstoppable"
         # In a child, so that the agent is let go even if the hog is killed.
         if not (child := os.fork()):
-            os._exit(much_memory(most_mb) != "held")
+            os._exit(much_memory(most_mb, hold_seconds) != "held")
         return "ended" if os.waitpid(child, 0)[1] else "held"
     finally:
         os.kill(agent, signal.SIGCONT)

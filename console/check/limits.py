@@ -18,6 +18,8 @@ from sessions.errors import Refusal
 LIMITS = {"cpus": 1, "memory_mb": 256, "disk_mb": 64, "processes": 24, "output_mb": 4}
 MOST_PROCESSES = 2 * LIMITS["processes"]
 MOST_MEMORY_MB = 1024
+# The host lends a sandbox memory beyond its limit, but must have taken it back by then.
+HOLD_SECONDS = 20
 MOST_DISK_MB = 80
 MOST_OUTPUT_MB = 6
 HOLE_MB = MAX_HOLE_BYTES // MIB + 8
@@ -56,7 +58,9 @@ class Limits:
             return _unenforced("memory_mb")
         self._require_spare_memory()
         user = self._sandbox.strongest_user
-        command = self._sandbox.start_probe("much_memory_unguarded", self._most_memory_mb, user=user)
+        command = self._sandbox.start_probe(
+            "much_memory_unguarded", self._most_memory_mb, HOLD_SECONDS, user=user
+        )
         if '"unstoppable"' in command["stdout"] or "PermissionError" in command["stderr"]:
             return Outcome("skipped", "A workload of this class cannot stop its agent.")
         return _judge_hog(command, "With its agent stopped, it")

@@ -6,6 +6,7 @@ import shlex
 import signal
 import sqlite3
 import sys
+import uuid
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,9 +56,11 @@ def back_up(arguments: Namespace) -> None:
     with _failures_as_one_line("No backup was made"):
         destination = _destination(layout, Path(arguments.destination))
         with _only_backup(layout), _node_held(layout, force=arguments.force) as call:
-            sessions = taking.take(layout, destination, call, wanted, say)
+            taken = taking.take(layout, destination, call, wanted, say)
     say(f"Backed up {layout.data} to {destination}")
-    say(f"Sessions: {sessions}. Size: {destination.stat().st_size / 2**20:.1f} MiB.")
+    say(f"Sessions: {taken.sessions}. Size: {destination.stat().st_size / 2**20:.1f} MiB.")
+    for name, why in sorted(taken.without_memory.items()):
+        say(f"It has the files of session {uuid.UUID(name)}, and not its memory. {why}")
     say("It is not encrypted, and holds keys and every session's memory and files. Keep it private.")
 
 

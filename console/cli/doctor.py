@@ -19,7 +19,12 @@ def run(arguments: Namespace) -> int:
     if any(finding.status == "fail" for finding in findings):
         print("\nSessions cannot run on this host until each failure above is fixed.")
         return 1
-    print("\nThis host can run sessions.")
+    if any(finding.status == "pending" or finding.detail.startswith("Not checked") for finding in findings):
+        print(
+            "\nNo fault was found, but not everything could be tried. Run this as root after the first start."
+        )
+    else:
+        print("\nThis host can run sessions.")
     return 0
 
 

@@ -2,15 +2,18 @@
 
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 from console.cli import keeper
 from console.cli.children import CODE_FOLDER
+from runtimes.layout import Layout
 from runtimes.storage.tools import SetupError, find_tool
 
 KEEPER_GONE = "The root process that restarts the node has gone. Run `stockade up` again."
@@ -63,3 +66,17 @@ class RootLauncher:
             if report := keeper.receive(self._link):
                 return RootProcess(self._link, report["pid"])
         raise SetupError(KEEPER_GONE)
+
+
+def run_as_root(command: Sequence[str], layout: Layout) -> int:
+    """For a command that changes the store. Returns its exit status."""
+    print(f"The store in {layout.images} belongs to root, so sudo is asked.", file=sys.stderr)
+    launcher = RootLauncher(command)
+    os.environ.update(STOCKADE_DATA=str(layout.data), STOCKADE_IMAGES=str(layout.images))
+    process = launcher.launch()
+    try:
+        while (status := process.poll()) is None:
+            time.sleep(0.05)
+    finally:
+        process.send_signal(signal.SIGTERM)
+    return status

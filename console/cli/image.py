@@ -4,16 +4,14 @@ import argparse
 import getpass
 import json
 import os
-import signal
 import sys
-import time
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from console.cli import data_folder, image_actions
-from console.cli.elevation import RootLauncher
+from console.cli.elevation import run_as_root
 from runtimes import drivers
 from runtimes.layout import Layout
 from runtimes.storage import oci, recipes
@@ -28,18 +26,9 @@ def run(arguments: argparse.Namespace) -> int:
         data_folder.create(layout)
     if not _needs_sudo(layout):
         return image_actions.carry_out(request)
-    print(f"The store in {layout.images} belongs to root, so sudo is asked.", file=sys.stderr)
-    launcher = RootLauncher([sys.executable, "-m", image_actions.__name__])
-    os.environ.update(STOCKADE_DATA=str(layout.data), STOCKADE_IMAGES=str(layout.images))
     # It may hold a password, so it must not be on sudo's command line.
     os.environ[image_actions.REQUEST_VARIABLE] = json.dumps(request)
-    process = launcher.launch()
-    try:
-        while (status := process.poll()) is None:
-            time.sleep(0.05)
-    finally:
-        process.send_signal(signal.SIGTERM)
-    return status
+    return run_as_root([sys.executable, "-m", image_actions.__name__], layout)
 
 
 def _needs_sudo(layout: Layout) -> bool:

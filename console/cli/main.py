@@ -73,7 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
     backup.add_argument(
         "--force",
         action="store_true",
-        help="stop a running session whose memory cannot be saved, and keep only its files",
+        help="end the processes that keep a session's memory from being saved",
     )
     restore = command("restore", "backup:restore", "Fill an empty data folder from a backup. It needs root.")
     restore.add_argument("source", metavar="SRC", help="a backup, or a folder that holds one")
@@ -99,6 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
     doctor = command(
         "doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap."
     )
+    command("upgrade-gvisor", "upgrade_gvisor:run", "Install gVisor's latest release, for new sandboxes.")
     image = command("image", "image:run", "Build, import, list and remove images.")
     add_actions(image)
     bench = command("bench", "bench:run", "Measure an installation of its own beside Docker and other peers.")

@@ -15,7 +15,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonRespons
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from console import problems, uploads
+from console import body_limits, problems, uploads
 from console.e2b.callers import WRONG_ARGUMENTS, Caller, SandboxGone, View, message_of, refused
 from console.e2b.shapes import Shape, parse
 from sessions.errors import Invalid, Refusal
@@ -55,16 +55,14 @@ def frame(message: Json, flag: int = _MESSAGE) -> bytes:
     return _HEAD.pack(flag, len(data)) + data
 
 
-def unframe(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def unframe(chunks: Iterable[bytes], most_bytes: int = settings.MAX_BODY_BYTES) -> Iterator[bytes]:
     held = bytearray()
     for chunk in chunks:
         held += chunk
         while len(held) >= _HEAD.size:
             flag, length = _HEAD.unpack_from(held)
-            if flag != _MESSAGE or length > settings.MAX_BODY_BYTES:
-                raise Invalid(
-                    "body", f"A message is not compressed, and has at most {settings.MAX_BODY_BYTES} bytes."
-                )
+            if flag != _MESSAGE or length > most_bytes:
+                raise Invalid("body", f"A message is not compressed, and has at most {most_bytes} bytes.")
             if len(held) < _HEAD.size + length:
                 break
             yield bytes(held[_HEAD.size : _HEAD.size + length])
@@ -97,7 +95,10 @@ def _only_an_error(refusal: Refusal) -> HttpResponse:
 def server_stream(shape: type[Shape], begin: Callable[[Caller, Any], Messages], keepalive: Json) -> View:
     def view(request: HttpRequest) -> HttpResponseBase:
         try:
-            messages = begin(Caller.of(request), parse(shape, next(unframe([request.body]), b"")))
+            caller = Caller.of(request)
+            message = next(unframe([request.body], body_limits.limit_for("POST", request.path)), b"")
+            body_limits.check(request.path, message)
+            messages = begin(caller, parse(shape, message))
         except Refusal as refusal:
             return _only_an_error(refusal)
         limit = request.headers.get("Connect-Timeout-Ms", "")

@@ -8,13 +8,15 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from console import streaming
+from console.api.command_events import next_head
 from console.e2b.callers import Caller, SandboxGone
 from console.e2b.connect import Json, Messages
 from console.e2b.shapes import Shape
 from console.revocation import in_thread
 from runtimes.terminal.filter import Filter
 from runtimes.terminal.safe_text import SafeText
-from sessions import commands, lifetimes, processes, terminals
+from sessions import checks, commands, lifetimes, processes, terminals
+from sessions.actors import Actor
 from sessions.errors import Conflict, Invalid, Unavailable
 from sessions.models import Tenant
 
@@ -90,8 +92,10 @@ def start(caller: Caller, asked: Start) -> Messages:
     size = asked.pty.size.model_dump(include={"cols", "rows"}) if asked.pty else None
     if size:
         terminals.check_size(**size)
+    # The node keeps this for listings, which must stay small however long the scripts are.
+    listed_args = [argument[: checks.MAX_ARGUMENT_BYTES] for argument in config.args]
     about = {
-        "config": config.model_dump(exclude_none=True),
+        "config": config.model_dump(exclude_none=True) | {"args": listed_args},
         "tag": asked.tag and asked.tag[:256],
         "pty": size,
     }
@@ -138,12 +142,18 @@ async def _follow(caller: Caller, process: processes.Process) -> Messages:
     raw, offsets = caller.lifetime.session.tenant.exports == Tenant.Exports.OPEN, dict(process.offsets)
     guards, check = _guards(process, raw), caller.still_allowed(raw=raw)
     names = {"stdout": "pty" if process.about["pty"] else "stdout", "stderr": "stderr"}
+
+    def waiter() -> Actor:
+        # It raises once the sandbox is paused: a pause, unlike a suspension, lasts until it is lifted.
+        check()
+        return caller.actor
+
     yield {"event": {"start": {"pid": process.pid}}}
-    call = await in_thread(lambda: commands.follow_output(process.command, offsets))
+    call = await in_thread(lambda: commands.follow_output(process.command, offsets, report_stalls=True))
     if call is None:
         raise SandboxGone("The sandbox was killed or reached its end of life.")
     async with streaming.guarded(call, check) as relay:
-        while isinstance(head := await relay.receive(), dict) and "state" not in head:
+        while "state" not in (head := await next_head(relay, process.command, waiter)):
             stream, data = head["stream"], await relay.receive()
             assert isinstance(data, bytes)
             if gap := head["offset"] - offsets[stream]:
@@ -156,7 +166,6 @@ async def _follow(caller: Caller, process: processes.Process) -> Messages:
     for stream, guard in guards.items():
         if rest := guard(b""):
             yield _data(names[stream], rest)
-    assert isinstance(head, dict)
     if head["state"] == "lost":
         await in_thread(check)
         raise Unavailable("lost", f"The process was lost with the sandbox's memory ({head['reason']}).")

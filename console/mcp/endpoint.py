@@ -3,10 +3,11 @@
 import asyncio
 import importlib
 import time
+from collections import deque
 from functools import partial
 from typing import Any
 
-from console import problems, revocation, traffic
+from console import body_limits, problems, revocation, traffic
 from console.uploads import Application, Message, Receive
 from runtimes.waiting import in_background
 from sessions import tokens
@@ -46,8 +47,26 @@ class Endpoint:
             response["Allow"] = "POST"
             await _respond(counted, response)
             return
+        try:
+            receive = await _with_checked_body(receive)
+        except Refusal as refusal:
+            await _respond(counted, problems.problem_for(refusal))
+            return
         self._starting = self._starting or in_background(_start())
         await (await asyncio.shield(self._starting)).handle_request(scope, receive, counted)
+
+
+async def _with_checked_body(receive: Receive) -> Receive:
+    """Read the body, which the server has bounded, and return a `receive` that gives it again."""
+    messages = deque([await receive()])
+    while messages[-1].get("more_body"):
+        messages.append(await receive())
+    body_limits.check(PATH, b"".join(message.get("body", b"") for message in messages))
+
+    async def again() -> Message:
+        return messages.popleft() if messages else await receive()
+
+    return again
 
 
 async def _respond(send: Any, response: Any) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated, Any
 
 from django.conf import settings
@@ -45,23 +46,27 @@ def session_manager() -> Any:
     server.streamable_http_app(
         stateless_http=True,
         json_response=True,
-        max_request_body_size=settings.MAX_BODY_BYTES,
+        max_request_body_size=settings.MAX_COMMAND_BODY_BYTES,
         # That guards servers that trust any local caller. This one needs a token, which a page cannot add.
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
     return server.session_manager
 
 
+def _identify(context: Context) -> revocation.Identify:
+    return partial(tokens.recognise, revocation.bearer_secret((context.headers or {}).get("authorization")))
+
+
 async def _as_caller(context: Context, work: Callable[[Actor], str], session: str | None = None) -> str:
-    secret = revocation.bearer_secret((context.headers or {}).get("authorization"))
+    identify = _identify(context)
 
     def run() -> str:
         try:
             refuse_unstorable(dict(context.request_context.params or {}).get("arguments"), "")
-            answer = work(tokens.recognise(secret))
+            answer = work(identify())
             if session:
                 # The caller may have lost its access while it waited.
-                access.session_for(tokens.recognise(secret), session, need=Can.WATCH)
+                access.session_for(identify(), session, need=Can.WATCH)
             return answer
         except Refusal as refusal:
             field = f"{refusal.field}: " if isinstance(refusal, Invalid) else ""
@@ -113,8 +118,16 @@ def _outcome(view: commands.View) -> str:
         summary += f" Call wait_for_command with the id {command.id}."
     if command.reason:
         summary += f" Reason: {command.reason}."
+    if command.notices:
+        kinds = ", ".join(notice["kind"] for notice in command.notices)
+        summary += f" Something was lost before this command started: {kinds}."
     return result(
-        summary, stdout=view.stdout, stderr=view.stderr, refused_hosts=" ".join(command.denied_hosts)
+        summary,
+        # A notice can name the sandbox's processes and files.
+        notices="\n".join(notice["detail"] for notice in command.notices),
+        stdout=view.stdout,
+        stderr=view.stderr,
+        refused_hosts=" ".join(command.denied_hosts),
     )
 
 
@@ -130,7 +143,12 @@ async def run(
     wait_seconds: Seconds = 45,
 ) -> str:
     """Run a shell command, and give its exit code and output. One that outlasts the wait goes on running."""
-    asked: dict[str, Any] = {"shell": shell, "timeout_seconds": timeout_seconds, "wait_seconds": wait_seconds}
+    asked: dict[str, Any] = {
+        "shell": shell,
+        "timeout_seconds": timeout_seconds,
+        "wait_seconds": wait_seconds,
+        "waiter": _identify(context),
+    }
     return await _in_session(
         context,
         session,
@@ -152,7 +170,9 @@ async def wait_for_command(
         command = access.command_for(actor, session, command_id, need=Can.CONTROL)
         if cancel:
             return _outcome(commands.cancel_command(command, actor=actor, wait_seconds=wait_seconds))
-        return _outcome(commands.view_command(command, wait_seconds=wait_seconds))
+        return _outcome(
+            commands.wait_for_command(command, waiter=_identify(context), wait_seconds=wait_seconds)
+        )
 
     return await _as_caller(context, work, session)
 

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.views.decorators.csrf import csrf_exempt
 
-from console import problems
+from console import body_limits, problems
 from console.api.root import no_such_route
 from console.middleware import is_api
 
@@ -27,7 +27,7 @@ def error_response(request: HttpRequest, status: int, code: str, detail: str) ->
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, RequestDataTooBig):
-        detail = f"The body may be at most {settings.MAX_BODY_BYTES} bytes."
+        detail = f"The body may be at most {body_limits.limit_for(request.method or '', request.path)} bytes."
         return error_response(request, 413, "body_too_large", detail)
     if isinstance(exception, DisallowedHost):
         detail = "Stockade does not answer to this host name. Its operator can set STOCKADE_PUBLIC_URL to it."

@@ -9,11 +9,14 @@ from sessions.models import Event
 TITLES = {
     "artifact_withdrawn": "Approval withdrawn",
     "artifacts_expired": "Old artifacts erased",
+    "build_move_failed": "Could not move to the current build",
+    "build_move_requested": "Move to the current build requested",
     "capacity_changed": "Host capacity changed",
     "credential_created": "Credential added",
     "egress_denied": "Connection refused",
     "egress_rule_added": "Network rule added",
     "egress_rule_removed": "Network rule removed",
+    "holders_ended": "Processes ended for a snapshot",
     "key_rotated": "Encryption key rotated",
     "orphan_stopped": "Sandbox without a session stopped",
     "publication_done": "Output published",
@@ -66,6 +69,8 @@ def _value(event: Event, key: str, value: Any) -> Any:
     if key in ("quota", "transfer_to") and isinstance(value, dict):
         unset = "the default" if key == "quota" else ""
         return ", ".join(f"{name}={each}" for name, each in value.items()) or unset
+    if key == "holders":
+        return ", ".join(f"pid {holder['pid']} ({holder['command']})" for holder in value)
     if key == "egress" and value == []:
         return "no host"
     if event.kind == "session_changed" and key in ("credentials", "egress") and not value:

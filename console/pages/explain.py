@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from django.utils import timezone
 from django.utils.text import get_text_list
@@ -28,6 +29,7 @@ _REASONS = {
     "shutdown": "Suspended when Stockade was stopped.",
     "published": "Stopped so that its /output could be published.",
     "backup": "Suspended for a backup.",
+    "build_changed": "Stopped so that it can move to a later build of its runtime.",
     "revoked": "Suspended because its owner or its tenant lost access, or its runtime was withdrawn.",
     "out_of_memory": "Stopped because it ran out of memory.",
     "disk_failed": "Stopped because the host could not write to its volume.",
@@ -71,6 +73,11 @@ _NO_MEMORY = {
 }
 
 
+def why_no_memory(resume: dict[str, Any]) -> str:
+    cause = _NO_MEMORY.get(resume["reason"], "" if resume["detail"] else f"{words(resume['reason'])}.")
+    return f"{cause} {resume['detail'] or ''}".strip()
+
+
 @dataclass(frozen=True)
 class Standing:
     session: Session
@@ -106,10 +113,7 @@ class Standing:
     def why_no_memory(self) -> str:
         """Why the last resume started from the files alone; empty if it did not."""
         resume = self.session.last_resume
-        if not resume or resume["memory"]:
-            return ""
-        cause = _NO_MEMORY.get(resume["reason"], "" if resume["detail"] else f"{words(resume['reason'])}.")
-        return f"{cause} {resume['detail'] or ''}".strip()
+        return why_no_memory(resume) if resume and not resume["memory"] else ""
 
     @property
     def just_lost_memory(self) -> bool:

@@ -8,7 +8,8 @@ from django.urls import reverse
 
 from console import streaming
 from console.middleware import TERMINAL_POLICY
-from console.pages.base import Visit, once, page, reporting_refusals
+from console.pages import notices
+from console.pages.base import Visit, from_script, once, page, reporting_refusals
 from console.pages.session import show_tab, standing_of, wake_or_queue
 from runtimes.node.terminals import MAX_KEPT
 from sessions import terminals
@@ -80,6 +81,9 @@ def show_terminal(request: Visit, session_id: str) -> HttpResponse:
         opens_now=opens_now,
         tabs=[tab for tab in tabs if tab in running or tab is shown],
         shown=shown,
+        # Not at each poll, since it searches the session's events.
+        memory_loss=[] if from_script(request) else notices.earlier_memory_loss(request, standing),
+        other_losses=notices.other_losses(request, standing.session),
     )
     response["Content-Security-Policy"] = TERMINAL_POLICY
     return response

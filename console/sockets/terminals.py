@@ -19,6 +19,8 @@ class Reconnect(Conflict):
 
 
 class TerminalSocket(RelaySocket):
+    _waking = _wake_wanted = False
+
     def open_call(self, identify: Identify, **arguments: Any) -> tuple[Call, Check]:
         actor = identify()
         terminal = terminal_for(actor, None, arguments["terminal_id"], need=Can.WATCH)
@@ -38,7 +40,10 @@ class TerminalSocket(RelaySocket):
         elif not message:
             await self.close(GONE)
         elif message["type"] == "wake":
-            in_background(self._wake())
+            self._wake_wanted = True
+            if not self._waking:
+                self._waking = True
+                in_background(self._wake())
         else:
             await self._tell(
                 message | {"can_type": self._can_type} if message["type"] == "state" else message
@@ -55,17 +60,27 @@ class TerminalSocket(RelaySocket):
             return
         if message and (self._can_type or (isinstance(message, dict) and message["type"] == "ack")):
             await self.relay.send(message)
+        elif message and isinstance(message, bytes):
+            cause = {"code": "control_required", "detail": "You may only watch this terminal."}
+            await self._tell({"type": "input_dropped", "bytes": len(message), **cause})
+            await self._tell({"type": "input_ack", "bytes": len(message)})
 
     async def _wake(self) -> None:
         def wake() -> None:
             actor = self._identify()
             lifecycle.wake(session_for(actor, self._session_id, need=Can.CONTROL), actor=actor)
 
+        # One at a time, since each holds a thread for as long as the session is queued.
         try:
-            await in_thread(wake)
+            while self._wake_wanted:
+                self._wake_wanted = False
+                await in_thread(wake)
         except Refusal as refusal:
-            await self.relay.send({"type": "wake_refused"})
-            await self._tell({"type": "error", "code": refusal.code, "detail": refusal.detail})
+            cause = {"code": refusal.code, "detail": refusal.detail}
+            await self._tell({"type": "error", **cause})
+            await self.relay.send({"type": "wake_refused", **cause})
+        finally:
+            self._waking = False
 
     async def _tell(self, message: Fields) -> None:
         await self.send(text_data=json.dumps(message))

@@ -1,17 +1,16 @@
-"""Keeping sessions still: through the node if it runs, or else by checking that none can be running."""
+"""Keeping sessions still through the node, if it runs, and knowing whose memory cannot be copied."""
 
 import os
 import re
-import uuid
 from collections.abc import Iterator
 
 from runtimes.layout import Layout
 from runtimes.node.client import Call
-from runtimes.node.records import LIVE_PHASES, Record, current_boot_id
-from runtimes.storage.tools import SetupError
+from runtimes.node.records import LIVE_PHASES, Record
+from runtimes.storage.snapshots import Snapshot
 
 SESSION_NAME = re.compile(r"[0-9a-f]{32}")
-LEFT_RUNNING = "It was left running when the node stopped. Start Stockade, and back up while it runs."
+LEFT_RUNNING = "It was left running when the node stopped."
 
 
 class Holder:
@@ -20,6 +19,8 @@ class Holder:
     def __init__(self, layout: Layout, call: Call | None) -> None:
         self._folder, self._call = layout.node / "sessions", call
         self.records: dict[str, Record | None] = {}
+        # The sessions that may still have a sandbox, and why it could not be saved.
+        self.without_memory: dict[str, str] = {}
         self._held: set[str] = set()
 
     def hold_new(self) -> None:
@@ -31,16 +32,21 @@ class Holder:
         readable = {name: record for name, record in new.items() if record}
         if self._call:
             self._call.send({"hold": list(readable)})
-            refused = self._call.reply()["refused"]
+            unsaved = self._call.reply()["without_memory"]
             self._held.update(readable)
             # One that was starting has its origin only now.
             new |= {name: self._record(name) for name in readable}
         else:
-            refused = {name: LEFT_RUNNING for name, record in readable.items() if _may_be_running(record)}
-        if refused:
-            lines = (f"Session {uuid.UUID(name)}: {why}" for name, why in sorted(refused.items()))
-            raise SetupError("\n  ".join(["No backup was made, since these cannot be held still:", *lines]))
+            unsaved = {name: LEFT_RUNNING for name, record in readable.items() if record.phase in LIVE_PHASES}
         self.records |= new
+        for name, why in unsaved.items():
+            # One that is being deleted has nothing to lose.
+            if (
+                (record := new[name])
+                and record.phase != "stopping"
+                and not Snapshot(self._folder / name).valid
+            ):
+                self.without_memory[name] = why
 
     def one_by_one(self) -> Iterator[str]:
         """Each is let go when the next is asked for. It fails if the node has lost its hold meanwhile."""
@@ -56,7 +62,3 @@ class Holder:
             return Record.load(self._folder / name)
         except (ValueError, TypeError, NotADirectoryError):
             return None
-
-
-def _may_be_running(record: Record) -> bool:
-    return record.phase in LIVE_PHASES and record.boot_id == current_boot_id()

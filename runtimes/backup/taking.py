@@ -7,7 +7,7 @@ store's entries never change, and are copied after the sessions have been let go
 import os
 import sqlite3
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fnmatch import fnmatch
 from pathlib import Path
@@ -21,17 +21,21 @@ from runtimes.backup.pinning import blobs_pinned
 from runtimes.backup.writer import Writer
 from runtimes.layout import Layout
 from runtimes.node.client import Call
-from runtimes.node.records import Record
-from runtimes.storage import databases
+from runtimes.node.records import RECORD, Record
+from runtimes.storage import databases, pool
 from runtimes.storage.builds import BuildStore
-from runtimes.storage.durable import sync_path
+from runtimes.storage.durable import sync_filesystem, sync_path
 from runtimes.storage.images import NAME_SUFFIX
 from runtimes.storage.shelf import DIGEST, read_manifest
 from runtimes.storage.tools import Progress, SetupError
+from runtimes.storage.volumes import VERSION_1, VERSION_2, Volume
 
 # At the top of the data folder and the node's: what only running processes need, and what is copied apart.
 NOT_PLAIN_FILES = (
     "ballast",
+    pool.FILE,
+    pool.FOLDER,
+    "*.new",
     "lock",
     "*.lock",
     "*.pid",
@@ -42,7 +46,7 @@ NOT_PLAIN_FILES = (
     f"{KEY}*",
 )
 # In a driver's folder, and in its folder for a session: what only this installation's sandboxes need.
-NOT_OF_A_SESSION = ("run",)
+NOT_OF_A_SESSION = ("run", "volume")
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,15 @@ class Choices:
     with_store: bool
 
 
-def take(layout: Layout, destination: Path, call: Call | None, choices: Choices, say: Progress) -> int:
-    """Return the number of sessions. `call` is an open `hold_for_backup`, if the node runs."""
+@dataclass(frozen=True)
+class Taken:
+    sessions: int
+    # For each session of which it has only the files, the cause.
+    without_memory: dict[str, str]
+
+
+def take(layout: Layout, destination: Path, call: Call | None, choices: Choices, say: Progress) -> Taken:
+    """`call` is an open `hold_for_backup`, if the node runs."""
     if choices.with_store and layout.node.exists() and not (layout.images / "images").is_dir():
         raise SetupError(
             f"There is no store in {layout.images}. Set STOCKADE_IMAGES as it is set for `stockade up`, "
@@ -70,7 +81,8 @@ def take(layout: Layout, destination: Path, call: Call | None, choices: Choices,
                 writer.add_bytes(KEY, key)
             writer.add_folder(DATA, layout.data)
             if layout.node.exists():
-                _add_node(writer, layout, holder, Path(scratch))
+                with pool.Pool(layout.node).to_read():
+                    _add_node(writer, layout, holder, Path(scratch))
             for name, copy in copies.items():
                 writer.add_tree(f"{DATA}/{name}", copy)
             _add_the_rest(writer, layout, choices)
@@ -82,7 +94,7 @@ def take(layout: Layout, destination: Path, call: Call | None, choices: Choices,
             raise SetupError(f"{destination} appeared meanwhile, and is not replaced. Choose another name.")
         draft.rename(destination)
     sync_path(destination.parent)
-    return len(records)
+    return Taken(len(records), holder.without_memory)
 
 
 def _copy_databases(
@@ -134,14 +146,42 @@ def _add_node(writer: Writer, layout: Layout, holder: Holder, scratch: Path) -> 
         writer.add_folder(f"{top}/{folder.name}", folder)
     for session in holder.one_by_one():
         for folder in folders:
+            name, path = f"{top}/{folder.name}/{session}", folder / session
             if folder.name == "docker":
-                _add_from_engine(writer, f"{top}/docker/{session}", layout, folder / session, scratch)
-                continue
-            writer.add_tree(f"{top}/{folder.name}/{session}", folder / session, without=NOT_OF_A_SESSION)
+                _add_from_engine(writer, name, layout, path, scratch)
+            elif folder.name == "sessions":
+                _add_records(writer, name, path, holder.without_memory.get(session), scratch)
+            elif path.exists():
+                _add_disks(writer, name, layout, path)
     shared = [path for folder in folders for path in _plain_children(folder)]
     for path in [path for path in children if path not in folders] + shared:
         if not SESSION_NAME.fullmatch(path.name) and path.name not in NOT_OF_A_SESSION:
             writer.add_tree(f"{top}/{path.relative_to(layout.node)}", path)
+
+
+def _add_records(writer: Writer, name: str, folder: Path, unsaved: str | None, scratch: Path) -> None:
+    if unsaved is None:
+        writer.add_tree(name, folder)
+        return
+    writer.add_tree(name, folder, without=(RECORD,))
+    why = {"reason": "backup", "detail": f"It is from a backup that lacks its memory. {unsaved}"}
+    replace(Record.load(folder), phase="running", stopped=why).save(scratch)
+    writer.add_tree(f"{name}/{RECORD}", scratch / RECORD)
+
+
+def _add_disks(writer: Writer, name: str, layout: Layout, folder: Path) -> None:
+    """A volume is stored in its session's folder, so a backup does not depend on the pool."""
+    volume = Volume(pool.Pool(layout.node), folder)
+    if os.path.ismount(volume.mount_point):
+        # One that has failed is copied as it is.
+        with suppress(OSError):
+            sync_filesystem(volume.mount_point)
+    if not volume.file.pooled.exists():
+        writer.add_tree(name, folder, without=NOT_OF_A_SESSION)
+        return
+    writer.add_tree(name, folder, without=(*NOT_OF_A_SESSION, VERSION_1, VERSION_2))
+    with volume.file.clone() as clone:
+        writer.add_file(f"{name}/{VERSION_2}", volume.file.pooled, clone.fileno())
 
 
 def _add_from_engine(writer: Writer, name: str, layout: Layout, folder: Path, scratch: Path) -> None:

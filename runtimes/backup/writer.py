@@ -1,6 +1,5 @@
 """Writing a backup's archive."""
 
-import errno
 import hashlib
 import json
 import os
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from runtimes.backup import archive
+from runtimes.storage.extents import data_extents
 from runtimes.storage.tools import SetupError
 
 
@@ -63,11 +63,11 @@ class Writer:
             self._begin(_member(name, status, tarfile.LNKTYPE, first_name))
         elif stat.S_ISREG(status.st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
-                self._add_file(name, path, file.fileno())
+                self.add_file(name, path, file.fileno())
 
-    def _add_file(self, name: str, path: Path, descriptor: int) -> None:
+    def add_file(self, name: str, path: Path, descriptor: int) -> None:
         status = os.fstat(descriptor)
-        member, extents = _member(name, status, tarfile.REGTYPE), _extents(descriptor, status.st_size)
+        member, extents = _member(name, status, tarfile.REGTYPE), list(data_extents(descriptor))
         stored_bytes, preface = sum(length for _, length in extents), b""
         if stored_bytes < status.st_size:
             preface = json.dumps({"size": status.st_size, "extents": extents}).encode() + b"\n"
@@ -105,19 +105,3 @@ def _member(name: str, status: os.stat_result, kind: bytes, target: str = "") ->
         # The node orders a session's commands by these.
         member.pax_headers = {"mtime": f"{member.mtime}.{nanoseconds:09}"}
     return member
-
-
-def _extents(descriptor: int, size: int) -> list[tuple[int, int]]:
-    """The offset and length of each part of a file that is not a hole."""
-    extents, end = [], 0
-    while end < size:
-        try:
-            start = os.lseek(descriptor, end, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            break
-        end = min(os.lseek(descriptor, start, os.SEEK_HOLE), size)
-        if start < end:
-            extents.append((start, end - start))
-    return extents

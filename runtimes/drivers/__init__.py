@@ -32,6 +32,7 @@ class Driver:
     options: dict[str, Option] = field(default_factory=dict)
     # Whether much of a wake's time goes into making the empty sandbox.
     creates_ahead: bool = False
+    writable_root: bool = False
     # A scheduler puts its sandboxes on other machines. They take none of this one's room, cannot be frozen
     # or measured from it, and may live on when the stream to them breaks.
     in_cluster: bool = False
@@ -42,6 +43,7 @@ DRIVERS = {
         "gVisor",
         needs_root=True,
         creates_ahead=True,
+        writable_root=True,
         options={
             "platform": Option(
                 "How system calls are caught. kvm needs hardware virtualisation, and is best on bare metal.",
@@ -62,7 +64,7 @@ DRIVERS = {
             ),
         },
     ),
-    "microvm": Driver("microVM", needs_root=True),
+    "microvm": Driver("microVM", needs_root=True, writable_root=True),
     "kubernetes": Driver(
         "Kubernetes",
         needs_root=False,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runtimes.contract import RuntimeFailure, Unsupported
+from runtimes.drivers.systemd_scope import systemd_owns_cgroups
 
 FREEZE_SECONDS = 10
 
@@ -17,8 +18,12 @@ _V1_CONTROLLERS = ("cpu", "cpuacct", "memory", "pids", "freezer")
 _V2_CONTROLLERS = ("cpu", "memory", "pids")
 
 
+def _numbers_in(path: Path) -> dict[str, int]:
+    return {name: int(number) for name, number in map(str.split, path.read_text().splitlines())}
+
+
 def _number_in(path: Path, key: str) -> int:
-    return int(dict(line.split() for line in path.read_text().splitlines()).get(key, 0))
+    return _numbers_in(path).get(key, 0)
 
 
 def _require_no_swap() -> None:
@@ -39,7 +44,14 @@ class Cgroup(ABC):
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None: ...
 
     @abstractmethod
-    def raise_memory(self, memory_bytes: int) -> None: ...
+    def set_memory(self, memory_bytes: int) -> None: ...
+
+    @abstractmethod
+    def memory_limit(self) -> int: ...
+
+    @abstractmethod
+    def held_bytes(self) -> tuple[int, int]:
+        """The memory that cannot be reclaimed: private, and shared."""
 
     @abstractmethod
     def set_frozen(self, frozen: bool) -> None: ...
@@ -79,13 +91,13 @@ class Cgroup(ABC):
             with suppress(FileNotFoundError):
                 folder.rmdir()
 
-    def remove_parent_if_empty(self) -> None:
+    def remove_if_childless(self) -> None:
         # Another driver's runtime may be half way through the other hierarchies.
-        if any(self._folder("pids").parent.glob("*/cgroup.procs")):
+        if any(self._folder("pids").glob("*/cgroup.procs")):
             return
         for folder in self._all_folders():
             with suppress(OSError):
-                folder.parent.rmdir()
+                folder.rmdir()
 
     def _file(self, name: str) -> Path:
         return self._folder(name.partition(".")[0]) / name
@@ -108,10 +120,20 @@ class CgroupV1(Cgroup):
         else:
             _require_no_swap()
 
-    def raise_memory(self, memory_bytes: int) -> None:
-        if self._file("memory.memsw.limit_in_bytes").exists():
-            self._write("memory.memsw.limit_in_bytes", memory_bytes)
-        self._write("memory.limit_in_bytes", memory_bytes)
+    def set_memory(self, memory_bytes: int) -> None:
+        # The limit with swap may never be below the other.
+        names = ["memory.memsw.limit_in_bytes", "memory.limit_in_bytes"]
+        lowering = memory_bytes < self.memory_limit()
+        for name in reversed(names) if lowering else names:
+            if self._file(name).exists():
+                self._write(name, memory_bytes)
+
+    def memory_limit(self) -> int:
+        return int(self._file("memory.limit_in_bytes").read_text())
+
+    def held_bytes(self) -> tuple[int, int]:
+        counts = _numbers_in(self._file("memory.stat"))
+        return counts["rss"], counts["shmem"]
 
     def set_frozen(self, frozen: bool) -> None:
         self._write("freezer.state", "FROZEN" if frozen else "THAWED")
@@ -136,15 +158,18 @@ class CgroupV1(Cgroup):
         return [self._folder(hierarchy.name) for hierarchy in self._root.iterdir() if hierarchy.is_dir()]
 
 
+def _enable_controllers(folder: Path) -> None:
+    offered = (folder / "cgroup.controllers").read_text().split()
+    # runsc reads the group's cpuset to count its CPUs.
+    wanted = [*_V2_CONTROLLERS, *(["cpuset"] if "cpuset" in offered else [])]
+    (folder / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in wanted))
+
+
 class CgroupV2(Cgroup):
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None:
-        folder = self._folder("")
-        folder.mkdir(parents=True, exist_ok=True)
-        # runsc reads the group's cpuset to count its CPUs.
-        offered = (self._root / "cgroup.controllers").read_text().split()
-        wanted = " ".join(f"+{name}" for name in (*_V2_CONTROLLERS, "cpuset") if name in offered)
-        for ancestor in (self._root, folder.parent):
-            (ancestor / "cgroup.subtree_control").write_text(wanted)
+        self._prepare_parent()
+        _enable_controllers(self._folder("").parent)
+        self._folder("").mkdir(exist_ok=True)
         self._write("cpu.max", f"{int(cpus * CPU_PERIOD_MICROSECONDS)} {CPU_PERIOD_MICROSECONDS}")
         self._write("pids.max", tasks)
         self._write("memory.max", memory_bytes)
@@ -153,8 +178,19 @@ class CgroupV2(Cgroup):
         else:
             _require_no_swap()
 
-    def raise_memory(self, memory_bytes: int) -> None:
+    def _prepare_parent(self) -> None:
+        _enable_controllers(self._root)
+        self._folder("").parent.mkdir(exist_ok=True)
+
+    def set_memory(self, memory_bytes: int) -> None:
         self._write("memory.max", memory_bytes)
+
+    def memory_limit(self) -> int:
+        return int(self._file("memory.max").read_text())
+
+    def held_bytes(self) -> tuple[int, int]:
+        counts = _numbers_in(self._file("memory.stat"))
+        return counts["anon"], counts["shmem"]
 
     def set_frozen(self, frozen: bool) -> None:
         self._write("cgroup.freeze", int(frozen))
@@ -178,10 +214,16 @@ class CgroupV2(Cgroup):
         return [self._folder("")]
 
 
+class DelegatedCgroup(CgroupV2):
+    def _prepare_parent(self) -> None:
+        """The parent, and all above it, are systemd's to make."""
+
+
 @dataclass(frozen=True)
 class Hierarchy:
     version: int
     root: Path
+    under_systemd: bool = False
 
     def group(self, path: str) -> Cgroup:
         return (CgroupV2 if self.version == 2 else CgroupV1)(self.root, path)
@@ -200,7 +242,7 @@ def detect(root: Path = ROOT) -> Hierarchy:
             "be enforced. Enable them on the kernel's command line (cgroup_enable=memory), or run Stockade "
             "on the host or in a virtual machine and not in a container."
         )
-    return Hierarchy(version, root)
+    return Hierarchy(version, root, version == 2 and systemd_owns_cgroups())
 
 
 async def confirm_frozen(cgroup: Cgroup) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from runtimes import syscalls
 from runtimes.channel.flow import WINDOW_BYTES
 from runtimes.contract import RuntimeFailure
 
@@ -21,7 +22,7 @@ def guest_ends(folder: Path) -> Iterator[tuple[int, int]]:
             os.mkfifo(folder / name, 0o600)
             ends.append(os.open(folder / name, os.O_RDWR))
             with suppress(PermissionError):
-                fcntl.fcntl(ends[-1], fcntl.F_SETPIPE_SZ, WINDOW_BYTES // 2)
+                fcntl.fcntl(ends[-1], syscalls.F_SETPIPE_SZ, WINDOW_BYTES // 2)
         yield ends[0], ends[1]
     finally:
         for end in ends:

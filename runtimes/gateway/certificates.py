@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from runtimes import syscalls
 from runtimes.gateway.hosts import is_address
 from runtimes.storage.durable import sync_path
 
@@ -99,7 +100,7 @@ class Authority:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         # `ssl` loads a key only from a file, and this one need never be on disk.
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
+        with open(syscalls.memfd_create("certificate"), "wb", buffering=0) as file:
             file.write(_pem(key, certificate))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

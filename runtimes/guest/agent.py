@@ -7,13 +7,16 @@ from typing import NoReturn
 
 from runtimes.channel import VERSION
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, Decoder, Frame, Kind, pack, unpack
-from runtimes.guest import boot, memory, processes, proxy, sudo
+from runtimes.guest import boot, memory, processes, proxy, replaced, sudo
+from runtimes.guest.accounts import UNPRIVILEGED
 from runtimes.guest.commands import Command, PtyCommand
 from runtimes.guest.connections import Port
 from runtimes.guest.entries import ListDirectory, MakeDirectory, Move, Remove, Stat
 from runtimes.guest.files import ReadFile, WriteFile
+from runtimes.guest.idle_shells import ReleaseShells
 from runtimes.guest.loop import loop
 from runtimes.guest.memory import guard
+from runtimes.guest.scripts import Script
 from runtimes.guest.shells import ShellCommand
 from runtimes.guest.streams import Message, Refused, Stream, uplink
 from runtimes.guest.terminals import Terminal
@@ -23,6 +26,8 @@ STREAM_TYPES: dict[str, type[Stream]] = {
     "command": Command,
     "pty_command": PtyCommand,
     "shell_command": ShellCommand,
+    "script": Script,
+    "release_shells": ReleaseShells,
     "terminal": Terminal,
     "read_file": ReadFile,
     "write_file": WriteFile,
@@ -128,6 +133,8 @@ class Agent:
 
 def main() -> NoReturn:
     boot.prepare_system()
+    if not UNPRIVILEGED:
+        replaced.sweep()
     processes.watch_children()
     os.set_blocking(0, False)
     os.set_blocking(1, False)

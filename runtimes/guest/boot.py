@@ -1,10 +1,14 @@
-"""Finishing the image's root filesystem. These writes go to the sandbox's own overlay."""
+"""Finishing the image's root filesystem. These writes go to the session's own layer."""
 
 import os
+import shutil
 import socket
+import stat
 from contextlib import suppress
 
 from runtimes.guest.accounts import UNPRIVILEGED
+from runtimes.guest.image import HOSTS
+from runtimes.guest.root_layer import REMOVED
 
 # In memory, so that the agent works on when the disk is full.
 RUN_FOLDER = "/run/stockade"
@@ -18,8 +22,36 @@ def prepare_system() -> None:
         _hide_from_workload()
         return
     os.setgroups([])
-    with suppress(OSError), open("/etc/hosts", "w") as hosts:
-        hosts.write(f"127.0.0.1 localhost {socket.gethostname()}\n::1 ip6-localhost ip6-loopback\n")
+    for step in (_make_shared_folders, _name_hosts, _finish_rescued_layer):
+        # Whatever the session has done to its files, it must start, or nobody could reach them.
+        with suppress(OSError, RecursionError):
+            step()
+
+
+def _make_shared_folders() -> None:
+    os.makedirs("/run/lock", exist_ok=True)
+    for folder in ("/tmp", "/run/lock"):
+        os.chmod(folder, 0o777 | stat.S_ISVTX)
+
+
+def _name_hosts() -> None:
+    """Unless the session has edited the file."""
+    with open("/etc/hosts", "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as hosts:
+        unedited = hosts.read(4096) == HOSTS.encode()
+    if unedited:
+        with open("/etc/hosts", "w") as hosts:
+            hosts.write(f"127.0.0.1 localhost {socket.gethostname()}\n::1 ip6-localhost ip6-loopback\n")
+
+
+def _finish_rescued_layer() -> None:
+    if not os.path.isfile(f"/{REMOVED}"):
+        return
+    with open(f"/{REMOVED}", "rb") as listing:
+        paths = listing.read().split(b"\0")[:-1]
+    for path in paths:
+        with suppress(FileNotFoundError):
+            (shutil.rmtree if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+    os.unlink(f"/{REMOVED}")
 
 
 def _hide_from_workload() -> None:

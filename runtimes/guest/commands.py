@@ -4,8 +4,9 @@ import os
 import signal
 
 from runtimes.channel.flow import ERRORS, OUTPUT
-from runtimes.guest import processes, ptys
+from runtimes.guest import processes, ptys, scripts
 from runtimes.guest.accounts import Account, account_named
+from runtimes.guest.keyboard import Keyboard
 from runtimes.guest.loop import loop
 from runtimes.guest.memory import guard, kills_by_kernel
 from runtimes.guest.pumps import Sink, Source
@@ -29,8 +30,16 @@ class Command(Stream):
         self._tree_gone = False
         self._signalled = 0
         self._kills_before = kills_by_kernel()
+        self.long_script = ""
+
+    def claim_script(self) -> None:
+        if "script_id" in self.request:
+            self.long_script = scripts.claim(self.request["script_id"])
 
     def start(self) -> None:
+        self.claim_script()
+        if self.long_script:
+            self.request["argv"][self.request["script_index"]] = f". {self.long_script}"
         account = account_named(self.request["user"])
         cwd = processes.directory_for(account, self.request)
         theirs: list[int] = []
@@ -122,6 +131,8 @@ class Command(Stream):
         self.stdin.close()
         for source in self._sources:
             source.discard()
+        if self.long_script:
+            scripts.remove(self.long_script)
 
 
 class PtyCommand(Command):
@@ -132,6 +143,7 @@ class PtyCommand(Command):
     def open_stdio(self, account: Account, theirs: list[int]) -> None:
         self._master, replica = ptys.open_pty(account, self.request["pty"])
         theirs += (replica, os.dup(replica), os.dup(replica))
+        self.stdin = Keyboard(self)
         self.stdin.open(os.dup(self._master))
         self.collect(OUTPUT, os.dup(self._master))
 

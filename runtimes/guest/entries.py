@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, pack
+from runtimes.guest import replaced
 from runtimes.guest.accounts import acting_for
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused, Stream
@@ -65,11 +66,15 @@ class MakeDirectory(Stat):
 
 
 class Move(Stat):
+    def start(self) -> None:
+        self._held = replaced.held_paths()
+        super().start()
+
     def change(self, path: str) -> None:
         os.lstat(self.request["source"])
         os.makedirs(os.path.dirname(path), exist_ok=True)
         try:
-            os.rename(self.request["source"], path)
+            replaced.rename_over(self.request["source"], path, self._held)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
@@ -99,16 +104,15 @@ class ListDirectory(Stream):
 
 class Remove(Stream):
     def start(self) -> None:
+        self._held = replaced.held_paths()
         self._steps = self._remove(self.request["path"])
         self._remove_some()
 
     def _remove(self, path: str) -> Iterator[bool]:
-        if not stat.S_ISDIR(os.lstat(path).st_mode):
-            os.unlink(path)
-        else:
-            for name in os.listdir(path) if self.request["recursive"] else []:
-                yield from self._remove(os.path.join(path, name))
-            os.rmdir(path)
+        is_directory = stat.S_ISDIR(os.lstat(path).st_mode)
+        for name in os.listdir(path) if is_directory and self.request["recursive"] else []:
+            yield from self._remove(os.path.join(path, name))
+        replaced.remove(path, self._held, is_directory=is_directory)
         yield True
 
     def _remove_some(self) -> None:

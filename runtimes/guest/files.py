@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from runtimes.channel.flow import OUTPUT
 from runtimes.channel.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES
+from runtimes.guest import replaced
 from runtimes.guest.accounts import acting_for
 from runtimes.guest.streams import Refused, Stream
 
@@ -97,8 +98,9 @@ class WriteFile(Stream):
 
     def on_input_end(self) -> None:
         os.fsync(self._fd)
+        held = () if self._draft.endswith(NEW) else replaced.held_paths()
         with acting_for(self.request):
-            os.rename(self._draft, self._path)
+            replaced.rename_over(self._draft, self._path, held)
         folder = os.open(os.path.dirname(self._path), os.O_RDONLY | os.O_DIRECTORY)
         try:
             os.fsync(folder)

@@ -5,6 +5,7 @@ import os
 from functools import cache
 
 ENVIRONMENT_FILE = "/etc/stockade/environment-v1.json"
+HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost\n"
 BASH = "/bin/bash"
 
 

@@ -10,7 +10,8 @@ from runtimes.guest.streams import uplink
 
 # What gVisor spends on the host for each process. /proc/meminfo does not show it.
 PROCESS_COST_BYTES = 1024 * 1024
-RELAXED_SECONDS, ALERT_SECONDS = 0.1, 0.02
+# Each look costs CPU in a sandbox that is never frozen, so it waits as long as a hog would need.
+HOG_BYTES_PER_SECOND, LEAST_SECONDS, MOST_SECONDS = 1536 * 1024 * 1024, 0.02, 1.0
 
 
 def _counters(*paths: str) -> dict[str, int]:
@@ -43,7 +44,7 @@ class MemoryGuard:
 
     def start(self, limit_bytes: int) -> None:
         if not self.limit_bytes:
-            loop.later(RELAXED_SECONDS, self._check)
+            loop.later(LEAST_SECONDS, self._check)
         self.limit_bytes = limit_bytes
 
     def _check(self) -> None:
@@ -57,7 +58,8 @@ class MemoryGuard:
             if used > self.limit_bytes:
                 self._kill_largest()
         finally:
-            loop.later(ALERT_SECONDS if used > self.limit_bytes * 0.6 else RELAXED_SECONDS, self._check)
+            seconds = (self.limit_bytes - used) / HOG_BYTES_PER_SECOND
+            loop.later(min(max(seconds, LEAST_SECONDS), MOST_SECONDS), self._check)
 
     def _kill_largest(self) -> None:
         # The last victim's memory takes a moment to come back. Killing again now would hit a bystander.

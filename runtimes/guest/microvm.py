@@ -9,17 +9,19 @@ import json
 import os
 import resource
 import select
+import shutil
 import socket
 import stat
 import struct
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
+from runtimes.guest import root_layer
 from runtimes.guest.streams import Message, before_result
 
-# Both lie under /dev, which the container replaces with one of its own.
-VOLUME, CGROUPS = "/dev/volume", "/dev/cgroups"
+# These lie under /dev, and the container has one of its own.
+VOLUME, CGROUPS, ROOT = "/dev/volume", "/dev/cgroups", "/dev/container"
 WORKLOAD = f"{CGROUPS}/workload"
 WRITING_STREAMS = ("command", "shell_command", "terminal", "write_file", "remove")
 MAX_OPEN_FILES = 8192
@@ -41,9 +43,10 @@ SYSCTLS = {
 
 _READ_ONLY, _NO_SUID, _NO_DEVICES, _REMOUNT, _NO_ATIME, _BIND = 0x1, 0x2, 0x4, 0x20, 0x400, 0x1000
 _PLAIN = _NO_SUID | _NO_DEVICES
-_NEW_MOUNTS, _NEW_PIDS, _DETACH = 0x20000, 0x20000000, 0x2
+_MOVE, _NEW_MOUNTS, _NEW_PIDS = 0x2000, 0x20000, 0x20000000
 _DROP_FROM_BOUNDING_SET, _NO_NEW_PRIVILEGES, _CAPABILITY_VERSION = 24, 38, 0x20080522
 _ADD_ENTROPY, _RESEED, _SET_INTERFACE_FLAGS = 0x40085203, 0x5207, 0x8914
+_RESIZE_EXT4, _BLOCK_BYTES = 0x40086610, 4096
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -77,7 +80,7 @@ def _device(kind: str, attribute: str, wanted: str) -> str:
 
 def _set_up_machine(settings: Message) -> None:
     _mount("proc", "/proc", "proc")
-    _mount("sysfs", "/sys", "sysfs", _READ_ONLY | _PLAIN)
+    _mount("sysfs", "/sys", "sysfs", _PLAIN)
     _mount("dev", "/dev", "devtmpfs")
     for name, value in SYSCTLS.items():
         _write(f"/proc/sys/{name}", value)
@@ -92,21 +95,68 @@ def _set_up_machine(settings: Message) -> None:
 
 
 def _mount_session_disks(settings: Message) -> None:
-    options = "discard,noinit_itable,errors=remount-ro"
-    _mount(_device("block", "serial", "volume"), VOLUME, "ext4", _PLAIN | _NO_ATIME, options)
-    for name, target in settings["folders"].items():
-        _mount(f"{VOLUME}/{name}", target, flags=_BIND)
-    _mount(_device("block", "serial", "input"), "/input", "ext4", _READ_ONLY | _PLAIN)
+    disk = _device("block", "serial", "volume")
+    _mount(disk, VOLUME, "ext4", _PLAIN | _NO_ATIME, "discard,noinit_itable,errors=remount-ro")
+    _fill_disk(disk)
+    with _with_reserve(disk):
+        _empty_tmp()
+        upper, work = root_layer.prepare(VOLUME, settings["image"])
+        _mount(
+            "root",
+            ROOT,
+            "overlay",
+            _PLAIN,
+            f"lowerdir=/,upperdir={upper},workdir={work},{root_layer.OPTIONS}",
+        )
+        root_layer.clear_mount_points(ROOT)
+        for name, target in (settings["folders"] | {"tmp": "/tmp"}).items():
+            _mount(f"{VOLUME}/{name}", ROOT + target, flags=_BIND)
+    _mount(settings["agent"], ROOT + settings["agent"], flags=_BIND)
+    _mount("sysfs", f"{ROOT}/sys", "sysfs", _READ_ONLY | _PLAIN)
+    _mount(_device("block", "serial", "input"), f"{ROOT}/input", "ext4", _READ_ONLY | _PLAIN)
+
+
+def _fill_disk(disk: str) -> None:
+    """The host enlarges a volume's file, and leaves the filesystem in it alone."""
+    with open(disk, "rb", buffering=0) as device:
+        blocks = device.seek(0, os.SEEK_END) // _BLOCK_BYTES
+    folder = os.open(VOLUME, os.O_RDONLY)
+    try:
+        # It must start even so, or nobody could reach its files.
+        with suppress(OSError):
+            fcntl.ioctl(folder, _RESIZE_EXT4, struct.pack("Q", blocks))
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _with_reserve(disk: str) -> Iterator[None]:
+    """Lends the blocks that ext4 keeps from every writer, so that a full volume can still start."""
+    setting = f"/sys/fs/ext4/{os.path.basename(disk)}/reserved_clusters"
+    with open(setting) as file:
+        reserved = file.read()
+    _write(setting, 0)
+    yield
+    _write(setting, reserved)
+
+
+def _empty_tmp() -> None:
+    with suppress(RecursionError):
+        shutil.rmtree(f"{VOLUME}/tmp", ignore_errors=True)
+    os.makedirs(f"{VOLUME}/tmp", exist_ok=True)
 
 
 def _enter_container(settings: Message, channel: int) -> None:
     _write(f"{WORKLOAD}/cgroup.procs", 0)
     _check(_libc.unshare(_NEW_MOUNTS), "unshare")
+    # As switch_root does, since the initramfs below allows no pivot_root.
+    os.chdir(ROOT)
+    _mount(".", "/", flags=_MOVE)
+    os.chroot(".")
     _mount("proc", "/proc", "proc", _PLAIN)
     for path in filter(os.path.exists, ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq")):
         _mount(path, path, flags=_BIND)
         _mount(path, path, flags=_BIND | _REMOUNT | _READ_ONLY)
-    _check(_libc.umount2(b"/dev", _DETACH), "umount")
     _mount("tmpfs", "/dev", "tmpfs", _NO_SUID, "mode=755,size=1m")
     os.umask(0)
     for name, numbers in DEVICES.items():
@@ -116,6 +166,7 @@ def _enter_container(settings: Message, channel: int) -> None:
         os.symlink(target, f"/dev/{name}")
     _mount("devpts", "/dev/pts", "devpts", _NO_SUID, "ptmxmode=666,mode=620")
     _mount("tmpfs", "/dev/shm", "tmpfs", _PLAIN, f"mode=1777,size={settings['memory_mb'] // 2}m")
+    _mount("tmpfs", "/run", "tmpfs", _PLAIN, f"mode=755,size={settings['memory_mb'] // 4}m")
     _mount("tmpfs", "/run/stockade", "tmpfs", _PLAIN, "mode=755,size=32m")
     os.dup2(channel, 0)
     os.dup2(channel, 1)

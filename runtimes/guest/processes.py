@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from runtimes.guest import image, proxy
+from runtimes.guest import dev_tty, image, proxy
 from runtimes.guest.accounts import WORKSPACE, Account, acting_as, becoming
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused
@@ -146,8 +146,15 @@ def _start_as(
         with suppress(BlockingIOError), becoming(account):
             return start()
     # This fork counts against root's limit, so the user can still run `kill` when theirs is reached.
-    set_up = partial(fcntl.ioctl, 0, termios.TIOCSCTTY, 0) if take_terminal else None
-    return start(user=account.uid, group=account.uid, preexec_fn=set_up)
+    copies = dev_tty.stand_in_fds() if take_terminal else ()
+    set_up = partial(_take_terminal, copies) if take_terminal else None
+    return start(user=account.uid, group=account.uid, preexec_fn=set_up, pass_fds=copies)
+
+
+def _take_terminal(copies: tuple[int, ...]) -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for fd in copies:
+        os.dup2(0, fd)
 
 
 def watch_children() -> None:

@@ -6,25 +6,30 @@ import struct
 import termios
 
 from runtimes.guest.accounts import Account
+from runtimes.guest.modes import IUTF8, get_modes, set_modes
 from runtimes.guest.streams import Message
 
-_IUTF8 = 0o40000
+_TIOCGPTN = 0x80045430
 
 
 def open_pty(account: Account, size: Message) -> tuple[int, int]:
     master, replica = os.openpty()
     try:
         os.fchown(replica, account.uid, account.uid)
-        modes = termios.tcgetattr(replica)
+        modes = get_modes(replica)
         # Or Backspace would erase one byte of a character.
-        modes[0] |= _IUTF8
-        termios.tcsetattr(replica, termios.TCSANOW, modes)
+        set_modes(replica, modes._replace(input=modes.input | IUTF8))
         set_size(master, size)
     except BaseException:
         os.close(master)
         os.close(replica)
         raise
     return master, replica
+
+
+def replica_path(master: int) -> str:
+    (number,) = struct.unpack("I", fcntl.ioctl(master, _TIOCGPTN, bytes(4)))
+    return f"/dev/pts/{number}"
 
 
 def set_size(master: int, size: Message) -> None:

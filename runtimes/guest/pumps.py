@@ -137,6 +137,9 @@ class Sink:
             os.close(self._fd)
             self._fd = None
 
+    def _write(self, fd: int, data: bytearray) -> int:
+        return os.write(fd, data)
+
     def _flush(self) -> None:
         if self._fd is None:
             return
@@ -144,7 +147,7 @@ class Sink:
         try:
             with suppress(BlockingIOError):
                 if self._waiting:
-                    written = os.write(fd, self._waiting[:CHUNK_BYTES])
+                    written = self._write(fd, self._waiting[:CHUNK_BYTES])
                     del self._waiting[:written]
                     self._stream.consumed(written)
         except OSError:

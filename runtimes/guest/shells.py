@@ -7,6 +7,7 @@ on an interrupt. A command is a sourced file with FIFOs of its own, so no output
 import os
 import shlex
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 
 from runtimes.channel.flow import ERRORS, OUTPUT
@@ -20,7 +21,8 @@ from runtimes.guest.streams import Message, Refused
 MAX_SHELLS = 32
 INTERRUPT_SECONDS = 3.0
 # A trap runs before the command's next step. Without it, killing `a` in `a; b` would let `b` run.
-_SET_UP = "set +H +m +o history; unset HISTFILE MAILCHECK; PS1= PS2=; trap 'builtin kill -INT $$' USR1\n"
+SET_UP = "set +H +m +o history; unset HISTFILE MAILCHECK; PS1= PS2=; trap 'builtin kill -INT $$' USR1\n"
+OPTIONS = ("--norc", "--noprofile", "--noediting", "-i")
 
 _shells: dict[str, "Shell"] = {}
 
@@ -28,16 +30,20 @@ _shells: dict[str, "Shell"] = {}
 class Shell:
     def __init__(self, name: str, account: Account, request: Message) -> None:
         self.name, self.account = name, account
+        # Not its pid, which the same shell may have again after a fresh start.
+        self.id = os.urandom(8).hex()
         self.command: ShellCommand | None = None
         # What the session has given it. A credential that is added later must reach it too.
         self.given: dict[str, str] = request["env"]
         self._heard = b""
+        self._on_done: Callable[[], None] | None = None
+        self._deleted_directory = ""
         their_input, self._input = os.pipe()
         self._statuses, their_output = os.pipe()
         nowhere = os.open(os.devnull, os.O_WRONLY)
         try:
             self.pid = processes.spawn(
-                ["/bin/bash", "--norc", "--noprofile", "--noediting", "-i"],
+                ["/bin/bash", *OPTIONS],
                 account=account,
                 cwd=WORKSPACE,
                 env=processes.environment_for(account, request),
@@ -55,11 +61,41 @@ class Shell:
         os.set_blocking(self._input, False)
         os.set_blocking(self._statuses, False)
         loop.readers[self._statuses] = self._read_statuses
-        self.say(_SET_UP)
+        self.say(SET_UP)
 
     def say(self, line: str) -> None:
         with suppress(BrokenPipeError, BlockingIOError):
-            os.write(self._input, line.encode())
+            os.write(self._input, os.fsencode(line))
+
+    def when_done(self, callback: Callable[[], None], then: str = "") -> None:
+        """Call back once it has carried out all that it has been told, and is about to run `then`."""
+        self._on_done = callback
+        self.say(f"\\builtin echo done; {then}\n")
+
+    def _call_back(self) -> None:
+        callback, self._on_done = self._on_done, None
+        if callback:
+            callback()
+
+    def step_aside(self, deleted_directory: str, folder: str) -> None:
+        """Leave a deleted directory until its next command."""
+        self._deleted_directory = deleted_directory
+        self.say(f'__stockade=("${{PWD-}}" "${{OLDPWD-}}"); \\builtin cd {folder} || :\n')
+
+    def step_back(self) -> None:
+        """It is made for a moment, so that the shell finds all as Linux would have left it."""
+        if not (path := self._deleted_directory):
+            return
+        self._deleted_directory, missing, folder = "", [], path
+        while not os.path.lexists(folder):
+            missing.append(folder)
+            folder = os.path.dirname(folder)
+        steps = [f"\\builtin cd {shlex.quote(path)}"]
+        if missing:
+            make, remove = f"mkdir -p {shlex.quote(path)}", f"rmdir {shlex.join(missing)}"
+            steps = [f"\\builtin command -p {make}", *steps, f"\\builtin command -p {remove}"]
+        names = "PWD=${__stockade[0]} OLDPWD=${__stockade[1]}; \\builtin unset __stockade"
+        self.say(f"{' && '.join(steps)} || :; {names}\n")
 
     def _read_statuses(self) -> None:
         try:
@@ -70,6 +106,8 @@ class Shell:
             del loop.readers[self._statuses]
         *lines, self._heard = (self._heard[-64:] + data).split(b"\n")
         for line in lines:
+            if line == b"done":
+                self._call_back()
             mark, _, status = line.decode(errors="replace").partition(" ")
             if self.command and mark == str(self.command.mark):
                 if status == "began":
@@ -82,8 +120,13 @@ class Shell:
         loop.readers.pop(self._statuses, None)
         os.close(self._statuses)
         os.close(self._input)
+        self._call_back()
         if self.command:
             self.command.on_exit(exit_code)
+
+
+def idle() -> list[Shell]:
+    return [shell for shell in _shells.values() if shell.command is None]
 
 
 def _shell_for(request: Message) -> Shell:
@@ -109,6 +152,7 @@ class ShellCommand(Command):
     _held_stdin: int | None = None
 
     def start(self) -> None:
+        self.claim_script()
         shell = _shell_for(self.request)
         script = self._script(shell)
         shell.given = self.request["env"]
@@ -121,13 +165,14 @@ class ShellCommand(Command):
             stdin = self._path("in")
             self._held_stdin = self._open_fifo("in", shell.account, os.O_RDWR)
         self._shell, shell.command = shell, self
+        shell.step_back()
         shell.say(
             f"\\builtin ulimit -S -m {self.mark // 1024}; "
             f"{{ \\builtin echo {self.mark} began >&99; \\builtin source {self._path('script')} 99>&-; }}"
             f" 99>&1 <{stdin} >|{self._path('out')} 2>|{self._path('err')}\n"
         )
         self._ask_for_status(shell)
-        self.tell(started=True)
+        self.tell(started=True, shell_id=shell.id)
 
     def _script(self, shell: Shell) -> str:
         news = {name: value for name, value in self.request["env"].items() if shell.given.get(name) != value}
@@ -139,7 +184,8 @@ class ShellCommand(Command):
         if self.request.get("cwd"):
             directory = processes.directory_for(account_named(self.request["user"]), self.request)
             steps.append(f"\\builtin cd {shlex.quote(directory)}; ")
-        return "".join(steps) + str(self.request["script"]) + "\n"
+        script = f"\\builtin source {self.long_script}" if self.long_script else str(self.request["script"])
+        return "".join(steps) + script + "\n"
 
     def _path(self, name: str) -> str:
         return f"{RUN_FOLDER}/{self.mark - processes.FIRST_MARK >> 10}.{name}"

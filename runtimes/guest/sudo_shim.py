@@ -43,7 +43,10 @@ def parse(arguments: list[str]) -> dict[str, Any]:
 def main() -> int:
     request = json.dumps(parse(sys.argv[1:])).encode()
     agent = socket.socket(socket.AF_UNIX)
-    agent.connect("/run/stockade/sudo")
+    try:
+        agent.connect("/run/stockade/sudo")
+    except FileNotFoundError:
+        sys.exit("sudo: this session's runtime class does not allow root")
     socket.send_fds(agent, [b" "], [0, 1, 2])
     agent.sendall(request + b"\n")
     for number in FORWARDED:

@@ -6,8 +6,9 @@ import signal
 from runtimes.channel.flow import OUTPUT, TERMINAL_WINDOW_BYTES
 from runtimes.guest import processes, ptys
 from runtimes.guest.accounts import account_named
+from runtimes.guest.keyboard import Keyboard
 from runtimes.guest.loop import loop
-from runtimes.guest.pumps import Sink, Source
+from runtimes.guest.pumps import Source
 from runtimes.guest.streams import Message, Stream
 from runtimes.guest.windows import windows
 
@@ -17,7 +18,7 @@ class Terminal(Stream):
 
     def __init__(self, stream_id: int, request: Message) -> None:
         super().__init__(stream_id, request)
-        self._keys = Sink(self)
+        self._keys = Keyboard(self)
         self._source: Source | None = None
         self._master = -1
         self._pid = 0

@@ -1,4 +1,4 @@
-"""Sends SIGWINCH when a PTY changes size, which gVisor does not do.
+"""Sends SIGWINCH when a PTY changes size, on a kernel that does not.
 
 It watches every PTY, not only the agent's own, or vim in a tmux pane would never learn of a split.
 """
@@ -8,10 +8,12 @@ import os
 import signal
 import termios
 from contextlib import suppress
+from itertools import product
 
-from runtimes.guest import processes
+from runtimes.guest import processes, tty_probes
 from runtimes.guest.accounts import ROOT, USER, acting_as
 from runtimes.guest.loop import loop
+from runtimes.guest.streams import Message, before_result
 
 CHECK_SECONDS = 0.25
 
@@ -28,13 +30,13 @@ def _sizes() -> dict[str, bytes]:
     return sizes
 
 
-def _drawing_on(paths: set[str]) -> set[int]:
+def _attached_to(paths: set[str]) -> set[int]:
     found = set()
     for account in (USER, ROOT):
         with acting_as(account):
-            for pid in processes.process_ids():
+            for pid, fd in product(processes.process_ids(), range(3)):
                 with suppress(OSError):
-                    if os.readlink(f"/proc/{pid}/fd/1") in paths:
+                    if pid not in found and os.readlink(f"/proc/{pid}/fd/{fd}") in paths:
                         found.add(pid)
     return found
 
@@ -43,17 +45,35 @@ class Windows:
     def __init__(self) -> None:
         self._known: dict[str, bytes] = {}
         self._due = False
+        # Asked at the first change of size, since it costs a fork.
+        self._kernel_signals = False
 
     def check_soon(self) -> None:
-        if not self._due:
+        if not self._due and not self._kernel_signals:
             self._due = True
-            loop.later(CHECK_SECONDS, self.check)
+            loop.later(CHECK_SECONDS, self._check_when_due)
 
     def check(self) -> None:
-        self._due = False
+        if self._kernel_signals:
+            return
         before, self._known = self._known, _sizes()
         if changed := {path for path, size in self._known.items() if before.get(path, size) != size}:
-            processes.send_signal(_drawing_on(changed), signal.SIGWINCH)
+            with suppress(OSError):
+                self._kernel_signals = tty_probes.sends_sigwinch()
+            if not self._kernel_signals:
+                processes.send_signal(_attached_to(changed), signal.SIGWINCH)
+
+    def after_work(self, request: Message) -> None:
+        """A command can split a pane that no terminal shows."""
+        with suppress(OSError):
+            self.check()
+        if self._known:
+            self.check_soon()
+
+    def _check_when_due(self) -> None:
+        self._due = False
+        self.check()
 
 
 windows = Windows()
+before_result.append(windows.after_work)

@@ -1,12 +1,14 @@
-"""What this host can run and enforce. Nothing here changes it, or needs root."""
+"""What this host can run and enforce. Nothing here needs root, or changes it but to load a module."""
 
+import errno
 import os
 import platform
 import re
 import shutil
+import sys
 from pathlib import Path
 
-from runtimes import drivers
+from runtimes import drivers, syscalls
 from runtimes.contract import Unsupported
 from runtimes.drivers import cgroups
 from runtimes.findings import Finding, is_closed, unseen
@@ -15,17 +17,18 @@ from runtimes.layout import Layout
 from runtimes.storage import unprivileged_build
 from runtimes.storage.apt_sources import host_sources
 from runtimes.storage.images import ImageStore
-from runtimes.storage.tools import SetupError, find_tool
+from runtimes.storage.tools import SetupError, find_tool, run_tool
 
 ARCHITECTURES = ("x86_64", "aarch64")
-OLDEST_KERNEL = (4, 15)
+OLDEST_KERNEL = (5, 6)
 LOOP_CONTROL = Path("/dev/loop-control")
+FILESYSTEMS = Path("/proc/filesystems")
 CAP_SYS_ADMIN = 21
 COMFORTABLE_FREE_BYTES = 5 * 2**30
 
 
 def examine(layout: Layout) -> list[Finding]:
-    findings = isolation()
+    findings = [*isolation(), *_python()]
     if drivers.need_root():
         if platform.system() != "Linux":
             return findings
@@ -42,7 +45,7 @@ def isolation() -> list[Finding]:
     if platform.system() != "Linux":
         detail = f"The node needs Linux, and this is {platform.system()}."
         return [Finding("system", "fail", detail, "Run Stockade in a Linux virtual machine.")]
-    return [_system(), _privilege(), _loop_devices(), _cgroups()]
+    return [_system(), _privilege(), _loop_devices(), _filesystems(), _cgroups()]
 
 
 def _system() -> Finding:
@@ -85,12 +88,55 @@ def _loop_devices() -> Finding:
     return Finding("disk limits", "ok", "enforced with loop devices")
 
 
+def _filesystems() -> Finding:
+    uses = {"xfs": "the pool of volumes"}
+    if "gvisor" in drivers.enabled():
+        uses["overlay"] = "a sandbox's root filesystem"
+    missing = [kind for kind in uses if not _has_filesystem(kind)]
+    if not missing:
+        return Finding("filesystems", "ok", " and ".join(uses))
+    lacks = " or ".join(f"{kind} (for {uses[kind]})" for kind in missing)
+    fix = (
+        f"Run `modprobe -a {' '.join(missing)}` as root on the host. If that fails, reboot if the kernel "
+        "has been upgraded, or install this kernel's modules, or boot the distribution's standard kernel."
+    )
+    if os.geteuid() == 0:
+        return Finding("filesystems", "fail", f"The kernel cannot mount {lacks}.", fix)
+    # Only root can try, and a container does not see its host's modules.
+    return Finding("filesystems", "warn", f"No kernel module was found for {lacks}.", fix)
+
+
+def _has_filesystem(kind: str) -> bool:
+    if kind in FILESYSTEMS.read_text().split():
+        return True
+    try:
+        if os.geteuid() == 0:
+            syscalls.load_filesystem(kind)
+        else:
+            run_tool(["modprobe", "--dry-run", f"fs-{kind}"], purpose=f"find the module for {kind}")
+    except SetupError:
+        return False
+    except OSError as error:
+        # A root that may not mount has a finding of its own.
+        return error.errno != errno.ENODEV
+    return True
+
+
 def _cgroups() -> Finding:
     try:
-        version = cgroups.detect().version
+        hierarchy = cgroups.detect()
     except Unsupported as error:
         return Finding("cgroups", "fail", str(error))
-    return Finding("cgroups", "ok", f"v{version}: enforces CPU, memory and process limits, and freezes")
+    kind = "v2, delegated by systemd" if hierarchy.under_systemd else f"v{hierarchy.version}"
+    return Finding("cgroups", "ok", f"{kind}: enforces CPU, memory and process limits, and freezes")
+
+
+def _python() -> list[Finding]:
+    if sys.version_info.releaselevel == "final":
+        return []
+    detail = f"Python {platform.python_version()} is a pre-release, and may lack security fixes."
+    fix = "Before you serve tenants, install a released Python, remove .venv, and start again."
+    return [Finding("Python", "warn", detail, fix)]
 
 
 def _packages() -> Finding:

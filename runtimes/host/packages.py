@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from runtimes.storage.tools import Progress, SetupError, find_tool, run_tool
 
 # Each maps a program to the package that holds it.
-FOR_SESSIONS = {"mkfs.ext4": "e2fsprogs", "mount": "mount", "losetup": "mount"}
+FOR_SESSIONS = {"mkfs.ext4": "e2fsprogs", "mkfs.xfs": "xfsprogs", "mount": "mount", "losetup": "mount"}
 FOR_IMAGES = {"mmdebstrap": "mmdebstrap", "setpriv": "util-linux", "unshare": "util-linux"}
 FOR_IMPORTS = {"skopeo": "skopeo"}
 

@@ -97,7 +97,7 @@ def _origin_of(folder: Path) -> tuple[dict[str, str], list[Trouble]]:
 def _as_origin(fields: dict[str, object], spec: dict[str, object]) -> dict[str, str]:
     """Docker's build is not in the store, so it gets a kind that is only checked for revocation."""
     kinds = {"build": "Docker version"} if spec.get("driver") == "docker" else {}
-    return {kinds.get(kind, kind): str(digest) for kind, digest in dict(fields).items()}
+    return {kinds.get(kind, kind): str(value) for kind, value in dict(fields).items() if kind in NAMES}
 
 
 def _entry(layout: Layout, kind: str, digest: str) -> Path:

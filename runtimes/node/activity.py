@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
-from runtimes.contract import Inspection, Runtime
+from runtimes.contract import Inspection, Runtime, RuntimeFailure
 from runtimes.node.link import Link
 from runtimes.node.tuning import Tuning
 from runtimes.node.wire import Fields
@@ -16,6 +16,8 @@ TICK_SECONDS = 1.0
 RECENT_SECONDS = 3.0
 # Of one core. An idle gVisor sandbox uses about a quarter of this.
 CPU_FLOOR = 0.15
+# Below this share, a sandbox that is never frozen is not asked what it does, since asking costs more.
+RESTING_SHARE = 0.02
 # A frozen sandbox runs for this long on each tick, so that its timers fire.
 PEEK_SECONDS = 0.04
 # One with only shells in it has hardly ever a timer, and is left frozen for this long.
@@ -45,6 +47,8 @@ class Activity:
         self._watching: asyncio.Task[None] | None = None
         self._cpu_sample: tuple[float, float] | None = None
         self._barred = False
+        self.parked = False
+        self._freezes_when_idle = True
         self._freezes = 0
         self._only_shells = False
         self._thaws = Changes()
@@ -73,8 +77,16 @@ class Activity:
         self._last = time.monotonic()
         if reason:
             self._seen[reason] = self._last
-        if self.frozen:
+        if self.frozen and not self._must_stand_still:
             in_background(self.thaw())
+
+    @property
+    def _must_stand_still(self) -> bool:
+        return self._barred or self.parked
+
+    def park(self, parked: bool) -> None:
+        self.parked = parked
+        in_background(self._freeze_if_quiet() if parked else self.thaw())
 
     def bar(self, barred: bool) -> None:
         """A sandbox with no lease is frozen, and nothing wakes it."""
@@ -95,15 +107,15 @@ class Activity:
 
     async def thaw(self) -> None:
         async with self._freezer:
-            if self.frozen and not self._barred:
+            if self.frozen and not self._must_stand_still:
                 self.frozen, self.sizes = False, None
-                await self._runtime.thaw(self._session)
+                await self._or_fail(self._runtime.thaw(self._session))
                 self._thaws.announce()
 
     def start(self) -> None:
         self._cpu_sample = None
         self._watching = in_background(first_of(self._watch(), self._watch_health()))
-        if self._barred:
+        if self._must_stand_still:
             in_background(self._freeze_if_quiet())
 
     async def stop(self) -> None:
@@ -115,15 +127,19 @@ class Activity:
             self.frozen, self.sizes = False, None
 
     async def _watch(self) -> None:
-        was_runnable = False
+        was_runnable, asked_at = False, 0.0
         await self._cpu_share()
         while not self._link.closed:
             await self._next_tick()
             if any(self._ongoing()):
                 self.touch()
             share = await self._cpu_share()
-            if self._barred:
+            if self._must_stand_still:
                 continue
+            resting = share < RESTING_SHARE and self.quiet_seconds >= self._tuning.freeze_seconds
+            if resting and not self._freezes_when_idle and time.monotonic() - asked_at < DORMANT_SECONDS:
+                continue
+            asked_at = time.monotonic()
             if self.frozen:
                 await self.thaw()
                 await asyncio.sleep(PEEK_SECONDS)
@@ -170,14 +186,23 @@ class Activity:
 
     async def _freeze_if_quiet(self) -> None:
         async with self._freezer:
-            due = self._barred or self.quiet_seconds >= self._tuning.freeze_seconds
-            if due and self._watching and not self._link.closed:
+            idle = self._freezes_when_idle and self.quiet_seconds >= self._tuning.freeze_seconds
+            if (idle or self._must_stand_still) and self._watching and not self._link.closed:
                 self.frozen = True
                 self._freezes += 1
-                await self._runtime.freeze(self._session)
+                await self._or_fail(self._runtime.freeze(self._session))
+
+    async def _or_fail(self, call: Awaitable[None]) -> None:
+        try:
+            await call
+        except RuntimeFailure:
+            # One with no lease must not run on. For any other, the agent's silence will tell.
+            if self._barred:
+                self._on_failure("it could not be frozen")
 
     async def _cpu_share(self) -> float:
         """The share of one core used since the last call."""
-        used, now = (await self.inspect()).cpu_seconds, time.monotonic()
+        seen, now = await self.inspect(), time.monotonic()
+        used, self._freezes_when_idle = seen.cpu_seconds, seen.freezes_when_idle
         before, self._cpu_sample = self._cpu_sample, (used, now)
         return (used - before[0]) / max(now - before[1], 1e-3) if before else 0.0

@@ -4,11 +4,13 @@ import asyncio
 import base64
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 from runtimes.channel.flow import ERRORS, OUTPUT
+from runtimes.channel.frames import Frame
 from runtimes.node.output import OutputLog
 from runtimes.node.streams import Stream, exit_code_of
 from runtimes.node.wire import Fields
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 
 MAX_DENIED_HOSTS = 20
 STREAM_LANES = {"stdout": OUTPUT, "stderr": ERRORS}
+
+# Given what the agent says as a command starts, it returns the notices for that command.
+TakeNotices = Callable[[Fields], list[dict[str, str]]]
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +43,7 @@ class CommandRecord:
     stdout_bytes: int = 0
     stderr_bytes: int = 0
     denied_hosts: list[str] = field(default_factory=list)
+    notices: list[dict[str, str]] = field(default_factory=list)
     pid: int = 0
     # What its caller wants to be told of it again, for as long as it runs.
     about: Fields | None = None
@@ -48,8 +54,15 @@ class Command(Stream):
     durable = True
     lanes = (OUTPUT, ERRORS)
 
-    def __init__(self, owner: "Commands", command_id: str, record: CommandRecord) -> None:
+    def __init__(
+        self,
+        owner: "Commands",
+        command_id: str,
+        record: CommandRecord,
+        take_notices: TakeNotices | None = None,
+    ) -> None:
         super().__init__()
+        self._take_notices = take_notices
         self._owner, self.id, self.record = owner, command_id, record
         self.logs: dict[int, OutputLog] = owner.logs_of(command_id)
         for name, lane in STREAM_LANES.items():
@@ -62,6 +75,14 @@ class Command(Stream):
 
     def stored(self, lane: int) -> int:
         return self.logs[lane].total
+
+    def deliver(self, frame: Frame) -> None:
+        super().deliver(frame)
+        # Not before the agent has taken it, which may refuse. Not later, or its end is reported without them.
+        if self.opening is not None and self._take_notices:
+            self.record.notices, self._take_notices = self._take_notices(self.opening), None
+            if self.record.notices:
+                self.save()
 
     def on_data(self, lane: int, offset: int, data: bytes) -> None:
         self._owner.store(self.logs[lane], offset, data)
@@ -149,6 +170,7 @@ class Command(Stream):
             "exit_code": record.exit_code,
             "reason": record.reason,
             "denied_hosts": record.denied_hosts,
+            "notices": record.notices,
             "duration_ms": record.duration_ms,
             "stdout_bytes": self.stored(OUTPUT),
             "stderr_bytes": self.stored(ERRORS),

@@ -1,12 +1,14 @@
 """A session's commands, within its budget for output."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from runtimes.node.command import Command, CommandRecord
+from runtimes.node import shells
+from runtimes.node.command import Command, CommandRecord, TakeNotices
 from runtimes.node.link import Link
 from runtimes.node.output import OutputLog
 from runtimes.node.wire import Fields, NodeError
@@ -30,12 +32,17 @@ class Commands:
         self._logs: dict[str, dict[int, OutputLog]] = {}  # Oldest first.
         self._used_bytes = 0
         self.running: dict[str, Command] = {}
+        self.shells = shells.Shells(folder)
+        # One long script at a time is on its way, since the guest has room for few.
+        self.preparing = asyncio.Lock()
         folder.mkdir(exist_ok=True)
         self._load()
 
     def _load(self) -> None:
         entries = sorted(os.scandir(self.folder), key=lambda entry: entry.stat().st_mtime_ns)
         for entry in entries:
+            if entry.name.startswith(shells.FILE_NAME):
+                continue
             command_id, _, rest = entry.name.partition(".")
             lane, _, offset = rest.partition(".")
             logs = self.logs_of(command_id)
@@ -63,10 +70,18 @@ class Commands:
     def find(self, command_id: str) -> Command | None:
         return self.running.get(command_id) or self._read(self.folder / f"{command_id}.done")
 
-    def start(self, link: Link, command_id: str, request: Fields, timeout_seconds: float | None) -> Command:
+    def start(
+        self,
+        link: Link,
+        command_id: str,
+        request: Fields,
+        timeout_seconds: float | None,
+        take_notices: TakeNotices,
+    ) -> Command:
         if len(self.running) >= MAX_RUNNING:
             raise NodeError("too_many_commands", f"A session may run {MAX_RUNNING} commands at once.")
-        command = Command(self, command_id, CommandRecord(time.time(), request["stdin"], timeout_seconds))
+        record = CommandRecord(time.time(), request["stdin"], timeout_seconds)
+        command = Command(self, command_id, record, take_notices)
         link.open(command, request | {"name": command_id})
         self.running[command_id] = command
         command.start_clock()

@@ -6,16 +6,17 @@ An order is safe to repeat: the same operation gets the same answer, and an olde
 import asyncio
 import logging
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
+from contextlib import suppress
 from functools import partial
 
 from runtimes.contract import OriginGone, RuntimeFailure, Spec, Unplaced
-from runtimes.node import ahead
+from runtimes.node import ahead, guest_programs, ordering, snapshotting
 from runtimes.node.link import Link
 from runtimes.node.records import current_boot_id
 from runtimes.node.session import AgentFailed, Session
 from runtimes.node.streams import guest_text
-from runtimes.node.wire import Fields, NodeError
+from runtimes.node.wire import Fields
 from runtimes.storage.snapshots import Damaged
 from runtimes.waiting import in_background
 
@@ -30,19 +31,20 @@ class NoLease(Exception):
     """No guest instruction may run."""
 
 
+_STARTED_AFRESH = (
+    "The session started again from its files. Its processes, its shells' state and /tmp are gone."
+)
 _WHY_NO_MEMORY = {Damaged: "snapshot_damaged", OriginGone: "runtime_gone", RestoreFailed: "restore_failed"}
 
 
-async def carry_out(
-    session: Session, generation: int, operation: int, work: Callable[[], Awaitable[Fields]]
-) -> Fields:
+async def carry_out(session: Session, generation: int, operation: int, work: ordering.Work) -> Fields:
     async with session.lock:
         record = session.record
-        if generation < record.generation or operation < record.operation:
-            raise NodeError("stale_order", "The node has already carried out a later order.")
+        if generation < record.generation or operation < max(record.operation, session.orders.first_wanted):
+            raise ordering.stale()
         if operation > record.operation or record.outcome is None:
             vars(record).update(generation=generation, operation=operation, outcome=None)
-            answer = await work()
+            answer = await session.orders.run(operation, work)
             await session.update(outcome=standing(session) | answer)
         return dict(record.outcome or {})
 
@@ -67,8 +69,12 @@ async def launch(
             await session.update(stopped={"reason": "start_failed", "detail": str(error)})
             return {}
         try:
-            if without_memory and session.snapshot.valid:
-                await _put_away(session, **without_memory, discard=True)
+            record.restart_due = without_memory or record.restart_due
+            if record.restart_due and session.snapshot.valid:
+                if session.root_is_in_memory:
+                    await _wake_to_rescue_root(session)
+                await _put_away(session, **record.restart_due, discard=True)
+            record.restart_due = {}
             phase = "resuming" if session.exists else "starting"
             await session.update(
                 required=True, phase=phase, spec=spec, hold_until=hold_until, boot_id=current_boot_id()
@@ -90,6 +96,20 @@ async def launch(
     return {"launched": record.launched, "origin": record.origin}
 
 
+async def _wake_to_rescue_root(session: Session) -> None:
+    await session.update(required=True, phase="resuming", boot_id=current_boot_id())
+    try:
+        await _restore(session, session.spec)
+    except (Damaged, OriginGone, RestoreFailed):
+        # Nothing is left to rescue.
+        return
+    if (failure := await _rescue_root(session)) and session.link:
+        # Its snapshot is spent, and was the only copy.
+        with suppress(snapshotting.SandboxLost):
+            await snapshotting.save(session, session.link, end_holders=True)
+        raise RuntimeFailure(failure)
+
+
 async def _restore_or_boot(session: Session, spec: Spec) -> None:
     # First, so that the snapshot is still there when the image is back.
     session.require_image(spec)
@@ -103,6 +123,8 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
             await session.runtime.stop(session.id)
     await asyncio.to_thread(session.snapshot.discard)
     session.lose_work(why.get("reason", "interrupted"))
+    if session.record.phase == "resuming" and session.record.origin:
+        session.add_notice("memory_lost", f"{why.get('detail', '')} {_STARTED_AFRESH}".strip())
     spare = await ahead.take(session, spec, booted=True)
     origin = spare or await session.runtime.create(session.id, spec, inputs=session.input_folder)
     await session.update(required=True, origin=origin, launched={"memory": False, **why})
@@ -146,11 +168,17 @@ async def _restore(session: Session, spec: Spec) -> None:
         raise RestoreFailed(str(error)) from error
 
 
-async def suspend(session: Session, *, memory: bool, force: bool, if_quiet_seconds: float | None) -> Fields:
-    """`force` gives up the memory if it cannot be saved; without `memory` it is not even tried."""
+async def suspend(
+    session: Session,
+    *,
+    memory: bool,
+    force: bool,
+    if_quiet_seconds: float | None,
+    detail: str = "Its memory was discarded on request.",
+) -> Fields:
+    """`force` ends what blocks a snapshot and, failing that, gives up the memory."""
     if not memory:
-        await _put_away(session, "memory_discarded", "Its memory was discarded on request.", discard=True)
-        return {}
+        return await _discard_memory(session, "memory_discarded", detail, force=force)
     if not (session.link and session.activity):
         if session.ahead and session.in_cluster:
             await keep_only_files(session)
@@ -160,17 +188,54 @@ async def suspend(session: Session, *, memory: bool, force: bool, if_quiet_secon
     if not session.spec.keeps_memory:
         await keep_only_files(session)
         return {}
+    if not (failure := await save_and_stop(session, session.link, end_holders=force)):
+        return {}
+    if force:
+        await _discard_memory(session, "snapshot_failed", str(failure), force=True)
+    else:
+        session.park()
+    return {"snapshot_error": str(failure), "holders": failure.holders}
+
+
+async def save_and_stop(session: Session, link: Link, *, end_holders: bool) -> snapshotting.Failure | None:
+    """After a failure it runs on."""
     try:
-        await _take_snapshot(session, session.link)
-    except (RuntimeFailure, OSError) as error:
-        failure = guest_text(error)
-        if force:
-            await _put_away(session, "snapshot_failed", failure, discard=True)
-        else:
-            await _go_on(session)
-        return {"snapshot_error": failure}
-    await _put_away(session)
+        failure = await snapshotting.save(session, link, end_holders=end_holders)
+    except snapshotting.SandboxLost:
+        await _bury(session, None)
+        return None
+    if failure is None:
+        await _put_away(session)
+    elif session.activity:
+        session.activity.start()
+        await session.update(phase="running")
+    return failure
+
+
+async def _discard_memory(session: Session, reason: str, detail: str, *, force: bool) -> Fields:
+    if session.root_is_in_memory and (failure := await _rescue_root(session)):
+        if not force:
+            return {"snapshot_error": failure}
+        detail = f"{detail} {failure}"
+    await _put_away(session, reason, detail, discard=True)
     return {}
+
+
+async def _rescue_root(session: Session) -> str:
+    """Return what went wrong, if anything."""
+    if activity := session.activity:
+        await activity.stop()
+    try:
+        if not session.link:
+            raise RuntimeFailure("It was not awake.")
+        await session.runtime.thaw(session.id)
+        await guest_programs.rescue_root(session)
+    except RuntimeFailure as error:
+        return f"What it had written outside /workspace, /home/user and /output could not be kept: {error}"
+    finally:
+        if activity:
+            activity.start()
+    return ""
 
 
 async def keep_only_files(
@@ -180,42 +245,6 @@ async def keep_only_files(
 ) -> None:
     await session.update(phase="suspending")
     await _put_away(session, reason, detail, discard=True)
-
-
-async def _take_snapshot(session: Session, link: Link) -> None:
-    await session.update(required=True, phase="suspending")
-    if session.activity:
-        await session.activity.stop()
-    await session.runtime.thaw(session.id)
-    link.accept_connections(False)
-    # Or a connection that it had just accepted would arrive too late to be waited for.
-    await _let_agent_catch_up(session, link)
-    await session.egress.settle()
-    link.block_input()
-    # Input that the agent has not taken yet would be lost with the pipe.
-    await _let_agent_catch_up(session, link)
-    await asyncio.to_thread(session.snapshot.begin)
-    await session.runtime.snapshot(session.id, session.snapshot.folder)
-    await asyncio.to_thread(session.snapshot.seal, session.record.origin)
-
-
-async def _let_agent_catch_up(session: Session, link: Link) -> None:
-    if await link.ping(session.tuning.agent_seconds) is None:
-        raise RuntimeFailure("The sandbox's agent did not answer.")
-
-
-async def _go_on(session: Session) -> None:
-    """Let a sandbox run on after a snapshot that failed."""
-    try:
-        await asyncio.to_thread(session.snapshot.discard)
-        await session.runtime.proceed(session.id)
-    except (RuntimeFailure, OSError):
-        await _bury(session, None)
-        return
-    if session.link and session.activity:
-        session.link.unblock_input()
-        session.activity.start()
-    await session.update(phase="running")
 
 
 async def _put_away(session: Session, reason: str = "", detail: str = "", *, discard: bool = False) -> None:
@@ -315,6 +344,9 @@ async def adopt(session: Session) -> None:
         await _put_away_for_good(session)
     elif session.in_cluster and session.record.phase == "suspending":
         await keep_only_files(session)
+    elif session.record.phase == "running" and session.record.stopped:
+        # As a backup stores one whose memory it lacks.
+        await _put_away(session, **session.record.stopped)
     elif session.snapshot.valid or session.record.phase == "quarantined":
         # While a snapshot is valid, its source has not run since.
         await _put_away(session, **session.record.stopped)

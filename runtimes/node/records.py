@@ -6,6 +6,7 @@ from pathlib import Path
 from runtimes.node.wire import Fields
 from runtimes.storage.durable import read_json, write_json
 
+RECORD = "record.json"
 # The phases in which a sandbox may exist.
 LIVE_PHASES = ("starting", "resuming", "running", "suspending", "stopping", "quarantined")
 
@@ -23,6 +24,10 @@ class Record:
     launched: Fields = field(default_factory=dict)
     # Why there is no snapshot: {reason, detail}.
     stopped: Fields = field(default_factory=dict)
+    # Why its snapshot may not be run on from, until a launch has dealt with that: {reason, detail}.
+    restart_due: Fields = field(default_factory=dict)
+    # What was lost and no command has been told of yet: {kind, detail}.
+    notices: list[dict[str, str]] = field(default_factory=list)
     boot_id: str = ""
     hold_until: float = 0.0
     format: int = 1
@@ -30,13 +35,13 @@ class Record:
     @classmethod
     def load(cls, folder: Path) -> "Record":
         try:
-            return cls(**read_json(folder / "record.json"))
+            return cls(**read_json(folder / RECORD))
         except FileNotFoundError:
             return cls()
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        write_json(folder / "record.json", asdict(self))
+        write_json(folder / RECORD, asdict(self))
 
 
 def current_boot_id() -> str:

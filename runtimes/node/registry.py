@@ -12,11 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runtimes.channel.flow import WINDOW_BYTES
-from runtimes.contract import Runtime, RuntimeFailure
+from runtimes.contract import MIB, Runtime, RuntimeFailure
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.upstream import trusted_certificates
 from runtimes.layout import Layout
 from runtimes.node import ahead, orders
+from runtimes.node.deadlines import with_deadlines
 from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
@@ -24,7 +25,7 @@ from runtimes.node.records import LIVE_PHASES, Record
 from runtimes.node.session import Services, Session
 from runtimes.node.tuning import Tuning
 from runtimes.storage.images import ImageStore
-from runtimes.waiting import in_background
+from runtimes.waiting import first_of, in_background
 
 ENDED_KEPT_SECONDS = 24 * 3600
 LAUNCHES_PER_CORE = 2
@@ -43,7 +44,7 @@ def _phase_in(folder: Path) -> str | None:
 
 class Node:
     def __init__(self, layout: Layout, runtimes: list[Runtime], tuning: Tuning) -> None:
-        self.runtimes, self.leases = {runtime.name: runtime for runtime in runtimes}, Leases()
+        self.runtimes, self.leases = {each.name: with_deadlines(each) for each in runtimes}, Leases()
         self.layout, self.images = layout, ImageStore(layout.images)
         self.journal = Journal(layout.node)
         authority = Authority(layout.node / "gateway-ca-v1.pem")
@@ -52,7 +53,7 @@ class Node:
             raise SystemExit(
                 f"The host's CA bundle and STOCKADE_EXTRA_CA may have {WINDOW_BYTES} bytes in all."
             )
-        self._disk = DiskGuard(layout.node)
+        self.disk = DiskGuard(layout.node)
         launches = asyncio.Semaphore(LAUNCHES_PER_CORE * (os.cpu_count() or 1))
         self._services = Services(
             self.runtimes,
@@ -61,7 +62,7 @@ class Node:
             self.leases,
             authority,
             trust,
-            self._disk,
+            self.disk,
             self.images,
             launches,
         )
@@ -116,7 +117,7 @@ class Node:
             for session in self.loaded.values():
                 session.enforce_lease()
 
-        await self._disk.watch(freeze_or_thaw)
+        await first_of(self.disk.watch(freeze_or_thaw), self.disk.balance_pool())
 
     async def forget_ended(self) -> None:
         def sweep() -> None:
@@ -135,11 +136,14 @@ class Node:
 
     async def let_go(self) -> None:
         """Leave the sandboxes running for the next node."""
+        running_bytes = 0
         for session in list(self.loaded.values()):
             async with session.lock:
                 if session.link:
+                    running_bytes += session.spec.limits.disk_mb * MIB
                     await session.disconnect()
                     await session.runtime.thaw(session.id)
                 if session.ahead:
                     await ahead.let_go(session)
                 session.unload()
+        await asyncio.to_thread(self.disk.leave_pool, running_bytes)

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from runtimes.contract import MIB, Origin, Runtime, RuntimeFailure, Spec
+from runtimes.contract import MIB, Origin, Runtime, RuntimeFailure, Spec, has_lasting_root
 from runtimes.drivers import DRIVERS
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.lease import Lease
@@ -25,6 +25,7 @@ from runtimes.node.egress import Egress
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
 from runtimes.node.link import Link
+from runtimes.node.ordering import Orders
 from runtimes.node.records import Record
 from runtimes.node.streams import Stream, guest_text
 from runtimes.node.terminals import Terminals
@@ -32,6 +33,7 @@ from runtimes.node.tuning import Tuning
 from runtimes.node.wire import Fields, NodeError
 from runtimes.storage.images import ImageStore
 from runtimes.storage.snapshots import Snapshot
+from runtimes.waiting import to_the_end
 
 # A guest could otherwise fill the audit trail.
 GUEST_REPORTS_PER_MINUTE = 10
@@ -74,12 +76,13 @@ class AgentFailed(RuntimeFailure):
 class Session:
     def __init__(self, folder: Path, services: Services) -> None:
         self.id, self.folder = folder.name, folder
-        self._services, self.tuning = services, services.tuning
+        self._services, self.tuning, self.images = services, services.tuning, services.images
         self.record = Record.load(folder)
         self.snapshot = Snapshot(folder)
         self.input_folder = folder / "input"
         # Held by whatever starts or stops the sandbox.
         self.lock = asyncio.Lock()
+        self.orders = Orders()
         self.link: Link | None = None
         self.activity: Activity | None = None
         self.ahead: Ahead | None = None
@@ -116,7 +119,7 @@ class Session:
             turn.cancel()
 
     def require_image(self, spec: Spec) -> None:
-        if spec.image_digest and self._services.images.by_digest(spec.image_digest) is None:
+        if spec.image_digest and self.images.by_digest(spec.image_digest) is None:
             raise RuntimeFailure(
                 f"Its image {spec.image_digest} is not on this node. The operator can put it back, "
                 f"or revoke it, which moves the session to the present {spec.image}."
@@ -136,6 +139,13 @@ class Session:
     @property
     def exists(self) -> bool:
         return bool(self.record.spec)
+
+    @property
+    def root_is_in_memory(self) -> bool:
+        """Its sandbox began on a version 1 volume, so what it has installed would go with its memory."""
+        has_memory = self.link is not None or self.snapshot.valid
+        writable = self.exists and DRIVERS[self.spec.driver].writable_root
+        return has_memory and writable and not has_lasting_root(self.record.origin)
 
     @property
     def awake(self) -> bool:
@@ -182,13 +192,18 @@ class Session:
         before = {name: getattr(self.record, name) for name in changes}
         vars(self.record).update(changes)
         try:
-            await asyncio.to_thread(self.record.save, self.folder)
+            await to_the_end(asyncio.to_thread(self.record.save, self.folder))
         except OSError as error:
             if required:
                 vars(self.record).update(before)
                 raise
             log.warning("Cannot store the record of session %s: %s", self.id, error)
         self._tell_viewers()
+
+    def add_notice(self, kind: str, detail: str) -> None:
+        """For the next command's reply. It replaces one of its kind, and is stored with the next update."""
+        others = [notice for notice in self.record.notices if notice["kind"] != kind]
+        self.record.notices = [*others, {"kind": kind, "detail": detail}]
 
     def _tell_viewers(self) -> None:
         if "terminals" in vars(self):
@@ -208,9 +223,23 @@ class Session:
                 raise NodeError(
                     "host_disk_full", "The host's disk is full, so the session is frozen. Ask the operator."
                 )
-            self.activity.touch()
+            self.unpark()
             await self.activity.thaw()
             return self.link
+
+    def park(self) -> None:
+        """It should be asleep and cannot be saved, so it stays frozen until someone uses it."""
+        if self.activity:
+            self.activity.park(True)
+            for command in self.commands.running.values():
+                command.stop_clock()
+
+    def unpark(self) -> None:
+        if self.activity and self.activity.parked:
+            self.activity.park(False)
+            for command in self.commands.running.values():
+                command.start_clock()
+        self.touch()
 
     async def connect(self, on_failure: Callable[[Link, str | None], None]) -> None:
         """Greet the agent and take back the streams that it still has. The others are lost."""

@@ -1,5 +1,6 @@
 """A session's terminals: each one's screen, and those who watch it."""
 
+import asyncio
 import logging
 import shutil
 import time
@@ -40,6 +41,7 @@ class Terminal(Stream):
         self._host, self.folder, self.record = host, folder, record
         self.id = folder.name
         self.viewers: set[Viewer] = set()
+        self.typing = asyncio.Lock()
 
     @cached_property
     def screen(self) -> Screen:
@@ -89,6 +91,9 @@ class Terminal(Stream):
         self.release()
         reset = self.screen.reset_input_modes()
         self._each_viewer(lambda viewer: viewer.show(reset, []))
+        unread = self.window - self._outflow.room
+        self._each_viewer(lambda viewer: viewer.typist.on_terminal_ended(unread))
+        self.changes.announce()
 
     def save(self, *, sync: bool = False) -> None:
         try:

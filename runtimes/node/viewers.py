@@ -1,21 +1,19 @@
 """One viewer of a terminal. A slow one is skipped and later repainted, and never holds up the program."""
 
 import asyncio
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from runtimes.channel.frames import CHUNK_BYTES
 from runtimes.node.terminals import Terminal
-from runtimes.node.wire import Fields, Message, NodeError, Peer
-from runtimes.terminal.keys import is_passive
-from runtimes.waiting import Changes, first_of
+from runtimes.node.typist import Typist
+from runtimes.node.wire import Fields, Message, Peer
+from runtimes.waiting import Changes, first_of, in_background
 
 if TYPE_CHECKING:
     from runtimes.node.session import Session
 
 MAX_UNACKED_BYTES = 256 * 1024
 CAUGHT_UP_BYTES = 32 * 1024
-MAX_HELD_KEY_BYTES = 256 * 1024
 # A repaint or a resize can take milliseconds of the thread that every session shares.
 PAUSE_SECONDS = 0.03
 
@@ -31,14 +29,20 @@ class Viewer:
         self._told: Fields | None = None
         self._dismissed = False
         self._size: tuple[int, int] | None = None
-        self._held_keys = bytearray()
+        self.typist = Typist(session, terminal, peer)
 
     async def serve(self) -> None:
         self._terminal.viewers.add(self)
+        delivering = in_background(self.typist.deliver())
         try:
-            await first_of(self._send(), self._listen())
+            await first_of(self._send(), self._listen(), self.typist.ask_for_wakes(), self.typist.report())
+        except ConnectionError:
+            await self.typist.finish()
+            raise
         finally:
+            delivering.cancel()
             self._terminal.viewers.discard(self)
+            self._terminal.changes.announce()
 
     def show(self, output: bytes, blocked: list[str]) -> None:
         self._blocked.update(blocked)
@@ -58,11 +62,8 @@ class Viewer:
         self._changes.announce()
 
     def on_session_changed(self) -> None:
-        if self._session.awake:
-            self._apply_size()
-            if self._held_keys:
-                self._terminal.try_write(bytes(self._held_keys))
-                self._held_keys.clear()
+        self._apply_size()
+        self.typist.on_session_changed()
         self._changes.announce()
 
     def _state(self) -> Fields:
@@ -104,7 +105,7 @@ class Viewer:
         while True:
             message = await self._peer.receive()
             if isinstance(message, bytes):
-                await self._type(message)
+                await self.typist.type(message)
             elif message["type"] == "ack":
                 self._unacked = max(0, self._unacked - message["bytes"])
                 self._changes.announce()
@@ -114,25 +115,9 @@ class Viewer:
                 await asyncio.sleep(PAUSE_SECONDS)
             elif message["type"] == "wake_refused":
                 # Or they would be typed into whatever is there when someone else wakes it.
-                self._held_keys.clear()
+                self.typist.drop_held(message["code"], message["detail"])
 
     def _apply_size(self) -> None:
         if self._size and self._session.awake:
             self._terminal.resize(*self._size)
             self._size = None
-
-    async def _type(self, keys: bytes) -> None:
-        if not self._terminal.running:
-            return
-        passive = is_passive(keys)
-        if self._session.awake:
-            if not passive:
-                self._session.touch("terminal")
-            with suppress(NodeError):
-                await self._terminal.write(keys, None)
-                return
-        if self._terminal.running and not passive and len(self._held_keys) + len(keys) <= MAX_HELD_KEY_BYTES:
-            first = not self._held_keys
-            self._held_keys += keys
-            if first:
-                await self._peer.send({"type": "wake"})

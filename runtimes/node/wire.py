@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from runtimes import syscalls
 from runtimes.node.tls import Streams
 
 Fields = dict[str, Any]
@@ -54,7 +55,7 @@ def decode(kind: bytes, body: bytes) -> Message:
 @contextmanager
 def short_address(path: Path) -> Iterator[str]:
     """A socket's path may have only 107 bytes, and a data folder can be deeper than that."""
-    folder = os.open(path.parent, os.O_PATH)
+    folder = os.open(path.parent, syscalls.O_PATH)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"
     finally:

@@ -1,23 +1,20 @@
-"""The runsc binaries. Each is kept, because a snapshot restores only under the build that made it."""
+"""The builds of gVisor. Each is kept, because a snapshot restores only under the build that made it."""
 
 import hashlib
 import re
 import shutil
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
-from runtimes.storage.apt_sources import Distribution, Source, host_sources
-from runtimes.storage.private_apt import PrivateApt
 from runtimes.storage.shelf import Shelf, read_manifest, write_manifest
-from runtimes.storage.tools import Progress, SetupError, find_tool, run_tool
+from runtimes.storage.tools import Progress, SetupError, run_tool
 
 OLDEST_RELEASE = 20240729
-RELEASES_WITHOUT_RUNSC = ("buster", "bullseye", "focal", "jammy", "noble")
-HOW_TO_INSTALL = (
-    f"Install a gVisor release of {OLDEST_RELEASE} or later as /usr/local/bin/runsc, "
-    "following gVisor's installation guide, and start again."
-)
+# The folder of programs that a release keeps beside runsc.
+HELPERS = "gvisor-bin"
 
 
 @dataclass(frozen=True)
@@ -26,11 +23,15 @@ class Build:
     version: str
     binary: Path
 
+    @property
+    def age_days(self) -> int:
+        return (date.today() - date.fromisoformat(str(release_of(self.version)))).days
+
 
 def release_of(version: str) -> int:
     """The date in a version such as release-20240729.0 or 0.0~20240729.0-4, or 0 if it has none."""
-    date = re.search(r"(?<![0-9a-f])20\d{6}(?![0-9a-f])", version)
-    return int(date[0]) if date else 0
+    found = re.search(r"(?<![0-9a-f])20\d{6}(?![0-9a-f])", version)
+    return int(found[0]) if found else 0
 
 
 def newest_usable(versions: Iterable[str]) -> str | None:
@@ -44,81 +45,77 @@ def version_of(binary: Path) -> str:
     return version[1] if version else "unknown"
 
 
-def sources_with_runsc(sources: Sequence[Source], distribution: Distribution) -> list[Source]:
-    if distribution == Distribution("debian", "bookworm"):
-        # Debian 12's own runsc is too old, and every full mirror carries the backports.
-        return [replace(sources[0], suite="bookworm-backports")]
-    return list(sources)
+def _files_of(binary: Path) -> dict[str, Path]:
+    helpers = sorted(filter(Path.is_file, binary.resolve().with_name(HELPERS).glob("*")))
+    return {"runsc": binary.resolve()} | {f"{HELPERS}/{path.name}": path for path in helpers}
+
+
+def _digest_of(binary: Path) -> str:
+    """That of runsc itself, if it has no helpers."""
+    hashes = {}
+    for name, path in _files_of(binary).items():
+        with path.open("rb") as file:
+            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    whole = hashlib.sha256(repr(hashes).encode()).hexdigest()
+    return "sha256:" + (whole if len(hashes) > 1 else hashes["runsc"])
 
 
 class BuildStore:
     def __init__(self, root: Path) -> None:
-        self._shelf = Shelf(root / "builds")
+        self.shelf = Shelf(root / "builds")
 
     def by_digest(self, digest: str) -> Build | None:
-        manifest = self._shelf.manifest(digest)
+        manifest = self.shelf.manifest(digest)
         if manifest is None:
             return None
-        return Build(digest, manifest["version"], self._shelf.entry(digest) / "runsc")
+        return Build(digest, manifest["version"], self.shelf.entry(digest) / "runsc")
 
     def all(self) -> list[Build]:
-        return [build for build in map(self.by_digest, self._shelf.digests()) if build]
+        return [build for build in map(self.by_digest, self.shelf.digests()) if build]
+
+    def offered(self) -> list[Build]:
+        """Those that any installation may choose, the newest first."""
+        builds = [build for build in self.all() if not build.binary.with_name("only-by-name").exists()]
+        return sorted(builds, key=lambda build: (release_of(build.version), self._has_helpers(build)))[::-1]
 
     def newest(self) -> Build | None:
-        builds = {build.version: build for build in self.all()}
-        version = newest_usable(builds)
-        return builds[version] if version else None
+        return next(iter(self.offered()), None)
 
-    def ensure_current(self, progress: Progress) -> Build:
-        """The build for new sandboxes: the one on PATH, else the newest kept, else the distribution's."""
-        self._shelf.claim()
-        with self._shelf.locked(progress):
-            build = self._from_path(progress) or self.newest() or self._from_packages(progress)
-            self._shelf.touch(build.digest)
-        return build
+    def locked(self, progress: Progress) -> AbstractContextManager[None]:
+        self.shelf.claim()
+        return self.shelf.locked(progress)
 
-    def _from_path(self, progress: Progress) -> Build | None:
-        binary = find_tool("runsc")
-        if binary is None:
-            return None
-        status = binary.stat()
-        identity = [str(binary.resolve()), status.st_ino, status.st_size, status.st_ctime_ns]
-        note = self._shelf.folder / "last-on-path.json"
+    def keep(self, binary: Path, progress: Progress, *, offer: bool = True) -> Build:
+        """Copy a runsc and its helpers in. The caller holds the lock."""
+        files = _files_of(binary)
+        identity = [
+            [str(path), (status := path.stat()).st_ino, status.st_size, status.st_ctime_ns]
+            for path in files.values()
+        ]
+        # Hashing them again would add a second to every start.
+        note = self.shelf.folder / ("last-offered.json" if offer else "last-named.json")
         seen = read_manifest(note)
         if seen and seen["identity"] == identity and (build := self.by_digest(seen["digest"])):
             return build
         version = version_of(binary)
         if release_of(version) < OLDEST_RELEASE:
-            progress(f"Passing over {binary}: its version is {version}; {OLDEST_RELEASE} or later is needed")
-            return None
-        progress(f"Keeping a copy of {binary} ({version})")
-        build = self._keep(binary)
-        write_manifest(note, identity=identity, digest=build.digest)
-        return build
+            raise SetupError(f"Its version is {version}, and {OLDEST_RELEASE} or later is needed.")
+        progress(f"Keeping a copy of gVisor {version}")
+        with self.shelf.draft() as draft:
+            (draft / HELPERS).mkdir()
+            for name, path in files.items():
+                shutil.copyfile(path, draft / name)
+            # gVisor runs these as `nobody`.
+            for path in (draft, *draft.rglob("*")):
+                path.chmod(0o755)
+            if not offer:
+                (draft / "only-by-name").touch()
+            digest = _digest_of(draft / "runsc")
+            self.shelf.publish(draft, digest, version=version)
+        if offer:
+            (self.shelf.entry(digest) / "only-by-name").unlink(missing_ok=True)
+        write_manifest(note, identity=identity, digest=digest)
+        return Build(digest, version, self.shelf.entry(digest) / "runsc")
 
-    def _from_packages(self, progress: Progress) -> Build:
-        try:
-            sources = sources_with_runsc(host_sources(), Distribution.of_host())
-            progress(f"Fetching gVisor (runsc) from {sources[0].suite}")
-            with self._shelf.draft() as scratch:
-                apt = PrivateApt(scratch, sources)
-                version = newest_usable(apt.versions("runsc"))
-                if version is None:
-                    raise SetupError(f"{sources[0].suite} has no runsc package that is new enough.")
-                return self._keep(apt.unpack("runsc", version) / "usr/bin/runsc")
-        except SetupError as error:
-            raise SetupError(f"There is no usable runsc on PATH. {error}\n{HOW_TO_INSTALL}") from error
-
-    def _keep(self, original: Path) -> Build:
-        with self._shelf.draft() as draft:
-            binary = draft / "runsc"
-            shutil.copyfile(original, binary)
-            # gVisor runs its own binary again as `nobody`.
-            binary.chmod(0o755)
-            with binary.open("rb") as content:
-                digest = "sha256:" + hashlib.file_digest(content, "sha256").hexdigest()
-            version = version_of(binary)
-            if release_of(version) < OLDEST_RELEASE:
-                raise SetupError(f"{original} reports the version {version}, which is too old.")
-            self._shelf.publish(draft, digest, version=version)
-        return Build(digest, version, self._shelf.entry(digest) / "runsc")
+    def _has_helpers(self, build: Build) -> bool:
+        return len(_files_of(build.binary)) > 1

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from runtimes.guest.image import HOSTS
 from runtimes.storage.apt_sources import Distribution, Source, for_guests, host_sources
 from runtimes.storage.private_apt import connection_settings, write_sources
 from runtimes.storage.tools import Progress, run_tool
@@ -19,20 +20,21 @@ PACKAGES = (
     "less",
     "procps",
     "python-is-python3",
-    "python3",
     "python3-pip",
     "python3-venv",
     "tmux",
     "vim",
     "wget",
 )
+# For the agent, where `python3` is too old for it.
+LATER_PYTHONS = {Distribution("ubuntu", "jammy"): "python3.11"}
 USER_ID = 1000
 USER_FOLDERS = ("workspace", "output", "home/user")
 ROOT_FOLDERS = ("input", ".stockade")
 
 FILES = {
     "etc/hostname": "sandbox\n",
-    "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "etc/hosts": HOSTS,
     "etc/resolv.conf": "",
     "etc/machine-id": "",
     "tmp/.keep": "gVisor covers an empty /tmp with a tmpfs, whose files would count as memory.\n",
@@ -70,7 +72,7 @@ set -s escape-time 10
 
 # A new namespace copies every mount, and would keep a session's volume attached after its sandbox stops.
 _WITHOUT_VOLUMES = """
-findmnt --list --noheadings --output TARGET | grep -E '/node/[a-z]+/[0-9a-f]{32}/' |
+findmnt --list --noheadings --output TARGET | grep -E '/node/([a-z]+/[0-9a-f]{32}/|pool$)' |
     while read -r path; do umount --lazy --no-canonicalize "$path" 2>/dev/null; done
 exec "$@"
 """
@@ -101,14 +103,26 @@ TRACES = (
 )
 
 
+def pythons(distribution: Distribution) -> list[str]:
+    """Each is the name of a package, and of its program."""
+    return ["python3", *filter(None, [LATER_PYTHONS.get(distribution)])]
+
+
+def packages(distribution: Distribution, extra: Sequence[str]) -> list[str]:
+    return [*PACKAGES, *pythons(distribution), *extra]
+
+
 def build(rootfs: Path, scratch: Path, progress: Progress, *extra: str) -> None:
-    sources = host_sources()
+    sources, distribution = host_sources(), Distribution.of_host()
     progress(f"Building an image from {sources[0].suite}; this takes a minute or more")
-    _install_packages(rootfs, scratch, sources, [*PACKAGES, *extra], progress)
+    _install_packages(rootfs, scratch, sources, packages(distribution, extra), progress)
     _add_user(rootfs)
     # The guest cannot cache bytecode in the image, so every start would compile the agent's imports again.
-    _run_inside(rootfs, "/usr/bin/python3", "-I", "-c", COMPILE_STANDARD_LIBRARY, purpose="compile Python")
-    forget_host(rootfs, for_guests(sources, Distribution.of_host()))
+    for python in pythons(distribution):
+        _run_inside(
+            rootfs, f"/usr/bin/{python}", "-I", "-c", COMPILE_STANDARD_LIBRARY, purpose="compile Python"
+        )
+    forget_host(rootfs, for_guests(sources, distribution))
     furnish(rootfs)
 
 
@@ -122,12 +136,12 @@ def reporter(progress: Progress) -> Progress:
 
 
 def _install_packages(
-    rootfs: Path, scratch: Path, sources: Sequence[Source], packages: list[str], progress: Progress
+    rootfs: Path, scratch: Path, sources: Sequence[Source], names: list[str], progress: Progress
 ) -> None:
     # These go by file, since any user can read a password on a command line.
     write_sources(scratch / "host.list", sources)
     (scratch / "apt.conf").write_text(connection_settings())
-    options = ["--mode=root", "--variant=minbase", "--format=directory", "--include=" + ",".join(packages)]
+    options = ["--mode=root", "--variant=minbase", "--format=directory", "--include=" + ",".join(names)]
     options.append(f"--aptopt={scratch / 'apt.conf'}")
     run_tool(
         [*CONTAINED, "mmdebstrap", *options, sources[0].suite, rootfs, scratch / "host.list"],

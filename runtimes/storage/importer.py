@@ -17,6 +17,8 @@ from typing import IO, Any, Protocol
 
 from runtimes.storage.durable import sync_path, write_json
 
+# Where the agent keeps replaced files for as long as a process holds them.
+REPLACED_FILES = b".stockade-held-"
 MAX_DEPTH = 64
 MAX_PATH_BYTES = 1024
 MAX_SKIPPED_LISTED = 1000
@@ -133,7 +135,8 @@ class _Import:
             # Not all can be taken, and a flood is mostly of small files.
             names.sort(key=lambda name: -self._top.status(name).st_size)
         for name in names:
-            self._take(self._top, name, (name,))
+            if not name.startswith(REPLACED_FILES):
+                self._take(self._top, name, (name,))
 
     def _take_folder(self, parts: Parts) -> None:
         with self._top.below(parts) as folder:

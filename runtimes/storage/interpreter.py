@@ -10,7 +10,7 @@ from runtimes.storage.tools import SetupError
 from runtimes.storage.tree import Node, Tree
 
 # Raise this with every change to what is taken: each store then makes a new copy of the agent.
-RECIPE = 2
+RECIPE = 4
 OLDEST_MINOR = 11
 EXTENSIONS = re.compile(
     r"(_(bisect|blake2|contextvars|ctypes|datetime|heapq|json|md5|opcode|posixsubprocess|queue|random|sha\d+"
@@ -26,6 +26,7 @@ PACKAGES = (
     "pathlib",
     "re",
     "string",
+    "sysconfig",
     "urllib",
 )
 UNWANTED = re.compile(r"encodings/(?!__init__|aliases|ascii|idna|latin_1|utf_8)|_?pyd|_sysconfig|turtle|site")
@@ -47,7 +48,8 @@ def files_from(tree: Tree) -> dict[str, bytes]:
     loader = _needs(files["bin/python3"])[0]
     if "ld-linux" not in loader:
         raise SetupError("The default image's Python must be linked with glibc, as Debian's is.")
-    files["ld.so"] = _read(tree, [loader])
+    # A session's own /etc/ld.so.preload lasts, and could keep its agent from ever starting again.
+    files["ld.so"] = _read(tree, [loader]).replace(b"/etc/ld.so.preload\0", b"/.stockade/nothing\0")
     folders = [f"{prefix}/lib", "lib64", "usr/lib64"]
     folders += [
         f"{top}/{name}" for top in ("lib", "usr/lib") for name in _children(tree, top) if "-linux-gnu" in name

@@ -13,7 +13,7 @@ Progress = Callable[[str], None]
 # An ordinary user's PATH lacks these, and so may that of a service.
 SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 LINES_IN_ERROR = 15
-INSTALL_SCALE = "In the checkout, run: .venv/bin/pip install --require-hashes -r requirements/scale.txt"
+INSTALL_SCALE = "In the checkout, run: .venv/bin/pip install --no-deps -r requirements/scale.txt"
 
 
 class SetupError(Exception):

@@ -35,17 +35,20 @@ def obstacle() -> str | None:
 def built(scratch: Path, progress: Progress, extra: Sequence[str]) -> Iterator[Tree]:
     if why := obstacle():
         raise SetupError(f"{why} {INSTEAD}")
-    sources = host_sources()
+    sources, distribution = host_sources(), Distribution.of_host()
     progress(f"Building an image from {sources[0].suite}; this takes a minute or more")
     write_sources(scratch / "host.list", sources)
     (scratch / "apt.conf").write_text(connection_settings())
     compile_python = shlex.quote(default_image.COMPILE_STANDARD_LIBRARY)
     options = [
         *("--mode=unshare", "--variant=minbase", "--format=tar"),
-        "--include=" + ",".join([*default_image.PACKAGES, *extra]),
+        "--include=" + ",".join(default_image.packages(distribution, extra)),
         # The namespace's root cannot enter the store, so it is handed the file.
         f"--setup-hook=upload {shlex.quote(str(scratch / 'apt.conf'))} /etc/apt/apt.conf.d/99mmdebstrap",
-        f'--customize-hook=chroot "$1" /usr/bin/python3 -I -c {compile_python}',
+        *(
+            f'--customize-hook=chroot "$1" /usr/bin/{python} -I -c {compile_python}'
+            for python in default_image.pythons(distribution)
+        ),
     ]
     try:
         run_tool(
@@ -58,7 +61,7 @@ def built(scratch: Path, progress: Progress, extra: Sequence[str]) -> Iterator[T
         raise SetupError(f"{error}\n{INSTEAD}") from error
     with layers.stacked([scratch / "built.tar"], scratch) as tree:
         tree.remove_files(default_image.TRACES)
-        guest_sources = for_guests(sources, Distribution.of_host())
+        guest_sources = for_guests(sources, distribution)
         tree.write("etc/apt/sources.list", "".join(source.line() + "\n" for source in guest_sources))
         for path, text in default_image.FILES.items():
             tree.write(path, text)

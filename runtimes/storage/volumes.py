@@ -1,42 +1,167 @@
-"""Disks with a hard size: ext4 in a sparse file, mounted only while a sandbox runs."""
+"""A session's volume: ext4 of a hard size, in a sparse file in the pool."""
 
 import asyncio
-import ctypes
+import fcntl
 import os
-import shutil
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from runtimes import programs
 from runtimes.contract import MIB, RuntimeFailure
+from runtimes.storage import loop
 from runtimes.storage.durable import sync_filesystem, sync_path
+from runtimes.storage.extents import data_pieces
+from runtimes.storage.pool import LEAST_HEADROOM_BYTES, Pool
+from runtimes.storage.sizes import allocated_bytes
+from runtimes.waiting import to_the_end
 
 USER_ID = 1000
 REPAIR_SECONDS = 600
-# The folders at the top of a version 1 volume, and where a sandbox sees each.
+# The folders at the top of a volume that a sandbox sees as they are, and where.
 DURABLE_FOLDERS = {"workspace": "/workspace", "home": "/home/user", "output": "/output"}
+# In the session's folder: a volume that is yet to enter the pool. Version 1 had no root filesystem in it.
+VERSION_1, VERSION_2 = "volume-v1.ext4", "volume-v2.ext4"
+_FICLONE = 0x40049409
+_COPY_BYTES = 16 * MIB
 
-_libc = ctypes.CDLL(None, use_errno=True)
 
+class VolumeFile:
+    """Where a volume is. One from an earlier release or a backup enters the pool when it is first used."""
 
-class Disk:
-    def __init__(self, image: Path, mount_point: Path) -> None:
-        self.image, self.mount_point = image, mount_point
+    def __init__(self, pool: Pool, folder: Path) -> None:
+        self._pool, self._folder = pool, folder
+        self.pooled = pool.volumes / f"{folder.name}.ext4"
+        self._draft = self.pooled.with_suffix(".new")
 
-    async def format(self, size_mb: int, *options: str | Path) -> None:
-        # Under another name until it is whole, or a crash would leave a disk that never mounts.
-        draft = self.image.with_suffix(".new")
-        with open(draft, "wb") as file:
+    @property
+    def _outside(self) -> Path | None:
+        return next(filter(Path.exists, (self._folder / VERSION_2, self._folder / VERSION_1)), None)
+
+    @property
+    def path(self) -> Path:
+        return self.pooled if self.pooled.exists() else self._outside or self.pooled
+
+    async def ensure(self, size_mb: int, *, features: str = "", host_mounts: bool) -> None:
+        """The host's tools never read a filesystem that a guest's kernel wrote, so that guest grows it."""
+        if not self._pool.is_attached:
+            await asyncio.to_thread(self._pool.attach)
+        outside = self._outside
+        if not self.pooled.exists():
+            # Under another name until it is whole, or a crash would leave a volume that never mounts.
+            try:
+                if outside:
+                    await self._copy_in(outside)
+                    if self._enlarge(outside) and host_mounts:
+                        await repair(self._draft)
+                        await programs.run(["resize2fs", "-f", self._draft], seconds=REPAIR_SECONDS)
+                    await asyncio.to_thread(sync_path, self._draft)
+                else:
+                    await self._format(size_mb, features)
+                self._draft.replace(self.pooled)
+            finally:
+                self._draft.unlink(missing_ok=True)
+            await asyncio.to_thread(sync_path, self._pool.volumes)
+        if outside:
+            await asyncio.to_thread(outside.unlink)
+
+    async def _format(self, size_mb: int, features: str) -> None:
+        with open(self._draft, "wb") as file:
             file.truncate(size_mb * MIB)
         lazily = "lazy_itable_init=1,lazy_journal_init=1,nodiscard"
-        await programs.run(["mkfs.ext4", "-qF", "-m0", "-b4096", "-i8192", "-E", lazily, *options, draft])
-        draft.replace(self.image)
+        shape = [
+            "-qF",
+            "-m0",
+            "-b4096",
+            "-i8192",
+            "-I256",
+            "-E",
+            lazily,
+            *(["-O", features] if features else []),
+        ]
+        with tempfile.TemporaryDirectory() as skeleton:
+            for name in DURABLE_FOLDERS:
+                (folder := Path(skeleton, name)).mkdir()
+                folder.chmod(0o755)
+                os.chown(folder, USER_ID, USER_ID)
+            await programs.run(["mkfs.ext4", *shape, "-d", skeleton, self._draft])
 
-    async def mount(self, access: str = "rw") -> None:
+    async def _copy_in(self, source: Path) -> None:
+        if (needed := allocated_bytes(source) + LEAST_HEADROOM_BYTES) > self._pool.room_bytes():
+            raise RuntimeFailure(
+                f"Moving its volume into the pool needs {needed // MIB} MB free on the host."
+            )
+        with open(source, "rb") as original, open(self._draft, "wb") as copy:
+            copy.truncate(source.stat().st_size)
+            pieces = data_pieces(original.fileno(), _COPY_BYTES)
+
+            def copy_a_piece() -> bool:
+                if self._pool.shortfall_bytes() > 0:
+                    self._pool.balance()
+                if piece := next(pieces, None):
+                    copy.seek(piece[0])
+                    copy.write(piece[1])
+                return piece is not None
+
+            while await to_the_end(asyncio.to_thread(copy_a_piece)):
+                pass
+
+    def _enlarge(self, source: Path) -> bool:
+        """Beside a version 1 volume, the root filesystem had as much room again."""
+        if source.name == VERSION_1:
+            os.truncate(self._draft, 2 * source.stat().st_size)
+        return source.name == VERSION_1
+
+    @contextmanager
+    def clone(self) -> Iterator[IO[bytes]]:
+        """A nameless copy of one instant, which shares the volume's blocks."""
+        with open(self.pooled, "rb") as original, tempfile.TemporaryFile(dir=self._pool.volumes) as copy:
+            fcntl.ioctl(copy, _FICLONE, original.fileno())
+            yield copy
+
+    def erase(self) -> None:
+        if self._pool.exists:
+            self._pool.attach()
+            for path in (self.pooled, self._draft):
+                path.unlink(missing_ok=True)
+
+
+async def repair(image: Path) -> None:
+    # Its status also tells of repairs that went well, so what comes after it is the test.
+    with suppress(RuntimeFailure):
+        await programs.run(["e2fsck", "-fy", image], seconds=REPAIR_SECONDS)
+
+
+class Volume:
+    """A volume as the host mounts it, which it does only while a sandbox runs or its files are read."""
+
+    def __init__(self, pool: Pool, folder: Path) -> None:
+        self.file, self.mount_point = VolumeFile(pool, folder), folder / "volume"
+
+    async def attach(self, size_mb: int) -> None:
+        await self.file.ensure(size_mb, host_mounts=True)
+        await self._mount()
+        if self.has_failed():
+            await self.unmount()
+            await repair(self.file.path)
+            await self._mount()
+            if self.has_failed():
+                raise RuntimeFailure("The session's volume has errors that could not be repaired.")
+
+    async def attach_to_read(self) -> None:
+        try:
+            await self._mount("ro")
+        except RuntimeFailure:
+            # After a power cut its journal must be replayed first, and a read-only device cannot do that.
+            await self._mount()
+
+    async def _mount(self, access: str = "rw") -> None:
         self.mount_point.mkdir(exist_ok=True)
-        # `discard` gives the space of deleted files back to the host.
-        options = f"{access},loop,nosuid,nodev,noatime,discard,noinit_itable,errors=remount-ro"
-        await programs.run(["mount", "-t", "ext4", "-o", options, self.image, self.mount_point])
+        # `discard` gives the space of deleted files back to the pool.
+        options = f"{access},discard,noinit_itable,errors=remount-ro"
+        await programs.run(loop.mount_argv(self.file.path, self.mount_point, "ext4", options))
 
     async def flush(self) -> None:
         try:
@@ -47,70 +172,29 @@ class Disk:
             ) from error
 
     async def unmount(self) -> None:
-        # The kernel lets go of a killed process's files a moment after the process has gone.
-        for _ in range(500):
-            if not os.path.ismount(self.mount_point):
-                # A program that has made a mount namespace since holds a copy, and only this removes it.
-                with suppress(OSError):
-                    await asyncio.to_thread(self.mount_point.rmdir)
-                return
-            if await asyncio.to_thread(_libc.umount2, bytes(self.mount_point), 0):
-                await asyncio.sleep(0.02)
-        raise RuntimeFailure("The session's disk is still in use on the host.")
-
-
-class Volume(Disk):
-    """A session's durable files. The host fills it when it is made, and never writes into it again."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "volume-v1.ext4", folder / "volume")
-
-    async def attach(self, size_mb: int) -> None:
-        if not self.image.exists():
-            await self._make(size_mb)
-        await self.mount()
-        if self.has_failed():
-            await self.unmount()
-            # Its status also tells of repairs that went well, so the mount after it is the test.
-            with suppress(RuntimeFailure):
-                await programs.run(["e2fsck", "-fy", self.image], seconds=REPAIR_SECONDS)
-            await self.mount()
-            if self.has_failed():
-                raise RuntimeFailure("The session's volume has errors that could not be repaired.")
+        try:
+            await asyncio.to_thread(loop.unmount, self.mount_point)
+        except OSError as error:
+            raise RuntimeFailure("The session's disk is still in use on the host.") from error
 
     def has_failed(self) -> bool:
         """Whether the kernel has counted an error in it since it was last checked."""
         with suppress(OSError):
             if os.path.ismount(self.mount_point):
-                device = self.mount_point.stat().st_dev
-                name = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve().name
-                return int(Path(f"/sys/fs/ext4/{name}/errors_count").read_text()) > 0
+                return int(self._setting("errors_count").read_text()) > 0
         return False
 
-    async def attach_to_read(self) -> None:
+    @contextmanager
+    def with_reserve(self) -> Iterator[None]:
+        """Lends the blocks that ext4 keeps from every writer, so that a full volume can still start."""
+        setting = self._setting("reserved_clusters")
+        reserved = setting.read_text()
+        setting.write_text("0")
         try:
-            await self.mount("ro")
-        except RuntimeFailure:
-            # After a power cut its journal must be replayed first, and a read-only device cannot do that.
-            await self.mount()
+            yield
+        finally:
+            with suppress(OSError):
+                setting.write_text(reserved)
 
-    async def _make(self, size_mb: int) -> None:
-        skeleton = self.image.with_name("skeleton")
-        for name in DURABLE_FOLDERS:
-            (skeleton / name).mkdir(parents=True, exist_ok=True)
-            os.chmod(skeleton / name, 0o755)
-            os.chown(skeleton / name, USER_ID, USER_ID)
-        await self.format(size_mb, "-d", skeleton)
-        shutil.rmtree(skeleton)
-        await asyncio.to_thread(sync_path, self.image.parent)
-
-
-class Scratch(Disk):
-    """Bounds what a sandbox writes outside its volume. A snapshot copies that, so each run gets a new one."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "scratch.ext4", folder / "scratch")
-
-    async def attach(self, size_mb: int) -> None:
-        await self.format(size_mb, "-O", "^has_journal,^resize_inode", "-N", "16")
-        await self.mount()
+    def _setting(self, name: str) -> Path:
+        return Path("/sys/fs/ext4", loop.device_name(self.mount_point), name)

@@ -3,11 +3,12 @@
 import re
 import weakref
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from pyghostty._ffi import check, ffi, lib
 from pyghostty.core import Terminal as Ghostty
-from pyghostty.core import init_sized
+from pyghostty.core import init_sized, read_buf
 
 SCROLLBACK_ROWS = 1000
 SCROLLBACK_MEMORY_BYTES = 6 * 1024 * 1024
@@ -88,6 +89,16 @@ class Emulator(Ghostty):
             if not full[0]:
                 piece = b"\x1b[K" + piece
             write(handle, piece, len(piece))
+
+    def text(self) -> str:
+        """The visible rows, untrimmed: the library's trimming drops the combining marks on a space."""
+        cols, rows = self.size
+        first, last = self.ref(0, 0), self.ref(cols - 1, rows - 1)
+        selection = init_sized("GhosttySelection")
+        selection.start, selection.end = first[0], last[0]
+        options = init_sized("GhosttyTerminalSelectionFormatOptions")
+        options.emit, options.selection = lib.GHOSTTY_FORMATTER_FORMAT_PLAIN, selection
+        return str(read_buf(partial(lib.ghostty_terminal_selection_format_buf, self.handle, options[0])))
 
     def copy(self) -> "Emulator":
         """The hidden screen and the saved cursors can be read only by changing a terminal's state."""

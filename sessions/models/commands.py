@@ -36,6 +36,8 @@ class Command(models.Model):
     stderr_bytes = models.PositiveBigIntegerField(default=0)
 
     denied_hosts = models.JSONField(default=list)
+    # What was lost before it started: {kind, detail}.
+    notices = models.JSONField(default=list)
 
     class Meta:
         indexes = [models.Index(fields=["session", "created_at"]), models.Index(fields=["state"])]

@@ -77,6 +77,9 @@ class Session(models.Model):
     awake_since = models.DateTimeField(null=True)
     last_resume = models.JSONField(null=True)
     snapshot_error = models.TextField(blank=True)
+    snapshot_holders = models.JSONField(default=list)
+    # The operator has asked for it to leave its runtime build, and it has yet to.
+    to_move = models.BooleanField(default=False)
     # It has a snapshot that is yet to be compressed.
     to_pack = models.BooleanField(default=False)
 
@@ -88,7 +91,7 @@ class Session(models.Model):
     memory_mb = models.PositiveIntegerField(default=0)
     host_memory_mb = models.PositiveIntegerField(default=0)
 
-    # Its volume, root overlay and /input; its snapshot; its commands' logs and its recordings.
+    # Its volume and /input; its snapshot; its commands' logs and its recordings.
     volume_bytes = models.PositiveBigIntegerField(default=0)
     snapshot_bytes = models.PositiveBigIntegerField(default=0)
     output_bytes = models.PositiveBigIntegerField(default=0)
@@ -109,6 +112,7 @@ class Session(models.Model):
             ),
             models.Index(fields=["measured"], condition=models.Q(measured=False), name="unmeasured_sessions"),
             models.Index(fields=["changed_at"], condition=models.Q(to_pack=True), name="sessions_to_pack"),
+            models.Index(fields=["to_move"], condition=models.Q(to_move=True), name="sessions_to_move"),
             models.Index(fields=["created_at", "id"], name="newest_sessions"),
             models.Index(fields=["tenant", "created_at"]),
             models.Index(fields=["expires_at"]),

@@ -29,7 +29,11 @@ const BLOCKED_SENTENCES = new Map([
 // With an ESC in it, pasted text could end the paste bracket and run the rest as commands.
 const UNSAFE_IN_PASTE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
+const NOT_CONNECTED = "The terminal was not connected.";
+const ENDED = "The terminal has ended.";
+
 const ignore = () => {};
+const amount = (bytes) => `${bytes.toLocaleString("en")} ${bytes === 1 ? "byte" : "bytes"}`;
 
 /** `element` needs a size of its own: the grid is fitted to it. */
 export function openTerminal(
@@ -50,6 +54,8 @@ export function openTerminal(
   let retryMs = FIRST_RETRY_MS;
   let retryTimer;
   let fitTimer;
+  let unconfirmedBytes = 0;
+  let droppedBytes = 0;
 
   function connect() {
     const own = new WebSocket(address);
@@ -65,6 +71,11 @@ export function openTerminal(
     on("close", ({ code }) => {
       state = null;
       terminal.options.disableStdin = true;
+      if (unconfirmedBytes > 0) {
+        const last = amount(unconfirmedBytes);
+        warn(`The connection was lost, so the last ${last} of input may not have arrived.`);
+      }
+      unconfirmedBytes = 0;
       if (DENIED_CODES.includes(code)) {
         onConnection("denied");
         return;
@@ -89,9 +100,23 @@ export function openTerminal(
     } else if (message.type === "blocked") {
       const sentence = BLOCKED_SENTENCES.get(message.kind) ?? "A program sent an unsafe control sequence.";
       onBlocked(message.kind, `${sentence} Stockade blocked it.`);
+    } else if (message.type === "input_ack") {
+      unconfirmedBytes -= message.bytes;
+    } else if (message.type === "input_dropped") {
+      reportDropped(message.bytes, message.detail);
     } else if (message.type === "error") {
       onState(message);
     }
+  }
+
+  function warn(detail) {
+    onState({ type: "error", detail });
+  }
+
+  // One paste is reported in several parts, which add up until the person next types.
+  function reportDropped(bytes, cause) {
+    droppedBytes += bytes;
+    warn(`${amount(droppedBytes)} of input did not arrive. ${cause}`);
   }
 
   // Never in answer to another viewer's resize, or two tabs would fight over the size for ever.
@@ -108,7 +133,9 @@ export function openTerminal(
   }
 
   function type(bytes) {
-    if (socket.readyState !== WebSocket.OPEN) return;
+    if (socket.readyState !== WebSocket.OPEN) return reportDropped(bytes.length, NOT_CONNECTED);
+    if (unconfirmedBytes === 0) droppedBytes = 0;
+    unconfirmedBytes += bytes.length;
     for (let start = 0; start < bytes.length; start += MAX_INPUT_FRAME_BYTES) {
       socket.send(bytes.subarray(start, start + MAX_INPUT_FRAME_BYTES));
     }
@@ -118,12 +145,24 @@ export function openTerminal(
     event.preventDefault();
     event.stopPropagation();
     const text = event.clipboardData.getData("text/plain").replace(UNSAFE_IN_PASTE, "");
-    if (text) terminal.paste(text);
+    if (!terminal.options.disableStdin) {
+      if (text) terminal.paste(text);
+    } else if (text && canType) {
+      reportDropped(encoder.encode(text).length, state ? ENDED : NOT_CONNECTED);
+    }
+  }
+
+  // xterm.js emits nothing while its input is disabled.
+  function noticeLostKey(event) {
+    if (state || !canType || event.ctrlKey || event.metaKey) return;
+    const text = event.key === "Enter" ? "\r" : event.key;
+    if ([...text].length === 1) reportDropped(encoder.encode(text).length, NOT_CONNECTED);
   }
 
   terminal.onData((text) => type(encoder.encode(text)));
   terminal.onBinary((text) => type(Uint8Array.from(text, (character) => character.charCodeAt(0))));
   element.addEventListener("paste", paste, { capture: true, signal: listeners.signal });
+  element.addEventListener("keydown", noticeLostKey, { capture: true, signal: listeners.signal });
   element.addEventListener("focusin", () => requestSize({ always: true }), { signal: listeners.signal });
   const observer = new ResizeObserver(() => {
     clearTimeout(fitTimer);

@@ -11,6 +11,7 @@ from stockade._async.transport import CHUNK_BYTES, AsyncTransport
 from stockade._patience import Retries, Wait
 from stockade.models import CommandInfo, Json, Output
 
+# For a server whose error events have no status.
 _PASSING = ("node_unavailable", "node_slow", "not_started")
 
 
@@ -27,6 +28,7 @@ class AsyncCommand:
         return self.info
 
     async def wait(self, timeout: float | None = None) -> CommandInfo:
+        """If its session is suspended, this wakes it, or raises an error that says why it may not."""
         wait = Wait(timeout, "The command was still running")
         while not self.info.finished:
             await self.refresh(wait.next_poll())
@@ -58,15 +60,18 @@ class AsyncCommand:
         async with self._api.stream("GET", f"{self._path}/output", query=query, read=True) as response:
             return response.content
 
-    async def stream(self) -> AsyncIterator[Output]:
-        """All of its output, from the start, with no gap or repeat if the connection breaks."""
+    async def stream(self, *, wake: bool = True) -> AsyncIterator[Output]:
+        """All of its output, from the start, with no gap or repeat if the connection breaks.
+
+        It wakes the session as `wait` does. With `wake=False` it lasts through a suspension instead.
+        """
         last_id, retries = "0-0", Retries(self._api.retry_seconds)
         while True:
             try:
-                async for event_id, name, data in self._events(last_id):
+                async for event_id, name, data in self._events(last_id, wake):
                     if name == "error":
-                        kind = errors.Unavailable if data["code"] in _PASSING else errors.Forbidden
-                        raise kind(data["code"], data["detail"], 503 if kind is errors.Unavailable else 403)
+                        status = data.get("status") or (503 if data["code"] in _PASSING else 403)
+                        raise errors.from_problem(data["code"], data["detail"], status)
                     last_id, retries = event_id, Retries(self._api.retry_seconds)
                     if name == "end":
                         await self.refresh()
@@ -79,15 +84,16 @@ class AsyncCommand:
             except errors.Unavailable as error:
                 await sleep(retries.pause_after(error))
 
-    async def _events(self, last_id: str) -> AsyncIterator[tuple[str, str, Json]]:
+    async def _events(self, last_id: str, wake: bool) -> AsyncIterator[tuple[str, str, Json]]:
         fields: dict[str, str] = {}
         async with self._api.stream(
-            "GET", f"{self._path}/stream", headers={"Last-Event-ID": last_id}
+            "GET", f"{self._path}/stream", query={"wake": wake}, headers={"Last-Event-ID": last_id}
         ) as response:
             async for line in response.aiter_lines():
                 if line:
                     name, _, fields[name] = line.partition(": ")
                 elif "event" in fields:
                     yield fields["id"], fields.pop("event"), json.loads(fields["data"])
-                else:
+                # The opening comment is no heartbeat: as one, it would renew the retries for ever.
+                elif fields.get("") != "open":
                     yield fields.get("id", last_id), "heartbeat", {}

@@ -47,7 +47,7 @@ class AsyncSession:
         return await self._update("PATCH", body=dict(changes))
 
     async def suspend(self, *, force: bool = False) -> SessionInfo:
-        """With `force`, a snapshot that fails costs it its processes instead of raising Conflict."""
+        """A failed snapshot raises Conflict. `force` ends the processes in its way or, failing that, all."""
         await self._update("POST", "/suspend", body={"force": force, "wait_seconds": 300})
         return await self._settle()
 

@@ -12,6 +12,7 @@ from stockade._patience import Retries, Wait
 from stockade._sync.transport import CHUNK_BYTES, Transport
 from stockade.models import CommandInfo, Json, Output
 
+# For a server whose error events have no status.
 _PASSING = ("node_unavailable", "node_slow", "not_started")
 
 
@@ -28,6 +29,7 @@ class Command:
         return self.info
 
     def wait(self, timeout: float | None = None) -> CommandInfo:
+        """If its session is suspended, this wakes it, or raises an error that says why it may not."""
         wait = Wait(timeout, "The command was still running")
         while not self.info.finished:
             self.refresh(wait.next_poll())
@@ -59,15 +61,18 @@ class Command:
         with self._api.stream("GET", f"{self._path}/output", query=query, read=True) as response:
             return response.content
 
-    def stream(self) -> Iterator[Output]:
-        """All of its output, from the start, with no gap or repeat if the connection breaks."""
+    def stream(self, *, wake: bool = True) -> Iterator[Output]:
+        """All of its output, from the start, with no gap or repeat if the connection breaks.
+
+        It wakes the session as `wait` does. With `wake=False` it lasts through a suspension instead.
+        """
         last_id, retries = "0-0", Retries(self._api.retry_seconds)
         while True:
             try:
-                for event_id, name, data in self._events(last_id):
+                for event_id, name, data in self._events(last_id, wake):
                     if name == "error":
-                        kind = errors.Unavailable if data["code"] in _PASSING else errors.Forbidden
-                        raise kind(data["code"], data["detail"], 503 if kind is errors.Unavailable else 403)
+                        status = data.get("status") or (503 if data["code"] in _PASSING else 403)
+                        raise errors.from_problem(data["code"], data["detail"], status)
                     last_id, retries = event_id, Retries(self._api.retry_seconds)
                     if name == "end":
                         self.refresh()
@@ -80,13 +85,16 @@ class Command:
             except errors.Unavailable as error:
                 sleep(retries.pause_after(error))
 
-    def _events(self, last_id: str) -> Iterator[tuple[str, str, Json]]:
+    def _events(self, last_id: str, wake: bool) -> Iterator[tuple[str, str, Json]]:
         fields: dict[str, str] = {}
-        with self._api.stream("GET", f"{self._path}/stream", headers={"Last-Event-ID": last_id}) as response:
+        with self._api.stream(
+            "GET", f"{self._path}/stream", query={"wake": wake}, headers={"Last-Event-ID": last_id}
+        ) as response:
             for line in response.iter_lines():
                 if line:
                     name, _, fields[name] = line.partition(": ")
                 elif "event" in fields:
                     yield fields["id"], fields.pop("event"), json.loads(fields["data"])
-                else:
+                # The opening comment is no heartbeat: as one, it would renew the retries for ever.
+                elif fields.get("") != "open":
                     yield fields.get("id", last_id), "heartbeat", {}

@@ -48,7 +48,7 @@ class Session:
         return self._update("PATCH", body=dict(changes))
 
     def suspend(self, *, force: bool = False) -> SessionInfo:
-        """With `force`, a snapshot that fails costs it its processes instead of raising Conflict."""
+        """A failed snapshot raises Conflict. `force` ends the processes in its way or, failing that, all."""
         self._update("POST", "/suspend", body={"force": force, "wait_seconds": 300})
         return self._settle()
 

@@ -14,7 +14,7 @@ from console.cli import data_folder
 from console.cli.main import main
 from runtimes.backup import archive, reader, writer
 from runtimes.layout import Layout
-from runtimes.node.records import Record, current_boot_id
+from runtimes.node.records import Record
 from runtimes.storage import databases
 from runtimes.storage.images import measure_tree
 from sessions import blobs
@@ -149,9 +149,6 @@ def test_backup_refuses_what_it_cannot_do_well(made, monkeypatch):
     assert refused(made.run(made.folder / "absent", "backup", made.backup), "no installation")
     assert refused(made.run(made.data, "backup", made.data / "b"), "inside what is being backed up")
     assert refused(made.run(made.data, "backup", made.folder / "no/b"), "There is no folder")
-    made.record(phase="running", boot_id=current_boot_id())
-    assert refused(made.back_up(), "left running")
-    made.record(phase="running", boot_id="before a reboot")
     lock = data_folder.take_lock(Layout.from_environment(), "backup")
     assert refused(made.back_up(), "Another backup")
     os.close(lock)

@@ -1,7 +1,6 @@
 """Backups of real installations, restored into another folder and used there."""
 
 import shutil
-import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,16 +11,11 @@ from runtimes.node.client import NodeClient
 from runtimes.storage.images import ImageStore, measure_tree
 from tests.client import Client, Session, eventually
 from tests.egress.support import BEARER, CURL, add_credential
+from tests.lifecycle.test_holders import HOLD_LARGE
 from tests.servers import Server
 from tests.stack import Stack
 
 COUNTER = "(i=0; while :; do echo $((i+=1)) >> /workspace/count; sleep 0.02; done) >/dev/null 2>&1 &"
-
-
-def refusal_of(stack, *arguments):
-    with pytest.raises(subprocess.CalledProcessError) as failure:
-        stack.cli(*arguments)
-    return failure.value.stderr
 
 
 def restore_into(stack, backup):
@@ -88,7 +82,7 @@ def test_a_backup_of_a_running_installation_works_in_another_folder(stack, tmp_p
             counted = busy.sh("cat /workspace/count").split()
             assert counted == [str(number + 1) for number in range(len(counted))]
             assert busy.wait(waiting)["stdout"] == "went\n"
-            volume = next(copy.layout.node.glob(f"*/{uuid.UUID(busy.id).hex}/volume*.ext4")).stat()
+            volume = (copy.layout.node / f"pool/volumes/{uuid.UUID(busy.id).hex}.ext4").stat()
             assert volume.st_blocks * 512 < volume.st_size / 50
             assert "Traceback" not in copy.log
 
@@ -99,7 +93,7 @@ def test_a_held_session_waits_and_runs_on_when_the_backup_dies(stack, session):
     with ThreadPoolExecutor(1) as thread:
         with client.open("hold_for_backup", force=False) as call:
             call.send({"hold": [uuid.UUID(session.id).hex]})
-            assert call.reply() == {"refused": {}}
+            assert call.reply() == {"without_memory": {}}
             answer = thread.submit(session.sh, "echo $x", shell="s")
             eventually(lambda: len(session.events("command_started")) == 2)
             assert not stack.host_traces(session.id)
@@ -107,18 +101,24 @@ def test_a_held_session_waits_and_runs_on_when_the_backup_dies(stack, session):
         assert answer.result() == "1"
 
 
-@pytest.mark.soak
-def test_a_session_that_cannot_be_saved_is_named_and_stops_only_by_force(stack, session, tmp_path):
-    session.sh("x=1; cd /workspace; echo kept > file; exec 7> gone; rm gone", shell="s")
-    command = ("backup", str(tmp_path / "b.tar"), "--without-store")
-    refusal = refusal_of(stack, *command)
-    assert session.id in refusal
-    assert "--force" in refusal
-    assert not list(tmp_path.iterdir())
-    assert session.sh("echo $x", shell="s") == "1"
-    stack.cli(*command, "--force")
-    assert session.until(state="suspended")["kept"] == "files"
-    assert session.sh("cat /workspace/file") == "kept"
+def test_a_session_that_cannot_be_saved_is_named_and_its_files_are_restored(stack, owner, tmp_path):
+    holding, other = owner.session(), owner.session()
+    holding.sh(f"x=1; echo kept | sudo tee file /usr/file; {COUNTER} {HOLD_LARGE}", shell="s")
+    other.sh("x=2", shell="s")
+    said = stack.cli("backup", str(tmp_path / "b.tar"), "--without-store")
+    assert f"the files of session {holding.id}, and not its memory" in said
+    assert other.id not in said
+    assert holding.sh("echo $x; kill -0 $!", shell="s") == "1"
+
+    with restore_into(Stack(), tmp_path / "b.tar") as copy:
+        there = seen_from(copy, owner)
+        assert Session(there, other.id).sh("echo $x", shell="s") == "2"
+        after = Session(there, holding.id).run("cat file /usr/file; head -1 count")
+        assert after["stdout"] == "kept\nkept\n1\n"
+        assert "backup that lacks its memory" in after["notices"][0]["detail"]
+
+    assert holding.id not in stack.cli("backup", str(tmp_path / "c.tar"), "--without-store", "--force")
+    assert holding.sh("echo $x; pgrep -f 'sleep 601'; true", shell="s") == "1"
 
 
 @pytest.mark.soak
@@ -132,7 +132,7 @@ def test_a_backup_of_a_stopped_installation_brings_its_own_store(tmp_path):
         stack.start("--keep-running")
         session.sh("true")
         stack.stop()
-        assert "left running" in refusal_of(stack, "backup", str(backup))
+        assert "left running" in stack.cli("backup", "--without-store", str(tmp_path / "running.tar"))
         stack.start()
         stack.stop()
         stack.cli("backup", str(backup))

@@ -54,7 +54,11 @@ def test_sessions_from_before_quotas_are_charged(transactional_db):
         }
         for state in ("running", "quarantined", "suspended", "ended"):
             old("sandboxes.Session").objects.create(
-                **whose, state=state, limits=LIMITS, idle_seconds=9, changed_at=timezone.now()
+                **whose,
+                state=state,
+                limits=LIMITS | {"disk_mb": 64},
+                idle_seconds=9,
+                changed_at=timezone.now(),
             )
     finally:
         executor = MigrationExecutor(connection)

@@ -48,7 +48,7 @@ class Disk:
 
     def mounts_within(self):
         points = (line.split()[1] for line in Path("/proc/mounts").read_text().splitlines())
-        return sorted((point for point in points if point.startswith(f"{self.path}/")), reverse=True)
+        return [point for point in points if point.startswith(f"{self.path}/")][::-1]
 
     def unmount(self):
         for point in (*self.mounts_within(), self.path):

@@ -2,17 +2,20 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import threading
 import time
 import uuid
 from collections import Counter, deque
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
 
+from runtimes.node.disk_guard import LOW_BYTES
+from runtimes.storage.pool import Pool
 from tests.chaos.disk import lose_unflushed_writes
 from tests.client import eventually
 from tests.stack import is_alive
@@ -120,6 +123,17 @@ class Storm:
         self.faults["at random"] += 1
         self.recover(process, pid)
 
+    @contextmanager
+    def full_disk(self):
+        """The pool gives a short host some of its own room, which is filled too."""
+        with ExitStack() as fillers:
+            while True:
+                fillers.enter_context(self.disk.full())
+                Pool(self.stack.layout.node).balance()
+                if shutil.disk_usage(self.disk.path).free < LOW_BYTES:
+                    break
+            yield
+
     def fill_the_disk(self):
         """While one session sleeps and another writes, and then again when the node has given up its ballast."""
         doomed = eventually(self.start, PATIENCE_SECONDS)
@@ -130,11 +144,11 @@ class Storm:
         eventually(lambda: self.write(awake), PATIENCE_SECONDS)
         writer = "for n in $(seq 300); do head -c 99K /dev/urandom > big$n; sync big$n; done; rm big*"
         self.insist("POST", f"/sessions/{awake}/commands", json={"command": writer, "wait_seconds": 0.2})
-        with self.disk.full():
+        with self.full_disk():
             eventually(lambda: not (self.stack.layout.node / "ballast").exists())
             assert self.insist("DELETE", f"/sessions/{doomed}")["state"] == "ended"
             assert not self.write(awake)
-            with self.disk.full():
+            with self.full_disk():
                 for session, operation in ((awake, "suspend"), (sleeper, "resume"), (awake, "publications")):
                     response = self.owner.post(f"/sessions/{session}/{operation}", json={"wait_seconds": 0.5})
                     assert response.status_code != 500, response.text
@@ -211,8 +225,9 @@ class Storm:
         assert all(each["state"] != "importing" for each in self.insist("GET", "/publications")["items"])
         self.written.clear()
         self.recover()
-        assert not self.disk.mounts_within()
-        assert str(self.disk.path) + "/" not in subprocess.getoutput("losetup --list")
+        pool = Pool(self.stack.layout.node)
+        assert (self.disk.mounts_within(), os.listdir(pool.volumes)) == ([str(pool.mount_point)], [])
+        assert str(pool.volumes) not in subprocess.getoutput("losetup --list")
         assert not [path for path in self.stack.cgroups() if path.parent.name.startswith("stockade-")]
         assert not self.stack.sandbox_processes()
         assert not list(Path(self.stack.layout.node).glob("gvisor/*"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import time
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -70,6 +71,12 @@ def pty(sandbox):
     sandbox.pty.send_stdin(terminal.pid, b"stty size; printf '\\e[31m%s\\e]52;c;eA==\\a!' $C; exit\n")
     assert terminal.wait(on_pty=seen.append).exit_code == 0
     assert b"30 100\r\n\x1b[31mc!" in b"".join(seen), seen
+    terminal, seen = sandbox.pty.create(PtySize(rows=24, cols=80)), []
+    sandbox.pty.send_stdin(terminal.pid, b"exec bash -c 'touch /tmp/reading; read x; echo got $x.'\n")
+    sandbox.commands.run("until [ -e /tmp/reading ]; do sleep 0.05; done; rm /tmp/reading")
+    sandbox.pty.send_stdin(terminal.pid, b"abc\x15d\n")
+    terminal.wait(on_pty=seen.append)
+    assert b"got d." in b"".join(seen), seen
     assert sandbox.pty.kill(sandbox.pty.create(PtySize(rows=24, cols=80)).pid)
 
 
@@ -185,8 +192,12 @@ def refusals(sandbox):
         sandbox.create_snapshot()
     with raises(e2b.BuildException, "does not support"):
         e2b.Template.build(e2b.Template().from_base_image(), "mine")
-    with raises(e2b.InvalidArgumentException, "cannot keep this metadata"):
+    if os.environ["KEEPS_FILE_METADATA"] == "True":
         sandbox.files.write("tagged", "", metadata={"kind": "note"})
+        assert sandbox.files.get_info("tagged").metadata == {"kind": "note"}
+    else:
+        with raises(e2b.InvalidArgumentException, "cannot keep this metadata"):
+            sandbox.files.write("tagged", "", metadata={"kind": "note"})
     with raises(e2b.AuthenticationException):
         Sandbox.create(api_key="e2b_" + "0" * 40)
     assert sandbox.get_host(3000).endswith(".invalid")

@@ -50,6 +50,22 @@ def test_sessions_and_commands(shell, owner, environment):
     ).stdout.startswith("web: ended\ncomplete")
 
 
+def test_run_takes_a_long_command_tells_of_losses_and_stops_at_the_awake_limit(shell, session):
+    (shell.folder / "long").write_text(f"wc -c <<'END'\n{'x' * 300_000}\nEND\ncat")
+    session.suspend(memory=False)
+    done = shell(f"echo piped | stockade run --file long {session.id}")
+    assert (done.stdout, "started again" in done.stderr) == ("300001\npiped\n", True)
+    assert "either" in shell(f"stockade run --file long {session.id} true", 125).stderr
+
+    session.suspend()
+    session.ok("PATCH", max_awake_seconds=2)
+    assert "max_awake_seconds" in shell(f"stockade run {session.id} sleep 600", 125).stderr
+    assert (session.get()["state"], session.ok("GET", "/commands")["items"][0]["state"]) == (
+        "suspended",
+        "running",
+    )
+
+
 def test_a_folder_goes_in_and_comes_out(shell, session):
     shell(
         "mkdir -p project/{empty,src}; echo text > 'project/src/a b:ü.txt'; : > project/nothing;"

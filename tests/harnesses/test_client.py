@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -78,6 +79,30 @@ def test_the_asynchronous_client_and_its_errors_in_a_reviewed_tenant(stack, tmp_
             await story(client)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "wait", [stockade.Command.wait, lambda command: list(command.stream())], ids=["wait", "stream"]
+)
+def test_waiting_wakes_the_session_or_raises_why_not(stack, owner, session, wait):
+    with stockade.Client(stack.url, owner.token, retry_seconds=0) as client, ThreadPoolExecutor(1) as thread:
+        client.session(session.id).run("exit", shell="s")
+        command = client.session(session.id).start("read line", stdin=True, shell="s")
+        assert [notice.kind for notice in command.info.notices] == ["shell_reset"]
+        session.suspend()
+
+        stack.operator.ok("PATCH", f"/tenants/{owner.tenant}", quota={"max_running": 1})
+        other = owner.session()
+        with pytest.raises(stockade.Unavailable, match="queued"):
+            command.wait(timeout=1) if wait is stockade.Command.wait else wait(command)
+        session.suspend()
+        other.ok("DELETE")
+
+        waiting = thread.submit(wait, command)
+        session.until(state="running")
+        command.send("\n")
+        waiting.result()
+        assert (command.info.exit_code, len(command.info.notices)) == (0, 1)
 
 
 def test_a_wrong_address_or_token_is_named(stack):

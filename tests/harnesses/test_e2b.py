@@ -11,7 +11,10 @@ from e2b import Sandbox
 
 from console.e2b import bodies, connect
 from console.e2b.urls import urlpatterns
+from runtimes.drivers.gvisor.features import Feature
 from sessions.errors import Invalid, TooLarge
+from tests import builds
+from tests.client import Session
 from tests.egress.support import BEARER, CURL, add_credential
 from tests.harnesses import older_sdk
 from tests.servers import Server
@@ -21,7 +24,8 @@ STORY = f"python {ROOT}/tests/harnesses/e2b_story.py"
 
 
 def test_the_newest_sdk(shell):
-    assert tuple(map(int, shell(STORY).stdout.split("."))) >= (2, 68)
+    told = shell(STORY, KEEPS_FILE_METADATA=str(builds.has(Feature.USER_ATTRIBUTES)))
+    assert tuple(map(int, told.stdout.split("."))) >= (2, 68)
 
 
 def test_the_sdk_that_openai_agents_pins(shell):
@@ -78,6 +82,20 @@ def test_it_is_under_the_same_rules_as_every_other_edge(stack, owner, settings_o
     for call in (endless.wait, sandbox.commands.list):
         with pytest.raises(e2b.AuthenticationException):
             call()
+
+
+def test_a_long_command_runs_and_a_followed_one_wakes_its_sandbox(owner, settings_of_harness, monkeypatch):
+    for name, value in settings_of_harness.items():
+        monkeypatch.setenv(name, value)
+    sandbox = Sandbox.create()
+    long = f"read line; shopt -q login_shell && wc -c <<'END'\n{'x' * 4_000_000}\nEND"
+    command = sandbox.commands.run(long, background=True, stdin=True)
+    assert [each.pid for each in sandbox.commands.list()] == [command.pid]
+    session = Session(owner, sandbox.sandbox_id)
+    session.ok("POST", "/suspend")
+    session.until(state="running", generation=2)
+    sandbox.commands.send_stdin(command.pid, "\n")
+    assert command.wait().stdout == "4000001\n"
 
 
 def in_pieces(chance, data):

@@ -48,6 +48,26 @@ def inside_marks(text):
     )
 
 
+def test_a_model_sends_a_long_command_is_told_of_a_loss_and_its_wait_wakes(owner, session):
+    async def story():
+        async with tools_of(owner) as call:
+            session.suspend(memory=False)
+            ran = await call("run", session=session.id, command=f"wc -c <<'END'\n{'é' * 2_000_000}\nEND")
+            assert ran.startswith("Exit code 0. Something was lost before this command started: memory_lost.")
+            assert re.fullmatch(r".*started again.*4000001", inside_marks(ran))
+
+            command = session.start("read line", stdin=True)
+            session.suspend()
+            waiting = asyncio.create_task(
+                call("wait_for_command", session=session.id, command_id=command["id"], wait_seconds=100)
+            )
+            await asyncio.to_thread(session.until, state="running")
+            session.ok("POST", f"/commands/{command['id']}/stdin", text="\n")
+            assert await waiting == "Exit code 0."
+
+    asyncio.run(story())
+
+
 def test_a_model_works_in_its_session_and_in_no_other(stack):
     owner, stranger = stack.member(stack.tenant(exports="reviewed")), stack.member(stack.tenant(), "manager")
 

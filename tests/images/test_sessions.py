@@ -6,6 +6,7 @@ import pytest
 from runtimes.node.client import NodeClient
 from runtimes.storage import collection, default_image
 from runtimes.storage.images import ImageStore
+from tests import builds
 from tests.images.making import busybox, entry, layer, oci_layout
 from tests.stack import Stack, shared_store
 
@@ -13,14 +14,15 @@ from tests.stack import Stack, shared_store
 @pytest.fixture
 def borrowed():
     """Asked for before `store`, which changes where the shared store seems to be."""
-    return shared_store()
+    return shared_store(), builds.current().binary.parent
 
 
 @pytest.fixture
 def own_stack(borrowed, store):
     """On the test's own store, which links to the shared one's default image and runsc."""
+    borrowed, build = borrowed
     default = ImageStore(borrowed).named("default").rootfs.parent
-    for path in (default, default.with_name("default.name.json"), *borrowed.glob("builds/*/")):
+    for path in (default, default.with_name("default.name.json"), build):
         (place := store.root / path.relative_to(borrowed)).parent.mkdir(parents=True, exist_ok=True)
         place.symlink_to(path)
     with Stack() as stack:
@@ -61,13 +63,19 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
     assert collection.collect(store.root, print, grace_seconds=0).removed == []
     assert session.sh("ls /tmp; greet") == "a\nhi"
 
+    session.sh("echo mine > /opt/tools/added; rm -r /opt/tools/greet /root", user="root")
     session.suspend()
     store.by_digest(old).rootfs.parent.rename(tmp_path / "lost")
     session.request("POST", "/resume")
     assert "is not on this node" in session.until(state="suspended")["reason_detail"]
     assert session.get()["kept"] == "snapshot"
     own_stack.operator.ok("PATCH", f"/images/{old}", revoked=True)
-    assert session.sh("ls") == "a"
+    replaced = session.run(
+        "ls; ls -d /opt/tools /root; ls /previous-root/opt/tools; cat /previous-root/opt/tools/added"
+    )
+    assert replaced["stdout"] == "a\n/root\nadded\nmine\n"
+    assert "/previous-root" in replaced["notices"][0]["detail"]
+    session.sh("rm -r /previous-root", user="root")
     assert session.get()["image_digest"] == new
 
     image("rm", "box")

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.client import eventually, refusal
+from tests.marks import soak
 
 
 def test_work_keeps_a_session_awake_and_says_so(owner):
@@ -51,15 +52,25 @@ def test_looking_is_not_work(session):
     assert session.until(state="running")["generation"] == 2
 
 
-def test_a_quiet_session_is_frozen_and_nobody_notices(session):
+def test_a_quiet_session_rests_and_nobody_notices(session):
     terminal = session.terminal()
     terminal.type("sleep 6; echo timer $((1 + 1))\r")
-    session.until(state="running", frozen=True)
+    session.until_quiet()
     terminal.shows("timer 2")
-    session.until(frozen=True)
+    session.until_quiet()
     assert session.sh("echo awake") == "awake"
-    session.until(frozen=True)
+    session.until_quiet()
     assert session.suspend()["kept"] == "snapshot"
+
+
+@pytest.mark.parametrize("quiet_seconds", [0, *soak(60)])
+def test_a_background_process_outlasts_quiet_and_ten_publications(session, quiet_seconds):
+    session.sh("x=kept; echo report > /output/report; sleep 6 & sleep 600 &", shell="s")
+    time.sleep(quiet_seconds)
+    for _ in range(10):
+        session.publish()
+    after = session.run("kill -0 $! && echo $x", shell="s")
+    assert (after["stdout"], after["generation"]) == ("kept\n", 1)
 
 
 @pytest.mark.soak

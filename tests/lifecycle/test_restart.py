@@ -1,9 +1,6 @@
-import subprocess
-
 import pytest
 
-from runtimes.storage.builds import BuildStore
-from runtimes.storage.images import ImageStore
+from tests import builds
 from tests.client import Session
 
 
@@ -14,7 +11,7 @@ def test_a_new_node_adopts_its_sandboxes(stack, owner):
     terminal.type("echo before $((1 + 1))\r")
     terminal.shows("before 2")
     command = busy.start("for n in $(seq 0 99); do seq ${n}001 ${n}999; sleep 0.03; done")
-    frozen.until(frozen=True)
+    frozen.until_quiet()
     stack.kill("node")
     assert busy.wait(command)["exit_code"] == 0
     output = busy.request("GET", f"/commands/{command['id']}/output").text
@@ -76,26 +73,13 @@ def test_stopping_suspends_sessions_unless_they_are_to_keep_running(new_stack):
 
 @pytest.mark.soak
 def test_a_snapshot_keeps_its_build_through_an_upgrade_until_that_is_revoked(new_stack, tmp_path):
-    stack = new_stack()
-    # A store of its own, so that the second build reaches no other test.
-    shared, store = stack.layout.images, stack.layout.data / "store"
-    image = ImageStore(shared).named("default").rootfs.parent.relative_to(shared)
-    store.mkdir(0o700)
-    subprocess.run(
-        ["cp", "-a", "--parents", "builds", "images/default.name.json", image, store], cwd=shared, check=True
-    )
-    stack.env["STOCKADE_IMAGES"] = str(store)
-    with stack:
+    with new_stack() as stack:
         session = stack.operator.session()
         session.sh("x=kept; echo durable > file", shell="s")
         old_build = session.get()["runtime_build"]
         stack.stop()
 
-        (tmp_path / "runsc").write_bytes(
-            BuildStore(store).by_digest(old_build).binary.read_bytes() + b"newer"
-        )
-        (tmp_path / "runsc").chmod(0o755)
-        stack.env["PATH"] = f"{tmp_path}:{stack.env['PATH']}"
+        stack.env["STOCKADE_RUNSC"] = str(builds.later(tmp_path))
         stack.start()
         new_build = stack.operator.session().get()["runtime_build"]
         assert session.sh("echo $x", shell="s") == "kept"

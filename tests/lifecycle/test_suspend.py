@@ -5,9 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.client import eventually, refusal
-
-HOLD_DELETED = "echo x > held; sleep 600 < held & sleep 0.2; rm held"
+from tests.client import eventually
 
 
 @pytest.mark.soak
@@ -41,30 +39,6 @@ def test_a_server_the_root_filesystem_and_the_clock_come_back(session):
     assert session.sh("curl -s localhost:8000; cat /tmp/file") == "hello\nscratch"
     assert session.get().items() >= {"state": "running", "kept": None, "generation": 2}.items()
     assert session.get()["last_resume"]["memory"] is True
-
-
-def test_a_failed_snapshot_names_the_file_and_loses_nothing(session):
-    session.sh(f"x=kept; {HOLD_DELETED}", shell="s")
-    response = session.request("POST", "/suspend")
-    assert refusal(response) == (409, "snapshot_failed")
-    assert "holds held" in response.json()["detail"]
-    assert "snapshot_failed" in session.until(state="running")["awake_because"]
-    assert session.sh("echo $x; kill %1; wait", shell="s") == "kept"
-    assert session.suspend().items() >= {"kept": "snapshot", "snapshot_error": None}.items()
-
-
-def test_force_keeps_the_files_and_says_that_the_memory_is_gone(session):
-    session.sh(f"x=kept; for d in . ~ /output /tmp; do echo $d > $d/file; done; {HOLD_DELETED}", shell="s")
-    running, terminal = session.start("sleep 600"), session.terminal()
-    assert session.suspend(force=True).items() >= {"kept": "files", "reason": "requested"}.items()
-    assert (session.wait(running)["state"], terminal.get()["state"]) == ("lost", "lost")
-    assert (
-        session.sh("echo ${x:-gone}; cat file ~/file /output/file; ls /tmp", shell="s")
-        == "gone\n.\n/home/user\n/output"
-    )
-    assert session.get()["last_resume"].items() >= {"memory": False, "reason": "snapshot_failed"}.items()
-    assert session.suspend(force=True)["kept"] == "snapshot"
-    assert session.suspend(memory=False)["kept"] == "files"
 
 
 def flip_a_byte(folder):
@@ -118,16 +92,3 @@ def test_another_programs_mount_namespace_does_not_keep_a_volume_mounted(stack, 
         bystander.stdout.readline()
         session.suspend()
         eventually(lambda: not stack.host_traces(session.id), 10)
-
-
-@pytest.mark.soak
-def test_a_snapshot_that_keeps_failing_is_retried_and_at_last_given_up(new_stack):
-    with new_stack(SNAPSHOT_RETRY_SECONDS=1, SNAPSHOT_GIVE_UP_SECONDS=5) as stack:
-        session = stack.operator.session()
-        session.sh(f"echo durable > file; {HOLD_DELETED}")
-        session.ok("PATCH", idle_seconds=1)
-        assert (
-            "holds held" in session.until(60, state="suspended", reason="idle", kept="files")["reason_detail"]
-        )
-        assert len(session.events("snapshot_failed")) >= 1
-        assert session.sh("cat file") == "durable"

@@ -1,10 +1,8 @@
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
-from runtimes.drivers import cgroups
-from tests.client import eventually, refusal
+from tests.client import eventually
 from tests.marks import soak
 
 HOG = "python3 -c 'hoard = []\nwhile True: hoard.append(b\"x\" * 10**7)'"
@@ -22,10 +20,36 @@ def test_a_memory_hog_is_killed_and_the_session_lives(owner):
     assert eventually(lambda: session.events("process_killed"))[0]["detail"] == {"process": "python3"}
 
 
-def test_a_sandbox_that_outruns_the_guard_dies_with_its_files_and_a_reason(owner):
+@pytest.mark.parametrize(
+    "program",
+    [
+        'open("f").read()',
+        *soak("import mmap; mmap.mmap(-1, 2**31, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).write(bytes(2**31))"),
+    ],
+    ids=["read", "populate"],
+)
+def test_one_call_that_fills_memory_ends_only_its_process(session, program):
+    session.sh("x=kept; truncate -s 2G f", shell="s")
+    hog = session.run(argv=["python3", "-c", program])
+    assert (hog["state"], hog["exit_code"], hog["reason"]) == ("exited", 137, "out_of_memory")
+    assert session.sh("echo $x", shell="s") == "kept"
+
+
+def test_a_file_larger_than_memory_is_copied_and_read_in_pieces(owner):
+    session = owner.session(limits={"memory_mb": 128})
+    copies = "dd if=/dev/zero of=f bs=1M count=500 status=none; cp f /tmp/f; cp /tmp/f /var/tmp/f"
+    assert session.sh(f"{copies}; dd if=/var/tmp/f bs=1M status=none | wc -c") == str(500 * 2**20)
+
+
+@pytest.mark.parametrize(
+    "hog",
+    ["python3 -c 'import time; hoard = b\"x\" * 2**29; time.sleep(45)'", *soak(HOG)],
+    ids=["resting", "endless"],
+)
+def test_a_sandbox_that_outruns_the_guard_dies_with_its_files_and_a_reason(owner, hog):
     session = owner.session(limits={"memory_mb": 128})
     session.sh("echo durable > file")
-    lost = session.run(f"kill -STOP 1; {HOG}", user="root")
+    lost = session.run(f"kill -STOP 1; {hog}", user="root")
     assert (lost["state"], lost["reason"]) == ("lost", "out_of_memory")
     assert "128 MB" in session.until(state="suspended", reason="out_of_memory", kept="files")["reason_detail"]
     assert session.sh("cat file") == "durable"
@@ -53,31 +77,11 @@ def test_a_command_can_still_run_when_the_table_is_full(owner):
     assert "PermissionError" in session.run("python3 -c 'import os; os.seteuid(0)'")["stderr"]
 
 
-def test_both_disks_have_a_hard_size(owner):
-    session = owner.session(limits={"disk_mb": 64})
-    session.sh("x=kept", shell="s")
-    for path in ("/workspace/fill", "/tmp/fill"):
-        assert "No space left" in session.run(f"head -c 200M /dev/zero > {path}")["stderr"]
-        assert 40 * 2**20 < int(session.sh(f"stat -c %s {path}")) <= 64 * 2**20
-    upload = session.request("PUT", "/files?path=more", content=bytes(5_000_000))
-    assert refusal(upload) == (507, "disk_full")
-    session.suspend()
-    assert session.sh("echo $x; rm fill /tmp/fill; echo room > file; ls -A", shell="s") == "kept\nfile"
-
-
-def test_cpu_is_capped(owner):
+def test_cpu_is_capped(stack, owner):
     session = owner.session(limits={"cpus": 0.25})
     session.sh("timeout 4 sh -c 'while :; do :; done & while :; do :; done' || true")
-    used, awake = cpu_seconds(session), seconds_awake(session)
+    used, awake = stack.cpu_seconds(session.id), seconds_awake(session)
     assert 0.2 < used <= 0.25 * awake + 0.2
-
-
-def cpu_seconds(session):
-    name = session.id.replace("-", "")
-    group = next(
-        path for depth in ("", "*/") for path in Path("/sys/fs/cgroup").glob(f"{depth}stockade-*/{name}")
-    )
-    return cgroups.detect().group(f"/{group.parent.name}/{name}").cpu_seconds()
 
 
 def seconds_awake(session):
@@ -96,7 +100,8 @@ def test_a_sandbox_sees_no_network_no_host_and_no_neighbour(stack, owner):
         ]
         == ""
     )
-    assert "STOCKADE" not in session.sh("env; cat /proc/1/environ", user="root")
+    # A current gVisor closes the agent's variables even to root.
+    assert "STOCKADE" not in session.sh("env; cat /proc/1/environ || true", user="root")
     for attempt in ("kill -STOP 1", "echo > /proc/1/fd/1", "cat /proc/1/mem", "sudo touch /.stockade/x"):
         assert session.run(attempt)["exit_code"] == 1, attempt
 

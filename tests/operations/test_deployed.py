@@ -119,7 +119,11 @@ def test_the_log_ties_a_request_to_its_audit_event_and_holds_no_secret(proxy, se
     )
     assert records(proxy.stack, logger="console.cli.node")
     assert not [text for text in ("in-the-query", "in-the-command", client.token) if text in proxy.stack.log]
-    assert {line["logger"].partition(".")[0] for line in records(proxy.stack)} <= {"console", "sessions"}
+    assert {line["logger"].partition(".")[0] for line in records(proxy.stack)} <= {
+        "console",
+        "sessions",
+        "runtimes",
+    }
 
 
 def test_a_token_past_its_rate_is_told_to_wait_and_no_other_is(proxy, session):

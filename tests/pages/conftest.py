@@ -1,14 +1,13 @@
 """Headless Chromium against a real installation. Any console error or CSP violation fails the test."""
 
 import re
-import shutil
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.client import Client
-from tests.pages.support import PASSWORD, Visitors
+from tests.pages.support import PASSWORD, Visitors, headless_chromium
 
 # Only keeps a failure from hanging.
 expect.set_options(timeout=30_000)
@@ -17,14 +16,8 @@ expect.set_options(timeout=30_000)
 # No wider than a module: while Playwright's event loop runs, Django refuses queries in this thread.
 @pytest.fixture(scope="module")
 def chromium():
-    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
-    assert program, "These tests need Chromium on PATH. scripts/test installs it."
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program, args=["--disable-background-networking"]
-        )
+    with headless_chromium() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -1,8 +1,22 @@
 import re
+import shutil
+from contextlib import contextmanager
 
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 PASSWORD = "a long enough phrase"
+
+
+@contextmanager
+def headless_chromium():
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    assert program, "These tests need Chromium on PATH. scripts/test installs it."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )
+        yield browser
+        browser.close()
 
 
 class Visitors:

@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.lifecycle.test_holders import HOLD_LARGE
 from tests.pages.support import PASSWORD, confirm, enter, follow, press, says, shows, state_is
 
 TABS = ["Terminal", "Commands", "Files", "Recordings", "Sharing", "Events", "Settings"]
@@ -84,17 +85,17 @@ def test_the_buttons_change_its_state_and_looking_never_does(owner, page, sessio
 
 @pytest.mark.soak
 def test_a_failing_snapshot_says_why_and_can_be_forced(page, session):
-    session.sh("touch held; exec 3<held; rm held; sleep 600 >/dev/null 2>&1 &")
+    session.sh(HOLD_LARGE)
     page.goto(session.path)
     press(page, "Suspend")
     says(page, "Its memory cannot be saved")
-    says(page, "held, which has been deleted")
+    says(page, "/workspace/large")
     state_is(page, "Running")
     press(page, "Force suspend")
     confirm(page, "Force suspend")
-    says(page, "Only its files were kept")
-    press(page, "Resume")
-    says(page, "Its memory was not restored. No snapshot could be taken.")
+    state_is(page, "Suspended")
+    says(page, "Processes ended. A forced suspension ended pid")
+    assert [notice["kind"] for notice in session.run("true")["notices"]] == ["processes_ended"]
 
 
 def test_commands_run_show_inert_text_and_are_cancelled(page, session):

@@ -1,31 +1,10 @@
 import re
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.client import Session, eventually
+from tests.client import Session
 from tests.pages.support import Visitors, enter, follow, press, says, shows, state_is
 from tests.stack import Stack
-
-
-def vim_shows(page, text, nudge=None):
-    """On a busy host vim can stall until the next key: see docs/sessions.md."""
-    grid = page.locator(".xterm-rows")
-
-    def shown_or_nudged():
-        page.wait_for_timeout(500)
-        return text in grid.text_content() or (nudge() if nudge else page.keyboard.press("End"))
-
-    try:
-        eventually(shown_or_nudged)
-    except AssertionError:
-        pytest.fail(f"{text!r} is not in {' '.join(grid.text_content().split())!r}")
-
-
-def save_and_quit(page):
-    page.keyboard.press("Escape")
-    enter(page, ":wq")
-    page.wait_for_timeout(1500)
 
 
 def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
@@ -39,9 +18,9 @@ def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
         enter(page, "ANSWER=$((6 * 7)); python3 -m http.server 8123 &")
         shows(page, "Serving HTTP")
         enter(page, "vim notes.txt")
-        vim_shows(page, "[New]")
+        shows(page, "[New]")
         page.keyboard.type("inever saved")
-        vim_shows(page, "never saved")
+        shows(page, "never saved")
         assert stack.host_processes(session.id)
 
         follow(page, "Settings")
@@ -67,10 +46,12 @@ def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
         assert (looked_at["state"], looked_at["generation"]) == ("suspended", suspended["generation"])
 
         page.keyboard.type(", until now")
-        vim_shows(page, "never saved, until now")
+        shows(page, "never saved, until now")
         state_is(page, "Running")
         expect(page.locator("#facts")).to_contain_text("Memory restored")
-        vim_shows(page, "/workspace$", nudge=lambda: save_and_quit(page))
+        page.keyboard.press("Escape")
+        enter(page, ":wq")
+        shows(page, "/workspace$")
         enter(page, 'echo "$ANSWER says: $(curl -s localhost:8123/notes.txt)"')
         shows(page, "42 says: never saved, until now")
         assert "Traceback" not in stack.log

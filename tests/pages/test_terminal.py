@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -70,6 +71,35 @@ def test_a_paste_cannot_break_out_of_its_bracket(page, session):
     page.keyboard.press("Control+c")
     enter(page, "echo files $(ls | wc -l)")
     shows(page, "files 0")
+
+
+def test_input_that_does_not_arrive_is_counted_outside_the_grid(stack, owner, page, session):
+    open_shell(page, session)
+    session.suspend()
+    stack.operator.ok("PATCH", f"/tenants/{owner.tenant}", runtime_classes=[stack.runtime_class()])
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate("navigator.clipboard.writeText('x'.repeat(2 ** 20))")
+    page.keyboard.press("Control+Shift+v")
+    # With the two brackets of the paste.
+    expect(page.get_by_role("alert")).to_contain_text("1,048,588 bytes of input did not arrive")
+
+
+def test_keys_typed_while_disconnected_are_counted_too(page, session):
+    routes = []
+    page.route_web_socket("**/ws/terminals/*", lambda route: routes.append(route))
+    session.terminal()
+    page.goto(session.path)
+    expect(page.locator(".xterm textarea")).to_be_focused()
+    page.keyboard.type("ls\n")
+    expect(page.get_by_role("alert")).to_contain_text("3 bytes of input did not arrive")
+
+    eventually(lambda: page.wait_for_timeout(10) or routes)
+    state = {"session": "running", "terminal": "running", "cols": 80, "rows": 24, "can_type": True}
+    routes[0].send(json.dumps({"type": "state", **state}))
+    expect(page.locator("#terminal")).to_have_attribute("data-state", "running running")
+    page.keyboard.type("pwd\n")
+    routes[0].close(code=1013)
+    expect(page.get_by_role("alert")).to_contain_text("the last 4 bytes of input may not have arrived")
 
 
 def test_a_blocked_sequence_is_noticed_outside_the_grid(page, session):

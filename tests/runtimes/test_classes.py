@@ -52,7 +52,7 @@ def test_tightening_a_class_needs_force_and_reaches_its_sessions(stack):
         assert refusal(response) == (403, "root_not_allowed")
     assert session.sh("cat file; pgrep sleep || true") == "durable"
     assert session.get()["last_resume"]["reason"] == "class_changed"
-    assert session.run("sudo id")["exit_code"] == 127
+    assert session.run("sudo id").items() >= {"exit_code": 1, "stdout": ""}.items()
     assert session.run("python3 /.stockade/runtimes/guest/sudo_shim.py id")["stdout"] == ""
     assert "--directfs=false" in command_lines(stack, session)
     session.suspend()

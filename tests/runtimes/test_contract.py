@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from runtimes.contract import MIB, Limits, OriginGone, RuntimeFailure, Spec
+from runtimes.drivers import DRIVERS
 from runtimes.layout import Layout
 from runtimes.node.link import Link
 from runtimes.node.streams import Transfer
@@ -151,11 +152,14 @@ def subject(request):
 def test_the_volume_outlives_a_sandbox_until_it_is_destroyed(subject):
     subject.boot()
     subject.sh("touch /workspace/a ~/b /output/c /tmp/d")
+    subject.sh("sudo sh -c 'echo x > /usr/tool; rm /usr/bin/wget; touch /run/gone' 2>/dev/null")
     subject.stop()
     subject.stop()
     assert not subject.inspect().alive
     subject.boot()
     assert subject.sh("ls /workspace/a ~/b /output/c /tmp/d 2>/dev/null | wc -l") == "3"
+    lasting = "/usr/tool" if DRIVERS[subject.spec.driver].writable_root else "/usr/bin/wget"
+    assert subject.sh("ls /usr/tool /usr/bin/wget /run/gone 2>/dev/null") == lasting
     subject.destroy()
     subject.destroy()
     subject.boot()

@@ -47,7 +47,14 @@ def test_terminal_gateway_artifacts_and_quota(stack, driver, options, keeps):
     terminal = session.terminal()
     terminal.type("x=$((6 * 7)); cp /input/given.txt /output; ln -s /etc/passwd /output/link; echo is $x\r")
     terminal.shows("is 42")
-    session.until(frozen=True)
+    terminal.type('read -p "$x? " line; echo "got [$line]"\r')
+    terminal.shows("42?")
+    terminal.type("abc\x15d\r")
+    terminal.shows("42? d\ngot [d]")
+    if driver == "gvisor":
+        session.until_quiet()
+    else:
+        session.until(frozen=True)
     publication = session.publish()
     assert [each["path"] for each in publication["skipped"]] == ["link"]
     (artifact,) = publication["artifacts"]

@@ -18,6 +18,7 @@ from runtimes.drivers.microvm import control, disks, ext4, host, jail, output, q
 from runtimes.layout import Layout
 from runtimes.node.streams import Transfer
 from runtimes.storage import importer
+from runtimes.storage.pool import Pool
 from tests.client import eventually
 from tests.runtimes.test_contract import SPEC, Subject
 from tests.stack import remove_installation, shared_store
@@ -106,7 +107,7 @@ def test_qemu_and_the_workload_are_both_confined(vm):
     mounts = {line.split()[1]: line.split()[3][:2] for line in (process / "mounts").read_text().splitlines()}
     pipes = {name for name in mounts if name.endswith((".in", ".out"))}
     assert {name: access for name, access in mounts.items() if name not in pipes} == {
-        **dict.fromkeys(("/", "/volume", "/overlay"), "rw"),
+        **dict.fromkeys(("/", "/volume"), "rw"),
         **dict.fromkeys(("/build", "/initramfs", "/image", "/agent", "/input"), "ro"),
     }
     assert vm.id not in Path("/proc/mounts").read_text()
@@ -133,10 +134,11 @@ os.rename("/dev/shm/new", "/dev/shm/seen")
     (snapshot := layout.data / "snapshot").mkdir()
     vm.snapshot(snapshot)
     vm.stop()
-    shutil.copy(vm.home / disks.VOLUME, snapshot / "volume")
+    volume = Pool(layout.node).volumes / f"{vm.id}.ext4"
+    shutil.copy(volume, snapshot / "volume")
 
     def restored():
-        shutil.copy(snapshot / "volume", vm.home / disks.VOLUME)
+        shutil.copy(snapshot / "volume", volume)
         vm.create(vm.spec, vm.origin)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
@@ -199,32 +201,36 @@ def test_what_no_result_has_acknowledged_is_kept_too(vm, layout):
 
 
 @pytest.mark.soak
-def test_a_full_host_disk_is_reported_and_damages_nothing(emulation, layout):
-    (folder := layout.node / "microvm").mkdir(parents=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "small", folder], check=True)
+def test_a_full_pool_is_reported_and_damages_nothing(emulation, layout):
+    pool = Pool(layout.node)
     with asyncio.Runner() as runner:
         vm = Subject("microvm", {}, layout, runner)
         try:
             vm.boot()
             vm.sh("echo kept >/output/file")
-            vm._run(begin(vm, "echo; head -c 20M /dev/zero >fill"))
+            pool.balance(0)
+            vm._run(begin(vm, "echo; head -c 50M /dev/zero >fill"))
             eventually(lambda: vm.inspect().disk_failed, 90)
             vm.stop()
-            subprocess.run(["mount", "-o", "remount,size=64m", folder], check=True)
+            pool.balance()
             vm.boot()
             assert vm.sh("echo more >>/output/file; cat /output/file") == "kept\nmore"
             assert not vm.inspect().disk_failed
         finally:
             vm.disconnect()
             vm.destroy()
-            subprocess.run(["umount", folder], check=True)
 
 
 @pytest.mark.soak
 def test_a_damaged_volume_gives_a_clear_error_or_a_copy_within_the_budget(tmp_path):
-    disks.ensure_volume(volume := tmp_path / "volume", 16)
+    volume = tmp_path / "volume"
+    subprocess.run(
+        ["mkfs.ext4", "-q", "-b4096", "-I256", "-O", disks.VOLUME_FEATURES, volume, "16M"], check=True
+    )
     (tmp_path / "file").write_bytes(b"data" * 3000)
-    script = "cd output\nmkdir inner\nwrite file one\ncd inner\nwrite file two\nlink /output loop"
+    script = (
+        "mkdir output\ncd output\nmkdir inner\nwrite file one\ncd inner\nwrite file two\nlink /output loop"
+    )
     subprocess.run(["debugfs", "-wf-", volume], input=script.encode(), cwd=tmp_path, capture_output=True)
     small = importer.Budget(files=20, bytes=MIB)
     copied = drafted(lambda draft: asyncio.run(output.copy(volume, draft, None, small)), tmp_path)

@@ -2,11 +2,13 @@
 
 import asyncio
 import copy
+import errno
 import os
 import uuid
 
 import pytest
 
+from runtimes.node import deadlines
 from runtimes.node.registry import LAUNCHES_PER_CORE
 from runtimes.node.wire import NodeError
 from tests.runtimes.fakes import FakeRuntime, in_a_loop, node_on
@@ -138,3 +140,60 @@ async def test_launches_that_hang_do_not_hold_up_the_others(tmp_path, monkeypatc
         assert (await node.order("launch", 1, 1))["phase"] == "running"
         let_go.set()
         await stuck
+
+
+@in_a_loop
+async def test_a_deletion_interrupts_an_order_and_its_repeats(tmp_path):
+    runtime, hanging = FakeRuntime(), asyncio.Queue()
+    async with node_on(runtime, tmp_path) as node:
+
+        async def restore(session, folder):
+            hanging.put_nowait(session)
+            await asyncio.Event().wait()
+
+        await node.order("launch", 1, 1)
+        await node.order("suspend", 1, 2)
+        runtime.restore = restore
+        wakes = asyncio.gather(*(node.order("launch", 2, 3) for _ in range(3)), return_exceptions=True)
+        await hanging.get()
+        assert (await node.order("destroy", 2, 4))["phase"] == "ended"
+        assert [refusal.code for refusal in await wakes] == ["stale_order"] * 3
+    assert (runtime.calls.count("start"), runtime.calls[-1]) == (1, "destroy")
+
+
+@in_a_loop
+async def test_a_call_that_hangs_meets_its_deadline_and_is_logged(tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(deadlines.SECONDS, "restore", 0.1)
+    runtime = FakeRuntime()
+    async with node_on(runtime, tmp_path) as node:
+        await node.order("launch", 1, 1)
+        await node.order("suspend", 1, 2)
+        runtime.restore = lambda *_: asyncio.Event().wait()
+        assert (await node.order("launch", 2, 3))["launched"]["reason"] == "restore_failed"
+    assert f"Session {node.session}: gvisor restore failed: It did not finish" in caplog.text
+
+
+@in_a_loop
+async def test_a_stop_that_the_host_refuses_is_not_tried_again_unasked(tmp_path, caplog):
+    runtime = FakeRuntime()
+    async with node_on(runtime, tmp_path) as node:
+
+        async def stop(session):
+            raise OSError(errno.EBUSY, "Device or resource busy")
+
+        await node.order("launch", 1, 1)
+        runtime.stop = stop
+        for _ in range(5):
+            assert (await node.order("suspend", 1, 2))["phase"] == "quarantined"
+    assert (caplog.text.count("stop failed"), caplog.text.count("Traceback")) == (1, 0)
+
+
+@in_a_loop
+async def test_an_order_that_breaks_the_node_backs_off(tmp_path, caplog):
+    async with node_on(FakeRuntime(), tmp_path) as node:
+        await node.order("launch", 1, 1)
+        for _ in range(20):
+            with pytest.raises(NodeError, match="The node failed"):
+                await node.order("suspend", 1, 2, unknown_argument=True)
+        assert (await node.order("destroy", 1, 3))["phase"] == "ended"
+    assert 1 <= caplog.text.count("A call failed") <= 5

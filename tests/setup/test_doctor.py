@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 import uuid
 from contextlib import closing
-from datetime import date, timedelta
 
 import pytest
 
@@ -24,6 +23,7 @@ from sessions.models import RevokedDigest
 def empty_installation(tmp_path, monkeypatch):
     monkeypatch.setenv("STOCKADE_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("STOCKADE_IMAGES", str(tmp_path / "store"))
+    monkeypatch.delenv("STOCKADE_RUNSC", raising=False)
 
 
 def no_cgroups():
@@ -33,7 +33,7 @@ def no_cgroups():
 GAPS = {
     "Linux virtual machine": (platform, "system", lambda: "Darwin"),
     "Use x86-64 or ARM64": (platform, "machine", lambda: "riscv64"),
-    "Boot Linux 4.15": (platform, "release", lambda: "4.9.0-19-amd64"),
+    "Boot Linux 5.6": (platform, "release", lambda: "5.4.0-216-generic"),
     "modprobe loop": (checks, "LOOP_CONTROL", checks.LOOP_CONTROL / "absent"),
     "Turn it on": (checks.cgroups, "detect", no_cgroups),
 }
@@ -41,7 +41,8 @@ GAPS = {
 
 def test_a_fit_host_passes_and_nothing_is_changed(tmp_path, capsys):
     assert main(["doctor"]) == 0
-    assert "The first start builds it" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert ("The first start builds it" in said, "can run sessions" in said) == (True, False)
     assert os.listdir(tmp_path) == []
 
 
@@ -63,17 +64,6 @@ def test_an_ordinary_user_needs_sudo(monkeypatch, has_sudo, status):
     assert main(["doctor"]) == status
     with pytest.raises(SetupError, match="needs root"):
         prepare(Layout.from_environment(), print)
-
-
-@pytest.mark.parametrize(("days", "warned"), [(30, False), (400, True)])
-def test_an_old_runsc_is_warned_of(tmp_path, monkeypatch, capsys, days, warned):
-    (runsc := tmp_path / "runsc").write_text(
-        f"#!/bin/sh\necho runsc version release-{date.today() - timedelta(days):%Y%m%d}.0"
-    )
-    runsc.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    assert main(["doctor"]) == 0
-    assert ("lacks the security fixes" in capsys.readouterr().out) == warned
 
 
 def test_a_data_folder_that_is_a_file_fails(tmp_path, capsys):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from runtimes.storage import default_image
+from runtimes.storage.apt_sources import Distribution
 from runtimes.storage.images import ImageStore
 from runtimes.storage.tools import SetupError
 
@@ -72,6 +73,13 @@ def test_an_unreadable_manifest_is_an_error(store, content, error):
     image.rootfs.with_name("manifest.json").write_text(content)
     with pytest.raises(SetupError, match=error):
         store.by_digest(image.digest)
+
+
+@pytest.mark.parametrize(("codename", "later"), [("jammy", ["python3.11"]), ("noble", [])])
+def test_an_image_gets_a_later_python_only_where_its_own_is_too_old_for_the_agent(codename, later):
+    distribution = Distribution("ubuntu", codename)
+    assert default_image.pythons(distribution) == ["python3", *later]
+    assert default_image.packages(distribution, ["jq"]) == [*default_image.PACKAGES, "python3", *later, "jq"]
 
 
 def test_the_default_image_has_its_tools_user_and_mount_points(real_rootfs):

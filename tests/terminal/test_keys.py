@@ -1,6 +1,6 @@
 import pytest
 
-from runtimes.terminal.keys import is_passive
+from runtimes.terminal.keys import PasteBracket, is_passive
 
 
 @pytest.mark.parametrize(
@@ -16,3 +16,19 @@ def test_looking_is_passive(data):
 )
 def test_typing_and_clicking_are_not(data):
     assert not is_passive(data)
+
+
+@pytest.mark.parametrize(
+    ("messages", "end"),
+    [
+        ([b"plain"], b""),
+        ([b"\x1b[200~a", b"b"], b"\x1b[201~"),
+        ([b"\x1b[200~a\x1b[2", b"0", b"1~"], b""),
+        ([b"\x1b[200~a\x1b[201~\x1b[200", b"~b"], b"\x1b[201~"),
+    ],
+)
+def test_only_an_open_paste_is_closed(messages, end):
+    bracket = PasteBracket()
+    for message in messages:
+        bracket.follow(message)
+    assert (bracket.close(), bracket.close()) == (end, b"")

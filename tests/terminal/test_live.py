@@ -57,21 +57,16 @@ def test_the_node_answers_a_query_with_no_viewer_there(session):
 
 def test_an_unsaved_edit_shows_while_suspended_and_goes_on(session):
     terminal = session.terminal()
-
-    def while_pressing_end(condition):
-        """On a busy host vim can stall until the next key: see docs/sessions.md."""
-        eventually(lambda: time.sleep(0.5) or condition() or terminal.type("\x1bOF"))
-
     terminal.shows("$")
     terminal.type("vim notes\r")
-    while_pressing_end(lambda: "[New]" in terminal.text())
+    terminal.shows("[New]")
     terminal.type("i世界 unsaved")
-    while_pressing_end(lambda: "世界 unsaved" in terminal.text())
+    terminal.shows("世界 unsaved")
     session.suspend()
     assert "世界 unsaved" in terminal.text()
     assert session.get()["state"] == "suspended"
     terminal.type(" and more\x1b:wq\r")
-    while_pressing_end(lambda: session.run("cat notes")["stdout"] == "世界 unsaved and more\n")
+    eventually(lambda: session.run("cat notes")["stdout"] == "世界 unsaved and more\n")
 
 
 def test_resizing_reaches_programs_inside_tmux_too(session):

@@ -143,5 +143,5 @@ class _Viewer:
                 await socket.send(json.dumps({"type": "ack", "bytes": len(frame)}))
             elif (message := json.loads(frame))["type"] == "state":
                 ended = message["terminal"] != "running"
-            elif message["type"] == "error":
+            elif message["type"] == "error" or message.get("code") == "input_full":
                 raise Failure(label(message["detail"]), message["code"])

@@ -64,6 +64,12 @@ def add_commands(command: Command) -> None:
     run.add_argument(
         "--raw", action="store_true", help="the exact bytes of its stdout, into a file or a pipe"
     )
+    run.add_argument(
+        "--file",
+        "-f",
+        metavar="PATH",
+        help="read the command from this file, for one too long to be an argument",
+    )
     _takes_session(run)
     run.add_argument(
         "words",
@@ -91,7 +97,9 @@ def add_commands(command: Command) -> None:
     )
 
     suspend = client("suspend", "sessions:suspend", "Snapshot sessions, and free their memory.")
-    suspend.add_argument("--force", action="store_true", help="if the snapshot fails, keep the files only")
+    suspend.add_argument(
+        "--force", action="store_true", help="end the processes that block the snapshot or, failing that, all"
+    )
     resume = client("resume", "sessions:resume", "Wake sessions.")
     rm = client("rm", "sessions:rm", "Delete sessions with their files. Their artifacts stay.")
     for parser in (suspend, resume, rm):

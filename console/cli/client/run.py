@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from console.cli.client.talking import Failure, print_json, warn, with_client
@@ -12,13 +13,13 @@ from stockade import Client, Command, CommandInfo, StockadeError
 
 # As `timeout` and `docker run` use them, so that they are not taken for the command's own.
 TIMED_OUT, FAILED, INTERRUPTED = 124, 125, 130
+# A cancel would fail in the same way, or wake a session that is to stay asleep.
+_NOT_CANCELLED = ("unreachable", "session_queued", "max_awake", "time_up")
 
 
 @with_client(failed=FAILED)
 def run(client: Client, arguments: Namespace) -> int:
-    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
-    if not words or words[0].startswith("-"):
-        raise Failure("Give options first, then the session, then the command.")
+    program = _program(arguments)
     if arguments.raw and (sys.stdout.isatty() or arguments.json):
         raise Failure(
             "--raw writes bytes that no filter has seen. Send them to a file or a pipe, without --json."
@@ -27,7 +28,7 @@ def run(client: Client, arguments: Namespace) -> int:
     given = {"cwd": arguments.cwd, "shell": arguments.shell, "timeout_seconds": arguments.timeout}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     command = client.session(arguments.session).start(
-        words[0] if len(words) == 1 else words,
+        program,
         env=dict(arguments.env),
         user="root" if arguments.root else "user",
         stdin=piped,
@@ -36,6 +37,9 @@ def run(client: Client, arguments: Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     failures: list[StockadeError] = []
     try:
+        if not arguments.json:
+            for notice in command.info.notices:
+                warn(notice.detail)
         if piped:
             threading.Thread(target=_pass_input, args=(command, failures), daemon=True).start()
         if arguments.json:
@@ -45,13 +49,26 @@ def run(client: Client, arguments: Namespace) -> int:
         else:
             _show(command)
     except (KeyboardInterrupt, BrokenPipeError, StockadeError) as error:
-        # An installation that cannot be reached cannot cancel it either.
-        if getattr(error, "code", "") != "unreachable":
+        if getattr(error, "code", "") not in _NOT_CANCELLED:
             command.cancel()
         raise
     if failures:
         raise Failure(f"Its input was cut short, so it was cancelled. {failures[0]}", failures[0].code)
     return _exit_code(command.info)
+
+
+def _program(arguments: Namespace) -> str | list[str]:
+    words: list[str] = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if arguments.file:
+        if words:
+            raise Failure("Give either --file or a command.")
+        try:
+            return Path(arguments.file).read_bytes().decode()
+        except UnicodeDecodeError:
+            raise Failure(f"{arguments.file} is not UTF-8 text.") from None
+    if not words or words[0].startswith("-"):
+        raise Failure("Give options first, then the session, then the command.")
+    return words[0] if len(words) == 1 else words
 
 
 def _pass_input(command: Command, failures: list[StockadeError]) -> None:

@@ -33,7 +33,7 @@ from runtimes.layout import Layout
 from runtimes.storage import importer
 from runtimes.storage.agents import GUEST_PATH, AgentStore, boot_argv
 from runtimes.storage.images import Image, ImageStore
-from runtimes.waiting import in_background
+from runtimes.waiting import in_background, to_the_end
 
 # Each of two pools, so that a crowd of slow starts cannot hold up a freeze.
 THREADS = 32
@@ -116,7 +116,7 @@ class DockerRuntime:
         build = fitness.build_of(self._info)["digest"]
         if origin and origin["build"] != build:
             raise OriginGone("The version of Docker that it was taken with is gone.")
-        return await self._call(self._slow, self._create, session, spec, origin, inputs, build)
+        return await to_the_end(self._call(self._slow, self._create, session, spec, origin, inputs, build))
 
     def _create(self, session: str, spec: Spec, origin: Origin | None, inputs: Path, build: str) -> Origin:
         place, sandbox, volumes = self._place(session), self._sandbox(session), self._volumes(session)
@@ -188,6 +188,9 @@ class DockerRuntime:
 
     async def thaw(self, session: str) -> None:
         await self._call(self._quick, self._sandbox(session).unpause)
+
+    async def flush(self, session: str) -> None:
+        await self.freeze(session)
 
     async def copy_output(
         self, session: str, draft: Path, paths: list[str] | None, budget: importer.Budget

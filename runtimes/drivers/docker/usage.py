@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from runtimes.contract import RuntimeFailure
 from runtimes.drivers.docker import containers
-from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine
+from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine, Json
 
 # A sample holds its thread until the engine's next round, which comes once a second.
 SAMPLERS = 64
@@ -65,10 +65,15 @@ class Usage:
     def _measure(self) -> None:
         began, stored = time.monotonic(), Counter[str]()
         with suppress(RuntimeFailure), self._engine.failures_explained():
-            reply = self._engine.request("GET", "/system/df", TRANSFER_SECONDS, params={"type": "volume"})
-            for volume in reply.json()["Volumes"] or []:
+            for volume in self._volumes():
                 labels = volume["Labels"] or {}
                 if labels.get(containers.INSTALLATION) == self._installation:
                     stored[labels.get(containers.SESSION, "")] += max(0, volume["UsageData"]["Size"])
             self._stored = stored
         self._measure_at = time.monotonic() + max(DISK_SECONDS, (time.monotonic() - began) * DISK_REST)
+
+    def _volumes(self) -> list[Json]:
+        asked = {"type": "volume", "verbose": "1"}
+        usage = self._engine.request("GET", "/system/df", TRANSFER_SECONDS, params=asked).json()
+        # From API 1.52 the list has moved, is sent only when verbose, and is left out when empty.
+        return usage.get("VolumeUsage", {}).get("Items") or usage.get("Volumes") or []

@@ -1,5 +1,10 @@
-"""The OCI configuration of a sandbox."""
+"""The OCI configuration of a sandbox.
 
+A restore is refused under a configuration that differs from the snapshot's. So a sandbox's is kept with its
+snapshot, with every path relative to its run folder, which moves when a backup is restored.
+"""
+
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +12,13 @@ from runtimes.contract import MIB, Limits
 from runtimes.storage.agents import GUEST_PATH
 from runtimes.storage.volumes import DURABLE_FOLDERS
 
+Configuration = dict[str, Any]
+
+ROOT, AGENT, INPUT, VOLUME = "rootfs", "views/agent", "views/input", "../volume"
+# On the volume. gVisor keeps the content of /tmp in one file there, and so not in the session's memory.
+TMP = "tmp"
 MAX_OPEN_FILES = 8192
+_TMP_HINT = "dev.gvisor.spec.mount.tmp"
 # Within gVisor's own kernel. Without SYS_ADMIN and SYS_RESOURCE, even root is held to the limit on processes.
 _CAPABILITIES = [
     f"CAP_{name}"
@@ -15,27 +26,25 @@ _CAPABILITIES = [
 ]
 
 
-def _bind(source: Path, destination: str, access: str) -> dict[str, Any]:
-    return {"type": "bind", "source": str(source), "destination": destination, "options": ["bind", access]}
+def _bind(source: str, destination: str, *options: str) -> Configuration:
+    return {"type": "bind", "source": source, "destination": destination, "options": ["bind", *options]}
 
 
-def _tmpfs(destination: str, mode: str, size_bytes: int) -> dict[str, Any]:
+def _tmpfs(destination: str, mode: str, size_bytes: int) -> Configuration:
     options = [f"mode={mode}", f"size={size_bytes}"]
     return {"type": "tmpfs", "source": "tmpfs", "destination": destination, "options": options}
 
 
-def _rlimit(name: str, value: int) -> dict[str, Any]:
+def _rlimit(name: str, value: int) -> Configuration:
     return {"type": name, "soft": value, "hard": value}
 
 
-def configuration(
-    *, rootfs: Path, argv: list[str], agent: Path, volume: Path, inputs: Path, cgroup: str, limits: Limits
-) -> dict[str, Any]:
-    """A snapshot restores only under the mounts that it was taken with, so change those with care."""
+def of_version_1(argv: list[str], limits: Limits) -> Configuration:
+    """What a snapshot that has none of its own was taken under. It may never change."""
     return {
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
-        "root": {"path": str(rootfs)},
+        "root": {"path": ROOT},
         "process": {
             "args": argv,
             "cwd": "/",
@@ -55,12 +64,38 @@ def configuration(
             {"type": "proc", "source": "proc", "destination": "/proc"},
             _tmpfs("/dev/shm", "1777", limits.memory_mb * MIB // 2),
             _tmpfs("/run/stockade", "755", 32 * MIB),
-            _bind(agent, GUEST_PATH, "ro"),
-            _bind(inputs, "/input", "ro"),
-            *(_bind(volume / name, destination, "rw") for name, destination in DURABLE_FOLDERS.items()),
+            _bind(AGENT, GUEST_PATH, "ro"),
+            _bind(INPUT, "/input", "ro"),
+            *(_bind(f"{VOLUME}/{name}", destination, "rw") for name, destination in DURABLE_FOLDERS.items()),
         ],
-        "linux": {
-            "cgroupsPath": cgroup,
-            "namespaces": [{"type": name} for name in ("pid", "mount", "ipc", "uts", "network")],
-        },
+        "linux": {"namespaces": [{"type": name} for name in ("pid", "mount", "ipc", "uts", "network")]},
     }
+
+
+def for_new_sandbox(argv: list[str], limits: Limits, *, keep_replaced_files: bool) -> Configuration:
+    configuration = of_version_1(argv, limits)
+    # Without HOME, gVisor reads it from an /etc/passwd that the session may have broken.
+    configuration["process"]["env"] += ["HOME=/root", *(["KEEP_REPLACED_FILES=1"] * keep_replaced_files)]
+    configuration["mounts"][1:1] = [
+        _tmpfs("/run", "755", limits.memory_mb * MIB // 4),
+        _bind(f"{VOLUME}/{TMP}", "/tmp", "rw"),
+    ]
+    configuration["annotations"] = {f"{_TMP_HINT}.type": "tmpfs", f"{_TMP_HINT}.share": "container"}
+    return configuration
+
+
+def placed(configuration: Configuration, folder: Path, cgroup: str) -> Configuration:
+    def absolute(path: str) -> str:
+        return os.path.normpath(folder / path)
+
+    mounts = [
+        mount | {"source": absolute(mount["source"])} if mount["type"] == "bind" else mount
+        for mount in configuration["mounts"]
+    ]
+    found: Configuration = configuration | {
+        "mounts": mounts,
+        "linux": configuration["linux"] | {"cgroupsPath": cgroup},
+    }
+    if "annotations" in configuration:
+        found["annotations"] = found["annotations"] | {f"{_TMP_HINT}.source": absolute(f"{VOLUME}/{TMP}")}
+    return found

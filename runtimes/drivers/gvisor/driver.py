@@ -1,22 +1,24 @@
 """The gVisor driver."""
 
 import asyncio
-import ctypes
 import hashlib
 import json
-import os
 import shutil
-import signal
-import time
+import sys
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from pathlib import Path
 
+from runtimes import programs, syscalls
 from runtimes.contract import (
+    LASTING_ROOT,
     LIMIT_NAMES,
     MIB,
     ByteStream,
     Capabilities,
+    HalfOpenSockets,
+    HoldsDeletedFiles,
     Inspection,
     Limits,
     Options,
@@ -24,21 +26,33 @@ from runtimes.contract import (
     OriginGone,
     RuntimeFailure,
     Spec,
+    has_lasting_root,
     host_memory_mb,
 )
-from runtimes.drivers import cgroups, fifos, with_defaults
-from runtimes.drivers.gvisor import bundle, flags
+from runtimes.drivers import cgroup_tree, cgroups, fifos, with_defaults
+from runtimes.drivers.gvisor import bundle, flags, handshakes, loans, processes, root
+from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, Feature, features_of, warning_for
 from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
 from runtimes.layout import Layout
-from runtimes.storage import importer, views
+from runtimes.storage import importer, loop, views
 from runtimes.storage.agents import AgentStore, boot_argv
 from runtimes.storage.builds import Build, BuildStore
-from runtimes.storage.images import ImageStore
+from runtimes.storage.durable import read_json, write_json
+from runtimes.storage.images import Image, ImageStore
+from runtimes.storage.pool import Pool
 from runtimes.storage.sizes import allocated_bytes
-from runtimes.storage.volumes import Scratch, Volume
+from runtimes.storage.volumes import Volume
+from runtimes.waiting import in_background
 
-STOP_SECONDS = 30
-_PR_SET_CHILD_SUBREAPER = 36
+# In the node's folder: the digest of a build that was installed while the node ran.
+UPGRADE_NOTE = "gvisor-upgrade.json"
+# A checkpoint copies each deleted file that is still open, slowly and at many times its size in memory.
+MOST_DELETED_BYTES, HEAP_PER_DELETED_BYTE = 64 * MIB, 40
+# For the rest of a sandbox's state.
+CHECKPOINT_HEAP_BYTES, LARGE_HEAP_BYTES = 1024 * MIB, 128 * MIB
+# A restore that takes longer than these allow, for each whole CPU, has hung.
+RESTORE_SECONDS, SLOWEST_RESTORE_BYTES_PER_SECOND = 90, 2 * MIB
+STATE_FILE = "checkpoint.img"
 
 
 def host_tasks(limits: Limits) -> int:
@@ -46,10 +60,10 @@ def host_tasks(limits: Limits) -> int:
     return 2 * 4 * limits.processes + 256
 
 
-async def _all(*steps: Awaitable[None]) -> None:
+async def _all(*steps: Awaitable[object]) -> None:
     """Run steps together and wait for every one, so that none is still at work during the clean-up."""
     for outcome in await asyncio.gather(*steps, return_exceptions=True):
-        if outcome is not None:
+        if isinstance(outcome, BaseException):
             raise outcome
 
 
@@ -57,96 +71,142 @@ class GvisorRuntime:
     name = "gvisor"
 
     def __init__(self, layout: Layout, build: Build) -> None:
-        self._root = layout.node / "gvisor"
+        self._root, self._pool = layout.node / "gvisor", Pool(layout.node)
         self._installation = hashlib.sha256(bytes(layout.node)).hexdigest()[:12]
-        self._hierarchy = cgroups.detect()
+        self._cgroups = cgroup_tree.tree_of(layout.node)
         self._images, self._builds = ImageStore(layout.images), BuildStore(layout.images)
         self._agents = AgentStore(layout.images)
-        self._current = {"build": build.digest, "agent": self._agents.ensure_current()}
-        self._binary, self._creating = build.binary, 0
+        self._chosen, self._agent = build, self._agents.ensure_current()
+        self._upgrade_note = layout.node / UPGRADE_NOTE
+        self._features_of = cache(self._read_features)
+        self._loans = loans.Loans()
+        self._creating = 0
+
+    @property
+    def _build(self) -> Build:
+        with suppress(FileNotFoundError):
+            return self._builds.by_digest(read_json(self._upgrade_note)) or self._chosen
+        return self._chosen
 
     async def capabilities(self, options: Options) -> Capabilities:
-        await flags.for_options(self._binary, with_defaults(self.name, options))
+        await flags.for_options(self._build.binary, with_defaults(self.name, options))
         return Capabilities(
             keeps_memory=True, enforces=LIMIT_NAMES, overhead_mb=192, boundary="gVisor's own kernel"
         )
 
     def builds(self) -> list[dict[str, str]]:
-        kept = sorted(self._builds.all(), key=lambda build: build.digest != self._current["build"])
-        return [{"digest": build.digest, "version": build.version} for build in kept]
+        current = self._build
+        kept = [current, *(build for build in self._builds.all() if build != current)]
+        found = [{"digest": build.digest, "version": build.version} for build in kept]
+        if warning := warning_for(current):
+            found[0]["warning"] = f"{warning} {UPGRADE_ADVICE}"
+        return found
 
     async def recover(self) -> None:
         # Sandboxes become our children. Under an init that reaps slowly, they would linger as zombies.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        syscalls.become_subreaper()
+        self._upgrade_note.unlink(missing_ok=True)
+        await self._cgroups.hold()
         await wait_for_calls_under(self._root)
+        await asyncio.to_thread(self._pool.attach)
+        for pid_file in self._root.glob("*/run/pid"):
+            with suppress(OSError, ValueError):
+                self._open_account(pid_file.parents[1].name)
         # A node that was killed while it read a sleeping session's volume has left it mounted.
         for mount_point in self._root.glob("*/volume"):
             if not self._run_folder(mount_point.parent.name).exists():
-                await Volume(mount_point.parent).unmount()
+                await self._volume(mount_point.parent.name).unmount()
 
     async def sessions(self) -> list[str]:
         return await asyncio.to_thread(lambda: [folder.name for folder in self._root.glob("*")])
 
     async def stored_bytes(self, session: str) -> int:
-        disks = (Volume(self._root / session), Scratch(self._run_folder(session)))
-        return sum(allocated_bytes(disk.image) for disk in disks)
+        return allocated_bytes(self._volume(session).file.path) if (self._root / session).exists() else 0
 
     async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
         cgroup, folder, limits = self._cgroup(session), self._run_folder(session), spec.limits
         if folder.exists() or cgroup.pids():
             raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
         origin = origin or self._fresh_origin(spec)
-        binary, rootfs, agent = self._locate(origin)
-        chosen = await flags.for_options(binary, with_defaults(self.name, spec.options))
-        volume = Volume(folder.parent)
+        build, image, agent = self._locate(origin)
+        chosen = await flags.for_options(build.binary, with_defaults(self.name, spec.options))
+        volume, runsc = self._volume(session), self._runsc(session)
         self._creating += 1
         try:
             folder.mkdir(parents=True)
-            await _all(volume.attach(limits.disk_mb), Scratch(folder).attach(limits.disk_mb))
+            await self._cgroups.hold()
+            await volume.attach(limits.disk_mb)
             # gVisor reports the limit that it finds now as the guest's MemTotal. The margin comes after.
             cgroup.create(cpus=limits.cpus, memory_bytes=limits.memory_mb * MIB, tasks=host_tasks(limits))
-            configuration = bundle.configuration(
-                rootfs=rootfs,
-                argv=boot_argv(agent),
-                agent=views.mount_read_only(agent, folder / "views/agent"),
-                volume=volume.mount_point,
-                inputs=views.mount_read_only(inputs, folder / "views/input"),
-                cgroup=cgroup.path,
-                limits=limits,
-            )
-            (folder / "config.json").write_text(json.dumps(configuration))
-            runsc = self._runsc(session)
-            runsc.use(binary, chosen)
+            views.mount_read_only(agent, folder / bundle.AGENT)
+            views.mount_read_only(inputs, folder / bundle.INPUT)
+            tmp = volume.mount_point / bundle.TMP
+            with volume.with_reserve():
+                root.empty_tmp(tmp)
+                if has_lasting_root(origin):
+                    root.mount(image, volume.mount_point, folder / bundle.ROOT)
+                    configuration, overlay = json.loads(origin["configuration"]), "none"
+                else:
+                    views.mount_read_only(image.rootfs, folder / bundle.ROOT)
+                    configuration, overlay = bundle.of_version_1(boot_argv(agent), limits), f"root:dir={tmp}"
+            (folder / "config.json").write_text(json.dumps(bundle.placed(configuration, folder, cgroup.path)))
+            own_mb = host_memory_mb(limits.memory_mb, spec.overhead_mb)
+            write_json(folder / "memory.json", [own_mb * MIB, limits.memory_mb * MIB], sync=False)
+            (folder / "cpus").write_text(str(limits.cpus))
+            runsc.use(build.binary, [*chosen, f"--overlay2={overlay}"])
             with fifos.guest_ends(folder) as stdio:
-                await runsc("create", "--bundle", folder, "--pid-file", folder / "pid", stdio=stdio)
-            cgroup.raise_memory(host_memory_mb(limits.memory_mb, spec.overhead_mb) * MIB)
+                await _all(
+                    runsc("create", "--bundle", folder, "--pid-file", folder / "pid", stdio=stdio),
+                    asyncio.to_thread(loop.bypass_cache, volume.mount_point),
+                )
+            self._open_account(session)
         except OSError as error:
             raise RuntimeFailure(f"The sandbox could not be set up: {error}") from error
         finally:
             self._creating -= 1
         return origin
 
+    def _open_account(self, session: str) -> None:
+        cgroup, note = self._cgroup(session), self._run_folder(session) / "memory.json"
+        if not note.exists():
+            # Adopted from a version 1 node, so it has never been lent anything.
+            write_json(note, [cgroup.memory_limit(), cgroup.memory_limit() * 3 // 4], sync=False)
+        own, guest = read_json(note)
+        self._loans.open(session, cgroup, own_bytes=own, guest_bytes=guest)
+
     def _fresh_origin(self, spec: Spec) -> Origin:
         image = self._images.pinned(spec.image, spec.image_digest)
         if image is None:
             raise RuntimeFailure(f"The image {spec.image} is not on this node.")
-        return self._current | {"image": image.digest}
+        build = self._build
+        origin = {"build": build.digest, "agent": self._agent, "image": image.digest}
+        keep = Feature.SAVES_REPLACED_FILES not in features_of(build.version)
+        argv = boot_argv(self._locate(origin)[2])
+        configuration = bundle.for_new_sandbox(argv, spec.limits, keep_replaced_files=keep)
+        return origin | LASTING_ROOT | {"configuration": json.dumps(configuration)}
 
-    def _locate(self, origin: Origin) -> tuple[Path, Path, Path]:
+    def _locate(self, origin: Origin) -> tuple[Build, Image, Path]:
         if (build := self._builds.by_digest(origin["build"])) is None:
             raise OriginGone("The runsc build that it was taken with is gone.")
         if (image := self._images.by_digest(origin["image"])) is None:
             raise OriginGone("The image that it was taken with is gone.")
         if (agent := self._agents.by_digest(origin["agent"])) is None:
             raise OriginGone("The agent that it was taken with is gone.")
-        return build.binary, image.rootfs, agent
+        return build, image, agent
 
     async def start(self, session: str) -> None:
         await self._runsc(session)("start")
 
     async def restore(self, session: str, folder: Path) -> None:
         arguments = ("--detach", "--bundle", self._run_folder(session), "--image-path", folder)
-        await self._runsc(session)("restore", *arguments, seconds=TRANSFER_SECONDS)
+        seconds = RESTORE_SECONDS + allocated_bytes(folder) / SLOWEST_RESTORE_BYTES_PER_SECOND
+        seconds /= min(1, float((self._run_folder(session) / "cpus").read_text()))
+        heap_bytes = min(HEAP_PER_DELETED_BYTE * allocated_bytes(folder / STATE_FILE), loans.MOST_BYTES)
+        # It writes /tmp and its deleted files back, to a volume that they may have filled.
+        with self._volume(session).with_reserve(), self._loans.promised(session, heap_bytes):
+            await self._runsc(session)("restore", *arguments, seconds=min(seconds, TRANSFER_SECONDS))
+        if heap_bytes > LARGE_HEAP_BYTES:
+            in_background(self._runsc(session).collect_garbage())
 
     async def connect(self, session: str) -> ByteStream:
         return await fifos.connect(self._run_folder(session))
@@ -155,18 +215,39 @@ class GvisorRuntime:
         # Through the cgroup alone: runsc hangs on a frozen sandbox, and calls a zombie running.
         cgroup = self._cgroup(session)
         try:
-            alive = int((self._run_folder(session) / "pid").read_text()) in cgroup.pids()
-            use = (cgroup.cpu_seconds(), cgroup.memory_bytes())
-            return Inspection(alive, *use, cgroup.oom_kills() > 0, Volume(self._root / session).has_failed())
+            return Inspection(
+                alive=int((self._run_folder(session) / "pid").read_text()) in cgroup.pids(),
+                cpu_seconds=cgroup.cpu_seconds(),
+                memory_bytes=cgroup.memory_bytes(),
+                out_of_memory=cgroup.oom_kills() > 0 or self._loans.is_overdue(session),
+                disk_failed=self._volume(session).has_failed(),
+                freezes_when_idle=self._has(session, Feature.SURVIVES_FREEZER),
+            )
         except (FileNotFoundError, ValueError):
             return Inspection(alive=False)
 
     async def freeze(self, session: str) -> None:
-        self._cgroup(session).set_frozen(True)
+        if self._has(session, Feature.SURVIVES_FREEZER):
+            self._cgroup(session).set_frozen(True)
+        else:
+            await self._runsc(session).pause()
 
     async def thaw(self, session: str) -> None:
         with suppress(FileNotFoundError):
-            self._cgroup(session).set_frozen(False)
+            if self._has(session, Feature.SURVIVES_FREEZER):
+                self._cgroup(session).set_frozen(False)
+            else:
+                await self._runsc(session).resume()
+
+    async def _confirm_frozen(self, session: str) -> None:
+        if self._has(session, Feature.SURVIVES_FREEZER):
+            await cgroups.confirm_frozen(self._cgroup(session))
+        else:
+            await self._runsc(session).pause()
+
+    async def flush(self, session: str) -> None:
+        await self._confirm_frozen(session)
+        await self._volume(session).flush()
 
     async def copy_output(
         self, session: str, draft: Path, paths: list[str] | None, budget: importer.Budget
@@ -176,11 +257,11 @@ class GvisorRuntime:
 
     @asynccontextmanager
     async def _fenced_output(self, session: str) -> AsyncIterator[Path]:
-        volume, cgroup = Volume(self._root / session), self._cgroup(session)
+        volume, cgroup = self._volume(session), self._cgroup(session)
         if self._run_folder(session).exists() or cgroup.pids():
-            await cgroups.confirm_frozen(cgroup)
+            await self._confirm_frozen(session)
             yield volume.mount_point / "output"
-            if not cgroup.is_frozen():
+            if not (cgroup.is_frozen() or self._runsc(session).is_paused):
                 raise RuntimeFailure("The sandbox was thawed while its files were read.")
             return
         await volume.attach_to_read()
@@ -191,98 +272,84 @@ class GvisorRuntime:
 
     async def snapshot(self, session: str, folder: Path) -> None:
         runsc = self._runsc(session)
-        await self.thaw(session)
+        self._cgroup(session).set_frozen(False)
         # Unpaused, it would run on after the checkpoint and repeat those writes when restored.
-        await runsc("pause")
+        await runsc.pause()
         # Without --leave-running, a checkpoint that fails destroys the sandbox.
         arguments = ("--leave-running", "--compression=none", "--image-path", folder)
-        await runsc("checkpoint", *arguments, seconds=TRANSFER_SECONDS)
-        await Volume(self._root / session).flush()
+        with self._loans.promised(
+            session, CHECKPOINT_HEAP_BYTES + await self._heap_for_deleted_files(session)
+        ):
+            await runsc("checkpoint", *arguments, seconds=TRANSFER_SECONDS)
+        await _all(self._require_restorable(session, folder), self._volume(session).flush())
+
+    async def _heap_for_deleted_files(self, session: str) -> int:
+        """Measured on the host and after the pause, so no file can be missed."""
+        if not self._has(session, Feature.SAVES_DELETED_FILES):
+            return 0
+        size_bytes = await asyncio.to_thread(processes.deleted_bytes, self._runsc(session).pids())
+        spare_bytes = max(0, loans.spare_host_bytes())
+        tolerated = min(MOST_DELETED_BYTES, spare_bytes // HEAP_PER_DELETED_BYTE)
+        if size_bytes > tolerated:
+            raise HoldsDeletedFiles(
+                f"Processes hold {size_bytes / MIB:.0f} MB of deleted or replaced files, "
+                f"and a snapshot can take {tolerated / MIB:.0f} MB.",
+                tolerated,
+            )
+        return size_bytes * HEAP_PER_DELETED_BYTE
+
+    async def _require_restorable(self, session: str, folder: Path) -> None:
+        if not self._has(session, Feature.HALF_OPEN_RESTORE):
+            argv: list[str | Path] = [sys.executable, "-IS", handshakes.__file__, folder / STATE_FILE]
+            if int(await programs.run(argv, seconds=TRANSFER_SECONDS)):
+                raise HalfOpenSockets("A TCP connection is half open, which this gVisor cannot restore.")
 
     async def proceed(self, session: str) -> None:
-        await self.thaw(session)
-        runsc = self._runsc(session)
-        status = await runsc.status()
-        if status == "paused":
-            await runsc("resume")
-        elif status != "running":
-            raise RuntimeFailure(f"The sandbox is {status}, and cannot go on.")
+        self._cgroup(session).set_frozen(False)
+        await self._runsc(session).go_on()
 
     async def stop(self, session: str) -> None:
-        folder = self._run_folder(session)
-        await self._kill(session)
-        await _all(Scratch(folder).unmount(), Volume(folder.parent).unmount())
+        folder, runsc, volume = self._run_folder(session), self._runsc(session), self._volume(session)
+        self._loans.close(session)
+        await processes.kill(self._cgroup(session), runsc.pids())
         try:
+            # A sandbox from a version 1 volume may have the last two.
+            for name in (bundle.ROOT, "scratch", "state/null-netns"):
+                await asyncio.to_thread(loop.unmount, folder / name)
             views.remove_all(folder / "views")
         except OSError as error:
             raise RuntimeFailure(f"A folder of the sandbox is still mounted: {error}") from error
-        self._runsc(session).remove_socket()
+        # The snapshot has a copy, if there is one.
+        await asyncio.to_thread(shutil.rmtree, volume.mount_point / bundle.TMP, ignore_errors=True)
+        await volume.unmount()
+        runsc.remove_socket()
         with suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, folder)
         if not self._creating:
-            self._cgroup(session).remove_parent_if_empty()
-
-    async def _kill(self, session: str) -> None:
-        # Not `runsc kill`, which refuses a paused sandbox.
-        cgroup, killed = self._cgroup(session), self._recorded_pids(session)
-        deadline = time.monotonic() + STOP_SECONDS
-        while time.monotonic() < deadline:
-            pids = cgroup.pids()
-            for pid in pids:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            # Only after the kill, so that a frozen guest runs no further.
-            await self.thaw(session)
-            killed = {pid for pid in killed.union(pids) if _is_unreaped_child(pid)}
-            if not pids and not killed and not _reap_stubs():
-                with suppress(OSError):
-                    cgroup.remove()
-                    return
-            await asyncio.sleep(0.003)
-        raise RuntimeFailure(f"The sandbox's processes were still there {STOP_SECONDS} s after the kill.")
-
-    def _recorded_pids(self, session: str) -> set[int]:
-        """The sandbox and its gofer. Once dead they are in no cgroup, but must still be reaped."""
-        for path in self._run_folder(session).glob("state/*.state"):
-            with suppress(OSError, ValueError, LookupError, TypeError):
-                state = json.loads(path.read_bytes())
-                return {pid for pid in (state["sandbox"]["pid"], state["goferPid"]) if _is_runsc(pid)}
-        return set()
+            self._cgroups.remove_if_empty()
 
     async def destroy(self, session: str) -> None:
         await self.stop(session)
-        with suppress(FileNotFoundError):
+        if (self._root / session).exists():
+            await asyncio.to_thread(self._volume(session).file.erase)
             await asyncio.to_thread(shutil.rmtree, self._root / session)
+
+    def _has(self, session: str, feature: Feature) -> bool:
+        """Of the build that its sandbox runs, which need not be the current one."""
+        return feature in self._features_of(self._runsc(session).binary.parent.name)
+
+    def _read_features(self, entry: str) -> frozenset[Feature]:
+        build = self._builds.by_digest(f"sha256:{entry}")
+        return features_of(build.version) if build else frozenset()
 
     def _run_folder(self, session: str) -> Path:
         return self._root / session / "run"
 
+    def _volume(self, session: str) -> Volume:
+        return Volume(self._pool, self._root / session)
+
     def _cgroup(self, session: str) -> cgroups.Cgroup:
-        return self._hierarchy.group(f"/stockade-{self._installation}/{session}")
+        return self._cgroups.group(session)
 
     def _runsc(self, session: str) -> Runsc:
         return Runsc(self._run_folder(session), f"{self._installation}-{session}")
-
-
-def _is_runsc(pid: int) -> bool:
-    """After a reboot a recorded pid may be anyone's. runsc starts its two processes as /proc/self/exe."""
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/comm").read_text() == "exe\n"
-    return False
-
-
-def _is_unreaped_child(pid: int) -> bool:
-    try:
-        return os.waitpid(pid, os.WNOHANG)[0] == 0
-    except ChildProcessError:
-        return False
-
-
-def _reap_stubs() -> bool:
-    """A sandbox's stubs become our children only as it dies, and by then no cgroup lists them."""
-    found = False
-    for children in Path("/proc/self/task").glob("*/children"):
-        with suppress(OSError):
-            for pid in map(int, children.read_text().split()):
-                found |= _is_runsc(pid) and not _is_unreaped_child(pid)
-    return found

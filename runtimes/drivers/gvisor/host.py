@@ -1,49 +1,65 @@
-"""Finding or fetching runsc."""
+"""Getting a build of gVisor for the node, and saying what `stockade doctor` finds."""
 
-from datetime import date
+import os
 
 from runtimes.contract import Runtime
-from runtimes.drivers.gvisor.driver import GvisorRuntime
+from runtimes.drivers.gvisor import choosing, download
+from runtimes.drivers.gvisor.driver import UPGRADE_NOTE, GvisorRuntime
+from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, warning_for
 from runtimes.findings import Finding, is_closed, unseen
 from runtimes.layout import Layout
-from runtimes.storage import builds
-from runtimes.storage.apt_sources import Distribution, host_sources
+from runtimes.storage.builds import Build, BuildStore, release_of
+from runtimes.storage.durable import write_json
+from runtimes.storage.images import ImageStore
 from runtimes.storage.tools import Progress, SetupError, find_tool
-
-# gVisor has no maintenance branches: a fix reaches the next weekly release, and no earlier one.
-OLD_AFTER_DAYS = 180
 
 
 def prepare(layout: Layout, progress: Progress) -> Runtime:
-    return GvisorRuntime(layout, builds.BuildStore(layout.images).ensure_current(progress))
+    # A node that comes back to running sandboxes must not keep them waiting for a download.
+    restarting = any(layout.node.glob("gvisor/*/run"))
+    build = choosing.Chooser(layout, progress).choose(fetch=not restarting)
+    if warning := warning_for(build):
+        progress(f"Warning: {warning} {UPGRADE_ADVICE}")
+    return GvisorRuntime(layout, build)
+
+
+def upgrade(layout: Layout, progress: Progress) -> Build:
+    """Fetch and try the latest release. A running node gives it to its next sandbox."""
+    if binary := choosing.named_binary():
+        raise SetupError(f"{choosing.NAMED} names {binary}. Unset it, or put a later release there.")
+    if binary := find_tool("runsc"):
+        raise SetupError(f"{binary} is on PATH, and so comes first. Remove it, or put a later release there.")
+    if ImageStore(layout.images).current_default() is None:
+        raise SetupError(f"There is no store in {layout.images} yet. The first start fetches gVisor.")
+    latest = choosing.Chooser(layout, progress).latest_release()
+    build = max([latest, *BuildStore(layout.images).offered()], key=lambda each: release_of(each.version))
+    if build != latest:
+        raise SetupError(f"The mirror has {latest.version}, and the store already has {build.version}.")
+    if layout.node.exists():
+        write_json(layout.node / UPGRADE_NOTE, build.digest)
+    return build
 
 
 def examine(layout: Layout) -> list[Finding]:
     try:
-        binary = find_tool("runsc")
-        if binary and builds.release_of(version := builds.version_of(binary)) >= builds.OLDEST_RELEASE:
-            return [_by_age(version, f"at {binary}")]
-        if is_closed(layout.images / "builds"):
-            return [unseen("gVisor", layout)]
-        if build := builds.BuildStore(layout.images).newest():
-            return [_by_age(build.version, f"in {layout.images}")]
-        distribution = Distribution.of_host()
-        suite = builds.sources_with_runsc(host_sources(), distribution)[0].suite
+        return _examine(layout)
     except SetupError as error:
-        return [Finding("gVisor", "fail", str(error), builds.HOW_TO_INSTALL)]
-    if distribution.codename in builds.RELEASES_WITHOUT_RUNSC:
-        detail = f"There is no usable runsc on PATH, and {suite} has none that is new enough."
-        return [Finding("gVisor", "fail", detail, builds.HOW_TO_INSTALL)]
-    return [Finding("gVisor", "pending", f"The first start fetches runsc from {suite}.")]
+        return [Finding("gVisor", "fail", str(error))]
 
 
-def _by_age(version: str, where: str) -> Finding:
-    days = (date.today() - date.fromisoformat(str(builds.release_of(version)))).days
-    if days <= OLD_AFTER_DAYS:
-        return Finding("gVisor", "ok", f"{version} {where}")
-    detail = f"{version} {where} is {days // 30} months old, and lacks the security fixes made since."
-    fix = (
-        "Install gVisor's latest release as /usr/local/bin/runsc, following its installation guide, and "
-        "restart. New sandboxes then use it; revoke the old build to move suspended sessions too."
-    )
-    return Finding("gVisor", "warn", detail, fix)
+def _examine(layout: Layout) -> list[Finding]:
+    if is_closed(layout.images / "builds"):
+        return [unseen("gVisor", layout)]
+    binary, url = choosing.named_binary() or find_tool("runsc"), download.archive_url()
+    if not (binary or BuildStore(layout.images).newest()):
+        source = "gVisor's latest release, or else " if url else ""
+        return [Finding("gVisor", "pending", f"The first start fetches {source}the distribution's package.")]
+    if os.geteuid() != 0 or ImageStore(layout.images).current_default() is None:
+        return [Finding("gVisor", "pending", f"The first start tries {binary or 'it'} on a real sandbox.")]
+    said: list[str] = []
+    build = choosing.Chooser(layout, said.append, again=True).choose(fetch=False)
+    findings = [Finding("gVisor", "warn", line) for line in said if line.startswith("Passing over")]
+    findings.append(Finding("gVisor", "ok", f"{build.version} started, snapshotted and restored a sandbox"))
+    if warning := warning_for(build):
+        findings.append(Finding("gVisor", "warn", warning, UPGRADE_ADVICE))
+    return findings

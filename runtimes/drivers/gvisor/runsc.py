@@ -3,14 +3,19 @@
 import asyncio
 import json
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from runtimes import programs
-from runtimes.contract import RuntimeFailure
+from runtimes.contract import HoldsDeletedFiles, RuntimeFailure
+from runtimes.node.wire import short_address
+from runtimes.storage.builds import HELPERS
 
 # Long enough to save or load the largest session on a slow disk.
 TRANSFER_SECONDS = 600
+# runsc may start its helper programs as `nobody`, who can enter the store only as a working folder.
+_HELPERS = {"GVISOR_SIDECAR_BINARIES_DIR": f"/proc/self/cwd/{HELPERS}"}
 
 
 class Runsc:
@@ -18,6 +23,10 @@ class Runsc:
 
     def __init__(self, folder: Path, sandbox_id: str) -> None:
         self._folder, self._id = folder, sandbox_id
+
+    @property
+    def binary(self) -> Path:
+        return (self._folder / "runsc").readlink()
 
     def use(self, binary: Path, flags: list[str]) -> None:
         # Kept on disk: after an upgrade, a running sandbox must still be driven by the build that made it.
@@ -29,21 +38,55 @@ class Runsc:
     ) -> str:
         log = self._folder / "runsc.log"
         log.unlink(missing_ok=True)
-        flags = [
-            f"--root={self._folder}/state",
-            f"--log={log}",
-            "--log-format=json",
-            f"--overlay2=root:dir={self._folder}/scratch",
-        ]
+        flags = [f"--root={self._folder}/state", f"--log={log}", "--log-format=json"]
         try:
-            flags += (self._folder / "flags").read_text().split()
+            flags += re.split(r"\s(?=--)", (self._folder / "flags").read_text())
             argv = [self._folder / "runsc", *flags, *arguments, self._id]
-            return await programs.run(argv, seconds=seconds, stdio=stdio)
+            return await programs.run(
+                argv, seconds=seconds, stdio=stdio, cwd=self.binary.parent, env=_HELPERS
+            )
         except (RuntimeFailure, FileNotFoundError) as failure:
-            raise RuntimeFailure(_explain(_last_error(log) or str(failure))) from None
+            raise _explained(_last_error(log) or str(failure)) from None
 
-    async def status(self) -> str:
-        return str(json.loads(await self("state"))["status"])
+    @property
+    def is_paused(self) -> bool:
+        return self._state().get("status") == "paused"
+
+    async def pause(self) -> None:
+        if not self.is_paused:
+            await self("pause")
+
+    async def resume(self) -> None:
+        if self.is_paused:
+            await self("resume")
+
+    async def go_on(self) -> None:
+        await self.resume()
+        if (status := json.loads(await self("state"))["status"]) != "running":
+            raise RuntimeFailure(f"The sandbox is {status}, and cannot go on.")
+
+    async def collect_garbage(self) -> None:
+        """The sandbox would keep a large heap for minutes. runsc has no command for this call."""
+        with suppress(OSError, LookupError):
+            with short_address(Path(self._state()["sandbox"]["controlSocketPath"])) as address:
+                reader, writer = await asyncio.open_unix_connection(address)
+            with closing(writer):
+                # Go gives memory back only after the second.
+                for _ in range(2):
+                    writer.write(json.dumps({"method": "Usage.Reduce", "arg": {}}).encode())
+                    await asyncio.wait_for(reader.read(4096), 60)
+
+    def pids(self) -> set[int]:
+        """The sandbox's process and its gofer, as recorded."""
+        state = self._state()
+        return {pid for pid in ((state.get("sandbox") or {}).get("pid"), state.get("goferPid")) if pid}
+
+    def _state(self) -> dict[str, Any]:
+        """runsc's own record. Asking runsc would take 30 ms, and hang on a frozen sandbox."""
+        for path in self._folder.glob("state/*.state"):
+            with suppress(OSError, ValueError):
+                return dict(json.loads(path.read_bytes()))
+        return {}
 
     def remove_socket(self) -> None:
         # Where runsc puts it when the state folder's path is too long for a socket.
@@ -57,12 +100,14 @@ def _last_error(log: Path) -> str:
     return ""
 
 
-def _explain(error: str) -> str:
-    if deleted := re.search(r'gofer\.\w+\("(.*?)"\)\.beforeSave: deleted', error):
-        return f"A process still holds {deleted[1]}, which has been deleted or replaced."
+def _explained(error: str) -> RuntimeFailure:
+    if held := re.search(
+        r'gofer\.\w+\("(.*?)"\)\.(beforeSave: deleted|prepareSaveDead: (only|invalid))', error
+    ):
+        return HoldsDeletedFiles(f"A process still holds {held[1]}, which has been deleted or replaced.")
     if "no space left on device" in error:
-        return "The host's disk is full."
-    return error.partition("\n")[0][:500]
+        return RuntimeFailure("The host's disk is full.")
+    return RuntimeFailure(error.partition("\n")[0][:500])
 
 
 async def wait_for_calls_under(folder: Path) -> None:

@@ -224,6 +224,9 @@ class KubernetesRuntime:
                     del self._unplaced[session]
         await asyncio.sleep(max(PLACEMENT_SECONDS / 2, time.monotonic() - began))
 
+    async def flush(self, session: str) -> None:
+        await self.freeze(session)
+
     async def freeze(self, session: str) -> None:
         raise Unsupported(_NO_FREEZER)
 

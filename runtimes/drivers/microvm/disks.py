@@ -1,22 +1,17 @@
 """A microVM's disks. The host makes each from a folder, and mounts none of them."""
 
-import errno
 import fcntl
 import os
 import struct
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from runtimes.contract import MIB
 from runtimes.drivers.microvm.ext4 import BLOCK_BYTES, FEATURES
-from runtimes.storage.agents import GUEST_PATH
 from runtimes.storage.durable import sync_path
+from runtimes.storage.extents import data_pieces
 from runtimes.storage.tools import run_tool
-from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
 
-VOLUME = "volume-v1.ext4"
+VOLUME_FEATURES = f"none,has_journal,{FEATURES}"
 INPUT = "input-v1.ext4"
 _DERIVED = "microvm-v1.ext4"
 _PIECE = struct.Struct("<QI")  # offset, length
@@ -34,27 +29,6 @@ def _put_in_place(draft: Path, disk: Path) -> None:
     sync_path(draft)
     draft.replace(disk)
     sync_path(disk.parent)
-
-
-def ensure_volume(disk: Path, size_mb: int) -> None:
-    if disk.exists():
-        return
-    with tempfile.TemporaryDirectory() as skeleton:
-        for name in DURABLE_FOLDERS:
-            (folder := Path(skeleton, name)).mkdir()
-            folder.chmod(0o755)
-            os.chown(folder, USER_ID, USER_ID)
-        draft = disk.with_suffix(".new")
-        _format(draft, Path(skeleton), size_mb * MIB, "-i8192", "-O", f"none,has_journal,{FEATURES}")
-    _put_in_place(draft, disk)
-
-
-def make_overlay(disk: Path, size_mb: int) -> None:
-    with tempfile.TemporaryDirectory() as skeleton:
-        for name in ("work", "upper", f"upper{GUEST_PATH}"):
-            (folder := Path(skeleton, name)).mkdir()
-            folder.chmod(0o755)
-        _format(disk, Path(skeleton), size_mb * MIB, "-i8192", "-O", f"none,{FEATURES}")
 
 
 def ensure_copy(source: Path, disk: Path) -> Path:
@@ -103,25 +77,10 @@ def identity(disk: Path) -> str:
         return os.pread(file.fileno(), 16, 1024 + 0x68).hex()
 
 
-def _pieces(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    offset = 0
-    while True:
-        try:
-            offset = os.lseek(file.fileno(), offset, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno == errno.ENXIO:
-                return
-            raise
-        end = os.lseek(file.fileno(), offset, os.SEEK_HOLE)
-        for start in range(offset, end, MIB):
-            yield start, os.pread(file.fileno(), min(MIB, end - start), start)
-        offset = end
-
-
 def pack(disk: Path, packed: Path) -> None:
     """Without its holes, which would take longer to checksum than all the rest of a snapshot."""
     with open(disk, "rb") as source, open(packed, "wb") as target:
-        for offset, data in _pieces(source):
+        for offset, data in data_pieces(source.fileno(), MIB):
             target.write(_PIECE.pack(offset, len(data)) + data)
 
 

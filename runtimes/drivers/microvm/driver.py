@@ -1,7 +1,6 @@
 """The microVM driver."""
 
 import asyncio
-import hashlib
 import os
 import shutil
 import signal
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runtimes.contract import (
+    LASTING_ROOT,
     LIMIT_NAMES,
     MIB,
     ByteStream,
@@ -21,19 +21,23 @@ from runtimes.contract import (
     OriginGone,
     RuntimeFailure,
     Spec,
+    has_lasting_root,
     host_memory_mb,
 )
-from runtimes.drivers import cgroups, fifos
+from runtimes.drivers import cgroup_tree, cgroups, fifos
 from runtimes.drivers.microvm import control, disks, head_starts, initramfs, output, qemu
 from runtimes.drivers.microvm.builds import BuildStore
 from runtimes.drivers.microvm.machine import Machine, Plan
 from runtimes.layout import Layout
 from runtimes.storage.agents import AgentStore
-from runtimes.storage.durable import read_json, sync_path, write_json
+from runtimes.storage.durable import read_json, sync_path
 from runtimes.storage.images import ImageStore
 from runtimes.storage.importer import Budget
+from runtimes.storage.pool import Pool
 from runtimes.storage.sizes import allocated_bytes
 from runtimes.storage.tools import SetupError
+from runtimes.storage.volumes import VolumeFile
+from runtimes.waiting import to_the_end
 
 STOP_SECONDS = 30
 # How long a guest may put off a freeze or a stop, and a fence or a snapshot, while it writes out its cache.
@@ -55,8 +59,8 @@ class MicrovmRuntime:
 
     def __init__(self, layout: Layout) -> None:
         self._root, self._store = layout.node / self.name, layout.images
-        self._installation = hashlib.sha256(bytes(layout.node)).hexdigest()[:12]
-        self._hierarchy = cgroups.detect()
+        self._pool = Pool(layout.node)
+        self._cgroups = cgroup_tree.tree_of(layout.node)
         self._images, self._builds = ImageStore(layout.images), BuildStore(layout.images)
         self._agents = AgentStore(layout.images)
         self._build, self._agent = self._builds.current(), self._agents.ensure_current()
@@ -77,12 +81,16 @@ class MicrovmRuntime:
 
     async def recover(self) -> None:
         """Nothing is left to wait for: no disk is mounted, and QEMU starts only once it is in its cgroup."""
+        await self._cgroups.hold()
+        await asyncio.to_thread(self._pool.attach)
 
     async def sessions(self) -> list[str]:
         return await asyncio.to_thread(lambda: [folder.name for folder in self._root.glob("*")])
 
     async def stored_bytes(self, session: str) -> int:
         machine = self._machine(session)
+        if not machine.home.exists():
+            return 0
         return sum(map(allocated_bytes, (machine.volume, machine.overlay, machine.home / disks.INPUT)))
 
     async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
@@ -93,19 +101,26 @@ class MicrovmRuntime:
         build, rootfs, agent = self._locate(origin)
 
         def lay_out() -> None:
-            machine.folder.mkdir(parents=True)
-            disks.ensure_volume(machine.volume, limits.disk_mb)
             read_only = {
                 "image": str(disks.of_image(rootfs)),
                 "agent": str(disks.of_agent(agent)),
                 "input": str(disks.ensure_copy(inputs, machine.home / disks.INPUT)),
             }
-            machine.initramfs.write_bytes(initramfs.assemble(build / "initramfs", agent, limits))
+            machine.initramfs.write_bytes(
+                initramfs.assemble(build / "initramfs", agent, origin["image"], limits)
+            )
             machine.initramfs.chmod(0o444)
-            machine.lay_out(Plan(accelerator, limits, str(build), read_only))
+            machine.lay_out(
+                Plan(accelerator, limits, str(build), read_only, overlay=not has_lasting_root(origin))
+            )
 
         with _failing_as("The sandbox could not be set up"):
-            await asyncio.to_thread(lay_out)
+            machine.folder.mkdir(parents=True)
+            await self._cgroups.hold()
+            await self._volume(session).ensure(
+                limits.disk_mb, features=disks.VOLUME_FEATURES, host_mounts=False
+            )
+            await to_the_end(asyncio.to_thread(lay_out))
             memory_bytes = host_memory_mb(limits.memory_mb, spec.overhead_mb) * MIB
             machine.cgroup.create(
                 cpus=limits.cpus, memory_bytes=memory_bytes, tasks=HOST_TASKS + int(limits.cpus)
@@ -118,7 +133,7 @@ class MicrovmRuntime:
             raise RuntimeFailure(f"The image {spec.image} is not on this node.")
         if self._build is None:
             raise RuntimeFailure("QEMU has not been fetched. Start Stockade again.")
-        return {"build": self._build.digest, "agent": self._agent, "image": image.digest}
+        return {"build": self._build.digest, "agent": self._agent, "image": image.digest} | LASTING_ROOT
 
     def _locate(self, origin: Origin) -> tuple[Path, Path, Path]:
         if (build := self._builds.by_digest(origin["build"])) is None:
@@ -186,11 +201,15 @@ class MicrovmRuntime:
         if machine.is_awake():
             await control.ask(machine.folder, do, seconds)
 
+    async def flush(self, session: str) -> None:
+        machine = self._machine(session)
+        await self._ask_if_awake(machine, "hold", HOLD_SECONDS)
+        await cgroups.confirm_frozen(machine.cgroup)
+
     async def copy_output(self, session: str, draft: Path, paths: list[str] | None, budget: Budget) -> None:
         machine = self._machine(session)
         if fenced := machine.folder.exists() or bool(machine.cgroup.pids()):
-            await self._ask_if_awake(machine, "hold", HOLD_SECONDS)
-            await cgroups.confirm_frozen(machine.cgroup)
+            await self.flush(session)
         await output.copy(machine.volume, draft, paths, budget)
         if fenced and not machine.cgroup.is_frozen():
             raise RuntimeFailure("The sandbox was thawed while its files were read.")
@@ -201,7 +220,6 @@ class MicrovmRuntime:
         await self._ask_if_awake(machine, "hold", HOLD_SECONDS)
         with _failing_as("The snapshot could not be written"):
             await machine.save(folder)
-            write_json(folder / "machine.json", machine.plan.identity(), sync=False)
             await asyncio.to_thread(sync_path, machine.volume)
 
     async def proceed(self, session: str) -> None:
@@ -220,7 +238,7 @@ class MicrovmRuntime:
             os.chown(machine.volume, 0, 0)
         with suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, machine.folder)
-        machine.cgroup.remove_parent_if_empty()
+        self._cgroups.remove_if_empty()
 
     async def _kill(self, cgroup: cgroups.Cgroup) -> None:
         deadline = time.monotonic() + STOP_SECONDS
@@ -241,9 +259,12 @@ class MicrovmRuntime:
     async def destroy(self, session: str) -> None:
         await self._kill(self._machine(session).cgroup)
         await self.stop(session)
-        with suppress(FileNotFoundError):
+        if (self._root / session).exists():
+            await asyncio.to_thread(self._volume(session).erase)
             await asyncio.to_thread(shutil.rmtree, self._root / session)
 
+    def _volume(self, session: str) -> VolumeFile:
+        return VolumeFile(self._pool, self._root / session)
+
     def _machine(self, session: str) -> Machine:
-        cgroup = self._hierarchy.group(f"/stockade-{self._installation}/{session}")
-        return Machine(self._root / session, cgroup)
+        return Machine(self._root / session, self._volume(session).path, self._cgroups.group(session))

@@ -21,7 +21,8 @@ FEATURES += ",uninit_bg"
 MAX_EXTENT_DEPTH = 5
 COPY_BLOCKS = 256
 
-_KNOWN_INCOMPATIBLE = 0x2 | 0x4 | 0x40 | 0x200  # filetype, needs recovery, extent, flex_bg
+_KNOWN_INCOMPATIBLE = 0x2 | 0x4 | 0x10 | 0x40 | 0x200  # filetype, needs recovery, meta_bg, extent, flex_bg
+_META_BG = 0x10
 _ROOT_INODE, _JOURNAL_INODE, _INODE_BYTES, _GROUP_BYTES = 2, 8, 256, 32
 _UNWRITTEN = 32768
 _JOURNAL_MAGIC, _DESCRIPTOR, _COMMIT, _REVOKE = b"\xc0\x3b\x39\x98", 1, 2, 5
@@ -77,12 +78,20 @@ class Filesystem:
     def inode(self, number: int) -> Inode:
         group, index = divmod(number - 1, self._per_group)
         block, offset = divmod(group * _GROUP_BYTES, BLOCK_BYTES)
-        (table,) = struct.unpack_from("<8xI", self.block(1 + block), offset)
+        (table,) = struct.unpack_from("<8xI", self.block(self._place_of_descriptors(block)), offset)
         block, offset = divmod(index * _INODE_BYTES, BLOCK_BYTES)
         fields = struct.unpack_from("<H2xI18xHI8x60s8xI4xH", self.block(table + block), offset)
         mode, size, links, sectors, extent_root, size_high, sectors_high = fields
         basics = (mode, number, 0, links, 0, 0, size | size_high << 32, 0, 0, 0)
         return Inode(os.stat_result(basics, {"st_blocks": sectors | sectors_high << 32}), extent_root)
+
+    def _place_of_descriptors(self, index: int) -> int:
+        """Once a volume has grown, each later block of them lies at the start of its own groups."""
+        blocks_per_group, features, first_moved = struct.unpack_from("<32xI60xI160xI", self.block(0), 1024)
+        if not features & _META_BG or index < max(1, first_moved):
+            return 1 + index
+        # No multiple of 128 is a power of 3, 5 or 7, so no copy of the superblock lies before it.
+        return index * (BLOCK_BYTES // _GROUP_BYTES) * blocks_per_group
 
     def extents(self, inode: Inode) -> Iterator[Extent]:
         """In order, and only those that have been written."""

@@ -24,7 +24,7 @@ def place_for(store: Path, machine: Machine) -> Path:
         "input disk": os.path.getsize(plan.disks["input"]),
         "volume": machine.volume.stat().st_size,
         "build": plan.build,
-        "devices": qemu.devices(plan.accelerator, plan.limits),
+        "devices": qemu.devices(plan.accelerator, plan.limits, overlay=plan.overlay),
     }
     name = hashlib.sha256(repr(seen).encode() + machine.initramfs.read_bytes()).hexdigest()[:32]
     return store / "microvm-head-starts" / name

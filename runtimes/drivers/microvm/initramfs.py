@@ -1,4 +1,4 @@
-"""What the guest kernel runs first: it assembles the root filesystem, and hands over to `guest.microvm`."""
+"""What the guest kernel runs first: it mounts the image and the agent, and hands over to `guest.microvm`."""
 
 import shlex
 import stat
@@ -17,9 +17,7 @@ for disk in /sys/block/vd*; do
     read -r serial <$disk/serial || :
     eval "$serial=/dev/${{disk##*/}}"
 done
-/busybox mount -t ext4 -o ro $image /image
-/busybox mount -t ext4 -o noatime,discard,noinit_itable $overlay /overlay
-/busybox mount -t overlay -o nodev,lowerdir=/image,upperdir=/overlay/upper,workdir=/overlay/work root /new
+/busybox mount -t ext4 -o ro $image /new
 /busybox mount -t ext4 -o ro $agent /new{agent}
 export PATH=/usr/bin:/bin
 exec /busybox switch_root /new {command}
@@ -33,13 +31,19 @@ def _entry(name: str, mode: int, content: bytes = b"") -> bytes:
     return b"".join(part + bytes(-len(part) % 4) for part in (header, content))
 
 
-def assemble(programs: Path, agent: Path, limits: Limits) -> bytes:
-    settings = {"folders": DURABLE_FOLDERS, "processes": limits.processes, "memory_mb": limits.memory_mb}
+def assemble(programs: Path, agent: Path, image_digest: str, limits: Limits) -> bytes:
+    settings = {
+        "folders": DURABLE_FOLDERS,
+        "processes": limits.processes,
+        "memory_mb": limits.memory_mb,
+        "image": image_digest,
+        "agent": GUEST_PATH,
+    }
     *python, run_agent = boot_argv(agent)
     set_up = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest import agent, microvm"
     command = shlex.join([*python, f"{set_up}; microvm.main({settings!r}); {run_agent}"])
     files = {path.name: path.read_bytes() for path in programs.iterdir()}
     files["init"] = _INIT.format(agent=GUEST_PATH, command=command).encode()
-    entries = [_entry(name, stat.S_IFDIR | 0o755) for name in ("sys", "dev", "image", "overlay", "new")]
+    entries = [_entry(name, stat.S_IFDIR | 0o755) for name in ("sys", "dev", "new")]
     entries += [_entry(name, stat.S_IFREG | 0o755, content) for name, content in files.items()]
     return b"".join([*entries, _entry("TRAILER!!!", 0)])

@@ -30,21 +30,22 @@ class Plan:
     build: str
     # Each of `qemu.READ_ONLY_DISKS`.
     disks: dict[str, str]
+    # A machine from a version 1 volume writes its root to a disk of its own, which is in its snapshot.
+    overlay: bool = True
 
     def identity(self) -> dict[str, object]:
         """Memory holds what the guest has read from its disks, so it is of no use with others."""
         return {
             "format": 1,
             "accelerator": self.accelerator,
-            "disk size": self.limits.disk_mb,
             **{f"{name} disk": disks.identity(Path(path)) for name, path in self.disks.items()},
         }
 
 
 class Machine:
-    def __init__(self, folder: Path, cgroup: Cgroup) -> None:
+    def __init__(self, folder: Path, volume: Path, cgroup: Cgroup) -> None:
         self.home, self.folder, self.cgroup = folder, folder / "run", cgroup
-        self.volume, self.overlay = folder / disks.VOLUME, self.folder / "overlay.ext4"
+        self.volume, self.overlay = volume, self.folder / "overlay.ext4"
         self.initramfs = self.folder / "initramfs"
         # It exists while the guest is not paused, whether or not it is frozen.
         self.running = self.folder / "running"
@@ -70,14 +71,15 @@ class Machine:
 
     async def boot(self) -> None:
         """Up to where the guest waits for its first `wake`."""
-        await asyncio.to_thread(disks.make_overlay, self.overlay, self.plan.limits.disk_mb)
         with self._explained():
             self._launch(restoring=False)
             self.running.touch()
             await self._require("nothing", BOOT_SECONDS, "The microVM did not boot.")
 
     async def load(self, folder: Path) -> None:
-        await asyncio.to_thread(disks.unpack, folder / "overlay", self.overlay, self.plan.limits.disk_mb)
+        if self.plan.overlay:
+            size_mb = read_json(folder / "machine.json")["disk size"]
+            await asyncio.to_thread(disks.unpack, folder / "overlay", self.overlay, size_mb)
         with open(folder / "memory", "rb") as memory, self._explained():
             self._launch(restoring=True)
             async with self.monitor() as qmp:
@@ -98,7 +100,11 @@ class Machine:
             await qmp("stop")
             with open(folder / "memory", "wb") as memory:
                 await qmp.transfer("migrate", memory)
-        await asyncio.to_thread(disks.pack, self.overlay, folder / "overlay")
+        identity = self.plan.identity()
+        if self.plan.overlay:
+            await asyncio.to_thread(disks.pack, self.overlay, folder / "overlay")
+            identity["disk size"] = self.overlay.stat().st_size // MIB
+        write_json(folder / "machine.json", identity, sync=False)
 
     async def unpause(self) -> None:
         async with self.monitor() as qmp:
@@ -148,17 +154,24 @@ class Machine:
         plan = self.plan
         writable = {name: self.folder / name for name in _PIPES}
         writable |= {"channel.in": self.folder / "to-guest", "channel.out": self.folder / "from-guest"}
-        writable |= {"volume": self.volume, "overlay": self.overlay}
+        own_disks = {"volume": self.volume} | ({"overlay": self.overlay} if plan.overlay else {})
+        writable |= own_disks
         largest_snapshot = 2 * qemu.guest_memory_mb(plan.limits) * MIB
         with monitor.listen(self.folder / "monitor") as listener:
             orders = {
-                "argv": qemu.command(plan.accelerator, plan.limits, listener.fileno(), restoring=restoring),
+                "argv": qemu.command(
+                    plan.accelerator,
+                    plan.limits,
+                    listener.fileno(),
+                    restoring=restoring,
+                    overlay=plan.overlay,
+                ),
                 "env": qemu.ENVIRONMENT,
                 "place": self.folder / "jail",
                 "readable": {"build": plan.build, "initramfs": self.initramfs, **plan.disks},
                 "writable": writable,
                 "devices": ["/dev/null", "/dev/urandom", *([qemu.KVM] if plan.accelerator == "kvm" else [])],
-                "file_bytes": max(largest_snapshot, *map(os.path.getsize, (self.volume, self.overlay))),
+                "file_bytes": max(largest_snapshot, *map(os.path.getsize, own_disks.values())),
             }
             process = subprocess.Popen(
                 [sys.executable, "-IS", jail.__file__],

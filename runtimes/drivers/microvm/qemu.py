@@ -64,7 +64,7 @@ def _port(name: str) -> list[str]:
     ]
 
 
-def devices(accelerator: str, limits: Limits) -> list[str]:
+def devices(accelerator: str, limits: Limits, *, overlay: bool) -> list[str]:
     """The machine as the guest sees it."""
     engine, model = {"kvm": ("kvm", "host,-vmx,-svm"), "tcg": ("tcg,tb-size=64", "Nehalem-v1,+rdrand")}[
         accelerator
@@ -79,12 +79,12 @@ def devices(accelerator: str, limits: Limits) -> list[str]:
         # Memory that the guest frees goes back to the host, and stays out of snapshots.
         *("-device", "virtio-balloon-device,free-page-reporting=on"),
         *(part for name in READ_ONLY_DISKS for part in _disk(name, "readonly=on,file.locking=off")),
-        *_disk("overlay", f"{writable},cache=unsafe"),
+        *(_disk("overlay", f"{writable},cache=unsafe") if overlay else ()),
         *_disk("volume", writable),
     ]
 
 
-def command(accelerator: str, limits: Limits, monitor: int, *, restoring: bool) -> list[str]:
+def command(accelerator: str, limits: Limits, monitor: int, *, restoring: bool, overlay: bool) -> list[str]:
     """Its paths are those in the jail."""
     return [
         *(f"/build/lib/{LOADER}", "--library-path", "/build/lib", "/build/qemu", "-L", "/build/firmware"),
@@ -93,6 +93,6 @@ def command(accelerator: str, limits: Limits, monitor: int, *, restoring: bool) 
         *("-kernel", "/build/vmlinuz", "-initrd", "/initramfs", "-append", _kernel_arguments(accelerator)),
         *("-chardev", f"socket,id=monitor,fd={monitor},server=on,wait=off", "-mon", "monitor,mode=control"),
         *("-chardev", "pipe,id=events,path=/events", "-mon", "events,mode=control"),
-        *devices(accelerator, limits),
+        *devices(accelerator, limits, overlay=overlay),
         *(("-incoming", "defer") if restoring else ()),
     ]

@@ -22,7 +22,7 @@ async def host(context: Context) -> Fields:
         "cores": len(os.sched_getaffinity(0)),
         "memory_mb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB,
         "disk_mb": disk.total // MIB,
-        "disk_free_mb": disk.free // MIB,
+        "disk_free_mb": context.node.disk.free_bytes() // MIB,
     }
 
 

@@ -2,13 +2,15 @@
 
 A snapshot is valid only with the volume that it was taken with, so a session's lock is held from its
 suspension until both are copied. One that was running then wakes in the same generation, under the lease
-that it still has: to the database it ran throughout, and calls on it only wait.
+that it still has: to the database it ran throughout, and calls on it only wait. One that cannot be
+saved is frozen instead, and only its files are copied.
 """
 
 import asyncio
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+from runtimes.contract import RuntimeFailure
 from runtimes.node import ahead, orders
 from runtimes.node.calls.table import Context, call
 from runtimes.node.records import LIVE_PHASES
@@ -28,8 +30,8 @@ class _Hold:
         self._loaded = ExitStack()
         self.session = self._loaded.enter_context(node.session(session_id))
         self.was_running = False
-        # Why it cannot be copied, or "" once it is still.
-        self.refusal = "The node failed to suspend it. Its log has the cause."
+        # Why its memory cannot be copied, or "" once it is still.
+        self.unsaved = "The node failed to suspend it. Its log has the cause."
         self.settled, self.released = asyncio.Event(), asyncio.Event()
         self.task = asyncio.create_task(self._keep())
 
@@ -45,7 +47,7 @@ class _Hold:
                     async with self._turns:
                         if not self.released.is_set():
                             self.was_running = session.link is not None
-                            self.refusal = await _make_still(session, self._force)
+                            self.unsaved = await _make_still(session, self._force)
                     self.settled.set()
                     await self.released.wait()
                     if self.was_running:
@@ -60,22 +62,27 @@ class _Hold:
 async def _make_still(session: Session, force: bool) -> str:
     await ahead.drop(session)
     if session.link:
-        keeps_memory = session.spec.keeps_memory
-        outcome = {"snapshot_error": "Its runtime cannot save memory."}
-        if keeps_memory or force:
-            outcome = await orders.suspend(session, memory=keeps_memory, force=force, if_quiet_seconds=None)
-        if session.link:
-            advice = "Remove the cause, or use --force to stop it and keep only its files."
-            return f"{outcome.get('snapshot_error', 'It did not stop.')} {advice}"
+        unsaved: object = "Its runtime class cannot save memory."
+        if session.spec.keeps_memory:
+            unsaved = await orders.save_and_stop(session, session.link, end_holders=force)
+        if session.activity:
+            await session.activity.stop()
+            # Even so its volume is copied at one instant, as a crash would have left it.
+            with suppress(RuntimeFailure):
+                await session.runtime.flush(session.id)
+            return str(unsaved)
         if not session.record.stopped:
             await session.update(stopped=FOR_A_BACKUP)
     if session.record.phase in LIVE_PHASES:
-        return f"It is {session.record.phase}, so its sandbox may still be writing. Release or delete it."
+        return f"It is {session.record.phase}."
     return ""
 
 
 async def _wake(session: Session) -> None:
     record = session.record
+    if session.activity:
+        await session.runtime.thaw(session.id)
+        session.activity.start()
     if session.link or not session.snapshot.valid or session.lease is None:
         return
     await orders.launch(session, record.spec, record.hold_until)
@@ -90,7 +97,7 @@ async def _wake(session: Session) -> None:
 
 @call
 async def hold_for_backup(context: Context, *, force: bool) -> Fields:
-    """Takes {hold: [id]} and answers {refused: {id: why}}, any number of times.
+    """Takes {hold: [id]} and answers {without_memory: {id: why}}, any number of times.
 
     Then each {next} lets the last session go and answers {session}, the one to copy now, or null after the
     last. Whatever is still held is let go when the caller hangs up.
@@ -103,7 +110,7 @@ async def hold_for_backup(context: Context, *, force: bool) -> Fields:
             holds += new
             await context.while_connected(_all_settled(new))
             await context.peer.send(
-                {"refused": {each.session.id: each.refusal for each in new if each.refusal}}
+                {"without_memory": {each.session.id: each.unsaved for each in new if each.unsaved}}
             )
         waiting = sorted(holds, key=lambda hold: not hold.was_running)
         while waiting:

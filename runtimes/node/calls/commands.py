@@ -1,15 +1,18 @@
 """Calls about commands."""
 
 import base64
+import time
 import uuid
 
 from runtimes.channel.frames import CHUNK_BYTES
+from runtimes.node import starting
 from runtimes.node.calls.table import Context, session_call
 from runtimes.node.command import STREAM_LANES, Command
 from runtimes.node.session import Session
 from runtimes.node.wire import Fields, NodeError
 
 STDIN_SECONDS = 10
+STALL_CHECK_SECONDS = 0.5
 
 
 def _command(session: Session, command_id: str) -> Command:
@@ -31,21 +34,35 @@ async def start_command(
     wait_seconds: float,
     preview_bytes: int,
     about: Fields | None = None,
+    until_stalled: bool = False,
 ) -> Fields:
     """Safe to repeat. `stdin` is all of the input, in base64."""
-    link, command_id = await session.use(generation), uuid.UUID(command).hex
-    started = session.commands.find(command_id)
-    if started is None:
-        request["env"] = session.environment(request["env"])
-        started = session.commands.start(link, command_id, request, timeout_seconds)
+    started, new = await starting.start(session, generation, uuid.UUID(command).hex, request, timeout_seconds)
+    if new:
         if stdin is not None:
             started.try_write(base64.b64decode(stdin))
             _close_stdin(started)
         await started.started()
         if about is not None:
             _note_process(started, about)
-    await _wait(context, started, wait_seconds)
-    return started.view(preview_bytes)
+        if started.record.notices:
+            # Or the next node would hand them out again.
+            async with session.lock:
+                await session.update()
+    stalled = await _wait(context, session, started, wait_seconds, until_stalled)
+    return started.view(preview_bytes) | {"stalled": stalled}
+
+
+@session_call
+async def pending_notices(context: Context, session: Session) -> Fields:
+    """Those that no command has been handed yet. They stay pending."""
+    return {"notices": session.record.notices}
+
+
+@session_call
+async def keep_running(context: Context, session: Session) -> Fields:
+    await session.use()
+    return {}
 
 
 def _note_process(command: Command, about: Fields) -> None:
@@ -74,9 +91,28 @@ async def tell_command(context: Context, session: Session, *, command: str, mess
     return {}
 
 
-async def _wait(context: Context, command: Command, seconds: float) -> None:
-    if seconds and not command.finished:
-        await context.while_connected(command.changes.until(lambda: command.finished, seconds))
+def _is_stalled(session: Session) -> bool:
+    """Whether its commands stand still until someone wakes or thaws it."""
+    runs = session.awake and session.activity is not None and not session.activity.frozen
+    return not runs and not session.lock.locked()
+
+
+async def _wait(
+    context: Context, session: Session, command: Command, seconds: float, until_stalled: bool
+) -> bool:
+    """Wait for its end. With `until_stalled`, stop early and return True if that cannot come."""
+    deadline = time.monotonic() + seconds
+
+    async def wait() -> bool:
+        while (left := deadline - time.monotonic()) > 0:
+            step = min(left, STALL_CHECK_SECONDS) if until_stalled else left
+            if await command.changes.until(lambda: command.finished, step):
+                break
+            if until_stalled and _is_stalled(session):
+                return True
+        return False
+
+    return bool(seconds) and not command.finished and await context.while_connected(wait())
 
 
 def _close_stdin(command: Command) -> None:
@@ -87,14 +123,20 @@ def _close_stdin(command: Command) -> None:
 
 @session_call
 async def view_commands(
-    context: Context, session: Session, *, commands: list[str], wait_seconds: float, preview_bytes: int
+    context: Context,
+    session: Session,
+    *,
+    commands: list[str],
+    wait_seconds: float,
+    preview_bytes: int,
+    until_stalled: bool = False,
 ) -> Fields:
     """Those that the node does not have are left out."""
     views = {}
     for command_id in commands:
         if command := session.commands.find(uuid.UUID(command_id).hex):
-            await _wait(context, command, wait_seconds)
-            views[command_id] = command.view(preview_bytes)
+            stalled = await _wait(context, session, command, wait_seconds, until_stalled)
+            views[command_id] = command.view(preview_bytes) | {"stalled": stalled}
     return views
 
 
@@ -143,9 +185,12 @@ async def read_output(
 
 @session_call
 async def follow_output(
-    context: Context, session: Session, *, command: str, offsets: dict[str, int]
+    context: Context, session: Session, *, command: str, offsets: dict[str, int], report_stalls: bool = False
 ) -> Fields:
-    """Answers {}, then sends {stream, offset} before each run of bytes. An offset that jumps is a gap."""
+    """Answers {}, then sends {stream, offset} before each run of bytes. An offset that jumps is a gap.
+
+    With `report_stalls` it also sends {stalled}, again and again, while the command cannot go on.
+    """
     found = _command(session, command)
     logs = {stream: found.logs[lane] for stream, lane in STREAM_LANES.items()}
 
@@ -154,7 +199,11 @@ async def follow_output(
 
     async def follow() -> Fields:
         await context.peer.send({})
-        while await found.changes.until(lambda: behind() or found.finished) and behind():
+        check_seconds = STALL_CHECK_SECONDS if report_stalls else None
+        while behind() or not found.finished:
+            has_news = await found.changes.until(lambda: behind() or found.finished, check_seconds)
+            if not has_news and _is_stalled(session):
+                await context.peer.send({"stalled": True})
             for stream in behind():
                 offset = logs[stream].next_kept(offsets[stream])
                 data = logs[stream].read(offset, CHUNK_BYTES)

@@ -40,6 +40,8 @@ async def order(
     context: Context, *, session: str, generation: int, operation: int, kind: str, arguments: Fields
 ) -> Fields:
     with context.node.session(session) as found:
+        if kind == "destroy" and generation >= found.record.generation:
+            found.orders.interrupt_before(operation)
         return await orders.carry_out(
             found, generation, operation, partial(_ORDERS[kind], found, **arguments)
         )
@@ -72,6 +74,7 @@ async def _status(session: Session) -> Fields:
         "generation": session.record.generation,
         "operation": session.record.operation,
         "busy": session.lock.locked(),
+        "root_is_in_memory": session.root_is_in_memory,
         "has_input": session.input_folder.exists(),
     }
     if session.record.phase in LIVE_PHASES and (activity := session.activity):

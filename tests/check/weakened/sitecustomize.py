@@ -53,22 +53,24 @@ def _limits(module):
 
 @weakens("runtimes.drivers.gvisor.bundle")
 def _mounts_and_network(module):
-    sound = module.configuration
+    sound = module.placed
 
-    def configuration(*, agent, limits, **others):
+    def placed(configuration, folder, cgroup):
         if not (FOLDER / "agent").exists():
-            shutil.copytree(agent, FOLDER / "agent", ignore=shutil.ignore_patterns("processes.*.pyc"))
+            ignore = shutil.ignore_patterns("processes.*.pyc")
+            shutil.copytree(folder / module.AGENT, FOLDER / "agent", ignore=ignore)
             with open(FOLDER / "agent/runtimes/guest/processes.py", "a") as source:
                 source.write(CARELESS_CANCEL)
-        made = sound(agent=FOLDER / "agent", limits=limits, **others)
-        shared = {"/home/user": FOLDER / "home", "/input": FOLDER / "input", "/mnt": FOLDER / "tmp"}
+        made = sound(configuration, folder, cgroup)
+        shared = {"/home/user": "home", "/input": "input", "/mnt": "tmp", module.GUEST_PATH: "agent"}
         made["mounts"] = [mount for mount in made["mounts"] if mount["destination"] not in shared]
-        made["mounts"] += [module._bind(source, place, "rw") for place, source in shared.items()]
-        if limits.memory_mb == SUBJECT_MEMORY_MB * LOOSER:
+        made["mounts"] += [module._bind(str(FOLDER / name), place, "rw") for place, name in shared.items()]
+        shared_memory = next(mount for mount in made["mounts"] if mount["destination"] == "/dev/shm")
+        if f"size={SUBJECT_MEMORY_MB * LOOSER * module.MIB // 2}" in shared_memory["options"]:
             made["linux"]["namespaces"].remove({"type": "network"})
         return made
 
-    module.configuration = configuration
+    module.placed = placed
 
 
 @weakens("runtimes.drivers.gvisor.runsc")

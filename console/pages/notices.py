@@ -1,0 +1,69 @@
+"""What a session has lost, for a person on its terminal page, who never sees a command's reply."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.http import HttpResponse
+
+from console.pages.base import Visit, page
+from console.pages.explain import Standing, why_no_memory
+from console.pages.session import go_back
+from sessions import commands
+from sessions.access import Can, session_for
+from sessions.errors import Unavailable
+from sessions.models import Session
+
+# In the browser's sign-in, so that one person's dismissal hides nothing from another.
+_DISMISSED, MAX_DISMISSED = "dismissed_notices", 200
+_KEY_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Notice:
+    key: str
+    kind: str
+    detail: str
+    at: datetime | None = None
+
+
+def _key(session: Session, *parts: object) -> str:
+    return hashlib.sha256(repr((session.id, parts)).encode()).hexdigest()[:_KEY_LENGTH]
+
+
+def _undismissed(request: Visit, notices: list[Notice]) -> list[Notice]:
+    return [notice for notice in notices if notice.key not in request.session.get(_DISMISSED, [])]
+
+
+def earlier_memory_loss(request: Visit, standing: Standing) -> list[Notice]:
+    """The latest, unless the heading tells of it. The audit trail has it after a command took the notice."""
+    session = standing.session
+    if standing.just_lost_memory or session.kept == Session.Kept.FILES or not session.last_resume:
+        return []
+    losses = session.events.filter(kind="session_resumed", detail__memory=False).order_by("-id")[:1]
+    return _undismissed(
+        request,
+        [
+            Notice(_key(session, loss.id), "memory_lost", why_no_memory(loss.detail), loss.at)
+            for loss in losses
+        ],
+    )
+
+
+def other_losses(request: Visit, session: Session) -> list[Notice]:
+    """Those that no command has been told of."""
+    pending = []
+    with suppress(Unavailable):
+        pending = [each for each in commands.pending_notices(session) if each["kind"] != "memory_lost"]
+    return _undismissed(
+        request, [Notice(_key(session, each), each["kind"], each["detail"]) for each in pending]
+    )
+
+
+@page("POST")
+def dismiss(request: Visit, session_id: str) -> HttpResponse:
+    session = session_for(request.actor, session_id, need=Can.WATCH)
+    keys = [*request.session.get(_DISMISSED, []), request.GET.get("key", "")[:_KEY_LENGTH]]
+    request.session[_DISMISSED] = keys[-MAX_DISMISSED:]
+    return go_back(request, session)

@@ -1,0 +1,120 @@
+"""Which build of gVisor new sandboxes get."""
+
+import os
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from runtimes.drivers.gvisor import download, trial
+from runtimes.layout import Layout
+from runtimes.storage.apt_sources import Distribution, Source, host_sources
+from runtimes.storage.builds import OLDEST_RELEASE, Build, BuildStore, newest_usable
+from runtimes.storage.images import DEFAULT_NAME, ImageStore
+from runtimes.storage.private_apt import PrivateApt
+from runtimes.storage.shelf import read_manifest, write_manifest
+from runtimes.storage.tools import Progress, SetupError, find_tool
+
+NAMED = "STOCKADE_RUNSC"
+# gVisor has a release most weeks. With a build that is younger than this, a start needs no network.
+RECENT_DAYS = 30
+HOW_TO_INSTALL = (
+    f"Let this host reach gVisor's releases, or set {download.SETTING} to a mirror of them, or install a "
+    f"release of {OLDEST_RELEASE} or later as /usr/local/bin/runsc. Then start again."
+)
+
+# What to call it, and how to get it into the store.
+Candidate = tuple[str, Callable[[], Build]]
+
+
+def named_binary() -> Path | None:
+    if not (path := os.environ.get(NAMED, "").strip()):
+        return None
+    if not (os.path.isabs(path) and os.path.isfile(path)):
+        raise SetupError(f"{NAMED} must be the absolute path of a runsc, and {path!r} is not.")
+    return Path(path)
+
+
+def sources_with_runsc(sources: Sequence[Source], distribution: Distribution) -> list[Source]:
+    if distribution == Distribution("debian", "bookworm"):
+        # Debian 12's own runsc is too old, and every full mirror carries the backports.
+        return [replace(sources[0], suite="bookworm-backports")]
+    return list(sources)
+
+
+class Chooser:
+    """With `again`, a build is tried even if it has passed on this kernel and image before."""
+
+    def __init__(self, layout: Layout, progress: Progress, *, again: bool = False) -> None:
+        self._store, self._builds = layout.images, BuildStore(layout.images)
+        self._progress, self._again = progress, again
+
+    def choose(self, *, fetch: bool = True) -> Build:
+        """The first build that passes its trial."""
+        faults = []
+        with self._builds.locked(self._progress):
+            for name, get in self._candidates(fetch):
+                try:
+                    return self._tried(get())
+                except (SetupError, OSError) as error:
+                    faults.append(f"Passing over {name}. {error}")
+                    self._progress(faults[-1])
+        advice = f"Correct {NAMED}, or unset it." if named_binary() else HOW_TO_INSTALL
+        raise SetupError("\n  ".join(["No build of gVisor works on this host.", *faults, advice]))
+
+    def latest_release(self) -> Build:
+        if (url := download.archive_url()) is None:
+            raise SetupError(f"{download.SETTING} is `none`, so nothing is downloaded.")
+        with self._builds.locked(self._progress):
+            return self._tried(self._download(url))
+
+    def _candidates(self, fetch: bool) -> Iterator[Candidate]:
+        if binary := named_binary():
+            yield str(binary), partial(self._builds.keep, binary, self._progress, offer=False)
+            return
+        if binary := find_tool("runsc"):
+            yield str(binary), partial(self._builds.keep, binary, self._progress)
+        kept, url = self._builds.offered(), download.archive_url()
+        recent = [build for build in kept if build.age_days <= RECENT_DAYS]
+        yield from map(_as_candidate, recent)
+        if fetch and url:
+            yield "gVisor's latest release", partial(self._download, url)
+        yield from map(_as_candidate, kept[len(recent) :])
+        if fetch:
+            yield "the distribution's package", self.unpack_package
+
+    def _download(self, url: str) -> Build:
+        checksum, note = download.published_checksum(url), self._builds.shelf.folder / "last-download.json"
+        last = read_manifest(note)
+        if last and last["sha512"] == checksum and (build := self._builds.by_digest(last["digest"])):
+            return build
+        self._progress("Downloading gVisor's latest release")
+        with self._builds.shelf.draft() as scratch:
+            build = self._builds.keep(download.fetch(url, checksum, scratch), self._progress)
+        write_manifest(note, sha512=checksum, digest=build.digest)
+        return build
+
+    def unpack_package(self) -> Build:
+        sources = sources_with_runsc(host_sources(), Distribution.of_host())
+        self._progress(f"Fetching gVisor (runsc) from {sources[0].suite}")
+        with self._builds.shelf.draft() as scratch:
+            apt = PrivateApt(scratch, sources)
+            if (version := newest_usable(apt.versions("runsc"))) is None:
+                raise SetupError(f"{sources[0].suite} has no runsc package that is new enough.")
+            return self._builds.keep(apt.unpack("runsc", version) / "usr/bin/runsc", self._progress)
+
+    def _tried(self, build: Build) -> Build:
+        image, note = ImageStore(self._store).named(DEFAULT_NAME), build.binary.with_name("trial.json")
+        conditions = [platform.node(), platform.release(), image and image.digest]
+        if self._again or (read_manifest(note) or {}).get("passed") != conditions:
+            self._progress(f"Trying gVisor {build.version} on a real sandbox")
+            note.unlink(missing_ok=True)
+            trial.run(self._store, build)
+            write_manifest(note, passed=conditions)
+        self._builds.shelf.touch(build.digest)
+        return build
+
+
+def _as_candidate(build: Build) -> Candidate:
+    return f"gVisor {build.version} in the store", lambda: build

@@ -1,0 +1,113 @@
+"""Stockade's own programs, run as root in a sandbox. What they say is as untrusted as the sandbox."""
+
+import asyncio
+import inspect
+import json
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from runtimes.channel.flow import ERRORS, OUTPUT
+from runtimes.channel.frames import CHUNK_BYTES, ProtocolError
+from runtimes.contract import HalfOpenSockets, HoldsDeletedFiles, RuntimeFailure, has_lasting_root
+from runtimes.guest import holders, rescue, root_layer
+from runtimes.node.session import Session
+from runtimes.node.streams import Transfer, checked, guest_text
+from runtimes.node.wire import Fields, NodeError
+from runtimes.storage.agents import GUEST_PATH, AgentStore, python_argv
+from runtimes.storage.volumes import DURABLE_FOLDERS
+
+MAX_ANSWER_BYTES = 1024 * 1024
+RESCUE_SECONDS = 600
+_NOT_OF_THE_ROOT = ["/proc", "/sys", "/dev", "/tmp", "/run", "/input", GUEST_PATH, *DURABLE_FOLDERS.values()]
+
+
+class _Program(Transfer):
+    lanes = (OUTPUT, ERRORS)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.printed = {lane: bytearray() for lane in self.lanes}
+
+    def on_data(self, lane: int, offset: int, data: bytes) -> None:
+        self.printed[lane] += data[: MAX_ANSWER_BYTES - len(self.printed[lane])]
+        self.consumed(lane, len(data))
+
+
+async def _run(session: Session, program: ModuleType, request: Fields, seconds: float) -> Any:
+    agent = AgentStore(session.images.root).by_digest(session.record.origin.get("agent", ""))
+    if not (session.link and agent):
+        raise RuntimeFailure("Its agent is gone.")
+    argv, running = [*python_argv(agent), "-c", inspect.getsource(program)], _Program()
+    data = json.dumps(request).encode()
+    try:
+        async with asyncio.timeout(seconds):
+            session.link.open(
+                running, {"type": "command", "argv": argv, "user": "root", "cwd": "/", "stdin": True}
+            )
+            for start in range(0, len(data), CHUNK_BYTES):
+                await running.write(data[start : start + CHUNK_BYTES], None)
+            running.end_input()
+            if (await running.result()).get("exit_code"):
+                raise RuntimeFailure(
+                    guest_text(running.printed[ERRORS][-300:].decode(errors="replace").strip())
+                )
+        return json.loads(running.printed[OUTPUT])
+    except TimeoutError:
+        raise RuntimeFailure(f"It did not finish in {seconds:.0f} s.") from None
+    except (NodeError, ValueError, RecursionError) as error:
+        raise RuntimeFailure(guest_text(error)) from None
+    finally:
+        running.release()
+
+
+async def find_holders(
+    session: Session, failure: Exception, *, end: bool = False, wait_seconds: float = 0
+) -> list[Fields]:
+    """The processes that caused this failure of a snapshot, as far as the sandbox says.
+
+    Handshakes are given `wait_seconds` to end.
+    """
+    request: Fields
+    if isinstance(failure, HoldsDeletedFiles):
+        under = ["/"] if has_lasting_root(session.record.origin) else list(DURABLE_FOLDERS.values())
+        request = {"of": "files", "under": under, "tolerated_bytes": failure.tolerated_bytes}
+    elif isinstance(failure, HalfOpenSockets):
+        request = {"of": "sockets", "wait_seconds": wait_seconds}
+    else:
+        return []
+    try:
+        found = await _run(
+            session, holders, request | {"end": end}, wait_seconds + session.tuning.agent_seconds
+        )
+        return [
+            {"pid": checked(holder, "pid", int)}
+            | {name: guest_text(checked(holder, name, str)) for name in ("command", "path")}
+            for holder in checked({"holders": found}, "holders", list)[: holders.MAX_NAMED]
+        ]
+    except (RuntimeFailure, ProtocolError):
+        return []
+
+
+async def rescue_root(session: Session) -> None:
+    digest = session.record.origin["image"]
+    if (image := session.images.by_digest(digest)) is None:
+        raise RuntimeFailure("Its image is not on this node.")
+    request = {
+        "image": await asyncio.to_thread(_signatures, image.rootfs),
+        "left_out": _NOT_OF_THE_ROOT,
+        "layer": f"{DURABLE_FOLDERS['home']}/{root_layer.RESCUED}{digest.removeprefix('sha256:')}",
+        "removed": root_layer.REMOVED,
+    }
+    await _run(session, rescue, request, RESCUE_SECONDS)
+
+
+def _signatures(rootfs: Path) -> dict[str, list[object]]:
+    found, unread = {}, [rootfs]
+    while unread:
+        for path in unread.pop().iterdir():
+            if (name := f"/{path.relative_to(rootfs)}") not in _NOT_OF_THE_ROOT:
+                found[name] = rescue.signature(str(path))
+                if path.is_dir() and not path.is_symlink():
+                    unread.append(path)
+    return found

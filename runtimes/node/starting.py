@@ -1,0 +1,89 @@
+"""Starting a command: what must reach the agent before it, and the notices that it is handed."""
+
+from contextlib import AsyncExitStack
+from functools import partial
+
+from runtimes.channel.flow import WINDOW_BYTES
+from runtimes.channel.frames import MAX_PAYLOAD_BYTES, ProtocolError, pack
+from runtimes.node.command import Command
+from runtimes.node.link import Link
+from runtimes.node.session import Session
+from runtimes.node.streams import Stream, checked, interrupted
+from runtimes.node.wire import Fields, NodeError
+
+# One argument of a Linux program may have 128 KiB.
+MAX_INLINE_SCRIPT_BYTES = 120 * 1024
+# Leaves room for the command's name.
+MAX_INLINE_REQUEST_BYTES = MAX_PAYLOAD_BYTES - 1024
+_TOO_OLD = (
+    f"This session woke with an earlier agent, which takes a command of {MAX_INLINE_SCRIPT_BYTES} bytes. "
+    "Send the content as a file, or restart the session by suspending it with memory: false."
+)
+
+
+async def start(
+    session: Session, generation: int, command_id: str, request: Fields, timeout_seconds: float | None
+) -> tuple[Command, bool]:
+    """Return the command, and whether this call started it."""
+    link, commands = await session.use(generation), session.commands
+    request = request | {"env": session.environment(request["env"])}
+    is_long, needs_probe = _is_long(request), commands.shells.needs_probe(request)
+    async with AsyncExitStack() as stack:
+        if is_long or needs_probe:
+            await stack.enter_async_context(commands.preparing)
+        if repeated := commands.find(command_id):
+            return repeated, False
+        try:
+            if needs_probe:
+                await commands.shells.probe(await session.use(generation), request)
+                link = await session.use(generation)
+            if is_long:
+                link, script = await session.use(generation), Stream()
+                stack.callback(script.release)
+                request = await _send_script(session, link, script, request)
+        except NodeError as error:
+            if error.code != "interrupted":
+                raise
+            # Nothing has run, so the caller can wake the session and ask again.
+            raise NodeError("not_running", "The session is not running.") from None
+        take_notices = partial(_take_notices, session, request.get("shell"))
+        return commands.start(link, command_id, request, timeout_seconds, take_notices), True
+
+
+def _take_notices(session: Session, shell: str | None, opening: Fields) -> list[dict[str, str]]:
+    notices, session.record.notices = session.record.notices, []
+    return notices + (session.commands.shells.notices_for(shell, opening) if shell else [])
+
+
+def _script_of(request: Fields) -> str:
+    index = request.get("script_index")
+    return str(request.get("script", "") if index is None else request["argv"][index])
+
+
+def _is_long(request: Fields) -> bool:
+    size = len(_script_of(request).encode())
+    return size > MAX_INLINE_SCRIPT_BYTES or (size > 0 and len(pack(request)) > MAX_INLINE_REQUEST_BYTES)
+
+
+async def _send_script(session: Session, link: Link, stream: Stream, request: Fields) -> Fields:
+    """Return the request that runs it. The agent keeps the script for as long as the stream is open."""
+    script, step = _script_of(request).encode(), WINDOW_BYTES // 4
+    link.open(stream, {"type": "script", "user": request["user"]})
+    try:
+        for offset in range(0, len(script), step):
+            session.touch()
+            await stream.write(script[offset : offset + step])
+        stream.end_input()
+        await stream.started()
+        if not stream.attached:
+            raise interrupted()
+        if stream.opening is None:
+            raise NodeError("too_many_commands", "The sandbox has no room for another long command just now.")
+        stored = {"script_id": checked(stream.opening, "script_id", int)}
+    except ProtocolError as error:
+        raise NodeError("guest_error", f"The sandbox's agent sent {error}.") from None
+    except NodeError as error:
+        raise (NodeError(error.code, _TOO_OLD) if error.code == "agent_too_old" else error) from None
+    if (index := request.get("script_index")) is None:
+        return request | stored | {"script": ""}
+    return request | stored | {"argv": [*request["argv"][:index], "", *request["argv"][index + 1 :]]}
