@@ -4,12 +4,13 @@ import asyncio
 import os
 import resource
 
+from runtimes.base.layout import Layout
+from runtimes.base.tuning import Tuning
 from runtimes.channel.frames import Frame, Kind, encode, pack
-from runtimes.contract import Capabilities
-from runtimes.layout import Layout
-from runtimes.node import daemon, tls
-from runtimes.node.tuning import Tuning
-from runtimes.storage.images import ImageStore
+from runtimes.images.image_store import ImageStore
+from runtimes.node import daemon
+from runtimes.protocol import tls
+from runtimes.protocol.specs import Capabilities
 from tests.runtimes.fakes import FakeRuntime
 
 

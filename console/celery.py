@@ -5,7 +5,7 @@ import os
 from celery import Celery, beat
 
 from console import services
-from runtimes.layout import Layout
+from runtimes.base.layout import Layout
 
 SCHEDULE_SECONDS = {
     "reconcile": 1,

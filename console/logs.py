@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
 
 LEVELS = ("debug", "info", "warning", "error")
 # The libraries stay at warning. Below it Celery tells of every beat, and Daphne of every path.

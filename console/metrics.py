@@ -13,7 +13,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from console import problems, revocation, traffic
-from runtimes.contract import MIB
+from runtimes.base.sizes import MIB
 from sessions import access, capacity, quotas, tokens, usage
 from sessions.errors import Refusal, Unauthenticated
 from sessions.models import Artifact, Installation, Session, Tenant

@@ -12,7 +12,7 @@ from django.contrib import auth
 from django.db import connection
 from django.http import HttpRequest
 
-from runtimes.waiting import Changes, in_background
+from runtimes.base.waiting import Changes, in_background
 from sessions import audit, tokens
 from sessions.actors import Actor
 from sessions.errors import Unauthenticated

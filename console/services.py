@@ -12,9 +12,9 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from django.core.exceptions import ImproperlyConfigured
 
 from console import environment
-from runtimes.layout import Layout
-from runtimes.node import tls
-from runtimes.storage.tools import INSTALL_SCALE, SetupError
+from runtimes.base.layout import Layout
+from runtimes.base.tools import INSTALL_SCALE, SetupError
+from runtimes.protocol import tls
 
 DATABASE, REDIS, STORAGE, NODE = (f"STOCKADE_{name}_URL" for name in ("DATABASE", "REDIS", "STORAGE", "NODE"))
 _EXAMPLES = {

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from console import environment, logs, services
 from runtimes import drivers
-from runtimes.layout import Layout
+from runtimes.base.layout import Layout
 
 LAYOUT = Layout.from_environment()
 LAYOUT.data.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -9,8 +9,8 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from console import revocation
-from runtimes.node.client import Call, NodeUnavailable
-from runtimes.node.wire import Message, NodeError, Peer
+from runtimes.protocol.client import Call, NodeUnavailable
+from runtimes.protocol.wire import Message, NodeError, Peer
 from runtimes.terminal.safe_text import label
 from sessions import access, files, node, terminals
 from sessions.access import Can

@@ -11,11 +11,11 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from runtimes.inspection import previews
 from runtimes.terminal.safe_text import label
 from sessions import access, audit, blobs, storage
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Forbidden, Gone, Invalid
+from sessions.formats.inspection import previews
 from sessions.models import Artifact, Publication, Role, Session
 
 State = Artifact.State

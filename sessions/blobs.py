@@ -22,8 +22,8 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from runtimes.backup.pinning import blobs_unless_pinned
-from runtimes.storage.durable import sync_filesystem
+from runtimes.base.durable import sync_filesystem
+from runtimes.base.pinning import blobs_unless_pinned
 from sessions.models import Artifact, Blob, UploadedFile
 
 # Longer than any upload or import takes.

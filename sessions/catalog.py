@@ -6,8 +6,8 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from runtimes.contract import Options
 from runtimes.drivers import DRIVERS, with_defaults
+from runtimes.protocol.specs import Options
 from sessions import access, audit, models, node, rows
 from sessions.actors import Actor
 from sessions.errors import Forbidden, Invalid, Unavailable

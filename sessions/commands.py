@@ -12,8 +12,8 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from runtimes.node.client import DEFAULT_SECONDS, Call
-from runtimes.node.wire import Fields
+from runtimes.protocol.client import DEFAULT_SECONDS, Call
+from runtimes.protocol.wire import Fields
 from runtimes.terminal.safe_text import head_and_tail, safe_text
 from sessions import access, audit, checks, lifecycle, node, programs, waking
 from sessions.actors import SYSTEM, Actor

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from runtimes.gateway.lease import Rule
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import access, audit, credential_fields, egress, renewal, tenants, vault
 from sessions.actors import SYSTEM, Actor
 from sessions.credential_fields import SECRETS

@@ -11,7 +11,7 @@ from django.utils import timezone
 from runtimes.gateway import hosts, mirrors, upstream
 from runtimes.gateway.hosts import Destination
 from runtimes.gateway.lease import Rule
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import access, audit, tenants
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Forbidden, Invalid, TooMany

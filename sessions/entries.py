@@ -9,8 +9,8 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any
 
-from runtimes.node.client import Call
-from runtimes.node.wire import Fields
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Fields
 from sessions import audit, lifecycle, node
 from sessions.actors import Actor
 from sessions.errors import Invalid

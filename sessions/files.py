@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from runtimes.node.client import Call
-from runtimes.node.wire import Fields
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Fields
 from runtimes.terminal.safe_text import head_and_tail, label, safe_text
 from sessions import access, audit, checks, lifecycle, node, programs
 from sessions.actors import Actor

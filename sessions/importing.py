@@ -14,12 +14,12 @@ from django.db import connection, transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from runtimes.inspection import findings
-from runtimes.node.client import Call
-from runtimes.node.wire import Fields
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Fields
 from sessions import admission, audit, blobs, node, publications, storage
 from sessions.actors import SYSTEM
 from sessions.errors import Conflict, Refusal, Unavailable
+from sessions.formats.inspection import findings
 from sessions.models import Artifact, Job, Publication, Tenant
 
 State = Publication.State

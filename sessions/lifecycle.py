@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from django.db import transaction
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import access, admission, audit, capacity, leases, node, queue, renewal
 from sessions.access import Can
 from sessions.actors import SYSTEM, Actor

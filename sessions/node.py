@@ -6,8 +6,8 @@ from typing import Any
 
 from django.conf import settings
 
-from runtimes.node.client import DEFAULT_SECONDS, Call, NodeClient
-from runtimes.node.wire import Fields, NodeError
+from runtimes.protocol.client import DEFAULT_SECONDS, Call, NodeClient
+from runtimes.protocol.wire import Fields, NodeError
 from sessions import errors
 from sessions.models import Session
 

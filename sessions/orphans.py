@@ -4,7 +4,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import access, audit, node
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Unavailable

@@ -3,7 +3,7 @@
 import base64
 from dataclasses import dataclass
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import audit, commands, lifecycle, node, terminals
 from sessions.actors import Actor
 from sessions.errors import Conflict, NotFound

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from django.db import transaction
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from runtimes.terminal.safe_text import safe_text
 from sessions import audit, checks, lifecycle
 from sessions.actors import Actor

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import transaction
 from kombu.exceptions import OperationalError
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import admission, audit, checks, lifecycle, node, storage
 from sessions.actors import Actor
 from sessions.errors import Conflict, Invalid, Refusal, TooMany

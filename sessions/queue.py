@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db import transaction
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import admission, fairness, grants, quotas, rows, storage, usage, waiting_room
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Forbidden, Invalid, TooMany, Unavailable

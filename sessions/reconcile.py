@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import (
     admission,
     audit,

@@ -7,8 +7,8 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 
-from runtimes.contract import Options
 from runtimes.drivers import DRIVERS, with_defaults
+from runtimes.protocol.specs import Options
 from sessions import access, audit, catalog
 from sessions.actors import Actor
 from sessions.errors import Conflict, Invalid

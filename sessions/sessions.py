@@ -13,7 +13,7 @@ from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from runtimes.contract import host_memory_mb
+from runtimes.protocol.specs import host_memory_mb
 from sessions import (
     access,
     admission,

@@ -14,7 +14,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from runtimes.contract import host_memory_mb
+from runtimes.protocol.specs import host_memory_mb
 from sessions import admission, capacity, catalog, node, prepared, rows, waiting_room
 from sessions.errors import Refusal, Unavailable
 from sessions.fairness import Room

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Sum
 from django.utils import timezone
 
-from runtimes.contract import MIB
+from runtimes.base.sizes import MIB
 from sessions import node, quotas, usage
 from sessions.errors import Refusal, TooMany, Unavailable
 from sessions.models import Artifact, Session, Tenant

@@ -5,8 +5,8 @@ from contextlib import suppress
 from django.db import transaction
 from django.utils import timezone
 
-from runtimes.node.client import Call
-from runtimes.node.wire import Fields
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Fields
 from runtimes.terminal.terminal import MAX_COLS, MAX_ROWS, MIN_COLS, MIN_ROWS
 from sessions import audit, checks, lifecycle, node, programs
 from sessions.actors import SYSTEM, Actor

@@ -17,7 +17,7 @@ from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 from sessions import audit, inputs, leases, node, rows, spares, storage
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Unavailable

@@ -15,14 +15,14 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from runtimes.archives import code_pages, paths
-from runtimes.archives.entries import BadArchive, Limits
-from runtimes.archives.reader import read_files
-from runtimes.archives.spool import Content, Spool
 from runtimes.terminal.safe_text import safe_text
 from sessions import access, audit, blobs, storage, tenants
 from sessions.actors import SYSTEM, Actor
 from sessions.errors import Conflict, Invalid, NotFound, OutOfSpace
+from sessions.formats.archives import code_pages, paths
+from sessions.formats.archives.entries import BadArchive, Limits
+from sessions.formats.archives.reader import read_files
+from sessions.formats.archives.spool import Content, Spool
 from sessions.idempotency import Once, without_key
 from sessions.models import Event, Role, Session, Tenant, Upload, UploadedFile
 

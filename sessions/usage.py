@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import Count, Q, QuerySet, Sum
 from django.utils import timezone
 
-from runtimes.contract import MIB
+from runtimes.base.sizes import MIB
 from sessions import access, prepared
 from sessions.actors import Actor
 from sessions.models import Session, Tenant, Upload, UsageSample

@@ -12,7 +12,7 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
 from django.db import transaction
 
-from runtimes.storage.durable import sync_path
+from runtimes.base.durable import sync_path
 from sessions import audit
 from sessions.actors import Actor
 from sessions.errors import Conflict

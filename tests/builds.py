@@ -3,10 +3,10 @@
 import functools
 from concurrent.futures import ThreadPoolExecutor
 
+from runtimes.base.layout import Layout
 from runtimes.drivers.gvisor.choosing import Chooser
 from runtimes.drivers.gvisor.features import features_of
-from runtimes.layout import Layout
-from runtimes.storage.builds import HELPERS, BuildStore
+from runtimes.images.builds import HELPERS, BuildStore
 from tests.stack import shared_store
 
 

@@ -11,9 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runtimes.storage.apt_sources import host_sources
-from runtimes.storage.private_apt import PrivateApt
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
+from runtimes.images.apt_sources import host_sources
+from runtimes.images.private_apt import PrivateApt
 from tests.stack import shared_store
 
 PACKAGES = ("nginx", "docker.io", "skopeo", "docker-registry", "busybox-static", "postgresql", "redis-server")

@@ -21,8 +21,8 @@ import httpx
 
 from console.cli import data_folder
 from runtimes import drivers
+from runtimes.base.layout import Layout
 from runtimes.drivers import cgroup_tree
-from runtimes.layout import Layout
 from runtimes.storage.pool import Pool
 from tests.client import TRUSTS_NONE, Client, eventually
 from tests.servers import CA

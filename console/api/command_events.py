@@ -10,8 +10,8 @@ from typing import Any
 from django.http import HttpRequest, StreamingHttpResponse
 
 from console import problems, revocation, streaming
-from runtimes.node.client import Call
-from runtimes.node.wire import Fields
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Fields
 from runtimes.terminal.safe_text import SafeText
 from sessions import commands, waking
 from sessions.access import Can

@@ -11,17 +11,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from console.bench.usage import descendants
-from runtimes import syscalls
-from runtimes.contract import MIB, Limits
+from runtimes.base import syscalls
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB
 from runtimes.drivers import fifos, with_defaults
 from runtimes.drivers.gvisor import bundle, flags, root
 from runtimes.drivers.gvisor.choosing import Chooser
 from runtimes.drivers.gvisor.runsc import Runsc
-from runtimes.layout import Layout
-from runtimes.node.link import Link
-from runtimes.node.streams import Transfer
-from runtimes.storage.agents import AgentStore, boot_argv
-from runtimes.storage.images import DEFAULT_NAME, ImageStore
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import Transfer
+from runtimes.images.agents import AgentStore, boot_argv
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
+from runtimes.protocol.specs import Limits
 from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
 
 LIMITS = Limits(cpus=1, memory_mb=1024, disk_mb=10240, processes=512, output_mb=128)

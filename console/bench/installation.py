@@ -19,11 +19,11 @@ from websockets.sync.client import ClientConnection, connect
 
 from console.cli.children import CODE_FOLDER, stockade_command
 from runtimes import drivers
-from runtimes.layout import Layout
-from runtimes.node.tuning import Tuning
-from runtimes.storage import collection
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
+from runtimes.base.tuning import Tuning
+from runtimes.images import collection
 from runtimes.storage.pool import Pool
-from runtimes.storage.tools import SetupError
 
 SPARES = 2
 START_SECONDS = 900

@@ -14,13 +14,13 @@ from websockets.sync.client import ClientConnection, connect
 
 from console.bench.figures import Missing
 from console.bench.installation import free_port, until
-from runtimes.contract import RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.layout import Layout
+from runtimes.base.tools import find_tool
 from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import Engine
-from runtimes.layout import Layout
-from runtimes.storage.images import DEFAULT_NAME, ImageStore
-from runtimes.storage.tools import find_tool
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 
 HARDENED = (
     *(

@@ -10,8 +10,8 @@ from console.check.api import Json
 from console.check.markers import Markers
 from console.check.outcomes import Inconclusive, Outcome, judged, require
 from console.check.sandbox import WAIT_SECONDS, Sandbox, ending_of
-from runtimes.contract import MIB
-from runtimes.storage.importer import MAX_HOLE_BYTES
+from runtimes.base.importer import MAX_HOLE_BYTES
+from runtimes.base.sizes import MIB
 from sessions import node
 from sessions.errors import Refusal
 

@@ -8,7 +8,7 @@ import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from runtimes.node.wire import short_address
+from runtimes.protocol.wire import short_address
 
 
 class Listener:

@@ -8,7 +8,7 @@ from console.check.outcomes import Outcome, judged, require
 from console.check.sandbox import Sandbox
 from runtimes.drivers import DRIVERS
 from runtimes.guest.boot import RUN_FOLDER
-from runtimes.storage.agents import GUEST_PATH
+from runtimes.images.agents import GUEST_PATH
 
 NEIGHBOUR_FOLDERS = ("/workspace", "/home/user", "/output", "/tmp", "/dev/shm")
 

@@ -11,7 +11,7 @@ from console.check.markers import Markers
 from console.check.outcomes import Inconclusive, Outcome, attempt, require
 from console.check.sandbox import Sandbox
 from console.check.tenants import Tenants
-from runtimes.layout import Layout
+from runtimes.base.layout import Layout
 from sessions.catalog import DEFAULT_IMAGE
 
 _NEIGHBOUR_LIMITS = limits.LIMITS | {"memory_mb": 128}

@@ -7,7 +7,7 @@ from typing import Any
 
 from console.check.api import Api, Json
 from console.check.outcomes import require
-from runtimes.contract import host_memory_mb
+from runtimes.protocol.specs import host_memory_mb
 
 # Generous, since an emulated machine is slow. Nothing is judged by its time.
 WAIT_SECONDS = 280

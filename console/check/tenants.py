@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from console.check.api import Api, Refused
-from runtimes.storage.durable import read_json, write_json
+from runtimes.base.durable import read_json, write_json
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 REMOVAL_TRIES = 5

@@ -6,7 +6,7 @@ from console.check.api import Refused
 from console.check.outcomes import Inconclusive, Outcome, judged, require
 from console.check.sandbox import WAIT_SECONDS, Sandbox
 from console.cli import data_folder
-from runtimes.layout import Layout
+from runtimes.base.layout import Layout
 from sessions import node_restart
 from sessions.actors import SYSTEM
 from sessions.errors import Refusal

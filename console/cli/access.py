@@ -9,8 +9,8 @@ from django.conf import settings
 from console import services
 from console.cli import data_folder
 from console.cli.startup import start_django
-from runtimes.layout import Layout
-from runtimes.storage.tools import SetupError
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 from sessions.errors import Refusal
 
 

@@ -18,11 +18,11 @@ from console.cli.output import say
 from runtimes import drivers
 from runtimes.backup import archive, restoring, taking
 from runtimes.backup.reader import Reader
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 from runtimes.host.snapshots import examine_snapshots
-from runtimes.layout import Layout
-from runtimes.node.client import Call, NodeClient
-from runtimes.node.wire import NodeError
-from runtimes.storage.tools import SetupError
+from runtimes.protocol.client import Call, NodeClient
+from runtimes.protocol.wire import NodeError
 
 # Longer than the node takes over anything that a session's lock is held for.
 NODE_SECONDS = 3600

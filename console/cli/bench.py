@@ -17,8 +17,8 @@ from console.bench.peers import Docker
 from console.bench.setting import Setting
 from console.cli.output import say
 from runtimes import drivers
-from runtimes.layout import Layout
-from runtimes.storage.tools import SetupError
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 
 BENCHMARKS = {
     each.__name__: each

@@ -16,9 +16,9 @@ from console.check.outcomes import Inconclusive
 from console.check.tenants import INTERRUPTS, Tenants, uninterrupted
 from console.cli import data_folder
 from console.cli.startup import start_django
-from runtimes.layout import Layout
-from runtimes.storage.durable import read_json
-from runtimes.storage.tools import SetupError
+from runtimes.base.durable import read_json
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 from sessions.errors import Refusal
 
 TOKEN_LIFETIME = timedelta(hours=12)

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runtimes.backup import UNFINISHED_RESTORE
-from runtimes.layout import Layout
-from runtimes.storage.durable import read_json, write_json
-from runtimes.storage.tools import SetupError
+from runtimes.base.durable import read_json, write_json
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 
 ADDRESS_VARIABLES = ("STOCKADE_HOST", "STOCKADE_PORT", "STOCKADE_PUBLIC_URL")
 

@@ -3,9 +3,9 @@
 import os
 from argparse import Namespace
 
+from runtimes.base.layout import Layout
 from runtimes.host import Finding, examine
 from runtimes.host.snapshots import examine_snapshots
-from runtimes.layout import Layout
 
 
 def run(arguments: Namespace) -> int:

@@ -13,8 +13,8 @@ from contextlib import suppress
 
 from console.cli import keeper
 from console.cli.children import CODE_FOLDER
-from runtimes.layout import Layout
-from runtimes.storage.tools import SetupError, find_tool
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError, find_tool
 
 KEEPER_GONE = "The root process that restarts the node has gone. Run `stockade up` again."
 

@@ -13,10 +13,10 @@ from typing import Any
 from console.cli import data_folder, image_actions
 from console.cli.elevation import run_as_root
 from runtimes import drivers
-from runtimes.layout import Layout
-from runtimes.storage import oci, recipes
-from runtimes.storage.images import check_name
-from runtimes.storage.tools import SetupError
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
+from runtimes.images import oci, recipes
+from runtimes.images.image_store import check_name
 
 
 def run(arguments: argparse.Namespace) -> int:

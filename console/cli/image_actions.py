@@ -9,11 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from runtimes.host import packages as host_packages
-from runtimes.layout import Layout
-from runtimes.storage import collection, oci
-from runtimes.storage.images import Image, ImageStore
-from runtimes.storage.tools import SetupError
+from runtimes.base import packages as host_packages
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
+from runtimes.images import collection, oci
+from runtimes.images.image_store import Image, ImageStore
 
 REQUEST_VARIABLE = "STOCKADE_IMAGE_REQUEST"
 

@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from console.cli.output import say
-from runtimes.layout import Layout
-from runtimes.node import tls
-from runtimes.storage.tools import SetupError
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
+from runtimes.protocol import tls
 
 LIFE = timedelta(days=3 * 365)
 _HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", re.IGNORECASE)

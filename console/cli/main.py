@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from console.cli.client import parsers
 from console.cli.image_arguments import add_actions
+from runtimes.base.tools import SetupError
 from runtimes.drivers import DRIVERS
-from runtimes.storage.tools import SetupError
 
 INTERRUPTED = 130
 

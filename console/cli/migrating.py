@@ -12,10 +12,10 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 
-from runtimes.layout import Layout
-from runtimes.storage import databases
-from runtimes.storage.durable import sync_path
-from runtimes.storage.tools import SetupError
+from runtimes.base import databases
+from runtimes.base.durable import sync_path
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 
 COPIES_KEPT = 3
 

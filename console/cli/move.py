@@ -17,10 +17,10 @@ from console.cli import data_folder, whereabouts
 from console.cli.migrating import migrate
 from console.cli.output import say
 from console.cli.startup import load_django, setting_up
-from runtimes.layout import Layout
-from runtimes.storage import databases
-from runtimes.storage.durable import sync_path
-from runtimes.storage.tools import SetupError
+from runtimes.base import databases
+from runtimes.base.durable import sync_path
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 from sessions.errors import Refusal
 
 SET_ASIDE = "before-moving"

@@ -12,7 +12,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
 
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
 from sessions.models import User
 from sessions.postgres.base import storable
 

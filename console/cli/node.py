@@ -9,11 +9,11 @@ from argparse import Namespace
 from console import logs
 from console.cli import data_folder
 from console.cli.output import say
-from runtimes.contract import Unsupported
+from runtimes.base.errors import Unsupported
+from runtimes.base.layout import Layout
 from runtimes.host import SetupError, enrol, prepare
-from runtimes.layout import Layout
-from runtimes.node import tls
 from runtimes.node.daemon import serve
+from runtimes.protocol import tls
 
 logger = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from console import services
 from console.cli import data_folder, whereabouts
 from console.cli.migrating import migrate
 from runtimes.backup import RESTORE_NOTE
-from runtimes.layout import Layout
-from runtimes.storage.durable import read_json
-from runtimes.storage.tools import SetupError
+from runtimes.base.durable import read_json
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 
 if TYPE_CHECKING:
     from sessions.models import User

@@ -20,10 +20,10 @@ from console.cli.startup import start_django
 from console.cli.supervisor import Service, Supervisor
 from console.server.listening import listen
 from runtimes import drivers
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 from runtimes.host import refuse_unfit_host
-from runtimes.layout import Layout
-from runtimes.node.client import NodeClient, NodeSlow, NodeUnavailable
-from runtimes.storage.tools import SetupError
+from runtimes.protocol.client import NodeClient, NodeSlow, NodeUnavailable
 from sessions.errors import Refusal
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from argparse import Namespace
 from console.cli.children import stockade_command
 from console.cli.elevation import run_as_root
 from console.cli.output import say
+from runtimes.base.layout import Layout
 from runtimes.drivers.gvisor import host
-from runtimes.layout import Layout
 
 
 def run(arguments: Namespace) -> int:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from console.cli import data_folder
 from console.cli.startup import start_django
 from console.server import serve
-from runtimes.layout import Layout
+from runtimes.base.layout import Layout
 
 
 def run(arguments: Namespace) -> None:

@@ -6,9 +6,9 @@ A start with the wrong settings would find nothing, begin afresh, and take every
 import os
 from contextlib import suppress
 
-from runtimes.layout import Layout
-from runtimes.storage.durable import read_json, write_json
-from runtimes.storage.tools import SetupError
+from runtimes.base.durable import read_json, write_json
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 
 VARIABLES = {"database": "STOCKADE_DATABASE_URL", "storage": "STOCKADE_STORAGE_URL"}
 

@@ -15,8 +15,8 @@ from celery.worker import state
 
 from console.cli import data_folder
 from console.cli.startup import start_django
-from runtimes.layout import Layout
-from runtimes.storage.tools import SetupError
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from console import revocation, streaming
 from console.e2b.callers import Caller
 from console.e2b.connect import Json, Messages
 from console.e2b.shapes import Shape
-from runtimes.waiting import in_background
+from runtimes.base.waiting import in_background
 from sessions import entries
 from sessions.errors import Forbidden, NotFound, Refusal, TooLarge
 

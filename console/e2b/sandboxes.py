@@ -15,7 +15,7 @@ from console.api.conventions import Paging, Request, page_of
 from console.e2b.callers import with_api_key
 from console.e2b.network import Network
 from console.e2b.shapes import Shape, parse, unsupported
-from runtimes.contract import MIB
+from runtimes.base.sizes import MIB
 from sessions import access, catalog, checks, lifecycle, lifetimes, sessions, tokens
 from sessions.access import Can
 from sessions.errors import Conflict, Invalid

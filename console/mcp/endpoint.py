@@ -9,7 +9,7 @@ from typing import Any
 
 from console import body_limits, problems, revocation, traffic
 from console.uploads import Application, Message, Receive
-from runtimes.waiting import in_background
+from runtimes.base.waiting import in_background
 from sessions import tokens
 from sessions.errors import Refusal
 

@@ -3,7 +3,7 @@
 import errno
 import socket
 
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
 
 BACKLOG = 1024
 

@@ -5,7 +5,7 @@ from typing import Any
 from console.revocation import Identify
 from console.sockets.relay import RelaySocket
 from console.streaming import Check, session_check
-from runtimes.node.client import Call
+from runtimes.protocol.client import Call
 from sessions import files
 from sessions.access import Can, session_for
 

@@ -14,8 +14,8 @@ from django.http.request import split_domain_port, validate_host
 
 from console import problems, revocation, traffic
 from console.streaming import Check, Guarded
-from runtimes.node.client import Call
-from runtimes.node.wire import Message
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Message
 from sessions import access
 from sessions.actors import Actor
 from sessions.errors import Forbidden, NotFound, Refusal, TooMany, Unauthenticated

@@ -6,9 +6,9 @@ from typing import Any
 from console.revocation import Identify, in_thread
 from console.sockets.relay import GONE, RelaySocket
 from console.streaming import Check
-from runtimes.node.client import Call
-from runtimes.node.wire import Fields, Message
-from runtimes.waiting import in_background
+from runtimes.base.waiting import in_background
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Fields, Message
 from sessions import lifecycle, terminals
 from sessions.access import Can, level_of, session_for, terminal_for
 from sessions.errors import Conflict, Invalid, Refusal

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from runtimes.layout import Layout
-from runtimes.node.client import Call
-from runtimes.node.records import LIVE_PHASES, Record
+from runtimes.base.layout import Layout
+from runtimes.protocol.client import Call
+from runtimes.protocol.records import LIVE_PHASES, Record
 from runtimes.storage.snapshots import Snapshot
 
 SESSION_NAME = re.compile(r"[0-9a-f]{32}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from runtimes.backup import archive
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
 
 MAX_HEADER_BYTES = 64 * 1024
 

@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 from runtimes.backup import RESTORE_NOTE, UNFINISHED_RESTORE
 from runtimes.backup.archive import DATA, KEY, STORE
 from runtimes.backup.reader import Owner, Reader
-from runtimes.layout import Layout
-from runtimes.storage import collection
-from runtimes.storage.durable import sync_filesystem, sync_path
-from runtimes.storage.shelf import Shelf
-from runtimes.storage.tools import SetupError
+from runtimes.base.durable import sync_filesystem, sync_path
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
+from runtimes.images import collection
+from runtimes.images.digest_store import Shelf
 
 
 def require_empty(layout: Layout) -> None:

@@ -17,17 +17,18 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from runtimes.backup.archive import DATA, KEY, STORE
 from runtimes.backup.holding import SESSION_NAME, Holder
-from runtimes.backup.pinning import blobs_pinned
 from runtimes.backup.writer import Writer
-from runtimes.layout import Layout
-from runtimes.node.client import Call
-from runtimes.node.records import RECORD, Record
-from runtimes.storage import databases, pool
-from runtimes.storage.builds import BuildStore
-from runtimes.storage.durable import sync_filesystem, sync_path
-from runtimes.storage.images import NAME_SUFFIX
-from runtimes.storage.shelf import DIGEST, read_manifest
-from runtimes.storage.tools import Progress, SetupError
+from runtimes.base import databases
+from runtimes.base.durable import sync_filesystem, sync_path
+from runtimes.base.layout import Layout
+from runtimes.base.pinning import blobs_pinned
+from runtimes.base.tools import Progress, SetupError
+from runtimes.images.builds import BuildStore
+from runtimes.images.digest_store import DIGEST, read_manifest
+from runtimes.images.image_store import NAME_SUFFIX
+from runtimes.protocol.client import Call
+from runtimes.protocol.records import RECORD, Record
+from runtimes.storage import pool
 from runtimes.storage.volumes import VERSION_1, VERSION_2, Volume
 
 # At the top of the data folder and the node's: what only running processes need, and what is copied apart.

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from runtimes.backup import archive
-from runtimes.storage.extents import data_extents
-from runtimes.storage.tools import SetupError
+from runtimes.base.extents import data_extents
+from runtimes.base.tools import SetupError
 
 
 class Writer:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
 
 KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtimes.contract import RuntimeFailure, Unsupported
+from runtimes.base.errors import RuntimeFailure, Unsupported
 from runtimes.drivers.systemd_scope import systemd_owns_cgroups
 
 FREEZE_SECONDS = 10

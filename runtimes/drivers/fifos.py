@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtimes import syscalls
+from runtimes.base import syscalls
+from runtimes.base.errors import RuntimeFailure
 from runtimes.channel.flow import WINDOW_BYTES
-from runtimes.contract import RuntimeFailure
 
 
 @contextmanager

@@ -10,8 +10,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from runtimes.contract import RuntimeFailure
-from runtimes.programs import ENVIRONMENT
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.programs import ENVIRONMENT
 
 SLICE = "system.slice"
 START_SECONDS = 60

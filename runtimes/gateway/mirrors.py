@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from runtimes.base.tools import SetupError
 from runtimes.gateway import hosts
 from runtimes.gateway.hosts import Destination
-from runtimes.storage import apt_sources
-from runtimes.storage.tools import SetupError
+from runtimes.images import apt_sources
 
 # pip's settings, and for its default index the second host, which serves the files.
 _ASK_PIP = """

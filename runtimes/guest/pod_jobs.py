@@ -54,7 +54,7 @@ def fill_input() -> None:
 
 
 def _flush(path: str) -> None:
-    from runtimes.storage.durable import sync_filesystem
+    from runtimes.base.durable import sync_filesystem
 
     sync_filesystem(Path(path))
 
@@ -66,7 +66,7 @@ def wait() -> None:
 
 def send_output() -> None:
     """Takes a line of {paths, budget}. The pack goes to stdout, and then [listing, summary] to stderr."""
-    from runtimes.storage import importer
+    from runtimes.base import importer
 
     asked, listing = json.loads(sys.stdin.buffer.readline()), io.StringIO()
     with importer.folder_at(Path(VOLUME, "output")) as top:

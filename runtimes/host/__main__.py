@@ -3,8 +3,8 @@
 import sys
 from functools import partial
 
+from runtimes.base.layout import Layout
 from runtimes.host import SetupError, prepare
-from runtimes.layout import Layout
 
 try:
     prepare(Layout.from_environment(), partial(print, flush=True))

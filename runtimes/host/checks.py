@@ -8,16 +8,16 @@ import shutil
 import sys
 from pathlib import Path
 
-from runtimes import drivers, syscalls
-from runtimes.contract import Unsupported
+from runtimes import drivers
+from runtimes.base import packages, syscalls
+from runtimes.base.errors import Unsupported
+from runtimes.base.findings import Finding, is_closed, unseen
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError, find_tool, run_tool
 from runtimes.drivers import cgroups
-from runtimes.findings import Finding, is_closed, unseen
-from runtimes.host import packages
-from runtimes.layout import Layout
-from runtimes.storage import unprivileged_build
-from runtimes.storage.apt_sources import host_sources
-from runtimes.storage.images import ImageStore
-from runtimes.storage.tools import SetupError, find_tool, run_tool
+from runtimes.images import unprivileged_build
+from runtimes.images.apt_sources import host_sources
+from runtimes.images.image_store import ImageStore
 
 ARCHITECTURES = ("x86_64", "aarch64")
 OLDEST_KERNEL = (5, 6)

@@ -3,13 +3,14 @@
 import os
 
 from runtimes import drivers
-from runtimes.contract import Runtime
-from runtimes.host import checks, packages
-from runtimes.layout import Layout
-from runtimes.storage import collection
-from runtimes.storage.agents import AgentStore
-from runtimes.storage.images import ImageStore
-from runtimes.storage.tools import Progress, SetupError
+from runtimes.base import packages
+from runtimes.base.layout import Layout
+from runtimes.base.tools import Progress, SetupError
+from runtimes.drivers.contract import Runtime
+from runtimes.host import checks
+from runtimes.images import collection
+from runtimes.images.agents import AgentStore
+from runtimes.images.image_store import ImageStore
 
 
 def refuse_unfit_host() -> None:

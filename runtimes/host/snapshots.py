@@ -8,16 +8,17 @@ from collections import defaultdict
 from pathlib import Path
 
 from runtimes import channel
+from runtimes.base import databases
+from runtimes.base.durable import read_json
+from runtimes.base.findings import Finding
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 from runtimes.drivers.microvm import builds as microvm_builds
-from runtimes.findings import Finding
-from runtimes.layout import Layout
-from runtimes.node.records import LIVE_PHASES, Record
-from runtimes.storage import databases, snapshots
-from runtimes.storage.agents import AgentStore
-from runtimes.storage.builds import BuildStore
-from runtimes.storage.durable import read_json
-from runtimes.storage.images import ImageStore
-from runtimes.storage.tools import SetupError
+from runtimes.images.agents import AgentStore
+from runtimes.images.builds import BuildStore
+from runtimes.images.image_store import ImageStore
+from runtimes.protocol.records import LIVE_PHASES, Record
+from runtimes.storage import snapshots
 
 NAMES = {"build": "runtime build", "image": "image", "agent": "agent copy"}
 SESSIONS_NAMED = 20

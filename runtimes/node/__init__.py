@@ -1,1 +1,1 @@
-"""The privileged daemon that runs sandboxes, its socket protocol, and its client."""
+"""The privileged daemon that runs sandboxes."""

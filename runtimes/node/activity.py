@@ -5,11 +5,12 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 
-from runtimes.contract import Inspection, Runtime, RuntimeFailure
-from runtimes.node.link import Link
-from runtimes.node.tuning import Tuning
-from runtimes.node.wire import Fields
-from runtimes.waiting import Changes, first_of, in_background
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.tuning import Tuning
+from runtimes.base.waiting import Changes, first_of, in_background
+from runtimes.drivers.contract import Inspection, Runtime
+from runtimes.drivers.link import Link
+from runtimes.protocol.wire import Fields
 
 TICK_SECONDS = 1.0
 # A reason is shown for this long after it last held.

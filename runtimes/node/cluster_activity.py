@@ -6,9 +6,9 @@ A false figure gains a guest nothing that real work would not: its limits are it
 import asyncio
 from contextlib import suppress
 
-from runtimes.contract import Inspection
+from runtimes.drivers.contract import Inspection
 from runtimes.node.activity import TICK_SECONDS, Activity
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 
 # Every question goes through the API server, so a sandbox is asked less often the longer it is quiet.
 SLOWEST_TICK_SECONDS = 15

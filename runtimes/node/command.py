@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
+from runtimes.base.durable import write_json
 from runtimes.channel.flow import ERRORS, OUTPUT
 from runtimes.channel.frames import Frame
+from runtimes.drivers.streams import Stream, exit_code_of
 from runtimes.node.output import OutputLog
-from runtimes.node.streams import Stream, exit_code_of
-from runtimes.node.wire import Fields
-from runtimes.storage.durable import write_json
+from runtimes.protocol.wire import Fields
 
 if TYPE_CHECKING:
     from runtimes.node.commands import Commands

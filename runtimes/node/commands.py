@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from runtimes.base.durable import read_json
+from runtimes.drivers.link import Link
 from runtimes.node import shells
 from runtimes.node.command import Command, CommandRecord, TakeNotices
-from runtimes.node.link import Link
 from runtimes.node.output import OutputLog
-from runtimes.node.wire import Fields, NodeError
-from runtimes.storage.durable import read_json
+from runtimes.protocol.wire import Fields, NodeError
 
 MAX_RUNNING = 64
 MAX_KEPT = 1000

@@ -12,9 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from runtimes.contract import Runtime, Unsupported
-from runtimes.layout import Layout
-from runtimes.node import tls, wire
+from runtimes.base.errors import Unsupported
+from runtimes.base.layout import Layout
+from runtimes.base.tuning import Tuning
+from runtimes.base.waiting import first_of
+from runtimes.drivers.contract import Runtime
 from runtimes.node.calls import (  # noqa: F401  They register their calls.
     accounts,
     backup,
@@ -32,9 +34,8 @@ from runtimes.node.calls import (  # noqa: F401  They register their calls.
 )
 from runtimes.node.calls.table import CALLS, Context
 from runtimes.node.registry import Node
-from runtimes.node.tuning import Tuning
-from runtimes.node.wire import Fields, NodeError, Peer
-from runtimes.waiting import first_of
+from runtimes.protocol import tls, wire
+from runtimes.protocol.wire import Fields, NodeError, Peer
 
 # They wait for the disk, so many more than cores are useful when sessions suspend together.
 DISK_THREADS = 32

@@ -6,8 +6,9 @@ import time
 from functools import partial
 from typing import Any, cast
 
-from runtimes.contract import Runtime, RuntimeFailure, Unplaced
-from runtimes.node.streams import guest_text
+from runtimes.base.errors import RuntimeFailure, Unplaced
+from runtimes.drivers.contract import Runtime
+from runtimes.drivers.streams import guest_text
 
 # The outer bounds. A driver that knows how much it has to move gives up sooner.
 SECONDS = {

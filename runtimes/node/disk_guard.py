@@ -12,9 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from runtimes.contract import MIB
+from runtimes.base.sizes import MIB
+from runtimes.base.tools import SetupError
 from runtimes.storage.pool import Pool
-from runtimes.storage.tools import SetupError
 
 LOW_BYTES = 32 * MIB
 # Sandboxes that are frozen still have their caches to write out.

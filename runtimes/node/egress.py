@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 import h11
 
+from runtimes.base.sizes import MIB
+from runtimes.base.waiting import Changes, first_of, in_background
 from runtimes.channel.flow import CONNECTION_WINDOW_BYTES, MAX_CONNECTIONS
-from runtimes.contract import MIB
+from runtimes.drivers.streams import Stream, Transfer, guest_text
 from runtimes.gateway import proxy
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.hosts import Destination
 from runtimes.gateway.lease import Denied, Lease, Secret
 from runtimes.gateway.route import Route
-from runtimes.node.streams import Stream, Transfer, guest_text
 from runtimes.node.tally import Tally
-from runtimes.node.wire import NodeError
-from runtimes.waiting import Changes, first_of, in_background
+from runtimes.protocol.wire import NodeError
 
 if TYPE_CHECKING:
     from runtimes.node.session import Session

@@ -7,14 +7,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from runtimes.base.errors import HalfOpenSockets, HoldsDeletedFiles, RuntimeFailure
 from runtimes.channel.flow import ERRORS, OUTPUT
 from runtimes.channel.frames import CHUNK_BYTES, ProtocolError
-from runtimes.contract import HalfOpenSockets, HoldsDeletedFiles, RuntimeFailure, has_lasting_root
+from runtimes.drivers.streams import Transfer, checked, guest_text
 from runtimes.guest import holders, rescue, root_layer
+from runtimes.images.agents import GUEST_PATH, AgentStore, python_argv
 from runtimes.node.session import Session
-from runtimes.node.streams import Transfer, checked, guest_text
-from runtimes.node.wire import Fields, NodeError
-from runtimes.storage.agents import GUEST_PATH, AgentStore, python_argv
+from runtimes.protocol.specs import has_lasting_root
+from runtimes.protocol.wire import Fields, NodeError
 from runtimes.storage.volumes import DURABLE_FOLDERS
 
 MAX_ANSWER_BYTES = 1024 * 1024

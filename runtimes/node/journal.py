@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 
 FORMAT = 1
 MAX_UNREAD = 200_000

@@ -4,7 +4,7 @@ import time
 import uuid
 
 from runtimes.gateway.lease import Lease
-from runtimes.node.wire import Fields, NodeError
+from runtimes.protocol.wire import Fields, NodeError
 
 
 class Leases:

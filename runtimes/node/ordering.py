@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from runtimes.node.wire import Fields, NodeError
+from runtimes.protocol.wire import Fields, NodeError
 
 Work = Callable[[], Coroutine[Any, Any, Fields]]
 

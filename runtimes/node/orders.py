@@ -10,15 +10,16 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
-from runtimes.contract import OriginGone, RuntimeFailure, Spec, Unplaced
-from runtimes.node import ahead, guest_programs, ordering, snapshotting
-from runtimes.node.link import Link
-from runtimes.node.records import current_boot_id
+from runtimes.base.errors import OriginGone, RuntimeFailure, Unplaced
+from runtimes.base.waiting import in_background
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import guest_text
+from runtimes.node import guest_programs, ordering, prewarm, snapshotting
 from runtimes.node.session import AgentFailed, Session
-from runtimes.node.streams import guest_text
-from runtimes.node.wire import Fields
+from runtimes.protocol.records import current_boot_id
+from runtimes.protocol.specs import Spec
+from runtimes.protocol.wire import Fields
 from runtimes.storage.snapshots import Damaged
-from runtimes.waiting import in_background
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +126,7 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
     session.lose_work(why.get("reason", "interrupted"))
     if session.record.phase == "resuming" and session.record.origin:
         session.add_notice("memory_lost", f"{why.get('detail', '')} {_STARTED_AFRESH}".strip())
-    spare = await ahead.take(session, spec, booted=True)
+    spare = await prewarm.take(session, spec, booted=True)
     origin = spare or await session.runtime.create(session.id, spec, inputs=session.input_folder)
     await session.update(required=True, origin=origin, launched={"memory": False, **why})
     _require_lease(session)
@@ -133,7 +134,7 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
         await (session.runtime.thaw if spare else session.runtime.start)(session.id)
         await session.connect(partial(_on_failure, session))
     except Unplaced:
-        await ahead.keep_unplaced(session, spec, origin)
+        await prewarm.keep_unplaced(session, spec, origin)
         raise
 
 
@@ -146,7 +147,7 @@ async def _restore(session: Session, spec: Spec) -> None:
     snapshot, origin = session.snapshot, session.snapshot.origin()
     # Up to here a failure of the host leaves the snapshot valid for another try.
     steps: list[Awaitable[object]] = []
-    if await ahead.take(session, spec, booted=False) is None:
+    if await prewarm.take(session, spec, booted=False) is None:
         steps += (
             session.runtime.create(session.id, spec, origin, inputs=session.input_folder),
             asyncio.to_thread(snapshot.verify),
@@ -260,7 +261,7 @@ async def _put_away(session: Session, reason: str = "", detail: str = "", *, dis
     try:
         for runtime in session.possible_runtimes:
             await runtime.stop(session.id)
-        ahead.forget(session)
+        prewarm.forget(session)
     except RuntimeFailure as error:
         phase, reason, detail = "quarantined", "stop_unconfirmed", str(error)
     await session.update(phase=phase, stopped={"reason": reason, "detail": detail} if reason else {})
@@ -286,7 +287,7 @@ async def _put_away_for_good(session: Session) -> None:
     try:
         for runtime in session.possible_runtimes:
             await runtime.destroy(session.id)
-        ahead.forget(session)
+        prewarm.forget(session)
     except RuntimeFailure as error:
         await session.update(
             phase="quarantined", stopped={"reason": "stop_unconfirmed", "detail": str(error)}

@@ -8,7 +8,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from runtimes.storage.durable import sync_path
+from runtimes.base.durable import sync_path
 
 log = logging.getLogger(__name__)
 

@@ -11,21 +11,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB
+from runtimes.base.tuning import Tuning
+from runtimes.base.waiting import first_of, in_background
 from runtimes.channel.flow import WINDOW_BYTES
-from runtimes.contract import MIB, Runtime, RuntimeFailure
+from runtimes.drivers.contract import Runtime
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.upstream import trusted_certificates
-from runtimes.layout import Layout
-from runtimes.node import ahead, orders
+from runtimes.images.image_store import ImageStore
+from runtimes.node import orders, prewarm
 from runtimes.node.deadlines import with_deadlines
 from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
-from runtimes.node.records import LIVE_PHASES, Record
 from runtimes.node.session import Services, Session
-from runtimes.node.tuning import Tuning
-from runtimes.storage.images import ImageStore
-from runtimes.waiting import first_of, in_background
+from runtimes.protocol.records import LIVE_PHASES, Record
 
 ENDED_KEPT_SECONDS = 24 * 3600
 LAUNCHES_PER_CORE = 2
@@ -100,7 +102,7 @@ class Node:
             await runtime.recover()
             for name in await runtime.sessions():
                 # With no record it can never be adopted, and nothing else would ever stop it.
-                phase, mark = _phase_in(self.folder / name), self.folder / name / ahead.MARK
+                phase, mark = _phase_in(self.folder / name), self.folder / name / prewarm.MARK
                 if phase is None or (phase not in LIVE_PHASES and mark.exists()):
                     with suppress(RuntimeFailure):
                         await runtime.stop(name)
@@ -144,6 +146,6 @@ class Node:
                     await session.disconnect()
                     await session.runtime.thaw(session.id)
                 if session.ahead:
-                    await ahead.let_go(session)
+                    await prewarm.let_go(session)
                 session.unload()
         await asyncio.to_thread(self.disk.leave_pool, running_bytes)

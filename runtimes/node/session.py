@@ -12,10 +12,17 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from runtimes.contract import MIB, Origin, Runtime, RuntimeFailure, Spec, has_lasting_root
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.sizes import MIB
+from runtimes.base.tuning import Tuning
+from runtimes.base.waiting import to_the_end
 from runtimes.drivers import DRIVERS
+from runtimes.drivers.contract import Runtime
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import Stream, guest_text
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.lease import Lease
+from runtimes.images.image_store import ImageStore
 from runtimes.node.activity import Activity
 from runtimes.node.cluster_activity import ClusterActivity
 from runtimes.node.command import Command
@@ -24,16 +31,12 @@ from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.egress import Egress
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
-from runtimes.node.link import Link
 from runtimes.node.ordering import Orders
-from runtimes.node.records import Record
-from runtimes.node.streams import Stream, guest_text
 from runtimes.node.terminals import Terminals
-from runtimes.node.tuning import Tuning
-from runtimes.node.wire import Fields, NodeError
-from runtimes.storage.images import ImageStore
+from runtimes.protocol.records import Record
+from runtimes.protocol.specs import Origin, Spec, has_lasting_root
+from runtimes.protocol.wire import Fields, NodeError
 from runtimes.storage.snapshots import Snapshot
-from runtimes.waiting import to_the_end
 
 # A guest could otherwise fill the audit trail.
 GUEST_REPORTS_PER_MINUTE = 10
@@ -60,7 +63,7 @@ class Services:
 
 @dataclass
 class Ahead:
-    """See runtimes.node.ahead."""
+    """See runtimes.node.prewarm."""
 
     spec: Spec
     runtime: Runtime

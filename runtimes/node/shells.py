@@ -4,11 +4,11 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+from runtimes.base.durable import read_json, write_json
 from runtimes.channel.flow import ERRORS, OUTPUT
-from runtimes.node.link import Link
-from runtimes.node.streams import ANSWER_SECONDS, Transfer, guest_text
-from runtimes.node.wire import Fields
-from runtimes.storage.durable import read_json, write_json
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import ANSWER_SECONDS, Transfer, guest_text
+from runtimes.protocol.wire import Fields
 
 FILE_NAME = "shells-v1.json"
 MAX_NAMES = 1000

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from runtimes.contract import HalfOpenSockets, HoldsDeletedFiles, RuntimeFailure
+from runtimes.base.errors import HalfOpenSockets, HoldsDeletedFiles, RuntimeFailure
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import Transfer, guest_text
 from runtimes.node import guest_programs
-from runtimes.node.link import Link
 from runtimes.node.session import Session
-from runtimes.node.streams import Transfer, guest_text
-from runtimes.node.wire import Fields, NodeError
+from runtimes.protocol.wire import Fields, NodeError
 
 # A handshake that lost a packet sends it again after 1, 3 and 7 s.
 HANDSHAKE_TRIES, HANDSHAKE_SECONDS = 12, 8

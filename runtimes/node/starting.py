@@ -5,11 +5,11 @@ from functools import partial
 
 from runtimes.channel.flow import WINDOW_BYTES
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, ProtocolError, pack
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import Stream, checked, interrupted
 from runtimes.node.command import Command
-from runtimes.node.link import Link
 from runtimes.node.session import Session
-from runtimes.node.streams import Stream, checked, interrupted
-from runtimes.node.wire import Fields, NodeError
+from runtimes.protocol.wire import Fields, NodeError
 
 # One argument of a Linux program may have 128 KiB.
 MAX_INLINE_SCRIPT_BYTES = 120 * 1024

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from runtimes.node.link import Link
-from runtimes.node.streams import Stream, exit_code_of
-from runtimes.node.wire import Fields, NodeError
-from runtimes.storage.durable import read_json, write_json
+from runtimes.base.durable import read_json, write_json
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import Stream, exit_code_of
+from runtimes.protocol.wire import Fields, NodeError
 from runtimes.terminal.terminal import Terminal as Screen
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ import asyncio
 import time
 from typing import TYPE_CHECKING
 
+from runtimes.base.waiting import Changes
 from runtimes.channel.frames import CHUNK_BYTES
 from runtimes.node.terminals import Terminal
-from runtimes.node.wire import Fields, Peer
+from runtimes.protocol.wire import Fields, Peer
 from runtimes.terminal.keys import PasteBracket, is_passive
-from runtimes.waiting import Changes
 
 if TYPE_CHECKING:
     from runtimes.node.session import Session

@@ -3,11 +3,11 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from runtimes.base.waiting import Changes, first_of, in_background
 from runtimes.channel.frames import CHUNK_BYTES
 from runtimes.node.terminals import Terminal
 from runtimes.node.typist import Typist
-from runtimes.node.wire import Fields, Message, Peer
-from runtimes.waiting import Changes, first_of, in_background
+from runtimes.protocol.wire import Fields, Message, Peer
 
 if TYPE_CHECKING:
     from runtimes.node.session import Session

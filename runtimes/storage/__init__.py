@@ -1,1 +1,1 @@
-"""What the node keeps on disk: images, runtime builds, volumes and snapshots."""
+"""What each session keeps on the node's disk: its volume and its snapshot."""

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from runtimes import syscalls
+from runtimes.base import syscalls
 
 _SET_CAPACITY, _SET_DIRECT_IO = 0x4C07, 0x4C08
 UNMOUNT_SECONDS = 10

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runtimes import syscalls
-from runtimes.contract import MIB
+from runtimes.base import syscalls
+from runtimes.base.durable import sync_path
+from runtimes.base.extents import device_extents
+from runtimes.base.sizes import MIB
+from runtimes.base.tools import run_tool
 from runtimes.storage import loop
-from runtimes.storage.durable import sync_path
-from runtimes.storage.extents import device_extents
-from runtimes.storage.tools import run_tool
 
 FILE, FOLDER = "pool-v1.xfs", "pool"
 # The free space that it keeps ahead of the writers. It outlasts a restart of the node at a fast disk's speed.

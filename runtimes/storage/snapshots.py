@@ -14,8 +14,8 @@ from typing import IO
 
 import zstandard
 
-from runtimes.contract import Origin
-from runtimes.storage.durable import read_json, sync_path, write_json
+from runtimes.base.durable import read_json, sync_path, write_json
+from runtimes.protocol.specs import Origin
 
 FORMAT = 1
 # A file may be there under this suffix instead, compressed. Its checksum is still that of the plain file.

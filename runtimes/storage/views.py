@@ -6,8 +6,8 @@ with O_TRUNC. The agent's folder is shared by every tenant, so that is not enoug
 
 from pathlib import Path
 
-from runtimes import syscalls
-from runtimes.syscalls import BIND, NO_DEVICES, NO_SUID, READ_ONLY, REMOUNT
+from runtimes.base import syscalls
+from runtimes.base.syscalls import BIND, NO_DEVICES, NO_SUID, READ_ONLY, REMOUNT
 
 
 def mount_read_only(source: Path, target: Path) -> None:

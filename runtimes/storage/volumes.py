@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from runtimes import programs
-from runtimes.contract import MIB, RuntimeFailure
+from runtimes.base import programs
+from runtimes.base.durable import sync_filesystem, sync_path
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.extents import data_pieces
+from runtimes.base.sizes import MIB, allocated_bytes
+from runtimes.base.waiting import to_the_end
 from runtimes.storage import loop
-from runtimes.storage.durable import sync_filesystem, sync_path
-from runtimes.storage.extents import data_pieces
 from runtimes.storage.pool import LEAST_HEADROOM_BYTES, Pool
-from runtimes.storage.sizes import allocated_bytes
-from runtimes.waiting import to_the_end
 
 USER_ID = 1000
 REPAIR_SECONDS = 600

@@ -3,8 +3,8 @@ import uuid
 from django.db import models
 from guardian.models import UserObjectPermissionBase
 
-from runtimes.contract import Limits, Spec
 from runtimes.drivers import DRIVERS
+from runtimes.protocol.specs import Limits, Spec
 from sessions.models.nodes import Node
 from sessions.models.tenants import Tenant, User
 
@@ -48,7 +48,7 @@ class Session(models.Model):
     image_digest = models.CharField(max_length=80)
     runtime_build = models.CharField(max_length=80, blank=True)
     runtime_class = models.CharField(max_length=63)
-    # What its class gave it when its sandbox was last booted: fields of `runtimes.contract.Spec`.
+    # What its class gave it when its sandbox was last booted: fields of `runtimes.protocol.specs.Spec`.
     runtime = models.JSONField(default=dict)
     limits = models.JSONField()
     unenforced = models.JSONField(default=list)

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from runtimes.node.wire import NodeError
-from runtimes.storage.importer import Budget, copy_output
+from runtimes.base.importer import Budget, copy_output
+from runtimes.protocol.wire import NodeError
 from tests.client import eventually, refusal
 from tests.runtimes.fakes import FakeRuntime, in_a_loop, node_on
 

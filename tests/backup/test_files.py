@@ -13,10 +13,10 @@ from django.utils import timezone
 from console.cli import data_folder
 from console.cli.main import main
 from runtimes.backup import archive, reader, writer
-from runtimes.layout import Layout
-from runtimes.node.records import Record
-from runtimes.storage import databases
-from runtimes.storage.images import measure_tree
+from runtimes.base import databases
+from runtimes.base.layout import Layout
+from runtimes.images.image_store import measure_tree
+from runtimes.protocol.records import Record
 from sessions import blobs
 from sessions.models import Blob
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runtimes.layout import Layout
-from runtimes.node.client import NodeClient
-from runtimes.storage.images import ImageStore, measure_tree
+from runtimes.base.layout import Layout
+from runtimes.images.image_store import ImageStore, measure_tree
+from runtimes.protocol.client import NodeClient
 from tests.client import Client, Session, eventually
 from tests.egress.support import BEARER, CURL, add_credential
 from tests.lifecycle.test_holders import HOLD_LARGE

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from runtimes.contract import MIB
+from runtimes.base.sizes import MIB
 from runtimes.storage.pool import FILE, Pool
 from tests.chaos.disk import Disk
 from tests.client import eventually

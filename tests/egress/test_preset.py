@@ -9,7 +9,7 @@ import pytest
 
 from runtimes.gateway import mirrors
 from runtimes.gateway.hosts import Destination
-from runtimes.storage.images import ImageStore
+from runtimes.images.image_store import ImageStore
 from tests.egress import packages, toolbox
 from tests.egress.repositories import basic, file_server
 from tests.egress.support import SECRET, add_credential

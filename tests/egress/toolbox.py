@@ -15,10 +15,10 @@ import playwright
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from runtimes.storage.apt_sources import host_sources
-from runtimes.storage.images import ImageStore
-from runtimes.storage.private_apt import PrivateApt
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
+from runtimes.images.apt_sources import host_sources
+from runtimes.images.image_store import ImageStore
+from runtimes.images.private_apt import PrivateApt
 from tests.stack import shared_store
 
 FROM_APT = ("nodejs", "npm", "python3-requests", "libatomic1")

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from console.cli.main import main
-from runtimes.storage.images import ImageStore
+from runtimes.images.image_store import ImageStore
 from tests import host_programs
 from tests.stack import shared_store
 

@@ -10,7 +10,7 @@ import tarfile
 from functools import cache
 from pathlib import Path
 
-from runtimes.storage.oci import ARCHITECTURES
+from runtimes.images.oci import ARCHITECTURES
 from tests import host_programs
 
 OCI = "application/vnd.oci.image"

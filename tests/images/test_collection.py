@@ -3,10 +3,10 @@ import sqlite3
 import time
 from contextlib import closing
 
-from runtimes.layout import Layout
-from runtimes.node.records import Record
-from runtimes.storage import collection
-from runtimes.storage.agents import AgentStore
+from runtimes.base.layout import Layout
+from runtimes.images import collection
+from runtimes.images.agents import AgentStore
+from runtimes.protocol.records import Record
 from runtimes.storage.snapshots import Snapshot
 from sessions.models import Session
 from tests.images.making import entry, layer, oci_layout

@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 
 from console.cli import image as image_command
-from runtimes.storage import unprivileged_build
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
+from runtimes.images import unprivileged_build
 from tests import host_programs
 from tests.client import eventually
 from tests.images.making import busybox, entry, layer, oci_layout

@@ -7,8 +7,8 @@ import tarfile
 import pytest
 import zstandard
 
-from runtimes.storage import furnishing, layers
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
+from runtimes.images import layers, provisioning
 from tests.images.making import entry, folder, hard_link, layer, link
 
 
@@ -20,7 +20,7 @@ def unpack(tmp_path):
             path.write_bytes(content)
         with layers.stacked(paths, tmp_path, 8 * 2**20) as tree:
             if furnish:
-                furnishing.furnish(tree, [], print)
+                provisioning.furnish(tree, [], print)
             tree.write_folder(tmp_path / name)
         return tmp_path / name
 

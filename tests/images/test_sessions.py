@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from runtimes.node.client import NodeClient
-from runtimes.storage import collection, default_image
-from runtimes.storage.images import ImageStore
+from runtimes.images import collection, default_image
+from runtimes.images.image_store import ImageStore
+from runtimes.protocol.client import NodeClient
 from tests import builds
 from tests.images.making import busybox, entry, layer, oci_layout
 from tests.stack import Stack, shared_store

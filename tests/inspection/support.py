@@ -7,8 +7,8 @@ import zipfile
 import pytest
 from PIL import Image
 
-from runtimes.inspection.findings import inspect
-from runtimes.inspection.previews import diff, preview
+from sessions.formats.inspection.findings import inspect
+from sessions.formats.inspection.previews import diff, preview
 
 IMAGE_FORMATS = ["PNG", "JPEG", "GIF", "WEBP", "BMP"]
 

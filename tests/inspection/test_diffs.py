@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from runtimes.inspection import diffs
+from sessions.formats.inspection import diffs
 from tests.inspection.support import compare, image, notes
 
 

@@ -4,7 +4,7 @@ import string
 import pytest
 from PIL.PngImagePlugin import PngInfo
 
-from runtimes.inspection.findings import MAX_FINDINGS, SCAN_BYTES
+from sessions.formats.inspection.findings import MAX_FINDINGS, SCAN_BYTES
 from tests.inspection.support import (
     IMAGE_FORMATS,
     animation,

@@ -11,9 +11,9 @@ import unicodedata
 import pytest
 import zstandard
 
-from runtimes.inspection.findings import KINDS, inspect
-from runtimes.inspection.previews import diff, preview, render_image
-from runtimes.inspection.text import MIB, shown
+from sessions.formats.inspection.findings import KINDS, inspect
+from sessions.formats.inspection.previews import diff, preview, render_image
+from sessions.formats.inspection.text import MIB, shown
 from tests.inspection.support import (
     IMAGE_FORMATS,
     Huge,

@@ -7,8 +7,8 @@ import pytest
 import zstandard
 from PIL import Image
 
-from runtimes.inspection import listing, previews, rendering
-from runtimes.inspection.previews import render_image
+from sessions.formats.inspection import listing, previews, rendering
+from sessions.formats.inspection.previews import render_image
 from tests.inspection.support import IMAGE_FORMATS, animation, image, notes, pages, tarred, view, zipped
 
 ROWS = [["Konto", "Betrag", "Notiz"], ["007", "-1,50", "Müller €"], ["1E5", "2,00", ""]]

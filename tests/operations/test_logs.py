@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from console import logs
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
 
 AWKWARD = 'a\nb\r\x1b[2J\x85\u2028\udc80 "é" \\ \nstk_hush /login/link/hush?next=/invitations/hush'
 

@@ -9,13 +9,15 @@ import uuid
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.layout import Layout
+from runtimes.base.tuning import Tuning
 from runtimes.channel.frames import Decoder, Frame, Kind, encode, pack
-from runtimes.contract import Inspection, Limits, RuntimeFailure, Spec
+from runtimes.drivers.contract import Inspection
 from runtimes.gateway.lease import Lease
-from runtimes.layout import Layout
 from runtimes.node import daemon
-from runtimes.node.client import NodeClient
-from runtimes.node.tuning import Tuning
+from runtimes.protocol.client import NodeClient
+from runtimes.protocol.specs import Limits, Spec
 
 SPEC = asdict(
     Spec("default", "", Limits(cpus=1, memory_mb=256, disk_mb=64, processes=64, output_mb=4), {}, True)

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from runtimes.contract import RuntimeFailure, Unsupported
+from runtimes.base.errors import RuntimeFailure, Unsupported
 from runtimes.drivers import cgroups, systemd_scope
 from runtimes.drivers.cgroup_tree import CgroupTree
 from tests.setup.support import write_program

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from runtimes.contract import Unsupported
+from runtimes.base.errors import Unsupported
 from runtimes.drivers.gvisor import flags
 from tests.client import refusal
 

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from runtimes.contract import MIB, Limits, OriginGone, RuntimeFailure, Spec
+from runtimes.base.errors import OriginGone, RuntimeFailure
+from runtimes.base.importer import Budget
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB
 from runtimes.drivers import DRIVERS
-from runtimes.layout import Layout
-from runtimes.node.link import Link
-from runtimes.node.streams import Transfer
-from runtimes.storage.importer import Budget
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import Transfer
+from runtimes.protocol.specs import Limits, Spec
 from tests.stack import remove_installation, runtime_on, shared_store
 
 # A driver, its options, and the fixtures that it needs.

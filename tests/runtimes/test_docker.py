@@ -15,14 +15,15 @@ import docker
 import pytest
 import trustme
 
-from runtimes.contract import MIB, RuntimeFailure, Unsupported
+from runtimes.base import importer
+from runtimes.base.errors import RuntimeFailure, Unsupported
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB
+from runtimes.base.tools import SetupError
 from runtimes.drivers.docker import containers, fitness, host
 from runtimes.drivers.docker.attach import Demultiplexer
 from runtimes.drivers.docker.engine import streamed
-from runtimes.layout import Layout
-from runtimes.storage import importer
-from runtimes.storage.images import Image
-from runtimes.storage.tools import SetupError
+from runtimes.images.image_store import Image
 from tests.client import Client, Session, eventually, refusal
 from tests.docker_engine import path_inside
 from tests.runtimes.test_contract import Subject

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from runtimes.channel.frames import Kind, encode, pack
-from runtimes.node.wire import NodeError
+from runtimes.protocol.wire import NodeError
 from tests.client import eventually
 from tests.runtimes.fakes import FakeRuntime, in_a_loop, node_on
 from tests.stack import Stack

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import pytest
 
-from runtimes.contract import Unsupported
+from runtimes.base.errors import Unsupported
+from runtimes.base.importer import Budget
+from runtimes.base.tools import SetupError
 from runtimes.drivers.kubernetes import files, fitness, statuses
 from runtimes.drivers.kubernetes.settings import Settings
-from runtimes.storage.importer import Budget
-from runtimes.storage.tools import SetupError
 
 GIVEN_UP = [{"type": "DisruptionTarget", "reason": "DeletionByPodGC"}]
 DENY_ALL = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}

@@ -13,11 +13,12 @@ from pathlib import Path
 
 import pytest
 
-from runtimes.contract import MIB, RuntimeFailure, Unsupported
+from runtimes.base import importer
+from runtimes.base.errors import RuntimeFailure, Unsupported
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB
 from runtimes.drivers.microvm import control, disks, ext4, host, jail, output, qemu
-from runtimes.layout import Layout
-from runtimes.node.streams import Transfer
-from runtimes.storage import importer
+from runtimes.drivers.streams import Transfer
 from runtimes.storage.pool import Pool
 from tests.client import eventually
 from tests.runtimes.test_contract import SPEC, Subject

@@ -10,7 +10,7 @@ import pytest
 
 from runtimes.node import deadlines
 from runtimes.node.registry import LAUNCHES_PER_CORE
-from runtimes.node.wire import NodeError
+from runtimes.protocol.wire import NodeError
 from tests.runtimes.fakes import FakeRuntime, in_a_loop, node_on
 
 

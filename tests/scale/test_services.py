@@ -14,7 +14,7 @@ from cryptography.fernet import Fernet
 from redis import Redis
 from websockets.exceptions import ConnectionClosed
 
-from runtimes.node import wire
+from runtimes.protocol import wire
 from tests.capacity import test_queue, test_quotas
 from tests.capacity.conftest import capacity  # noqa: F401
 from tests.capacity.support import usage

@@ -6,7 +6,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from console import services
-from runtimes.layout import Layout
+from runtimes.base.layout import Layout
 from tests.scale.spread import make_keys
 from tests.stack import ROOT
 

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from console.server.listening import listen
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
 from tests.server.support import read_to_end, read_until
 
 MIB = 1024 * 1024

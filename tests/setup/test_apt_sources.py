@@ -1,6 +1,7 @@
 import pytest
 
-from runtimes.storage.apt_sources import (
+from runtimes.base.tools import SetupError
+from runtimes.images.apt_sources import (
     Distribution,
     Source,
     for_guests,
@@ -9,7 +10,6 @@ from runtimes.storage.apt_sources import (
     parse_one_line,
     read_sources,
 )
-from runtimes.storage.tools import SetupError
 
 BOOKWORM = Distribution("debian", "bookworm")
 MIRROR = "http://mirror.example.com/debian"

@@ -12,12 +12,12 @@ from datetime import date, timedelta
 import pytest
 
 from console.cli.main import main
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 from runtimes.drivers.gvisor import choosing, download, host
-from runtimes.layout import Layout
-from runtimes.storage.apt_sources import Distribution, Source
-from runtimes.storage.builds import BuildStore, newest_usable
-from runtimes.storage.images import ImageStore
-from runtimes.storage.tools import SetupError
+from runtimes.images.apt_sources import Distribution, Source
+from runtimes.images.builds import BuildStore, newest_usable
+from runtimes.images.image_store import ImageStore
 from tests import builds
 from tests.servers import Handler, Server
 from tests.setup.support import write_program

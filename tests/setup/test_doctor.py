@@ -9,12 +9,12 @@ from contextlib import closing
 import pytest
 
 from console.cli.main import main
-from runtimes.contract import Unsupported
+from runtimes.base.errors import Unsupported
+from runtimes.base.layout import Layout
 from runtimes.host import SetupError, checks, prepare
-from runtimes.layout import Layout
-from runtimes.node.records import Record
-from runtimes.storage.agents import AgentStore
-from runtimes.storage.shelf import write_manifest
+from runtimes.images.agents import AgentStore
+from runtimes.images.digest_store import write_manifest
+from runtimes.protocol.records import Record
 from runtimes.storage.snapshots import Snapshot
 from sessions.models import RevokedDigest
 

@@ -10,11 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from runtimes import syscalls
+from runtimes.base import syscalls
+from runtimes.base.layout import Layout
 from runtimes.drivers.gvisor import trial
 from runtimes.host import SetupError, checks, refuse_unfit_host
-from runtimes.layout import Layout
-from runtimes.storage.builds import Build
+from runtimes.images.builds import Build
 from tests.setup.support import ROOT, write_program
 
 # conda builds Python against an old glibc. Debian 12's and Ubuntu 22.04's 3.11 lack the last two.
@@ -35,7 +35,7 @@ def names_in(path):
 
 
 def test_the_host_uses_only_what_every_python_has():
-    """Add what is needed to runtimes/syscalls.py. The guest runs on the image's Python."""
+    """Add what is needed to runtimes/base/syscalls.py. The guest runs on the image's Python."""
     paths = [
         path for top in ("console", "runtimes", "sessions", "stockade") for path in (ROOT / top).rglob("*.py")
     ]

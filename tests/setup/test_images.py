@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from runtimes.storage import default_image
-from runtimes.storage.apt_sources import Distribution
-from runtimes.storage.images import ImageStore
-from runtimes.storage.tools import SetupError
+from runtimes.base.tools import SetupError
+from runtimes.images import default_image
+from runtimes.images.apt_sources import Distribution
+from runtimes.images.image_store import ImageStore
 
 
 @pytest.fixture

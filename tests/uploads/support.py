@@ -5,8 +5,8 @@ import stat
 import tarfile
 import zipfile
 
-from runtimes.archives.entries import Limits
-from runtimes.archives.reader import read_files
+from sessions.formats.archives.entries import Limits
+from sessions.formats.archives.reader import read_files
 
 
 def zip_entry(name, mode=stat.S_IFREG | 0o644, **fields):

@@ -16,9 +16,9 @@ import zlib
 import pytest
 import zstandard
 
-from runtimes.archives.entries import MIB, BadArchive, Limits
-from runtimes.archives.paths import top_folder
-from runtimes.archives.reader import read_files
+from sessions.formats.archives.entries import MIB, BadArchive, Limits
+from sessions.formats.archives.paths import top_folder
+from sessions.formats.archives.reader import read_files
 from tests.uploads.support import tar_entry, tar_of, unpack, zip_entry, zip_of, zip_with_raw_name
 
 COMPRESSORS = {

@@ -16,8 +16,8 @@ from websockets.exceptions import ConnectionClosed
 
 from console.cli.client.sockets import DENIED, GONE, open_socket
 from console.cli.client.talking import RETRY_SECONDS, Failure, print_json, warn, with_client
+from runtimes.base.waiting import first_of
 from runtimes.terminal.safe_text import label
-from runtimes.waiting import first_of
 from stockade import Client, Unavailable
 
 # Whatever the program had turned on: the other screen, mouse and focus reports, pasting, keys and colours.

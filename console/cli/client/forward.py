@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed
 
 from console.cli.client.sockets import open_socket
 from console.cli.client.talking import Failure, print_json, warn, with_client
-from runtimes.waiting import first_of
+from runtimes.base.waiting import first_of
 from stockade import Client, ReviewRequired, StockadeError
 
 # A websocket cannot be half closed, so a client that has said all gets this long for each further piece.

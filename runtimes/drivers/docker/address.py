@@ -10,7 +10,7 @@ from docker.context import ContextAPI
 from docker.errors import DockerException
 from docker.tls import TLSConfig
 
-from runtimes.contract import Unsupported
+from runtimes.base.errors import Unsupported
 
 DEFAULT_URL = "unix:///var/run/docker.sock"
 

@@ -7,7 +7,7 @@ attach is not used: it blocks, and may swallow the first bytes along with the re
 import asyncio
 from dataclasses import dataclass
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.engine import CALL_SECONDS
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
 from runtimes.drivers.docker import places
 from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import Engine
 from runtimes.drivers.docker.volumes import Volumes
-from runtimes.layout import Layout
-from runtimes.storage.tools import SetupError
 
 
 @contextmanager

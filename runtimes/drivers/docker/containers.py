@@ -1,8 +1,9 @@
 """The settings of the containers. None has a bind, a device, a network or a log."""
 
-from runtimes.contract import MIB, Limits, Spec, host_memory_mb
+from runtimes.base.sizes import MIB
 from runtimes.drivers.docker.engine import Json
 from runtimes.drivers.docker.fitness import NATIVE
+from runtimes.protocol.specs import Limits, Spec, host_memory_mb
 from runtimes.storage.volumes import USER_ID
 
 INSTALLATION, SESSION, STORE, DIGEST = (

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from docker.errors import APIError, NotFound
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers.docker import containers, tars
 from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine, Json, streamed
-from runtimes.storage.agents import AgentStore
-from runtimes.storage.images import Image, ImageStore
+from runtimes.images.agents import AgentStore
+from runtimes.images.image_store import Image, ImageStore
 
 _WHOLE = "whole"
 

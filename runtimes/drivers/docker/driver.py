@@ -10,18 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runtimes.contract import (
-    ByteStream,
-    Capabilities,
-    Inspection,
-    Options,
-    Origin,
-    OriginGone,
-    RuntimeFailure,
-    Spec,
-    Unsupported,
-)
+from runtimes.base import importer
+from runtimes.base.errors import OriginGone, RuntimeFailure, Unsupported
+from runtimes.base.layout import Layout
+from runtimes.base.waiting import in_background, to_the_end
 from runtimes.drivers import with_defaults
+from runtimes.drivers.contract import ByteStream, Inspection
 from runtimes.drivers.docker import attach, containers, fitness, places
 from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import Engine, Json
@@ -29,11 +23,9 @@ from runtimes.drivers.docker.jobs import Jobs
 from runtimes.drivers.docker.sandbox import Sandbox
 from runtimes.drivers.docker.usage import Usage
 from runtimes.drivers.docker.volumes import Volumes
-from runtimes.layout import Layout
-from runtimes.storage import importer
-from runtimes.storage.agents import GUEST_PATH, AgentStore, boot_argv
-from runtimes.storage.images import Image, ImageStore
-from runtimes.waiting import in_background, to_the_end
+from runtimes.images.agents import GUEST_PATH, AgentStore, boot_argv
+from runtimes.images.image_store import Image, ImageStore
+from runtimes.protocol.specs import Capabilities, Options, Origin, Spec
 
 # Each of two pools, so that a crowd of slow starts cannot hold up a freeze.
 THREADS = 32

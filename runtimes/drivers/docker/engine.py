@@ -12,9 +12,10 @@ from docker import APIClient
 from docker.errors import APIError, DockerException, NotFound
 from urllib3.exceptions import HTTPError
 
-from runtimes.contract import MIB, RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.sizes import MIB
+from runtimes.base.tools import SetupError
 from runtimes.drivers.docker.address import Address
-from runtimes.storage.tools import SetupError
 
 CALL_SECONDS = 60
 # Long enough to move the largest image, snapshot or volume on a slow disk.

@@ -2,8 +2,9 @@
 
 import hashlib
 
-from runtimes.contract import Capabilities, Unsupported
+from runtimes.base.errors import Unsupported
 from runtimes.drivers.docker.engine import Json
+from runtimes.protocol.specs import Capabilities
 
 OLDEST_API = (1, 41)
 # The runtimes that share the host's kernel.

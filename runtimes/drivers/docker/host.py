@@ -1,15 +1,17 @@
 """Finding the engine, and giving it the default image."""
 
 from runtimes import drivers
-from runtimes.contract import LIMIT_NAMES, Runtime, RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.findings import Finding
+from runtimes.base.layout import Layout
+from runtimes.base.tools import Progress, SetupError
+from runtimes.drivers.contract import Runtime
 from runtimes.drivers.docker import fitness
 from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.driver import DockerRuntime
 from runtimes.drivers.docker.engine import Engine
-from runtimes.findings import Finding
-from runtimes.layout import Layout
-from runtimes.storage.images import DEFAULT_NAME, ImageStore
-from runtimes.storage.tools import Progress, SetupError
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
+from runtimes.protocol.specs import LIMIT_NAMES
 
 HOW_TO_REACH = "Start Docker and let this user use it, or set STOCKADE_DOCKER_HOST to another engine."
 

@@ -13,13 +13,14 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from runtimes.contract import MIB, RuntimeFailure
+from runtimes.base import importer
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.sizes import MIB
 from runtimes.drivers.docker import containers, tars
 from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine
 from runtimes.drivers.docker.places import Place
-from runtimes.storage import importer
-from runtimes.storage.agents import GUEST_PATH, importer_sources, python_argv
+from runtimes.images.agents import GUEST_PATH, importer_sources, python_argv
 
 _DRAFT_FILES = ("pack", "files.jsonl", "summary.json")
 # The container has no log, so an errno comes back in the exit status, above those that Python uses.
@@ -28,7 +29,7 @@ _PROGRAM = """\
 import json, sys
 sys.path.insert(0, "/job")
 from pathlib import Path
-from runtimes.storage import durable, importer
+from runtimes.base import durable, importer
 output, asked = Path("/output"), json.loads(Path("/job/request.json").read_bytes())
 try:
     {step}

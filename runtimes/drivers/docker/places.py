@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base.durable import read_json, sync_path, write_json
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.layout import Layout
 from runtimes.drivers.docker import containers
-from runtimes.layout import Layout
-from runtimes.storage.durable import read_json, sync_path, write_json
 
 FORMAT = 1
 # Backups leave out every `run`, so that a restored copy shares nothing in the engine with its original.

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from docker.errors import APIError
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base.durable import write_json
+from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers.docker.engine import REMOVAL_SECONDS, TRANSFER_SECONDS, Engine, Json
 from runtimes.drivers.docker.fitness import NATIVE
 from runtimes.drivers.docker.places import Place
-from runtimes.storage.durable import write_json
 
 NOTE = "docker-checkpoint-v1.json"
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers.docker import containers
 from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine, Json
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from docker.errors import NotFound
 
-from runtimes.contract import MIB, RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.sizes import MIB
 from runtimes.drivers.docker import containers, tars
 from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine, Json

@@ -8,8 +8,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from runtimes.contract import MIB, Limits
-from runtimes.storage.agents import GUEST_PATH
+from runtimes.base.sizes import MIB
+from runtimes.images.agents import GUEST_PATH
+from runtimes.protocol.specs import Limits
 from runtimes.storage.volumes import DURABLE_FOLDERS
 
 Configuration = dict[str, Any]

@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from runtimes.base.layout import Layout
+from runtimes.base.tools import Progress, SetupError, find_tool
 from runtimes.drivers.gvisor import download, trial
-from runtimes.layout import Layout
-from runtimes.storage.apt_sources import Distribution, Source, host_sources
-from runtimes.storage.builds import OLDEST_RELEASE, Build, BuildStore, newest_usable
-from runtimes.storage.images import DEFAULT_NAME, ImageStore
-from runtimes.storage.private_apt import PrivateApt
-from runtimes.storage.shelf import read_manifest, write_manifest
-from runtimes.storage.tools import Progress, SetupError, find_tool
+from runtimes.images.apt_sources import Distribution, Source, host_sources
+from runtimes.images.builds import OLDEST_RELEASE, Build, BuildStore, newest_usable
+from runtimes.images.digest_store import read_manifest, write_manifest
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
+from runtimes.images.private_apt import PrivateApt
 
 NAMED = "STOCKADE_RUNSC"
 # gVisor has a release most weeks. With a build that is younger than this, a start needs no network.

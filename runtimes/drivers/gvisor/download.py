@@ -16,9 +16,9 @@ from pathlib import Path
 
 import httpx
 
-from runtimes.contract import MIB
-from runtimes.storage.builds import HELPERS
-from runtimes.storage.tools import SetupError, without_credentials
+from runtimes.base.sizes import MIB
+from runtimes.base.tools import SetupError, without_credentials
+from runtimes.images.builds import HELPERS
 
 SETTING, OFFICIAL = "STOCKADE_GVISOR_URL", "https://storage.googleapis.com/gvisor/releases"
 # With no route, a start waits no longer than this.

@@ -10,39 +10,34 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from runtimes import programs, syscalls
-from runtimes.contract import (
+from runtimes.base import importer, programs, syscalls
+from runtimes.base.durable import read_json, write_json
+from runtimes.base.errors import HalfOpenSockets, HoldsDeletedFiles, OriginGone, RuntimeFailure
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB, allocated_bytes
+from runtimes.base.waiting import in_background
+from runtimes.drivers import cgroup_tree, cgroups, fifos, with_defaults
+from runtimes.drivers.contract import ByteStream, Inspection
+from runtimes.drivers.gvisor import bundle, flags, handshakes, loans, processes, root
+from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, Feature, features_of, warning_for
+from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
+from runtimes.images.agents import AgentStore, boot_argv
+from runtimes.images.builds import Build, BuildStore
+from runtimes.images.image_store import Image, ImageStore
+from runtimes.protocol.specs import (
     LASTING_ROOT,
     LIMIT_NAMES,
-    MIB,
-    ByteStream,
     Capabilities,
-    HalfOpenSockets,
-    HoldsDeletedFiles,
-    Inspection,
     Limits,
     Options,
     Origin,
-    OriginGone,
-    RuntimeFailure,
     Spec,
     has_lasting_root,
     host_memory_mb,
 )
-from runtimes.drivers import cgroup_tree, cgroups, fifos, with_defaults
-from runtimes.drivers.gvisor import bundle, flags, handshakes, loans, processes, root
-from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, Feature, features_of, warning_for
-from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
-from runtimes.layout import Layout
-from runtimes.storage import importer, loop, views
-from runtimes.storage.agents import AgentStore, boot_argv
-from runtimes.storage.builds import Build, BuildStore
-from runtimes.storage.durable import read_json, write_json
-from runtimes.storage.images import Image, ImageStore
+from runtimes.storage import loop, views
 from runtimes.storage.pool import Pool
-from runtimes.storage.sizes import allocated_bytes
 from runtimes.storage.volumes import Volume
-from runtimes.waiting import in_background
 
 # In the node's folder: the digest of a build that was installed while the node ran.
 UPGRADE_NOTE = "gvisor-upgrade.json"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from runtimes.storage.builds import Build, release_of
+from runtimes.images.builds import Build, release_of
 
 # gVisor has no maintenance branches: a fix reaches the next weekly release, and no earlier one.
 OLD_AFTER_DAYS = 180

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from runtimes import programs
-from runtimes.contract import Options, Unsupported
+from runtimes.base import programs
+from runtimes.base.errors import Unsupported
+from runtimes.protocol.specs import Options
 
 KVM = Path("/dev/kvm")
 

@@ -2,16 +2,16 @@
 
 import os
 
-from runtimes.contract import Runtime
+from runtimes.base.durable import write_json
+from runtimes.base.findings import Finding, is_closed, unseen
+from runtimes.base.layout import Layout
+from runtimes.base.tools import Progress, SetupError, find_tool
+from runtimes.drivers.contract import Runtime
 from runtimes.drivers.gvisor import choosing, download
 from runtimes.drivers.gvisor.driver import UPGRADE_NOTE, GvisorRuntime
 from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, warning_for
-from runtimes.findings import Finding, is_closed, unseen
-from runtimes.layout import Layout
-from runtimes.storage.builds import Build, BuildStore, release_of
-from runtimes.storage.durable import write_json
-from runtimes.storage.images import ImageStore
-from runtimes.storage.tools import Progress, SetupError, find_tool
+from runtimes.images.builds import Build, BuildStore, release_of
+from runtimes.images.image_store import ImageStore
 
 
 def prepare(layout: Layout, progress: Progress) -> Runtime:

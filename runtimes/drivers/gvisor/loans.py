@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runtimes.contract import MIB
+from runtimes.base.sizes import MIB
 from runtimes.drivers.cgroups import Cgroup
 
 MOST_BYTES = 3072 * MIB

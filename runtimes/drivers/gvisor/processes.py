@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers.cgroups import Cgroup
 
 STOP_SECONDS = 30

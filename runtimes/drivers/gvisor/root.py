@@ -5,10 +5,10 @@ import re
 import shutil
 from pathlib import Path
 
-from runtimes import syscalls
-from runtimes.contract import RuntimeFailure
+from runtimes.base import syscalls
+from runtimes.base.errors import RuntimeFailure
 from runtimes.guest import root_layer
-from runtimes.storage.images import Image
+from runtimes.images.image_store import Image
 
 
 def mount(image: Image, volume: Path, target: Path) -> None:

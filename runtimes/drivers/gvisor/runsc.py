@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from runtimes import programs
-from runtimes.contract import HoldsDeletedFiles, RuntimeFailure
-from runtimes.node.wire import short_address
-from runtimes.storage.builds import HELPERS
+from runtimes.base import programs
+from runtimes.base.errors import HoldsDeletedFiles, RuntimeFailure
+from runtimes.images.builds import HELPERS
+from runtimes.protocol.wire import short_address
 
 # Long enough to save or load the largest session on a slow disk.
 TRANSFER_SECONDS = 600

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runtimes.contract import MIB, Limits, RuntimeFailure, Spec
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB
+from runtimes.base.tools import SetupError
 from runtimes.drivers import cgroup_tree
 from runtimes.drivers.gvisor.driver import GvisorRuntime
 from runtimes.drivers.gvisor.features import Feature, features_of, first_release_with
-from runtimes.layout import Layout
-from runtimes.node.link import Link
-from runtimes.node.streams import Stream
-from runtimes.storage.builds import Build
-from runtimes.storage.images import DEFAULT_NAME
+from runtimes.drivers.link import Link
+from runtimes.drivers.streams import Stream
+from runtimes.images.builds import Build
+from runtimes.images.image_store import DEFAULT_NAME
+from runtimes.protocol.specs import Limits, Spec
 from runtimes.storage.pool import Pool
-from runtimes.storage.tools import SetupError
 
 STEP_SECONDS = 60
 _SESSION = "0" * 32

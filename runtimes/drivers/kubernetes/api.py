@@ -15,8 +15,8 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.typing import Subprotocol
 
-from runtimes.contract import RuntimeFailure
-from runtimes.storage.tools import SetupError
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.tools import SetupError
 
 Json = dict[str, Any]
 

@@ -9,19 +9,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from runtimes.contract import (
-    MIB,
-    ByteStream,
-    Capabilities,
-    Inspection,
-    Options,
-    Origin,
-    RuntimeFailure,
-    Spec,
-    Unplaced,
-    Unsupported,
-)
+from runtimes.base import importer
+from runtimes.base.errors import RuntimeFailure, Unplaced, Unsupported
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB, allocated_bytes
+from runtimes.base.waiting import in_background
 from runtimes.drivers import with_defaults
+from runtimes.drivers.contract import ByteStream, Inspection
 from runtimes.drivers.kubernetes import execs, files, manifests, statuses
 from runtimes.drivers.kubernetes.api import Api, Unreachable, attempts
 from runtimes.drivers.kubernetes.fitness import NOT_ENFORCED, Fitness
@@ -31,12 +25,9 @@ from runtimes.drivers.kubernetes.repository import Repository
 from runtimes.drivers.kubernetes.settings import Settings
 from runtimes.drivers.kubernetes.state import State
 from runtimes.guest import pod, pod_jobs
-from runtimes.layout import Layout
-from runtimes.storage import importer
-from runtimes.storage.agents import AgentStore
-from runtimes.storage.images import ImageStore
-from runtimes.storage.sizes import allocated_bytes
-from runtimes.waiting import in_background
+from runtimes.images.agents import AgentStore
+from runtimes.images.image_store import ImageStore
+from runtimes.protocol.specs import Capabilities, Options, Origin, Spec
 
 # The API says nothing of the runtime's version, and no snapshot depends on it.
 BUILD = {"digest": f"sha256:{hashlib.sha256(b'Kubernetes').hexdigest()}", "version": "cluster"}

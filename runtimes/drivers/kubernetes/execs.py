@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.waiting import in_background
 from runtimes.drivers.kubernetes.api import CALL_SECONDS
 from runtimes.guest.pod import ATTACHED
-from runtimes.waiting import in_background
 
 STDIN, STDOUT, STDERR, STATUS = b"\0", b"\1", b"\2", b"\3"
 CHUNK_BYTES = 256 * 1024

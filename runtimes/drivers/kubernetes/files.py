@@ -7,10 +7,10 @@ from pathlib import Path
 
 from websockets.asyncio.client import ClientConnection
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base import importer
+from runtimes.base.durable import write_json
+from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers.kubernetes import execs
-from runtimes.storage import importer
-from runtimes.storage.durable import write_json
 
 # Of the list, for each file or skipped entry. JSON spells a byte in up to six, and the list is quoted twice.
 _LISTED_BYTES = 8 * importer.MAX_PATH_BYTES

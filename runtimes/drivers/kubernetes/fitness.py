@@ -11,12 +11,13 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from runtimes.contract import Capabilities, RuntimeFailure, Unplaced, Unsupported
+from runtimes.base.errors import RuntimeFailure, Unplaced, Unsupported
 from runtimes.drivers.kubernetes import statuses
 from runtimes.drivers.kubernetes.api import Api, Json, Unreachable
 from runtimes.drivers.kubernetes.manifests import CHANNEL_MB, ROLE, Manifests
 from runtimes.drivers.kubernetes.pods import Pods
 from runtimes.guest.pod_jobs import BLOCKED, REACHED
+from runtimes.protocol.specs import Capabilities
 
 REVIEW_SECONDS, CANARY_SECONDS = 10, 600
 # How long a canary waits for a machine: briefly while starts wait on it, then long enough for an autoscaler.

@@ -3,14 +3,16 @@
 import asyncio
 import importlib.util
 
-from runtimes.contract import LIMIT_NAMES, Runtime, RuntimeFailure
+from runtimes.base import packages
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.findings import Finding
+from runtimes.base.layout import Layout
+from runtimes.base.tools import INSTALL_SCALE, Progress, SetupError
+from runtimes.base.tuning import Tuning
+from runtimes.drivers.contract import Runtime
 from runtimes.drivers.kubernetes.settings import Settings
-from runtimes.findings import Finding
-from runtimes.host import packages
-from runtimes.layout import Layout
-from runtimes.node.tuning import Tuning
-from runtimes.storage.images import DEFAULT_NAME, ImageStore
-from runtimes.storage.tools import INSTALL_SCALE, Progress, SetupError
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
+from runtimes.protocol.specs import LIMIT_NAMES
 
 
 def _settings() -> Settings:

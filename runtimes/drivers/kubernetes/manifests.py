@@ -4,12 +4,12 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from runtimes.contract import Spec, host_memory_mb
 from runtimes.drivers.kubernetes.api import Json
 from runtimes.drivers.kubernetes.settings import Settings
 from runtimes.guest import pod, pod_jobs
-from runtimes.storage.agents import GUEST_PATH, OWN_PYTHON
-from runtimes.storage.oci import own_architecture
+from runtimes.images.agents import GUEST_PATH, OWN_PYTHON
+from runtimes.images.oci import own_architecture
+from runtimes.protocol.specs import Spec, host_memory_mb
 from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
 
 ROLE, SESSION = "stockade/role", "stockade/session"

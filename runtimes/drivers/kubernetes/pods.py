@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from runtimes.contract import RuntimeFailure, Unplaced
+from runtimes.base.errors import RuntimeFailure, Unplaced
 from runtimes.drivers.kubernetes import statuses
 from runtimes.drivers.kubernetes.api import Api, Json, Unreachable, attempts
 from runtimes.drivers.kubernetes.manifests import FINALIZER

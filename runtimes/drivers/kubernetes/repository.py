@@ -14,15 +14,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from runtimes.contract import RuntimeFailure
+from runtimes.base import durable
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.tools import SetupError, run_tool
 from runtimes.drivers.kubernetes.api import Json
 from runtimes.drivers.kubernetes.manifests import CLOSED_FOLDER
 from runtimes.drivers.kubernetes.settings import Settings
-from runtimes.storage import durable
-from runtimes.storage.agents import GUEST_PATH, importer_sources
-from runtimes.storage.images import Image
-from runtimes.storage.oci import own_architecture
-from runtimes.storage.tools import SetupError, run_tool
+from runtimes.images.agents import GUEST_PATH, importer_sources
+from runtimes.images.image_store import Image
+from runtimes.images.oci import own_architecture
 
 _TYPES = "application/vnd.oci.image"
 

@@ -5,9 +5,9 @@ import os
 import re
 from dataclasses import dataclass
 
+from runtimes.base.tools import SetupError
 from runtimes.drivers import DRIVERS, KUBERNETES_NAME
-from runtimes.node.tls import host_and_port
-from runtimes.storage.tools import SetupError
+from runtimes.protocol.tls import host_and_port
 
 CANARY_PORT = 7444
 _REPOSITORY = re.compile(r"(http://)?([a-z0-9.-]+(?::\d+)?(?:/[a-z0-9][a-z0-9._-]*)+)")

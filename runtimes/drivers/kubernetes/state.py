@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from runtimes.storage.durable import read_json, sync_path, write_json
+from runtimes.base.durable import read_json, sync_path, write_json
 
 _NAME = "state-v1.json"
 

@@ -9,11 +9,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtimes.storage.apt_sources import host_sources
-from runtimes.storage.images import NAME_SUFFIX, measure_tree
-from runtimes.storage.private_apt import PrivateApt
-from runtimes.storage.shelf import Shelf, read_manifest, write_manifest
-from runtimes.storage.tools import Progress, SetupError, run_tool
+from runtimes.base.tools import Progress, SetupError, run_tool
+from runtimes.images.apt_sources import host_sources
+from runtimes.images.digest_store import Shelf, read_manifest, write_manifest
+from runtimes.images.image_store import NAME_SUFFIX, measure_tree
+from runtimes.images.private_apt import PrivateApt
 
 SHELF = "microvm-builds"
 KERNEL_PACKAGE = "linux-image-cloud-amd64"

@@ -5,11 +5,11 @@ import os
 import struct
 from pathlib import Path
 
-from runtimes.contract import MIB
+from runtimes.base.durable import sync_path
+from runtimes.base.extents import data_pieces
+from runtimes.base.sizes import MIB
+from runtimes.base.tools import run_tool
 from runtimes.drivers.microvm.ext4 import BLOCK_BYTES, FEATURES
-from runtimes.storage.durable import sync_path
-from runtimes.storage.extents import data_pieces
-from runtimes.storage.tools import run_tool
 
 VOLUME_FEATURES = f"none,has_journal,{FEATURES}"
 INPUT = "input-v1.ext4"

@@ -9,35 +9,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from runtimes.contract import (
+from runtimes.base.durable import read_json, sync_path
+from runtimes.base.errors import OriginGone, RuntimeFailure
+from runtimes.base.importer import Budget
+from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB, allocated_bytes
+from runtimes.base.tools import SetupError
+from runtimes.base.waiting import to_the_end
+from runtimes.drivers import cgroup_tree, cgroups, fifos
+from runtimes.drivers.contract import ByteStream, Inspection
+from runtimes.drivers.microvm import control, disks, initramfs, output, prewarm, qemu
+from runtimes.drivers.microvm.builds import BuildStore
+from runtimes.drivers.microvm.machine import Machine, Plan
+from runtimes.images.agents import AgentStore
+from runtimes.images.image_store import ImageStore
+from runtimes.protocol.specs import (
     LASTING_ROOT,
     LIMIT_NAMES,
-    MIB,
-    ByteStream,
     Capabilities,
-    Inspection,
     Options,
     Origin,
-    OriginGone,
-    RuntimeFailure,
     Spec,
     has_lasting_root,
     host_memory_mb,
 )
-from runtimes.drivers import cgroup_tree, cgroups, fifos
-from runtimes.drivers.microvm import control, disks, head_starts, initramfs, output, qemu
-from runtimes.drivers.microvm.builds import BuildStore
-from runtimes.drivers.microvm.machine import Machine, Plan
-from runtimes.layout import Layout
-from runtimes.storage.agents import AgentStore
-from runtimes.storage.durable import read_json, sync_path
-from runtimes.storage.images import ImageStore
-from runtimes.storage.importer import Budget
 from runtimes.storage.pool import Pool
-from runtimes.storage.sizes import allocated_bytes
-from runtimes.storage.tools import SetupError
 from runtimes.storage.volumes import VolumeFile
-from runtimes.waiting import to_the_end
 
 STOP_SECONDS = 30
 # How long a guest may put off a freeze or a stop, and a fence or a snapshot, while it writes out its cache.
@@ -149,13 +146,13 @@ class MicrovmRuntime:
         with _failing_as("The sandbox could not be started"):
             if machine.plan.accelerator == "kvm":
                 await machine.boot()
-            elif head_starts.take(place := head_starts.place_for(self._store, machine)):
+            elif prewarm.take(place := prewarm.place_for(self._store, machine)):
                 await machine.load(place)
             else:
                 await machine.boot()
-                await machine.save(draft := head_starts.new_draft(place))
+                await machine.save(draft := prewarm.new_draft(place))
                 await machine.unpause()
-                await asyncio.to_thread(head_starts.keep, draft, place)
+                await asyncio.to_thread(prewarm.keep, draft, place)
             await machine.wake()
 
     async def restore(self, session: str, folder: Path) -> None:

@@ -1,13 +1,14 @@
 """Whether this host can run microVMs, and fetching what they need."""
 
-from runtimes.contract import Runtime, Unsupported
+from runtimes.base.errors import Unsupported
+from runtimes.base.findings import Finding, is_closed, unseen
+from runtimes.base.layout import Layout
+from runtimes.base.tools import Progress, SetupError
+from runtimes.drivers.contract import Runtime
 from runtimes.drivers.microvm import builds, disks, qemu
 from runtimes.drivers.microvm.driver import MicrovmRuntime
-from runtimes.findings import Finding, is_closed, unseen
-from runtimes.layout import Layout
-from runtimes.storage.apt_sources import Distribution, host_sources
-from runtimes.storage.images import ImageStore
-from runtimes.storage.tools import Progress, SetupError
+from runtimes.images.apt_sources import Distribution, host_sources
+from runtimes.images.image_store import ImageStore
 
 
 def prepare(layout: Layout, progress: Progress) -> Runtime:

@@ -4,8 +4,8 @@ import shlex
 import stat
 from pathlib import Path
 
-from runtimes.contract import Limits
-from runtimes.storage.agents import GUEST_PATH, boot_argv
+from runtimes.images.agents import GUEST_PATH, boot_argv
+from runtimes.protocol.specs import Limits
 from runtimes.storage.volumes import DURABLE_FOLDERS
 
 _INIT = """#!/busybox sh

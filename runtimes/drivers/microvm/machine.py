@@ -11,13 +11,15 @@ from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, s
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from runtimes import programs
-from runtimes.contract import MIB, Limits, RuntimeFailure
+from runtimes.base import programs
+from runtimes.base.durable import read_json, write_json
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.sizes import MIB
+from runtimes.base.waiting import in_background
 from runtimes.drivers import fifos
 from runtimes.drivers.cgroups import Cgroup
 from runtimes.drivers.microvm import control, disks, jail, monitor, qemu
-from runtimes.storage.durable import read_json, write_json
-from runtimes.waiting import in_background
+from runtimes.protocol.specs import Limits
 
 BOOT_SECONDS, WAKE_SECONDS = 180, 30
 _PIPES = ("console.in", "console.out", "control.in", "control.out", "events.in", "events.out")

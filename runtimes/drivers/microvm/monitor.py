@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from runtimes.contract import RuntimeFailure
-from runtimes.node.wire import short_address
+from runtimes.base.errors import RuntimeFailure
+from runtimes.protocol.wire import short_address
 
 ANSWER_SECONDS = 60
 # Long enough to save or load the largest session on a slow disk.

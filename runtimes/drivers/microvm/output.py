@@ -6,10 +6,10 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from runtimes import programs
-from runtimes.contract import MIB, RuntimeFailure
+from runtimes.base import importer, programs
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.sizes import MIB
 from runtimes.drivers.microvm import ext4, jail
-from runtimes.storage import importer
 
 MEMORY_BYTES = 512 * MIB
 BASE_SECONDS, SLOWEST_BYTES_PER_SECOND = 60, 20 * MIB

@@ -6,8 +6,9 @@ import platform
 import re
 from pathlib import Path
 
-from runtimes.contract import Limits, Unsupported
+from runtimes.base.errors import Unsupported
 from runtimes.drivers.microvm.builds import LOADER
+from runtimes.protocol.specs import Limits
 
 KVM = Path("/dev/kvm")
 EMULATION = "STOCKADE_MICROVM_EMULATION"

@@ -7,12 +7,11 @@ import time
 import uuid
 from pathlib import Path
 
-from runtimes.contract import MIB
+from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.node.calls.table import Context, call, session_call
-from runtimes.node.records import LIVE_PHASES
 from runtimes.node.session import Session
-from runtimes.node.wire import Fields
-from runtimes.storage.sizes import allocated_bytes
+from runtimes.protocol.records import LIVE_PHASES
+from runtimes.protocol.wire import Fields
 
 
 @call

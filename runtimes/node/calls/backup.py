@@ -10,13 +10,13 @@ import asyncio
 import logging
 from contextlib import ExitStack, suppress
 
-from runtimes.contract import RuntimeFailure
-from runtimes.node import ahead, orders
+from runtimes.base.errors import RuntimeFailure
+from runtimes.node import orders, prewarm
 from runtimes.node.calls.table import Context, call
-from runtimes.node.records import LIVE_PHASES
 from runtimes.node.registry import Node
 from runtimes.node.session import Session
-from runtimes.node.wire import Fields
+from runtimes.protocol.records import LIVE_PHASES
+from runtimes.protocol.wire import Fields
 
 SNAPSHOTS_AT_ONCE = 8
 FOR_A_BACKUP = {"reason": "backup", "detail": "It was suspended for a backup."}
@@ -60,7 +60,7 @@ class _Hold:
 
 
 async def _make_still(session: Session, force: bool) -> str:
-    await ahead.drop(session)
+    await prewarm.drop(session)
     if session.link:
         unsaved: object = "Its runtime class cannot save memory."
         if session.spec.keeps_memory:

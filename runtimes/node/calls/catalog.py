@@ -2,9 +2,10 @@
 
 from dataclasses import asdict
 
-from runtimes.contract import Options, RuntimeFailure
+from runtimes.base.errors import RuntimeFailure
 from runtimes.node.calls.table import Context, call
-from runtimes.node.wire import Fields
+from runtimes.protocol.specs import Options
+from runtimes.protocol.wire import Fields
 
 
 @call

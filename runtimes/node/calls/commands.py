@@ -9,7 +9,7 @@ from runtimes.node import starting
 from runtimes.node.calls.table import Context, session_call
 from runtimes.node.command import STREAM_LANES, Command
 from runtimes.node.session import Session
-from runtimes.node.wire import Fields, NodeError
+from runtimes.protocol.wire import Fields, NodeError
 
 STDIN_SECONDS = 10
 STALL_CHECK_SECONDS = 0.5

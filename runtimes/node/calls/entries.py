@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from runtimes.drivers.streams import checked
 from runtimes.node.calls.files import transferring
 from runtimes.node.calls.table import Context, session_call
 from runtimes.node.session import Session
-from runtimes.node.streams import checked
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 
 _ENTRY_TYPES = ("file", "directory", "symlink", "other")
 _EVENT_TYPES = ("create", "write", "remove", "rename", "chmod")

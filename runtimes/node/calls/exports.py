@@ -6,13 +6,13 @@ import shutil
 import uuid
 from pathlib import Path
 
-from runtimes.contract import RuntimeFailure
-from runtimes.node import ahead, orders
+from runtimes.base import importer
+from runtimes.base.durable import read_json
+from runtimes.base.errors import RuntimeFailure
+from runtimes.node import orders, prewarm
 from runtimes.node.calls.table import Context, any_session_call
 from runtimes.node.session import Session
-from runtimes.node.wire import Fields, NodeError
-from runtimes.storage import importer
-from runtimes.storage.durable import read_json
+from runtimes.protocol.wire import Fields, NodeError
 
 CHUNK_BYTES = 1024 * 1024
 
@@ -65,7 +65,7 @@ async def _copy_behind_fence(
         await orders.keep_only_files(session, "published", "Its Pod was stopped so that /output stood still.")
     if session.record.phase not in ("running", "suspended"):
         raise RuntimeFailure(f"The session is {session.record.phase}, so its sandbox may still be writing.")
-    await ahead.drop(session)
+    await prewarm.drop(session)
     activity = session.activity
     if activity:
         await activity.stop()

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from runtimes.base.waiting import first_of
 from runtimes.channel.frames import ProtocolError
+from runtimes.drivers.streams import Transfer, checked, interrupted
 from runtimes.node.calls.table import Context, session_call
 from runtimes.node.session import Session
-from runtimes.node.streams import Transfer, checked, interrupted
-from runtimes.node.wire import Fields, NodeError
-from runtimes.waiting import first_of
+from runtimes.protocol.wire import Fields, NodeError
 
 
 @asynccontextmanager

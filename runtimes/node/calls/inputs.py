@@ -4,10 +4,10 @@ import asyncio
 import shutil
 from pathlib import Path
 
+from runtimes.base.durable import sync_filesystem, sync_path
 from runtimes.node.calls.table import Context, any_session_call
 from runtimes.node.session import Session
-from runtimes.node.wire import Fields, NodeError, Peer
-from runtimes.storage.durable import sync_filesystem, sync_path
+from runtimes.protocol.wire import Fields, NodeError, Peer
 
 
 @any_session_call

@@ -5,9 +5,9 @@ from typing import Any
 
 from runtimes.node import orders
 from runtimes.node.calls.table import Context, call, session_call
-from runtimes.node.records import LIVE_PHASES
 from runtimes.node.session import Session
-from runtimes.node.wire import Fields
+from runtimes.protocol.records import LIVE_PHASES
+from runtimes.protocol.wire import Fields
 
 _ORDERS: dict[str, Any] = {
     "launch": orders.launch,

@@ -5,14 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from runtimes.contract import RuntimeFailure, Spec
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.waiting import in_background
 from runtimes.drivers import DRIVERS
-from runtimes.node import ahead
+from runtimes.node import prewarm
 from runtimes.node.calls.table import Context, any_session_call, call, session_call
 from runtimes.node.registry import Node
 from runtimes.node.session import Session
-from runtimes.node.wire import Fields, NodeError
-from runtimes.waiting import in_background
+from runtimes.protocol.specs import Spec
+from runtimes.protocol.wire import Fields, NodeError
 
 # They are charged to nobody, so they are few and brief.
 MAX_EXPECTED, EXPECTED_SECONDS = 4, 60
@@ -25,9 +26,9 @@ async def boot_spare(context: Context, session: Session, *, spec: Fields) -> Fie
     async with session.lock:
         if not (session.record.operation or session.ahead):
             try:
-                await ahead.boot_spare(session, Spec.from_json(spec))
+                await prewarm.boot_spare(session, Spec.from_json(spec))
             except (RuntimeFailure, OSError) as error:
-                await ahead.let_go(session)
+                await prewarm.let_go(session)
                 raise NodeError("start_failed", str(error)) from None
     return {}
 
@@ -36,7 +37,7 @@ async def boot_spare(context: Context, session: Session, *, spec: Fields) -> Fie
 async def erase_spare(context: Context, session: Session) -> Fields:
     async with session.lock:
         try:
-            await ahead.erase_spare(session)
+            await prewarm.erase_spare(session)
         except RuntimeFailure as error:
             raise NodeError("stop_unconfirmed", str(error)) from None
     return {}
@@ -62,13 +63,13 @@ async def _expect(node: Node, session_id: str) -> None:
         async with session.lock:
             if session.ahead or session.record.phase != "suspended" or not session.snapshot.valid:
                 return
-            await ahead.create_for_restore(session)
+            await prewarm.create_for_restore(session)
             made = session.ahead
     await asyncio.sleep(EXPECTED_SECONDS)
     with node.session(session_id) as session, suppress(RuntimeFailure):
         async with session.lock:
             if session.ahead is made:
-                await ahead.drop(session)
+                await prewarm.drop(session)
 
 
 @session_call

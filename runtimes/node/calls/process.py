@@ -6,7 +6,7 @@ import os
 import signal
 
 from runtimes.node.calls.table import Context, call
-from runtimes.node.wire import Fields
+from runtimes.protocol.wire import Fields
 
 # For the reply to leave first.
 LEAVE_SECONDS = 0.1

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 
+from runtimes.base.tools import SetupError
+from runtimes.images import collection
 from runtimes.node.calls.table import Context, call
-from runtimes.node.wire import Fields
-from runtimes.storage import collection
-from runtimes.storage.tools import SetupError
+from runtimes.protocol.wire import Fields
 
 # An operator who replaced an image by mistake has a day to notice.
 UNUSED_SECONDS = 24 * 3600

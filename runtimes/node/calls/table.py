@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from runtimes.base.waiting import first_of
 from runtimes.node.registry import Node
-from runtimes.node.wire import Fields, NodeError, Peer
-from runtimes.waiting import first_of
+from runtimes.protocol.wire import Fields, NodeError, Peer
 
 Outcome = TypeVar("Outcome")
 Handler = Callable[..., Coroutine[Any, Any, Fields]]

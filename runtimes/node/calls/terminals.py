@@ -5,7 +5,7 @@ import uuid
 from runtimes.node.calls.table import Context, session_call
 from runtimes.node.session import Session
 from runtimes.node.viewers import Viewer
-from runtimes.node.wire import Fields, NodeError
+from runtimes.protocol.wire import Fields, NodeError
 from runtimes.terminal import recording
 
 TYPING_SECONDS = 10

@@ -39,7 +39,7 @@ def weakens(name):
     return lambda change: WEAKENINGS.setdefault(name, change)
 
 
-@weakens("runtimes.contract")
+@weakens("runtimes.protocol.specs")
 def _limits(module):
     sound = module.Spec.from_json
 
@@ -109,7 +109,7 @@ def _addresses(module):
         module.is_public = lambda text: True
 
 
-@weakens("runtimes.storage.importer")
+@weakens("runtimes.base.importer")
 def _importer(module):
     sound = module._Import._objection
 

@@ -1,0 +1,1 @@
+"""What every other package may use: paths, running programs, durable writes and the importer."""

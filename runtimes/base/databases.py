@@ -1,0 +1,45 @@
+"""Copying an SQLite database that others may be writing to."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from runtimes.base.durable import sync_path
+
+BUSY_SECONDS = 60
+
+
+def _connect(path: Path, options: str) -> closing[sqlite3.Connection]:
+    address = f"{path.absolute().as_uri()}?{options}"
+    return closing(sqlite3.connect(address, uri=True, isolation_level=None, timeout=BUSY_SECONDS))
+
+
+@contextmanager
+def without_writers(path: Path) -> Iterator[None]:
+    with _connect(path, "mode=rw") as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def as_of_now(path: Path) -> Iterator[sqlite3.Connection]:
+    """A connection that sees no later commit, and delays none."""
+    with _connect(path, "mode=rw") as connection:
+        connection.execute("BEGIN")
+        connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        yield connection
+
+
+def only_to_look(path: Path) -> closing[sqlite3.Connection]:
+    # Even a read-only connection would leave a log and its index beside a database that has none.
+    return _connect(path, "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1")
+
+
+def copy(source: sqlite3.Connection, target: Path) -> None:
+    """Write a new, private file that needs no log beside it."""
+    os.close(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    with _connect(target, "mode=rw") as connection:
+        source.backup(connection)
+    sync_path(target)

@@ -1,0 +1,48 @@
+"""Which parts of a file hold data, and where they lie."""
+
+import errno
+import fcntl
+import os
+import struct
+from collections.abc import Iterator
+
+from runtimes.base import syscalls
+
+_FIEMAP, _BATCH = 0xC020660B, 256
+_HEADER, _EXTENT = struct.Struct("=QQIIII"), struct.Struct("=QQQ32x")
+
+
+def data_extents(descriptor: int) -> Iterator[tuple[int, int]]:
+    """The offset and length of each part that is not a hole."""
+    end, size = 0, os.fstat(descriptor).st_size
+    while end < size:
+        try:
+            start = os.lseek(descriptor, end, syscalls.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return
+            raise
+        end = min(os.lseek(descriptor, start, syscalls.SEEK_HOLE), size)
+        if start < end:
+            yield start, end - start
+
+
+def data_pieces(descriptor: int, most_bytes: int) -> Iterator[tuple[int, bytes]]:
+    """The offset and content of everything that is not a hole."""
+    for offset, length in data_extents(descriptor):
+        for start in range(offset, offset + length, most_bytes):
+            yield start, os.pread(descriptor, min(most_bytes, offset + length - start), start)
+
+
+def device_extents(descriptor: int, start: int = 0) -> Iterator[tuple[int, int]]:
+    """The offset and length, on its filesystem's device, of each part of a file from `start` on."""
+    while True:
+        buffer = bytearray(_HEADER.pack(start, 2**62, 0, 0, _BATCH, 0)) + bytes(_BATCH * _EXTENT.size)
+        fcntl.ioctl(descriptor, _FIEMAP, buffer)
+        count = _HEADER.unpack_from(buffer)[3]
+        if not count:
+            return
+        for in_file, on_device, length in _EXTENT.iter_unpack(buffer[_HEADER.size :][: count * _EXTENT.size]):
+            before = max(0, start - in_file)
+            yield on_device + before, length - before
+            start = in_file + length

@@ -1,0 +1,31 @@
+"""One line of what `stockade doctor` says."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from runtimes.base.layout import Layout
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`pending` is a gap that the first start closes by itself. With a `fail`, no session can run."""
+
+    subject: str
+    status: Literal["ok", "pending", "warn", "fail"]
+    detail: str
+    fix: str = ""
+
+
+def is_closed(folder: Path) -> bool:
+    try:
+        os.listdir(folder)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def unseen(subject: str, layout: Layout) -> Finding:
+    detail = f"Not checked: only root may look inside {layout.images}."
+    return Finding(subject, "warn", detail, "Run this as root, with STOCKADE_IMAGES set to that folder.")

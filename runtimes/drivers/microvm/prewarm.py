@@ -1,0 +1,57 @@
+"""Emulated machines, saved once booted and before they have mounted anything of a session.
+
+They spare each start some seconds. Not for KVM: every guest would share one layout of kernel memory.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from runtimes.base.durable import sync_path
+from runtimes.drivers.microvm import qemu
+from runtimes.drivers.microvm.machine import Machine
+
+MOST_KEPT = 8
+
+
+def place_for(store: Path, machine: Machine) -> Path:
+    """Named by all that the guest has seen by then."""
+    plan = machine.plan
+    seen = plan.identity() | {
+        "input disk": os.path.getsize(plan.disks["input"]),
+        "volume": machine.volume.stat().st_size,
+        "build": plan.build,
+        "devices": qemu.devices(plan.accelerator, plan.limits, overlay=plan.overlay),
+    }
+    name = hashlib.sha256(repr(seen).encode() + machine.initramfs.read_bytes()).hexdigest()[:32]
+    return store / "microvm-head-starts" / name
+
+
+def take(place: Path) -> bool:
+    """Whether there is one. It is then the last to be dropped."""
+    with suppress(FileNotFoundError):
+        os.utime(place)
+        return True
+    return False
+
+
+def new_draft(place: Path) -> Path:
+    """One that is abandoned is dropped in its turn, like any other."""
+    place.parent.mkdir(mode=0o700, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=place.parent))
+
+
+def keep(draft: Path, place: Path) -> None:
+    for path in (*draft.iterdir(), draft):
+        sync_path(path)
+    try:
+        draft.rename(place)
+    except OSError:
+        # Another sandbox was first.
+        shutil.rmtree(draft)
+    with suppress(FileNotFoundError):
+        for old in sorted(place.parent.iterdir(), key=os.path.getmtime)[:-MOST_KEPT]:
+            shutil.rmtree(old)

@@ -1,0 +1,87 @@
+"""Copies of the guest agent, by content. A restored sandbox mounts the very copy that it booted from."""
+
+import hashlib
+import py_compile
+import shlex
+import sys
+from pathlib import Path
+
+from runtimes.base.durable import sync_path
+from runtimes.images import interpreter
+from runtimes.images.digest_store import Shelf
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
+
+GUEST_PATH = "/.stockade"
+_PACKAGE = Path(__file__).resolve().parent.parent
+_FLAGS = ["-IS", "-X", "utf8"]
+OWN_PYTHON = [*interpreter.argv(f"{GUEST_PATH}/python"), *_FLAGS]
+
+
+def python_argv(folder: Path) -> list[str]:
+    """The interpreter of this copy of the agent, in a sandbox. An early copy uses the image's."""
+    return OWN_PYTHON if (folder / "python").is_dir() else ["/usr/bin/python3", *_FLAGS]
+
+
+def importer_sources() -> dict[str, bytes]:
+    """For a driver that must run the importer where the volume is."""
+    names = ("base/importer.py", "base/durable.py")
+    return {f"{_PACKAGE.name}/{name}": (_PACKAGE / name).read_bytes() for name in names}
+
+
+def boot_argv(folder: Path) -> list[str]:
+    """What a sandbox runs first, once this copy of the agent is at GUEST_PATH."""
+    boot = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest.agent import main; main()"
+    return [*python_argv(folder), "-c", boot]
+
+
+class AgentStore:
+    def __init__(self, root: Path) -> None:
+        self._shelf = Shelf(root / "agents")
+        self._images = ImageStore(root)
+
+    def by_digest(self, digest: str) -> Path | None:
+        folder = self._shelf.entry(digest)
+        return folder if folder.is_dir() else None
+
+    def ensure_current(self) -> str:
+        paths = [
+            _PACKAGE / "__init__.py",
+            *_PACKAGE.glob("channel/*.py"),
+            *_PACKAGE.glob("guest/*.py"),
+            *_PACKAGE.glob("guest/*.cjs"),
+        ]
+        sources = {path.relative_to(_PACKAGE.parent): path.read_bytes() for path in sorted(paths)}
+        image = self._images.named(DEFAULT_NAME)
+        # The image's digest stands for the interpreter, which is slow to read.
+        digest = hashlib.sha256(
+            repr((sources, image and image.digest, interpreter.RECIPE)).encode()
+        ).hexdigest()
+        self._shelf.folder.mkdir(parents=True, exist_ok=True)
+        with self._shelf.locked(lambda _: None):
+            if self.by_digest(digest) is None:
+                if image:
+                    with image.tree() as tree:
+                        python = interpreter.files_from(tree)
+                    sources |= {Path("python", name): content for name, content in python.items()}
+                with self._shelf.draft() as draft:
+                    self._fill(draft, sources)
+                    draft.rename(self._shelf.entry(digest))
+                sync_path(self._shelf.folder)
+            self._shelf.touch(digest)
+        return f"sha256:{digest}"
+
+    def _fill(self, draft: Path, sources: dict[Path, bytes]) -> None:
+        for name, source in sources.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(source)
+        shim = shlex.join([*python_argv(draft), f"{GUEST_PATH}/runtimes/guest/sudo_shim.py"])
+        (draft / "runtimes/guest/sudo").write_text(f'#!/bin/sh\nexec {shim} "$@"\n')
+        # The mount is read-only, so the guest would otherwise compile the agent at every boot.
+        unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+        for path in draft.rglob("*.py"):
+            compiled = path.parent / "__pycache__" / f"{path.stem}.{sys.implementation.cache_tag}.pyc"
+            shown = f"{GUEST_PATH}/{path.relative_to(draft)}"
+            py_compile.compile(str(path), str(compiled), shown, invalidation_mode=unchecked)
+        for path in (draft, *draft.rglob("*")):
+            path.chmod(0o755)
+            sync_path(path)

@@ -1,0 +1,125 @@
+"""Removing the images, agent copies and runsc builds that no installation on a store needs.
+
+Each installation leaves a note in the store, and its needs are read from its own files, running or not.
+"""
+
+import hashlib
+import math
+import os
+import re
+import shlex
+import sqlite3
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runtimes.base import databases
+from runtimes.base.durable import read_json, write_json
+from runtimes.base.layout import Layout
+from runtimes.base.tools import Progress, SetupError
+from runtimes.images.builds import BuildStore
+from runtimes.images.digest_store import Shelf, read_manifest, write_manifest
+from runtimes.images.image_store import ImageStore
+
+# Between the choice of an image and the session's row, or of an agent and the node's note, nothing says so.
+GRACE_SECONDS = 300
+KINDS = ("image", "agent", "build")
+_REPORT = "needed-v1.json"
+_UNENDED = "SELECT DISTINCT image_digest, runtime_build FROM sandboxes_session WHERE state != 'ended'"
+
+
+@dataclass
+class Collected:
+    removed: list[dict[str, str]] = field(default_factory=list)
+    # Unused, but only since a moment ago.
+    waiting: list[dict[str, str]] = field(default_factory=list)
+
+
+def _note_of(store: Path, data: Path) -> tuple[Path, str]:
+    # A store inside its data folder moves with it.
+    place = os.path.relpath(data, store) if store.is_relative_to(data) else str(data)
+    return store / "installations" / f"{hashlib.sha256(os.fsencode(place)).hexdigest()[:32]}.json", place
+
+
+def enrol(layout: Layout, current: Iterable[str] = ()) -> None:
+    """`current` is what its node gives new sandboxes."""
+    note, place = _note_of(layout.images, layout.data)
+    Shelf(note.parent).claim()
+    write_manifest(note, data=place, current=sorted(current))
+
+
+def forget(store: Path, data: Path) -> None:
+    try:
+        _note_of(store, data)[0].unlink()
+    except FileNotFoundError:
+        raise SetupError(f"No installation in {data} is known to use {store}.") from None
+
+
+def report_needs(layout: Layout, digests: list[str]) -> None:
+    """What the database's sessions name now, for a collector that cannot read the database."""
+    write_json(layout.node / _REPORT, {"at": time.time(), "digests": digests})
+
+
+def needed(store: Path) -> tuple[set[str], float]:
+    """And the time as of which. When in doubt it raises, since a wrong answer would strand snapshots."""
+    as_of = time.time()
+    digests = {image.digest for image in ImageStore(store).all()}
+    if build := BuildStore(store).newest():
+        digests.add(build.digest)
+    for note in filter(None, map(read_manifest, sorted(store.glob("installations/*.json")))):
+        layout = Layout(Path(os.path.normpath(store / note["data"])), store)
+        try:
+            named, named_at = _named_by_rows(layout)
+            digests |= {*note["current"], *named, *_named_by_records(layout)}
+            as_of = min(as_of, named_at)
+        except (OSError, sqlite3.Error) as error:
+            raise SetupError(
+                f"Nothing is collected, since the installation in {layout.data} uses this store and cannot "
+                f"be read ({error}). If it is gone for good, run:\n"
+                f"  stockade image collect --forget {shlex.quote(str(layout.data))}"
+            ) from error
+    return digests, as_of
+
+
+def _named_by_rows(layout: Layout) -> tuple[set[str], float]:
+    """A queued session has only its row."""
+    if not layout.database.exists() and (layout.node / _REPORT).exists():
+        report = read_json(layout.node / _REPORT)
+        return set(report["digests"]), report["at"]
+    with databases.only_to_look(layout.database) as database:
+        return {digest for row in database.execute(_UNENDED) for digest in row}, math.inf
+
+
+def _named_by_records(layout: Layout) -> set[str]:
+    """One that the database has lost has only the node's record."""
+    digests: set[str] = set()
+    folders = layout.node / "sessions"
+    for name in os.listdir(folders) if folders.exists() else []:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            # As text, so that a record in a later format, or a damaged one, still keeps what it names.
+            text = (folders / name / "record.json").read_text(errors="replace")
+            if '"phase": "ended"' not in text[:32]:
+                with suppress(FileNotFoundError):
+                    text += (folders / name / "snapshot.json").read_text(errors="replace")
+                digests.update(re.findall(r"sha256:[0-9a-f]{64}", text))
+    return digests
+
+
+def collect(store: Path, progress: Progress, *, grace_seconds: float = GRACE_SECONDS) -> Collected:
+    shelves = {kind: Shelf(store / f"{kind}s") for kind in KINDS if (store / f"{kind}s").is_dir()}
+    collected = Collected()
+    with ExitStack() as locks:
+        for shelf in shelves.values():
+            locks.enter_context(shelf.locked(progress))
+        keep, as_of = needed(store)
+        settled = as_of - grace_seconds
+        for kind, shelf in shelves.items():
+            for digest in sorted(set(shelf.digests()) - keep):
+                if shelf.touched_at(digest) > settled:
+                    collected.waiting.append({"kind": kind, "digest": digest})
+                else:
+                    shelf.discard(digest)
+                    collected.removed.append({"kind": kind, "digest": digest})
+    return collected

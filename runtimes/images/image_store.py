@@ -1,0 +1,219 @@
+"""The root filesystems, by digest, and the names that stand for them.
+
+Root keeps each as a folder. An ordinary user cannot give files their owners, and keeps each as one tar.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+from runtimes.base.durable import sync_path
+from runtimes.base.tools import Progress, SetupError, search_path
+from runtimes.images import default_image, interpreter, layers, oci, provisioning, unprivileged_build
+from runtimes.images.digest_store import Shelf, read_manifest, write_manifest
+from runtimes.images.tree import Tree
+
+DEFAULT_NAME = "default"
+NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
+NAME_SUFFIX = ".name.json"
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    digest: str
+    # It does not exist in an ordinary user's store.
+    rootfs: Path
+    size_bytes: int
+    source: str = ""
+
+    @property
+    def _tar(self) -> Path:
+        return self.rootfs.with_suffix(".tar")
+
+    @contextmanager
+    def tree(self) -> Iterator[Tree]:
+        if self.rootfs.exists():
+            yield Tree.of_folder(self.rootfs)
+        else:
+            with layers.stacked([self._tar], self._tar.parent, 2 * self._tar.stat().st_size) as tree:
+                yield tree
+
+    def write_tar(self, file: BinaryIO) -> None:
+        """Stream the root filesystem as an uncompressed tar with numeric owners."""
+        if self._tar.exists():
+            with self._tar.open("rb") as kept:
+                shutil.copyfileobj(kept, file, 2**20)
+            return
+        argv = ["tar", "--create", "--numeric-owner", "--sort=name", "--directory", str(self.rootfs), "."]
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, env={"PATH": search_path()}) as tar:
+            assert tar.stdout is not None
+            shutil.copyfileobj(tar.stdout, file, 2**20)
+        if tar.returncode:
+            raise SetupError(f"Could not read the image {self.name}: tar exited with {tar.returncode}.")
+
+
+def check_name(name: str) -> None:
+    if not NAME.fullmatch(name):
+        raise SetupError(f"An image's name is 1 to 63 small letters, digits or . _ - and not {name!r}.")
+
+
+class ImageStore:
+    def __init__(self, root: Path) -> None:
+        self.root, self._shelf = root, Shelf(root / "images")
+
+    def named(self, name: str) -> Image | None:
+        """The image that `name` stands for today."""
+        pointer = read_manifest(self._pointer(name)) if NAME.fullmatch(name) else None
+        image = self.by_digest(pointer["digest"]) if pointer else None
+        return replace(image, name=name, source=pointer.get("source", "")) if pointer and image else None
+
+    def by_digest(self, digest: str) -> Image | None:
+        manifest = self._shelf.manifest(digest)
+        if manifest is None:
+            return None
+        rootfs = self._shelf.entry(digest) / "rootfs"
+        return Image(manifest["name"], digest, rootfs, manifest["size_bytes"], manifest.get("source", ""))
+
+    def pinned(self, name: str, digest: str) -> Image | None:
+        """A session's image. Once it has a digest, its name no longer counts."""
+        return self.by_digest(digest) if digest else self.named(name)
+
+    def all(self) -> list[Image]:
+        """The current image of every name. Those that they replaced are found by digest only."""
+        pointers = sorted(self._shelf.folder.glob("*" + NAME_SUFFIX))
+        images = (self.named(pointer.name.removesuffix(NAME_SUFFIX)) for pointer in pointers)
+        return [image for image in images if image]
+
+    def unnamed(self) -> list[Image]:
+        digests = set(self._shelf.digests()) - {image.digest for image in self.all()}
+        return [image for image in map(self.by_digest, sorted(digests)) if image]
+
+    def current_default(self) -> Image | None:
+        """The default image, unless it is missing or was built to an earlier recipe."""
+        pointer = read_manifest(self._pointer(DEFAULT_NAME))
+        # A later recipe passes, or two versions that share a store would rebuild in turns.
+        # One with a source is the operator's own choice.
+        if pointer is None or (pointer["recipe"] < default_image.RECIPE and not pointer.get("source")):
+            return None
+        return self.named(DEFAULT_NAME)
+
+    def ensure_default(self, progress: Progress) -> Image:
+        self._shelf.claim()
+        if image := self.current_default():
+            return image
+        with self._shelf.locked(progress):
+            return self.current_default() or self._build(DEFAULT_NAME, (), progress)
+
+    def build(self, name: str, packages: Sequence[str], progress: Progress) -> Image:
+        with self._changing(name, progress):
+            return self._build(name, packages, progress)
+
+    def _build(self, name: str, packages: Sequence[str], progress: Progress) -> Image:
+        def fill(draft: Path, scratch: Path) -> str:
+            if os.geteuid() == 0:
+                default_image.build(draft / "rootfs", scratch, progress, *packages)
+            else:
+                with unprivileged_build.built(scratch, progress, packages) as tree:
+                    _write(tree, draft)
+            return f"packages: {' '.join(packages)}" if packages else ""
+
+        return self._add(name, fill, progress)
+
+    def import_from(self, name: str, source: oci.Source, max_bytes: int, progress: Progress) -> Image:
+        def fill(draft: Path, scratch: Path) -> str:
+            fetched = oci.fetch(source, scratch, progress)
+            progress("Unpacking")
+            with layers.stacked(fetched.layers, scratch, max_bytes) as tree:
+                provisioning.furnish(tree, fetched.variables, progress)
+                if name == DEFAULT_NAME:
+                    # Better now than when the node next starts.
+                    interpreter.files_from(tree)
+                _write(tree, draft)
+            unpinned = source.reference.startswith("docker://") and "@" not in source.reference
+            return f"{source.reference}@{fetched.manifest_digest}" if unpinned else source.reference
+
+        with self._changing(name, progress):
+            return self._add(name, fill, progress)
+
+    def remove_name(self, name: str, progress: Progress) -> Image:
+        """The image itself stays until it is collected."""
+        if name == DEFAULT_NAME:
+            raise SetupError("The default image cannot be removed. Build or import another under its name.")
+        with self._changing(name, progress):
+            if (image := self.named(name)) is None:
+                raise SetupError(f"There is no image {name!r}. `stockade image ls` lists them.")
+            self._shelf.touch(image.digest)
+            self._pointer(name).unlink()
+            sync_path(self._shelf.folder)
+        return image
+
+    @contextmanager
+    def _changing(self, name: str, progress: Progress) -> Iterator[None]:
+        check_name(name)
+        self._shelf.claim()
+        with self._shelf.locked(progress):
+            yield
+
+    def _add(self, name: str, fill: Callable[[Path, Path], str], progress: Progress) -> Image:
+        """`fill` gets the draft and a scratch folder, and says where the image came from."""
+        with self._shelf.draft() as draft, self._shelf.draft() as scratch:
+            source = fill(draft, scratch)
+            digest, size_bytes = _measure(draft)
+            self._shelf.publish(draft, digest, name=name, size_bytes=size_bytes, source=source)
+        if replaced := self.named(name):
+            self._shelf.touch(replaced.digest)
+        write_manifest(self._pointer(name), digest=digest, recipe=default_image.RECIPE, source=source)
+        progress(f"The {name} image is ready ({size_bytes // 2**20} MiB)")
+        return Image(name, digest, self._shelf.entry(digest) / "rootfs", size_bytes, source)
+
+    def _pointer(self, name: str) -> Path:
+        return self._shelf.folder / (name + NAME_SUFFIX)
+
+
+def _write(tree: Tree, draft: Path) -> None:
+    if os.geteuid() == 0:
+        tree.write_folder(draft / "rootfs")
+    else:
+        with (draft / "rootfs.tar").open("wb") as file:
+            tree.write_tar(file)
+
+
+def _measure(draft: Path) -> tuple[str, int]:
+    if (draft / "rootfs").exists():
+        return measure_tree(draft / "rootfs")
+    with (draft / "rootfs.tar").open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest(), os.fstat(file.fileno()).st_size
+
+
+def measure_tree(root: Path) -> tuple[str, int]:
+    """The digest of a tree's names, modes, owners and content, and the size of its files."""
+    tree_hash = hashlib.sha256()
+    hashes_by_inode: dict[int, str] = {}
+    size_bytes = 0
+    for folder, subfolders, files in os.walk(root):
+        subfolders.sort()
+        for name in sorted(subfolders + files):
+            path = Path(folder, name)
+            status = path.lstat()
+            content = b""
+            if stat.S_ISLNK(status.st_mode):
+                content = os.fsencode(os.readlink(path))
+            elif stat.S_ISREG(status.st_mode):
+                # Once, or thousands of hard links to a large file would take days.
+                if status.st_ino not in hashes_by_inode:
+                    size_bytes += status.st_size
+                    with path.open("rb") as file:
+                        hashes_by_inode[status.st_ino] = hashlib.file_digest(file, "sha256").hexdigest()
+                content = hashes_by_inode[status.st_ino].encode()
+            owner_and_mode = f"{status.st_uid}:{status.st_gid}:{status.st_mode:o}".encode()
+            tree_hash.update(b"\0".join([os.fsencode(path.relative_to(root)), owner_and_mode, content, b""]))
+    return "sha256:" + tree_hash.hexdigest(), size_bytes

@@ -1,0 +1,1 @@
+"""Every request, reply, record and error between `sessions` and the node, with the client and its TLS."""

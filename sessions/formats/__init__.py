@@ -1,0 +1,1 @@
+"""Archives, previews and findings: pure functions of untrusted bytes."""

@@ -1,0 +1,202 @@
+"""Reads a CSV as spreadsheets and people write it. Cell values are never interpreted."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from statistics import median_low
+from typing import Any
+
+from sessions.formats.inspection.text import counted, shown
+
+ROWS_PER_PAGE = 200
+MAX_COLUMNS = 200
+MAX_CELL_CHARACTERS = 2000
+MAX_PAGE_CHARACTERS = 1_000_000
+MAX_TITLE_ROWS = 30
+MAX_SCANNED_ROWS = 200_000
+SAMPLE_CHARACTERS = 64 * 1024
+SAMPLE_ROWS = 200
+
+# In order of preference: a comma is the likeliest of them to be part of a value.
+_DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas"}
+_DECLARED = re.compile(r'"?sep=([^\r\n"])"?[,;\t]{0,200}(?:\r\n|\r|\n)', re.I)
+_NUMBER = r"[\d.,]++(?:[eE][+-]?\d++)?"
+# A cheap first pass, so that a table of plain values is never parsed.
+_MAYBE_FORMULA = re.compile(rf'[=+@-](?<![^\s,;|"].)(?!(?<=[+-]){_NUMBER}(?:(?<=,)|"?(?:[;\t|\r\n]|\Z)))')
+_HARMLESS = re.compile(rf"[+-][^\w(]?(?:{_NUMBER}|[\d .,()/-]++)|[=+@ -]++")
+_OPERATION = re.compile(r"[|!+*/^&=\[]|\w\(|^.\(|^.\$?[A-Z]{1,3}\$?\d+\Z")
+# A spreadsheet splits at its own locale's delimiter, whichever one the file was written with.
+_FORMULA_AFTER_DELIMITER = re.compile(r'[,;\t\r\n]"?(?:=[^\s=]|[+@-][\w.+]{1,40}+[(|])')
+
+
+class NotWhollyRead(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Table:
+    text: str
+    delimiter: str
+    declared: bool = False
+
+    def rows(self, characters: int | None = None) -> Iterator[list[str]]:
+        source = io.StringIO(self.text[:characters], newline="")
+        return csv.reader(source, delimiter=self.delimiter, skipinitialspace=self.padded)
+
+    @property
+    def padded(self) -> bool:
+        """Whether it was typed as `a, "b, c"`, where the space would make the quotes part of the value."""
+        sample = self.text[:SAMPLE_CHARACTERS]
+        if self.delimiter == " " or f'{self.delimiter} "' not in sample or f'{self.delimiter}"' in sample:
+            return False
+        return all(f"{self.delimiter} " in line for line in sample.splitlines()[:2])
+
+    def sample(self) -> list[list[str]]:
+        rows: list[list[str]] = []
+        with suppress(csv.Error):
+            rows.extend(islice(self.rows(SAMPLE_CHARACTERS), SAMPLE_ROWS))
+        return rows
+
+
+def read_table(text: str, suffix: str) -> Table:
+    if declared := _DECLARED.match(text):
+        return Table(text[declared.end() :], declared[1], declared=True)
+    usual = Table(text, {"tsv": "\t", "tab": "\t", "psv": "|"}.get(suffix, ","))
+    sample = text[:SAMPLE_CHARACTERS]
+    tables = [Table(text, delimiter) for delimiter in _DELIMITERS if delimiter in sample]
+    fit, best = max(((_fit(table), table) for table in tables), key=lambda pair: pair[0], default=(0, usual))
+    return best if fit else usual
+
+
+def _fit(table: Table) -> float:
+    """Counts the rows that the delimiter splits, with more for those that it splits alike and cleanly."""
+    rows = [row for row in table.sample() if any(row)]
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if not widths or (widths.total() * 2 < len(rows) and len(rows) > MAX_TITLE_ROWS):
+        return 0
+    torn = sum(any(cell.endswith('"') and cell.count('"') % 2 for cell in row) for row in rows)
+    return widths.total() + (max(widths.values()) - torn) / 2
+
+
+def _filled(row: list[str]) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def _header_index(sample: list[list[str]]) -> int:
+    used = [(index, row) for index, row in enumerate(sample) if _filled(row)]
+    if not used or used[0][0] > MAX_TITLE_ROWS:
+        return 0
+    body = [row for _, row in used[len(used) // 2 :]]
+    width, filled = median_low(map(len, body)), median_low(map(_filled, body))
+    for (index, row), (_, following) in pairwise([*used, (0, [])]):
+        count = _filled(row)
+        above_numbers = any(cell.lstrip("-")[:1].isdigit() for cell in following)
+        if index <= MAX_TITLE_ROWS and (
+            count >= max(filled, min(width, 2))
+            or (count * 2 > width and (len(row) >= width or count > 2))
+            or (count == len(row) - 1 and not row[0])
+            or (count > 1 and count * 2 >= width and above_numbers)
+        ):
+            return index
+    return used[0][0]
+
+
+def table_page(table: Table, page: int, *, whole: bool) -> dict[str, Any] | None:
+    """One page, or None if there is no header to read. Rows are numbered as a spreadsheet numbers them."""
+    sample = table.sample()
+    if not sample:
+        return None
+    at = _header_index(sample)
+    skipped = (page - 1) * ROWS_PER_PAGE
+    reader = table.rows()
+    top = list(islice(reader, at))
+    rows: list[list[str]] = []
+    header: list[str] = []
+    notes = [_delimiter_note(table)]
+    if table.padded:
+        notes.append("Spaces at the start of a cell are not shown.")
+    try:
+        header = next(reader)
+        rows.extend(islice(reader, skipped, skipped + ROWS_PER_PAGE + 1))
+    except csv.Error:
+        if not header:
+            return None
+        notes.append("The table stops at a very long cell or an unclosed quote. The plain text has the rest.")
+    has_more = len(rows) > ROWS_PER_PAGE
+    del rows[ROWS_PER_PAGE:]
+    if not whole:
+        notes.append("The table covers only the start of this large file. The plain text has all of it.")
+        if not has_more:
+            del rows[-1:]  # It was cut short, and half a number reads as a whole one.
+    if ragged := sum(1 for row in rows if row and len(row) != len(header)):
+        notes.append(f"This page has {counted(ragged, 'row')} with more or fewer cells than the header.")
+    titles = [[table.delimiter.join(row).rstrip(table.delimiter)] for row in top if _filled(row)]
+    width = max(map(len, [header, *rows]))
+    if width > MAX_COLUMNS:
+        notes.append(f"Only {MAX_COLUMNS} of {width:,} columns are shown. The plain text has the rest.")
+        width = MAX_COLUMNS
+    grid = _shown_cells(
+        [*titles, *(row[:width] + [""] * (width - len(row)) for row in [header, *rows])], notes
+    )
+    return {
+        "has_more": has_more,
+        "notes": notes,
+        "title_lines": [row[0] for row in grid[: len(titles)]],
+        "header": grid[len(titles)],
+        "rows": grid[len(titles) + 1 :],
+        "first_row": at + 2 + skipped,
+    }
+
+
+def _delimiter_note(table: Table) -> str:
+    name = _DELIMITERS.get(table.delimiter) or f'"{shown(table.delimiter)}"'
+    return f"Cells are separated by {name}{', as the first line (sep=) says' if table.declared else ''}."
+
+
+def _shown_cells(grid: list[list[str]], notes: list[str]) -> list[list[str]]:
+    lengths = [len(cell) for row in grid for cell in row]
+    limit = MAX_CELL_CHARACTERS
+    while sum(min(length, limit) for length in lengths) > MAX_PAGE_CHARACTERS:
+        limit //= 2
+    if cut := sum(length > limit for length in lengths):
+        notes.append(
+            f"This page cuts {counted(cut, 'cell')} at {limit:,} characters. The plain text is whole."
+        )
+    return [
+        [shown(cell[:limit].replace("\r\n", "\n")) + "…" * (len(cell) > limit) for cell in row]
+        for row in grid
+    ]
+
+
+def _is_formula(cell: str) -> bool:
+    if _FORMULA_AFTER_DELIMITER.search(cell):
+        return True
+    cell = cell.strip().lstrip('"')
+    if not cell.startswith(("=", "+", "-", "@")) or _HARMLESS.fullmatch(cell):
+        return False
+    return cell[0] == "=" or bool(_OPERATION.search(" " + cell[1:]))
+
+
+def find_formulas(text: str, suffix: str) -> Iterator[tuple[int, int]]:
+    """Yield the row and column of each formula. Raises `NotWhollyRead` where it has to give up."""
+    if not _MAYBE_FORMULA.search(text) and not _DECLARED.match(text):
+        return
+    table = read_table(text, suffix)
+    cells = 0
+    try:
+        for number, row in enumerate(table.rows(), 1):
+            if number > MAX_SCANNED_ROWS:
+                raise NotWhollyRead
+            if not _MAYBE_FORMULA.search("\n".join(row)):
+                continue
+            cells += len(row)
+            if cells > 2 * MAX_SCANNED_ROWS:
+                raise NotWhollyRead
+            yield from ((number, column) for column, cell in enumerate(row, 1) if _is_formula(cell))
+    except csv.Error:
+        raise NotWhollyRead from None
