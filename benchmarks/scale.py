@@ -14,7 +14,7 @@ import psycopg
 
 from benchmarks.marks import timed
 from console.bench.usage import cpu_seconds, descendants, memory_mib
-from sessions.postgres.base import WRITERS_LOCK
+from sessions.core.postgres.base import WRITERS_LOCK
 from tests.client import eventually
 from tests.cluster.cluster import Cluster
 from tests.cluster.fixtures import beside

@@ -5,7 +5,7 @@ import re
 from django.conf import settings
 
 from console.uploads import is_upload
-from sessions.errors import TooLarge
+from sessions.core.errors import TooLarge
 
 MAX_STRINGS = 10_000
 

@@ -14,10 +14,11 @@ from django.utils.http import content_disposition_header
 from console import problems, revocation
 from console.streaming import Check, CutShort
 from runtimes.terminal.safe_text import label
-from sessions import artifacts, blobs
-from sessions.actors import Actor
-from sessions.errors import Forbidden
+from sessions.content import blobs
+from sessions.core.actors import Actor
+from sessions.core.errors import Forbidden
 from sessions.models import Artifact, Publication
+from sessions.review import artifacts
 
 CHUNK_BYTES = 1024 * 1024
 

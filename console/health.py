@@ -4,8 +4,8 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_safe
 
 from console import problems
-from sessions import catalog
-from sessions.errors import Refusal
+from sessions.catalog import available
+from sessions.core.errors import Refusal
 from sessions.models import Node
 
 
@@ -14,7 +14,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
     """200 once sessions can be created: the database answers, and so does a node with the default image."""
     Node.objects.exists()
     try:
-        offered = catalog.current()
+        offered = available.current()
         offered.image(None)
         offered.runtime_class(None).for_a_session()
     except Refusal as refusal:

@@ -14,9 +14,11 @@ from prometheus_client.registry import Collector
 
 from console import problems, revocation, traffic
 from runtimes.base.sizes import MIB
-from sessions import access, capacity, quotas, tokens, usage
-from sessions.errors import Refusal, Unauthenticated
+from sessions.capacity import host_capacity, quotas, usage
+from sessions.core import access
+from sessions.core.errors import Refusal, Unauthenticated
 from sessions.models import Artifact, Installation, Session, Tenant
+from sessions.people import tokens
 
 TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -63,7 +65,7 @@ def _tenants() -> Iterator[Metric]:
 
 
 def _host() -> Iterator[Metric]:
-    host, now = capacity.report(), timezone.now()
+    host, now = host_capacity.report(), timezone.now()
     for name, summary, running, cpus, memory_mb in (
         (
             "capacity",

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.http import HttpResponse, JsonResponse
 
-from sessions import errors
+from sessions.core import errors
 
 _STATUSES: dict[type[errors.Refusal], int] = {
     errors.Unauthenticated: 401,

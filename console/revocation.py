@@ -13,10 +13,11 @@ from django.db import connection
 from django.http import HttpRequest
 
 from runtimes.base.waiting import Changes, in_background
-from sessions import audit, tokens
-from sessions.actors import Actor
-from sessions.errors import Unauthenticated
+from sessions.core import audit
+from sessions.core.actors import Actor
+from sessions.core.errors import Unauthenticated
 from sessions.models import User
+from sessions.people import tokens
 
 Outcome = TypeVar("Outcome")
 # Says who the caller is now, or raises a refusal.

@@ -74,7 +74,7 @@ def database(layout: Layout) -> dict[str, Any]:
     # So that a statement to a server that has vanished fails, rather than waits for ever.
     patience = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4}
     return {
-        "ENGINE": "sessions.postgres",
+        "ENGINE": "sessions.core.postgres",
         "NAME": unquote(url.path.strip("/")),
         "USER": unquote(url.username or ""),
         "PASSWORD": unquote(url.password or ""),
@@ -106,7 +106,7 @@ def channel_layers() -> dict[str, Any]:
 
 def blob_storage(layout: Layout) -> dict[str, Any]:
     if (url := _url(STORAGE, ("s3",), "boto3")) is None:
-        return {"BACKEND": "sessions.blobs.LocalStorage", "OPTIONS": {"location": layout.blobs}}
+        return {"BACKEND": "sessions.content.blobs.LocalStorage", "OPTIONS": {"location": layout.blobs}}
     query, prefix = dict(parse_qsl(url.query)), unquote(url.path).strip("/")
     endpoint = query.get("endpoint", "https://")
     if (
@@ -126,7 +126,7 @@ def blob_storage(layout: Layout) -> dict[str, Any]:
         "aws_access_key_id": unquote(url.username or "") or None,
         "aws_secret_access_key": unquote(url.password or "") or None,
     }
-    return {"BACKEND": "sessions.bucket.BucketStorage", "OPTIONS": options}
+    return {"BACKEND": "sessions.content.bucket.BucketStorage", "OPTIONS": options}
 
 
 def node_address(layout: Layout) -> Path | tls.Address:

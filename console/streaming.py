@@ -12,11 +12,13 @@ from console import revocation
 from runtimes.protocol.client import Call, NodeUnavailable
 from runtimes.protocol.wire import Message, NodeError, Peer
 from runtimes.terminal.safe_text import label
-from sessions import access, files, node, terminals
-from sessions.access import Can
-from sessions.actors import Actor
-from sessions.errors import Refusal
+from sessions.core import access
+from sessions.core.access import Can
+from sessions.core.actors import Actor
+from sessions.core.errors import Refusal
 from sessions.models import Session, Terminal
+from sessions.nodes import node
+from sessions.work import files, terminals
 
 Check = Callable[[], object]
 

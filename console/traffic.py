@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponseBase
 from prometheus_client import Counter, Histogram
 
 from console import logs
-from sessions.actors import Actor
+from sessions.core.actors import Actor
 from sessions.models import User
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import Any
 from asgiref.sync import async_to_sync
 from django.http import HttpRequest
 
-from sessions.errors import Conflict
+from sessions.core.errors import Conflict
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]

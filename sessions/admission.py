@@ -8,10 +8,12 @@ from django.utils import timezone
 
 from runtimes.drivers import DRIVERS, with_defaults
 from runtimes.guest.root_layer import PREVIOUS
-from sessions import catalog, node, prepared, rows
-from sessions.catalog import Build, Image
-from sessions.errors import Forbidden
+from sessions.catalog import available
+from sessions.catalog.available import Build, Image
+from sessions.core import prepared, rows
+from sessions.core.errors import Forbidden
 from sessions.models import Member, RuntimeClass, Session, Tenant, User
+from sessions.nodes import node
 
 # The fields that give a session the current image, build and class, and why its memory goes.
 Replacement = tuple[dict[str, Any], dict[str, str] | None]
@@ -35,7 +37,7 @@ def admit(tenant: Tenant, owner: User, runtime_class: str | None = None) -> None
     if not (owner.is_superuser or is_member):
         raise Forbidden("owner_removed", f"The session's owner, {owner.name}, was removed from {tenant}.")
     if runtime_class:
-        catalog.require_allowed(runtime_class, classes)
+        available.require_allowed(runtime_class, classes)
 
 
 def readmit(session: Session) -> None:
@@ -58,7 +60,7 @@ def replace_revoked(session: Session) -> Replacement:
     revoked = {session.image_digest, session.runtime_build}.intersection(rows.revoked_digests())
     if not revoked and not _is_outdated(session.runtime_class, session.runtime, rows.runtime_classes()):
         return {}, None
-    offered = catalog.current()
+    offered = available.current()
     chosen = offered.runtime_class(session.runtime_class)
     fields, build = chosen.for_a_session(), offered.build(chosen.driver)
     # Its room was worked out with this.
@@ -122,6 +124,6 @@ def no_longer_admitted(states: tuple[str, ...], only: Session | None = None) -> 
     return {
         key
         for key, stands, allowed, name, runtime, *digests in standings
-        if not (stands and name in catalog.classes_open_to(allowed) and revoked.isdisjoint(digests))
+        if not (stands and name in available.classes_open_to(allowed) and revoked.isdisjoint(digests))
         or _is_outdated(name, runtime, classes)
     }

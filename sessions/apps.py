@@ -7,7 +7,9 @@ class SessionsConfig(AppConfig):
     label = "sandboxes"
 
     def ready(self) -> None:
-        from sessions import audit, leases, queue, signals
+        from sessions.core import audit, hooks
+        from sessions.egress import leases
+        from sessions.lifecycle import queue
 
         audit.authority_changed.connect(leases.try_to_issue)
-        signals.room_changed.connect(queue.hand_on)
+        hooks.room_changed.connect(queue.hand_on)

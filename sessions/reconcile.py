@@ -11,27 +11,17 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from runtimes.protocol.wire import Fields
-from sessions import (
-    admission,
-    audit,
-    build_moves,
-    capacity,
-    commands,
-    credentials,
-    egress,
-    lifecycle,
-    lifetimes,
-    node,
-    orphans,
-    prepared,
-    queue,
-    rows,
-    terminals,
-)
-from sessions.actors import SYSTEM
-from sessions.errors import Refusal, Unavailable
+from sessions import admission
+from sessions.capacity import host_capacity
+from sessions.core import audit, prepared, rows
+from sessions.core.actors import SYSTEM
+from sessions.core.errors import Refusal, Unavailable
+from sessions.egress import credentials, egress_rules
+from sessions.lifecycle import build_moves, lifetimes, operations, orphans, queue
+from sessions.lifecycle.transitions import move
 from sessions.models import Command, Node, Session, Terminal
-from sessions.transitions import move
+from sessions.nodes import node
+from sessions.work import commands, terminals
 
 State = Session.State
 
@@ -41,7 +31,7 @@ MAX_SUSPENDING = 8
 PASSES_PER_SEARCH = 30
 LONGEST_RETRY_SECONDS = 3600
 
-_TAKERS = {"egress_denied": egress.record_denial, "credential_used": credentials.record_use}
+_TAKERS = {"egress_denied": egress_rules.record_denial, "credential_used": credentials.record_use}
 
 log = logging.getLogger(__name__)
 _passes = itertools.count()
@@ -58,10 +48,10 @@ def reconcile() -> None:
     try:
         _read_journal()
         sessions = _live()
-        statuses = lifecycle.refresh(sessions)
+        statuses = operations.refresh(sessions)
         _suspend_revoked()
         lifetimes.pause_due()
-        capacity.observe()
+        host_capacity.observe()
         queue.hand_on()
         _apply_idle_policy(sessions, statuses)
         _make_way(sessions, statuses)
@@ -89,7 +79,7 @@ def _end_expired() -> None:
     expired = Session.objects.filter(expires_at__lte=timezone.now())
     for session in expired.exclude(state__in=(State.STOPPING, State.QUARANTINED, State.ENDED))[:100]:
         with _on_its_own(session):
-            lifecycle.end_session(session, actor=SYSTEM, reason="expired", wait_seconds=0)
+            operations.end_session(session, actor=SYSTEM, reason="expired", wait_seconds=0)
 
 
 def _quarantine_overdue() -> None:
@@ -112,7 +102,7 @@ def _suspend_revoked() -> None:
     ):
         with _on_its_own(session):
             # With force, or a workload could stay awake by making its snapshots fail.
-            lifecycle.suspend_session(session, actor=SYSTEM, reason="revoked", force=True, wait_seconds=0)
+            operations.suspend_session(session, actor=SYSTEM, reason="revoked", force=True, wait_seconds=0)
 
 
 def _move_builds() -> None:
@@ -130,7 +120,7 @@ def _apply_idle_policy(sessions: list[Session], statuses: dict[str, Fields]) -> 
         if due := _suspension_due(session, quiet_seconds):
             room -= 1
             with _on_its_own(session):
-                lifecycle.suspend_session(session, actor=SYSTEM, wait_seconds=0, **due)
+                operations.suspend_session(session, actor=SYSTEM, wait_seconds=0, **due)
 
 
 def _make_way(sessions: list[Session], statuses: dict[str, Fields]) -> None:
@@ -142,7 +132,7 @@ def _make_way(sessions: list[Session], statuses: dict[str, Fields]) -> None:
     leaving = [each for each in sessions if each.charged and each.state in (State.SUSPENDING, State.STOPPING)]
     for session in queue.to_make_way(idle, leaving)[: max(0, MAX_SUSPENDING - len(leaving))]:
         with _on_its_own(session):
-            lifecycle.suspend_session(
+            operations.suspend_session(
                 session, actor=SYSTEM, reason="made_way", if_quiet_seconds=least, wait_seconds=0
             )
 

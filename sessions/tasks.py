@@ -9,24 +9,16 @@ from functools import wraps
 from celery import shared_task
 from django.conf import settings
 
-from sessions import (
-    artifacts,
-    blobs,
-    capacity,
-    catalog,
-    egress,
-    idempotency,
-    importing,
-    job_steps,
-    node,
-    renewal,
-    spares,
-    storage,
-    uploads,
-    usage,
-)
 from sessions import reconcile as reconciler
-from sessions.errors import Unavailable
+from sessions.capacity import host_capacity, storage, usage
+from sessions.catalog import available
+from sessions.content import blobs, uploads
+from sessions.core import idempotency
+from sessions.core.errors import Unavailable
+from sessions.egress import egress_rules, renewal
+from sessions.lifecycle import spares
+from sessions.nodes import node
+from sessions.review import artifacts, importing, job_steps
 
 # A pass over thousands of sessions would otherwise take most of the worker's time, and of the node's.
 REST_PER_CPU_SECOND = 8
@@ -62,7 +54,7 @@ def reconcile() -> None:
 @shared_task
 @_one_at_a_time
 def measure() -> None:
-    capacity.note_worker()
+    host_capacity.note_worker()
     storage.measure_changing()
     usage.take_sample()
 
@@ -98,7 +90,7 @@ def import_publication(publication_id: str) -> None:
 @_one_at_a_time
 def tidy() -> None:
     idempotency.forget_old_keys()
-    egress.forget_old_denials()
+    egress_rules.forget_old_denials()
     artifacts.expire_old()
     uploads.forget_old_uploads()
     usage.forget_old_samples()
@@ -106,4 +98,4 @@ def tidy() -> None:
         blobs.collect()
     with suppress(Unavailable):
         node.ask("forget_ended", patience=600)
-        node.ask("collect_store", in_use=catalog.digests_in_use(), patience=600)
+        node.ask("collect_store", in_use=available.digests_in_use(), patience=600)

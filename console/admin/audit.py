@@ -5,8 +5,8 @@ from django.http import HttpResponse, StreamingHttpResponse
 
 from console.pages import audit
 from console.pages.base import Visit, paged, show
-from sessions import access
-from sessions.actors import Actor
+from sessions.core import access
+from sessions.core.actors import Actor
 from sessions.models import Event
 
 

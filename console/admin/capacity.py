@@ -9,15 +9,15 @@ from django.shortcuts import redirect, render
 from console.admin.limit_forms import CapacityForm
 from console.pages import gauges
 from console.pages.base import Visit, from_script, posted, show
-from sessions import capacity
+from sessions.capacity import host_capacity
 
 
 def show_queue(request: Visit) -> HttpResponse:
-    report = capacity.report()
+    report = host_capacity.report()
     form = CapacityForm(posted(request), report.overrides, report.defaults)
     if form.is_valid():
         with form.showing_refusals():
-            capacity.change_capacity(form.changes(), actor=request.actor)
+            host_capacity.change_capacity(form.changes(), actor=request.actor)
             messages.success(request, "Saved the host's capacity.")
             return redirect("admin:queue")
     now: dict[str, Any] = {

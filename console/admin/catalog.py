@@ -9,9 +9,11 @@ from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 
 from console.pages.base import Visit, show
-from sessions import access, build_moves, catalog
-from sessions.actors import Actor
-from sessions.errors import Unavailable
+from sessions.catalog import available
+from sessions.core import access
+from sessions.core.actors import Actor
+from sessions.core.errors import Unavailable
+from sessions.lifecycle import build_moves
 from sessions.models import RevokedDigest, Session
 
 
@@ -33,7 +35,7 @@ def _rows(actor: Actor, field: str, names: dict[str, str]) -> list[dict[str, Any
 
 def show_catalog(request: Visit) -> HttpResponse:
     try:
-        offered = catalog.current()
+        offered = available.current()
     except Unavailable as refusal:
         return show(request, "admin/catalog.html", node_down=refusal.detail)
     images = {image.digest: image.name for image in offered.images}
@@ -59,7 +61,7 @@ def move_outdated(request: Visit) -> HttpResponse:
 
 
 def set_revoked(request: Visit, digest: str, kind: str, revoked: bool) -> HttpResponse:
-    catalog.revoke(kind, digest, revoked=revoked, actor=request.actor)
+    available.revoke(kind, digest, revoked=revoked, actor=request.actor)
     outcome = "revoked. Sessions that run on it are being suspended" if revoked else "reinstated"
     messages.success(request, f"The {kind.replace('_', ' ')} is {outcome}.")
     return redirect("admin:catalog")

@@ -10,13 +10,15 @@ from django.shortcuts import redirect, render
 
 from console.pages import gauges
 from console.pages.base import Visit, from_script, reporting_refusals, show
-from sessions import capacity, catalog, orphans
-from sessions.errors import Unavailable
+from sessions.capacity import host_capacity
+from sessions.catalog import available
+from sessions.core.errors import Unavailable
+from sessions.lifecycle import orphans
 
 
 def vital_signs() -> dict[str, Any]:
     """What admin/alerts.html needs."""
-    report = capacity.report()
+    report = host_capacity.report()
     return {
         "report": report,
         "bars": gauges.host_bars(report),
@@ -29,7 +31,7 @@ def show_health(request: Visit) -> HttpResponse:
     context: dict[str, Any] = vital_signs() | {"min_free_mb": settings.MIN_FREE_DISK_MB}
     if context["report"].node_healthy:
         with suppress(Unavailable):
-            context["offered"] = catalog.current()
+            context["offered"] = available.current()
     if from_script(request):
         return render(request, "admin/health_parts.html", context)
     return show(request, "admin/health.html", **context)

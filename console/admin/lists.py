@@ -12,9 +12,10 @@ from django.http import HttpRequest
 
 from console.admin.site import site
 from console.pages.base import ROWS_PER_PAGE, Visit
-from sessions import access, users
-from sessions.errors import NotFound
+from sessions.core import access
+from sessions.core.errors import NotFound
 from sessions.models import Session, Tenant, User
+from sessions.people import users
 
 MAX_SEARCH_LENGTH = 200
 

@@ -7,7 +7,8 @@ from django.http import HttpResponse
 from console.admin.health import vital_signs
 from console.pages import gauges, history
 from console.pages.base import Visit, show
-from sessions import access, quotas, usage
+from sessions.capacity import quotas, usage
+from sessions.core import access
 from sessions.models import Installation
 
 SHOWN = 6

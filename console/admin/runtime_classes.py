@@ -11,8 +11,9 @@ from django.shortcuts import redirect
 
 from console.pages.base import Form, Visit, once, posted, reporting_refusals, show
 from runtimes.drivers import DRIVERS, with_defaults
-from sessions import access, catalog, runtime_classes
-from sessions.errors import Unavailable
+from sessions.catalog import available, runtime_classes
+from sessions.core import access
+from sessions.core.errors import Unavailable
 from sessions.models import RuntimeClass, Session
 
 
@@ -51,7 +52,7 @@ class ClassForm(Form):
 
 def list_classes(request: Visit) -> HttpResponse:
     try:
-        offered = catalog.current().runtime_classes
+        offered = available.current().runtime_classes
     except Unavailable as refusal:
         return show(request, "admin/classes.html", node_down=refusal.detail)
     unended = access.sessions_for(request.actor).filter(state__in=Session.UNENDED)

@@ -6,8 +6,8 @@ from django.http import HttpResponse
 from console.admin.lists import listed
 from console.pages.base import Visit, back_or, reporting_refusals, show
 from console.pages.explain import standings_of
-from sessions import lifecycle, quarantine
-from sessions.access import Can, session_for
+from sessions.core.access import Can, session_for
+from sessions.lifecycle import operations, quarantine
 from sessions.models import Session
 
 
@@ -25,14 +25,14 @@ def _report(request: Visit, session: Session) -> None:
 def suspend(request: Visit, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
     with reporting_refusals(request):
-        _report(request, lifecycle.suspend_session(session, actor=request.actor))
+        _report(request, operations.suspend_session(session, actor=request.actor))
     return back_or(request, "admin:sessions")
 
 
 def end(request: Visit, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.OWN)
     with reporting_refusals(request):
-        _report(request, lifecycle.end_session(session, actor=request.actor))
+        _report(request, operations.end_session(session, actor=request.actor))
     return back_or(request, "admin:sessions")
 
 

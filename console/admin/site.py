@@ -8,8 +8,8 @@ from django.http import HttpRequest, HttpResponseBase
 from django.urls import URLPattern, URLResolver
 
 from console.pages.base import View, Visit, page
-from sessions import access
-from sessions.actors import Actor
+from sessions.core import access
+from sessions.core.actors import Actor
 from sessions.models import User
 
 

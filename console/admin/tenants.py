@@ -13,9 +13,12 @@ from console.admin.limit_forms import QuotaForm
 from console.admin.lists import listed
 from console.pages import gauges
 from console.pages.base import Form, Visit, posted, reporting_refusals, show
-from sessions import access, catalog, members, quotas, tenants, usage
-from sessions.errors import Unavailable
+from sessions.capacity import quotas, usage
+from sessions.catalog import available
+from sessions.core import access
+from sessions.core.errors import Unavailable
 from sessions.models import Installation, Role, Tenant
+from sessions.people import members, tenants
 
 _EXPORTS = [
     (Tenant.Exports.REVIEWED, "Reviewed: files leave only once approved"),
@@ -64,7 +67,7 @@ class TenantForm(Form):
         # Its own come first: the first is its default, and a Save while the node is down must keep them.
         names = list(tenant.runtime_classes or [])
         with suppress(Unavailable):
-            names += [each.name for each in catalog.current().runtime_classes]
+            names += [each.name for each in available.current().runtime_classes]
         self.offer("runtime_classes", [(name, name) for name in dict.fromkeys(names)])
 
     def changes(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from console.pages.base import Visit, paged, show
-from sessions import tokens
+from sessions.people import tokens
 
 
 def list_tokens(request: Visit) -> HttpResponse:

@@ -5,7 +5,8 @@ from django.http import HttpResponse, StreamingHttpResponse
 
 from console.pages import gauges, history
 from console.pages.base import Visit, show
-from sessions import access, quotas, usage
+from sessions.capacity import quotas, usage
+from sessions.core import access
 from sessions.models import Tenant
 
 _SAMPLE_HOURS = usage.SAMPLE_SECONDS / 3600

@@ -10,8 +10,8 @@ from django.shortcuts import redirect
 
 from console.admin.lists import listed
 from console.pages.base import Form, Visit, back_or, posted, reporting_refusals, show
-from sessions import offboarding, users
 from sessions.models import Member, User
+from sessions.people import offboarding, users
 
 
 class OffboardingForm(Form):

@@ -11,9 +11,10 @@ from pydantic import Field
 from console import downloads
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
 from console.api.sessions import Wait
-from sessions import access, artifacts, publications
-from sessions.access import Can, session_for, tenant_for
+from sessions.core import access
+from sessions.core.access import Can, session_for, tenant_for
 from sessions.models import Artifact, Publication
+from sessions.review import artifacts, publications
 
 router = Router(tags=["Artifacts"])
 

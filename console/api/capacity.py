@@ -10,7 +10,9 @@ from pydantic import AwareDatetime, Field
 
 from console.api.conventions import Body, Page, Paging, Request, page_of
 from console.api.tenants import QuotaChange, QuotaOut
-from sessions import access, capacity, orphans, quotas, usage
+from sessions.capacity import host_capacity, quotas, usage
+from sessions.core import access
+from sessions.lifecycle import orphans
 
 router = Router(tags=["Capacity"])
 
@@ -67,17 +69,17 @@ class OrphanOut(Schema):
 
 
 @router.get("/capacity", response=CapacityOut)
-def get_capacity(request: Request) -> capacity.Report:
+def get_capacity(request: Request) -> host_capacity.Report:
     """For the operator."""
     access.require_operator(request.auth)
-    return capacity.report()
+    return host_capacity.report()
 
 
 @router.patch("/capacity", response=CapacityOut)
-def change_capacity(request: Request, body: CapacityChange) -> capacity.Report:
+def change_capacity(request: Request, body: CapacityChange) -> host_capacity.Report:
     """For the operator. Lowering it stops nothing that runs."""
-    capacity.change_capacity(body.model_dump(exclude_unset=True), actor=request.auth)
-    return capacity.report()
+    host_capacity.change_capacity(body.model_dump(exclude_unset=True), actor=request.auth)
+    return host_capacity.report()
 
 
 @router.get("/default-quota", response=QuotaOut)

@@ -8,7 +8,9 @@ from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
 from console.api.sessions import SessionOut, describe
-from sessions import access, build_moves, catalog, runtime_classes
+from sessions.catalog import available, runtime_classes
+from sessions.core import access
+from sessions.lifecycle import build_moves
 
 router = Router(tags=["Images and runtime classes"])
 
@@ -81,31 +83,33 @@ class RuntimeClassChange(Body):
 
 @router.get("/images", response=Page[ImageOut])
 def list_images(request: Request) -> dict[str, Any]:
-    return {"items": catalog.current().images, "next": None}
+    return {"items": available.current().images, "next": None}
 
 
 @router.get("/runtime-classes", response=Page[RuntimeClassOut])
 def list_runtime_classes(request: Request) -> dict[str, Any]:
     """The operator sees them all; anyone else, those that their tenant may use."""
     if request.auth.is_operator:
-        return {"items": catalog.current().runtime_classes, "next": None}
+        return {"items": available.current().runtime_classes, "next": None}
     allowed = access.tenant_for(request.auth, None).runtime_classes
-    return {"items": catalog.current().open_to(allowed), "next": None}
+    return {"items": available.current().open_to(allowed), "next": None}
 
 
 @router.post("/runtime-classes", response={201: RuntimeClassOut}, openapi_extra=IDEMPOTENT)
-def create_runtime_class(request: Request, body: RuntimeClassIn) -> Status[catalog.RuntimeClass]:
+def create_runtime_class(request: Request, body: RuntimeClassIn) -> Status[available.RuntimeClass]:
     """For the operator. A tenant may use it once its `runtime_classes` names it."""
     made = runtime_classes.create_class(**body.model_dump(), actor=request.auth, once=once(request, body))
-    return Status(201, catalog.current().runtime_class(made.name))
+    return Status(201, available.current().runtime_class(made.name))
 
 
 @router.patch("/runtime-classes/{class_name}", response=RuntimeClassOut)
-def change_runtime_class(request: Request, class_name: str, body: RuntimeClassChange) -> catalog.RuntimeClass:
+def change_runtime_class(
+    request: Request, class_name: str, body: RuntimeClassChange
+) -> available.RuntimeClass:
     """For the operator."""
     found = runtime_classes.class_for(request.auth, class_name)
     runtime_classes.change_class(found, **body.model_dump(exclude_unset=True), actor=request.auth)
-    return catalog.current().runtime_class(found.name)
+    return available.current().runtime_class(found.name)
 
 
 @router.delete("/runtime-classes/{class_name}", response={204: None})
@@ -118,7 +122,7 @@ def delete_runtime_class(request: Request, class_name: str) -> Status[None]:
 @router.get("/runtime-builds", response=Page[BuildOut])
 def list_runtime_builds(request: Request) -> dict[str, Any]:
     """Of each driver's, the one that new sandboxes get is first."""
-    return {"items": catalog.current().builds, "next": None}
+    return {"items": available.current().builds, "next": None}
 
 
 @router.get("/outdated-sessions", response=Page[SessionOut])
@@ -138,12 +142,12 @@ def move_outdated_sessions(request: Request, body: Move) -> Status[dict[str, Any
 @router.patch("/images/{digest}", response=StandingOut)
 def revoke_image(request: Request, digest: str, body: Standing) -> dict[str, Any]:
     """For the operator. Its sessions are suspended, and wake from their files once an image replaces it."""
-    catalog.revoke("image", digest, revoked=body.revoked, actor=request.auth)
+    available.revoke("image", digest, revoked=body.revoked, actor=request.auth)
     return {"digest": digest, "revoked": body.revoked}
 
 
 @router.patch("/runtime-builds/{digest}", response=StandingOut)
 def revoke_runtime_build(request: Request, digest: str, body: Standing) -> dict[str, Any]:
     """For the operator. It has the same effect as revoking an image."""
-    catalog.revoke("runtime_build", digest, revoked=body.revoked, actor=request.auth)
+    available.revoke("runtime_build", digest, revoked=body.revoked, actor=request.auth)
     return {"digest": digest, "revoked": body.revoked}

@@ -13,10 +13,10 @@ from console import problems, revocation, streaming
 from runtimes.protocol.client import Call
 from runtimes.protocol.wire import Fields
 from runtimes.terminal.safe_text import SafeText
-from sessions import commands, waking
-from sessions.access import Can
-from sessions.errors import Invalid, Refusal, Unavailable
+from sessions.core.access import Can
+from sessions.core.errors import Invalid, Refusal, Unavailable
 from sessions.models import Command
+from sessions.work import commands, waking
 
 HEARTBEAT_SECONDS = 10
 

@@ -15,10 +15,10 @@ from console.api import command_events
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
 from console.api.sessions import Wait
 from runtimes.channel.flow import MAX_OFFSET
-from sessions import commands
-from sessions.access import Can, command_for, session_for
-from sessions.errors import Invalid
+from sessions.core.access import Can, command_for, session_for
+from sessions.core.errors import Invalid
 from sessions.models import Command
+from sessions.work import commands
 
 router = Router(tags=["Commands"])
 

@@ -12,10 +12,10 @@ from django.http import HttpRequest
 from ninja import Schema
 from pydantic import BaseModel, ConfigDict, Field
 
-from sessions.actors import Actor
-from sessions.credential_fields import SECRETS
-from sessions.errors import Invalid
-from sessions.idempotency import Once
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid
+from sessions.core.idempotency import Once
+from sessions.egress.credential_fields import SECRETS
 
 Item = TypeVar("Item")
 Row = TypeVar("Row", bound=Model)

@@ -7,8 +7,8 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
-from sessions import credentials, egress
-from sessions.access import tenant_for
+from sessions.core.access import tenant_for
+from sessions.egress import credentials, egress_rules
 from sessions.models import Credential
 
 router = Router(tags=["Credentials"])
@@ -57,7 +57,7 @@ class CredentialOut(Schema):
 
 def describe(found: list[Credential]) -> list[dict[str, Any]]:
     """All of one tenant."""
-    rules = egress.in_force(found[0].tenant) if found else []
+    rules = egress_rules.in_force(found[0].tenant) if found else []
     plain = ("name", "shared", "kind", "env", "hosts", "username", "created_at", "last_used_at")
     return [
         {name: getattr(credential, name) for name in plain}

@@ -8,8 +8,8 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
-from sessions import egress
-from sessions.access import Can, rule_for, session_for, tenant_for
+from sessions.core.access import Can, rule_for, session_for, tenant_for
+from sessions.egress import egress_rules
 from sessions.models import Denial, EgressRule
 
 router = Router(tags=["Egress"])
@@ -44,7 +44,7 @@ class DenialOut(Schema):
     owner: str
     host: str = Field(description="`*` stands for the rest of a flood of different hosts.")
     port: int
-    reason: str = Field(description=", ".join(egress.REASONS))
+    reason: str = Field(description=", ".join(egress_rules.REASONS))
     detail: str
     count: int
     first_at: datetime
@@ -65,27 +65,27 @@ def _describe_rule(rule: EgressRule) -> dict[str, Any]:
 def _describe_denial(denial: Denial) -> dict[str, Any]:
     session = denial.session
     whose = {"tenant": session.tenant.slug, "session": session.id, "owner": session.owner.name}
-    return vars(denial) | whose | {"detail": egress.REASONS[denial.reason]}
+    return vars(denial) | whose | {"detail": egress_rules.REASONS[denial.reason]}
 
 
 @router.post("/egress-rules", response={201: RuleOut}, openapi_extra=IDEMPOTENT)
 def add_rule(request: Request, body: NewRule, tenant: str | None = None) -> Status[Any]:
     """For a manager. Running sessions get it at once."""
     found = tenant_for(request.auth, tenant, manage=True)
-    rule = egress.add_rule(found, actor=request.auth, once=once(request, body), **body.model_dump())
+    rule = egress_rules.add_rule(found, actor=request.auth, once=once(request, body), **body.model_dump())
     return Status(201, _describe_rule(rule))
 
 
 @router.get("/egress-rules", response=Page[RuleOut])
 def list_rules(request: Request, paging: Query[Paging], tenant: str | None = None) -> dict[str, Any]:
-    rules = egress.rules_of(tenant_for(request.auth, tenant))
+    rules = egress_rules.rules_of(tenant_for(request.auth, tenant))
     return page_of(rules, paging, lambda rows: [_describe_rule(rule) for rule in rows])
 
 
 @router.delete("/egress-rules/{rule_id}", response={204: None})
 def remove_rule(request: Request, rule_id: str) -> Status[None]:
     """For a manager, or for the operator if it is private. Connections that it alone allowed are closed."""
-    egress.remove_rule(rule_for(request.auth, rule_id), actor=request.auth)
+    egress_rules.remove_rule(rule_for(request.auth, rule_id), actor=request.auth)
     return Status(204, None)
 
 
@@ -94,7 +94,7 @@ def list_denials(
     request: Request, paging: Query[Paging], tenant: str | None = None, session: str | None = None
 ) -> dict[str, Any]:
     """Of the sessions that you can see, latest first."""
-    denials = egress.denials_for(request.auth)
+    denials = egress_rules.denials_for(request.auth)
     if tenant:
         denials = denials.filter(session__tenant=tenant_for(request.auth, tenant))
     if session:

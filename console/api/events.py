@@ -8,7 +8,7 @@ from ninja import Query, Router, Schema
 from pydantic import Field
 
 from console.api.conventions import Page, Paging, Request, page_of
-from sessions.access import Can, events_for, session_for, tenant_for
+from sessions.core.access import Can, events_for, session_for, tenant_for
 from sessions.models import Event
 
 router = Router(tags=["Events"])

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from console import streaming, uploads
 from console.api.conventions import Page, Paging, Request, gives
-from sessions import entries, files
-from sessions.access import Can, session_for
-from sessions.errors import Conflict
+from sessions.core.access import Can, session_for
+from sessions.core.errors import Conflict
+from sessions.work import entries, files
 
 router = Router(tags=["Files"])
 

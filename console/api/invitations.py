@@ -10,8 +10,9 @@ from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
 from console.api.members import RoleName
-from sessions import access, invitations
+from sessions.core import access
 from sessions.models import Invitation
+from sessions.people import invitations
 
 router = Router(tags=["Invitations"])
 

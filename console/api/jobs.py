@@ -12,9 +12,10 @@ from console.api.artifacts import PublicationOut, describe_publication
 from console.api.commands import NoticeOut
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
 from console.api.sessions import NewSession
-from sessions import jobs, queue
-from sessions.access import Can, tenant_for
+from sessions.core.access import Can, tenant_for
+from sessions.lifecycle import queue
 from sessions.models import Job, Session
+from sessions.review import jobs
 
 router = Router(tags=["Jobs"])
 

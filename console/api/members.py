@@ -7,9 +7,10 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
-from sessions import access, members, users
-from sessions.errors import Invalid
+from sessions.core import access
+from sessions.core.errors import Invalid
 from sessions.models import Member
+from sessions.people import members, users
 
 router = Router(tags=["Members"])
 

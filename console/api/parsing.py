@@ -10,7 +10,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 
 from console import body_limits, problems
-from sessions.errors import Invalid, Refusal
+from sessions.core.errors import Invalid, Refusal
 
 MAX_ERRORS_SHOWN = 10
 

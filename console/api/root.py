@@ -32,9 +32,9 @@ from console.api import (
     uploads,
     users,
 )
-from sessions.actors import Actor
-from sessions.errors import Refusal, Unauthenticated
-from sessions.tokens import authenticate
+from sessions.core.actors import Actor
+from sessions.core.errors import Refusal, Unauthenticated
+from sessions.people.tokens import authenticate
 
 ROUTERS = [
     sessions.router,

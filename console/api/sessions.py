@@ -9,9 +9,10 @@ from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
-from sessions import grants, lifecycle, quarantine, queue, sessions
-from sessions.access import Can, session_for, sessions_for, tenant_for
-from sessions.inputs import ids_of
+from sessions.content.inputs import ids_of
+from sessions.core.access import Can, session_for, sessions_for, tenant_for
+from sessions.egress import grants
+from sessions.lifecycle import managing, operations, quarantine, queue
 from sessions.models import Grant, Session, Upload
 
 router = Router(tags=["Sessions"])
@@ -131,7 +132,7 @@ def _place_fields(place: queue.Place | None) -> dict[str, Any]:
 
 
 def describe(found: list[Session]) -> list[dict[str, Any]]:
-    pulses = sessions.take_pulses(found)
+    pulses = managing.take_pulses(found)
     # Not prefetch_related, which builds two querysets for each session and would double a list's time.
     ids, granted, inputs = [session.pk for session in found], defaultdict(list), defaultdict(list)
     if len(ids) == 1:
@@ -170,7 +171,7 @@ def create_session(
     """Every field is optional."""
     body = body or NewSession()
     fields = body.model_dump(exclude_none=True)
-    made = sessions.create_session(
+    made = managing.create_session(
         tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **fields
     )
     return Status(201, describe([made])[0])
@@ -189,7 +190,7 @@ def list_sessions(
     visible = sessions_for(request.auth)
     if tenant:
         visible = visible.filter(tenant=tenant_for(request.auth, tenant))
-    found = sessions.matching(visible, states=state or [], labels=label or [], name=name)
+    found = managing.matching(visible, states=state or [], labels=label or [], name=name)
     return page_of(found, paging, describe, order="-created_at")
 
 
@@ -198,14 +199,14 @@ def get_session(request: Request, session_id: str, wait_seconds: WaitSeconds = 0
     """Never wakes it, nor keeps it awake."""
     session = session_for(request.auth, session_id, need=Can.WATCH)
     if wait_seconds:
-        lifecycle.settle(session, wait_seconds, queue_seconds=wait_seconds)
+        operations.settle(session, wait_seconds, queue_seconds=wait_seconds)
     return describe([session])[0]
 
 
 @router.patch("/sessions/{session_id}", response=SessionOut)
 def change_session(request: Request, session_id: str, body: SessionChanges) -> dict[str, Any]:
     session = session_for(request.auth, session_id, need=Can.OWN)
-    changed = sessions.change_session(session, actor=request.auth, **body.model_dump(exclude_unset=True))
+    changed = managing.change_session(session, actor=request.auth, **body.model_dump(exclude_unset=True))
     return describe([changed])[0]
 
 
@@ -213,14 +214,14 @@ def change_session(request: Request, session_id: str, body: SessionChanges) -> d
 def delete_session(request: Request, session_id: str, wait_seconds: WaitSeconds = 30) -> dict[str, Any]:
     """Stops it and erases its files and output, from any state. Its record and events stay."""
     session = session_for(request.auth, session_id, need=Can.OWN)
-    return describe([lifecycle.end_session(session, actor=request.auth, wait_seconds=wait_seconds)])[0]
+    return describe([operations.end_session(session, actor=request.auth, wait_seconds=wait_seconds)])[0]
 
 
 @router.post("/sessions/{session_id}/suspend", response=SessionOut)
 def suspend_session(request: Request, session_id: str, body: Suspension | None = None) -> dict[str, Any]:
     """A snapshot that fails is a 409 `snapshot_failed`, with `holders`. The session keeps its memory."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    lifecycle.suspend_session(session, actor=request.auth, **(body or Suspension()).model_dump())
+    operations.suspend_session(session, actor=request.auth, **(body or Suspension()).model_dump())
     return describe([session])[0]
 
 
@@ -228,7 +229,7 @@ def suspend_session(request: Request, session_id: str, body: Suspension | None =
 def resume_session(request: Request, session_id: str, body: Wait | None = None) -> dict[str, Any]:
     """Rarely needed: a command, a file call or a keystroke resumes it too."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    lifecycle.wake(session, actor=request.auth, wait_seconds=(body or Wait()).wait_seconds)
+    operations.wake(session, actor=request.auth, wait_seconds=(body or Wait()).wait_seconds)
     return describe([session])[0]
 
 
@@ -244,4 +245,4 @@ def confirm_stop(request: Request, session_id: str, body: Wait | None = None) ->
 def hold_session(request: Request, session_id: str, body: Hold) -> dict[str, Any]:
     """Wakes it, and keeps it from being frozen or suspended as idle."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    return describe([sessions.hold_session(session, body.seconds, actor=request.auth)])[0]
+    return describe([managing.hold_session(session, body.seconds, actor=request.auth)])[0]

@@ -6,9 +6,9 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from console.api.conventions import Body, Page, Paging, Request, page_of
-from sessions import sharing
-from sessions.access import Can, session_for
+from sessions.core.access import Can, session_for
 from sessions.models import Share
+from sessions.people import sharing
 
 router = Router(tags=["Sharing"])
 

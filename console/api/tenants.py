@@ -7,8 +7,10 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
-from sessions import access, quotas, tenants, usage
+from sessions.capacity import quotas, usage
+from sessions.core import access
 from sessions.models import Installation, Tenant
+from sessions.people import tenants
 
 router = Router(tags=["Tenants"])
 

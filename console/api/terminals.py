@@ -10,9 +10,9 @@ from pydantic import Field
 
 from console import streaming
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, gives, once, page_of
-from sessions import terminals
-from sessions.access import Can, session_for, terminal_for
+from sessions.core.access import Can, session_for, terminal_for
 from sessions.models import Terminal
+from sessions.work import terminals
 
 router = Router(tags=["Terminals"])
 

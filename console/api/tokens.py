@@ -8,8 +8,9 @@ from ninja import Query, Router, Schema, Status
 from pydantic import AwareDatetime, Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
-from sessions import access, tokens
+from sessions.core import access
 from sessions.models import Token
+from sessions.people import tokens
 
 router = Router(tags=["Tokens"])
 

@@ -14,11 +14,11 @@ from pydantic import Field
 from console import revocation
 from console.api.conventions import IDEMPOTENT, Page, Paging, Request, page_of
 from console.uploads import body_chunks
-from sessions import uploads
-from sessions.access import tenant_for
-from sessions.actors import Actor
-from sessions.errors import Invalid
-from sessions.idempotency import Once
+from sessions.content import uploads
+from sessions.core.access import tenant_for
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid
+from sessions.core.idempotency import Once
 from sessions.models import Tenant, Upload
 
 router = Router(tags=["Uploads"])

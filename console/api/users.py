@@ -8,8 +8,8 @@ from ninja import Query, Router, Schema
 from pydantic import Field
 
 from console.api.conventions import Body, Page, Paging, Request, page_of
-from sessions import offboarding, users
 from sessions.models import Tenant, User
+from sessions.people import offboarding, users
 
 router = Router(tags=["Users"])
 

@@ -12,8 +12,8 @@ from console.check.outcomes import Inconclusive, Outcome, judged, require
 from console.check.sandbox import WAIT_SECONDS, Sandbox, ending_of
 from runtimes.base.importer import MAX_HOLE_BYTES
 from runtimes.base.sizes import MIB
-from sessions import node
-from sessions.errors import Refusal
+from sessions.core.errors import Refusal
+from sessions.nodes import node
 
 LIMITS = {"cpus": 1, "memory_mb": 256, "disk_mb": 64, "processes": 24, "output_mb": 4}
 MOST_PROCESSES = 2 * LIMITS["processes"]

@@ -12,7 +12,7 @@ from console.check.outcomes import Inconclusive, Outcome, attempt, require
 from console.check.sandbox import Sandbox
 from console.check.tenants import Tenants
 from runtimes.base.layout import Layout
-from sessions.catalog import DEFAULT_IMAGE
+from sessions.catalog.available import DEFAULT_IMAGE
 
 _NEIGHBOUR_LIMITS = limits.LIMITS | {"memory_mb": 128}
 _UPHEAVALS = {"cancel": upheavals.cancel, "resume": upheavals.resume, "restart": upheavals.restart}

@@ -7,9 +7,9 @@ from console.check.outcomes import Inconclusive, Outcome, judged, require
 from console.check.sandbox import WAIT_SECONDS, Sandbox
 from console.cli import data_folder
 from runtimes.base.layout import Layout
-from sessions import node_restart
-from sessions.actors import SYSTEM
-from sessions.errors import Refusal
+from sessions.core.actors import SYSTEM
+from sessions.core.errors import Refusal
+from sessions.nodes import restarting
 
 
 def cancel(sandbox: Sandbox, word: str) -> Outcome:
@@ -47,14 +47,14 @@ def resume(sandbox: Sandbox, word: str) -> Outcome:
 
 
 def node_would_return(layout: Layout) -> bool:
-    return data_folder.is_locked(layout, "up") or node_restart.is_run_by_systemd()
+    return data_folder.is_locked(layout, "up") or restarting.is_run_by_systemd()
 
 
 def restart(sandbox: Sandbox, word: str) -> Outcome:
     name = f"{word}-restarted"
     before = _leave_traces(sandbox, name)
     try:
-        node_restart.restart_node(actor=SYSTEM)
+        restarting.restart_node(actor=SYSTEM)
     except Refusal as refusal:
         raise Inconclusive(refusal.detail) from None
     breaches = _lost_traces(sandbox, name, process=True)

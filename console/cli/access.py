@@ -11,12 +11,12 @@ from console.cli import data_folder
 from console.cli.startup import start_django
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
-from sessions.errors import Refusal
+from sessions.core.errors import Refusal
 
 
 def print_token(arguments: Namespace) -> None:
     start_django(Layout.from_environment())
-    from sessions.tokens import issue_operator_token
+    from sessions.people.tokens import issue_operator_token
 
     with _refusal_as_one_line():
         print(issue_operator_token())
@@ -32,8 +32,8 @@ def print_login_link(arguments: Namespace) -> None:
 
 def rotate_key(arguments: Namespace) -> None:
     start_django(Layout.from_environment())
-    from sessions import vault
-    from sessions.actors import SYSTEM
+    from sessions.core.actors import SYSTEM
+    from sessions.egress import vault
 
     with _refusal_as_one_line():
         if arguments.reseal:
@@ -48,7 +48,7 @@ def rotate_key(arguments: Namespace) -> None:
 
 
 def login_link(username: str) -> str:
-    from sessions.signin import issue_login_link
+    from sessions.people.signin import issue_login_link
 
     with _refusal_as_one_line():
         return f"{settings.PUBLIC_URL}/login/link/{issue_login_link(username)}"

@@ -19,7 +19,7 @@ from console.cli.startup import start_django
 from runtimes.base.durable import read_json
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
-from sessions.errors import Refusal
+from sessions.core.errors import Refusal
 
 TOKEN_LIFETIME = timedelta(hours=12)
 
@@ -71,7 +71,7 @@ def _require_running(layout: Layout) -> None:
 
 @contextmanager
 def _as_operator(layout: Layout) -> Iterator[Api]:
-    from sessions import tokens
+    from sessions.people import tokens
 
     address = read_json(layout.data / "address.json")
     secret = tokens.issue_operator_token("stockade check", datetime.now(UTC) + TOKEN_LIFETIME)

@@ -21,7 +21,7 @@ from runtimes.base import databases
 from runtimes.base.durable import sync_path
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
-from sessions.errors import Refusal
+from sessions.core.errors import Refusal
 
 SET_ASIDE = "before-moving"
 FILES_AT_ONCE = 16
@@ -38,8 +38,8 @@ def run(arguments: Namespace) -> None:
     for name in ("up", "web", "worker", "backup"):
         if data_folder.take_lock(layout, name) is None:
             raise SetupError(f"`stockade {name}` is running on {layout.data}. Stop it first.")
-    from sessions.actors import SYSTEM
-    from sessions.restoration import record_move
+    from sessions.core.actors import SYSTEM
+    from sessions.lifecycle.restoration import record_move
 
     try:
         with setting_up(layout):

@@ -13,8 +13,8 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
 
 from runtimes.base.tools import SetupError
+from sessions.core.postgres.base import storable
 from sessions.models import User
-from sessions.postgres.base import storable
 
 SOURCE = "embedded"
 

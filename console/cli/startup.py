@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def start_django(layout: Layout) -> "User":
     """Load the settings, migrate, make the first-run records, and return the operator."""
     load_django(layout)
-    from sessions.bootstrap import ensure_first_run
+    from sessions.people.bootstrap import ensure_first_run
 
     whereabouts.require_as_set(layout)
     with setting_up(layout):
@@ -45,7 +45,7 @@ def load_django(layout: Layout) -> None:
         raise SetupError(str(error)) from error
 
     import console.celery  # noqa: F401
-    from sessions import audit
+    from sessions.core import audit
 
     if settings.CHANNEL_LAYERS:
         from console.announcements import announce
@@ -70,8 +70,8 @@ def setting_up(layout: Layout) -> Iterator[None]:
 
 def _record_restore(layout: Layout) -> None:
     """`stockade restore` runs as root, which may not use the database, so it leaves a note."""
-    from sessions.actors import SYSTEM
-    from sessions.restoration import record_restore
+    from sessions.core.actors import SYSTEM
+    from sessions.lifecycle.restoration import record_restore
 
     note = layout.data / RESTORE_NOTE
     if note.exists():

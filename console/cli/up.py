@@ -24,7 +24,7 @@ from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
 from runtimes.host import refuse_unfit_host
 from runtimes.protocol.client import NodeClient, NodeSlow, NodeUnavailable
-from sessions.errors import Refusal
+from sessions.core.errors import Refusal
 
 if TYPE_CHECKING:
     from sessions.models import User
@@ -129,10 +129,10 @@ class Readiness:
 
 def _class_fault() -> str | None:
     """A cluster is checked for some seconds, and web would log an error for each question meanwhile."""
-    from sessions import catalog
+    from sessions.catalog import available
 
     try:
-        return catalog.current().runtime_class(None).unavailable
+        return available.current().runtime_class(None).unavailable
     except Refusal as refusal:
         return refusal.detail
 
@@ -154,7 +154,7 @@ def _welcome(operator: "User") -> None:
 
 
 def _suspend_sessions(layout: Layout, supervisor: Supervisor) -> None:
-    from sessions.lifecycle import suspend_all
+    from sessions.lifecycle.operations import suspend_all
 
     say("Suspending running sessions")
     # The node may be between a crash and its restart.

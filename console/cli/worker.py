@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
     layout = Layout.from_environment()
     start_django(layout)
     from console.celery import REDIS_URL, app
-    from sessions.leases import keep_renewing
+    from sessions.egress.leases import keep_renewing
 
     # Without Redis to choose between them, a second beat would send everything twice.
     if data_folder.take_lock(layout, "worker", shared=bool(REDIS_URL)) is None:

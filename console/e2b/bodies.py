@@ -9,7 +9,7 @@ from typing import Any
 from python_multipart import MultipartParser
 from python_multipart.exceptions import MultipartParseError
 
-from sessions.errors import Invalid, TooLarge
+from sessions.core.errors import Invalid, TooLarge
 
 CHUNK_BYTES = 256 * 1024
 MAX_HEADER_BYTES = 16 * 1024

@@ -12,11 +12,14 @@ from django.views.decorators.csrf import csrf_exempt
 from console import problems
 from console.api.conventions import Request
 from console.e2b.shapes import unsupported
-from sessions import access, checks, files, lifetimes, tokens
-from sessions.access import Can
-from sessions.actors import Actor
-from sessions.errors import Invalid, NotFound, Refusal, Unauthenticated
+from sessions.core import access, validation
+from sessions.core.access import Can
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid, NotFound, Refusal, Unauthenticated
+from sessions.lifecycle import lifetimes
 from sessions.models import Lifetime, Session
+from sessions.people import tokens
+from sessions.work import files
 
 KEY_PREFIX = "e2b_"
 OWN_PORT = "49983"
@@ -150,4 +153,4 @@ def _user_of(request: HttpRequest) -> str:
         named = base64.b64decode(encoded).decode().partition(":")[0] if scheme == "Basic" else ""
     except ValueError:
         raise Invalid("user", "The Authorization header is not base64.") from None
-    return checks.user(request.GET.get("username") or named or "user")
+    return validation.user(request.GET.get("username") or named or "user")

@@ -18,7 +18,7 @@ from django.views.decorators.http import require_POST
 from console import body_limits, problems, uploads
 from console.e2b.callers import WRONG_ARGUMENTS, Caller, SandboxGone, View, message_of, refused
 from console.e2b.shapes import Shape, parse
-from sessions.errors import Invalid, Refusal
+from sessions.core.errors import Invalid, Refusal
 
 Json = dict[str, Any]
 Messages = AsyncGenerator[Json]

@@ -10,8 +10,8 @@ from console.e2b.callers import Caller
 from console.e2b.connect import Json, Messages
 from console.e2b.shapes import Shape
 from runtimes.base.waiting import in_background
-from sessions import entries
-from sessions.errors import Forbidden, NotFound, Refusal, TooLarge
+from sessions.core.errors import Forbidden, NotFound, Refusal, TooLarge
+from sessions.work import entries
 
 KEEPALIVE: Json = {"keepalive": {}}
 METADATA = "user.e2b."

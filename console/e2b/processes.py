@@ -15,10 +15,12 @@ from console.e2b.shapes import Shape
 from console.revocation import in_thread
 from runtimes.terminal.filter import Filter
 from runtimes.terminal.safe_text import SafeText
-from sessions import checks, commands, lifetimes, processes, terminals
-from sessions.actors import Actor
-from sessions.errors import Conflict, Invalid, Unavailable
+from sessions.core import validation
+from sessions.core.actors import Actor
+from sessions.core.errors import Conflict, Invalid, Unavailable
+from sessions.lifecycle import lifetimes
 from sessions.models import Tenant
+from sessions.work import commands, processes, terminals
 
 KEEPALIVE: Json = {"event": {"keepalive": {}}}
 
@@ -93,7 +95,7 @@ def start(caller: Caller, asked: Start) -> Messages:
     if size:
         terminals.check_size(**size)
     # The node keeps this for listings, which must stay small however long the scripts are.
-    listed_args = [argument[: checks.MAX_ARGUMENT_BYTES] for argument in config.args]
+    listed_args = [argument[: validation.MAX_ARGUMENT_BYTES] for argument in config.args]
     about = {
         "config": config.model_dump(exclude_none=True) | {"args": listed_args},
         "tag": asked.tag and asked.tag[:256],

@@ -16,11 +16,14 @@ from console.e2b.callers import with_api_key
 from console.e2b.network import Network
 from console.e2b.shapes import Shape, parse, unsupported
 from runtimes.base.sizes import MIB
-from sessions import access, catalog, checks, lifecycle, lifetimes, sessions, tokens
-from sessions.access import Can
-from sessions.errors import Conflict, Invalid
-from sessions.idempotency import Once
+from sessions.catalog import available
+from sessions.core import access, validation
+from sessions.core.access import Can
+from sessions.core.errors import Conflict, Invalid
+from sessions.core.idempotency import Once
+from sessions.lifecycle import lifetimes, managing, operations
 from sessions.models import Lifetime
+from sessions.people import tokens
 
 BASE_TEMPLATE = "base"
 # The SDK turns features on by this number.
@@ -72,7 +75,7 @@ class Retention(Shape):
 
 def _describe(lifetime: Lifetime) -> dict[str, Any]:
     session = lifetime.session
-    template = BASE_TEMPLATE if session.image == catalog.DEFAULT_IMAGE else session.image
+    template = BASE_TEMPLATE if session.image == available.DEFAULT_IMAGE else session.image
     return {
         "sandboxID": session.id.hex,
         "templateID": template,
@@ -107,7 +110,7 @@ def _labels(metadata: dict[str, str]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for key, value in metadata.items():
         with suppress(Invalid):
-            labels = checks.labels(labels | {key: value})
+            labels = validation.labels(labels | {key: value})
     return labels
 
 
@@ -166,7 +169,9 @@ def search(request: Request) -> JsonResponse:
     elif states == {"running"}:
         found = found.exclude(pauses_at__lte=now)
     if template := query.get("template", "").replace("\0", ""):
-        found = found.filter(session__image=catalog.DEFAULT_IMAGE if template == BASE_TEMPLATE else template)
+        found = found.filter(
+            session__image=available.DEFAULT_IMAGE if template == BASE_TEMPLATE else template
+        )
     if after := query.get("startedAfter"):
         try:
             found = found.filter(session__created_at__gte=datetime.fromisoformat(after).astimezone(UTC))
@@ -201,7 +206,7 @@ def show(request: Request, session_id: str) -> JsonResponse:
 
 @with_api_key
 def kill(request: Request, session_id: str) -> HttpResponse:
-    lifecycle.end_session(_find(request, session_id, Can.OWN).session, actor=request.auth)
+    operations.end_session(_find(request, session_id, Can.OWN).session, actor=request.auth)
     return HttpResponse(status=204)
 
 
@@ -241,7 +246,7 @@ def set_retention(request: Request, session_id: str) -> HttpResponse:
 @with_api_key
 def set_network(request: Request, session_id: str) -> HttpResponse:
     session = _find(request, session_id, Can.OWN).session
-    sessions.change_session(session, actor=request.auth, egress=parse(Network, request.body).egress())
+    managing.change_session(session, actor=request.auth, egress=parse(Network, request.body).egress())
     return HttpResponse(status=204)
 
 

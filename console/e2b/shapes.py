@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from console.api.parsing import refuse_unstorable
-from sessions.errors import Invalid
+from sessions.core.errors import Invalid
 
 Parsed = TypeVar("Parsed", bound="Shape")
 

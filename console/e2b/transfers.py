@@ -11,8 +11,8 @@ from console.e2b import bodies
 from console.e2b.callers import Caller, SandboxGone
 from console.e2b.filesystem import METADATA
 from console.e2b.shapes import unsupported
-from sessions import files
-from sessions.errors import Invalid
+from sessions.core.errors import Invalid
+from sessions.work import files
 
 METADATA_HEADER = b"x-metadata-"
 MAX_METADATA, MAX_METADATA_BYTES = 32, 1024

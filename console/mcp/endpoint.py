@@ -10,8 +10,8 @@ from typing import Any
 from console import body_limits, problems, revocation, traffic
 from console.uploads import Application, Message, Receive
 from runtimes.base.waiting import in_background
-from sessions import tokens
-from sessions.errors import Refusal
+from sessions.core.errors import Refusal
+from sessions.people import tokens
 
 PATH = "/mcp"
 

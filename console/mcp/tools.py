@@ -19,11 +19,15 @@ from console import revocation
 from console.api.parsing import refuse_unstorable
 from console.mcp.results import result
 from runtimes.terminal.safe_text import label
-from sessions import access, commands, entries, files, publications, sessions, terminals, tokens
-from sessions.access import Can
-from sessions.actors import Actor
-from sessions.errors import Invalid, Refusal
+from sessions.core import access
+from sessions.core.access import Can
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid, Refusal
+from sessions.lifecycle import managing
 from sessions.models import Command, Session, Terminal
+from sessions.people import tokens
+from sessions.review import publications
+from sessions.work import commands, entries, files, terminals
 
 INSTRUCTIONS = (
     "Each session is a Linux sandbox that keeps its files and processes for weeks. Call open_session first. "
@@ -103,7 +107,7 @@ async def open_session(
 
     def work(actor: Actor) -> str:
         tenant = access.tenant_for(actor, slug)
-        found, new = sessions.find_or_create(tenant, name, actor=actor, image=image, credentials=credentials)
+        found, new = managing.find_or_create(tenant, name, actor=actor, image=image, credentials=credentials)
         return f"Session {found.id} is {'new' if new else 'the one you had'}, and {found.state}."
 
     return await _as_caller(context, work)

@@ -10,10 +10,10 @@ from console.pages import review_queue
 from console.pages.base import Visit, page, reporting_refusals, show
 from console.pages.publications import provenance_of
 from console.pages.reviews import decide
-from sessions import artifacts
-from sessions.actors import Actor
-from sessions.errors import Invalid
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid
 from sessions.models import Artifact
+from sessions.review import artifacts
 
 VERSIONS_SHOWN = 10
 COMMANDS_SHOWN = 8

@@ -12,9 +12,9 @@ from django.http import HttpResponse, StreamingHttpResponse
 from console.pages.base import Form, Visit, page, paged, show
 from console.pages.event_words import TITLES
 from console.pages.spreadsheets import csv_download
-from sessions import access
-from sessions.actors import Actor
-from sessions.errors import Invalid
+from sessions.core import access
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid
 from sessions.models import Event
 
 MAX_FILTER_LENGTH = 150

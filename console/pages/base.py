@@ -21,11 +21,11 @@ from console import problems
 from console.api.conventions import Paging, page_of
 from console.pages.errors import error_response
 from console.pages.review_queue import pending_in
-from sessions import access
-from sessions.actors import Actor
-from sessions.credential_fields import SECRETS
-from sessions.errors import Invalid, Refusal, Unauthenticated
-from sessions.idempotency import Once
+from sessions.core import access
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid, Refusal, Unauthenticated
+from sessions.core.idempotency import Once
+from sessions.egress.credential_fields import SECRETS
 from sessions.models import Tenant, User
 
 ROWS_PER_PAGE = 50

@@ -8,10 +8,10 @@ from django.shortcuts import redirect
 
 from console.pages.base import Form, Visit, once, page, paged, posted, reporting_refusals
 from console.pages.session import go_back, show_tab, standing_of, wake_or_queue
-from sessions import commands
-from sessions.access import Can, command_for, session_for
-from sessions.errors import Conflict, Unavailable
+from sessions.core.access import Can, command_for, session_for
+from sessions.core.errors import Conflict, Unavailable
 from sessions.models import Command, Session
+from sessions.work import commands
 
 # Long enough that a quick command's page opens with its outcome.
 FIRST_WAIT_SECONDS = 1

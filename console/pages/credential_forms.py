@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 
 from console.pages.base import LITERAL, Form, HostsField
-from sessions.credentials import DEFAULT_USERNAME
+from sessions.egress.credentials import DEFAULT_USERNAME
 from sessions.models import Credential
 
 Kind = Credential.Kind

@@ -11,10 +11,11 @@ from django.utils import timezone
 from console.pages.base import Visit, once, page, paged, posted, reporting_refusals, show
 from console.pages.credential_forms import ChangeCredentialForm, NewCredentialForm
 from runtimes.gateway.lease import Rule
-from sessions import access, credentials, egress
-from sessions.actors import Actor
-from sessions.credential_fields import place_of
-from sessions.errors import Forbidden
+from sessions.core import access
+from sessions.core.actors import Actor
+from sessions.core.errors import Forbidden
+from sessions.egress import credentials, egress_rules
+from sessions.egress.credential_fields import place_of
 from sessions.models import Credential
 
 
@@ -45,7 +46,7 @@ def list_credentials(request: Visit, slug: str) -> HttpResponse:
     tenant = access.tenant_for(actor, slug)
     rows, rules = (
         paged(request, credentials.credentials_for(actor, tenant), order="name"),
-        egress.in_force(tenant),
+        egress_rules.in_force(tenant),
     )
     rows["items"] = [_row(actor, credential, rules) for credential in rows["items"]]
     return show(

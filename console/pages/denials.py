@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from runtimes.gateway import hosts
 from runtimes.gateway.hosts import Destination
 from runtimes.gateway.lease import Rule
-from sessions import access, egress
-from sessions.actors import Actor
+from sessions.core import access
+from sessions.core.actors import Actor
+from sessions.egress import egress_rules
 from sessions.models import Denial, Tenant
 
 # Stands for the rest of a flood of different hosts.
@@ -33,7 +34,7 @@ class Refused:
 
     @property
     def why(self) -> str:
-        return egress.REASONS[self.obstacle or self.denial.reason]
+        return egress_rules.REASONS[self.obstacle or self.denial.reason]
 
     @property
     def needs_private(self) -> bool:
@@ -44,9 +45,9 @@ def _obstacle(denial: Denial, rules: list[Rule]) -> str:
     if denial.reason not in _DECIDED_BY_RULES or denial.host == OTHER_HOSTS:
         return denial.reason
     to, own_list = Destination(denial.host, denial.port), denial.session.egress
-    if denial.reason == "private_address" and not egress.allows(rules, to, private=True):
+    if denial.reason == "private_address" and not egress_rules.allows(rules, to, private=True):
         return "private_address"
-    if not egress.allows(rules, to):
+    if not egress_rules.allows(rules, to):
         return "no_rule"
     if own_list is not None and not any(hosts.covers(pattern, to.host) for pattern in own_list):
         return "not_in_session"
@@ -56,7 +57,7 @@ def _obstacle(denial: Denial, rules: list[Rule]) -> str:
 def explained(actor: Actor, tenant: Tenant, denials: list[Denial]) -> list[Refused]:
     if not denials:
         return []
-    rules = egress.in_force(tenant)
+    rules = egress_rules.in_force(tenant)
     may_lift = {"no_rule": access.manages(actor, tenant), "private_address": actor.is_operator}
     found = []
     for denial in denials:

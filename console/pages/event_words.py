@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sessions import egress
+from sessions.egress import egress_rules
 from sessions.models import Event
 
 # For the kinds whose own names say too little.
@@ -55,7 +55,7 @@ def _value(event: Event, key: str, value: Any) -> Any:
     if key in _IDS and isinstance(value, str):
         return value[:8]
     if key == "reason" and event.kind == "egress_denied":
-        return egress.REASONS.get(value, value)
+        return egress_rules.REASONS.get(value, value)
     if key == "reason" and isinstance(value, str) and value.startswith(("job_", "input_", "step_")):
         return value.replace("_", " ")
     if key == "reason" and isinstance(value, str) and value in _REASONS:

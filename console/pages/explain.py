@@ -8,8 +8,8 @@ from django.utils import timezone
 from django.utils.text import get_text_list
 
 from console.pages.filters import duration, words
+from sessions.lifecycle.managing import Pulse, take_pulses
 from sessions.models import Session
-from sessions.sessions import Pulse, take_pulses
 
 State = Session.State
 

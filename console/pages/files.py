@@ -14,10 +14,11 @@ from django.urls import reverse
 from console import problems, streaming, uploads
 from console.pages.base import Visit, page, reporting_refusals
 from console.pages.session import show_tab, standing_of
-from sessions import access, entries, files
-from sessions.access import Can, session_for
-from sessions.errors import Refusal
+from sessions.core import access
+from sessions.core.access import Can, session_for
+from sessions.core.errors import Refusal
 from sessions.models import Session, Tenant
+from sessions.work import entries, files
 
 ENTRIES_PER_PAGE = 200
 DURABLE_FOLDERS = (files.WORKSPACE, "/home/user", "/output")

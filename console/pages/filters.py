@@ -12,8 +12,8 @@ from django.utils.safestring import SafeString
 
 from console.pages import charts, event_words
 from runtimes.terminal import safe_text
+from sessions.lifecycle.queue import Place
 from sessions.models import Event
-from sessions.queue import Place
 
 register = template.Library()
 

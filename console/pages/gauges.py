@@ -6,11 +6,12 @@ from django.core.paginator import Paginator
 
 from console.pages.base import ROWS_PER_PAGE, Visit
 from console.pages.charts import Bar, size
-from sessions import access, queue
-from sessions.capacity import Report
+from sessions.capacity.host_capacity import Report
+from sessions.capacity.quotas import Quota
+from sessions.capacity.usage import Usage
+from sessions.core import access
+from sessions.lifecycle import queue
 from sessions.models import Session, Tenant
-from sessions.quotas import Quota
-from sessions.usage import Usage
 
 
 def quota_bars(used: Usage, quota: Quota) -> list[Bar]:

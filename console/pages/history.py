@@ -13,8 +13,8 @@ from django.utils import timezone
 from console.pages import charts
 from console.pages.base import Visit
 from console.pages.spreadsheets import csv_download
-from sessions import usage
-from sessions.errors import Invalid
+from sessions.capacity import usage
+from sessions.core.errors import Invalid
 from sessions.models import Tenant
 
 # For each number of days on offer: its name, and how much time one step of a chart covers.

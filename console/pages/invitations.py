@@ -8,10 +8,10 @@ from django.views.decorators.http import require_http_methods
 from console.pages.base import Form, posted
 from console.pages.errors import error_response
 from console.pages.signin import NewPasswordForm, enter, username_field
-from sessions import invitations
-from sessions.actors import Actor
-from sessions.errors import NotFound
+from sessions.core.actors import Actor
+from sessions.core.errors import NotFound
 from sessions.models import User
+from sessions.people import invitations
 
 
 class NewPersonForm(NewPasswordForm):

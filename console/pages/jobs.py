@@ -9,9 +9,11 @@ from django.shortcuts import redirect, render
 
 from console.pages.base import Visit, from_script, page, paged, reporting_refusals, show
 from console.pages.publications import downloadable
-from sessions import access, jobs, queue
-from sessions.access import Can, tenant_for
+from sessions.core import access
+from sessions.core.access import Can, tenant_for
+from sessions.lifecycle import queue
 from sessions.models import Job, Session
+from sessions.review import jobs
 
 RESULTS_SHOWN = 20
 

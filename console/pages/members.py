@@ -9,8 +9,9 @@ from django.shortcuts import redirect
 
 from console.api.invitations import link_for
 from console.pages.base import Form, Visit, once, page, posted, reporting_refusals, show
-from sessions import access, invitations, members
+from sessions.core import access
 from sessions.models import Member, Role, Session, Tenant
+from sessions.people import invitations, members
 
 
 class InviteForm(Form):

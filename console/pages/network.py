@@ -8,8 +8,9 @@ from django.urls import reverse
 
 from console.pages.base import LITERAL, Form, Visit, local_path, page, paged, posted, reporting_refusals, show
 from console.pages.denials import explained
-from sessions import access, egress
-from sessions.errors import Invalid
+from sessions.core import access
+from sessions.core.errors import Invalid
+from sessions.egress import egress_rules
 from sessions.models import EgressRule
 
 
@@ -32,16 +33,16 @@ def show_network(request: Visit, slug: str) -> HttpResponse:
     form = RuleForm(posted(request))
     if form.is_valid():
         with form.showing_refusals():
-            _report(request, egress.add_rule(tenant, actor=actor, **form.cleaned_data))
+            _report(request, egress_rules.add_rule(tenant, actor=actor, **form.cleaned_data))
             return redirect("network", slug)
-    rows = paged(request, egress.denials_for(actor).filter(session__tenant=tenant), order="-last_at")
+    rows = paged(request, egress_rules.denials_for(actor).filter(session__tenant=tenant), order="-last_at")
     return show(
         request,
         "network/network.html",
         tenant,
         status=form.status,
         form=form,
-        rules=sorted(egress.rules_of(tenant), key=lambda rule: (not rule.preset, str(rule))),
+        rules=sorted(egress_rules.rules_of(tenant), key=lambda rule: (not rule.preset, str(rule))),
         rows=rows | {"items": explained(actor, tenant, rows["items"])},
     )
 
@@ -54,7 +55,7 @@ def allow(request: Visit, slug: str) -> HttpResponse:
     if not form.is_valid():
         raise Invalid("host", "Say which host and port to allow.")
     with reporting_refusals(request):
-        _report(request, egress.add_rule(tenant, actor=request.actor, **form.cleaned_data))
+        _report(request, egress_rules.add_rule(tenant, actor=request.actor, **form.cleaned_data))
     return redirect(local_path(request.POST.get("next", ""), reverse("network", args=[slug])))
 
 
@@ -63,10 +64,12 @@ def allow_packages(request: Visit, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug, manage=True)
     back = local_path(request.GET.get("next", ""), reverse("network", args=[slug]))
     if request.method != "POST":
-        return show(request, "network/packages.html", tenant, offer=egress.packages_offer(), back=back)
+        return show(request, "network/packages.html", tenant, offer=egress_rules.packages_offer(), back=back)
     with reporting_refusals(request):
         private = request.POST.get("private") == "true"
-        _report(request, egress.add_rule(tenant, actor=request.actor, preset="packages", private=private))
+        _report(
+            request, egress_rules.add_rule(tenant, actor=request.actor, preset="packages", private=private)
+        )
     return redirect(back)
 
 
@@ -74,6 +77,6 @@ def allow_packages(request: Visit, slug: str) -> HttpResponse:
 def remove_rule(request: Visit, rule_id: str) -> HttpResponse:
     rule = access.rule_for(request.actor, rule_id)
     with reporting_refusals(request):
-        egress.remove_rule(rule, actor=request.actor)
+        egress_rules.remove_rule(rule, actor=request.actor)
         messages.success(request, f"Removed the rule for {rule}.")
     return redirect("network", rule.tenant.slug)

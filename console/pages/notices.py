@@ -10,10 +10,10 @@ from django.http import HttpResponse
 from console.pages.base import Visit, page
 from console.pages.explain import Standing, why_no_memory
 from console.pages.session import go_back
-from sessions import commands
-from sessions.access import Can, session_for
-from sessions.errors import Unavailable
+from sessions.core.access import Can, session_for
+from sessions.core.errors import Unavailable
 from sessions.models import Session
+from sessions.work import commands
 
 # In the browser's sign-in, so that one person's dismissal hides nothing from another.
 _DISMISSED, MAX_DISMISSED = "dismissed_notices", 200

@@ -13,10 +13,11 @@ from console.pages.base import LITERAL, Form, Visit, from_script, once, page, pa
 from console.pages.filters import words
 from console.pages.reviews import listing
 from console.pages.session import show_tab, standing_of
-from sessions import access, artifacts, publications
-from sessions.access import Can, session_for
-from sessions.actors import Actor
+from sessions.core import access
+from sessions.core.access import Can, session_for
+from sessions.core.actors import Actor
 from sessions.models import Artifact, Job, Publication
+from sessions.review import artifacts, publications
 
 # Long enough that a small publication's page opens with its artifacts.
 FIRST_WAIT_SECONDS = 5

@@ -7,10 +7,10 @@ from itertools import groupby
 from django.db.models import Case, Count, Max, Q, QuerySet, When, Window
 from django.http import QueryDict
 
-from sessions import artifacts
-from sessions.actors import Actor
-from sessions.errors import Conflict
+from sessions.core.actors import Actor
+from sessions.core.errors import Conflict
 from sessions.models import Artifact, Publication, Tenant
+from sessions.review import artifacts
 
 # Each row is a form field, and Django refuses a form of more than 1,000.
 ROWS_PER_PAGE = 250

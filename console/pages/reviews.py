@@ -11,10 +11,10 @@ from django.urls import reverse
 
 from console.pages import review_queue
 from console.pages.base import Visit, local_path, page, paged, reporting_refusals, show
-from sessions import artifacts
-from sessions.access import tenant_for
-from sessions.errors import Invalid
+from sessions.core.access import tenant_for
+from sessions.core.errors import Invalid
 from sessions.models import Artifact
+from sessions.review import artifacts
 
 _DECIDED = (Artifact.State.APPROVED, Artifact.State.REJECTED, Artifact.State.WITHDRAWN)
 

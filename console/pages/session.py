@@ -11,11 +11,12 @@ from console.pages.base import Visit, from_script, local_path, page, paged, post
 from console.pages.explain import Standing, standings_of
 from console.pages.session_forms import SettingsForm
 from console.pages.session_reach import reach_of
-from sessions import access, lifecycle, sessions
-from sessions.access import Can, session_for
-from sessions.errors import Conflict, Invalid
+from sessions.core import access
+from sessions.core.access import Can, session_for
+from sessions.core.errors import Conflict, Invalid
+from sessions.lifecycle import managing, operations
+from sessions.lifecycle.transitions import settle
 from sessions.models import Session
-from sessions.transitions import settle
 
 _DELETED = (Session.State.STOPPING, Session.State.ENDED)
 
@@ -62,9 +63,9 @@ def show_tab(
 
 def wake_or_queue(request: Visit, session: Session) -> None:
     """Waits while it wakes, but not in the queue: the page shows that better than a browser that hangs."""
-    settle(session, lifecycle.WAIT_SECONDS)
-    lifecycle.wake(session, actor=request.actor, wait_seconds=0)
-    settle(session, lifecycle.WAIT_SECONDS)
+    settle(session, operations.WAIT_SECONDS)
+    operations.wake(session, actor=request.actor, wait_seconds=0)
+    settle(session, operations.WAIT_SECONDS)
 
 
 def go_back(request: Visit, session: Session) -> HttpResponse:
@@ -83,7 +84,7 @@ def suspend(request: Visit, session_id: str) -> HttpResponse:
     force, memory = request.GET.get("force") == "true", request.GET.get("memory") != "false"
     with reporting_refusals(request):
         try:
-            lifecycle.suspend_session(session, actor=request.actor, force=force, memory=memory)
+            operations.suspend_session(session, actor=request.actor, force=force, memory=memory)
         except Conflict as refusal:
             # The page has a notice of its own for this, with the way to force it.
             if refusal.code != "snapshot_failed":
@@ -112,7 +113,7 @@ def hold(request: Visit, session_id: str) -> HttpResponse:
         if seconds > 0 and session.state == Session.State.QUEUED:
             messages.warning(request, "It has to wait for room. Keep it awake once it runs.")
         else:
-            sessions.hold_session(session, seconds, actor=request.actor)
+            managing.hold_session(session, seconds, actor=request.actor)
     return go_back(request, session)
 
 
@@ -120,7 +121,7 @@ def hold(request: Visit, session_id: str) -> HttpResponse:
 def delete(request: Visit, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.OWN)
     with reporting_refusals(request):
-        if lifecycle.end_session(session, actor=request.actor).state == Session.State.ENDED:
+        if operations.end_session(session, actor=request.actor).state == Session.State.ENDED:
             messages.success(request, f"Deleted {session}.")
             return redirect(f"/?tenant={session.tenant.slug}")
     return redirect("session", session.id)
@@ -132,7 +133,7 @@ def session_settings(request: Visit, session_id: str) -> HttpResponse:
     form = SettingsForm.of(session, request.actor, posted(request))
     if form.is_valid():
         with form.showing_refusals():
-            sessions.change_session(session, actor=request.actor, **form.changes())
+            managing.change_session(session, actor=request.actor, **form.changes())
             messages.success(request, "Saved.")
             return redirect("session-settings", session.id)
     return show_tab(request, standing_of(session), "sessions/settings.html", status=form.status, form=form)

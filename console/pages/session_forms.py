@@ -8,8 +8,11 @@ from django.template.defaultfilters import filesizeformat
 
 from console.pages.base import Form, HostsField
 from console.pages.filters import label
-from sessions import catalog, checks, grants, inputs, uploads
-from sessions.actors import Actor
+from sessions.catalog import available
+from sessions.content import inputs, uploads
+from sessions.core import validation
+from sessions.core.actors import Actor
+from sessions.egress import grants
 from sessions.models import Credential, Session, Tenant, Upload
 
 
@@ -35,7 +38,7 @@ class PairsField(forms.CharField):
 
 
 class SettingsForm(Form):
-    name = forms.CharField(required=False, max_length=checks.MAX_NAME_LENGTH)
+    name = forms.CharField(required=False, max_length=validation.MAX_NAME_LENGTH)
     idle_seconds = forms.IntegerField(
         label="Idle time (seconds)", required=False, help_text="It is suspended after this long without work."
     )
@@ -102,7 +105,7 @@ def _describe(upload: Upload) -> str:
     return f"{label(upload.name)} ({filesizeformat(upload.size)}, {upload.created_at:%Y-%m-%d %H:%M} UTC)"
 
 
-def _with_drawbacks(chosen: catalog.RuntimeClass) -> str:
+def _with_drawbacks(chosen: available.RuntimeClass) -> str:
     if chosen.unavailable:
         return f"{chosen.name} (cannot run now)"
     drawbacks = {"no isolation": not chosen.isolates, "keeps files only": chosen.keeps == Session.Kept.FILES}
@@ -135,25 +138,25 @@ class NewSessionForm(SettingsForm):
     output_mb = forms.IntegerField(label="Kept output (MB)", required=False)
 
     def __init__(self, data: Any, tenant: Tenant, actor: Actor) -> None:
-        usual = {"image": catalog.DEFAULT_IMAGE, "idle_seconds": settings.IDLE_SECONDS}
-        super().__init__(data, initial=catalog.default_limits() | usual)
+        usual = {"image": available.DEFAULT_IMAGE, "idle_seconds": settings.IDLE_SECONDS}
+        super().__init__(data, initial=available.default_limits() | usual)
         self.fields["name"].widget.attrs |= {"autofocus": True, "placeholder": "Optional"}
         self.offer_credentials(grants.grantable(Session(tenant=tenant, owner=actor.user), actor))
         newest = uploads.uploads_for(actor).filter(tenant=tenant).order_by("-created_at")[: inputs.MAX_INPUTS]
         self.offer("inputs", [(str(upload.id), _describe(upload)) for upload in newest])
 
-    def offer_catalog(self, offered: catalog.Catalog, tenant: Tenant) -> None:
-        images = [image.name for image in offered.images if not image.revoked] or [catalog.DEFAULT_IMAGE]
+    def offer_catalog(self, offered: available.Catalog, tenant: Tenant) -> None:
+        images = [image.name for image in offered.images if not image.revoked] or [available.DEFAULT_IMAGE]
         self.fields["image"].widget.choices = [(name, name) for name in images]
         self.fields["runtime_class"].widget.choices = [
             (each.name, _with_drawbacks(each)) for each in offered.open_to(tenant.runtime_classes)
         ]
 
     def limit_fields(self) -> list[forms.BoundField]:
-        return [self[name] for name in catalog.MIN_LIMITS]
+        return [self[name] for name in available.MIN_LIMITS]
 
     def arguments(self) -> dict[str, Any]:
         asked = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
         asked.pop("network", None)
-        limits = {name: asked.pop(name) for name in catalog.MIN_LIMITS if name in asked}
+        limits = {name: asked.pop(name) for name in available.MIN_LIMITS if name in asked}
         return asked | {"limits": limits}

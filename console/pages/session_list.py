@@ -21,10 +21,14 @@ from console.pages.base import (
 from console.pages.explain import standings_of
 from console.pages.session_forms import NewSessionForm
 from console.pages.terminals import open_when_running
-from sessions import access, catalog, egress, lifecycle, sessions, terminals
-from sessions.errors import Invalid, Unavailable
+from sessions.catalog import available
+from sessions.core import access
+from sessions.core.errors import Invalid, Unavailable
+from sessions.egress import egress_rules
+from sessions.lifecycle import managing, operations
+from sessions.lifecycle.transitions import settle
 from sessions.models import Session, Tenant
-from sessions.transitions import settle
+from sessions.work import terminals
 
 _STATE_FILTERS = {
     "": "Not deleted",
@@ -46,7 +50,7 @@ def _rows(request: Visit, tenant: Tenant) -> dict[str, Any]:
             found = found.filter(Q(name__icontains=term) | Q(id__istartswith=term) | Q(owner__username=term))
     try:
         labels = [term for term in terms if "=" in term]
-        found = sessions.matching(found, states=[state] if state else [], labels=labels)
+        found = managing.matching(found, states=[state] if state else [], labels=labels)
     except Invalid as mistake:
         return {"items": [], "mistake": mistake.detail}
     rows = paged(request, found, order="-created_at")
@@ -60,7 +64,9 @@ def list_sessions(request: Visit) -> HttpResponse:
         return show(request, "sessions/no_tenant.html")
     rows = _rows(request, tenant)
     offers_packages = (
-        not rows["items"] and access.manages(request.actor, tenant) and not egress.rules_of(tenant).exists()
+        not rows["items"]
+        and access.manages(request.actor, tenant)
+        and not egress_rules.rules_of(tenant).exists()
     )
     context: dict[str, Any] = {"rows": rows, "offers_packages": offers_packages}
     if from_script(request):
@@ -77,18 +83,18 @@ def new_session(request: Visit) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             key = once(request, f"session in {tenant}")
-            session = sessions.create_session(
+            session = managing.create_session(
                 tenant, actor=actor, once=key, wait_seconds=0, **form.arguments()
             )
-            settle(session, lifecycle.WAIT_SECONDS)
+            settle(session, operations.WAIT_SECONDS)
             if session.state == Session.State.QUEUED:
                 open_when_running(request, session)
             elif session.state in (Session.State.STARTING, Session.State.RUNNING):
                 with reporting_refusals(request):
                     terminals.open_terminal(session, actor=actor, once=once(request, str(session.id)))
             return redirect("session", session.id)
-    offered = catalog.Catalog([], [], [])
+    offered = available.Catalog([], [], [])
     with suppress(Unavailable):
-        offered = catalog.current()
+        offered = available.current()
     form.offer_catalog(offered, tenant)
     return show(request, "sessions/new.html", tenant, status=form.status, form=form)

@@ -6,8 +6,8 @@ from typing import Any
 from django.utils import timezone
 
 from console.pages.denials import explained
-from sessions import egress, grants
-from sessions.actors import Actor
+from sessions.core.actors import Actor
+from sessions.egress import egress_rules, grants
 from sessions.models import Session
 
 DENIALS_SHOWN_FOR = timedelta(minutes=10)
@@ -22,7 +22,7 @@ def reach_of(actor: Actor, session: Session) -> dict[str, Any]:
         else:
             withdrawn.append(grant)
     woke_without = (session.last_resume or {}).get("revoked", [])
-    recent = egress.denials_for(actor).filter(
+    recent = egress_rules.denials_for(actor).filter(
         session=session, last_at__gte=timezone.now() - DENIALS_SHOWN_FOR
     )
     refused = [

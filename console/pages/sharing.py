@@ -7,8 +7,8 @@ from django.shortcuts import redirect
 
 from console.pages.base import Form, Visit, page, posted, reporting_refusals
 from console.pages.session import show_tab, standing_of
-from sessions import members, sharing
-from sessions.access import Can, member_for, session_for
+from sessions.core.access import Can, member_for, session_for
+from sessions.people import members, sharing
 
 
 class ShareForm(Form):

@@ -14,10 +14,11 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from console.pages.base import Form, Visit, local_path, page, posted, show
 from console.pages.errors import error_response
-from sessions import access, signin, users
-from sessions.actors import Actor
-from sessions.errors import Unauthenticated
+from sessions.core import access
+from sessions.core.actors import Actor
+from sessions.core.errors import Unauthenticated
 from sessions.models import User
+from sessions.people import signin, users
 
 BROWSER_REMEMBERED_FOR = timedelta(days=365)
 # A link is how someone who forgot their password gets back in, so it stands in for that password a while.

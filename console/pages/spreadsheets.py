@@ -14,8 +14,8 @@ from django.utils.http import content_disposition_header
 from console import revocation
 from console.streaming import CutShort
 from runtimes.terminal.safe_text import label
-from sessions.actors import Actor
-from sessions.errors import Refusal
+from sessions.core.actors import Actor
+from sessions.core.errors import Refusal
 
 Row = TypeVar("Row", bound=Model)
 

@@ -12,9 +12,9 @@ from console.pages import notices
 from console.pages.base import Visit, from_script, once, page, reporting_refusals
 from console.pages.session import show_tab, standing_of, wake_or_queue
 from runtimes.node.terminals import MAX_KEPT
-from sessions import terminals
-from sessions.access import Can, session_for, terminal_for
+from sessions.core.access import Can, session_for, terminal_for
 from sessions.models import Session, Terminal
+from sessions.work import terminals
 
 State = Terminal.State
 

@@ -11,7 +11,8 @@ from django.shortcuts import redirect
 from django.utils import timezone
 
 from console.pages.base import Form, Visit, once, page, paged, posted, show
-from sessions import access, tokens
+from sessions.core import access
+from sessions.people import tokens
 
 
 class TokenForm(Form):

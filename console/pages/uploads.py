@@ -10,8 +10,8 @@ from django.urls import path, reverse
 
 from console.api.uploads import NewUpload, receive
 from console.pages.base import Visit, page, paged, reporting_refusals, show
-from sessions import uploads
-from sessions.access import tenant_for
+from sessions.content import uploads
+from sessions.core.access import tenant_for
 
 CODE_PAGES_OF_NAMES = {
     "cp850": "Western European",

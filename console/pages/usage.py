@@ -7,7 +7,8 @@ from django.shortcuts import render
 
 from console.pages import gauges, history
 from console.pages.base import Visit, from_script, page, show
-from sessions import access, quotas, usage
+from sessions.capacity import quotas, usage
+from sessions.core import access
 
 
 @page("GET")

@@ -6,8 +6,8 @@ from console.revocation import Identify
 from console.sockets.relay import RelaySocket
 from console.streaming import Check, session_check
 from runtimes.protocol.client import Call
-from sessions import files
-from sessions.access import Can, session_for
+from sessions.core.access import Can, session_for
+from sessions.work import files
 
 UNSUPPORTED_DATA = 1003
 

@@ -16,9 +16,9 @@ from console import problems, revocation, traffic
 from console.streaming import Check, Guarded
 from runtimes.protocol.client import Call
 from runtimes.protocol.wire import Message
-from sessions import access
-from sessions.actors import Actor
-from sessions.errors import Forbidden, NotFound, Refusal, TooMany, Unauthenticated
+from sessions.core import access
+from sessions.core.actors import Actor
+from sessions.core.errors import Forbidden, NotFound, Refusal, TooMany, Unauthenticated
 
 DENIED, GONE, TRY_AGAIN = 4403, 4404, 1013
 

@@ -9,9 +9,10 @@ from console.streaming import Check
 from runtimes.base.waiting import in_background
 from runtimes.protocol.client import Call
 from runtimes.protocol.wire import Fields, Message
-from sessions import lifecycle, terminals
-from sessions.access import Can, level_of, session_for, terminal_for
-from sessions.errors import Conflict, Invalid, Refusal
+from sessions.core.access import Can, level_of, session_for, terminal_for
+from sessions.core.errors import Conflict, Invalid, Refusal
+from sessions.lifecycle import operations
+from sessions.work import terminals
 
 
 class Reconnect(Conflict):
@@ -68,7 +69,7 @@ class TerminalSocket(RelaySocket):
     async def _wake(self) -> None:
         def wake() -> None:
             actor = self._identify()
-            lifecycle.wake(session_for(actor, self._session_id, need=Can.CONTROL), actor=actor)
+            operations.wake(session_for(actor, self._session_id, need=Can.CONTROL), actor=actor)
 
         # One at a time, since each holds a thread for as long as the session is queued.
         try:

@@ -1,6 +1,6 @@
 from django.db import models
 
-from sessions import prepared
+from sessions.core import prepared
 from sessions.models.tenants import Tenant
 
 

@@ -22,7 +22,7 @@ class Credential(models.Model):
     hosts = models.JSONField()
     username = models.CharField(max_length=200)
     kind = models.CharField(max_length=16, choices=Kind)
-    # Every secret value, encrypted: see sessions.vault.
+    # Every secret value, encrypted: see sessions.egress.vault.
     sealed = models.TextField()
     # Rises with each edit, so that a renewal that began before one cannot store its result.
     version = models.PositiveIntegerField(default=1)

@@ -7,7 +7,7 @@ from sessions.models.tenants import Tenant, User
 
 
 class Blob(models.Model):
-    """Content that is, or is about to be, in a tenant's storage. See sessions.blobs."""
+    """Content that is, or is about to be, in a tenant's storage. See sessions.content.blobs."""
 
     # Not a foreign key: the row must outlive its tenant, or the content would never be erased.
     tenant_id = models.BigIntegerField()

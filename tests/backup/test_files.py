@@ -17,7 +17,7 @@ from runtimes.base import databases
 from runtimes.base.layout import Layout
 from runtimes.images.image_store import measure_tree
 from runtimes.protocol.records import Record
-from sessions import blobs
+from sessions.content import blobs
 from sessions.models import Blob
 
 SESSION, USER, OTHER_USER = "5" * 32, 4321, 4322

@@ -5,8 +5,8 @@ import math
 import random
 from dataclasses import dataclass, replace
 
-from sessions import fairness
-from sessions.fairness import Claim, Line, Room, Terms, World
+from sessions.capacity import fairness
+from sessions.capacity.fairness import Claim, Line, Room, Terms, World
 
 UNLIMITED = Room(*[math.inf] * 4)
 

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from sessions import fairness
-from sessions.fairness import Claim, Line, Room, Terms, World
+from sessions.capacity import fairness
+from sessions.capacity.fairness import Claim, Line, Room, Terms, World
 from tests.capacity.simulation import (
     UNLIMITED,
     Work,

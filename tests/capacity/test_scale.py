@@ -7,8 +7,10 @@ from django.utils import timezone
 
 from console.api import sessions as session_routes
 from console.api import tenants as tenant_routes
-from sessions import access, queue, usage
-from sessions.actors import SYSTEM
+from sessions.capacity import usage
+from sessions.core import access
+from sessions.core.actors import SYSTEM
+from sessions.lifecycle import queue
 from sessions.models import Node, Session, Tenant, User
 
 LIMITS = {"cpus": 1, "memory_mb": 1024}

@@ -12,7 +12,7 @@ from e2b import Sandbox
 from console.e2b import bodies, connect
 from console.e2b.urls import urlpatterns
 from runtimes.drivers.gvisor.features import Feature
-from sessions.errors import Invalid, TooLarge
+from sessions.core.errors import Invalid, TooLarge
 from tests import builds
 from tests.client import Session
 from tests.egress.support import BEARER, CURL, add_credential

@@ -3,9 +3,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from console import revocation
-from sessions import tokens
-from sessions.errors import TooMany
-from sessions.rates import Buckets
+from sessions.core.errors import TooMany
+from sessions.core.rates import Buckets
+from sessions.people import tokens
 
 
 def test_a_bucket_holds_a_minute_and_refills_evenly():

@@ -14,10 +14,13 @@ from django.utils import timezone
 from console.admin.urls import site
 from console.pages import spreadsheets
 from console.streaming import CutShort
-from sessions import audit, node, quotas, tenants
-from sessions.actors import SYSTEM
-from sessions.errors import Unavailable
+from sessions.capacity import quotas
+from sessions.core import audit
+from sessions.core.actors import SYSTEM
+from sessions.core.errors import Unavailable
 from sessions.models import Event, Installation, Job, Session, Tenant, UsageSample, User
+from sessions.nodes import node
+from sessions.people import tenants
 from tests.tenants.conftest import Cast
 
 SIZE = {"cpus": 1, "memory_mb": 1024, "disk_mb": 1024, "processes": 64}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psycopg
 
-from sessions.postgres.base import WRITERS_LOCK
+from sessions.core.postgres.base import WRITERS_LOCK
 from tests.client import Client, eventually
 from tests.stack import ROOT, Stack, free_port
 

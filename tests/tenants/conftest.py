@@ -7,9 +7,9 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from sessions import members, tenants, tokens
-from sessions.actors import SYSTEM
+from sessions.core.actors import SYSTEM
 from sessions.models import Event, Member, Node, Session, Tenant, User
+from sessions.people import members, tenants, tokens
 
 PASSWORD = "a long enough phrase"
 PEOPLE = {

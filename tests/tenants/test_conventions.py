@@ -3,7 +3,7 @@
 import pytest
 from django.test import Client
 
-from sessions import tenants
+from sessions.people import tenants
 
 TOKENS = "/tenants/acme/tokens"
 

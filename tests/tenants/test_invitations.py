@@ -4,8 +4,8 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from sessions import invitations
 from sessions.models import Invitation, Member, User
+from sessions.people import invitations
 
 INVITATIONS = "/tenants/acme/invitations"
 NEWCOMER = {"username": "newcomer", "password": "a phrase of my own", "again": "a phrase of my own"}

@@ -1,8 +1,8 @@
 import pytest
 from django.test import Client
 
-from sessions import members
 from sessions.models import Share, User
+from sessions.people import members
 
 MEMBERS = "/tenants/acme/members"
 

@@ -1,8 +1,8 @@
 import pytest
 
-from sessions import sharing
-from sessions.actors import SYSTEM
+from sessions.core.actors import SYSTEM
 from sessions.models import Credential, Event, Invitation, Share, User
+from sessions.people import sharing
 from tests.tenants.conftest import PASSWORD
 
 ROUTE, PAGE = "/users/manager/offboarding", "/admin/users/manager/offboard"

@@ -1,7 +1,7 @@
 import pytest
 
-from sessions import sharing
 from sessions.models import User
+from sessions.people import sharing
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from django.test import Client
 from django.utils import timezone
 
 from console.pages import signin as signin_pages
-from sessions import signin
-from sessions.errors import NotFound
+from sessions.core.errors import NotFound
 from sessions.models import LoginLink, PasswordAttempt, User
+from sessions.people import signin
 
 NEW_PASSWORD = {"password": "a brand new phrase", "again": "a brand new phrase"}
 

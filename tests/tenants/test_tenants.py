@@ -1,7 +1,7 @@
 import pytest
 
-from sessions import bootstrap, tenants
 from sessions.models import Event, Tenant, User
+from sessions.people import bootstrap, tenants
 
 
 def test_the_first_run_makes_the_operator_and_an_open_tenant(cast):

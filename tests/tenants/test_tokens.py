@@ -4,8 +4,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from sessions import tokens
 from sessions.models import Event, Token
+from sessions.people import tokens
 
 TOKENS = "/tenants/acme/tokens"
 

@@ -4,15 +4,16 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from sessions import blobs, members, tenants, uploads
-from sessions.actors import SYSTEM, Actor
-from sessions.errors import Conflict
+from sessions.content import blobs, uploads
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Conflict
 from sessions.models import Blob, Event, Node, Session, Upload
+from sessions.people import members, tenants
 
 
 @pytest.fixture
 def made(db, settings, tmp_path):
-    local = {"BACKEND": "sessions.blobs.LocalStorage", "OPTIONS": {"location": tmp_path}}
+    local = {"BACKEND": "sessions.content.blobs.LocalStorage", "OPTIONS": {"location": tmp_path}}
     settings.STORAGES = settings.STORAGES | {"blobs": local}
     tenant = tenants.create_tenant("acme", actor=SYSTEM)
     actor = Actor(members.add_service(tenant, "ci", "member", actor=SYSTEM).user)

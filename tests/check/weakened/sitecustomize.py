@@ -120,7 +120,7 @@ def _importer(module):
     module._Import._objection = objection
 
 
-@weakens("sessions.catalog")
+@weakens("sessions.catalog.available")
 def _admission(module):
     module.classes_open_to = lambda allowed: ["gvisor"]
 

@@ -1,0 +1,1 @@
+"""Quotas, fairness, usage and storage."""

@@ -1,0 +1,97 @@
+"""Reading the queue and the room in use out of the database, in the terms of sessions.capacity.fairness."""
+
+import math
+import time
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Count, F, Max, QuerySet, Sum, Window
+from django.db.models.functions import RowNumber
+
+from runtimes import drivers
+from sessions.capacity import host_capacity, quotas
+from sessions.capacity.fairness import PATIENCE_SECONDS, Claim, Line, Room, Terms, World
+from sessions.core import prepared, rows
+from sessions.models import Installation, Session, Tenant
+
+# A decision needs only the front of each line, however long that is.
+FRONT = 16
+
+
+def claim_of(session: Session) -> Claim:
+    size = Room(1, session.cpus, session.memory_mb, session.host_memory_mb)
+    since = session.changed_at.timestamp() if session.state == Session.State.QUEUED else time.time()
+    return Claim(session.pk, Line(session.tenant_id, session.priority == Session.Priority.BATCH), size, since)
+
+
+@prepared.query
+def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
+    queued = Session.objects.filter(Session.AWAITS_ROOM)
+    if front_only:
+        place = Window(RowNumber(), partition_by=[F("tenant"), F("priority")], order_by="changed_at")
+        queued = Session.objects.filter(
+            pk__in=queued.annotate(place=place).filter(place__lte=FRONT).values("pk")
+        )
+    return queued.values_list("pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb")
+
+
+@prepared.query
+def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
+    awaiting = Session.objects.filter(Session.AWAITS_MACHINE).order_by("changed_at")
+    return awaiting.values_list("pk", "reason", "reason_detail")
+
+
+@prepared.query
+def _held() -> QuerySet[Session, tuple[Any, ...]]:
+    held = Session.objects.filter(charged=True).values_list("tenant", "priority")
+    return held.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"), Sum("host_memory_mb"))
+
+
+def held() -> dict[Line, Room]:
+    return {
+        Line(tenant, priority == Session.Priority.BATCH): Room(*room) for tenant, priority, *room in _held()
+    }
+
+
+def waiting(*, front_only: bool) -> list[Claim]:
+    return [
+        Claim(pk, Line(tenant, priority == Session.Priority.BATCH), Room(1, *size), since.timestamp())
+        for pk, tenant, priority, since, *size in _queued(front_only=front_only)
+    ]
+
+
+def _batch_ended(claims: Collection[Claim]) -> dict[int, float]:
+    """Only where that can change a rank, so that most decisions need no query."""
+    lately = time.time() - PATIENCE_SECONDS
+    if not (tenants := {claim.line.tenant for claim in claims if claim.line.batch and claim.since <= lately}):
+        return {}
+    ended = Session.objects.filter(
+        state__in=(Session.State.SUSPENDED, Session.State.ENDED),
+        tenant__in=tenants,
+        priority=Session.Priority.BATCH,
+        changed_at__gt=datetime.fromtimestamp(lately, UTC),
+        generation__gt=0,
+    )
+    return {tenant: at.timestamp() for tenant, at in ended.values_list("tenant").annotate(Max("changed_at"))}
+
+
+def world_for(claims: Collection[Claim], installation: Installation) -> World:
+    """With the terms of the tenants that these claims belong to."""
+    host = rows.host()
+    limits = host_capacity.limits_on(host, installation)
+    terms, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
+    ids = {claim.line.tenant for claim in claims}
+    for tenant in rows.tenant(*ids) if len(ids) == 1 else Tenant.objects.filter(pk__in=ids).only("quota"):
+        quota = quotas.quota_of(tenant, installation)
+        terms[tenant.pk] = Terms(Room(quota.max_running, quota.cpus, quota.memory_mb, math.inf), quota.weight)
+    return World(
+        now=time.time(),
+        capacity=Room(limits.max_running, limits.cpus, math.inf, limits.memory_mb),
+        # A cluster's sessions leave no snapshot to keep room for.
+        disk_mb=math.inf if disk_mb > 0 and drivers.all_in_cluster() else disk_mb,
+        terms=terms,
+        held=held(),
+        batch_ended=_batch_ended(claims),
+    )

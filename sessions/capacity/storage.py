@@ -1,0 +1,87 @@
+"""Measuring what tenants store, and refusing more once they are past their quota."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Sum
+from django.utils import timezone
+
+from runtimes.base.sizes import MIB
+from sessions.capacity import quotas, usage
+from sessions.core.errors import Refusal, TooMany, Unavailable
+from sessions.models import Artifact, Session, Tenant
+from sessions.nodes import node
+
+MEASURED_AT_ONCE = 500
+PACK_SECONDS = 1800
+RETRY_AFTER_SECONDS = 300
+
+
+def require_room(tenant: Tenant, adding_bytes: int = 0) -> None:
+    current = Tenant.objects.filter(pk=tenant.pk).first() or tenant
+    check(tenant, usage.usage_of(tenant).storage_bytes + adding_bytes, quotas.quota_of(current))
+
+
+def check(tenant: Tenant, stored_bytes: int, quota: quotas.Quota) -> None:
+    if stored_bytes > quota.storage_mb * MIB or not quota.storage_mb:
+        raise TooMany(
+            "storage_quota",
+            f"{tenant} may store {quota.storage_mb} MB, and this needs {stored_bytes / MIB:.0f}. "
+            "Delete sessions or uploads, or ask the operator for more.",
+            retry_after_seconds=RETRY_AFTER_SECONDS,
+        )
+
+
+def measure(sessions: Sequence[Session]) -> None:
+    """Ask the node what these sessions hold on its disk. If it is away, the worker asks again."""
+    with suppress(Unavailable):
+        found = node.ask("stored_bytes", sessions=[session.id.hex for session in sessions])
+        changed = [
+            session
+            for session in sessions
+            if not (session.measured and found[session.id.hex].items() <= vars(session).items())
+        ]
+        if changed:
+            with transaction.atomic():
+                for session in changed:
+                    # A figure from before a suspension must not replace the one from after it.
+                    unmoved = Session.objects.filter(
+                        pk=session.pk, state=session.state, operation=session.operation
+                    )
+                    unmoved.update(measured=True, **found[session.id.hex])
+                    vars(session).update(found[session.id.hex])
+
+
+def measure_changing() -> None:
+    """A session that sleeps was measured when it fell asleep, and does not change."""
+    sessions = Session.objects.values_list("pk", flat=True)
+    ids = list({*sessions.filter(charged=True), *sessions.filter(measured=False)})
+    for start in range(0, len(ids), MEASURED_AT_ONCE):
+        measure(list(Session.objects.filter(pk__in=ids[start : start + MEASURED_AT_ONCE])))
+
+
+def pack_cold_snapshots() -> None:
+    """One at a time, the oldest first."""
+    cold = timezone.now() - timedelta(seconds=settings.COMPRESS_AFTER_SECONDS)
+    while (
+        session := Session.objects.filter(to_pack=True, changed_at__lte=cold).order_by("changed_at").first()
+    ):
+        try:
+            if session.state in Session.ASLEEP:
+                node.ask("pack_snapshot", session, patience=PACK_SECONDS)
+        except Refusal as refusal:
+            if refusal.code == "node_unavailable":
+                return
+        # Also after a failure, as on a full disk: it is whole, and must not hold up the others.
+        Session.objects.filter(pk=session.pk, operation=session.operation).update(
+            to_pack=False, measured=False
+        )
+
+
+def recount_artifacts(tenant_id: int) -> None:
+    """Kept on the tenant, since admission cannot wait for a sum over a million artifacts."""
+    kept = Artifact.objects.filter(session__tenant=tenant_id, expired=False)
+    Tenant.objects.filter(pk=tenant_id).update(artifact_bytes=kept.aggregate(total=Sum("size"))["total"] or 0)

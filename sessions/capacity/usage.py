@@ -1,0 +1,122 @@
+"""What tenants use, now and over time. It is summed from the rows each time, so it cannot drift."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.db.models import Count, Q, QuerySet, Sum
+from django.utils import timezone
+
+from runtimes.base.sizes import MIB
+from sessions.core import access, prepared
+from sessions.core.actors import Actor
+from sessions.models import Session, Tenant, Upload, UsageSample
+
+State = Session.State
+
+SAMPLE_SECONDS = 300
+SAMPLES_KEPT_FOR = timedelta(days=400)
+SAMPLED = ("running", "queued", "sessions", "cpus", "memory_mb", "storage_mb")
+
+
+@dataclass
+class Usage:
+    # The sessions that hold room: those whose sandbox has not been seen to be gone.
+    running: int = 0
+    queued: int = 0
+    sessions: int = 0
+    quarantined: int = 0
+    cpus: float = 0
+    memory_mb: int = 0
+    volume_bytes: int = 0
+    snapshot_bytes: int = 0
+    output_bytes: int = 0
+    upload_bytes: int = 0
+    artifact_bytes: int = 0
+
+    @property
+    def storage_bytes(self) -> int:
+        of_sessions = self.volume_bytes + self.snapshot_bytes + self.output_bytes
+        return of_sessions + self.upload_bytes + self.artifact_bytes
+
+    @property
+    def storage_mb(self) -> int:
+        return math.ceil(self.storage_bytes / MIB)
+
+
+def _of(tenant: tuple[int, ...], field: str = "tenant") -> list[Q]:
+    return [Q(**{field: each}) for each in tenant]
+
+
+@prepared.query
+def _artifacts(*tenant: int) -> QuerySet[Tenant, tuple[Any, ...]]:
+    return Tenant.objects.filter(*_of(tenant, "pk")).values_list("pk", "artifact_bytes")
+
+
+@prepared.query
+def _stored(*tenant: int) -> QuerySet[Session, tuple[Any, ...]]:
+    unended = Session.objects.filter(*_of(tenant), state__in=Session.UNENDED).values_list("tenant", "state")
+    return unended.annotate(Count("state"), Sum("volume_bytes"), Sum("snapshot_bytes"), Sum("output_bytes"))
+
+
+@prepared.query
+def _charged(*tenant: int) -> QuerySet[Session, tuple[Any, ...]]:
+    charged = Session.objects.filter(*_of(tenant), charged=True).values_list("tenant")
+    return charged.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"))
+
+
+@prepared.query
+def _uploaded(*tenant: int) -> QuerySet[Upload, tuple[Any, ...]]:
+    return Upload.objects.filter(*_of(tenant)).values_list("tenant").annotate(Sum("size"))
+
+
+def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]:
+    """By tenant id, for these tenants at least, in four queries."""
+    ids = [tenant.pk for tenant in tenants or ()]
+    scope = ids if len(ids) == 1 else []
+    # A tenant that is made meanwhile must not fail the count.
+    usages = defaultdict(Usage, {pk: Usage(artifact_bytes=size) for pk, size in _artifacts(*scope)})
+    for tenant, state, count, volumes, snapshots, output in _stored(*scope):
+        usage = usages[tenant]
+        usage.sessions += count
+        usage.queued += count * (state == State.QUEUED)
+        usage.quarantined += count * (state == State.QUARANTINED)
+        usage.volume_bytes += volumes
+        usage.snapshot_bytes += snapshots
+        usage.output_bytes += output
+    for tenant, count, cpus, memory_mb in _charged(*scope):
+        usages[tenant] = replace(usages[tenant], running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
+    for tenant, size in _uploaded(*scope):
+        usages[tenant].upload_bytes = size
+    return usages
+
+
+def usage_of(tenant: Tenant) -> Usage:
+    return usage_by_tenant([tenant])[tenant.pk]
+
+
+def history(actor: Actor, tenant: Tenant | None, since: datetime) -> QuerySet[UsageSample]:
+    """Oldest first. A manager reads their tenant's, and only the operator reads all."""
+    samples = UsageSample.objects.filter(at__gte=since).order_by("at", "tenant")
+    if tenant is None:
+        access.require_operator(actor)
+        return samples
+    return samples.filter(tenant=access.tenant_for(actor, tenant.slug, manage=True))
+
+
+def take_sample() -> None:
+    """Does nothing if this period has its sample already."""
+    at = datetime.fromtimestamp(timezone.now().timestamp() // SAMPLE_SECONDS * SAMPLE_SECONDS, UTC)
+    if not UsageSample.objects.filter(at=at).exists():
+        samples = [
+            UsageSample(tenant_id=tenant, at=at, **{name: getattr(usage, name) for name in SAMPLED})
+            for tenant, usage in usage_by_tenant().items()
+        ]
+        UsageSample.objects.bulk_create(samples, ignore_conflicts=True)
+
+
+def forget_old_samples() -> None:
+    UsageSample.objects.filter(at__lt=timezone.now() - SAMPLES_KEPT_FOR).delete()

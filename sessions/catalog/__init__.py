@@ -1,0 +1,1 @@
+"""What a session can be made from: images, builds and runtime classes."""

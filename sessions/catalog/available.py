@@ -1,0 +1,192 @@
+"""What a session can be made from: images, runtime classes and limits."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+
+from runtimes.drivers import DRIVERS, with_defaults
+from runtimes.protocol.specs import Options
+from sessions import models
+from sessions.core import access, audit, rows
+from sessions.core.actors import Actor
+from sessions.core.errors import Forbidden, Invalid, Unavailable
+from sessions.models import RevokedDigest, Session
+from sessions.nodes import node
+
+DEFAULT_IMAGE = "default"
+_USUAL_LIMITS = {"cpus": 1, "memory_mb": 1024, "disk_mb": 10240, "processes": 512, "output_mb": 128}
+MIN_LIMITS = {"cpus": 0.1, "memory_mb": 128, "disk_mb": 64, "processes": 16, "output_mb": 4}
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    digest: str
+    size_bytes: int
+    revoked: bool
+
+
+@dataclass(frozen=True)
+class Build:
+    digest: str
+    version: str
+    driver: str
+    revoked: bool
+    # Why the operator should replace it, and how.
+    warning: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{DRIVERS[self.driver].title} {self.version}"
+
+
+@dataclass(frozen=True)
+class RuntimeClass:
+    """What the operator asked for, and what the node makes of it."""
+
+    name: str
+    driver: str
+    options: Options
+    default: bool
+    allows_root: bool = False
+    keeps: str = ""
+    unenforced: list[str] = field(default_factory=list)
+    # What the host is charged beside a session's memory and an eighth of it.
+    overhead_mb: int = 0
+    boundary: str = ""
+    isolates: bool = False
+    # Why no session can start in it now.
+    unavailable: str | None = None
+
+    def for_a_session(self) -> dict[str, Any]:
+        if self.unavailable:
+            raise Unavailable(
+                "runtime_class_unavailable", f"The runtime class {self.name} cannot run. {self.unavailable}"
+            )
+        runtime = {
+            "driver": self.driver,
+            "options": self.options,
+            "allow_root": self.allows_root,
+            "overhead_mb": self.overhead_mb,
+            "keeps_memory": self.keeps == Session.Kept.SNAPSHOT,
+        }
+        return {"runtime_class": self.name, "runtime": runtime, "unenforced": self.unenforced}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    images: list[Image]
+    runtime_classes: list[RuntimeClass]
+    # Of each driver's, the one that new sandboxes get is first.
+    builds: list[Build]
+
+    def image(self, name: str | None) -> Image:
+        for image in self.images:
+            if (name or DEFAULT_IMAGE) in (image.name, image.digest):
+                return image
+        names = ", ".join(image.name for image in self.images)
+        raise Invalid("image", f"There is no image {name!r}. Choose from: {names}.")
+
+    def open_to(self, allowed: list[str] | None) -> list[RuntimeClass]:
+        return [
+            each for name in classes_open_to(allowed) for each in self.runtime_classes if each.name == name
+        ]
+
+    def build(self, driver: str) -> Build:
+        for build in self.builds:
+            if build.driver == driver:
+                return build
+        raise Unavailable("runtime_class_unavailable", f"The node has no build of {DRIVERS[driver].title}.")
+
+    def runtime_class(self, name: str | None) -> RuntimeClass:
+        for runtime_class in self.runtime_classes:
+            if name in (None, "", runtime_class.name):
+                return runtime_class
+        names = ", ".join(runtime_class.name for runtime_class in self.runtime_classes)
+        raise Invalid("runtime_class", f"There is no runtime class {name!r}. Choose from: {names}.")
+
+
+def classes_open_to(allowed: list[str] | None) -> list[str]:
+    """From a tenant's `runtime_classes`. Its default is first."""
+    return settings.RUNTIMES[:1] if allowed is None else allowed
+
+
+def require_allowed(name: str, allowed: list[str] | None) -> None:
+    if name not in (names := classes_open_to(allowed)):
+        choice = f"It may use: {', '.join(names)}." if names else "Ask the operator."
+        raise Forbidden(
+            "runtime_class_not_allowed", f"The tenant may not use the runtime class {name}. {choice}"
+        )
+
+
+def defined_classes() -> dict[str, models.RuntimeClass]:
+    built_in = {name: models.RuntimeClass(name=name, driver=name) for name in settings.RUNTIMES}
+    return built_in | {row.name: row for row in rows.runtime_classes()}
+
+
+def current() -> Catalog:
+    defined = defined_classes()
+    asked = {name: (row.driver, row.options) for name, row in defined.items()}
+    found = node.ask("catalog", classes=asked, patience=10)
+    revoked = rows.revoked_digests()
+    images = [Image(**image, revoked=image["digest"] in revoked) for image in found["images"]]
+    builds = [Build(**build, revoked=build["digest"] in revoked) for build in found["builds"]]
+    return Catalog(
+        images, [_as_offered(row, found["classes"][name]) for name, row in defined.items()], builds
+    )
+
+
+def _as_offered(row: models.RuntimeClass, can: dict[str, Any]) -> RuntimeClass:
+    asked = RuntimeClass(
+        row.name, row.driver, with_defaults(row.driver, row.options), row.name == settings.RUNTIMES[0]
+    )
+    if "unavailable" in can:
+        return replace(asked, unavailable=can["unavailable"])
+    return replace(
+        asked,
+        allows_root=row.allow_root and can["allows_root"],
+        keeps=Session.Kept.SNAPSHOT if can["keeps_memory"] else Session.Kept.FILES,
+        unenforced=sorted(set(MIN_LIMITS) - set(can["enforces"])),
+        overhead_mb=can["overhead_mb"] if row.overhead_mb is None else row.overhead_mb,
+        boundary=can["boundary"],
+        isolates=can["isolates"],
+    )
+
+
+def digests_in_use() -> list[str]:
+    unended = Session.objects.filter(state__in=Session.UNENDED)
+    return list(
+        {each for row in unended.values_list("image_digest", "runtime_build").distinct() for each in row}
+    )
+
+
+def revoke(kind: str, digest: str, *, revoked: bool, actor: Actor) -> None:
+    """Bar an `image` or a `runtime_build`, or let it run again. Sessions that run on it are suspended."""
+    access.require_operator(actor)
+    offered = current()
+    known = {"image": offered.images, "runtime_build": offered.builds}[kind]
+    in_use = Session.objects.filter(**{"image_digest" if kind == "image" else kind: digest})
+    if digest not in [each.digest for each in known] and not in_use.exists():  # type: ignore[attr-defined]
+        raise access.not_found(kind.replace("_", " "))
+    with transaction.atomic():
+        if revoked:
+            RevokedDigest.objects.get_or_create(digest=digest)
+        else:
+            RevokedDigest.objects.filter(digest=digest).delete()
+        audit.record(
+            f"{kind}_{'revoked' if revoked else 'reinstated'}", None, actor=actor, revokes=True, digest=digest
+        )
+
+
+def default_limits() -> dict[str, float]:
+    return {name: min(value, settings.MAX_LIMITS[name]) for name, value in _USUAL_LIMITS.items()}
+
+
+def complete_limits(asked: dict[str, float]) -> dict[str, float]:
+    for name, value in asked.items():
+        least, most = MIN_LIMITS[name], settings.MAX_LIMITS[name]
+        if not least <= value <= most:
+            raise Invalid(f"limits.{name}", f"It must be from {least} to {most}, not {value}.")
+    return default_limits() | asked

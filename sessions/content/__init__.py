@@ -1,0 +1,1 @@
+"""Blobs, uploads, and the inputs of sessions."""

@@ -1,0 +1,93 @@
+"""Giving a new session its own read-only copy of some uploads."""
+
+import logging
+import threading
+from collections.abc import Callable
+from itertools import pairwise
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import QuerySet
+
+from runtimes.terminal.safe_text import label
+from sessions.content import blobs, uploads
+from sessions.core import prepared
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid, NotFound, Refusal, Unavailable
+from sessions.models import Session, Upload, UploadedFile
+from sessions.nodes import node
+
+MAX_INPUTS = 100
+CHUNK_BYTES = 1024 * 1024
+
+log = logging.getLogger(__name__)
+
+
+def attach(session: Session, upload_ids: list[str], *, actor: Actor) -> None:
+    """The caller holds the transaction that makes the session."""
+    if len(upload_ids) > MAX_INPUTS:
+        raise Invalid("inputs", f"A session may have {MAX_INPUTS} uploads.")
+    chosen = set()
+    for upload_id in upload_ids:
+        try:
+            if (upload := uploads.upload_for(actor, upload_id)).tenant_id != session.tenant_id:
+                raise NotFound("not_found", "")
+        except NotFound:
+            raise Invalid("inputs", f"You have no upload {upload_id[:40]!r} in {session.tenant}.") from None
+        chosen.add(upload)
+    if sum(upload.size for upload in chosen) > session.limits["disk_mb"] * 1024 * 1024:
+        raise Invalid("inputs", "They are larger than the session's disk. Raise limits.disk_mb.")
+    if len(chosen) > 1:
+        _require_no_clash(list(UploadedFile.objects.filter(upload__in=chosen).values_list("path", flat=True)))
+    session.inputs.set(chosen)
+
+
+def _require_no_clash(paths: list[str]) -> None:
+    ordered = sorted(path.split("/") for path in paths)
+    for path, following in pairwise(ordered):
+        if following[: len(path)] == path:
+            raise Invalid(
+                "inputs", f"Two of the uploads have {label('/'.join(path))}. Rename one, or leave it out."
+            )
+
+
+@prepared.query
+def ids_of(session_id: UUID) -> QuerySet[Upload, UUID]:
+    return Upload.objects.filter(sessions=session_id).values_list("pk", flat=True)
+
+
+def delivered(session: Session, on_failure: Callable[[Session], object]) -> bool:
+    """Whether the node has the copy. If not, and nothing is sending it, a thread starts to."""
+    if not ids_of(session.pk):
+        return True
+    status = node.ask("statuses", sessions=[session.id.hex])[session.id.hex]
+    if not status["has_input"] and not status["busy"]:
+        threading.Thread(target=_deliver, args=[session.pk, on_failure], daemon=True).start()
+    return bool(status["has_input"])
+
+
+def _deliver(session_id: UUID, on_failure: Callable[[Session], object]) -> None:
+    session = Session.objects.get(pk=session_id)
+    try:
+        _send(session)
+    except Unavailable:
+        pass
+    except (Refusal, OSError) as error:
+        log.warning("Session %s cannot be given its uploads: %s", session.id, error)
+        on_failure(session)
+    finally:
+        connection.close()
+
+
+def _send(session: Session) -> None:
+    first, call = node.begin("store_input", session)
+    with call, node.refusals():
+        if not first["needed"]:
+            return
+        for file in list(UploadedFile.objects.filter(upload__sessions=session)):
+            call.send({"path": file.path, "size": file.size, "executable": file.executable})
+            with blobs.open_content(session.tenant_id, file.sha256) as content:
+                while chunk := content.read(CHUNK_BYTES):
+                    call.send(chunk)
+        call.send({})
+        call.reply()

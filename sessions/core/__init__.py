@@ -1,0 +1,1 @@
+"""Actors, access checks, audit, errors and idempotency, which every subject uses."""

@@ -1,0 +1,184 @@
+"""The guarded look-ups. Pages, REST and websockets get every object here.
+
+What the actor may not see is refused in the same words as what does not exist.
+"""
+
+import enum
+import uuid
+
+from django.db.models import Q, QuerySet
+
+from sessions.core import prepared
+from sessions.core.actors import Actor
+from sessions.core.errors import Forbidden, Invalid, NotFound
+from sessions.models import Command, EgressRule, Event, Member, Role, Session, Share, Tenant, Terminal
+
+
+class Can(enum.IntEnum):
+    """What an actor may do to a session. Each level includes those before it."""
+
+    WATCH = 1  # See its state, commands, screens and events.
+    CONTROL = 2  # Run, type, use files, suspend and resume.
+    OWN = 3  # Change, share and delete it.
+
+
+def not_found(thing: str) -> NotFound:
+    return NotFound("not_found", f"No such {thing}.")
+
+
+def parse_id(text: str | uuid.UUID, thing: str) -> uuid.UUID:
+    try:
+        return uuid.UUID(str(text))
+    except ValueError:
+        raise not_found(thing) from None
+
+
+def require_operator(actor: Actor) -> None:
+    if not actor.is_operator:
+        raise Forbidden("operator_required", "Only the operator may do this.")
+
+
+def memberships_of(actor: Actor) -> QuerySet[Member]:
+    members = Member.objects.filter(user=actor.user, user__is_active=True, tenant__active=True)
+    return members.filter(tenant_id=actor.only_tenant_id) if actor.only_tenant_id else members
+
+
+def _managed_tenant_ids(actor: Actor) -> QuerySet[Member, dict[str, int]]:
+    return memberships_of(actor).filter(role=Role.MANAGER).values("tenant_id")  # type: ignore[return-value]
+
+
+def manages(actor: Actor, tenant: Tenant) -> bool:
+    return actor.is_operator or _managed_tenant_ids(actor).filter(tenant=tenant).exists()
+
+
+def tenants_for(actor: Actor) -> QuerySet[Tenant]:
+    if actor.is_operator:
+        return Tenant.objects.all()
+    return Tenant.objects.filter(id__in=memberships_of(actor).values("tenant_id"))
+
+
+@prepared.query
+def _two_tenants(*, actor: Actor, is_operator: bool) -> QuerySet[Tenant]:
+    return tenants_for(actor)[:2]
+
+
+def tenant_for(actor: Actor, slug: str | None, *, manage: bool = False) -> Tenant:
+    """The named tenant or, with no slug, the only one that the actor can mean."""
+    if slug:
+        found = list(tenants_for(actor).filter(slug=slug))
+    else:
+        found = _two_tenants(actor=actor, is_operator=actor.is_operator)
+        if len(found) > 1:
+            raise Invalid("tenant", "Name the tenant with ?tenant=.", code="tenant_required")
+    if not found:
+        raise not_found("tenant")
+    if manage and not manages(actor, found[0]):
+        raise Forbidden("manager_required", f"Only a manager of {found[0]} may do this.")
+    return found[0]
+
+
+def member_for(tenant: Tenant, username: str) -> Member:
+    """A member of a tenant that `tenant_for` returned."""
+    members = tenant.members.select_related("user", "tenant")
+    if member := members.filter(user__username__in=[username, f"{tenant.slug}/{username}"]).first():
+        return member
+    raise not_found("member")
+
+
+def sessions_for(actor: Actor) -> QuerySet[Session]:
+    sessions = Session.objects.select_related("tenant", "owner")
+    if actor.is_operator:
+        return sessions
+    if actor.only_tenant_id:
+        # Implied below, but only with this can the database read the newest from its index.
+        sessions = sessions.filter(tenant_id=actor.only_tenant_id)
+    shared = Share.objects.filter(user=actor.user).values("content_object_id")
+    return sessions.filter(
+        Q(owner=actor.user) | Q(id__in=shared) | Q(tenant_id__in=_managed_tenant_ids(actor)),
+        tenant_id__in=memberships_of(actor).values("tenant_id"),
+    )
+
+
+def level_of(actor: Actor, session: Session) -> Can:
+    """What the actor may do to a session that `sessions_for` lets them see."""
+    if session.owner == actor.user or manages(actor, session.tenant):
+        return Can.OWN
+    controls = session.shares.filter(user=actor.user, permission__codename="control_session").exists()
+    return Can.CONTROL if controls else Can.WATCH
+
+
+@prepared.query
+def _session(session_id: uuid.UUID, *, actor: Actor, is_operator: bool) -> QuerySet[Session]:
+    """Actors are equal by their ids, so one that is no longer the operator needs `is_operator` to differ."""
+    return sessions_for(actor).filter(id=session_id)
+
+
+def session_for(actor: Actor, session_id: str | uuid.UUID, *, need: Can) -> Session:
+    found = _session(parse_id(session_id, "session"), actor=actor, is_operator=actor.is_operator)
+    if not found:
+        raise not_found("session")
+    session = found[0]
+    if need > Can.WATCH and level_of(actor, session) < need:
+        if need is Can.OWN:
+            raise Forbidden("owner_required", "Only the session's owner or a manager may do this.")
+        raise Forbidden("control_required", "You may only watch this session. Ask its owner for control.")
+    return session
+
+
+def command_for(actor: Actor, session_id: str | uuid.UUID, command_id: str, *, need: Can) -> Command:
+    session = session_for(actor, session_id, need=need)
+    if command := session.commands.filter(id=parse_id(command_id, "command")).first():
+        return command
+    raise not_found("command")
+
+
+def terminal_for(
+    actor: Actor, session_id: str | uuid.UUID | None, terminal_id: str, *, need: Can
+) -> Terminal:
+    """A terminal of the given session or, where a route names none, of any that the actor may see."""
+    terminals = Terminal.objects.filter(id=parse_id(terminal_id, "terminal"))
+    if session_id is None:
+        visible = terminals.filter(session__in=sessions_for(actor))
+        session_id = visible.values_list("session_id", flat=True).first()
+        if session_id is None:
+            raise not_found("terminal")
+    session = session_for(actor, session_id, need=need)
+    if terminal := terminals.filter(session=session).first():
+        terminal.session = session
+        return terminal
+    raise not_found("terminal")
+
+
+def rule_for(actor: Actor, rule_id: str) -> EgressRule:
+    rules = EgressRule.objects.filter(tenant__in=tenants_for(actor)).select_related("tenant")
+    if rule := rules.filter(id=parse_id(rule_id, "rule")).first():
+        return rule
+    raise not_found("rule")
+
+
+def events_for(actor: Actor) -> QuerySet[Event]:
+    events = Event.objects.select_related("tenant")
+    if actor.is_operator:
+        return events
+    return events.filter(Q(tenant_id__in=_managed_tenant_ids(actor)) | Q(session__in=sessions_for(actor)))
+
+
+def require_raw_exports(session: Session) -> None:
+    """Guards every way of taking exact bytes out of a sandbox."""
+    if session.tenant.exports != Tenant.Exports.OPEN:
+        raise Forbidden(
+            "review_required",
+            f"The tenant {session.tenant} lets no raw bytes out of a sandbox without review. "
+            "Read them as text instead, or ask the operator to set its exports to open.",
+        )
+
+
+def lock_tenant(tenant: Tenant) -> Tenant:
+    """The tenant as it now stands, held until the transaction ends so that counts within it stay true."""
+    if current := Tenant.objects.select_for_update().filter(pk=tenant.pk).first():
+        return current
+    raise not_found("tenant")
+
+
+def require_manager(actor: Actor, tenant: Tenant) -> None:
+    tenant_for(actor, tenant.slug, manage=True)

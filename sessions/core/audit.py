@@ -1,0 +1,70 @@
+"""The audit trail. Call `record` inside the transaction that makes the change."""
+
+import logging
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.dispatch import Signal
+
+from sessions.core import prepared
+from sessions.core.actors import Actor
+from sessions.models import Event, Session, Tenant
+
+logger = logging.getLogger(__name__)
+authority_changed = Signal()
+
+# Other details, such as a command's text or a file's name, may hold a tenant's secrets.
+LOGGED_DETAILS = {
+    *("username", "role", "access", "owner", "slug", "method", "address", "reason", "state", "digest"),
+    *(
+        "via_token",
+        "token",
+        "credential",
+        "invitation",
+        "command",
+        "terminal",
+        "job",
+        "publication",
+        "upload",
+    ),
+}
+
+
+def record(
+    kind: str, on: Session | Tenant | None, *, actor: Actor, revokes: bool = False, **detail: Any
+) -> None:
+    """Add an event. Pass `revokes` when anyone's rights change, to have streams and leases follow."""
+    event = Event(kind=kind, actor=actor.name, detail=detail, revokes=revokes)
+    if actor.token:
+        detail["via_token"] = str(actor.token.id)
+    if isinstance(on, Session):
+        event.session, event.tenant_id, event.generation = on, on.tenant_id, on.generation
+    else:
+        event.tenant = on
+    event.save()
+    if logger.isEnabledFor(logging.INFO):
+        transaction.on_commit(lambda: _log(event), robust=True)
+    if revokes:
+        transaction.on_commit(lambda: authority_changed.send(Event), robust=True)
+
+
+def _log(event: Event) -> None:
+    fields = {
+        "event": event.pk,
+        "kind": event.kind,
+        "actor": event.actor,
+        "tenant": Tenant.objects.filter(pk=event.tenant_id or 0).values_list("slug", flat=True).first(),
+        "session": event.session_id,
+    }
+    details = {name: value for name, value in event.detail.items() if name in LOGGED_DETAILS}
+    logger.info("audit", extra={"fields": fields | details})
+
+
+def latest_revocation() -> int:
+    return next(iter(_latest_revocation()), 0)
+
+
+@prepared.query
+def _latest_revocation() -> QuerySet[Event, int]:
+    return Event.objects.filter(revokes=True).order_by("-id").values_list("id", flat=True)[:1]

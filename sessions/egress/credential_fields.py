@@ -1,0 +1,119 @@
+"""Checks on the fields of a credential. No message repeats a secret."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from runtimes.gateway import fetch, hosts
+from runtimes.gateway.hosts import Destination
+from runtimes.gateway.lease import origin_of
+from sessions.core.errors import Invalid
+
+MAX_HOSTS = 20
+MAX_SECRET_BYTES = 16 * 1024
+SECRETS = ("secret", "client_secret", "refresh_token")
+
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_ENV = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
+_RESERVED_ENV = re.compile(
+    r"PATH|HOME|USER|SHELL|TERM|LANG|LD_\w+|\w+_proxy|GIT_CONFIG\w*|SSL_CERT_\w+", re.IGNORECASE
+)
+_CONTROL = re.compile("[\x00-\x1f\x7f]")
+
+
+def place_of(host: str) -> tuple[Destination, bool]:
+    """Where an entry of `hosts` leads, and whether with TLS."""
+    tls = not host.startswith("http://")
+    authority = host.removeprefix("http://").removeprefix("https://").removesuffix("/")
+    return hosts.destination(authority, 443 if tls else 80), tls
+
+
+def origins_of(entries: list[str]) -> list[str]:
+    return [origin_of(to, tls=tls) for to, tls in map(place_of, entries)]
+
+
+def _hosts(field: str, entries: list[str]) -> list[str]:
+    if not 0 < len(entries) <= MAX_HOSTS:
+        raise Invalid(field, f"Name 1 to {MAX_HOSTS} hosts that may be sent this secret.")
+    tidy = []
+    for entry in entries:
+        try:
+            to, tls = place_of(entry.strip())
+        except ValueError as error:
+            raise Invalid(field, f"{error} Give `host` or `host:port`, with no wildcard or path.") from None
+        shown = hosts.in_url(to.host) if to.port == (443 if tls else 80) else str(to)
+        tidy.append(shown if tls else f"http://{shown}")
+    return list(dict.fromkeys(tidy))
+
+
+def _name(field: str, value: str) -> str:
+    if not _NAME.fullmatch(value):
+        raise Invalid(
+            field, "It must be 1 to 64 letters, digits or . _ -, starting with a letter or a digit."
+        )
+    return value
+
+
+def _env(field: str, value: str) -> str:
+    if not _ENV.fullmatch(value) or _RESERVED_ENV.fullmatch(value):
+        raise Invalid(
+            field, "It must be a variable's name, such as API_KEY, and not one that the sandbox needs."
+        )
+    return value
+
+
+def header_value(field: str, value: str) -> str:
+    """Spaces and a line break around it are dropped, since a pasted secret often has them."""
+    value = value.strip()
+    if not value or len(value.encode()) > MAX_SECRET_BYTES or _CONTROL.search(value):
+        raise Invalid(
+            field, f"It must be one line of 1 to {MAX_SECRET_BYTES} bytes, with no control characters."
+        )
+    return value
+
+
+def _username(field: str, value: str) -> str:
+    if ":" in value or len(value) > 200:
+        raise Invalid(field, "It may have 200 characters, and no colon.")
+    return header_value(field, value)
+
+
+def _token_url(field: str, value: str) -> str:
+    try:
+        fetch.destination_of(value := header_value(field, value))
+    except ValueError as error:
+        raise Invalid(field, str(error)) from None
+    return value
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "name": _name,
+    "env": _env,
+    "hosts": _hosts,
+    "username": _username,
+    "token_url": _token_url,
+    "client_id": header_value,
+    "scope": lambda field, value: value and header_value(field, value),
+    "shared": lambda field, value: bool(value),
+    **dict.fromkeys(SECRETS, header_value),
+}
+_ONLY_FOR = {"secret": "static"} | dict.fromkeys(
+    ("token_url", "client_id", "client_secret", "refresh_token", "scope"), "oauth2"
+)
+
+
+def checked(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that were given, tidied."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    for name in given:
+        if _ONLY_FOR.get(name, kind) != kind:
+            raise Invalid(name, f"Only a credential of kind {_ONLY_FOR[name]} has this field.")
+    return {name: _CHECKS[name](name, value) for name, value in given.items()}
+
+
+def require_secret(kind: str, fields: dict[str, Any], because: str = "") -> None:
+    if kind == "static" and "secret" not in fields:
+        raise Invalid("secret", f"It is needed{because}.")
+    # A public client has a refresh token and no secret of its own.
+    if kind == "oauth2" and not {"client_secret", "refresh_token"} & fields.keys():
+        raise Invalid("client_secret", f"It, or a refresh token, is needed{because}.")

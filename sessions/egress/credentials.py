@@ -1,0 +1,158 @@
+"""Making, rotating and revoking credentials. No function here returns a secret."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from runtimes.gateway.lease import Rule
+from runtimes.protocol.wire import Fields
+from sessions.core import access, audit
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
+from sessions.core.idempotency import Once, without_key
+from sessions.egress import credential_fields, egress_rules, renewal, vault
+from sessions.egress.credential_fields import SECRETS
+from sessions.models import Credential, Session, Tenant
+
+MAX_CREDENTIALS = 1000
+# What git sends beside a token, where the server takes any name.
+DEFAULT_USERNAME = "x-access-token"
+
+
+def credentials_for(actor: Actor, tenant: Tenant) -> QuerySet[Credential]:
+    """Their own and the shared ones. A manager sees all, but may use no more than anyone else."""
+    found = tenant.credentials.select_related("owner", "tenant")
+    return found if access.manages(actor, tenant) else found.filter(Q(owner=actor.user) | Q(shared=True))
+
+
+def credential_for(actor: Actor, tenant: Tenant, name: str, *, owner: str | None = None) -> Credential:
+    """The actor's own of that name, else the shared one, else the only one that they can see."""
+    found = [
+        each for each in credentials_for(actor, tenant).filter(name=name) if owner in (None, each.owner.name)
+    ]
+    found.sort(key=lambda each: (each.owner != actor.user, not each.shared))
+    if not found:
+        raise access.not_found("credential")
+    if len(found) > 1 and found[0].owner != actor.user and not found[0].shared:
+        raise Invalid("owner", f"Several members have a credential called {name}. Name one with ?owner=.")
+    return found[0]
+
+
+def may_change(actor: Actor, credential: Credential) -> bool:
+    if credential.shared:
+        return access.manages(actor, credential.tenant)
+    return credential.owner == actor.user
+
+
+def may_revoke(actor: Actor, credential: Credential) -> bool:
+    return credential.owner == actor.user or access.manages(actor, credential.tenant)
+
+
+def create_credential(
+    tenant: Tenant, *, actor: Actor, kind: str = "static", once: Once | None = None, **given: Any
+) -> Credential:
+    """Takes name, env, hosts, username, shared, and the fields of its kind. It fetches a first token."""
+    if kind not in Credential.Kind.values:
+        raise Invalid("kind", "Choose static or oauth2.")
+    fields = {"username": DEFAULT_USERNAME} | credential_fields.checked(kind, given)
+    for name in ("name", "env", "hosts", *(("token_url", "client_id") if kind == "oauth2" else ())):
+        if name not in fields:
+            raise Invalid(name, "It is needed.")
+    credential_fields.require_secret(kind, fields)
+    secrets = {name: fields.pop(name) for name in SECRETS if name in fields}
+
+    def create() -> Credential:
+        if access.lock_tenant(tenant).credentials.count() >= MAX_CREDENTIALS:
+            raise TooMany("too_many_credentials", f"A tenant may have {MAX_CREDENTIALS} credentials.")
+        assert actor.user
+        credential = Credential(tenant=tenant, owner=actor.user, kind=kind, **fields)
+        _save(credential, secrets, actor)
+        _record("credential_created", credential, actor, hosts=credential.hosts, shared=credential.shared)
+        return credential
+
+    return renewal.renew_if_due((once or without_key(actor)).make(Credential, create)[0])
+
+
+def change_credential(credential: Credential, *, actor: Actor, **given: Any) -> Credential:
+    """Running sessions use a new secret from their next request. Its name and variable cannot change."""
+    fields = credential_fields.checked(credential.kind, given)
+    with transaction.atomic():
+        credential = credential_for(
+            actor, access.lock_tenant(credential.tenant), credential.name, owner=credential.owner.name
+        )
+        if not may_change(actor, credential):
+            who = "a manager" if credential.shared else "its owner"
+            raise Forbidden("owner_required", f"Only {who} may change this credential.")
+        new_secrets = {name: fields.pop(name) for name in SECRETS if name in fields}
+        changes = {name: value for name, value in fields.items() if getattr(credential, name) != value}
+        secrets = _secrets_after(credential, changes, new_secrets)
+        vars(credential).update(changes)
+        if new_secrets or changes.keys() & {"token_url", "client_id", "scope"}:
+            secrets.pop("access_token", None)
+            credential.version += 1
+            credential.token_good_until = credential.renew_at = None
+        _save(credential, secrets, actor)
+        _record("credential_changed", credential, actor, rotated=bool(new_secrets), **changes)
+    return renewal.renew_if_due(credential)
+
+
+def _secrets_after(credential: Credential, changes: Fields, new_secrets: dict[str, str]) -> dict[str, str]:
+    # No old secret goes to a new place, or anyone who may edit it could point it at a server of their own.
+    if moved := changes.keys() & {"hosts", "token_url"}:
+        credential_fields.require_secret(credential.kind, new_secrets, f" again when {min(moved)} changes")
+        return new_secrets
+    try:
+        return vault.unseal(credential) | new_secrets
+    except vault.Unreadable:
+        if not new_secrets:
+            raise
+        return new_secrets
+
+
+def _save(credential: Credential, secrets: dict[str, str], actor: Actor) -> None:
+    if credential.shared:
+        access.require_manager(actor, credential.tenant)
+    rivals = Q(owner=credential.owner) | Q(shared=True) if credential.shared else Q(owner=credential.owner)
+    if credential.tenant.credentials.filter(rivals, name=credential.name).exclude(pk=credential.pk).exists():
+        raise Conflict(
+            "credential_exists", f"There is already a credential called {credential}. Choose another name."
+        )
+    if credential.kind == Credential.Kind.OAUTH2 and credential.renew_at is None:
+        credential.renew_at, credential.renewal_failures, credential.renewal_error = timezone.now(), 0, ""
+    credential.sealed = vault.seal(credential, secrets)
+    credential.save()
+
+
+@transaction.atomic
+def revoke_credential(credential: Credential, *, actor: Actor) -> None:
+    """Erase it. Connections that have carried it are closed, and no session wakes with it."""
+    if not may_revoke(actor, credential):
+        raise Forbidden("owner_required", "Only its owner or a manager may revoke this credential.")
+    _record("credential_revoked", credential, actor)
+    credential.delete()
+
+
+def _record(kind: str, credential: Credential, actor: Actor, **detail: Any) -> None:
+    named = {"credential": credential.name, "owner": credential.owner.name}
+    audit.record(kind, credential.tenant, actor=actor, revokes=True, **named, **detail)
+
+
+def unallowed_hosts(credential: Credential, rules: list[Rule]) -> list[str]:
+    """Its hosts that no rule lets a session reach."""
+    return [
+        host
+        for host in credential.hosts
+        if not egress_rules.allows(rules, credential_fields.place_of(host)[0])
+    ]
+
+
+def record_use(session: Session, entry: Fields) -> None:
+    """Take in an entry of the node's journal."""
+    Credential.objects.filter(pk=entry["credential_id"]).update(
+        last_used_at=datetime.fromtimestamp(entry["at"], UTC)
+    )
+    told = {name: entry[name] for name in ("credential", "host", "method", "path", "count") if name in entry}
+    audit.record("credential_used", session, actor=SYSTEM, **told)

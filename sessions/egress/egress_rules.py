@@ -1,0 +1,186 @@
+"""A tenant's egress rules, and the record of what they refused."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from runtimes.gateway import hosts, mirrors, upstream
+from runtimes.gateway.hosts import Destination
+from runtimes.gateway.lease import Rule
+from runtimes.protocol.wire import Fields
+from sessions.core import access, audit
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Forbidden, Invalid, TooMany
+from sessions.core.idempotency import Once, without_key
+from sessions.models import Denial, EgressRule, Session, Tenant
+
+MAX_RULES = 500
+MAX_SESSION_HOSTS = 200
+MAX_DENIALS_PER_SESSION = 200
+DENIALS_KEPT_FOR = timedelta(days=30)
+
+REASONS = {
+    "no_rule": "No rule allows it.",
+    "not_in_session": "It is not in the session's own egress list.",
+    "private_address": "It has a private or local address, which only the operator can allow.",
+    "host_mismatch": "The request or its TLS greeting named another host than the connection.",
+    "plain_http": "A credential would have been sent without TLS.",
+    "echo_method": "TRACE would have sent a secret back.",
+    "bad_request": "The request was malformed.",
+    "bad_certificate": "Its certificate could not be trusted.",
+    "unreachable": "It was allowed, but could not be reached.",
+    "renewal_failing": "Its credential could not be renewed.",
+    "byte_limit": "The session had used up its traffic for the hour.",
+    "no_lease": "The session was not authorised at that moment.",
+}
+
+
+def rules_of(tenant: Tenant) -> QuerySet[EgressRule]:
+    """The rules of a tenant that `access.tenant_for` returned. Any member may read them."""
+    return tenant.egress_rules.select_related("tenant")
+
+
+def expand(rules: list[EgressRule]) -> list[Rule]:
+    return [Rule(host, port, rule.private) for rule in rules for host, port in rule.destinations]
+
+
+def in_force(tenant: Tenant) -> list[Rule]:
+    return expand(list(tenant.egress_rules.all()))
+
+
+def allows(rules: list[Rule], to: Destination, *, private: bool = False) -> bool:
+    return any(rule.allows(to) and (rule.private or not private) for rule in rules)
+
+
+def _pattern(field: str, text: str) -> str:
+    try:
+        return hosts.normal_pattern(text.strip())
+    except ValueError as error:
+        hint = " Give the host alone, with no scheme, port or path." if "/" in text or ":" in text else ""
+        raise Invalid(field, f"{error}{hint}") from None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the preset `packages` would allow on this machine."""
+
+    hosts: list[str]
+    needs_private: bool
+
+
+def packages_offer() -> Offer:
+    """Runs pip, npm and apt and resolves names, so it takes a second or two."""
+    found = mirrors.discover().destinations
+    public = all(upstream.all_public(upstream.addresses_of(to.host)) for to in found)
+    return Offer([str(to) for to in found], needs_private=not public)
+
+
+def _asked_for(host: str | None, port: int | None, preset: str | None) -> Fields:
+    if (host is None) == (preset is None) or (preset and port):
+        raise Invalid("host", "Give either `host`, with `port` if wanted, or `preset`.")
+    if host is not None:
+        if port is not None and not 0 < port < 65536:
+            raise Invalid("port", "It must be from 1 to 65535.")
+        return {"preset": "", "destinations": [[_pattern("host", host), port]], "env": {}}
+    if preset != "packages":
+        raise Invalid("preset", "The only preset is `packages`.")
+    found = mirrors.discover()
+    if not found.destinations:
+        raise Invalid("preset", "No pip, npm or apt source was found on this machine. Add rules by host.")
+    return {"preset": preset, "destinations": [list(to) for to in found.destinations], "env": found.env}
+
+
+def add_rule(
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    host: str | None = None,
+    port: int | None = None,
+    preset: str | None = None,
+    private: bool = False,
+    once: Once | None = None,
+) -> EgressRule:
+    """If the tenant already has just this rule, that one is returned."""
+    access.require_manager(actor, tenant)
+    if private:
+        _require_operator(actor, "add")
+    fields = _asked_for(host, port, preset) | {"private": private}
+
+    def create() -> EgressRule:
+        existing = list(rules_of(access.lock_tenant(tenant)))
+        for rule in existing:
+            if all(getattr(rule, name) == value for name, value in fields.items()):
+                return rule
+        if len(existing) >= MAX_RULES:
+            raise TooMany(
+                "too_many_rules", f"A tenant may have {MAX_RULES} rules. Use a wildcard, or remove one."
+            )
+        rule = tenant.egress_rules.create(created_by=actor.name, **fields)
+        _record("egress_rule_added", rule, actor)
+        return rule
+
+    return (once or without_key(actor)).make(EgressRule, create)[0]
+
+
+@transaction.atomic
+def remove_rule(rule: EgressRule, *, actor: Actor) -> None:
+    """Connections that only this rule allowed are closed."""
+    access.require_manager(actor, rule.tenant)
+    if rule.private:
+        _require_operator(actor, "remove")
+    _record("egress_rule_removed", rule, actor)
+    rule.delete()
+
+
+def _require_operator(actor: Actor, verb: str) -> None:
+    if not actor.is_operator:
+        raise Forbidden(
+            "operator_required", f"Only the operator may {verb} a rule that admits private addresses."
+        )
+
+
+def _record(kind: str, rule: EgressRule, actor: Actor) -> None:
+    told: dict[str, Any] = {"rule": str(rule.id), "hosts": rule.hosts, "private": rule.private}
+    audit.record(kind, rule.tenant, actor=actor, revokes=True, **told)
+
+
+def narrowed(tenant: Tenant, asked: list[str] | None) -> list[str] | None:
+    """A session's own list of hosts. None leaves it all of the tenant's rules, and an empty list none."""
+    if asked is None:
+        return None
+    if len(asked) > MAX_SESSION_HOSTS:
+        raise Invalid("egress", f"It may have {MAX_SESSION_HOSTS} hosts.")
+    patterns, rules = list(dict.fromkeys(_pattern("egress", text) for text in asked)), in_force(tenant)
+    for pattern in patterns:
+        if not any(hosts.covers(rule.host, pattern) or hosts.covers(pattern, rule.host) for rule in rules):
+            raise Invalid(
+                "egress", f"No rule of {tenant} allows {pattern}, and this list can only narrow them."
+            )
+    return patterns
+
+
+def denials_for(actor: Actor) -> QuerySet[Denial]:
+    visible = Denial.objects.filter(session__in=access.sessions_for(actor))
+    return visible.select_related("session__tenant", "session__owner")
+
+
+def record_denial(session: Session, entry: Fields) -> None:
+    """Take in an entry of the node's journal. Only the first of each kind goes into the audit trail."""
+    at, cause = (
+        datetime.fromtimestamp(entry["at"], UTC),
+        {name: entry[name] for name in ("host", "port", "reason")},
+    )
+    denial, new = session.denials.get_or_create(**cause, defaults={"first_at": at, "last_at": at})
+    session.denials.filter(pk=denial.pk).update(count=F("count") + entry["count"], last_at=at)
+    if new:
+        audit.record("egress_denied", session, actor=SYSTEM, **cause)
+        oldest = session.denials.order_by("-last_at").values_list("pk", flat=True)[MAX_DENIALS_PER_SESSION:]
+        session.denials.filter(pk__in=list(oldest)).delete()
+
+
+def forget_old_denials() -> None:
+    Denial.objects.filter(last_at__lt=timezone.now() - DENIALS_KEPT_FOR).delete()

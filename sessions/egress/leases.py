@@ -1,0 +1,138 @@
+"""Giving the node each session's authority, as a lease with a revision and an expiry."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, NoReturn
+from uuid import UUID
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import F, Q, QuerySet
+
+from runtimes.gateway import tools
+from runtimes.gateway.lease import Lease, Secret
+from sessions import admission
+from sessions.core import audit, prepared, rows
+from sessions.core.errors import Conflict, Unavailable
+from sessions.egress import egress_rules, grants, vault
+from sessions.egress.credential_fields import origins_of
+from sessions.models import Credential, EgressRule, Grant, Node, Session
+from sessions.nodes import node
+
+State = Session.State
+
+LEASED_STATES = (State.STARTING, State.RUNNING, State.SUSPENDING, State.RESUMING)
+RENEWALS_PER_LEASE = 6
+WATCH_SECONDS = 0.25
+PUSH_SECONDS = 5
+# Up to here the gateway waits for the next try, rather than fail a request.
+PATIENT_FAILURES = 2
+
+log = logging.getLogger(__name__)
+
+
+def issue(only: Session | None = None) -> None:
+    """Read what sessions may do now, and tell the node. Call it outside any transaction."""
+    if only or Session.objects.filter(state__in=LEASED_STATES).exists():
+        # In this order: see runtimes.node.leases.
+        run = node.ask("current_run", patience=PUSH_SECONDS)["run"]
+        node.ask("take_leases", patience=PUSH_SECONDS, run=run, leases=read(only))
+
+
+def try_to_issue(**signal_arguments: Any) -> None:
+    """If this fails, the worker tries again, and failing that the leases run out."""
+    with suppress(Unavailable, Conflict):
+        issue()
+
+
+def _leased(*session_id: UUID) -> QuerySet[Session]:
+    return Session.objects.filter(*(Q(pk=each) for each in session_id), state__in=LEASED_STATES)
+
+
+_sessions = prepared.query(_leased)
+
+
+@prepared.query
+def _rules(*session_id: UUID) -> QuerySet[EgressRule]:
+    return EgressRule.objects.filter(tenant__in=_leased(*session_id).values("tenant")).order_by("created_at")
+
+
+@prepared.query
+def _grants(*session_id: UUID) -> QuerySet[Grant]:
+    return Grant.objects.filter(session__in=_leased(*session_id)).select_related("credential").order_by("id")
+
+
+@transaction.atomic
+def read(only: Session | None) -> dict[str, dict[str, Any]]:
+    # Counted in the transaction that reads, so a lease that has seen a revocation outranks all that have not.
+    Node.objects.filter(name=node.LOCAL).update(lease_revision=F("lease_revision") + 1)
+    revision, expires_at = rows.host().lease_revision, time.time() + settings.LEASE_SECONDS
+    barred, revoked_digests = admission.no_longer_admitted(LEASED_STATES, only), rows.revoked_digests()
+    scope, rules, granted, leases = [only.pk] if only else [], defaultdict(list), defaultdict(list), {}
+    for rule in _rules(*scope):
+        rules[rule.tenant_id].append(rule)
+    for grant in _grants(*scope):
+        granted[grant.session_id].append(grant)
+    for session in _sessions(*scope):
+        authority: dict[str, Any] = {"admitted": False}
+        if session.pk not in barred:
+            authority = _authority(session, rules[session.tenant_id], granted[session.pk])
+        lease = Lease(session.generation, revision, expires_at, revoked_digests=revoked_digests, **authority)
+        leases[session.id.hex] = asdict(lease)
+    return leases
+
+
+def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) -> dict[str, Any]:
+    secrets, placeholders = [], []
+    for grant in granted:
+        text, credential = grants.placeholder_of(grant), grants.usable(grant, session)
+        origins = origins_of(credential.hosts) if credential else []
+        placeholders.append(
+            tools.Placeholder(grant.env, text, origins, credential.username if credential else "")
+        )
+        if credential:
+            secrets.append(Secret(credential.id.hex, credential.name, text, origins, **_value_of(credential)))
+    mirrors = {name: value for rule in rules for name, value in rule.env.items()}
+    env = mirrors | tools.environment(placeholders)
+    return {"rules": egress_rules.expand(rules), "only_hosts": session.egress, "secrets": secrets, "env": env}
+
+
+def _value_of(credential: Credential) -> dict[str, Any]:
+    """The node gets only what goes into requests: never a client's secret or a refresh token."""
+    try:
+        stored = vault.unseal(credential)
+    except vault.Unreadable as refusal:
+        return {"value": None, "error": refusal.detail}
+    if credential.kind == Credential.Kind.STATIC:
+        return {"value": stored["secret"]}
+    return {
+        "value": stored.get("access_token"),
+        "good_until": credential.token_good_until.timestamp() if credential.token_good_until else 0,
+        "error": credential.renewal_error if credential.renewal_failures > PATIENT_FAILURES else "",
+    }
+
+
+def keep_renewing(unless: Callable[[], bool] = lambda: False) -> NoReturn:
+    """The worker runs this in a thread of its own: behind a queue of tasks, leases would run out.
+
+    It also issues at once for a new node, and after a revocation whose own push may have been lost.
+    """
+    seen, due = None, 0.0
+    while True:
+        while unless():
+            time.sleep(WATCH_SECONDS)
+        try:
+            now = node.ask("current_run", patience=PUSH_SECONDS)["run"], audit.latest_revocation()
+            if now != seen or time.monotonic() >= due:
+                issue()
+                seen, due = now, time.monotonic() + settings.LEASE_SECONDS / RENEWALS_PER_LEASE
+        except (Unavailable, Conflict):
+            pass
+        except Exception:
+            log.exception("Leases could not be renewed")
+            connection.close()
+        time.sleep(WATCH_SECONDS)

@@ -1,0 +1,87 @@
+"""Asking an OAuth 2 server for an access token (RFC 6749, sections 4.4 and 6)."""
+
+import base64
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from urllib.parse import quote_plus, urlencode
+
+from runtimes.gateway import fetch
+from runtimes.gateway.lease import Denied
+from sessions.core.errors import Invalid
+from sessions.egress import credential_fields
+from sessions.models import Credential
+
+# For a server that does not say.
+ASSUMED_LIFETIME_SECONDS = 3600
+MAX_LIFETIME_SECONDS = 366 * 24 * 3600
+_ERROR_CODES = {
+    *("invalid_request", "invalid_client", "invalid_grant", "invalid_scope", "unauthorized_client"),
+    *("unsupported_grant_type", "access_denied", "temporarily_unavailable", "server_error"),
+}
+
+
+class RenewalFailed(Exception):
+    """The message is for the credential's page, and holds nothing that the server chose."""
+
+
+@dataclass(frozen=True)
+class Token:
+    lifetime_seconds: float
+    # What to store: the access token, a rotated refresh token, and how the server took the client's secret.
+    secrets: dict[str, str] = field(repr=False)
+
+
+def request_token(credential: Credential, secrets: dict[str, str], *, private: bool) -> Token:
+    # Servers must take Basic, but some take only the body. Once one has worked, keep to it.
+    styles = [secrets["client_style"]] if "client_style" in secrets else ["basic", "body"]
+    for style in styles if "client_secret" in secrets else ["body"]:
+        status, reply = _post(credential, secrets, style, private)
+        if status == 200 and "access_token" in reply:
+            return _token_from(reply, style)
+        if status not in (200, 400, 401, 403) or reply.get("error") == "invalid_grant":
+            break
+    code = reply.get("error")
+    said = f" with {code}" if isinstance(code, str) and code in _ERROR_CODES else ""
+    advice = " Enter a new refresh token." if code == "invalid_grant" else ""
+    raise RenewalFailed(f"The token server answered {status}{said}, and gave no token.{advice}")
+
+
+def _post(credential: Credential, secrets: dict[str, str], style: str, private: bool) -> tuple[int, dict]:
+    form = {"grant_type": "client_credentials", "scope": credential.scope}
+    if "refresh_token" in secrets:
+        form |= {"grant_type": "refresh_token", "refresh_token": secrets["refresh_token"]}
+    headers = {
+        "Content-Type": "application/x-www-form-urlencoded",
+        "Accept": "application/json",
+        "User-Agent": "Stockade",
+    }
+    if style == "basic":
+        login = f"{quote_plus(credential.client_id)}:{quote_plus(secrets['client_secret'])}"
+        headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    else:
+        form |= {"client_id": credential.client_id, "client_secret": secrets.get("client_secret", "")}
+    body = urlencode({name: value for name, value in form.items() if value}).encode()
+    try:
+        status, text = fetch.post(credential.token_url, headers, body, private=private)
+    except Denied as denial:
+        raise RenewalFailed(str(denial)) from None
+    with suppress(ValueError, RecursionError):
+        if isinstance(reply := json.loads(text), dict):
+            return status, reply
+    return status, {}
+
+
+def _token_from(reply: dict, style: str) -> Token:
+    secrets = {"client_style": style}
+    try:
+        for name in ("access_token", "refresh_token"):
+            if reply.get(name) or name == "access_token":
+                secrets[name] = credential_fields.header_value(name, reply[name])
+    except (Invalid, AttributeError, UnicodeError):
+        raise RenewalFailed("The token server gave a token that cannot go in a header.") from None
+    # Some servers give the number as text.
+    stated = str(reply.get("expires_in"))
+    lifetime = float(stated) if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", stated) else 0
+    return Token(min(lifetime or ASSUMED_LIFETIME_SECONDS, MAX_LIFETIME_SECONDS), secrets)

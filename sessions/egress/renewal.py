@@ -1,0 +1,167 @@
+"""Renewing the access tokens of OAuth 2 credentials, ahead of their expiry and one at a time for each."""
+
+import logging
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.db import connection, transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from runtimes.gateway import fetch
+from sessions.core import audit, prepared
+from sessions.core.actors import SYSTEM
+from sessions.egress import egress_rules, leases, oauth2, vault
+from sessions.models import Credential, Session
+
+# Two requests, and time to store the answer.
+CLAIM = timedelta(seconds=2 * fetch.SECONDS + 10)
+MAX_AHEAD_SECONDS = 600
+# A token is not sent in the last part of its life, or it could expire on the way.
+MARGIN_SHARE, MAX_MARGIN_SECONDS = 0.2, 30
+MAX_BACK_OFF_SECONDS = 300
+MAX_AT_ONCE_PER_TENANT = 4
+
+log = logging.getLogger(__name__)
+# Not Celery's own few threads, which one tenant's slow token server could fill.
+_renewers = ThreadPoolExecutor(64, thread_name_prefix="renewal")
+
+
+def _due() -> QuerySet[Credential]:
+    now = timezone.now()
+    unclaimed = Q(renewing_until=None) | Q(renewing_until__lt=now)
+    return Credential.objects.filter(unclaimed, renew_at__lte=now, tenant__active=True)
+
+
+def _claim(credential: Credential) -> bool:
+    return bool(_due().filter(pk=credential.pk).update(renewing_until=timezone.now() + CLAIM))
+
+
+@prepared.query
+def _any_renewable() -> QuerySet[Credential, object]:
+    return Credential.objects.filter(kind=Credential.Kind.OAUTH2).values_list("pk", flat=True)[:1]
+
+
+def start_due_renewals() -> None:
+    """For the credentials of sessions that are awake or queued. The others are renewed at a wake."""
+    if not _any_renewable():
+        return
+    in_use = (
+        _due().filter(grants__session__state__in=(*leases.LEASED_STATES, Session.State.QUEUED)).distinct()
+    )
+    under_way = Counter(
+        Credential.objects.filter(renewing_until__gte=timezone.now()).values_list("tenant_id", flat=True)
+    )
+    for credential in in_use.order_by("renew_at"):
+        if under_way[credential.tenant_id] < MAX_AT_ONCE_PER_TENANT and _claim(credential):
+            under_way[credential.tenant_id] += 1
+            _renewers.submit(_renew_in_thread, credential)
+
+
+def _renew_in_thread(credential: Credential) -> None:
+    try:
+        _renew(credential)
+    except Exception:
+        log.exception("The renewal of credential %s failed", credential.pk)
+    finally:
+        connection.close()
+
+
+def renew_if_due(credential: Credential) -> Credential:
+    if credential.renew_at and _claim(credential):
+        _renew(credential)
+        return Credential.objects.filter(pk=credential.pk).first() or credential
+    return credential
+
+
+@prepared.query
+def _renewable(session_id: UUID) -> QuerySet[Credential, object]:
+    return Credential.objects.filter(grants__session=session_id, kind=Credential.Kind.OAUTH2).values_list(
+        "pk", flat=True
+    )
+
+
+def renew_before_waking(session: Session) -> None:
+    """A failure does not stop the wake. It shows on the credential, and to requests that need it."""
+    if not _renewable(session.pk):
+        return
+    expired = Q(token_good_until=None) | Q(token_good_until__lte=timezone.now())
+    needed = Credential.objects.filter(expired, grants__session=session, kind=Credential.Kind.OAUTH2)
+    if claimed := [credential for credential in needed if _claim(credential)]:
+        list(_renewers.map(_renew_in_thread, claimed))
+    while needed and needed.filter(renewing_until__gt=timezone.now()).exists():
+        time.sleep(0.05)
+
+
+def _renew(claimed: Credential) -> None:
+    began, row = timezone.now(), Credential.objects.filter(pk=claimed.pk)
+    outcome: oauth2.Token | str
+    try:
+        # Read again, now that the claim is ours: the renewal before may have rotated the refresh token.
+        with transaction.atomic():
+            if (credential := row.select_related("tenant").first()) is None:
+                return
+            secrets = vault.unseal(credential)
+        private = egress_rules.allows(
+            egress_rules.in_force(credential.tenant), fetch.destination_of(credential.token_url), private=True
+        )
+        outcome = oauth2.request_token(credential, secrets, private=private)
+    except (oauth2.RenewalFailed, vault.Unreadable) as failure:
+        outcome = str(failure)
+    assert credential
+    with transaction.atomic():
+        row.update(renewing_until=None)
+        if (current := row.first()) is None:
+            return
+        if isinstance(outcome, str):
+            if current.version == credential.version:
+                _store_failure(current, outcome)
+        elif current.version == credential.version:
+            _store_token(current, secrets | outcome.secrets, began, outcome.lifetime_seconds)
+        else:
+            _keep_rotated_token(current, credential, secrets, outcome)
+        transaction.on_commit(leases.try_to_issue)
+
+
+def _store_token(credential: Credential, secrets: dict[str, str], began: datetime, lifetime: float) -> None:
+    if credential.renewal_failures:
+        audit.record("renewal_recovered", credential.tenant, actor=SYSTEM, credential=credential.name)
+    Credential.objects.filter(pk=credential.pk).update(
+        sealed=vault.seal(credential, secrets),
+        token_good_until=began
+        + timedelta(seconds=lifetime - min(lifetime * MARGIN_SHARE, MAX_MARGIN_SECONDS)),
+        renew_at=began + timedelta(seconds=lifetime - min(lifetime / 2, MAX_AHEAD_SECONDS)),
+        renewal_failures=0,
+        renewal_error="",
+    )
+
+
+def _keep_rotated_token(
+    current: Credential, asked_as: Credential, sent: dict[str, str], token: oauth2.Token
+) -> None:
+    """It was edited meanwhile, so the access token is stale. But the old refresh token has been spent."""
+    secrets, rotated = vault.unseal(current), token.secrets.get("refresh_token")
+    if (
+        rotated
+        and current.token_url == asked_as.token_url
+        and secrets.get("refresh_token") == sent.get("refresh_token")
+    ):
+        Credential.objects.filter(pk=current.pk).update(
+            sealed=vault.seal(current, secrets | {"refresh_token": rotated})
+        )
+
+
+def _store_failure(credential: Credential, error: str) -> None:
+    if not credential.renewal_failures:
+        audit.record(
+            "renewal_failed", credential.tenant, actor=SYSTEM, credential=credential.name, error=error
+        )
+    pause = min(2 ** min(credential.renewal_failures, 16), MAX_BACK_OFF_SECONDS)
+    Credential.objects.filter(pk=credential.pk).update(
+        renew_at=timezone.now() + timedelta(seconds=pause),
+        renewal_failures=credential.renewal_failures + 1,
+        renewal_error=error,
+    )

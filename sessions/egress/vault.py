@@ -1,0 +1,82 @@
+"""Encrypting credentials at rest.
+
+The key file has one Fernet key on each line, newest first. Seal and open only inside a transaction: that is
+what keeps a rotation from dropping a key between the reading of a row and the reading of the file.
+"""
+
+import json
+import os
+from pathlib import Path
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from django.conf import settings
+from django.db import transaction
+
+from runtimes.base.durable import sync_path
+from sessions.core import audit
+from sessions.core.actors import Actor
+from sessions.core.errors import Conflict
+from sessions.models import Credential
+
+FORMAT = "v1:"
+
+
+class Unreadable(Conflict):
+    def __init__(self, credential: Credential) -> None:
+        detail = f"The credential {credential} cannot be decrypted. Restore the key, or enter it again."
+        super().__init__("credential_unreadable", detail)
+
+
+def _keys() -> list[bytes]:
+    path: Path = settings.CREDENTIAL_KEY_FILE
+    return path.read_bytes().split() if path.exists() else []
+
+
+def _store(keys: list[bytes]) -> None:
+    path: Path = settings.CREDENTIAL_KEY_FILE
+    draft = path.with_name(f"{path.name}.new")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(b"".join(key + b"\n" for key in keys))
+    sync_path(draft)
+    draft.replace(path)
+    sync_path(path.parent)
+
+
+def seal(credential: Credential, secrets: dict[str, str]) -> str:
+    if not _keys():
+        _store([Fernet.generate_key()])
+    # With its id, so that a row that is given another's value fails to open.
+    plain = json.dumps({"id": credential.id.hex, "secrets": secrets})
+    return FORMAT + Fernet(_keys()[0]).encrypt(plain.encode()).decode()
+
+
+def unseal(credential: Credential) -> dict[str, str]:
+    try:
+        plain = json.loads(MultiFernet(map(Fernet, _keys())).decrypt(credential.sealed.removeprefix(FORMAT)))
+    except (InvalidToken, ValueError):
+        raise Unreadable(credential) from None
+    if plain["id"] != credential.id.hex:
+        raise Unreadable(credential)
+    return dict(plain["secrets"])
+
+
+@transaction.atomic
+def reseal(*, actor: Actor, new_key: bytes | None = None) -> int:
+    """Encrypt every credential under the first key, and return how many there are."""
+    opened = [(credential, unseal(credential)) for credential in Credential.objects.all()]
+    if new_key:
+        _store([new_key, *_keys()])
+    for credential, secrets in opened:
+        Credential.objects.filter(pk=credential.pk).update(sealed=seal(credential, secrets))
+    audit.record("key_rotated", None, actor=actor, credentials=len(opened))
+    return len(opened)
+
+
+def rotate_key(*, actor: Actor) -> int:
+    """Encrypt every credential under a new key, and return how many there are. Safe to interrupt."""
+    count = reseal(actor=actor, new_key=(new_key := Fernet.generate_key()))
+    with transaction.atomic():
+        # Another rotation may have put a newer key in front, and not have finished with it.
+        if new_key in (keys := _keys()):
+            _store(keys[: keys.index(new_key) + 1])
+    return count

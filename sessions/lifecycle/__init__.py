@@ -1,0 +1,1 @@
+"""Creating, suspending, resuming and ending sessions."""

@@ -1,0 +1,189 @@
+"""Sessions that run for a set time. A pause, unlike sleep from idleness, lasts until it is lifted."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from sessions.core import access, audit, validation
+from sessions.core.access import Can
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
+from sessions.core.idempotency import Once
+from sessions.egress import renewal
+from sessions.lifecycle import managing, operations
+from sessions.lifecycle.transitions import settle
+from sessions.models import Lifetime, Session, Tenant
+from sessions.nodes import node
+
+State = Session.State
+
+# A client gives up on a request after a minute.
+WAIT_SECONDS = 50
+LEAST_AFTER_AUTO_RESUME = 300
+MAX_RETENTION_SECONDS = 100 * 365 * 24 * 3600
+MAX_METADATA_BYTES = 64 * 1024
+
+
+def lifetimes_for(actor: Actor) -> QuerySet[Lifetime]:
+    alive = access.sessions_for(actor).exclude(state__in=(State.STOPPING, State.ENDED))
+    return Lifetime.objects.filter(session__in=alive).select_related("session")
+
+
+def lifetime_for(actor: Actor, session_id: str, *, need: Can) -> Lifetime:
+    session = access.session_for(actor, session_id, need=need)
+    found = Lifetime.objects.filter(session=session).first()
+    expired = session.expires_at and session.expires_at <= timezone.now()
+    if found is None or expired or session.state in (State.STOPPING, State.ENDED):
+        raise access.not_found("session")
+    found.session = session
+    return found
+
+
+def _checked_retention(seconds: int | None) -> int | None:
+    if seconds is not None and not 1 <= seconds <= MAX_RETENTION_SECONDS:
+        raise Invalid("pausedRetentionSeconds", f"It must be from 1 to {MAX_RETENTION_SECONDS}.")
+    return seconds
+
+
+def create(tenant: Tenant, asked: Lifetime, *, actor: Actor, once: Once, **fields: Any) -> Lifetime:
+    """`fields` are a session's. One that does not run in time is deleted, since nobody learns its id."""
+    validation.seconds("timeout", asked.seconds, least=0)
+    _checked_retention(asked.retention_seconds)
+    if len(str(asked.metadata)) > MAX_METADATA_BYTES:
+        raise Invalid("metadata", f"It may have {MAX_METADATA_BYTES} bytes in all.")
+    make_session = managing.prepare_session(tenant, actor=actor, **fields)
+
+    def make() -> Session:
+        asked.session = make_session()
+        if asked.session.keeps == Session.Kept.FILES:
+            # Falling asleep would end its processes before its time is up.
+            managing.change_session(asked.session, actor=actor, idle_seconds=validation.MAX_SECONDS)
+        _schedule(asked, timezone.now() + timedelta(seconds=asked.seconds + WAIT_SECONDS))
+        return asked.session
+
+    session, new = once.make(Session, make)
+    renewal.renew_before_waking(session)
+    settle(session, WAIT_SECONDS, queue_seconds=WAIT_SECONDS)
+    if session.state != State.RUNNING and (new or not session.awake_since):
+        refusal = _not_running(session)
+        operations.end_session(session, actor=actor, reason="start_failed", wait_seconds=0)
+        once.forget()
+        raise refusal
+    lifetime = lifetime_for(actor, str(session.id), need=Can.OWN)
+    return set_timeout(lifetime, asked.seconds, actor=actor) if new else lifetime
+
+
+def _not_running(session: Session) -> Refusal:
+    if session.state == State.QUEUED:
+        return TooMany("session_queued", f"It found no room in {WAIT_SECONDS} s. {session.reason_detail}")
+    return Unavailable("session_not_ready", f"The session is {session.state}. {session.reason_detail}")
+
+
+def deadline_of(lifetime: Lifetime) -> datetime | None:
+    return lifetime.pauses_at or lifetime.session.expires_at
+
+
+def _schedule(lifetime: Lifetime, deadline: datetime, *, pausing: bool = False) -> None:
+    expires_at: datetime | None = deadline
+    lifetime.pauses_at = deadline if pausing or lifetime.then != Lifetime.Then.END else None
+    if lifetime.pauses_at:
+        kept = lifetime.retention_seconds
+        expires_at = max(deadline, timezone.now()) + timedelta(seconds=kept) if kept else None
+    lifetime.save()
+    lifetime.session.expires_at = expires_at
+    Session.objects.filter(pk=lifetime.pk).update(expires_at=expires_at)
+
+
+@transaction.atomic
+def set_timeout(lifetime: Lifetime, seconds: int, *, actor: Actor) -> Lifetime:
+    _schedule(lifetime, timezone.now() + timedelta(seconds=validation.seconds("timeout", seconds, least=0)))
+    audit.record("timeout_set", lifetime.session, actor=actor, seconds=seconds, then=lifetime.then)
+    return lifetime
+
+
+@transaction.atomic
+def set_retention(lifetime: Lifetime, seconds: int | None, *, actor: Actor) -> None:
+    lifetime.retention_seconds = _checked_retention(seconds)
+    lifetime.save(update_fields=["retention_seconds"])
+    if lifetime.pauses_at:
+        _schedule(lifetime, lifetime.pauses_at, pausing=True)
+    audit.record("retention_set", lifetime.session, actor=actor, seconds=seconds)
+
+
+def pause(lifetime: Lifetime, *, actor: Actor, memory: bool = True) -> None:
+    session = lifetime.session
+    operations.suspend_session(session, actor=actor, memory=memory, wait_seconds=300)
+    with transaction.atomic():
+        _schedule(lifetime, timezone.now(), pausing=True)
+        # So that its streams are ended.
+        audit.record("session_paused", session, actor=actor, revokes=True)
+
+
+def connect(lifetime: Lifetime, *, actor: Actor, seconds: int | None = None, memory: bool = True) -> None:
+    """Lift a pause. The deadline of one that runs can only be put off."""
+    session, deadline = lifetime.session, deadline_of(lifetime)
+    wanted = validation.seconds("timeout", lifetime.seconds if seconds is None else seconds, least=0)
+    if paused := lifetime.paused:
+        _carry_out_pause(lifetime, WAIT_SECONDS)
+        if not memory:
+            operations.suspend_session(session, actor=actor, memory=False)
+    wake(session, actor=actor)
+    if paused or (seconds and deadline and timezone.now() + timedelta(seconds=seconds) > deadline):
+        set_timeout(lifetime, wanted, actor=actor)
+
+
+def wake(session: Session, *, actor: Actor) -> None:
+    if session.state != State.RUNNING:
+        operations.resume_session(session, actor=actor, wait_seconds=WAIT_SECONDS)
+    if session.state != State.RUNNING:
+        raise _not_running(session)
+
+
+def require_unpaused(lifetime: Lifetime) -> None:
+    if lifetime.paused:
+        raise NotFound("session_paused", "It is paused. Connect to it to resume it.")
+
+
+def use(lifetime: Lifetime, *, actor: Actor) -> Session:
+    """The session, for work in its sandbox."""
+    if lifetime.paused and lifetime.auto_resume:
+        connect(lifetime, actor=actor, seconds=max(lifetime.seconds, LEAST_AFTER_AUTO_RESUME))
+    require_unpaused(lifetime)
+    return lifetime.session
+
+
+def _carry_out_pause(lifetime: Lifetime, wait_seconds: float) -> None:
+    """One that has been woken since, as from the console, is left to the idle policy."""
+    session = lifetime.session
+    if (
+        session.state == State.RUNNING
+        and session.awake_since
+        and lifetime.pauses_at
+        and session.awake_since <= lifetime.pauses_at
+    ):
+        memory = lifetime.then != Lifetime.Then.KEEP_FILES
+        # With force, or a workload could outstay its time by making its snapshots fail.
+        operations.suspend_session(
+            session, actor=SYSTEM, reason="time_up", force=True, memory=memory, wait_seconds=wait_seconds
+        )
+
+
+def pause_due() -> None:
+    running = Lifetime.objects.filter(session__state=State.RUNNING, session__awake_since__lte=F("pauses_at"))
+    for lifetime in running.filter(pauses_at__lte=timezone.now()).select_related("session"):
+        with suppress(Refusal):
+            _carry_out_pause(lifetime, 0)
+
+
+def samples(session: Session) -> list[tuple[float, float, int]]:
+    """Since it last woke: times, each with the cores in use since the one before, and the memory."""
+    taken = node.ask("samples", session)["samples"]
+    return [
+        (at, max(0.0, used - used_before) / max(at - before, 1e-3), memory)
+        for (before, used_before, _), (at, used, memory) in pairwise(taken[:1] + taken)
+    ]

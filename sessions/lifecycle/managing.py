@@ -1,0 +1,255 @@
+"""Making a session, changing its settings, and saying how it is doing."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet, TextField
+from django.db.models.fields.json import KeyTextTransform
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from runtimes.protocol.specs import host_memory_mb
+from sessions import admission
+from sessions.capacity import host_capacity
+from sessions.catalog import available
+from sessions.content.inputs import attach as attach_inputs
+from sessions.core import access, audit, validation
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid, Unavailable
+from sessions.core.idempotency import Once, without_key
+from sessions.egress import grants, renewal
+from sessions.egress.egress_rules import narrowed
+from sessions.lifecycle import operations, queue, spares
+from sessions.lifecycle.transitions import TRANSITION_DEADLINE, settle
+from sessions.models import Installation, Session, Tenant
+from sessions.nodes import node
+
+_CHECKS: dict[str, Any] = {
+    "name": validation.name,
+    "labels": validation.labels,
+    "idle_seconds": lambda value: validation.seconds("idle_seconds", value),
+    "max_awake_seconds": lambda value: validation.seconds("max_awake_seconds", value),
+    "expires_at": lambda value: validation.future("expires_at", value),
+}
+
+
+def _checked(fields: dict[str, Any]) -> dict[str, Any]:
+    """None puts a setting back to its default."""
+    defaults = {"name": "", "labels": {}, "idle_seconds": settings.IDLE_SECONDS}
+    return {
+        name: defaults.get(name) if value is None else _CHECKS[name](value) for name, value in fields.items()
+    }
+
+
+def create_session(
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    once: Once | None = None,
+    wait_seconds: float = operations.WAIT_SECONDS,
+    **fields: Any,
+) -> Session:
+    """Make and start a session that the actor owns. It takes the arguments of `prepare_session`."""
+    session, _ = (once or without_key(actor)).make(Session, prepare_session(tenant, actor=actor, **fields))
+    renewal.renew_before_waking(session)
+    settle(session, wait_seconds, queue_seconds=wait_seconds)
+    return session
+
+
+def find_or_create(tenant: Tenant, name: str, *, actor: Actor, **fields: Any) -> tuple[Session, bool]:
+    """The actor's own session of that name, and whether it is new."""
+    usable = access.sessions_for(actor).exclude(state__in=(Session.State.STOPPING, Session.State.ENDED))
+    named = usable.filter(tenant=tenant, owner=actor.user, name=validation.name(name)).order_by("-created_at")
+    if found := named.first():
+        return found, False
+    create = prepare_session(tenant, actor=actor, name=name, **fields)
+    with transaction.atomic():
+        # Or two calls at once would each make one.
+        Installation.locked()
+        if found := named.first():
+            return found, False
+        session = create()
+    renewal.renew_before_waking(session)
+    settle(session, operations.WAIT_SECONDS, queue_seconds=operations.WAIT_SECONDS)
+    return session, True
+
+
+def prepare_session(
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    name: str | None = None,
+    image: str | None = None,
+    runtime_class: str | None = None,
+    limits: dict[str, float] | None = None,
+    idle_seconds: int | None = None,
+    max_awake_seconds: int | None = None,
+    expires_at: datetime | None = None,
+    env: dict[str, str] | None = None,
+    labels: dict[str, str] | None = None,
+    credentials: list[str] | None = None,
+    egress: list[str] | None = None,
+    inputs: list[str] | None = None,
+    priority: str = Session.Priority.INTERACTIVE,
+) -> Callable[[], Session]:
+    """Asks the node what it offers, and returns the part that must run in a transaction."""
+    owner, offered, host = actor.user, available.current(), host_capacity.observe()
+    assert owner is not None
+    if priority not in Session.Priority.values:
+        raise Invalid("priority", "Choose interactive or batch.")
+
+    def create() -> Session:
+        chosen_image, sized = offered.image(image), available.complete_limits(limits or {})
+        chosen_class = offered.runtime_class(
+            runtime_class or next(iter(available.classes_open_to(tenant.runtime_classes)), None)
+        )
+        times = {
+            "idle_seconds": idle_seconds,
+            "max_awake_seconds": max_awake_seconds,
+            "expires_at": expires_at,
+        }
+        admission.admit(tenant, owner, chosen_class.name)
+        of_its_class, build = chosen_class.for_a_session(), offered.build(chosen_class.driver)
+        admission.require_unrevoked(chosen_image, build)
+        session = Session(
+            tenant=tenant,
+            owner=owner,
+            node=host,
+            image=chosen_image.name,
+            image_digest=chosen_image.digest,
+            runtime_build=build.digest,
+            egress=narrowed(tenant, egress),
+            limits=sized,
+            priority=priority,
+            cpus=sized["cpus"],
+            memory_mb=int(sized["memory_mb"]),
+            host_memory_mb=host_memory_mb(int(sized["memory_mb"]), chosen_class.overhead_mb),
+            charged=True,
+            env=validation.env(env or {}),
+            order={"kind": "launch"},
+            changed_at=timezone.now(),
+            deadline=timezone.now() + TRANSITION_DEADLINE,
+            **of_its_class,
+            **_checked({"name": name, "labels": labels, **times}),
+        )
+        if wait := queue.apply(session):
+            vars(session).update(
+                state=Session.State.QUEUED, charged=False, generation=0, operation=0, deadline=None
+            )
+        elif not inputs:
+            spares.claim(session)
+        session.save(force_insert=True)
+        if credentials:
+            grants.set_grants(session, credentials, actor=actor)
+        if inputs:
+            attach_inputs(session, inputs, actor=actor)
+        told: dict[str, Any] = {
+            "inputs": inputs or [],
+            "limits": session.limits,
+            "credentials": credentials or [],
+            "egress": session.egress,
+        }
+        audit.record("session_created", session, actor=actor, image=session.image, **told)
+        if wait:
+            queue.join(session, wait, actor=actor)
+        return session
+
+    return create
+
+
+@transaction.atomic
+def change_session(session: Session, *, actor: Actor, **asked: Any) -> Session:
+    """Takes name, labels, idle_seconds, max_awake_seconds, expires_at, credentials and egress."""
+    operations.require_not_ended(session)
+    authority = {name: asked.pop(name) for name in ("credentials", "egress") if name in asked}
+    changes = _checked(asked)
+    if "egress" in authority:
+        changes["egress"] = narrowed(session.tenant, authority["egress"])
+    if "credentials" in authority:
+        grants.set_grants(session, authority["credentials"] or [], actor=actor)
+    Session.objects.filter(pk=session.pk).update(**changes)
+    vars(session).update(changes)
+    told = authority | {
+        name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
+    }
+    if told:
+        audit.record("session_changed", session, actor=actor, revokes=bool(authority), **told)
+    return session
+
+
+def hold_session(session: Session, seconds: int, *, actor: Actor) -> Session:
+    """Keep it awake for that long from now, waking it if need be. Zero lifts the hold."""
+    operations.require_not_ended(session)
+    until = (
+        timezone.now() + timedelta(seconds=seconds)
+        if validation.seconds("seconds", seconds, least=0)
+        else None
+    )
+    if until:
+        operations.while_awake(
+            session, lambda: node.ask("hold", session, until=until.timestamp()), actor=actor
+        )
+    else:
+        with suppress(node.NotRunning):
+            node.ask("hold", session, until=0)
+    with transaction.atomic():
+        Session.objects.filter(pk=session.pk).update(hold_until=until)
+        session.hold_until = until
+        audit.record("session_held", session, actor=actor, seconds=seconds)
+    return session
+
+
+def matching(
+    sessions: QuerySet[Session], *, states: list[str], labels: list[str], name: str | None = None
+) -> QuerySet[Session]:
+    """A label is `key=value`, or `key` for any value."""
+    if unknown := set(states) - set(Session.State.values):
+        raise Invalid("state", f"{min(unknown)!r} is not one of: {', '.join(Session.State.values)}.")
+    if len(labels) > validation.MAX_LABELS:
+        raise Invalid("label", f"Give at most {validation.MAX_LABELS}.")
+    if states:
+        sessions = sessions.filter(state__in=states)
+    for number, label in enumerate(labels):
+        key, exact, value = label.partition("=")
+        sessions = sessions.filter(labels__has_key=validation.label_key(key, "label"))
+        if exact:
+            text = Cast(KeyTextTransform(key, "labels"), TextField())
+            sessions = sessions.alias(**{f"label_{number}": text}).filter(**{f"label_{number}": value})
+    return sessions if name is None else sessions.filter(name=name)
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """What a session's row does not say: the node's view of one that runs, or the place of one that waits."""
+
+    awake_because: list[str] = field(default_factory=list)
+    suspends_at: datetime | None = None
+    frozen: bool = False
+    memory_bytes: int | None = None
+    place: queue.Place | None = None
+
+
+def take_pulses(sessions: list[Session]) -> list[Pulse]:
+    """Also brings each session up to date. With the node down, they stay as last recorded."""
+    try:
+        statuses = operations.refresh(sessions)
+    except Unavailable:
+        statuses = {}
+    places = queue.places() if any(session.state == Session.State.QUEUED for session in sessions) else {}
+    return [_pulse(session, statuses.get(session.id.hex, {}), places.get(session.pk)) for session in sessions]
+
+
+def _pulse(session: Session, status: dict[str, Any], place: queue.Place | None) -> Pulse:
+    if session.state == Session.State.QUEUED:
+        # With no place, it was given room a moment ago.
+        return Pulse(place=place or queue.Place(1, session.reason, "turn", session.reason_detail))
+    if session.state != Session.State.RUNNING or "quiet_seconds" not in status:
+        return Pulse()
+    reasons = status["awake_because"] + (["snapshot_failed"] if session.snapshot_error else [])
+    idle_at = timezone.now() + timedelta(seconds=max(0, session.idle_seconds - status["quiet_seconds"]))
+    return Pulse(reasons, None if reasons else idle_at, status["frozen"], status["memory_bytes"])

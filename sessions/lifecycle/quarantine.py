@@ -1,0 +1,23 @@
+"""The operator's way out for a session whose sandbox was not seen to stop."""
+
+from sessions.core import access
+from sessions.core.actors import Actor
+from sessions.core.errors import Conflict
+from sessions.lifecycle import operations
+from sessions.lifecycle.transitions import give_order, order_end, settle
+from sessions.models import Session
+
+State = Session.State
+
+
+def confirm_stop(session: Session, *, actor: Actor, wait_seconds: float = operations.WAIT_SECONDS) -> Session:
+    """Have the node stop it again. Only the node's word frees its room, so it may stay quarantined."""
+    access.require_operator(actor)
+    if session.state != State.QUARANTINED:
+        raise Conflict("not_quarantined", f"The session is {session.state}, not quarantined.")
+    if session.order.get("kind") == "destroy":
+        order_end(session, actor=actor, reason="requested")
+    else:
+        give_order(session, State.SUSPENDING, "stop_retried", actor=actor, order={"kind": "stop"})
+    settle(session, wait_seconds)
+    return session

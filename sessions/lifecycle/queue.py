@@ -1,0 +1,209 @@
+"""The one door to a running sandbox. New and waking sessions go through it, or wait in front of it."""
+
+import threading
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+
+from runtimes.protocol.wire import Fields
+from sessions import admission
+from sessions.capacity import fairness, queue_state, quotas, storage, usage
+from sessions.capacity.fairness import Claim, Plan, Wait
+from sessions.core import rows
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Forbidden, Invalid, TooMany, Unavailable
+from sessions.egress import grants
+from sessions.lifecycle.transitions import follow, give_order, move
+from sessions.models import Installation, Session
+
+State = Session.State
+
+_RESOURCES = {
+    "running": "running sessions",
+    "cpus": "CPUs",
+    "memory_mb": "memory",
+    "host_memory_mb": "memory",
+    "disk": "disk for snapshots",
+    "kept_room": "room for batch work",
+}
+_FIELDS = {"cpus": "limits.cpus", "memory_mb": "limits.memory_mb", "host_memory_mb": "limits.memory_mb"}
+
+# Set while Stockade shuts down, when the room that each suspension frees must not be handed on.
+closed = threading.Event()
+
+
+@dataclass(frozen=True)
+class Place:
+    # From 1, among all who wait on this host.
+    position: int
+    reason: str
+    waiting_for: str
+    detail: str
+
+
+def explain(wait: Wait) -> str:
+    if wait.lacks == "turn":
+        return "It waits for its turn, behind sessions that need more room than is free."
+    if wait.reason == "tenant_quota":
+        return f"It waits for room in its tenant's quota of {_RESOURCES[wait.lacks]}."
+    if wait.lacks == "running":
+        return "It waits for a place: the host runs as many sessions as it may."
+    return f"It waits for the host to have more {_RESOURCES[wait.lacks]} free."
+
+
+def _too_large(wait: Wait) -> str:
+    if wait.lacks == "running":
+        return "Its tenant's quota lets no session run. Ask the operator."
+    whose = "its tenant's quota allows" if wait.reason == "tenant_quota" else "this host has for sessions"
+    return f"It needs more {_RESOURCES[wait.lacks]} than {whose} in all. Ask the operator for more."
+
+
+def apply(session: Session) -> Wait | None:
+    """What a new or waking session must wait for. With None, the same transaction must charge it."""
+    installation, claim, is_new = Installation.locked(), queue_state.claim_of(session), session._state.adding
+    (tenant,) = rows.tenant(session.tenant_id)
+    quota, used = quotas.quota_of(tenant, installation), usage.usage_of(tenant)
+    if is_new and used.sessions >= quota.max_sessions:
+        raise TooMany(
+            "session_quota",
+            f"{tenant} may have {quota.max_sessions} sessions. Delete one, or ask the operator for more.",
+            retry_after_seconds=60,
+        )
+    # Waking erases the snapshot, so a suspension alone cannot lock a session out.
+    storage.check(tenant, used.storage_bytes - session.snapshot_bytes, quota)
+    # Behind others of its own line it waits whatever the rest do, so they need not be read.
+    line = tenant.sessions.filter(Session.AWAITS_ROOM, priority=session.priority)
+    ahead = used.queued and line.exists()
+    plan = _decide([*([] if ahead else queue_state.waiting(front_only=True)), claim], installation)
+    if never := plan.world.never_fits(claim):
+        if is_new and never.lacks in _FIELDS:
+            raise Invalid(_FIELDS[never.lacks], _too_large(never), code="never_fits")
+        raise Forbidden("never_fits", _too_large(never))
+    # Behind a long line, the front that was read may all fit while others still wait unseen.
+    if not ahead and claim in plan.start and len(plan.start) <= queue_state.FRONT:
+        return None
+    if used.queued >= quota.max_queued:
+        raise TooMany(
+            "queue_full",
+            f"There is no room to run, and {tenant} may have {quota.max_queued} sessions waiting. "
+            "Try again later, or suspend another session.",
+        )
+    return plan.waits.get(claim.line, Wait("host_capacity", "turn"))
+
+
+def _decide(claims: list[Claim], installation: Installation) -> Plan:
+    return fairness.decide(queue_state.world_for(claims, installation), claims)
+
+
+def join(session: Session, wait: Wait, *, actor: Actor) -> None:
+    move(
+        session, State.QUEUED, "session_queued", actor=actor, reason=wait.reason, reason_detail=explain(wait)
+    )
+
+
+def leave(session: Session, *, actor: Actor, reason: str, detail: str = "") -> bool:
+    """Back to sleep, with whatever it had kept."""
+    kept = session.kept or Session.Kept.FILES
+    return move(
+        session,
+        State.SUSPENDED,
+        "session_left_queue",
+        actor=actor,
+        reason=reason,
+        reason_detail=detail,
+        kept=kept,
+    )
+
+
+def launch(session: Session, replacement: admission.Replacement, *, actor: Actor) -> None:
+    """Charge it, and order its sandbox. The caller's transaction has found room for it."""
+    # Once more, since only this check commits together with the order.
+    admission.readmit(session)
+    fields, without_memory = replacement
+    lost = grants.take_withdrawals(session)
+    order = {"kind": "launch", "arguments": {"without_memory": without_memory}, "revoked": lost}
+    changes: Fields = {"generation": session.generation + 1, "charged": True, **fields}
+    to, event = (
+        (State.RESUMING, "session_resuming") if session.generation else (State.STARTING, "session_starting")
+    )
+    give_order(session, to, event, actor=actor, order=order, **changes)
+
+
+def hand_on(**signal_arguments: Any) -> None:
+    """Start whoever's turn it is, for as long as there is room."""
+    while not closed.is_set() and (claims := queue_state.waiting(front_only=True)):
+        forecast = _decide(claims, Installation.current())
+        if not (forecast.start or forecast.refuse):
+            return
+        try:
+            # Before the lock is taken, since it may ask the node.
+            replacements = {claim.id: _replacement_for(claim) for claim in forecast.start}
+        except Unavailable:
+            return
+        if not _carry_out(replacements):
+            return
+
+
+def _load(claim: Claim) -> Session:
+    return Session.objects.select_related("tenant", "owner").get(pk=str(claim.id))
+
+
+def _replacement_for(claim: Claim) -> admission.Replacement | Forbidden:
+    try:
+        return admission.replace_revoked(_load(claim))
+    except Forbidden as refusal:
+        return refusal
+
+
+@transaction.atomic
+def _carry_out(replacements: dict[Any, admission.Replacement | Forbidden]) -> bool:
+    installation = Installation.locked()
+    plan = _decide(queue_state.waiting(front_only=True), installation)
+    for claim in plan.refuse:
+        never = plan.world.never_fits(claim)
+        assert never
+        leave(_load(claim), actor=SYSTEM, reason="never_fits", detail=_too_large(never))
+    for claim in plan.start[: queue_state.FRONT]:
+        if (replacement := replacements.get(claim.id)) is None:
+            break
+        session = _load(claim)
+        try:
+            if isinstance(replacement, Forbidden):
+                raise replacement
+            launch(session, replacement, actor=SYSTEM)
+            transaction.on_commit(partial(follow, session))
+        except Forbidden as refusal:
+            leave(session, actor=SYSTEM, reason="revoked", detail=refusal.detail)
+    return bool(plan.start or plan.refuse)
+
+
+def places() -> dict[Any, Place]:
+    """Where each queued session stands, by its id."""
+    claims = queue_state.waiting(front_only=False)
+    world = queue_state.world_for(claims, Installation.current())
+    ordered = fairness.in_order(world, claims)
+    heads = {claim.line: claim for claim in reversed(ordered)}
+    waits = fairness.decide(world, heads.values()).waits
+    why = {}
+    for line in heads:
+        wait = waits.get(line, Wait("host_capacity", "turn"))
+        why[line] = (wait.reason, wait.lacks.removeprefix("host_"), explain(wait))
+    in_order = [(key, (reason, "machine", detail)) for key, reason, detail in queue_state.awaiting_machines()]
+    in_order += [(claim.id, why[claim.line]) for claim in ordered]
+    return {key: Place(position, *said) for position, (key, said) in enumerate(in_order, 1)}
+
+
+def to_make_way(idle: list[Session], leaving: list[Session]) -> list[Session]:
+    """Those of `idle`, in their order, whose suspension would let someone start."""
+    if not idle or not (claims := queue_state.waiting(front_only=True)):
+        return []
+    chosen = fairness.make_way(
+        queue_state.world_for(claims, Installation.current()),
+        claims,
+        leaving=list(map(queue_state.claim_of, leaving)),
+        idle=list(map(queue_state.claim_of, idle)),
+    )
+    ids = {claim.id for claim in chosen}
+    return [session for session in idle if session.pk in ids]

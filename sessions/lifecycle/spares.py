@@ -1,0 +1,159 @@
+"""Keeping a few sandboxes booted for new sessions of the usual kind. They hold room only while it is free."""
+
+import hashlib
+import json
+import logging
+import math
+import time
+from dataclasses import asdict
+from datetime import timedelta
+from functools import reduce
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from runtimes.protocol.specs import host_memory_mb
+from sessions import admission
+from sessions.capacity import host_capacity, queue_state
+from sessions.capacity.fairness import Room
+from sessions.catalog import available
+from sessions.core import prepared, rows
+from sessions.core.errors import Refusal, Unavailable
+from sessions.models import Installation, Session, Spare
+from sessions.nodes import node
+
+State = Spare.State
+
+# So that one is not booted while the session that took the last is getting its first answer.
+REST = timedelta(seconds=0.5)
+BOOT_SECONDS = 300
+# How often to see whether the usual kind has changed, and how long to wait after a failure.
+REVIEW_SECONDS = 10
+
+log = logging.getLogger(__name__)
+_review_at = _retry_at = 0.0
+
+
+@prepared.query
+def _all() -> QuerySet[Spare]:
+    return Spare.objects.order_by("created_at")
+
+
+def _fit(session: Session) -> str:
+    made_with = [session.image, session.image_digest, session.runtime_build, session.runtime]
+    limits = {name: float(value) for name, value in session.limits.items()}
+    return hashlib.sha256(json.dumps([made_with, limits], sort_keys=True).encode()).hexdigest()
+
+
+def claim(session: Session) -> None:
+    """Give a new session a spare's id. The transaction that saves the session must hold the installation."""
+    fit = _fit(session)
+    if spare := next((each for each in _all() if (each.state, each.fit) == (State.READY, fit)), None):
+        session.id = spare.id
+        spare.delete()
+
+
+def _has_room(more: Room) -> bool:
+    """For the sessions that are charged, the spares, and this much more."""
+    sizes = (*queue_state.held().values(), *(Room(1, each.cpus, 0, each.host_memory_mb) for each in _all()))
+    most = host_capacity.limits_on(rows.host(), Installation.current())
+    return not reduce(Room.plus, sizes, more).past(
+        Room(most.max_running, most.cpus, math.inf, most.memory_mb)
+    )
+
+
+def make_way() -> None:
+    """Before a launch, which then never shares its room with a spare. Raises if one cannot be erased."""
+    while (kept := _all()) and (not _has_room(Room()) or queue_state.awaiting_machines()):
+        _erase(kept[-1])
+
+
+def _erase(spare: Spare) -> None:
+    # Whoever changes the row first has it: this, or a session that claims it.
+    with transaction.atomic():
+        Installation.locked()
+        ours = Spare.objects.filter(pk=spare.pk).update(state=State.ERASING)
+    if ours:
+        node.ask("erase_spare", session=spare.id.hex)
+        Spare.objects.filter(pk=spare.pk).delete()
+
+
+def _usual() -> Session | None:
+    offered, limits = available.current(), available.default_limits()
+    try:
+        image, chosen = offered.image(None), offered.runtime_class(None)
+        fields, build = chosen.for_a_session(), offered.build(chosen.driver)
+        admission.require_unrevoked(image, build)
+    except Refusal:
+        return None
+    return Session(
+        image=image.name,
+        image_digest=image.digest,
+        runtime_build=build.digest,
+        limits=limits,
+        cpus=limits["cpus"],
+        host_memory_mb=host_memory_mb(int(limits["memory_mb"]), chosen.overhead_mb),
+        **fields,
+    )
+
+
+def keep_up() -> None:
+    global _review_at, _retry_at
+    kept, now = _all(), time.monotonic()
+    if not (kept or settings.SPARES) or now < _retry_at:
+        return
+    try:
+        there = node.ask("spares")["spares"]
+        whole = len(kept) == settings.SPARES and all(
+            row.state == State.READY and row.id.hex in there for row in kept
+        )
+        if whole and now < _review_at and not queue_state.awaiting_machines():
+            return
+        _review_at, usual = now + REVIEW_SECONDS, _usual()
+        for number, row in enumerate(kept):
+            lost = row.state == State.READY and row.id.hex not in there
+            if (
+                lost
+                or row.state == State.ERASING
+                or not usual
+                or row.fit != _fit(usual)
+                or number >= settings.SPARES
+            ):
+                _erase(row)
+            elif row.state == State.BOOTING:
+                _boot(row, usual)
+        make_way()
+        if usual and (new := _reserve(usual)):
+            _boot(new, usual)
+    except Unavailable:
+        return
+    except Refusal as refusal:
+        _retry_at = time.monotonic() + REVIEW_SECONDS
+        log.warning("A spare sandbox could not be kept: %s", refusal.detail)
+
+
+def _reserve(usual: Session) -> Spare | None:
+    unsettled = Session.objects.filter(
+        state__in=(Session.State.QUEUED, Session.State.STARTING, Session.State.RESUMING)
+    )
+    just_made = Session.objects.filter(created_at__gt=timezone.now() - REST)
+    if Spare.objects.count() >= settings.SPARES or unsettled.exists() or just_made.exists():
+        return None
+    host = host_capacity.observe()
+    with transaction.atomic():
+        Installation.locked()
+        # With room left for one more, or the next session that it does not fit would only erase it.
+        roomy = (
+            _has_room(Room(2, 2 * usual.cpus, 0, 2 * usual.host_memory_mb))
+            and host.disk_free_mb > settings.MIN_FREE_DISK_MB
+        )
+        if roomy and Spare.objects.count() < settings.SPARES:
+            return Spare.objects.create(fit=_fit(usual), cpus=usual.cpus, host_memory_mb=usual.host_memory_mb)
+    return None
+
+
+def _boot(spare: Spare, usual: Session) -> None:
+    node.ask("boot_spare", session=spare.id.hex, spec=asdict(usual.spec), patience=BOOT_SECONDS)
+    Spare.objects.filter(pk=spare.pk, state=State.BOOTING).update(state=State.READY)

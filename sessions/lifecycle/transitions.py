@@ -1,0 +1,315 @@
+"""How a session changes state: an order is committed, given to the node, and its outcome recorded.
+
+Any process can repeat the second and third steps, so it does not matter which one is killed.
+"""
+
+import logging
+import threading
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from runtimes.protocol.wire import Fields
+from sessions.capacity import storage
+from sessions.content import inputs
+from sessions.core import audit, rows
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Conflict, Unavailable
+from sessions.core.hooks import announce_room
+from sessions.egress import leases
+from sessions.lifecycle import spares
+from sessions.models import Command, Session, Terminal
+from sessions.nodes import node
+
+State = Session.State
+
+# Longer than the node takes to give up on a step, so it passes only when the node is gone or stuck.
+TRANSITION_DEADLINE = timedelta(minutes=15)
+RETRY_SECONDS = 0.1
+# Long enough to hear an outcome that the node already has.
+GLANCE_SECONDS = 0.05
+FOLLOW_SECONDS = 120
+
+log = logging.getLogger(__name__)
+_followed: set[tuple[uuid.UUID, int]] = set()
+
+
+def _unmoved(session: Session) -> QuerySet[Session]:
+    here = {"state": session.state, "generation": session.generation, "operation": session.operation}
+    return Session.objects.filter(pk=session.pk, **here)
+
+
+def move(
+    session: Session, to: str, event: str, *, actor: Actor, told: Fields | None = None, **changes: Any
+) -> bool:
+    """Leave the state, generation and operation that `session` holds. False if it has left them already."""
+    now = timezone.now()
+    deadline = now + TRANSITION_DEADLINE if to in Session.IN_TRANSIT else None
+    changes = {
+        "reason": "",
+        "reason_detail": "",
+        **changes,
+        "state": to,
+        "changed_at": now,
+        "deadline": deadline,
+    }
+    with transaction.atomic():
+        if not _unmoved(session).update(**changes):
+            reload(session)
+            return False
+        # One that leaves the queue may have been holding up those behind it.
+        if changes.get("charged") is False or (
+            session.state == State.QUEUED != to and not changes.get("charged")
+        ):
+            announce_room()
+        vars(session).update(changes)
+        because: Fields = {"reason": session.reason} if session.reason else {}
+        audit.record(event, session, actor=actor, **because | (told or {}))
+    return True
+
+
+def give_order(session: Session, to: str, event: str, *, actor: Actor, order: Fields, **changes: Any) -> bool:
+    return move(session, to, event, actor=actor, order=order, operation=session.operation + 1, **changes)
+
+
+def order_end(session: Session, *, actor: Actor, reason: str) -> None:
+    """From whatever state it is in by now."""
+    while session.state not in (State.STOPPING, State.ENDED):
+        give_order(
+            session, State.STOPPING, "session_stopping", actor=actor, order={"kind": "destroy"}, reason=reason
+        )
+
+
+def reload(session: Session) -> None:
+    if not (found := rows.session(session.pk)):
+        raise Session.DoesNotExist
+    vars(session).pop("_prefetched_objects_cache", None)
+    vars(session).update(vars(found[0]))
+
+
+def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -> None:
+    """Wait for the transition under way, if any. Its order is given at least once, however short the wait.
+
+    Up to `queue_seconds` of the wait may be spent in the queue.
+    """
+    began = time.monotonic()
+    while session.state == State.QUEUED and time.monotonic() - began < min(queue_seconds, wait_seconds):
+        time.sleep(RETRY_SECONDS)
+        if not _unmoved(session).exists():
+            reload(session)
+    _see_through(session, began + wait_seconds)
+    if session.awaits_machine and (waited := time.monotonic() - began) < min(queue_seconds, wait_seconds):
+        settle(session, wait_seconds - waited, queue_seconds=queue_seconds - waited)
+    if session.charged and session.state in (State.SUSPENDING, State.STOPPING):
+        follow(session)
+
+
+def follow(session: Session) -> None:
+    """See its transition through in the background, so that its outcome need not wait for the next beat."""
+    key = (session.pk, session.operation)
+
+    def see_through() -> None:
+        try:
+            if found := Session.objects.select_related("tenant", "owner").filter(pk=key[0]).first():
+                _see_through(found, time.monotonic() + FOLLOW_SECONDS)
+        except Exception as error:
+            log.warning("Session %s is left to the reconciler: %s", key[0], error)
+        finally:
+            _followed.discard(key)
+            connection.close()
+
+    if key not in _followed:
+        _followed.add(key)
+        threading.Thread(target=see_through, daemon=True).start()
+
+
+def _see_through(session: Session, deadline: float) -> None:
+    while session.state in Session.IN_TRANSIT:
+        if not _deliver(session, deadline - time.monotonic()):
+            time.sleep(max(0.0, min(RETRY_SECONDS, deadline - time.monotonic())))
+            reload(session)
+        if time.monotonic() >= deadline:
+            return
+
+
+def _deliver(session: Session, patience: float) -> bool:
+    kind = session.order["kind"]
+    arguments = session.order.get("arguments", {})
+    try:
+        if kind == "launch":
+            fail = partial(order_end, actor=SYSTEM, reason="input_failed")
+            if session.generation == 1 and not inputs.delivered(session, on_failure=fail):
+                return False
+            arguments = arguments | _launch_arguments(session)
+            spares.make_way()
+            leases.issue(session)
+        outcome = node.ask(
+            "order",
+            session,
+            patience=patience,
+            generation=session.generation,
+            operation=session.operation,
+            kind=kind,
+            arguments=arguments,
+        )
+    except (Unavailable, Conflict) as refusal:
+        if refusal.code == "stale_order":
+            _overtake_node(session)
+        return False
+    _record(session, outcome)
+    return True
+
+
+def _overtake_node(session: Session) -> None:
+    """If the row has not moved on either, it is from an older copy of the database."""
+    with suppress(Unavailable):
+        status = node.ask("statuses", sessions=[session.id.hex])[session.id.hex]
+        generation = max(session.generation, status["generation"] + (session.order["kind"] == "launch"))
+        _unmoved(session).update(generation=generation, operation=status["operation"] + 1)
+
+
+def _launch_arguments(session: Session) -> Fields:
+
+    return {
+        "spec": asdict(session.spec),
+        "hold_until": session.hold_until.timestamp() if session.hold_until else 0,
+    }
+
+
+def catch_up(session: Session, status: Fields) -> None:
+    """Bring a row up to date with the node. The row must have been read before the status."""
+    if status["busy"]:
+        return
+    if session.state == State.RUNNING and status["operation"] > session.operation:
+        numbers = {name: status[name] for name in ("generation", "operation")}
+        if _unmoved(session).update(**numbers):
+            vars(session).update(numbers)
+    undelivered = session.state == State.QUARANTINED and status["operation"] < session.operation
+    if session.state in Session.IN_TRANSIT or undelivered:
+        _deliver(session, GLANCE_SECONDS)
+    elif session.awaits_machine:
+        _follow_placement(session, status.get("unplaced", ""))
+    elif session.state in (State.RUNNING, State.QUARANTINED) and status["phase"] != session.state:
+        _record(session, status)
+
+
+def _follow_placement(session: Session, why_unplaced: str) -> None:
+    """Once it has a machine it is launched again, which takes a new lease and so a new authorisation."""
+    if not why_unplaced:
+        to = State.RESUMING if session.generation > 1 else State.STARTING
+        if give_order(session, to, f"session_{to}", actor=SYSTEM, order=session.order):
+            follow(session)
+    elif why_unplaced != session.reason_detail:
+        _unmoved(session).update(reason_detail=why_unplaced)
+        session.reason_detail = why_unplaced
+
+
+def _record(session: Session, outcome: Fields) -> None:
+    phase, stopped = outcome["phase"], outcome["stopped"]
+    if why := outcome.get("unplaced"):
+        move(session, State.QUEUED, "session_queued", actor=SYSTEM, reason="unschedulable", reason_detail=why)
+    elif phase == "ended":
+        _record_end(session)
+    elif phase == "running":
+        _record_running(session, outcome)
+    elif phase == "quarantined":
+        why = {"reason": stopped["reason"], "reason_detail": stopped["detail"]}
+        move(session, State.QUARANTINED, "session_quarantined", actor=SYSTEM, **why)
+    elif phase == "suspended" and session.order["kind"] == "destroy":
+        order_end(session, actor=SYSTEM, reason="requested")
+    elif phase == "suspended":
+        _record_suspension(session, outcome)
+
+
+def _record_running(session: Session, outcome: Fields) -> None:
+    if error := outcome.get("snapshot_error"):
+        move(
+            session,
+            State.RUNNING,
+            "snapshot_failed",
+            actor=SYSTEM,
+            told={"error": error},
+            snapshot_error=error,
+            snapshot_holders=outcome.get("holders", []),
+        )
+        return
+    if "launched" not in outcome:
+        move(session, State.RUNNING, "session_stayed_awake", actor=SYSTEM)
+        return
+    now, launched, origin = timezone.now(), outcome["launched"], outcome["origin"]
+    changes = {
+        "kept": "",
+        "snapshot_error": "",
+        "awake_since": now,
+        "image_digest": origin["image"],
+        "runtime_build": origin["build"],
+    }
+    if session.generation == 1:
+        move(session, State.RUNNING, "session_started", actor=SYSTEM, **changes)
+        return
+    resume = {
+        "memory": launched["memory"],
+        "reason": launched.get("reason") or (None if launched["memory"] else "no_snapshot"),
+        "detail": launched.get("detail"),
+        "revoked": session.order["revoked"],
+        "duration_ms": round((now - session.changed_at).total_seconds() * 1000),
+    }
+    move(session, State.RUNNING, "session_resumed", actor=SYSTEM, told=resume, last_resume=resume, **changes)
+
+
+def _record_suspension(session: Session, outcome: Fields) -> None:
+    reason, detail = outcome["stopped"].get("reason"), outcome["stopped"].get("detail", "")
+    # These say why the memory is gone. Why it was suspended is still what the order said.
+    if session.state == State.SUSPENDING and reason in (
+        None,
+        "snapshot_failed",
+        "memory_discarded",
+        "files_only",
+    ):
+        reason = session.reason
+    kept = Session.Kept.SNAPSHOT if outcome["snapshot"] else Session.Kept.FILES
+    moved = move(
+        session,
+        State.SUSPENDED,
+        "session_suspended",
+        actor=SYSTEM,
+        told={"kept": kept, **({"detail": detail} if detail else {})},
+        reason=reason or "interrupted",
+        reason_detail=detail,
+        kept=kept,
+        to_pack=kept == Session.Kept.SNAPSHOT,
+        snapshot_error="",
+        awake_since=None,
+        charged=False,
+        measured=False,
+    )
+    if moved:
+        storage.measure([session])
+
+
+def _record_end(session: Session) -> None:
+    changes: Fields = {
+        "reason": session.reason,
+        "kept": "",
+        "env": {},
+        "snapshot_error": "",
+        "awake_since": None,
+        "charged": False,
+        "measured": True,
+        **dict.fromkeys(("volume_bytes", "snapshot_bytes", "output_bytes"), 0),
+    }
+    with transaction.atomic():
+        if move(session, State.ENDED, "session_ended", actor=SYSTEM, **changes):
+            session.commands.filter(state__in=Command.UNFINISHED).update(
+                state=Command.State.LOST, reason="deleted"
+            )
+            session.grants.all().delete()
+            session.terminals.filter(state=Terminal.State.RUNNING).update(state=Terminal.State.LOST)

@@ -1,0 +1,1 @@
+"""Which node has a session, and calling it."""

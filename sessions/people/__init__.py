@@ -1,0 +1,1 @@
+"""Tenants, their members, and how people and programs sign in."""

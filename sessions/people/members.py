@@ -1,0 +1,163 @@
+"""Who belongs to a tenant, and in what role."""
+
+from django.contrib.auth.hashers import make_password
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from sessions.core import access, audit
+from sessions.core.actors import Actor
+from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
+from sessions.core.idempotency import Once, without_key
+from sessions.models import Member, Role, Share, Tenant, User
+from sessions.people import users
+
+MAX_MEMBERS = 1000
+
+
+def members_of(tenant: Tenant) -> QuerySet[Member]:
+    """The members of a tenant that `access.tenant_for` returned."""
+    return tenant.members.select_related("user", "tenant")
+
+
+def check_role(role: str, *, service: bool = False) -> None:
+    if role not in Role.values:
+        raise Invalid("role", "Choose member, reviewer or manager.")
+    if service and role == Role.REVIEWER:
+        raise Invalid("role", "A service member cannot review. Choose member or manager.")
+
+
+def enrol(tenant: Tenant, user: User, role: str) -> Member:
+    """For a transaction that has checked the right to do this, and records it."""
+    access.lock_tenant(tenant)
+    namesakes = Q(user__username__iexact=user.name) | Q(user__username__iexact=f"{tenant.slug}/{user.name}")
+    if tenant.members.filter(namesakes).exists():
+        raise Conflict("member_exists", f"{tenant} already has a member called {user.name}.")
+    if tenant.members.count() >= MAX_MEMBERS:
+        raise TooMany("too_many_members", f"A tenant holds {MAX_MEMBERS} members. Remove one first.")
+    return Member.objects.create(tenant=tenant, user=user, role=role)
+
+
+def add_person(
+    tenant: Tenant,
+    username: str,
+    role: str,
+    *,
+    actor: Actor,
+    password: str | None = None,
+    once: Once | None = None,
+) -> Member:
+    """Add a person without asking them, making their account if it is new."""
+    if not actor.is_operator:
+        raise Forbidden(
+            "operator_required",
+            "Only the operator adds people directly. A manager can invite them, or add a service member.",
+        )
+    check_role(role)
+    password_hash = None if password is None else users.hash_password(password)
+    known = users.person_named(username)
+    has_that_password = known is not None and password is not None and known.check_password(password)
+
+    def add() -> Member:
+        user = users.person_named(username)
+        # Whoever holds the name may not be the person meant, and would lose their account unasked.
+        if user and password is not None and not has_that_password:
+            raise Conflict(
+                "user_exists",
+                f"{user.name} already has an account. Leave out the password to add them as they are.",
+            )
+        member = enrol(tenant, user or users.create_person(username, password_hash), role)
+        audit.record("member_added", tenant, actor=actor, username=member.user.name, role=role)
+        return member
+
+    return (once or without_key(actor)).make(Member, add)[0]
+
+
+@transaction.atomic
+def add_service(tenant: Tenant, name: str, role: str, *, actor: Actor, once: Once | None = None) -> Member:
+    """Add a member for a program: it holds tokens, cannot sign in, and belongs to this tenant alone."""
+    access.require_manager(actor, tenant)
+    users.check_new_name(name)
+    check_role(role, service=True)
+
+    def add() -> Member:
+        # A removed one's account remains, as the owner of its sessions.
+        user, _ = User.objects.get_or_create(
+            username=f"{tenant.slug}/{name}", defaults={"password": make_password(None)}
+        )
+        member = enrol(tenant, user, role)
+        audit.record("member_added", tenant, actor=actor, username=name, role=role, service=True)
+        return member
+
+    return (once or without_key(actor)).make(Member, add)[0]
+
+
+def _lock_for_manager(member: Member, actor: Actor) -> Member:
+    access.lock_tenant(member.tenant)
+    access.require_manager(actor, member.tenant)
+    return access.member_for(member.tenant, member.user.name)
+
+
+def _step_down(member: Member, actor: Actor) -> None:
+    if member.role != Role.MANAGER:
+        return
+    others = member.tenant.members.filter(role=Role.MANAGER, user__is_active=True).exclude(pk=member.pk)
+    if not actor.is_operator and not others.exists():
+        raise Conflict(
+            "last_manager", f"{member.user.name} is the only manager. Make someone else a manager first."
+        )
+    # They could otherwise come back through a link of their own.
+    member.tenant.invitations.filter(invited_by=member.user).delete()
+
+
+@transaction.atomic
+def change_role(member: Member, role: str, *, actor: Actor) -> Member:
+    member = _lock_for_manager(member, actor)
+    check_role(role, service=member.user.is_service)
+    if role != member.role:
+        _step_down(member, actor)
+        was, member.role = member.role, role
+        member.save(update_fields=["role"])
+        audit.record(
+            "role_changed",
+            member.tenant,
+            actor=actor,
+            revokes=True,
+            username=member.user.name,
+            role=role,
+            was=was,
+        )
+    return member
+
+
+@transaction.atomic
+def hand_over(tenant: Tenant, user: User, heir_name: str, *, actor: Actor) -> None:
+    """Give another member all the sessions that `user` owns in a tenant."""
+    access.lock_tenant(tenant)
+    access.require_manager(actor, tenant)
+    names = [heir_name, f"{tenant.slug}/{heir_name}"]
+    found = (
+        members_of(tenant).filter(user__username__in=names, user__is_active=True).exclude(user=user).first()
+    )
+    if found is None:
+        raise Invalid("transfer_to", f"Name another active member of {tenant}.")
+    heir, owned = found.user, tenant.sessions.filter(owner=user)
+    Share.objects.filter(user=heir, content_object__in=owned).delete()
+    for session in owned:
+        audit.record("session_transferred", session, actor=actor, owner=heir.name, was=user.name)
+    owned.update(owner=heir)
+
+
+@transaction.atomic
+def remove_member(member: Member, *, actor: Actor, transfer_to: str | None = None) -> None:
+    """Their tokens, shares and own credentials go too. Their sessions stay, or pass to `transfer_to`."""
+    member = _lock_for_manager(member, actor)
+    tenant, user = member.tenant, member.user
+    _step_down(member, actor)
+    if transfer_to is not None:
+        hand_over(tenant, user, transfer_to, actor=actor)
+    Share.objects.filter(user=user, content_object__tenant=tenant).delete()
+    tenant.credentials.filter(owner=user, shared=False).delete()
+    member.delete()
+    audit.record(
+        "member_removed", tenant, actor=actor, revokes=True, username=user.name, transfer_to=transfer_to
+    )

@@ -1,0 +1,194 @@
+"""API tokens: issuing, revoking and recognising them."""
+
+import logging
+import math
+import time
+import uuid
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+from sessions.core import access, audit, bearer, prepared, rates
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Forbidden, Invalid, TooMany, Unauthenticated
+from sessions.core.idempotency import Once, without_key
+from sessions.models import Member, Session, Tenant, Token, User
+from sessions.people import bootstrap
+
+PREFIX = "stk_"
+MAX_TOKENS = 500
+MAX_NAME_LENGTH = 100
+MAX_LIFETIME = timedelta(days=365_250)
+# A write on every request would queue all of them behind the database's one writer.
+LAST_USED_PRECISION = timedelta(minutes=1)
+
+logger = logging.getLogger(__name__)
+_buckets = rates.Buckets()
+
+
+def authenticate(secret: str) -> Actor:
+    """Let a new request in, and count it against its token's rate."""
+    return count_request(recognise(secret))
+
+
+def count_request(actor: Actor) -> Actor:
+    assert actor.token
+    if wait := _buckets.spend(actor.token.id, settings.REQUESTS_PER_MINUTE, time.monotonic()):
+        logger.info("rate_limited", extra={"fields": {"actor": actor.name, "token_id": str(actor.token.id)}})
+        seconds = math.ceil(wait)
+        raise TooMany(
+            "rate_limited",
+            f"A token may make {settings.REQUESTS_PER_MINUTE} requests a minute. Try again in {seconds} s.",
+            retry_after_seconds=seconds,
+        )
+    return actor
+
+
+def recognise(secret: str) -> Actor:
+    """Check again on a request that is already in, such as an open stream. The rate plays no part."""
+    return _holder_of("sha256", bearer.digest(secret))
+
+
+def pass_for(actor: Actor, session: Session) -> str:
+    """A secret that acts as the actor's token, for one session alone, and no longer than the token does."""
+    assert actor.token
+    return _pass(actor.token.id.hex, session.id.hex)
+
+
+def _pass(token_id: str, session_id: str) -> str:
+    return token_id + salted_hmac("session pass", f"{token_id} {session_id}", algorithm="sha256").hexdigest()
+
+
+def recognise_pass(secret: str, session_id: str) -> Actor:
+    if not constant_time_compare(secret, _pass(secret[:32], session_id)):
+        raise Unauthenticated(
+            "invalid_token", "This is not the access token of this sandbox. Connect to it again."
+        )
+    return _holder_of("id", uuid.UUID(secret[:32]))
+
+
+@prepared.query
+def _token(value: object, *, field: str) -> QuerySet[Token]:
+    return Token.objects.select_related("user", "member__tenant").filter(**{field: value})
+
+
+def _holder_of(field: str, value: object) -> Actor:
+    now = timezone.now()
+    token = next(iter(_token(value, field=field)), None)
+    if token is None or (token.member is None and not token.user.is_superuser):
+        raise Unauthenticated("invalid_token", "This token is unknown or was revoked. Issue a new one.")
+    if token.expires_at and token.expires_at <= now:
+        raise Unauthenticated("token_expired", "This token has expired. Issue a new one.")
+    if not token.user.is_active:
+        raise Unauthenticated("user_inactive", "This token's user is deactivated. Ask the operator.")
+    if token.member and not token.member.tenant.active:
+        raise Forbidden(
+            "tenant_inactive", f"The tenant {token.member.tenant} is deactivated. Ask the operator."
+        )
+    if token.last_used_at is None or now - token.last_used_at >= LAST_USED_PRECISION:
+        Token.objects.filter(pk=token.pk, last_used_at=token.last_used_at).update(last_used_at=now)
+    return Actor(token.user, token)
+
+
+def holders_for(actor: Actor, tenant: Tenant) -> QuerySet[Member]:
+    """The members whose tokens the actor may issue, see and revoke."""
+    members = tenant.members.select_related("user", "tenant")
+    if actor.is_operator:
+        return members
+    if not access.memberships_of(actor).filter(tenant=tenant).exists():
+        return members.none()
+    if access.manages(actor, tenant):
+        return members.filter(Q(user=actor.user) | Q(user__username__contains="/"))
+    return members.filter(user=actor.user)
+
+
+def tokens_for(actor: Actor, tenant: Tenant | None) -> QuerySet[Token]:
+    """The tokens that the actor may see in a tenant or, with none, the operator's."""
+    tokens = Token.objects.select_related("user", "member__tenant")
+    if tenant:
+        return tokens.filter(member__in=holders_for(actor, tenant))
+    access.require_operator(actor)
+    return tokens.filter(member=None)
+
+
+def token_for(actor: Actor, tenant: Tenant | None, token_id: str) -> Token:
+    if token := tokens_for(actor, tenant).filter(id=access.parse_id(token_id, "token")).first():
+        return token
+    raise access.not_found("token")
+
+
+def _expiry(asked: datetime | None, actor: Actor) -> datetime | None:
+    if asked and not timedelta(0) < asked - timezone.now() <= MAX_LIFETIME:
+        raise Invalid("expires_at", "It must be in the future, and within a thousand years.")
+    # An expiring token could otherwise replace itself with one that never does.
+    latest = actor.token.expires_at if actor.token else None
+    if asked and latest and asked > latest:
+        raise Invalid("expires_at", f"It cannot outlive the token that asks for it: {latest.isoformat()}.")
+    return asked or latest
+
+
+def _create(
+    secret: str, user: User, member: Member | None, name: str, expires_at: datetime | None, actor: Actor
+) -> Token:
+    if len(name) > MAX_NAME_LENGTH:
+        raise Invalid("name", f"It may be at most {MAX_NAME_LENGTH} characters long.")
+    if user.tokens.filter(member=member).count() >= MAX_TOKENS:
+        raise TooMany("too_many_tokens", f"{user.name} holds {MAX_TOKENS} tokens here. Revoke one first.")
+    token = user.tokens.create(
+        member=member, name=name, sha256=bearer.digest(secret), expires_at=_expiry(expires_at, actor)
+    )
+    _record("token_issued", token, actor)
+    return token
+
+
+def _record(kind: str, token: Token, actor: Actor, *, revokes: bool = False) -> None:
+    tenant = token.member.tenant if token.member else None
+    audit.record(
+        kind,
+        tenant,
+        actor=actor,
+        revokes=revokes,
+        token=str(token.id),
+        username=token.user.name,
+        name=token.name,
+    )
+
+
+@transaction.atomic
+def issue_token(
+    member: Member,
+    *,
+    actor: Actor,
+    name: str = "",
+    expires_at: datetime | None = None,
+    once: Once | None = None,
+) -> tuple[Token, str | None]:
+    """Return the token and its secret, which a repeated request does not get."""
+    if not holders_for(actor, member.tenant).filter(pk=member.pk).exists():
+        raise Forbidden(
+            "not_your_token", "You may issue tokens for yourself and, as a manager, for service members."
+        )
+    secret = bearer.new_secret(PREFIX)
+    token, is_new = (once or without_key(actor)).make(
+        Token, lambda: _create(secret, member.user, member, name, expires_at, actor)
+    )
+    return token, secret if is_new else None
+
+
+@transaction.atomic
+def issue_operator_token(name: str = "stockade token", expires_at: datetime | None = None) -> str:
+    """For the command line, where being able to open the database is the authority."""
+    secret = bearer.new_secret(PREFIX)
+    _create(secret, bootstrap.ensure_first_run(), None, name, expires_at, SYSTEM)
+    return secret
+
+
+@transaction.atomic
+def revoke_token(token: Token, *, actor: Actor) -> None:
+    token = token_for(actor, token.member.tenant if token.member else None, str(token.id))
+    _record("token_revoked", token, actor, revokes=True)
+    token.delete()

@@ -1,0 +1,96 @@
+"""People's accounts, which span tenants: names, passwords, and whether they are active."""
+
+import re
+
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+
+from sessions.core import access, audit
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Conflict, Forbidden, Invalid
+from sessions.models import User
+
+OPERATOR_NAME = "operator"
+MAX_NAME_LENGTH = 63
+MAX_PASSWORD_LENGTH = 256
+
+_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._@+-]{{0,{MAX_NAME_LENGTH - 1}}}")
+
+
+def people() -> QuerySet[User]:
+    return User.objects.exclude(username__contains="/")
+
+
+def person_named(username: str) -> User | None:
+    return people().filter(username__iexact=username).first()
+
+
+def people_for(actor: Actor) -> QuerySet[User]:
+    access.require_operator(actor)
+    return people()
+
+
+def person_for(actor: Actor, username: str) -> User:
+    if user := people_for(actor).filter(username__iexact=username).first():
+        return user
+    raise access.not_found("user")
+
+
+def check_new_name(username: str) -> None:
+    if not _NAME.fullmatch(username):
+        raise Invalid(
+            "username",
+            f"Use 1 to {MAX_NAME_LENGTH} letters, digits and . _ @ + -, starting with a letter or a digit.",
+        )
+    # The audit trail shows names alone, so these would let a member pass for Stockade or its operator.
+    if username.lower() in (SYSTEM.name, OPERATOR_NAME):
+        raise Invalid("username", f"The name {username} is reserved. Choose another.", code="name_reserved")
+
+
+def hash_password(password: str) -> str:
+    """Check a new password and hash it. That is slow, so call it before taking the database's lock."""
+    if len(password) > MAX_PASSWORD_LENGTH:
+        raise Invalid("password", f"It may be at most {MAX_PASSWORD_LENGTH} characters long.")
+    try:
+        validate_password(password)
+    except ValidationError as error:
+        raise Invalid("password", " ".join(error.messages), code="weak_password") from None
+    return make_password(password)
+
+
+def create_person(username: str, password_hash: str | None) -> User:
+    """For the transaction that also makes them a member, and records it."""
+    check_new_name(username)
+    if person_named(username):
+        raise Invalid("username", f"The name {username} is taken. Choose another.", code="name_taken")
+    return User.objects.create(username=username, password=password_hash or make_password(None))
+
+
+def change_user(user: User, *, actor: Actor, active: bool | None = None, password: str | None = None) -> None:
+    """A new password signs the person out of every browser, and voids their sign-in links."""
+    # A token reaches one tenant and a password reaches them all, so no member's token may set one.
+    own_password_only = actor.user == user and actor.token is None and active is None
+    if not (actor.is_operator or own_password_only):
+        raise Forbidden("operator_required", "Only the operator may change an account in this way.")
+    if user.is_service:
+        raise Invalid("password", "A service member cannot sign in, so it has no password.")
+    if active is False and user.is_superuser:
+        raise Conflict("operator_needed", "The operator cannot be deactivated: nobody could undo it.")
+    password_hash = None if password is None else hash_password(password)
+    with transaction.atomic():
+        if password_hash:
+            user.password = password_hash
+            user.save(update_fields=["password"])
+            user.login_links.all().delete()
+            audit.record("password_changed", None, actor=actor, revokes=True, username=user.name)
+        if active is not None and active != user.is_active:
+            user.is_active = active
+            user.save(update_fields=["is_active"])
+            if not active:
+                user.login_links.all().delete()
+                user.invitations.all().delete()
+            kind = "user_activated" if active else "user_deactivated"
+            audit.record(kind, None, actor=actor, revokes=not active, username=user.name)

@@ -1,0 +1,1 @@
+"""Getting files out: publications, artifacts, reviews and jobs."""

@@ -1,0 +1,219 @@
+"""Who may see, review and download artifacts. Every preview, decision and download is audited."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import IO, Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from runtimes.terminal.safe_text import label
+from sessions.capacity import storage
+from sessions.content import blobs
+from sessions.core import access, audit
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Conflict, Forbidden, Gone, Invalid
+from sessions.formats.inspection import previews
+from sessions.models import Artifact, Publication, Role, Session
+
+State = Artifact.State
+
+MAX_PER_REVIEW = 10_000
+MAX_NOTE_LENGTH = 2000
+# What each decision leaves, and what it leads to.
+DECISIONS = {
+    "approve": (State.PENDING, State.APPROVED),
+    "reject": (State.PENDING, State.REJECTED),
+    "withdraw": (State.APPROVED, State.WITHDRAWN),
+}
+
+
+def _reviewed_tenants(actor: Actor) -> QuerySet[Any]:
+    reviewing = access.memberships_of(actor).filter(role__in=(Role.REVIEWER, Role.MANAGER))
+    return (reviewing.none() if actor.user and actor.user.is_service else reviewing).values("tenant_id")
+
+
+def _visible(actor: Actor) -> Q:
+    if actor.is_operator:
+        return Q()
+    return Q(session__in=access.sessions_for(actor)) | Q(session__tenant__in=_reviewed_tenants(actor))
+
+
+def artifacts_for(actor: Actor) -> QuerySet[Artifact]:
+    """Those of the sessions that they can see and, for a reviewer, all of the tenant's."""
+    return Artifact.objects.filter(_visible(actor)).select_related(
+        "publication", "session__tenant", "session__owner"
+    )
+
+
+def publications_for(actor: Actor) -> QuerySet[Publication]:
+    return Publication.objects.filter(_visible(actor)).select_related("session__tenant", "session__owner")
+
+
+def artifact_for(actor: Actor, artifact_id: str | uuid.UUID) -> Artifact:
+    if artifact := artifacts_for(actor).filter(pk=access.parse_id(artifact_id, "artifact")).first():
+        return artifact
+    raise access.not_found("artifact")
+
+
+def publication_for(actor: Actor, publication_id: str | uuid.UUID) -> Publication:
+    if (
+        publication := publications_for(actor)
+        .filter(pk=access.parse_id(publication_id, "publication"))
+        .first()
+    ):
+        return publication
+    raise access.not_found("publication")
+
+
+def may_review(actor: Actor, session: Session) -> bool:
+    """Preview, reject and withdraw."""
+    if session.owner == actor.user and session.tenant.self_review and not session.owner.is_service:
+        return True
+    return actor.is_operator or _reviewed_tenants(actor).filter(tenant=session.tenant).exists()
+
+
+def may_approve(actor: Actor, session: Session) -> bool:
+    return may_review(actor, session) and (session.owner != actor.user or session.tenant.self_review)
+
+
+def _require_reviewer(actor: Actor, session: Session) -> None:
+    if not may_review(actor, session):
+        raise Forbidden("reviewer_required", f"Only a reviewer or a manager of {session.tenant} may do this.")
+
+
+@transaction.atomic
+def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: str = "") -> list[Artifact]:
+    """Decide on each (id, sha256), all or nothing. The digest ties the decision to what was looked at."""
+    if decision not in DECISIONS:
+        raise Invalid("decision", "Choose approve, reject or withdraw.")
+    if not 0 < len(chosen) <= MAX_PER_REVIEW:
+        raise Invalid("artifacts", f"Choose 1 to {MAX_PER_REVIEW} artifacts.")
+    if len(note) > MAX_NOTE_LENGTH:
+        raise Invalid("note", f"It may have {MAX_NOTE_LENGTH} characters.")
+    before, after = DECISIONS[decision]
+    asked = [(access.parse_id(artifact_id, "artifact"), sha256) for artifact_id, sha256 in chosen]
+    found = artifacts_for(actor).in_bulk({artifact_id for artifact_id, _ in asked})
+    if any(artifact_id not in found for artifact_id, _ in asked):
+        raise access.not_found("artifact")
+    for session in {artifact.session for artifact in found.values()}:
+        _require_reviewer(actor, session)
+        if decision == "approve" and not may_approve(actor, session):
+            raise Forbidden("self_review", "Someone else must approve the artifacts of your own session.")
+    for artifact_id, sha256 in asked:
+        _require_decidable(found[artifact_id], sha256, before)
+    changes = {"state": after, "decided_by": actor.name, "decided_at": timezone.now(), "decision_note": note}
+    for number, artifact in enumerate(found.values()):
+        Artifact.objects.filter(pk=artifact.pk).update(**changes)
+        vars(artifact).update(changes)
+        _record(
+            f"artifact_{after}", artifact, actor, note=note, revokes=decision == "withdraw" and not number
+        )
+    return list(found.values())
+
+
+def _require_decidable(artifact: Artifact, sha256: str, state: str) -> None:
+    if artifact.sha256 != sha256.lower():
+        raise Conflict("digest_mismatch", f"{label(artifact.path)} has another digest. Nothing was decided.")
+    if artifact.state != state:
+        raise Conflict(
+            "already_decided",
+            f"{label(artifact.path)} is {artifact.state}, not {state}. Nothing was decided.",
+        )
+
+
+def _record(kind: str, artifact: Artifact, actor: Actor, **detail: Any) -> None:
+    named: dict[str, Any] = {"artifact": str(artifact.id), "path": artifact.path, "sha256": artifact.sha256}
+    audit.record(kind, artifact.session, actor=actor, **named, **detail)
+
+
+def _open(artifact: Artifact) -> IO[bytes]:
+    if artifact.expired:
+        raise Gone(
+            "artifact_expired", f"{label(artifact.path)} was erased at the end of the retention period."
+        )
+    return blobs.open_content(artifact.session.tenant_id, artifact.sha256)
+
+
+@contextmanager
+def _previewing(artifact: Artifact, actor: Actor, form: str) -> Iterator[IO[bytes]]:
+    _require_reviewer(actor, artifact.session)
+    with _open(artifact) as content:
+        _record("artifact_previewed", artifact, actor, form=form)
+        yield content
+
+
+def preview(artifact: Artifact, *, actor: Actor, page: int = 1, as_text: bool = False) -> dict[str, Any]:
+    with _previewing(artifact, actor, f"page {page}") as content:
+        return previews.preview(artifact.path, content, artifact.size, page=page, as_text=as_text)
+
+
+def preview_image(artifact: Artifact, *, actor: Actor) -> bytes:
+    """A PNG that was encoded afresh."""
+    with _previewing(artifact, actor, "image") as content:
+        if (image := previews.render_image(content)) is None:
+            raise Conflict("not_an_image", "It is not a raster image that can be shown.")
+        return image
+
+
+def last_approved(artifact: Artifact) -> Artifact | None:
+    """The same path from the same session or, since each job has a new one, from another of its owner's."""
+    session = artifact.session
+    earlier = Artifact.objects.filter(
+        path=artifact.path, state=State.APPROVED, expired=False, created_at__lt=artifact.created_at
+    ).order_by("-created_at")
+    return (
+        earlier.filter(session=session).first()
+        or earlier.filter(session__tenant=session.tenant, session__owner=session.owner).first()
+    )
+
+
+def diff(artifact: Artifact, *, actor: Actor) -> dict[str, Any]:
+    with _previewing(artifact, actor, "diff") as content:
+        if (earlier := last_approved(artifact)) is None:
+            raise Conflict("no_earlier_version", "No earlier version of it has been approved.")
+        with _open(earlier) as old:
+            return previews.diff(old, earlier.size, content, artifact.size) | {"against": earlier.id}
+
+
+def require_approved(artifact: Artifact) -> None:
+    if artifact.state != State.APPROVED:
+        raise Forbidden(
+            "not_approved",
+            f"{label(artifact.path)} is {artifact.state}. Only what is approved can be downloaded.",
+        )
+
+
+def download(artifact: Artifact, *, actor: Actor, **detail: Any) -> IO[bytes]:
+    """Its exact bytes."""
+    require_approved(artifact)
+    content = _open(artifact)
+    _record("artifact_downloaded", artifact, actor, **detail)
+    return content
+
+
+@transaction.atomic
+def download_approved(publication: Publication, *, actor: Actor) -> list[Artifact]:
+    """Those of its artifacts that may be downloaded, each recorded as downloaded."""
+    approved = list(publication.artifacts.filter(state=State.APPROVED, expired=False).order_by("path"))
+    if not approved:
+        raise Forbidden("not_approved", "None of its artifacts is approved and still kept.")
+    for artifact in approved:
+        artifact.session = publication.session
+        _record("artifact_downloaded", artifact, actor, form="zip")
+    return approved
+
+
+@transaction.atomic
+def expire_old() -> None:
+    """Their records stay. `blobs.collect` then frees the storage."""
+    cutoff = timezone.now() - timedelta(days=settings.RETENTION_DAYS)
+    old = Artifact.objects.filter(created_at__lt=cutoff, expired=False)
+    for session in Session.objects.filter(pk__in=old.values("session")):
+        count = old.filter(session=session).update(expired=True)
+        audit.record("artifacts_expired", session, actor=SYSTEM, count=count)
+        storage.recount_artifacts(session.tenant_id)

@@ -1,0 +1,233 @@
+"""The worker's half of a publication: check the stable copy, store it, and queue what is new for review."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from tempfile import SpooledTemporaryFile
+from typing import IO
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Fields
+from sessions import admission
+from sessions.capacity import storage
+from sessions.content import blobs
+from sessions.core import audit
+from sessions.core.actors import SYSTEM
+from sessions.core.errors import Conflict, Refusal, Unavailable
+from sessions.formats.inspection import findings
+from sessions.models import Artifact, Job, Publication, Tenant
+from sessions.nodes import node
+from sessions.review import publications
+
+State = Publication.State
+
+CLAIM_SECONDS = 6
+MAX_ATTEMPTS = 5
+MAX_AT_ONCE_PER_TENANT = 2
+COPY_SECONDS = 3600
+BATCH_FILES, BATCH_BYTES = 500, 8 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class _File:
+    entry: Fields
+    sha256: str
+    content: IO[bytes]
+
+
+def _unclaimed() -> QuerySet[Publication]:
+    return Publication.objects.filter(
+        Q(claimed_until=None) | Q(claimed_until__lt=timezone.now()), state=State.IMPORTING
+    )
+
+
+def wake_unclaimed() -> None:
+    """For those whose task was lost, had to wait, or whose worker was killed."""
+    for publication in _unclaimed().order_by("created_at")[:50]:
+        if _has_turn(publication):
+            publications.wake_importer(publication)
+
+
+def _has_turn(publication: Publication) -> bool:
+    importing = Publication.objects.filter(state=State.IMPORTING)
+    # In order for each session, or an older version of a file could supersede a newer one.
+    if importing.filter(session=publication.session_id, created_at__lt=publication.created_at).exists():
+        return False
+    busy = list(importing.filter(claimed_until__gte=timezone.now()).values_list("session__tenant", flat=True))
+    return (
+        len(busy) < settings.MAX_IMPORTS
+        and busy.count(publication.session.tenant_id) < MAX_AT_ONCE_PER_TENANT
+    )
+
+
+def _claim_end() -> dict[str, object]:
+    return {"claimed_until": timezone.now() + timedelta(seconds=CLAIM_SECONDS)}
+
+
+@contextmanager
+def _keeping_claim(row: QuerySet[Publication]) -> Iterator[None]:
+    finished = threading.Event()
+
+    def extend() -> None:
+        while not finished.wait(CLAIM_SECONDS / 3):
+            row.update(**_claim_end())
+        connection.close()
+
+    threading.Thread(target=extend, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+
+
+def import_publication(publication_id: str) -> None:
+    row = Publication.objects.filter(pk=publication_id, state=State.IMPORTING)
+    with transaction.atomic():
+        publication = (
+            _unclaimed().filter(pk=publication_id).select_related("session__tenant", "session__owner").first()
+        )
+        if publication is None or not _has_turn(publication):
+            return
+        row.update(attempts=F("attempts") + 1, **_claim_end())
+    try:
+        with _keeping_claim(row):
+            _import(publication)
+    except Unavailable as refusal:
+        # The node or the bucket being away is no fault of this publication's.
+        row.update(attempts=F("attempts") - int(refusal.code in ("node_unavailable", "storage_unavailable")))
+        return
+    except Refusal as refusal:
+        _give_up(publication, refusal.code, refusal.detail)
+    except OSError as error:
+        _give_up(publication, "import_failed", f"The files could not be stored: {error.strerror}.")
+    with suppress(Refusal):
+        latest = publication.session.publications.exclude(state=State.IMPORTING).order_by("-created_at")[:10]
+        node.ask("drop_copies", publication.session, publications=[each.id.hex for each in latest])
+
+
+def _import(publication: Publication) -> None:
+    if publication.attempts >= MAX_ATTEMPTS:
+        raise Conflict(
+            "import_failed", f"The import was cut short {MAX_ATTEMPTS} times. The worker's log has the cause."
+        )
+    session, artifacts = publication.session, []
+    summary = publications.copy_output(publication, patience=COPY_SECONDS)
+    with node.begin("read_copy", session, publication=publication.id.hex)[1] as call, node.refusals():
+        for batch in _batches(call):
+            artifacts += _store(publication, batch)
+    blobs.flush()
+    _commit(publication, artifacts, summary)
+
+
+def _batches(call: Call) -> Iterator[list[_File]]:
+    batch: list[_File] = []
+    size = 0
+    while entry := call.reply():
+        # One copy of our own is hashed, inspected and stored, so all three agree. `_store` closes it.
+        content = SpooledTemporaryFile(BATCH_BYTES, dir=str(settings.LAYOUT.data))  # noqa: SIM115
+        digest = hashlib.sha256()
+        while content.tell() < entry["size"] and isinstance(chunk := call.receive(), bytes):
+            content.write(chunk)
+            digest.update(chunk)
+        batch.append(_File(entry, digest.hexdigest(), content))
+        size += entry["size"]
+        if len(batch) >= BATCH_FILES or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _store(publication: Publication, batch: list[_File]) -> list[Artifact]:
+    tenant_id = publication.session.tenant_id
+    try:
+        blobs.reserve(tenant_id, ((file.sha256, file.entry["size"]) for file in batch))
+        artifacts = [_inspected(publication, file) for file in batch]
+        blobs.put(tenant_id, ((file.sha256, file.entry["size"], file.content) for file in batch))
+    finally:
+        for file in batch:
+            file.content.close()
+    return artifacts
+
+
+def _inspected(publication: Publication, file: _File) -> Artifact:
+    path, size = file.entry["path"], file.entry["size"]
+    file.content.seek(0)
+    report = findings.inspect(path, file.content, size, executable=file.entry["executable"])
+    return Artifact(
+        publication=publication,
+        session=publication.session,
+        path=path,
+        size=size,
+        sha256=file.sha256,
+        media_type=report.media_type,
+        findings=[asdict(finding) for finding in report.findings],
+        created_at=timezone.now(),
+    )
+
+
+@transaction.atomic
+def _commit(publication: Publication, artifacts: list[Artifact], summary: Fields) -> None:
+    session = publication.session
+    if not Publication.objects.filter(pk=publication.pk, state=State.IMPORTING).update(state=State.DONE):
+        return
+    if Job.objects.filter(publication=publication).exclude(state__in=Job.UNFINISHED).exists():
+        raise Conflict("job_ended", "Its job was cancelled, or ran out of time.")
+    admission.admit(session.tenant, session.owner)
+    session.tenant.refresh_from_db()
+    earlier = session.artifacts.exclude(state=Artifact.State.SUPERSEDED).order_by("created_at")
+    latest = {
+        row.path: row for row in earlier.values_list("path", "id", "sha256", "state", "expired", named=True)
+    }
+    fresh, unchanged, superseded = [], [], []
+    for artifact in artifacts:
+        last = latest.get(artifact.path)
+        if last and last.sha256 == artifact.sha256 and not last.expired:
+            unchanged.append({"path": artifact.path, "reason": "unchanged", "artifact": str(last.id)})
+            continue
+        if last and last.state == Artifact.State.PENDING:
+            superseded.append(last.id)
+        if session.tenant.auto_approve and not artifact.findings:
+            artifact.state, artifact.decided_by, artifact.decided_at = (
+                Artifact.State.APPROVED,
+                SYSTEM.name,
+                timezone.now(),
+            )
+        fresh.append(artifact)
+    for start in range(0, len(superseded), BATCH_FILES):
+        Artifact.objects.filter(pk__in=superseded[start : start + BATCH_FILES]).update(
+            state=Artifact.State.SUPERSEDED
+        )
+    if fresh:
+        storage.require_room(session.tenant, added := sum(artifact.size for artifact in fresh))
+        Tenant.objects.filter(pk=session.tenant_id).update(artifact_bytes=F("artifact_bytes") + added)
+    Artifact.objects.bulk_create(fresh)
+    skipped = {
+        "skipped": summary["skipped"] + unchanged,
+        "skipped_count": summary["skipped_count"] + len(unchanged),
+    }
+    Publication.objects.filter(pk=publication.pk).update(**skipped)
+    told = {"artifacts": len(fresh), "superseded": len(superseded), "skipped": skipped["skipped_count"]}
+    told["auto_approved"] = sum(artifact.state == Artifact.State.APPROVED for artifact in fresh)
+    audit.record("publication_done", session, actor=SYSTEM, publication=str(publication.id), **told)
+
+
+@transaction.atomic
+def _give_up(publication: Publication, reason: str, detail: str) -> None:
+    state = State.QUARANTINED if reason == "fence_unconfirmed" else State.FAILED
+    row = Publication.objects.filter(pk=publication.pk, state=State.IMPORTING)
+    if row.update(state=state, reason=reason, reason_detail=detail):
+        audit.record(
+            f"publication_{state}",
+            publication.session,
+            actor=SYSTEM,
+            publication=str(publication.id),
+            reason=reason,
+        )

@@ -1,0 +1,192 @@
+"""Moving a job on. Each move names the state that it leaves, so any number of processes may try at once."""
+
+import logging
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from django.db import connection, transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from sessions.core import audit, prepared
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Refusal, Unavailable
+from sessions.core.idempotency import Once
+from sessions.egress import leases, renewal
+from sessions.lifecycle import managing, operations, transitions
+from sessions.models import Command, Job, Publication, Session, Step
+from sessions.review import publications
+from sessions.work import commands
+
+State = Job.State
+
+log = logging.getLogger(__name__)
+# A thread for each, or one sandbox that is slow to answer would hold up every tenant's jobs.
+_movers = ThreadPoolExecutor(32, thread_name_prefix="job")
+_under_way: set[uuid.UUID] = set()
+
+
+@prepared.query
+def _able() -> QuerySet[Job, uuid.UUID]:
+    able = Job.objects.filter(state__in=Job.UNFINISHED).exclude(begun=0, session__state=Session.State.QUEUED)
+    return able.values_list("pk", flat=True)
+
+
+def advance_all() -> None:
+    for job_id in set(_able()) - _under_way:
+        _under_way.add(job_id)
+        _movers.submit(_advance_in_thread, job_id)
+
+
+def _advance_in_thread(job_id: uuid.UUID) -> None:
+    try:
+        advance(job_id)
+    except Exception:
+        log.exception("Job %s could not be advanced", job_id)
+    finally:
+        _under_way.discard(job_id)
+        connection.close()
+
+
+def _load(job_id: uuid.UUID) -> Job:
+    return Job.objects.select_related("session__tenant", "session__owner", "publication").get(pk=job_id)
+
+
+def advance(job_id: uuid.UUID) -> Job:
+    """Do what can be done without waiting."""
+    job = _load(job_id)
+    try:
+        while job.state in Job.UNFINISHED and _move(job):
+            job = _load(job_id)
+    except Unavailable:
+        pass
+    except Refusal as refusal:
+        # A job that was suspended waits for room in the queue, and within its deadline.
+        if refusal.code not in ("queue_full", "storage_quota"):
+            finish(job, State.FAILED, refusal.code, refusal.detail)
+    return _load(job_id)
+
+
+def _unmoved(job: Job) -> QuerySet[Job]:
+    return Job.objects.filter(
+        pk=job.pk, state__in=Job.UNFINISHED, begun=job.begun, publication=job.publication
+    )
+
+
+def _move(job: Job) -> bool:
+    """True if there may be more to do at once."""
+    session = job.session
+    if job.publication:
+        return _await_publication(job, job.publication)
+    if session.state == Session.State.QUEUED and not job.begun:
+        return False
+    if not job.begun and session.state == Session.State.RUNNING:
+        return _begin_next(job)
+    if timezone.now() >= job.deadline and (job.begun or session.state not in Session.IN_TRANSIT):
+        return finish(job, State.FAILED, "timed_out", "It ran past its deadline.")
+    operations.refresh([session])
+    operations.require_not_ended(session)
+    step = job.steps.filter(number=job.begun).first()
+    if step and step.command:
+        step.command.session = session
+        command = keep_output(step).command
+        if command.state not in Command.UNFINISHED:
+            if command.exit_code != 0:
+                how = f"exited with {command.exit_code}" if command.exit_code else f"is {command.state}"
+                return finish(job, State.FAILED, "step_failed", f"{step} {how}.")
+            return _begin_next(job)
+    if session.state in (Session.State.SUSPENDED, Session.State.QUARANTINED):
+        if session.reason == "start_failed":
+            return finish(job, State.FAILED, session.reason, session.reason_detail)
+        # A job's session that someone suspended on purpose stays so.
+        if session.reason != "requested":
+            operations.resume_session(session, actor=SYSTEM, wait_seconds=0)
+    elif session.state == Session.State.RUNNING and step is None:
+        return _begin_next(job)
+    elif session.state == Session.State.RUNNING and step and not step.command:
+        _run(job, step)
+        return True
+    return False
+
+
+@transaction.atomic
+def _begin_next(job: Job) -> bool:
+    """The step's authority commits with its number, so a late caller cannot put an earlier one back."""
+    session, following = job.session, job.steps.filter(number=job.begun + 1).first()
+    # Its time starts with its first step, or the end of a long queue would be timed out unrun.
+    deadline = job.deadline if job.begun else job.deadline + (timezone.now() - job.created_at)
+    if not _unmoved(job).update(state=State.RUNNING, begun=job.begun + bool(following), deadline=deadline):
+        return True
+    authority = (
+        {"egress": following.egress, "credentials": following.credentials}
+        if following
+        else {"egress": [], "credentials": []}
+    )
+    managing.change_session(session, actor=Actor(session.owner), **authority)
+    if following is None:
+        publication = publications.record_publication(session, actor=Actor(session.owner), note=session.name)
+        Job.objects.filter(pk=job.pk).update(publication=publication)
+    return True
+
+
+def _run(job: Job, step: Step) -> None:
+    session, owner = job.session, Actor(job.session.owner)
+    renewal.renew_before_waking(session)
+    # Confirmed, not just pushed: the step must not start under the lease of the one before.
+    leases.issue(session)
+    once = Once(owner, f"job {job.id} step {step.number}", "")
+    view = commands.run_command(
+        session, actor=owner, once=once, wait_seconds=0, leave_nothing=True, **step.run
+    )
+    Step.objects.filter(pk=step.pk).update(command=view.command)
+
+
+def keep_output(step: Step) -> commands.View:
+    """The step's command as it now stands. Once that has ended, its output is copied to the step."""
+    assert step.command
+    view = commands.view_command(step.command)
+    if view.command.state not in Command.UNFINISHED and (view.stdout or view.stderr):
+        _store_output(step, view)
+    return view
+
+
+def _store_output(step: Step, view: commands.View) -> None:
+    Step.objects.filter(pk=step.pk).update(stdout=view.stdout, stderr=view.stderr, truncated=view.truncated)
+
+
+def _await_publication(job: Job, publication: Publication) -> bool:
+    if publication.state == Publication.State.DONE:
+        return finish(job, State.SUCCEEDED)
+    if publication.state == Publication.State.IMPORTING:
+        return False
+    detail = f"{publication.reason_detail} Its session is kept, so that its files can be published again."
+    return finish(job, State.FAILED, "publication_failed", detail, keep_session=True)
+
+
+def finish(
+    job: Job,
+    state: str,
+    reason: str = "",
+    detail: str = "",
+    *,
+    actor: Actor = SYSTEM,
+    keep_session: bool = False,
+) -> bool:
+    """End the job and, in the same transaction, order its session to end."""
+    session = job.session
+    if (step := job.steps.filter(command__state__in=Command.UNFINISHED).first()) and step.command:
+        with suppress(Refusal):
+            _store_output(step, commands.view_command(step.command))
+    with transaction.atomic():
+        # Too late to cancel: "publishes nothing" could no longer be kept.
+        if Publication.objects.filter(job=job, state=Publication.State.DONE).exists():
+            state, reason, detail = State.SUCCEEDED, "", ""
+        changes = {"state": state, "reason": reason, "reason_detail": detail, "finished_at": timezone.now()}
+        if Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED).update(**changes):
+            audit.record(f"job_{state}", session, actor=actor, job=str(job.id), reason=reason)
+            if not keep_session:
+                transitions.order_end(session, actor=actor, reason=f"job_{state}")
+    job.refresh_from_db(fields=[*changes, "publication"])
+    operations.settle(session, 0)
+    return False

@@ -1,0 +1,133 @@
+"""Making and cancelling jobs: steps that one fresh session runs before it publishes and ends."""
+
+import time
+import uuid
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from sessions.core import access, audit, validation
+from sessions.core.access import Can
+from sessions.core.actors import Actor
+from sessions.core.errors import Invalid, Unavailable
+from sessions.core.idempotency import Once, without_key
+from sessions.egress import egress_rules, grants
+from sessions.lifecycle import managing, operations
+from sessions.models import Command, Job, Session, Tenant
+from sessions.review import job_steps
+from sessions.work import commands, programs
+
+MAX_STEPS = 50
+DEFAULT_SECONDS = 3600
+POLL_SECONDS = 0.1
+
+_COMMAND_FIELDS = ("command", "argv", "cwd", "env", "user", "stdin", "timeout_seconds")
+
+
+def jobs_for(actor: Actor) -> QuerySet[Job]:
+    visible = Job.objects.filter(session__in=access.sessions_for(actor))
+    return visible.select_related("session__tenant", "session__owner", "publication")
+
+
+def job_for(actor: Actor, job_id: str | uuid.UUID, *, need: Can = Can.WATCH) -> Job:
+    if (job := jobs_for(actor).filter(pk=access.parse_id(job_id, "job")).first()) is None:
+        raise access.not_found("job")
+    access.session_for(actor, job.session_id, need=need)
+    return job
+
+
+def create_job(
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    steps: list[dict[str, Any]],
+    timeout_seconds: int = DEFAULT_SECONDS,
+    once: Once | None = None,
+    wait_seconds: float = operations.WAIT_SECONDS,
+    **session_fields: Any,
+) -> Job:
+    """A step is a command's fields, with `name`, and `egress` and `credentials` in place of the job's."""
+    if not 0 < len(steps) <= MAX_STEPS:
+        raise Invalid("steps", f"A job has 1 to {MAX_STEPS} steps.")
+    usual = {
+        "egress": session_fields.pop("egress", None),
+        "credentials": session_fields.pop("credentials", []),
+    }
+    session_fields.setdefault("priority", Session.Priority.BATCH)
+    make_session = managing.prepare_session(tenant, actor=actor, egress=[], **session_fields)
+
+    def create() -> Job:
+        deadline = timezone.now() + timedelta(seconds=validation.seconds("timeout_seconds", timeout_seconds))
+        job = Job.objects.create(session=make_session(), deadline=deadline)
+        for index, step in enumerate(steps):
+            try:
+                job.steps.create(number=index + 1, **_checked_step(job.session, usual | step, actor))
+            except Invalid as refusal:
+                inherited = refusal.field in usual and refusal.field not in step
+                refusal.field = refusal.field if inherited else f"steps.{index}.{refusal.field}"
+                raise
+        audit.record("job_created", job.session, actor=actor, job=str(job.id), steps=len(steps))
+        return job
+
+    job = (once or without_key(actor)).make(Job, create)[0]
+    operations.settle(job.session, 0)
+    return wait_for(job, wait_seconds)
+
+
+def _checked_step(session: Session, step: dict[str, Any], actor: Actor) -> dict[str, Any]:
+    run = {name: step[name] for name in _COMMAND_FIELDS if name in step}
+    request = commands.Request.checked(**run)
+    programs.require_allowed_user(session, request.for_agent)
+    with transaction.atomic():
+        # Tried now and taken back, so that a wrong name fails the request and not the last step.
+        grants.set_grants(session, step["credentials"], actor=actor)
+        transaction.set_rollback(True)
+    return {
+        "name": validation.name(step.get("name", "")),
+        "summary": programs.summary_of(request.script),
+        "run": run,
+        "egress": egress_rules.narrowed(session.tenant, step["egress"]),
+        "credentials": step["credentials"],
+    }
+
+
+def wait_for(job: Job, seconds: float) -> Job:
+    """Drives it meanwhile, so that a short job is not paced by the worker's beat."""
+    deadline = time.monotonic() + seconds
+    while job.state in Job.UNFINISHED and time.monotonic() < deadline:
+        if job.session.state == Session.State.QUEUED:
+            operations.settle(job.session, left := deadline - time.monotonic(), queue_seconds=left)
+        job = job_steps.advance(job.pk)
+        if job.state in Job.UNFINISHED:
+            time.sleep(POLL_SECONDS)
+    return job
+
+
+def cancel_job(job: Job, *, actor: Actor, wait_seconds: float = operations.WAIT_SECONDS) -> Job:
+    """Its sandbox is killed and its lease withdrawn, and it publishes nothing."""
+    job_steps.finish(job, Job.State.CANCELLED, "requested", actor=actor)
+    operations.settle(job.session, wait_seconds)
+    return job
+
+
+def view_steps(job: Job) -> list[dict[str, Any]]:
+    """Each step with its outcome and its output so far."""
+    views = []
+    for step in job.steps.select_related("command"):
+        view = {name: getattr(step, name) for name in ("number", "name", "egress", "credentials")}
+        output: Any = step
+        if step.command and job.state in Job.UNFINISHED and step.number == job.begun:
+            with suppress(Unavailable):
+                output = commands.view_command(step.command)
+        unrun = Command(state="pending" if job.state in Job.UNFINISHED else "skipped")
+        view |= {
+            name: getattr(step.command or unrun, name)
+            for name in ("state", "exit_code", "duration_ms", "denied_hosts", "notices")
+        }
+        view |= {name: getattr(output, name) for name in ("stdout", "stderr", "truncated")}
+        views.append(view | {"command": step.summary})
+    return views

@@ -1,0 +1,129 @@
+"""Asking for a session's /output to be imported for review."""
+
+import posixpath
+import time
+from contextlib import suppress
+from functools import partial
+
+from celery import current_app
+from django.conf import settings
+from django.db import transaction
+from kombu.exceptions import OperationalError
+
+from runtimes.protocol.wire import Fields
+from sessions import admission
+from sessions.capacity import storage
+from sessions.core import audit, validation
+from sessions.core.actors import Actor
+from sessions.core.errors import Conflict, Invalid, Refusal, TooMany
+from sessions.core.idempotency import Once, without_key
+from sessions.lifecycle import operations
+from sessions.models import Artifact, Publication, Session
+from sessions.nodes import node
+
+State = Publication.State
+
+MAX_PATHS = 1000
+MAX_NOTE_LENGTH = 2000
+MAX_IMPORTING = 4
+# For each session, as a multiple of what one publication may have.
+MAX_PENDING_PUBLICATIONS = 5
+POLL_SECONDS = 0.05
+
+
+def _tidy_paths(asked: list[str]) -> list[str]:
+    if not 0 < len(asked) <= MAX_PATHS:
+        raise Invalid("paths", f"Name 1 to {MAX_PATHS} files or folders, or leave it out for all of /output.")
+    paths = set()
+    for text in asked:
+        path = posixpath.normpath(
+            posixpath.join("/output", validation.argument("paths", text, validation.MAX_PATH_BYTES))
+        )
+        if not path.startswith("/output/"):
+            raise Invalid(
+                "paths", f"{text[:100]!r} is not below /output. Leave `paths` out to take all of it."
+            )
+        paths.add(path.removeprefix("/output/"))
+    return sorted(path for path in paths if not any(path.startswith(f"{other}/") for other in paths))
+
+
+def record_publication(
+    session: Session, *, actor: Actor, paths: list[str] | None = None, note: str = ""
+) -> Publication:
+    """The caller holds the transaction. The worker does the rest."""
+    if len(note) > MAX_NOTE_LENGTH:
+        raise Invalid("note", f"It may have {MAX_NOTE_LENGTH} characters.")
+    operations.require_not_ended(session)
+    operations.require_not_quarantined(session)
+    if not session.generation:
+        raise Conflict("session_not_started", "The session has not run yet, so it has nothing to publish.")
+    admission.readmit(session)
+    if session.publications.filter(state=State.IMPORTING).count() >= MAX_IMPORTING:
+        raise TooMany(
+            "too_many_publications", f"The session has {MAX_IMPORTING} imports under way. Wait for one."
+        )
+    most_pending = MAX_PENDING_PUBLICATIONS * settings.MAX_PUBLISHED_FILES
+    if session.artifacts.filter(state=Artifact.State.PENDING).count() >= most_pending:
+        raise TooMany(
+            "too_many_pending", f"The session has {most_pending} artifacts waiting. Have them reviewed first."
+        )
+    publication = session.publications.create(
+        generation=session.generation,
+        actor=actor.name,
+        paths=None if paths is None else _tidy_paths(paths),
+        note=note,
+    )
+    audit.record("publication_requested", session, actor=actor, publication=str(publication.id))
+    transaction.on_commit(partial(wake_importer, publication), robust=True)
+    return publication
+
+
+def publish(
+    session: Session,
+    *,
+    actor: Actor,
+    paths: list[str] | None = None,
+    note: str = "",
+    once: Once | None = None,
+    wait_seconds: float = operations.WAIT_SECONDS,
+) -> Publication:
+    """Works on a running or a suspended session, and wakes neither."""
+    deadline = time.monotonic() + wait_seconds
+    operations.settle(session, operations.WAKE_SECONDS)
+    if session.state in (Session.State.STARTING, Session.State.RESUMING):
+        raise Conflict("session_busy", f"The session is still {session.state}. Try again in a moment.")
+    # Not for a job, whose files must not be lost for this: its import fails, and its session is kept.
+    storage.require_room(session.tenant)
+    create = partial(record_publication, session, actor=actor, paths=paths, note=note)
+    publication, new = (once or without_key(actor)).make(Publication, create)
+    if new:
+        # Now, not when a worker is free, so that the caller's next command comes after the copy.
+        with suppress(Refusal):
+            copy_output(publication, patience=max(deadline - time.monotonic(), POLL_SECONDS))
+    return wait_for(publication, deadline - time.monotonic())
+
+
+def wait_for(publication: Publication, seconds: float) -> Publication:
+    deadline = time.monotonic() + seconds
+    while publication.state == State.IMPORTING and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        publication.refresh_from_db()
+    return publication
+
+
+def copy_output(publication: Publication, *, patience: float) -> Fields:
+    return node.ask(
+        "copy_output",
+        publication.session,
+        patience=patience,
+        publication=publication.id.hex,
+        generation=publication.generation,
+        paths=publication.paths,
+        budget={"files": settings.MAX_PUBLISHED_FILES, "bytes": settings.MAX_PUBLISHED_BYTES},
+    )
+
+
+def wake_importer(publication: Publication) -> None:
+    """While the broker is away, the reconciler tries again on each pass."""
+    with suppress(OperationalError):
+        current_app.send_task("sessions.tasks.import_publication", [publication.id.hex], expires=3)

@@ -1,0 +1,1 @@
+"""What is done inside a session: commands, terminals and files."""

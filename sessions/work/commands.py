@@ -1,0 +1,357 @@
+"""Running commands, and reading what they did."""
+
+import base64
+import re
+import shlex
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from runtimes.protocol.client import DEFAULT_SECONDS, Call
+from runtimes.protocol.wire import Fields
+from runtimes.terminal.safe_text import head_and_tail, safe_text
+from sessions.core import access, audit, validation
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Conflict, Invalid, OutOfRange, Refusal, TooLarge
+from sessions.core.idempotency import Once, without_key
+from sessions.lifecycle import operations
+from sessions.models import Command, Session
+from sessions.nodes import node
+from sessions.work import programs, waking
+
+PREVIEW_BYTES = 128 * 1024
+LIST_PREVIEW_BYTES = 2 * 1024
+MAX_STDIN_BYTES = 1024 * 1024
+# A command that the node has not heard of by then was recorded by a process that died before sending it.
+DELIVERY_TIME = timedelta(minutes=10)
+
+_SHELL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_SHELL_PROGRAM = re.compile(r"(.*/)?(ba|da)?sh")
+_OPTIONS_WITH_C = re.compile(r"-[a-z]*c[a-z]*")
+_OUTCOME_FIELDS = (
+    "state",
+    "exit_code",
+    "reason",
+    "duration_ms",
+    "stdout_bytes",
+    "stderr_bytes",
+    "denied_hosts",
+    "notices",
+)
+
+
+@dataclass(frozen=True)
+class View:
+    """A command with its output so far, as safe text."""
+
+    command: Command
+    stdout: str
+    stderr: str
+    truncated: bool
+    pid: int = 0
+    # A wait for it ended early, since its session is asleep or frozen.
+    stalled: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """A command as the node takes it."""
+
+    script: str
+    for_agent: Fields
+    stdin: str | None
+    timeout_seconds: float | None
+    about: Fields | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        command: str | None = None,
+        argv: list[str] | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str = "user",
+        stdin: str | bool | None = None,
+        timeout_seconds: float | None = None,
+        shell: str | None = None,
+        leave_nothing: bool = False,
+        pty: Fields | None = None,
+        about: Fields | None = None,
+    ) -> "Request":
+        """`stdin` is all of its input, or True to keep that open. `leave_nothing` ends its children.
+
+        `pty` has the `cols` and `rows` of one to run on. With `about`, `processes` lists it.
+        """
+        script = _script(command, argv, in_shell=shell is not None)
+        fields = programs.request_for(user=user, cwd=cwd, env=env) | {"stdin": stdin not in (None, False)}
+        if shell is None:
+            fields |= {
+                "type": "command",
+                "argv": argv or ["/bin/bash", "-c", script],
+                "script_index": _script_index(argv) if argv else 2,
+                "leave_nothing": leave_nothing,
+            }
+            if pty:
+                fields |= {"type": "pty_command", "pty": pty, "stdin": True}
+        elif _SHELL_NAME.fullmatch(shell):
+            fields |= {
+                "type": "shell_command",
+                "shell": shell,
+                "script": script,
+                "exports": fields["env"],
+                "env": {},
+            }
+        else:
+            raise Invalid("shell", "It must be 1 to 64 letters, digits, or . _ -")
+        if timeout_seconds is not None and not 0 < timeout_seconds <= validation.MAX_SECONDS:
+            raise Invalid("timeout_seconds", f"It must be above 0, and at most {validation.MAX_SECONDS}.")
+        return cls(
+            script,
+            fields,
+            _encoded_input(stdin.encode()) if isinstance(stdin, str) else None,
+            timeout_seconds,
+            about,
+        )
+
+
+def run_command(
+    session: Session,
+    *,
+    actor: Actor,
+    once: Once | None = None,
+    wait_seconds: float = operations.WAIT_SECONDS,
+    waiter: waking.Waiter | None = None,
+    **asked: Any,
+) -> View:
+    """Start a command and wait for a while. It takes the arguments of `Request.checked`.
+
+    With a `waiter` the wait is that of `wait_for_command`, but a wake that is refused only ends it.
+    """
+    request, once = Request.checked(**asked), once or without_key(actor)
+    programs.require_allowed_user(session, request.for_agent)
+
+    def create() -> Command:
+        operations.require_not_ended(session)
+        made = session.commands.create(
+            generation=session.generation,
+            actor=actor.name,
+            summary=programs.summary_of(request.script),
+            shell=request.for_agent.get("shell", ""),
+            user=request.for_agent["user"],
+        )
+        audit.record(
+            "command_started", session, actor=actor, command=str(made.id), text=made.summary, user=made.user
+        )
+        return made
+
+    row, new = once.make(Command, create)
+    row.session = session
+    # A repeat sends it again only if the first try never reached the node.
+    if not new and (row.state not in Command.UNFINISHED or _node_views(session, [row], 0, 0)):
+        deadline = time.monotonic() + wait_seconds
+        return _wait_on(
+            view_command(row, wait_seconds=wait_seconds, until_stalled=bool(waiter)), waiter, deadline
+        )
+    deadline = 0.0
+
+    def ask_node() -> Fields:
+        nonlocal deadline
+        deadline = time.monotonic() + wait_seconds
+        return node.ask(
+            "start_command",
+            session,
+            patience=wait_seconds + DEFAULT_SECONDS,
+            generation=session.generation,
+            command=row.id.hex,
+            request=request.for_agent,
+            stdin=request.stdin,
+            timeout_seconds=request.timeout_seconds,
+            wait_seconds=wait_seconds,
+            preview_bytes=PREVIEW_BYTES,
+            about=request.about,
+            until_stalled=bool(waiter),
+        )
+
+    found = programs.start(
+        row, request.for_agent, ask_node, actor=actor, once=once, queue_seconds=wait_seconds
+    )
+    return _wait_on(_view(row, found), waiter, deadline)
+
+
+def _wait_on(view: View, waiter: waking.Waiter | None, deadline: float) -> View:
+    # An error in place of the command would hide its id, and look as if it had not started.
+    with suppress(Refusal):
+        if waiter:
+            return _wake_until_finished(view, waiter, deadline)
+    return view
+
+
+def wait_for_command(command: Command, *, waiter: waking.Waiter, wait_seconds: float) -> View:
+    """Wait for its end, waking its session whenever that sleeps. With no time to wait, it wakes nothing."""
+    deadline = time.monotonic() + wait_seconds
+    view = view_command(command, wait_seconds=wait_seconds, until_stalled=True)
+    return _wake_until_finished(view, waiter, deadline)
+
+
+def _wake_until_finished(view: View, waiter: waking.Waiter, deadline: float) -> View:
+    while view.stalled:
+        waking.wake_for(view.command, waiter, queue_seconds=max(0.0, deadline - time.monotonic()))
+        left = max(0.0, deadline - time.monotonic())
+        view = view_command(view.command, wait_seconds=left, until_stalled=True)
+    return view
+
+
+def _script(command: str | None, argv: list[str] | None, *, in_shell: bool) -> str:
+    if command is not None and argv is None:
+        return validation.argument("command", command, validation.MAX_COMMAND_BYTES)
+    if argv is None or command is not None:
+        raise Invalid("command", "Give either `command` or `argv`.")
+    if not argv or not argv[0]:
+        raise Invalid("argv", "It must start with a program's name.")
+    if in_shell or (index := _script_index(argv)) is None:
+        return validation.argument("argv", shlex.join(argv))
+    validation.argument("argv", argv[index], validation.MAX_COMMAND_BYTES)
+    validation.argument("argv", shlex.join([*argv[:index], *argv[index + 1 :]]))
+    return shlex.join(argv)
+
+
+def _script_index(argv: list[str]) -> int | None:
+    """Where the script is in the likes of `bash -l -c script`. No other argument can come from a file."""
+    index = next((at for at, word in enumerate(argv) if at and not word.startswith("-")), 0)
+    is_script = index > 1 and _SHELL_PROGRAM.fullmatch(argv[0]) and _OPTIONS_WITH_C.fullmatch(argv[index - 1])
+    return index if is_script else None
+
+
+def _encoded_input(data: bytes) -> str:
+    if len(data) > MAX_STDIN_BYTES:
+        raise TooLarge(
+            "stdin_too_large", f"Send at most {MAX_STDIN_BYTES} bytes of input at a time, or use a file."
+        )
+    return base64.b64encode(data).decode()
+
+
+def view_command(command: Command, *, wait_seconds: float = 0, until_stalled: bool = False) -> View:
+    """It wakes nothing."""
+    found = _node_views(command.session, [command], wait_seconds, PREVIEW_BYTES, until_stalled)
+    return _view(command, found.get(command.id.hex))
+
+
+def view_commands(session: Session, commands: list[Command]) -> list[View]:
+    """For a list, so with only a little of each one's output."""
+    found = _node_views(session, commands, 0, LIST_PREVIEW_BYTES)
+    return [_view(command, found.get(command.id.hex)) for command in commands]
+
+
+def _node_views(
+    session: Session,
+    commands: list[Command],
+    wait_seconds: float,
+    preview_bytes: int,
+    until_stalled: bool = False,
+) -> Fields:
+    try:
+        return node.ask(
+            "view_commands",
+            session,
+            patience=wait_seconds + DEFAULT_SECONDS,
+            commands=[command.id.hex for command in commands],
+            wait_seconds=wait_seconds,
+            preview_bytes=preview_bytes,
+            until_stalled=until_stalled,
+        )
+    except node.NotRunning:
+        return {}
+
+
+def _view(command: Command, found: Fields | None) -> View:
+    if found is None:
+        if command.state in Command.UNFINISHED and timezone.now() - command.created_at > DELIVERY_TIME:
+            record_outcome(command, {"state": Command.State.LOST, "reason": "not_started"})
+        return View(command, "", "", truncated=bool(command.stdout_bytes or command.stderr_bytes))
+    record_outcome(command, found)
+    texts, truncated = [], False
+    for stream in ("stdout", "stderr"):
+        head, tail = map(base64.b64decode, found[stream])
+        dropped = found[f"{stream}_bytes"] - len(head) - len(tail)
+        texts.append(head_and_tail(head, dropped, tail) if dropped else safe_text(head + tail))
+        truncated |= dropped > 0
+    return View(command, texts[0], texts[1], truncated, found["pid"], found["stalled"])
+
+
+def record_outcome(command: Command, outcome: Fields) -> None:
+    """Take in what the node says of a command. A final state never changes."""
+    changes = {name: outcome[name] for name in _OUTCOME_FIELDS if name in outcome}
+    if command.state not in Command.UNFINISHED:
+        return
+    if changes["state"] in Command.UNFINISHED:
+        # Now, since a deletion ends the command without asking the node.
+        if changes.get("notices") and not command.notices:
+            Command.objects.filter(pk=command.pk).update(notices=changes["notices"])
+        vars(command).update(changes)
+        return
+    with transaction.atomic():
+        if Command.objects.filter(pk=command.pk, state__in=Command.UNFINISHED).update(**changes):
+            vars(command).update(changes)
+            told = {"command": str(command.id), "state": command.state, "exit_code": command.exit_code}
+            audit.record("command_finished", command.session, actor=SYSTEM, **told)  # type: ignore[arg-type]
+        else:
+            command.refresh_from_db(fields=_OUTCOME_FIELDS)
+
+
+def write_stdin(command: Command, data: bytes, *, close: bool, actor: Actor) -> View:
+    session, encoded = command.session, _encoded_input(data)
+    if command.state not in Command.UNFINISHED:
+        raise Conflict("command_finished", "The command has already ended.")
+    operations.while_awake(
+        session,
+        lambda: node.ask("write_stdin", session, command=command.id.hex, data=encoded, close=close),
+        actor=actor,
+    )
+    return view_command(command)
+
+
+def cancel_command(command: Command, *, actor: Actor, wait_seconds: float = operations.WAIT_SECONDS) -> View:
+    """End its whole tree of processes. A suspended session is woken for that."""
+    session = command.session
+    if view_command(command).command.state == Command.State.RUNNING:
+        audit.record("command_cancelling", session, actor=actor, command=str(command.id))
+        operations.while_awake(
+            session, lambda: node.ask("cancel_command", session, command=command.id.hex), actor=actor
+        )
+    return view_command(command, wait_seconds=wait_seconds)
+
+
+def read_output(command: Command, stream: str, offset: int, *, actor: Actor) -> tuple[int, Call]:
+    """The exact bytes from an offset, up to a gap or the end. Also returns how many were written in all."""
+    session = command.session
+    access.require_raw_exports(session)
+    try:
+        first, call = node.begin("read_output", session, command=command.id.hex, stream=stream, offset=offset)
+    except node.NotRunning:
+        raise OutOfRange("output_dropped", "The output was erased with the session.") from None
+    if not offset:
+        audit.record("output_read", session, actor=actor, command=str(command.id), stream=stream)
+    return first["total"], call
+
+
+def follow_output(command: Command, offsets: dict[str, int], *, report_stalls: bool) -> Call | None:
+    """The output from these offsets on, as it comes. None if the node does not have the command."""
+    asked: Fields = {"command": command.id.hex, "offsets": offsets, "report_stalls": report_stalls}
+    try:
+        return node.begin("follow_output", command.session, **asked)[1]
+    except (node.NotRunning, OutOfRange):
+        return None
+
+
+def pending_notices(session: Session) -> list[dict[str, str]]:
+    """What the next command will be told. It wakes nothing."""
+    try:
+        return list(node.ask("pending_notices", session)["notices"])
+    except node.NotRunning:
+        return []

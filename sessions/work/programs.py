@@ -1,0 +1,69 @@
+"""What commands and terminals have in common: asking the sandbox to start a program."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.db import transaction
+
+from runtimes.protocol.wire import Fields
+from runtimes.terminal.safe_text import safe_text
+from sessions.core import audit, validation
+from sessions.core.actors import Actor
+from sessions.core.errors import Forbidden, Refusal, Unavailable
+from sessions.core.idempotency import Once
+from sessions.lifecycle import operations
+from sessions.models import Command, Session, Terminal
+
+Program = TypeVar("Program", Command, Terminal)
+
+MAX_SUMMARY_LENGTH = 2000
+
+
+def request_for(*, user: str, cwd: str | None, env: dict[str, str] | None) -> Fields:
+    validation.user(user)
+    directory = cwd and validation.argument("cwd", cwd, validation.MAX_PATH_BYTES)
+    return {"user": user, "cwd": directory, "env": validation.env(env or {})}
+
+
+def require_allowed_user(session: Session, request: Fields) -> None:
+    if request["user"] == "root" and not session.allows_root:
+        raise Forbidden("root_not_allowed", "This session's runtime class does not allow root.")
+
+
+def summary_of(command: str) -> str:
+    cut = "…" if len(command) > MAX_SUMMARY_LENGTH else ""
+    return safe_text(command[:MAX_SUMMARY_LENGTH].encode()) + cut
+
+
+def start(
+    program: Program,
+    request: Fields,
+    ask_node: Callable[[], Fields],
+    *,
+    actor: Actor,
+    once: Once,
+    queue_seconds: float = operations.WAIT_SECONDS,
+) -> Fields:
+    """Start what has just been recorded. If the sandbox refuses, the record goes so that a retry works."""
+    session, rows = program.session, type(program).objects.filter(pk=program.pk)
+
+    def attempt() -> Fields:
+        # Once more, since the wake may have taken root away.
+        require_allowed_user(session, request)
+        if program.generation != session.generation:
+            program.generation = session.generation
+            rows.update(generation=session.generation)
+        return ask_node()
+
+    try:
+        return operations.while_awake(session, attempt, actor=actor, queue_seconds=queue_seconds)
+    except Refusal as refusal:
+        # With no answer from the node it may have started all the same. The reconciler will find out.
+        if not (isinstance(refusal, Unavailable) and refusal.code.startswith("node_")):
+            subject = type(program).__name__.lower()
+            with transaction.atomic():
+                told: Fields = {subject: str(program.pk), "code": refusal.code}
+                audit.record(f"{subject}_refused", session, actor=actor, **told)
+                rows.delete()
+                once.forget()
+        raise

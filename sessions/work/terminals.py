@@ -1,0 +1,133 @@
+"""Opening, driving and reading terminals."""
+
+from contextlib import suppress
+
+from django.db import transaction
+from django.utils import timezone
+
+from runtimes.protocol.client import Call
+from runtimes.protocol.wire import Fields
+from runtimes.terminal.terminal import MAX_COLS, MAX_ROWS, MIN_COLS, MIN_ROWS
+from sessions.core import audit, validation
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Conflict, Invalid, Unavailable
+from sessions.core.idempotency import Once, without_key
+from sessions.lifecycle import operations
+from sessions.models import Session, Terminal
+from sessions.nodes import node
+from sessions.work import programs
+from sessions.work.commands import DELIVERY_TIME
+
+MAX_INPUT_BYTES = 256 * 1024
+
+
+def check_size(cols: object, rows: object) -> None:
+    for name, value, least, most in (("cols", cols, MIN_COLS, MAX_COLS), ("rows", rows, MIN_ROWS, MAX_ROWS)):
+        if type(value) is not int or not least <= value <= most:
+            raise Invalid(name, f"It must be a whole number from {least} to {most}.")
+
+
+def open_terminal(
+    session: Session,
+    *,
+    actor: Actor,
+    once: Once | None = None,
+    cols: int = 80,
+    rows: int = 24,
+    command: str | None = None,
+    cwd: str | None = None,
+    env: dict[str, str] | None = None,
+    user: str = "user",
+) -> Terminal:
+    """Start a login shell, or a command, on a new PTY."""
+    check_size(cols, rows)
+    argv = ["/bin/bash", "-c", validation.argument("command", command)] if command else ["/bin/bash", "-l"]
+    request = programs.request_for(user=user, cwd=cwd, env=env)
+    programs.require_allowed_user(session, request)
+    request |= {"type": "terminal", "argv": argv, "cols": cols, "rows": rows}
+    once = once or without_key(actor)
+
+    def create() -> Terminal:
+        operations.require_not_ended(session)
+        summary = programs.summary_of(command or "")
+        made = session.terminals.create(generation=session.generation, summary=summary, user=user)
+        audit.record("terminal_opened", session, actor=actor, terminal=str(made.id), text=summary, user=user)
+        return made
+
+    terminal, _ = once.make(Terminal, create)
+    terminal.session = session
+
+    def ask_node() -> Fields:
+        generation = session.generation
+        return node.ask(
+            "open_terminal", session, generation=generation, terminal=terminal.id.hex, request=request
+        )
+
+    if terminal.state == Terminal.State.RUNNING:
+        programs.start(terminal, request, ask_node, actor=actor, once=once)
+    return terminal
+
+
+def refresh_terminals(session: Session, terminals: list[Terminal]) -> list[Terminal]:
+    """Bring them up to date with the node, if it is there. It wakes nothing."""
+    running = [terminal for terminal in terminals if terminal.state == Terminal.State.RUNNING]
+    with suppress(Unavailable, node.NotRunning):
+        found = node.ask("view_terminals", session) if running else {}
+        for terminal in running:
+            if terminal.id.hex in found:
+                record_outcome(terminal, found[terminal.id.hex])
+            elif timezone.now() - terminal.created_at > DELIVERY_TIME:
+                record_outcome(terminal, {"state": Terminal.State.LOST, "exit_code": None})
+    return terminals
+
+
+def record_outcome(terminal: Terminal, outcome: Fields) -> None:
+    changes = {"state": outcome["state"], "exit_code": outcome["exit_code"]}
+    if changes["state"] == Terminal.State.RUNNING:
+        return
+    with transaction.atomic():
+        if Terminal.objects.filter(pk=terminal.pk, state=Terminal.State.RUNNING).update(**changes):
+            audit.record(
+                "terminal_finished", terminal.session, actor=SYSTEM, terminal=str(terminal.id), **changes
+            )
+    terminal.refresh_from_db(fields=list(changes))
+
+
+def close_terminal(terminal: Terminal, *, actor: Actor) -> Terminal:
+    """Hang up on its programs. Its last screen and its recording stay."""
+    if terminal.state == Terminal.State.RUNNING:
+        audit.record("terminal_closing", terminal.session, actor=actor, terminal=str(terminal.id))
+        with suppress(node.NotRunning):
+            node.ask("close_terminal", terminal.session, terminal=terminal.id.hex)
+    return refresh_terminals(terminal.session, [terminal])[0]
+
+
+def type_text(terminal: Terminal, text: str, *, actor: Actor) -> None:
+    session = terminal.session
+    if len(text.encode()) > MAX_INPUT_BYTES:
+        raise Invalid("text", f"Send at most {MAX_INPUT_BYTES} bytes at a time.")
+    if terminal.state != Terminal.State.RUNNING:
+        raise Conflict("terminal_finished", f"The terminal is {terminal.state}. Open a new one.")
+    operations.while_awake(
+        session, lambda: node.ask("type_text", session, terminal=terminal.id.hex, text=text), actor=actor
+    )
+
+
+def read_screen(terminal: Terminal) -> Fields:
+    """`lines`, `cursor`, `cols` and `rows`. It wakes nothing."""
+    operations.require_not_ended(terminal.session)
+    return node.ask("read_screen", terminal.session, terminal=terminal.id.hex)
+
+
+def read_recording(terminal: Terminal) -> Call:
+    operations.require_not_ended(terminal.session)
+    return node.begin("read_recording", terminal.session, terminal=terminal.id.hex)[1]
+
+
+def watch_terminal(terminal: Terminal, *, actor: Actor) -> Call:
+    """Join as a viewer. It wakes nothing."""
+    operations.require_not_ended(terminal.session)
+    call = node.begin("view_terminal", terminal.session, terminal=terminal.id.hex)[1]
+    audit.record("terminal_viewed", terminal.session, actor=actor, terminal=str(terminal.id))
+    operations.expect_wake(terminal.session, actor=actor)
+    return call
