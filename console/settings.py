@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from console import environment, logs, services
+from console.common import environment, logs, services
 from runtimes import drivers
 from runtimes.base.layout import Layout
 
@@ -103,8 +103,8 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "console.traffic.observe",
-    "console.middleware.guard_responses",
+    "console.common.traffic.observe",
+    "console.common.middleware.guard_responses",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

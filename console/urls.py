@@ -1,8 +1,8 @@
 from django.urls import URLPattern, URLResolver, include, path, re_path
 
 from console.api.root import api
-from console.health import healthz
-from console.metrics import metrics
+from console.common.health import healthz
+from console.common.metrics import metrics
 from console.pages import errors
 
 urlpatterns: list[URLPattern | URLResolver] = [

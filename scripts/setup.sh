@@ -92,6 +92,6 @@ ensure_venv() {
             echo "$stamp" >"$VENV/$1.stamp"
         fi
         # Where PYTHONDONTWRITEBYTECODE is set, every process would otherwise compile all of this again.
-        "$VENV/bin/python" -m compileall -qq -j 0 "$ROOT"/{console,sessions,runtimes,stockade} || true
+        "$VENV/bin/python" -m compileall -qq -j 0 "$ROOT"/{benchmarks,console,sessions,runtimes,stockade} || true
     ) 9<"$ROOT/scripts"
 }

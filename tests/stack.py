@@ -19,7 +19,7 @@ from pathlib import Path
 
 import httpx
 
-from console.cli import data_folder
+from console.common import data_folder
 from runtimes import drivers
 from runtimes.base.layout import Layout
 from runtimes.drivers import cgroup_tree

@@ -8,9 +8,9 @@ from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console import downloads
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
 from console.api.sessions import Wait
+from console.common import downloads
 from sessions.core import access
 from sessions.core.access import Can, session_for, tenant_for
 from sessions.models import Artifact, Publication

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.http import HttpRequest, StreamingHttpResponse
 
-from console import problems, revocation, streaming
+from console.common import problems, revocation, streaming
 from runtimes.protocol.client import Call
 from runtimes.protocol.wire import Fields
 from runtimes.terminal.safe_text import SafeText

@@ -10,10 +10,10 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema, Status
 from pydantic import Field, StrictBool
 
-from console import revocation, streaming
 from console.api import command_events
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
 from console.api.sessions import Wait
+from console.common import revocation, streaming
 from runtimes.channel.flow import MAX_OFFSET
 from sessions.core.access import Can, command_for, session_for
 from sessions.core.errors import Invalid

@@ -8,8 +8,8 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console import streaming, uploads
 from console.api.conventions import Page, Paging, Request, gives
+from console.common import request_bodies, streaming
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict
 from sessions.work import entries, files
@@ -55,7 +55,7 @@ def write_file(
     return files.write_file(
         session,
         path,
-        uploads.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
+        request_bodies.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
         actor=request.auth,
         executable=executable,
     )

@@ -7,11 +7,11 @@ from uuid import UUID
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console import revocation
 from console.api.artifacts import PublicationOut, describe_publication
 from console.api.commands import NoticeOut
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
 from console.api.sessions import NewSession
+from console.common import revocation
 from sessions.core.access import Can, tenant_for
 from sessions.lifecycle import queue
 from sessions.models import Job, Session

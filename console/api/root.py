@@ -10,7 +10,6 @@ from ninja.operation import Operation
 from ninja.security import HttpBearer
 from pydantic import Field
 
-from console import problems
 from console.api import (
     artifacts,
     capacity,
@@ -32,6 +31,7 @@ from console.api import (
     uploads,
     users,
 )
+from console.common import problems
 from sessions.core.actors import Actor
 from sessions.core.errors import Refusal, Unauthenticated
 from sessions.people.tokens import authenticate

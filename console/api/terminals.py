@@ -8,8 +8,8 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console import streaming
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, gives, once, page_of
+from console.common import streaming
 from sessions.core.access import Can, session_for, terminal_for
 from sessions.models import Terminal
 from sessions.work import terminals

@@ -11,9 +11,9 @@ from django.http import HttpRequest
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console import revocation
 from console.api.conventions import IDEMPOTENT, Page, Paging, Request, page_of
-from console.uploads import body_chunks
+from console.common import revocation
+from console.common.request_bodies import body_chunks
 from sessions.content import uploads
 from sessions.core.access import tenant_for
 from sessions.core.actors import Actor

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from console.check import compatibility, limits, policy, reach, upheavals
+from console.check import compatibility, lifecycle_probes, limits, policy, reach
 from console.check.api import Api, Json
 from console.check.markers import Markers
 from console.check.outcomes import Inconclusive, Outcome, attempt, require
@@ -15,7 +15,11 @@ from runtimes.base.layout import Layout
 from sessions.catalog.available import DEFAULT_IMAGE
 
 _NEIGHBOUR_LIMITS = limits.LIMITS | {"memory_mb": 128}
-_UPHEAVALS = {"cancel": upheavals.cancel, "resume": upheavals.resume, "restart": upheavals.restart}
+_UPHEAVALS = {
+    "cancel": lifecycle_probes.cancel,
+    "resume": lifecycle_probes.resume,
+    "restart": lifecycle_probes.restart,
+}
 _AWAKE = "state=starting&state=running&state=suspending&state=resuming"
 
 
@@ -110,7 +114,7 @@ class ClassCheck:
             return f"--skip {name} was given."
         if name != "restart":
             return None
-        if not upheavals.node_would_return(self._layout):
+        if not lifecycle_probes.node_would_return(self._layout):
             return "neither `stockade up` nor systemd runs the node, so nothing would start it again."
         awake = sum(
             each["tenant"] not in self._tenants.slugs for each in self._api.all(f"/sessions?{_AWAKE}")

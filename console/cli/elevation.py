@@ -11,8 +11,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from console.cli import keeper
-from console.cli.children import CODE_FOLDER
+from console.cli import root_helper
+from console.common.children import CODE_FOLDER
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError, find_tool
 
@@ -27,14 +27,14 @@ class RootProcess:
 
     def poll(self) -> int | None:
         if self._status is None and select.select([self._link], [], [], 0)[0]:
-            report = keeper.receive(self._link)
+            report = root_helper.receive(self._link)
             self._status = report["status"] if report else 1
         return self._status
 
     def send_signal(self, number: int) -> None:
         if self.poll() is None:
             with suppress(ConnectionError):
-                keeper.send(self._link, signal=number)
+                root_helper.send(self._link, signal=number)
 
 
 class RootLauncher:
@@ -52,7 +52,7 @@ class RootLauncher:
             address = os.path.join(private, "keeper.sock")
             listener.bind(address)
             listener.listen(1)
-            argv = [str(sudo), "--", sys.executable, "-B", "-m", keeper.__name__, address, *command]
+            argv = [str(sudo), "--", sys.executable, "-B", "-m", root_helper.__name__, address, *command]
             refused = subprocess.run(argv, cwd=CODE_FOLDER).returncode != 0
             if refused or not select.select([listener], [], [], 0)[0]:
                 raise SetupError("sudo did not start the node. Use an account that may use sudo, or root.")
@@ -62,8 +62,10 @@ class RootLauncher:
     def launch(self) -> RootProcess:
         with suppress(ConnectionError):
             # Settings may hold secrets, and any user could read them on sudo's command line.
-            keeper.send(self._link, settings=keeper.settings_in(os.environ), path=os.environ.get("PATH", ""))
-            if report := keeper.receive(self._link):
+            root_helper.send(
+                self._link, settings=root_helper.settings_in(os.environ), path=os.environ.get("PATH", "")
+            )
+            if report := root_helper.receive(self._link):
                 return RootProcess(self._link, report["pid"])
         raise SetupError(KEEPER_GONE)
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from console.cli.client import parsers
-from console.cli.image_arguments import add_actions
+from console.cli.maintenance.image_arguments import add_actions
 from runtimes.base.tools import SetupError
 from runtimes.drivers import DRIVERS
 
@@ -34,8 +34,8 @@ def build_parser() -> argparse.ArgumentParser:
         subparser.set_defaults(target=target)
         return subparser
 
-    up = command("up", "up:run", "Set up what is missing, then run web, node and worker.")
-    web = command("web", "web:run", "Run the web process alone.")
+    up = command("up", "serve.up:run", "Set up what is missing, then run web, node and worker.")
+    web = command("web", "serve.web:run", "Run the web process alone.")
     for listener in (up, web):
         listener.add_argument(
             "--port",
@@ -49,24 +49,36 @@ def build_parser() -> argparse.ArgumentParser:
             help="the address to listen on; default: STOCKADE_HOST, or 127.0.0.1",
         )
     up.add_argument("--keep-running", action="store_true", help="on exit, leave running sessions running")
-    node = command("node", "node:run", "Run the node alone. It needs root, unless it runs only docker.")
-    command("worker", "worker:run", "Run the background worker and its schedule alone.")
-    command("token", "access:print_token", "Print a new operator token.")
-    login_link = command("login-link", "access:print_login_link", "Print a one-time sign-in link.")
+    node = command("node", "serve.node:run", "Run the node alone. It needs root, unless it runs only docker.")
+    command("worker", "serve.worker:run", "Run the background worker and its schedule alone.")
+    command("token", "maintenance.access:print_token", "Print a new operator token.")
+    login_link = command(
+        "login-link", "maintenance.access:print_login_link", "Print a one-time sign-in link."
+    )
     login_link.add_argument("username", metavar="USER")
-    rotate = command("rotate-key", "access:rotate_key", "Encrypt every credential under a new key.")
+    rotate = command(
+        "rotate-key", "maintenance.access:rotate_key", "Encrypt every credential under a new key."
+    )
     rotate.add_argument(
         "--reseal",
         action="store_true",
         help="make no key: use the first in the file, and leave the file alone",
     )
-    keys = command("keys", "keys:run", "Make the keys and certificates for a node on another machine.")
+    keys = command(
+        "keys", "maintenance.keys:run", "Make the keys and certificates for a node on another machine."
+    )
     keys.add_argument("folder", metavar="FOLDER", help="gets the folders node and console")
     keys.add_argument(
         "node_names", nargs="+", metavar="NAME", help="a name or address that the node is called by"
     )
-    command("move", "move:run", "Move the database into PostgreSQL, and uploads and artifacts into a bucket.")
-    backup = command("backup", "backup:back_up", "Copy all stored data into one file. It needs root.")
+    command(
+        "move",
+        "maintenance.move:run",
+        "Move the database into PostgreSQL, and uploads and artifacts into a bucket.",
+    )
+    backup = command(
+        "backup", "maintenance.backup:back_up", "Copy all stored data into one file. It needs root."
+    )
     backup.add_argument("destination", metavar="DEST", help="a new file, or a folder to make one in")
     backup.add_argument("--without-store", action="store_true", help="leave out images, builds and agents")
     backup.add_argument("--without-key", action="store_true", help="leave out the key to the credentials")
@@ -75,11 +87,15 @@ def build_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="end the processes that keep a session's memory from being saved",
     )
-    restore = command("restore", "backup:restore", "Fill an empty data folder from a backup. It needs root.")
+    restore = command(
+        "restore", "maintenance.backup:restore", "Fill an empty data folder from a backup. It needs root."
+    )
     restore.add_argument("source", metavar="SRC", help="a backup, or a folder that holds one")
     restore.add_argument("--check", action="store_true", help="only verify the backup; needs no root")
     check = command(
-        "check", "check:run", "Test the running installation's boundary from inside real sessions."
+        "check",
+        "maintenance.check:run",
+        "Test the running installation's boundary from inside real sessions.",
     )
     check.add_argument("classes", nargs="*", metavar="CLASS", help="a runtime class; default: all")
     check.add_argument("--output", default=".", metavar="FOLDER", help="for the reports; default: this one")
@@ -97,12 +113,20 @@ def build_parser() -> argparse.ArgumentParser:
         help="restart the node even while other sessions are awake, which cuts their connections",
     )
     doctor = command(
-        "doctor", "doctor:run", "Show what this host can run and enforce, and the fix for each gap."
+        "doctor",
+        "maintenance.doctor:run",
+        "Show what this host can run and enforce, and the fix for each gap.",
     )
-    command("upgrade-gvisor", "upgrade_gvisor:run", "Install gVisor's latest release, for new sandboxes.")
-    image = command("image", "image:run", "Build, import, list and remove images.")
+    command(
+        "upgrade-gvisor",
+        "maintenance.upgrade_gvisor:run",
+        "Install gVisor's latest release, for new sandboxes.",
+    )
+    image = command("image", "maintenance.image:run", "Build, import, list and remove images.")
     add_actions(image)
-    bench = command("bench", "bench:run", "Measure an installation of its own beside Docker and other peers.")
+    bench = command(
+        "bench", "maintenance.bench:run", "Measure an installation of its own beside Docker and other peers."
+    )
     bench.add_argument("names", nargs="*", metavar="NAME", help="such as create or resume; default: all")
     bench.add_argument("--output", default=".", metavar="FOLDER", help="where the reports go")
     bench.add_argument(

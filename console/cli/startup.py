@@ -10,9 +10,9 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 
-from console import services
-from console.cli import data_folder, whereabouts
+from console.cli import data_locations
 from console.cli.migrating import migrate
+from console.common import data_folder, services
 from runtimes.backup import RESTORE_NOTE
 from runtimes.base.durable import read_json
 from runtimes.base.layout import Layout
@@ -27,10 +27,10 @@ def start_django(layout: Layout) -> "User":
     load_django(layout)
     from sessions.people.bootstrap import ensure_first_run
 
-    whereabouts.require_as_set(layout)
+    data_locations.require_as_set(layout)
     with setting_up(layout):
         migrate(layout)
-        whereabouts.note(layout)
+        data_locations.note(layout)
         _record_restore(layout)
         return ensure_first_run()
 
@@ -44,11 +44,11 @@ def load_django(layout: Layout) -> None:
     except ImproperlyConfigured as error:
         raise SetupError(str(error)) from error
 
-    import console.celery  # noqa: F401
+    import console.worker.application  # noqa: F401
     from sessions.core import audit
 
     if settings.CHANNEL_LAYERS:
-        from console.announcements import announce
+        from console.common.announcements import announce
 
         audit.authority_changed.connect(announce)
 

@@ -9,8 +9,8 @@ from typing import Any
 from django.http import HttpRequest, HttpResponseBase, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 
-from console import problems
 from console.api.conventions import Request
+from console.common import problems
 from console.e2b.shapes import unsupported
 from sessions.core import access, validation
 from sessions.core.access import Can

@@ -15,9 +15,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonRespons
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from console import body_limits, problems, uploads
+from console.common import problems, request_bodies
 from console.e2b.callers import WRONG_ARGUMENTS, Caller, SandboxGone, View, message_of, refused
 from console.e2b.shapes import Shape, parse
+from console.server import body_limits
 from sessions.core.errors import Invalid, Refusal
 
 Json = dict[str, Any]
@@ -113,7 +114,7 @@ def client_stream(shape: type[Shape], work: Callable[[Caller, Iterator[Any]], No
     def view(request: HttpRequest) -> HttpResponseBase:
         try:
             caller = Caller.of(request)
-            chunks = uploads.body_chunks(request, caller.still_allowed())
+            chunks = request_bodies.body_chunks(request, caller.still_allowed())
             work(caller, (parse(shape, message) for message in unframe(chunks)))
         except Refusal as refusal:
             return _only_an_error(refusal)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from console import revocation, streaming
+from console.common import revocation, streaming
 from console.e2b.callers import Caller
 from console.e2b.connect import Json, Messages
 from console.e2b.shapes import Shape

@@ -7,12 +7,12 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from console import streaming
 from console.api.command_events import next_head
+from console.common import streaming
+from console.common.revocation import in_thread
 from console.e2b.callers import Caller, SandboxGone
 from console.e2b.connect import Json, Messages
 from console.e2b.shapes import Shape
-from console.revocation import in_thread
 from runtimes.terminal.filter import Filter
 from runtimes.terminal.safe_text import SafeText
 from sessions.core import validation

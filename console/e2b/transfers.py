@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 
-from console import streaming, uploads
+from console.common import request_bodies, streaming
 from console.e2b import bodies
 from console.e2b.callers import Caller, SandboxGone
 from console.e2b.filesystem import METADATA
@@ -54,7 +54,7 @@ def _metadata(request: HttpRequest) -> dict[str, str]:
 
 def upload(request: HttpRequest) -> JsonResponse:
     caller, metadata, named = Caller.of(request), _metadata(request), request.GET.get("path")
-    session, chunks = caller.session(), uploads.body_chunks(request, caller.still_allowed())
+    session, chunks = caller.session(), request_bodies.body_chunks(request, caller.still_allowed())
     if request.headers.get("Content-Encoding") == "gzip":
         chunks = bodies.gunzipped(chunks, settings.MAX_UPLOAD_BYTES)
     parts: Iterable[tuple[str, Iterator[bytes]]] = [("", chunks)]

@@ -15,8 +15,8 @@ from mcp.server.transport_security import TransportSecuritySettings
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from console import revocation
 from console.api.parsing import refuse_unstorable
+from console.common import revocation
 from console.mcp.results import result
 from runtimes.terminal.safe_text import label
 from sessions.core import access

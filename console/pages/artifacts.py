@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 
-from console import downloads
+from console.common import downloads
 from console.pages import review_queue
 from console.pages.base import Visit, page, reporting_refusals, show
 from console.pages.publications import provenance_of

@@ -17,8 +17,8 @@ from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods
 
-from console import problems
 from console.api.conventions import Paging, page_of
+from console.common import problems
 from console.pages.errors import error_response
 from console.pages.review_queue import pending_in
 from sessions.core import access

@@ -11,7 +11,7 @@ from django.http import HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from console import problems, streaming, uploads
+from console.common import problems, request_bodies, streaming
 from console.pages.base import Visit, page, reporting_refusals
 from console.pages.session import show_tab, standing_of
 from sessions.core import access
@@ -69,7 +69,7 @@ def browse_or_upload(request: Visit, session_id: str) -> HttpResponse:
         files.write_file(
             session,
             path,
-            uploads.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
+            request_bodies.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
             actor=actor,
         )
     )

@@ -8,7 +8,7 @@ from django.db.models import Count, Q, QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
-from console import downloads
+from console.common import downloads
 from console.pages.base import LITERAL, Form, Visit, from_script, once, page, paged, posted, show
 from console.pages.filters import words
 from console.pages.reviews import listing

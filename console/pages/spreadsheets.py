@@ -11,8 +11,8 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from console import revocation
-from console.streaming import CutShort
+from console.common import revocation
+from console.common.streaming import CutShort
 from runtimes.terminal.safe_text import label
 from sessions.core.actors import Actor
 from sessions.core.errors import Refusal

@@ -6,8 +6,8 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from console import streaming
-from console.middleware import TERMINAL_POLICY
+from console.common import streaming
+from console.common.middleware import TERMINAL_POLICY
 from console.pages import notices
 from console.pages.base import Visit, from_script, once, page, reporting_refusals
 from console.pages.session import show_tab, standing_of, wake_or_queue

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from console.revocation import Identify
+from console.common.revocation import Identify
+from console.common.streaming import Check, session_check
 from console.sockets.relay import RelaySocket
-from console.streaming import Check, session_check
 from runtimes.protocol.client import Call
 from sessions.core.access import Can, session_for
 from sessions.work import files

@@ -12,8 +12,8 @@ from django.conf import settings
 from django.http.cookie import parse_cookie
 from django.http.request import split_domain_port, validate_host
 
-from console import problems, revocation, traffic
-from console.streaming import Check, Guarded
+from console.common import problems, revocation, traffic
+from console.common.streaming import Check, Guarded
 from runtimes.protocol.client import Call
 from runtimes.protocol.wire import Message
 from sessions.core import access

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from console.revocation import Identify, in_thread
+from console.common.revocation import Identify, in_thread
+from console.common.streaming import Check
 from console.sockets.relay import GONE, RelaySocket
-from console.streaming import Check
 from runtimes.base.waiting import in_background
 from runtimes.protocol.client import Call
 from runtimes.protocol.wire import Fields, Message

@@ -10,8 +10,8 @@ import pytest
 from cryptography.fernet import Fernet
 from django.utils import timezone
 
-from console.cli import data_folder
 from console.cli.main import main
+from console.common import data_folder
 from runtimes.backup import archive, reader, writer
 from runtimes.base import databases
 from runtimes.base.layout import Layout

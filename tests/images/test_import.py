@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from console.cli import image as image_command
+from console.cli.maintenance import image as image_command
 from runtimes.base.tools import SetupError
 from runtimes.images import unprivileged_build
 from tests import host_programs

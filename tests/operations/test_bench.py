@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from console.bench import report
-from console.bench.figures import Mark, Missing, Series, in_turns, row
+from benchmarks import report
+from benchmarks.figures import Mark, Missing, Series, in_turns, row
 from tests.stack import ROOT
 
 

@@ -117,7 +117,7 @@ def test_the_log_ties_a_request_to_its_audit_event_and_holds_no_secret(proxy, se
     assert records(
         proxy.stack, message="audit", request_id=request_id, command=response.json()["id"], **whose
     )
-    assert records(proxy.stack, logger="console.cli.node")
+    assert records(proxy.stack, logger="console.cli.serve.node")
     assert not [text for text in ("in-the-query", "in-the-command", client.token) if text in proxy.stack.log]
     assert {line["logger"].partition(".")[0] for line in records(proxy.stack)} <= {
         "console",

@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from console import logs
+from console.common import logs
 from runtimes.base.tools import SetupError
 
 AWKWARD = 'a\nb\r\x1b[2J\x85\u2028\udc80 "é" \\ \nstk_hush /login/link/hush?next=/invitations/hush'

@@ -2,7 +2,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from console import revocation
+from console.common import revocation
 from sessions.core.errors import TooMany
 from sessions.core.rates import Buckets
 from sessions.people import tokens

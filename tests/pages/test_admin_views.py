@@ -12,8 +12,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from console.admin.urls import site
+from console.common.streaming import CutShort
 from console.pages import spreadsheets
-from console.streaming import CutShort
 from sessions.capacity import quotas
 from sessions.core import audit
 from sessions.core.actors import SYSTEM

@@ -5,7 +5,7 @@ import sys
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from console import services
+from console.common import services
 from runtimes.base.layout import Layout
 from tests.scale.spread import make_keys
 from tests.stack import ROOT
@@ -69,8 +69,8 @@ def test_one_machine_neither_installs_nor_imports_what_only_several_need(tmp_pat
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys({ONLY_FOR_SCALE}))
-import console.asgi, console.celery, console.urls, console.cli.node, console.cli.up, console.cli.worker
-import console.cli.backup, console.cli.doctor, sessions.tasks
+import console.server.asgi, console.worker.application, console.urls, console.cli.serve.node, console.cli.serve.up, console.cli.serve.worker
+import console.cli.maintenance.backup, console.cli.maintenance.doctor, sessions.tasks
 print([name for name in sys.modules if "kubernetes" in name or "postgres" in name])
 """
     env = {"PATH": os.environ["PATH"], "STOCKADE_DATA": str(tmp_path)}

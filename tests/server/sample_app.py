@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from urllib.parse import parse_qsl
 
-from console import logs
+from console.common import logs
 
 MAX_BODY_BYTES = 1024 * 1024
 MAX_UPLOAD_BYTES = 256 * 1024 * 1024

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from console.celery import app
-from console.cli.worker import work
+from console.cli.serve.worker import work
+from console.worker.application import app
 
 DATA = Path(os.environ["STOCKADE_DATA"])
 

@@ -7,10 +7,10 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from console.cli.children import spawn
 from console.cli.elevation import RootLauncher
 from console.cli.output import say
-from console.cli.supervisor import Service, Supervisor
+from console.cli.serve.supervisor import Service, Supervisor
+from console.common.children import spawn
 
 if __name__ == "__main__":
     folder, route, *scripts = sys.argv[1:]

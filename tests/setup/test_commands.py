@@ -83,7 +83,7 @@ def test_up_stops_if_its_port_is_taken(stockade):
 
 
 def test_the_node_loads_no_django():
-    script = "import sys, console.cli.main, console.cli.node; sys.exit('django' in sys.modules)"
+    script = "import sys, console.cli.main, console.cli.serve.node; sys.exit('django' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 
 

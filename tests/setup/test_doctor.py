@@ -96,7 +96,7 @@ def speak(layout, version):
 @pytest.fixture
 def with_snapshot(monkeypatch):
     # The checks of the host ask apt, which is slow.
-    monkeypatch.setattr("console.cli.doctor.examine", lambda layout: [])
+    monkeypatch.setattr("console.cli.maintenance.doctor.examine", lambda layout: [])
     layout = Layout.from_environment()
     for folder in (manifest(layout).parent, entry(layout, "build"), entry(layout, "image")):
         folder.mkdir(parents=True)

@@ -9,7 +9,7 @@ from queue import Empty
 import pytest
 from kombu import Connection
 
-from console.broker import Transport
+from console.worker.broker import Transport
 from tests.setup.support import ROOT, eventually
 
 

@@ -4,8 +4,8 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
+from console.cli.client.common import Failure, print_json, print_table, warn, with_client
 from console.cli.client.local_paths import inside
-from console.cli.client.talking import Failure, print_json, print_table, warn, with_client
 from stockade import Client, NotApproved
 
 

@@ -14,8 +14,8 @@ from typing import Any
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
+from console.cli.client.common import RETRY_SECONDS, Failure, print_json, warn, with_client
 from console.cli.client.sockets import DENIED, GONE, open_socket
-from console.cli.client.talking import RETRY_SECONDS, Failure, print_json, warn, with_client
 from runtimes.base.waiting import first_of
 from runtimes.terminal.safe_text import label
 from stockade import Client, Unavailable

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from console.cli.client.common import Failure, print_json, warn, with_client
 from console.cli.client.local_paths import inside
-from console.cli.client.talking import Failure, print_json, warn, with_client
 from stockade import Client, Entry, NotFound, Session
 
 AT_ONCE = 8

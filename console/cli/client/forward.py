@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
+from console.cli.client.common import Failure, print_json, warn, with_client
 from console.cli.client.sockets import open_socket
-from console.cli.client.talking import Failure, print_json, warn, with_client
 from runtimes.base.waiting import first_of
 from stockade import Client, ReviewRequired, StockadeError
 

@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from console.cli.client.talking import Failure, print_json, warn, with_client
+from console.cli.client.common import Failure, print_json, warn, with_client
 from stockade import Client, Command, CommandInfo, StockadeError
 
 # As `timeout` and `docker run` use them, so that they are not taken for the command's own.

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
-from console.cli.client.talking import print_json, print_table, with_client
+from console.cli.client.common import print_json, print_table, with_client
 from runtimes.terminal.safe_text import label
 from stockade import Client, Session, SessionInfo
 

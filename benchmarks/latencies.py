@@ -1,0 +1,97 @@
+"""Starting, running and waking."""
+
+import asyncio
+import time
+from functools import partial
+
+from benchmarks import peers
+from benchmarks.bare import Bare
+from benchmarks.environment import Rows, Setting, peer
+from benchmarks.figures import Mark, Series, in_turns, row
+from benchmarks.installation import is_resting, until
+
+# From opening a session's page to the first key.
+GLANCE_SECONDS = 1
+
+
+def create(setting: Setting) -> Rows:
+    api, quiet = setting.api, setting.installation.until_quiet
+
+    def creating(name: str, **fields: object) -> Series:
+        return Series(
+            name, lambda: api.run(api.session(**fields), "up", argv=["echo", "up"]), quiet, api.delete_all
+        )
+
+    warm = creating("Create to first output, from a spare")
+    # No spare has these limits.
+    cold = creating("Create to first output, cold", limits={"processes": 511})
+    docker = peer(lambda: Series("docker run --rm", partial(setting.docker.run, "echo", "up"), quiet))
+    in_turns(setting.count(20), warm, cold, docker)
+    return [row(warm, docker, Mark("ratio", 0.25)), row(cold, docker)]
+
+
+def commands(setting: Setting) -> Rows:
+    run = partial(setting.api.run, setting.api.session())
+    argv, shell = (
+        Series("`true` as argv", partial(run, argv=["true"])),
+        Series("`true` in a lasting shell", partial(run, command="true", shell="s")),
+    )
+    docker = peer(lambda: Series("Docker's exec_run", setting.docker.executor(setting.cleanup)))
+    swerex = peer(lambda: Series("SWE-ReX's run_in_session", peers.swerex(setting.cleanup)))
+    setting.installation.until_quiet()
+    in_turns(setting.count(150), argv, docker, shell, swerex)
+    return [row(argv, docker, Mark("ratio", 0.3)), row(shell, swerex, Mark("ratio", 0.1))]
+
+
+def resume(setting: Setting) -> Rows:
+    api, session = setting.api, setting.api.session()
+    terminal = api("POST", f"{session}/terminals")["id"]
+    until(lambda: "$" in "".join(api("GET", f"{session}/terminals/{terminal}/screen")["lines"]))
+
+    def suspend() -> None:
+        api("POST", f"{session}/suspend")
+
+    def open_page() -> None:
+        suspend()
+        with api.viewer(session, terminal=terminal):
+            time.sleep(GLANCE_SECONDS)
+
+    def wake() -> None:
+        api.run(session, "up", argv=["echo", "up"])
+
+    def require_memory() -> None:
+        if not api("GET", session)["last_resume"]["memory"]:
+            raise RuntimeError("It woke without its memory.")
+        suspend()
+
+    run, bare = setting.cleanup.enter_context(asyncio.Runner()).run, Bare(setting.installation.layout)
+    setting.cleanup.callback(lambda: run(bare.remove()))
+    run(bare.boot())
+    run(bare.suspend())
+    alone = Series(
+        "Bare runsc restore", lambda: run(bare.restore_and_echo()), after=lambda: run(bare.suspend())
+    )
+    cold = Series("Resume to first output", wake, suspend, require_memory)
+    warm = Series("Resume, its page opened first", wake, open_page, require_memory)
+    setting.installation.until_quiet()
+    in_turns(setting.count(20), cold, alone, warm)
+    return [row(cold, alone, Mark("ratio", 1.3)), row(warm, alone, Mark("ratio", 0.7))]
+
+
+def frozen(setting: Setting) -> Rows:
+    api = setting.api
+    sessions = [api.session() for _ in range(setting.count(10))]
+    thawing, awake = Series("`true` on a frozen session"), Series("The same, awake")
+    for session in sessions:
+        api.run(session, argv=["true"])
+    for _ in range(setting.count(3)):
+        for session in sessions:
+            until(lambda session=session: is_resting(api("GET", session)), pause=0.5)  # type: ignore[misc]
+            for series in (thawing, awake):
+                # The same pause before each, or the second would find the processor's caches warmer.
+                series.before, series.work = (
+                    partial(time.sleep, 0.2),
+                    partial(api.run, session, argv=["true"]),
+                )
+                series.take()
+    return [row(thawing, awake, Mark("margin", 5))]

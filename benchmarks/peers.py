@@ -1,0 +1,140 @@
+"""What Stockade is measured against. Each server listens on loopback alone, and wants a secret."""
+
+import asyncio
+import importlib.util
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from websockets.sync.client import ClientConnection, connect
+
+from benchmarks.figures import Missing
+from benchmarks.installation import free_port, until
+from runtimes.base.errors import RuntimeFailure
+from runtimes.base.layout import Layout
+from runtimes.base.tools import find_tool
+from runtimes.drivers.docker.address import Address
+from runtimes.drivers.docker.copies import Copies
+from runtimes.drivers.docker.engine import Engine
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
+
+HARDENED = (
+    *(
+        "--runtime=runc",
+        "--network=none",
+        "--read-only",
+        "--cap-drop=ALL",
+        "--security-opt=no-new-privileges",
+    ),
+    *(
+        "--user=1000:1000",
+        "--pids-limit=512",
+        "--memory=1g",
+        "--memory-swap=1g",
+        "--cpus=1",
+        "--tmpfs=/tmp:exec",
+    ),
+)
+_TERMINADO = """
+import asyncio, os, sys, terminado, tornado.web
+async def main():
+    manager = terminado.UniqueTermManager(shell_command=["bash", "-c", sys.argv[2]])
+    routes = [("/" + os.environ["SECRET"], terminado.TermSocket, {"term_manager": manager})]
+    tornado.web.Application(routes).listen(int(sys.argv[1]), "127.0.0.1")
+    await asyncio.Event().wait()
+asyncio.run(main())
+"""
+_SWEREX = """
+import os, sys, swerex.server
+sys.argv += ["--host", "127.0.0.1", "--auth-token", os.environ["SECRET"]]
+swerex.server.main()
+"""
+
+
+def _serve(cleanup: ExitStack, package: str, port: int, script: str, *arguments: str) -> str:
+    if importlib.util.find_spec(package) is None:
+        raise Missing(f"{package} is not installed. Run `pip install --no-deps -r requirements/bench.txt`.")
+    secret, nowhere = secrets.token_hex(16), subprocess.DEVNULL
+    env = {
+        "SECRET": secret,
+        "PATH": "/usr/bin:/bin",
+        "HOME": "/nonexistent",
+        "PYTHONPATH": ":".join(sys.path),
+    }
+    process = subprocess.Popen(
+        [sys.executable, "-c", script, *arguments], env=env, stdin=nowhere, stdout=nowhere, stderr=nowhere
+    )
+    cleanup.callback(process.wait)
+    cleanup.callback(process.kill)
+
+    def listens() -> bool:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+        return process.poll() is not None
+
+    until(listens)
+    if process.poll() is not None:
+        raise Missing(f"{package}'s server exited with {process.returncode}.")
+    return secret
+
+
+def terminado(cleanup: ExitStack, command: str) -> ClientConnection:
+    secret = _serve(cleanup, "terminado", port := free_port(), _TERMINADO, str(port), command)
+    origin: Any = f"http://127.0.0.1:{port}"
+    return cleanup.enter_context(
+        connect(f"ws://127.0.0.1:{port}/{secret}", origin=origin, proxy=None, compression=None)
+    )
+
+
+def swerex(cleanup: ExitStack) -> Callable[[], object]:
+    """Runs `true` in its lasting shell."""
+    secret = _serve(cleanup, "swerex", port := free_port(), _SWEREX, "--port", str(port))
+    from swerex.runtime.abstract import BashAction, CreateBashSessionRequest
+    from swerex.runtime.remote import RemoteRuntime
+
+    run = cleanup.enter_context(asyncio.Runner()).run
+    runtime = RemoteRuntime(host="http://127.0.0.1", port=port, auth_token=secret)
+    run(runtime.create_session(CreateBashSessionRequest()))
+    return lambda: run(runtime.run_in_session(BashAction(command="true", check="raise")))
+
+
+class Docker:
+    """With the same root filesystem as a session's."""
+
+    def __init__(self, layout: Layout) -> None:
+        if (program := find_tool("docker")) is None:
+            raise Missing("The `docker` command is not installed.")
+        try:
+            self._engine = Engine(address := Address.from_environment())
+            if not address.socket_path:
+                raise Missing("The Docker engine must be on this machine.")
+            image = ImageStore(layout.images).named(DEFAULT_NAME)
+            assert image
+            with self._engine.failures_explained():
+                self.version = self._engine.describe()["ServerVersion"]
+                self._image = Copies(self._engine, layout.images, "bench").image(image)
+        except RuntimeFailure as failure:
+            raise Missing(f"{failure} Set STOCKADE_DOCKER_HOST.") from None
+        self._url, self._command = address.url, [str(program), "--host", address.url]
+
+    def run(self, *argv: str, options: tuple[str, ...] = ()) -> str:
+        command = [*self._command, "run", "--rm", *HARDENED, *options, self._image, *argv]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    def executor(self, cleanup: ExitStack) -> Callable[[], None]:
+        """Runs `true` in a container that is already up, through the SDK."""
+        import docker
+
+        client = docker.DockerClient(self._url, version="auto")
+        container = client.containers.get(self.run("sleep", "86400", options=("--detach",)).strip())
+        cleanup.callback(container.remove, force=True)
+
+        def execute() -> None:
+            if container.exec_run("true").exit_code:
+                raise RuntimeError("`true` failed in the container.")
+
+        return execute

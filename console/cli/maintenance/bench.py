@@ -1,0 +1,94 @@
+"""`stockade bench`."""
+
+import json
+import os
+import platform
+import re
+import signal
+from argparse import Namespace
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from benchmarks import crowds, installation, latencies, reconciliation, report, terminals
+from benchmarks.environment import Setting
+from benchmarks.figures import Missing
+from benchmarks.peers import Docker
+from console.cli.output import say
+from runtimes import drivers
+from runtimes.base.layout import Layout
+from runtimes.base.tools import SetupError
+
+BENCHMARKS = {
+    each.__name__: each
+    for each in (
+        *(
+            latencies.create,
+            latencies.commands,
+            latencies.resume,
+            latencies.frozen,
+            terminals.echo,
+            terminals.flood,
+        ),
+        *(crowds.idle, crowds.storm, reconciliation.reconciliation, crowds.asleep),
+    )
+}
+
+
+def run(arguments: Namespace) -> int:
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        raise SetupError(f"There is no benchmark {min(unknown)!r}. Choose from: {', '.join(BENCHMARKS)}.")
+    if not 0 < arguments.scale <= 1:
+        raise SetupError("--scale must be above 0, and at most 1.")
+    if drivers.enabled()[0] != "gvisor":
+        raise SetupError("The benchmark measures gVisor, so name that runtime first. Others may follow it.")
+    layout = Layout.from_environment()
+    if os.geteuid() != 0:
+        raise SetupError(
+            f"It runs runsc itself, so it needs root: sudo STOCKADE_IMAGES={layout.images} stockade bench"
+        )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        (output := Path(arguments.output)).mkdir(parents=True, exist_ok=True)
+        Path(arguments.scratch).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SetupError(f"Cannot make {error.filename}: {error.strerror}.") from None
+    say("Starting an installation for the benchmark")
+    with installation.temporary(Path(arguments.scratch).resolve(), layout.images) as running:
+        docker: Docker | Missing
+        try:
+            docker = Docker(running.layout)
+        except Missing as missing:
+            docker = missing
+        found: dict[str, Any] = {"format": 1, "setting": _describe(running, docker), "rows": []}
+        for name in dict.fromkeys(arguments.names or BENCHMARKS):
+            say(f"Measuring {name}")
+            with ExitStack() as cleanup:
+                found["rows"] += BENCHMARKS[name](Setting(running, docker, arguments.scale, cleanup))
+            # After each, so that a long run that is stopped has something to show.
+            (output / "stockade-bench.json").write_text(json.dumps(found, indent=1))
+            (output / "stockade-bench.md").write_text(report.markdown(found))
+            (output / "stockade-bench.svg").write_text(report.plot(found))
+            running.member.delete_all()
+    print(report.markdown(found))
+    return int(any(row["own"]["failures"] for row in found["rows"]))
+
+
+def _describe(running: installation.Installation, docker: Docker | Missing) -> dict[str, str]:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    build, options = (
+        running.member("GET", "/runtime-builds")["items"][0],
+        running.member("GET", "/runtime-classes")["items"][0]["options"],
+    )
+    processor = model[1] if model else platform.machine()
+    images = running.member("GET", "/images")["items"]
+    return {
+        "date": f"{datetime.now(UTC):%Y-%m-%d}",
+        "host": f"{len(os.sched_getaffinity(0))} cores of {processor}, Linux {platform.release()}",
+        "runtime_build": f"runsc {build['version']}, {build['digest'][:19]}",
+        "platform": options["platform"],
+        "directfs": options["directfs"],
+        "image": next(image["digest"] for image in images if image["name"] == "default"),
+        "docker": docker.version if isinstance(docker, Docker) else "none",
+    }

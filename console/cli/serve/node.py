@@ -1,0 +1,36 @@
+"""`stockade node`. It runs as root, so it must not import Django."""
+
+import logging.config
+import os
+import signal
+import sys
+from argparse import Namespace
+
+from console.cli.output import say
+from console.common import data_folder, logs
+from runtimes.base.errors import Unsupported
+from runtimes.base.layout import Layout
+from runtimes.host import SetupError, enrol, prepare
+from runtimes.node.daemon import serve
+from runtimes.protocol import tls
+
+logger = logging.getLogger(__name__)
+
+
+def run(arguments: Namespace) -> None:
+    layout = Layout.from_environment()
+    logging.config.dictConfig(logs.configuration())
+    logging.captureWarnings(True)
+    os.umask(0o022)
+    # Unwinding removes a half-built image; the daemon installs its own handler later.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    address = tls.address_to_listen_on()
+    owner = data_folder.create(layout).st_uid
+    data_folder.take_lock(layout, "node", shared=True, wait=True)
+    try:
+        runtimes = prepare(layout, logger.info if logs.chosen_format() == "json" else say)
+        enrol(layout, runtimes)
+        logger.info("The host is prepared, and the node is starting")
+        serve(layout, runtimes, client_uid=owner, address=address)
+    except Unsupported as error:
+        raise SetupError(str(error)) from error

@@ -1,0 +1,21 @@
+"""`stockade web`."""
+
+from argparse import Namespace
+
+from console.cli.startup import start_django
+from console.common import data_folder
+from console.server import serve
+from runtimes.base.layout import Layout
+
+
+def run(arguments: Namespace) -> None:
+    layout = Layout.from_environment()
+    data_folder.choose_address(arguments.host, arguments.port)
+    start_django(layout)
+    data_folder.take_lock(layout, "web", shared=True, wait=True)
+
+    def on_listening() -> None:
+        data_folder.record_address(layout)
+        data_folder.mark_ready(layout, "web")
+
+    serve(arguments.host, arguments.port, on_listening)

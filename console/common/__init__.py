@@ -1,0 +1,1 @@
+"""What the edges share: problems, streaming, downloads, logs and metrics."""

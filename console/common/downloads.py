@@ -1,0 +1,148 @@
+"""Sending approved artifacts, in flat memory, for as long as the caller may have them."""
+
+import asyncio
+import posixpath
+import re
+import zipfile
+from collections.abc import AsyncIterator, Generator
+from contextlib import suppress
+from typing import IO
+
+from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
+from django.utils.http import content_disposition_header
+
+from console.common import problems, revocation
+from console.common.streaming import Check, CutShort
+from runtimes.terminal.safe_text import label
+from sessions.content import blobs
+from sessions.core.actors import Actor
+from sessions.core.errors import Forbidden
+from sessions.models import Artifact, Publication
+from sessions.review import artifacts
+
+CHUNK_BYTES = 1024 * 1024
+
+Chunks = Generator[bytes, None, None]
+
+_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+# A backslash or a drive's colon would lead a Windows unzip out of its folder.
+_UNSAFE_IN_NAME = re.compile(r'[\\:*?"<>|]')
+
+
+def safe_name(name: str) -> str:
+    safe = _UNSAFE_IN_NAME.sub("_", label(name))
+    return safe if safe.strip(". ") else "_"
+
+
+async def _while_allowed(chunks: Chunks, check: Check) -> AsyncIterator[bytes]:
+    watching = asyncio.create_task(revocation.until_refused(check))
+    try:
+        while (chunk := await asyncio.to_thread(next, chunks, None)) is not None:
+            if watching.done():
+                raise CutShort
+            yield chunk
+    finally:
+        if not watching.cancel():
+            watching.exception()
+        # It is still running in its thread if we were cancelled while it read.
+        with suppress(ValueError):
+            chunks.close()
+
+
+def _attachment(chunks: Chunks, check: Check, name: str) -> StreamingHttpResponse:
+    # Never its own media type: a browser might render an approved page on this origin.
+    response = StreamingHttpResponse(_while_allowed(chunks, check), content_type="application/octet-stream")
+    response["Content-Disposition"] = str(content_disposition_header(True, safe_name(name)))
+    return response
+
+
+def _read(content: IO[bytes], span: range) -> Chunks:
+    with content:
+        content.seek(span.start)
+        for offset in span[::CHUNK_BYTES]:
+            yield content.read(min(CHUNK_BYTES, span.stop - offset))
+
+
+def _asked_range(request: HttpRequest, size: int, etag: str) -> range | None:
+    """One range, or None for the whole. Several ranges get the whole too, as HTTP allows."""
+    asked = _RANGE.fullmatch(request.headers.get("Range", ""))
+    if not asked or not any(asked.groups()) or request.headers.get("If-Range", etag) != etag:
+        return None
+    if not asked[1]:
+        return range(max(0, size - int(asked[2])), size)
+    return range(int(asked[1]), min(size, int(asked[2]) + 1) if asked[2] else size)
+
+
+def artifact_download(request: HttpRequest, artifact: Artifact, *, actor: Actor) -> HttpResponseBase:
+    artifacts.require_approved(artifact)
+    etag, identify = f'"{artifact.sha256}"', revocation.identify(request)
+    part = _asked_range(request, artifact.size, etag)
+    if part is not None and not part:
+        refused = problems.problem(416, "bad_range", f"The file has {artifact.size} bytes.")
+        refused["Content-Range"] = f"bytes */{artifact.size}"
+        return refused
+    span = part or range(artifact.size)
+    content = artifacts.download(artifact, actor=actor, offset=span.start, bytes=len(span))
+    response = _attachment(
+        _read(content, span),
+        lambda: artifacts.require_approved(artifacts.artifact_for(identify(), artifact.id)),
+        posixpath.basename(artifact.path),
+    )
+    response["Content-Length"], response["ETag"], response["Accept-Ranges"] = len(span), etag, "bytes"
+    if part:
+        response.status_code = 206
+        response["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{artifact.size}"
+    return response
+
+
+class _Outlet:
+    """What zipfile writes, until it is taken. It cannot seek, so zipfile streams."""
+
+    def __init__(self) -> None:
+        self.held = bytearray()
+
+    def write(self, data: bytes) -> int:
+        self.held += data
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    def take(self) -> bytes:
+        taken, self.held = bytes(self.held), bytearray()
+        return taken
+
+
+def _zipped(tenant_id: int, approved: list[Artifact]) -> Chunks:
+    outlet, names = _Outlet(), set()
+    with zipfile.ZipFile(outlet, "w") as archive:  # type: ignore[call-overload]
+        for artifact in approved:
+            name = "/".join(map(safe_name, artifact.path.split("/")))
+            # Made safe, two names may become one, and the second file would replace the first.
+            name = f"{name}.{artifact.id.hex[:8]}" if name in names else name
+            names.add(name)
+            entry = zipfile.ZipInfo(name, artifact.created_at.timetuple()[:6])
+            entry.file_size, entry.external_attr = artifact.size, 0o100644 << 16
+            with archive.open(entry, "w") as member:
+                for chunk in _read(blobs.open_content(tenant_id, artifact.sha256), range(artifact.size)):
+                    member.write(chunk)
+                    if len(outlet.held) >= CHUNK_BYTES:
+                        yield outlet.take()
+    yield outlet.take()
+
+
+def publication_download(
+    request: HttpRequest, publication: Publication, *, actor: Actor
+) -> StreamingHttpResponse:
+    approved, identify = artifacts.download_approved(publication, actor=actor), revocation.identify(request)
+    included = {artifact.id for artifact in approved}
+
+    def check() -> None:
+        found = artifacts.publication_for(identify(), publication.id)
+        if included & set(
+            found.artifacts.exclude(state=Artifact.State.APPROVED).values_list("id", flat=True)
+        ):
+            raise Forbidden("not_approved", "An approval has been withdrawn.")
+
+    chunks = _zipped(publication.session.tenant_id, approved)
+    return _attachment(chunks, check, f"publication-{publication.id.hex[:8]}.zip")

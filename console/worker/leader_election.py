@@ -1,0 +1,82 @@
+"""One effective beat among several workers: the one that holds a short lock in Redis.
+
+The lock only saves work. Two workers may both lead for a moment, since every step is safe to repeat.
+"""
+
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from kombu.exceptions import OperationalError
+from redis import Redis, RedisError
+from redis.exceptions import LockError
+
+from console.common.services import REDIS_SECONDS
+from console.worker import application
+
+LOCK_NAME = "stockade:beat"
+LOCK_SECONDS, RENEW_SECONDS = 5, 1
+# Any worker may take these. The rest must not overlap themselves, which one process can see to.
+SHARED = ("advance_jobs", "renew_credentials")
+
+log = logging.getLogger(__name__)
+
+
+class Lead:
+    def __init__(self) -> None:
+        patience = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), REDIS_SECONDS)
+        redis = Redis.from_url(str(application.REDIS_URL), **patience)
+        self._lock = redis.lock(LOCK_NAME, timeout=LOCK_SECONDS, blocking=False, thread_local=False)
+        self.is_ours = False
+        self.redis_answers = True
+
+    def is_anothers(self) -> bool:
+        return self.redis_answers and not self.is_ours
+
+    def contend(self) -> NoReturn:
+        """While Redis is away nobody can take over, so the last leader goes on."""
+        while True:
+            try:
+                ours = self._take_or_keep()
+            except RedisError as error:
+                if self.redis_answers:
+                    log.warning("Redis cannot be reached, so publications wait: %s", error)
+                self.redis_answers = False
+            else:
+                if ours != self.is_ours:
+                    log.info("This worker %s the beat", "now runs" if ours else "no longer runs")
+                self.is_ours, self.redis_answers = ours, True
+            time.sleep(RENEW_SECONDS)
+
+    def _take_or_keep(self) -> bool:
+        with suppress(LockError):
+            return bool(self._lock.reacquire())
+        return bool(self._lock.acquire())
+
+
+lead = Lead()
+_threads = ThreadPoolExecutor(len(application.SCHEDULE_SECONDS) + 1, "beat")
+
+
+class Scheduler(application.Scheduler):
+    # Celery's own would wait for Redis before every task, those that need none too.
+    producer = None  # type: ignore[assignment]
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        if not lead.is_ours:
+            return
+        task = self.app.tasks[entry.task]
+        if entry.name in SHARED and lead.redis_answers:
+            with suppress(OperationalError):
+                task.apply_async(**entry.options)
+        else:
+            _threads.submit(_run, task)
+
+
+def _run(task: Any) -> None:
+    try:
+        task()
+    except Exception:
+        log.exception("The task %s failed", task.name)
