@@ -11,7 +11,7 @@ from runtimes.images.image_store import ImageStore
 from runtimes.node import daemon
 from runtimes.protocol import tls
 from runtimes.protocol.specs import Capabilities
-from tests.runtimes.fakes import FakeRuntime
+from tests.drivers.fakes import FakeRuntime
 
 
 class Simulated(FakeRuntime):

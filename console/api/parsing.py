@@ -9,8 +9,7 @@ from django.utils.datastructures import MultiValueDict
 from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 
-from console.common import problems
-from console.server import body_limits
+from console.common import body_limits, problems
 from sessions.core.errors import Invalid, Refusal
 
 MAX_ERRORS_SHOWN = 10

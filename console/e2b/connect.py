@@ -15,10 +15,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonRespons
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from console.common import problems, request_bodies
+from console.common import body_limits, problems, request_bodies
 from console.e2b.callers import WRONG_ARGUMENTS, Caller, SandboxGone, View, message_of, refused
 from console.e2b.shapes import Shape, parse
-from console.server import body_limits
 from sessions.core.errors import Invalid, Refusal
 
 Json = dict[str, Any]

@@ -7,9 +7,8 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from console.common import problems, revocation, traffic
+from console.common import body_limits, problems, revocation, traffic
 from console.common.request_bodies import Application, Message, Receive
-from console.server import body_limits
 from runtimes.base.waiting import in_background
 from sessions.core.errors import Refusal
 from sessions.people import tokens

@@ -10,9 +10,8 @@ from django.template.loader import render_to_string
 from django.views.decorators.csrf import csrf_exempt
 
 from console.api.root import no_such_route
-from console.common import problems
+from console.common import body_limits, problems
 from console.common.middleware import is_api
-from console.server import body_limits
 
 NEARLY_NOTHING_BYTES = 1024 * 1024
 _TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong"}

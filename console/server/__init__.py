@@ -8,7 +8,7 @@ def serve(host: str, port: int, on_listening: Callable[[], None] = lambda: None)
     """Run the console until SIGTERM. Django must be set up."""
     # Importing Daphne installs Twisted's reactor, which no other command should pay for.
     from console.server.core import Server  # isort: skip
+    from console.common.body_limits import limit_for
     from console.server.asgi import application
-    from console.server.body_limits import limit_for
 
     Server(application, host, port, body_limit=limit_for, ready_callable=on_listening).run()

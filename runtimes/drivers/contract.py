@@ -1,4 +1,4 @@
-"""What the node asks of a runtime. tests/runtimes/test_contract.py holds every driver to it."""
+"""What the node asks of a runtime. tests/drivers/test_contract.py holds every driver to it."""
 
 import asyncio
 from dataclasses import dataclass

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 
-from tests.setup.support import ROOT
+from tests.cli.support import ROOT
 
 
 def run(data, *arguments):

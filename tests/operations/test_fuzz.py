@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
-from tests.access.test_other_tenant import objects_of
+from tests.core.test_other_tenant import objects_of
 from tests.marks import soak
 from tests.stack import Stack
 

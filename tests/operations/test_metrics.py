@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from sessions.models import Session, Tenant
 from tests.operations.scraping import samples
-from tests.tenants.conftest import Cast
+from tests.people.conftest import Cast
 
 
 @pytest.fixture

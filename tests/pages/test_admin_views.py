@@ -21,7 +21,7 @@ from sessions.core.errors import Unavailable
 from sessions.models import Event, Installation, Job, Session, Tenant, UsageSample, User
 from sessions.nodes import node
 from sessions.people import tenants
-from tests.tenants.conftest import Cast
+from tests.people.conftest import Cast
 
 SIZE = {"cpus": 1, "memory_mb": 1024, "disk_mb": 1024, "processes": 64}
 PAGES = ["/", "/tenants", "/tenants/acme", "/tenants/acme/quota", "/default-quota", "/queue", "/usage", "/users", "/sessions", "/health", "/orphans", "/images", "/tokens", "/audit", "/users/member/offboard"]  # fmt: skip

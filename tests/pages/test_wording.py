@@ -6,7 +6,7 @@ from django.utils import timezone
 from runtimes.gateway import mirrors
 from runtimes.gateway.hosts import Destination
 from sessions.models import EgressRule
-from tests.tenants.conftest import Cast
+from tests.people.conftest import Cast
 
 PACKAGES = "/tenants/acme/network/packages"
 
