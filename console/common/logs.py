@@ -74,6 +74,12 @@ def chosen_format() -> str:
     return _choice("STOCKADE_LOG_FORMAT", tuple(FORMATTERS), "text")
 
 
+def _is_not_a_health_poll(record: logging.LogRecord) -> bool:
+    """Django logs each 503 as an error. /healthz logs its own changes of state instead."""
+    path = getattr(getattr(record, "request", None), "path", None)
+    return (path, getattr(record, "status_code", None)) != ("/healthz", 503)
+
+
 def configuration() -> dict[str, Any]:
     """For `logging.config.dictConfig`."""
     level = _choice("STOCKADE_LOG_LEVEL", LEVELS, "warning").upper()
@@ -86,7 +92,7 @@ def configuration() -> dict[str, Any]:
         "loggers": {
             **{package: {"level": level} for package in OWN_PACKAGES},
             # Django warns of each 4xx with its path, and the path of a sign-in link is a secret.
-            "django.request": {"level": "ERROR"},
+            "django.request": {"level": "ERROR", "filters": [_is_not_a_health_poll]},
             "django.security.csrf": {"level": "ERROR"},
         },
     }

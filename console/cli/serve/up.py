@@ -62,6 +62,7 @@ def run(arguments: Namespace) -> None:
     worker = Service("worker", partial(spawn, stockade_command("worker")))
     supervisor = Supervisor([node, web, worker], say)
     supervisor.stop_on_signals()
+    say("Starting Stockade. The first start builds the default image, which can take a few minutes.")
     try:
         if not supervisor.start(Readiness(layout, [web, worker], arguments.host, arguments.port)):
             return
@@ -128,7 +129,7 @@ class Readiness:
 
 
 def _class_fault() -> str | None:
-    """A cluster is checked for some seconds, and web would log an error for each question meanwhile."""
+    """Asked before /healthz, so that web logs no warning during the seconds that a cluster is checked."""
     from sessions.catalog import available
 
     try:
