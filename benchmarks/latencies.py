@@ -34,7 +34,7 @@ def commands(setting: Setting) -> Rows:
     run = partial(setting.api.run, setting.api.session())
     argv, shell = (
         Series("`true` as argv", partial(run, argv=["true"])),
-        Series("`true` in a lasting shell", partial(run, command="true", shell="s")),
+        Series("`true` in a persistent shell", partial(run, command="true", shell="s")),
     )
     docker = peer(lambda: Series("Docker's exec_run", setting.docker.executor(setting.cleanup)))
     swerex = peer(lambda: Series("SWE-ReX's run_in_session", peers.swerex(setting.cleanup)))

@@ -33,7 +33,7 @@ def _mark(row: Json) -> str:
 
 def table(rows: list[Json]) -> str:
     lines = [
-        "| Work | p50 (p95) | First | Runs, failed | Peer | Its p50 (p95) | Ratio | Mark |",
+        "| Work | p50 (p95) | First | Runs, failed | Peer | Its p50 (p95) | Ratio | Target |",
         "|---" * 8 + "|",
     ]
     for row in rows:
@@ -79,7 +79,7 @@ def plot(report: Json) -> str:
     bottom = _TOP + _LINE * len(rows)
     parts = ['<rect width="100%" height="100%" fill="#fff"/>']
     parts.append(
-        f'<text x="{_LEFT}" y="18">Stockade over its peer: less is better. A black tick is the mark.</text>'
+        f'<text x="{_LEFT}" y="18">Stockade / peer: lower is better. A black tick is the target.</text>'
     )
     for tick in _TICKS:
         parts.append(

@@ -18,7 +18,7 @@ def show_queue(request: Visit) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             host_capacity.change_capacity(form.changes(), actor=request.actor)
-            messages.success(request, "Saved the host's capacity.")
+            messages.success(request, "Saved the host capacity.")
             return redirect("admin:queue")
     now: dict[str, Any] = {
         "report": report,

@@ -25,7 +25,7 @@ def _rows(actor: Actor, field: str, names: dict[str, str]) -> list[dict[str, Any
     return [
         {
             "digest": digest,
-            "name": names.get(digest, "An earlier version"),
+            "name": names.get(digest, "Older version"),
             "sessions": counts.get(digest, 0),
             "revoked": digest in revoked,
         }

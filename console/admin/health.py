@@ -48,5 +48,5 @@ def list_orphans(request: Visit) -> HttpResponse:
 def erase_orphan(request: Visit, session_id: str) -> HttpResponse:
     with reporting_refusals(request):
         orphans.erase(session_id, actor=request.actor)
-        messages.success(request, "The orphan is erased.")
+        messages.success(request, "Erased the orphan.")
     return redirect("admin:orphans")

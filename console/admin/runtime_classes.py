@@ -20,18 +20,18 @@ from sessions.models import RuntimeClass, Session
 class ClassForm(Form):
     name = forms.CharField(widget=forms.TextInput({"placeholder": "strict", "autofocus": True}))
     allow_root = forms.BooleanField(
-        label="Allow root", required=False, help_text="Inside the sandbox, where the driver can give it."
+        label="Allow root", required=False, help_text="Root inside the sandbox, if the driver supports it."
     )
     overhead_mb = forms.IntegerField(
         label="Memory overhead (MB)",
         required=False,
-        widget=forms.NumberInput({"placeholder": "The driver's own figure"}),
-        help_text="Each new session is given this much of the host's memory beside its own.",
+        widget=forms.NumberInput({"placeholder": "Driver default"}),
+        help_text="Host memory reserved for each new session, on top of its own limit.",
     )
     force = forms.BooleanField(
         label="Change it even if its sessions lose their processes",
         required=False,
-        help_text="Other options, or a withdrawal of root, suspend them. They wake with their files.",
+        help_text="Changing options or disallowing root suspends them. They resume with their files only.",
     )
 
     def __init__(self, data: Any, row: RuntimeClass) -> None:
@@ -75,7 +75,7 @@ def new_class(request: Visit, driver: str) -> HttpResponse:
                 driver=driver, **form.arguments(), actor=request.actor, once=once(request)
             )
             messages.success(
-                request, f"Made {made}. Allow it in the settings of each tenant that may use it."
+                request, f"Created {made}. Allow it in the settings of each tenant that may use it."
             )
             return redirect("admin:classes")
     return show(request, "admin/class.html", status=form.status, form=form, driver=DRIVERS[driver].title)

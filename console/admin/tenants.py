@@ -42,11 +42,11 @@ class TenantForm(Form):
     auto_approve = forms.BooleanField(
         label="Approve files without findings automatically",
         required=False,
-        help_text="Nobody looks at them first, and the checks for findings can miss things.",
+        help_text="No person reviews these files, and the automatic checks can miss things.",
     )
     active = forms.BooleanField(
         required=False,
-        help_text="An inactive tenant refuses its members and tokens, and its sessions are suspended.",
+        help_text="If inactive, its members and tokens lose access and its sessions are suspended.",
     )
     classes = forms.ChoiceField(
         label="Runtime classes",
@@ -58,7 +58,7 @@ class TenantForm(Form):
         label="Allowed classes",
         required=False,
         widget=forms.CheckboxSelectMultiple,
-        help_text="A session of any other class is suspended, and cannot wake. With none, nothing runs.",
+        help_text="A session of any other class is suspended and cannot resume. With none, nothing runs.",
     )
 
     def __init__(self, data: Any, tenant: Tenant) -> None:

@@ -15,5 +15,5 @@ def list_tokens(request: Visit) -> HttpResponse:
 
 def revoke_token(request: Visit, token_id: str) -> HttpResponse:
     tokens.revoke_token(tokens.token_for(request.actor, None, token_id), actor=request.actor)
-    messages.success(request, "The token is revoked.")
+    messages.success(request, "Revoked the token.")
     return redirect("admin:tokens")

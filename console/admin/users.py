@@ -27,7 +27,7 @@ class OffboardingForm(Form):
         for slug, count in session_counts.items():
             names = [(heir.user.name, heir.user.name) for heir in heirs if heir.tenant.slug == slug]
             self.fields[f"heir_{slug}"] = forms.ChoiceField(
-                label=f"Hand {count} session{'s' * (count != 1)} in {slug} to",
+                label=f"Transfer {count} session{'s' * (count != 1)} in {slug} to",
                 required=False,
                 choices=[("", "Nobody: suspend, and keep the files"), *names],
             )

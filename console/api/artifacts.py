@@ -81,7 +81,7 @@ class PublicationSummary(Schema):
     state: str = Field(description=", ".join(Publication.State.values))
     reason: str | None
     reason_detail: str | None
-    skipped_count: int = Field(description="`skipped` names at most 2,000 that were refused.")
+    skipped_count: int = Field(description="How many files were skipped. `skipped` lists at most 2,000.")
 
 
 class PublicationOut(PublicationSummary):
@@ -117,7 +117,7 @@ def describe_publication(publication: Publication) -> dict[str, Any]:
 
 @router.post("/sessions/{session_id}/publications", response={201: PublicationOut}, openapi_extra=IDEMPOTENT)
 def publish(request: Request, session_id: str, body: NewPublication | None = None) -> Status[Any]:
-    """Imports /output for review. A suspended session stays asleep, and a running one pauses for the copy."""
+    """Imports /output for review. A suspended session is not resumed; a running one pauses for the copy."""
     session, body = session_for(request.auth, session_id, need=Can.CONTROL), body or NewPublication()
     made = publications.publish(session, actor=request.auth, once=once(request, body), **body.model_dump())
     return Status(201, describe_publication(made))
@@ -155,7 +155,7 @@ def get_publication(request: Request, publication_id: str, wait_seconds: WaitSec
 
 @router.get("/publications/{publication_id}/content", openapi_extra=gives("application/octet-stream"))
 def download_publication(request: Request, publication_id: str) -> HttpResponseBase:
-    """Its approved artifacts, as one zip."""
+    """Downloads the publication's approved artifacts as one zip."""
     publication = artifacts.publication_for(request.auth, publication_id)
     return downloads.publication_download(request, publication, actor=request.auth)
 
@@ -193,20 +193,20 @@ def preview_artifact(
 
 @router.get("/artifacts/{artifact_id}/preview/image", openapi_extra=gives("image/png"))
 def preview_image(request: Request, artifact_id: str) -> HttpResponse:
-    """For reviewers: a raster image, encoded afresh."""
+    """For reviewers. Returns a raster image, re-encoded as PNG."""
     image = artifacts.preview_image(artifacts.artifact_for(request.auth, artifact_id), actor=request.auth)
     return HttpResponse(image, content_type="image/png")
 
 
 @router.get("/artifacts/{artifact_id}/preview/diff", response=dict[str, Any])
 def preview_diff(request: Request, artifact_id: str) -> dict[str, Any]:
-    """For reviewers: its changes since the last approved version."""
+    """For reviewers. Returns the changes since the last approved version."""
     return artifacts.diff(artifacts.artifact_for(request.auth, artifact_id), actor=request.auth)
 
 
 @router.get("/artifacts/{artifact_id}/content", openapi_extra=gives("application/octet-stream"))
 def download_artifact(request: Request, artifact_id: str) -> HttpResponseBase:
-    """The exact bytes, once approved. Takes `Range`."""
+    """Downloads an approved artifact. Supports `Range`."""
     return downloads.artifact_download(
         request, artifacts.artifact_for(request.auth, artifact_id), actor=request.auth
     )
@@ -214,7 +214,7 @@ def download_artifact(request: Request, artifact_id: str) -> HttpResponseBase:
 
 @router.post("/reviews", response=Reviewed)
 def review(request: Request, body: Review) -> dict[str, Any]:
-    """All or nothing. Each digest must be the artifact's own."""
+    """Applies one decision to all the artifacts, atomically. Each `sha256` must match its artifact."""
     chosen = [(each.id, each.sha256) for each in body.artifacts]
     decided = artifacts.review(body.decision, chosen, actor=request.auth, note=body.note)
     return {"decision": body.decision, "artifacts": [_describe(artifact) for artifact in decided]}

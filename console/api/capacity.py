@@ -18,7 +18,7 @@ router = Router(tags=["Capacity"])
 
 
 class CapacityChange(Body):
-    """Null puts a field back to what is configured or detected."""
+    """Null resets a field to its configured or detected value."""
 
     max_running: int | None = None
     cpus: float | None = None
@@ -34,14 +34,14 @@ class CapacityLimits(Schema):
 class CapacityOut(Schema):
     limits: CapacityLimits
     defaults: CapacityLimits = Field(description="The limits as configured or detected.")
-    running: int = Field(description="The sessions that hold room, quarantined ones included.")
+    running: int = Field(description="Sessions that count as running, including quarantined ones.")
     cpus: float
-    memory_mb: int = Field(description="With the runtimes' overhead. As much disk is kept for snapshots.")
+    memory_mb: int = Field(description="Includes overhead. As much disk is reserved for snapshots.")
     queued: int
     oldest_queued_at: datetime | None
     quarantined: int
     spares: int = Field(
-        description="Sandboxes booted for new sessions. They give way to any that needs room."
+        description="Pre-booted sandboxes. They are discarded when a session needs the capacity."
     )
     host_cores: int
     host_memory_mb: int
@@ -70,28 +70,28 @@ class OrphanOut(Schema):
 
 @router.get("/capacity", response=CapacityOut)
 def get_capacity(request: Request) -> host_capacity.Report:
-    """For the operator."""
+    """Operator only."""
     access.require_operator(request.auth)
     return host_capacity.report()
 
 
 @router.patch("/capacity", response=CapacityOut)
 def change_capacity(request: Request, body: CapacityChange) -> host_capacity.Report:
-    """For the operator. Lowering it stops nothing that runs."""
+    """Operator only. Lowering a limit does not stop running sessions."""
     host_capacity.change_capacity(body.model_dump(exclude_unset=True), actor=request.auth)
     return host_capacity.report()
 
 
 @router.get("/default-quota", response=QuotaOut)
 def get_default_quota(request: Request) -> quotas.Quota:
-    """For the operator."""
+    """Operator only."""
     access.require_operator(request.auth)
     return quotas.default_quota()
 
 
 @router.patch("/default-quota", response=QuotaOut)
 def change_default_quota(request: Request, body: QuotaChange) -> quotas.Quota:
-    """For the operator. It applies to each field that a tenant has no value of its own for."""
+    """Operator only. Applies to every field that a tenant does not override."""
     return quotas.change_default_quota(body.model_dump(exclude_unset=True), actor=request.auth)
 
 
@@ -99,7 +99,7 @@ def change_default_quota(request: Request, body: QuotaChange) -> quotas.Quota:
 def list_usage(
     request: Request, slug: str, paging: Query[Paging], since: AwareDatetime | None = None
 ) -> dict[str, Any]:
-    """For a manager. A sample for every five minutes, oldest first, by default of the last day."""
+    """Managers only. A sample for every five minutes, oldest first, by default of the last day."""
     tenant = access.tenant_for(request.auth, slug)
     samples = usage.history(request.auth, tenant, since or timezone.now() - timedelta(days=1))
     return page_of(samples, paging, order="at")
@@ -107,12 +107,12 @@ def list_usage(
 
 @router.get("/orphans", response=Page[OrphanOut])
 def list_orphans(request: Request) -> dict[str, Any]:
-    """For the operator. Volumes that no session owns. Their sandboxes have been stopped."""
+    """Operator only. Volumes that no session owns. Their sandboxes have been stopped."""
     return {"items": orphans.find(request.auth), "next": None}
 
 
 @router.delete("/orphans/{session_id}", response={204: None})
 def erase_orphan(request: Request, session_id: str) -> Status[None]:
-    """For the operator."""
+    """Operator only."""
     orphans.erase(session_id, actor=request.auth)
     return Status(204, None)

@@ -35,7 +35,7 @@ class Move(Body):
 
 
 class MoveOut(Schema):
-    sessions: list[UUID] = Field(description="Those that are being moved now. The rest needed nothing.")
+    sessions: list[UUID] = Field(description="The sessions being moved. The others needed no move.")
 
 
 class Standing(Body):
@@ -51,19 +51,19 @@ class RuntimeClassOut(Schema):
     name: str
     driver: str
     options: dict[str, str]
-    default: bool = Field(description="What a tenant with no `runtime_classes` uses.")
+    default: bool = Field(description="Used by tenants that have no `runtime_classes`.")
     boundary: str
-    isolates: bool = Field(description="False for a set-up that is no security boundary.")
+    isolates: bool = Field(description="False if the class is not a security boundary.")
     unavailable: str | None = Field(description="Why no session can start in it now.")
     allows_root: bool
     keeps: str = Field(description="What a suspension keeps: `snapshot` or `files`.")
     unenforced: list[str]
     overhead_mb: int = Field(
-        description="What the host is charged beside a session's memory and an eighth of it."
+        description="Host memory reserved per session, on top of 1.125 times its memory limit."
     )
 
 
-_OVERHEAD = "Null is the driver's own figure."
+_OVERHEAD = "Null uses the driver's default."
 
 
 class RuntimeClassIn(Body):
@@ -88,7 +88,7 @@ def list_images(request: Request) -> dict[str, Any]:
 
 @router.get("/runtime-classes", response=Page[RuntimeClassOut])
 def list_runtime_classes(request: Request) -> dict[str, Any]:
-    """The operator sees them all; anyone else, those that their tenant may use."""
+    """Lists the classes that the caller's tenant may use. The operator sees all of them."""
     if request.auth.is_operator:
         return {"items": available.current().runtime_classes, "next": None}
     allowed = access.tenant_for(request.auth, None).runtime_classes
@@ -97,7 +97,7 @@ def list_runtime_classes(request: Request) -> dict[str, Any]:
 
 @router.post("/runtime-classes", response={201: RuntimeClassOut}, openapi_extra=IDEMPOTENT)
 def create_runtime_class(request: Request, body: RuntimeClassIn) -> Status[available.RuntimeClass]:
-    """For the operator. A tenant may use it once its `runtime_classes` names it."""
+    """Operator only. A tenant may use it once its `runtime_classes` names it."""
     made = runtime_classes.create_class(**body.model_dump(), actor=request.auth, once=once(request, body))
     return Status(201, available.current().runtime_class(made.name))
 
@@ -106,7 +106,7 @@ def create_runtime_class(request: Request, body: RuntimeClassIn) -> Status[avail
 def change_runtime_class(
     request: Request, class_name: str, body: RuntimeClassChange
 ) -> available.RuntimeClass:
-    """For the operator."""
+    """Operator only."""
     found = runtime_classes.class_for(request.auth, class_name)
     runtime_classes.change_class(found, **body.model_dump(exclude_unset=True), actor=request.auth)
     return available.current().runtime_class(found.name)
@@ -114,26 +114,26 @@ def change_runtime_class(
 
 @router.delete("/runtime-classes/{class_name}", response={204: None})
 def delete_runtime_class(request: Request, class_name: str) -> Status[None]:
-    """For the operator, once no session or tenant has it."""
+    """Operator only. No session or tenant may be using it."""
     runtime_classes.delete_class(runtime_classes.class_for(request.auth, class_name), actor=request.auth)
     return Status(204, None)
 
 
 @router.get("/runtime-builds", response=Page[BuildOut])
 def list_runtime_builds(request: Request) -> dict[str, Any]:
-    """Of each driver's, the one that new sandboxes get is first."""
+    """Each driver's current build, which new sandboxes use, comes first."""
     return {"items": available.current().builds, "next": None}
 
 
 @router.get("/outdated-sessions", response=Page[SessionOut])
 def list_outdated_sessions(request: Request, paging: Query[Paging]) -> dict[str, Any]:
-    """For the operator: the sessions whose memory it would cost to move to the current runtime build."""
+    """Operator only. Lists the sessions that would lose their memory by moving to the current build."""
     return page_of(build_moves.outdated(request.auth), paging, describe)
 
 
 @router.post("/outdated-sessions/move", response={202: MoveOut})
 def move_outdated_sessions(request: Request, body: Move) -> Status[dict[str, Any]]:
-    """For the operator. Each is suspended with its files, and next wakes on the current build."""
+    """Operator only. Each session loses its memory, and next resumes on the current build."""
     return Status(
         202, {"sessions": [each.pk for each in build_moves.move(body.sessions, actor=request.auth)]}
     )
@@ -141,13 +141,13 @@ def move_outdated_sessions(request: Request, body: Move) -> Status[dict[str, Any
 
 @router.patch("/images/{digest}", response=StandingOut)
 def revoke_image(request: Request, digest: str, body: Standing) -> dict[str, Any]:
-    """For the operator. Its sessions are suspended, and wake from their files once an image replaces it."""
+    """Operator only. Suspends its sessions. Once it is replaced, they resume with their files only."""
     available.revoke("image", digest, revoked=body.revoked, actor=request.auth)
     return {"digest": digest, "revoked": body.revoked}
 
 
 @router.patch("/runtime-builds/{digest}", response=StandingOut)
 def revoke_runtime_build(request: Request, digest: str, body: Standing) -> dict[str, Any]:
-    """For the operator. It has the same effect as revoking an image."""
+    """Operator only. It has the same effect as revoking an image."""
     available.revoke("runtime_build", digest, revoked=body.revoked, actor=request.auth)
     return {"digest": digest, "revoked": body.revoked}

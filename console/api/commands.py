@@ -32,9 +32,9 @@ class NewCommand(Wait):
     cwd: str | None = Field(None, description="By default, and if relative, from /workspace.")
     env: dict[str, str] | None = None
     user: Literal["user", "root"] = "user"
-    stdin: StrictBool | str | None = Field(None, description="All of its input, or true to keep that open.")
+    stdin: StrictBool | str | None = Field(None, description="The whole input, or true to keep stdin open.")
     timeout_seconds: float | None = Field(None, description="Time spent suspended does not count.")
-    shell: str | None = Field(None, description="Names a shell whose directory and variables carry over.")
+    shell: str | None = Field(None, description="A named shell, which keeps its directory and variables.")
 
 
 class Input(Body):
@@ -45,20 +45,20 @@ class Input(Body):
 
 class NoticeOut(Schema):
     kind: str = Field(description="Such as `memory_lost` or `shell_reset`. More may come.")
-    detail: str = Field(description="For people.")
+    detail: str = Field(description="A human-readable explanation.")
 
 
 class CommandOut(Schema):
     id: UUID
     session: UUID
     generation: int
-    command: str = Field(description="Its start, as safe text.")
+    command: str = Field(description="The start of the command line, as safe text.")
     shell: str | None
     user: str
     actor: str
     created_at: datetime
     state: str = Field(description=", ".join(Command.State.values))
-    exit_code: int | None = Field(description="Null unless `exited`. A signal gives 128 and its number.")
+    exit_code: int | None = Field(description="Null unless `exited`. After a signal: 128 + its number.")
     reason: str | None = Field(
         description="Why it was lost, or `out_of_memory` or `signalled` if it was killed."
     )
@@ -68,8 +68,8 @@ class CommandOut(Schema):
     stdout_bytes: int
     stderr_bytes: int
     duration_ms: int | None
-    denied_hosts: list[str] = Field(description="Hosts that the session was refused while it ran.")
-    notices: list[NoticeOut] = Field(description="What was lost before it started. Normally empty.")
+    denied_hosts: list[str] = Field(description="Hosts that the session was denied while the command ran.")
+    notices: list[NoticeOut] = Field(description="State that the session lost earlier. Normally empty.")
 
 
 def describe(view: commands.View) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def _after_waiting(request: Request, view: commands.View) -> dict[str, Any]:
 
 @router.post("/sessions/{session_id}/commands", response={201: CommandOut}, openapi_extra=IDEMPOTENT)
 def run_command(request: Request, session_id: str, body: NewCommand) -> Status[Any]:
-    """Wakes the session. If the wait ends first, the reply says `running` and the command goes on."""
+    """Resumes the session if needed. A command that outlasts the wait is returned as `running`."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     view = commands.run_command(
         session,
@@ -119,7 +119,7 @@ def list_commands(request: Request, session_id: str, paging: Query[Paging]) -> d
 
 @router.get("/sessions/{session_id}/commands/{command_id}", response=CommandOut)
 def get_command(request: Request, session_id: str, command_id: str, wait_seconds: WaitSeconds = 0) -> Any:
-    """With `wait_seconds`, it wakes the session of a command that has not ended, or says why it may not."""
+    """With `wait_seconds`, resumes the session of an unfinished command, or says why it cannot."""
     command = command_for(request.auth, session_id, command_id, need=Can.WATCH)
     view = commands.wait_for_command(command, waiter=revocation.identify(request), wait_seconds=wait_seconds)
     return _after_waiting(request, view)
@@ -135,7 +135,7 @@ def read_output(
     stream: Literal["stdout", "stderr"] = "stdout",
     offset: Annotated[int, Field(ge=0, le=MAX_OFFSET)] = 0,
 ) -> StreamingHttpResponse:
-    """**Raw.** The exact bytes, up to a gap or the end. `Stockade-Total-Bytes` is how many it has written."""
+    """**Raw.** The exact bytes, up to a gap or the end. `Stockade-Total-Bytes` is the stream's length."""
     command = command_for(request.auth, session_id, command_id, need=Can.WATCH)
     total, call = commands.read_output(command, stream, offset, actor=request.auth)
     check = streaming.still_allowed(request, command.session, Can.WATCH, raw=True)
@@ -149,9 +149,9 @@ def stream_output(
     request: Request,
     session_id: str,
     command_id: str,
-    wake: Annotated[bool, Field(description="Wake the session whenever it sleeps, as a wait does.")] = False,
+    wake: Annotated[bool, Field(description="Resume the session whenever it is suspended.")] = False,
 ) -> StreamingHttpResponse:
-    """Server-sent events: `stdout`, `stderr` and `gap`, then `end` or `error`. Takes `Last-Event-ID`."""
+    """Server-sent events: `stdout`, `stderr` and `gap`, then `end` or `error`. Supports `Last-Event-ID`."""
     command = command_for(request.auth, session_id, command_id, need=Can.WATCH)
     return command_events.respond(request, command, wake=wake)
 
@@ -176,7 +176,7 @@ def _bytes_of(body: Input) -> bytes:
 
 @router.post("/sessions/{session_id}/commands/{command_id}/cancel", response=CommandOut)
 def cancel_command(request: Request, session_id: str, command_id: str, body: Wait | None = None) -> Any:
-    """SIGTERM to its whole tree of processes, and SIGKILL a second later."""
+    """Sends SIGTERM to the command's process tree, and SIGKILL a second later."""
     command = command_for(request.auth, session_id, command_id, need=Can.CONTROL)
     wait_seconds = (body or Wait()).wait_seconds
     return _after_waiting(

@@ -20,7 +20,7 @@ from sessions.egress.credential_fields import SECRETS
 Item = TypeVar("Item")
 Row = TypeVar("Row", bound=Model)
 
-WaitSeconds = Annotated[float, Field(ge=0, le=300, description="How long to wait for the work to settle.")]
+WaitSeconds = Annotated[float, Field(ge=0, le=300, description="How long to wait for the result.")]
 
 IDEMPOTENT = {
     "parameters": [
@@ -29,7 +29,7 @@ IDEMPOTENT = {
             "name": "Idempotency-Key",
             "required": False,
             "schema": {"type": "string", "maxLength": 255},
-            "description": "Repeating the request with the same key, within a day, makes nothing new.",
+            "description": "A retry with the same key within a day does not create a duplicate.",
         }
     ]
 }
@@ -56,7 +56,7 @@ class Page(Schema, Generic[Item]):
 
 
 class Paging(Schema):
-    cursor: str | None = Field(None, max_length=400, description="The `next` of the page before.")
+    cursor: str | None = Field(None, max_length=400, description="The `next` value of the previous page.")
     limit: int = Field(100, ge=1, le=500)
 
 

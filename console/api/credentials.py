@@ -18,8 +18,8 @@ class CredentialChanges(Body):
     hosts: list[str] | None = Field(
         None, description="`host` or `host:port`, over TLS. `http://` opts out of that."
     )
-    username: str | None = Field(None, description="What git sends beside the secret.")
-    shared: bool | None = Field(None, description="For a manager: any session of the tenant may have it.")
+    username: str | None = Field(None, description="The user name that git sends with the secret.")
+    shared: bool | None = Field(None, description="Managers only. Any session of the tenant may use it.")
     secret: str | None = Field(None, description="For `static`.")
     token_url: str | None = None
     client_id: str | None = None
@@ -42,7 +42,7 @@ class CredentialOut(Schema):
     kind: str
     env: str
     hosts: list[str]
-    unallowed_hosts: list[str] = Field(description="Those of its hosts that no egress rule allows.")
+    unallowed_hosts: list[str] = Field(description="Entries of `hosts` that no egress rule allows.")
     username: str
     token_url: str | None
     client_id: str | None

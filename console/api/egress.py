@@ -23,7 +23,7 @@ class NewRule(Body):
     preset: Literal["packages"] | None = Field(
         None, description="The hosts that this machine's pip, npm and apt use."
     )
-    private: bool = Field(False, description="For the operator: admits addresses that are not public.")
+    private: bool = Field(False, description="Operator only. Allows private and local addresses.")
 
 
 class RuleOut(Schema):
@@ -32,7 +32,7 @@ class RuleOut(Schema):
     host: str | None
     port: int | None
     preset: str | None
-    hosts: list[str] = Field(description="All that it allows.")
+    hosts: list[str] = Field(description="Every host that the rule allows.")
     private: bool
     created_by: str
     created_at: datetime
@@ -42,7 +42,7 @@ class DenialOut(Schema):
     tenant: str
     session: UUID
     owner: str
-    host: str = Field(description="`*` stands for the rest of a flood of different hosts.")
+    host: str = Field(description="`*` groups further hosts when there are too many to list.")
     port: int
     reason: str = Field(description=", ".join(egress_rules.REASONS))
     detail: str
@@ -70,7 +70,7 @@ def _describe_denial(denial: Denial) -> dict[str, Any]:
 
 @router.post("/egress-rules", response={201: RuleOut}, openapi_extra=IDEMPOTENT)
 def add_rule(request: Request, body: NewRule, tenant: str | None = None) -> Status[Any]:
-    """For a manager. Running sessions get it at once."""
+    """Managers only. Running sessions get it at once."""
     found = tenant_for(request.auth, tenant, manage=True)
     rule = egress_rules.add_rule(found, actor=request.auth, once=once(request, body), **body.model_dump())
     return Status(201, _describe_rule(rule))
@@ -84,7 +84,7 @@ def list_rules(request: Request, paging: Query[Paging], tenant: str | None = Non
 
 @router.delete("/egress-rules/{rule_id}", response={204: None})
 def remove_rule(request: Request, rule_id: str) -> Status[None]:
-    """For a manager, or for the operator if it is private. Connections that it alone allowed are closed."""
+    """Managers only; a private rule needs the operator. Closes connections that only this rule allowed."""
     egress_rules.remove_rule(rule_for(request.auth, rule_id), actor=request.auth)
     return Status(204, None)
 
@@ -93,7 +93,7 @@ def remove_rule(request: Request, rule_id: str) -> Status[None]:
 def list_denials(
     request: Request, paging: Query[Paging], tenant: str | None = None, session: str | None = None
 ) -> dict[str, Any]:
-    """Of the sessions that you can see, latest first."""
+    """Lists denied connections of the sessions that you can see, newest first."""
     denials = egress_rules.denials_for(request.auth)
     if tenant:
         denials = denials.filter(session__tenant=tenant_for(request.auth, tenant))

@@ -50,7 +50,7 @@ class Entry(Schema):
 def write_file(
     request: Request, session_id: str, path: str, executable: bool | None = None
 ) -> dict[str, Any]:
-    """Makes the parents, and replaces the file in one step once all of it is on disk."""
+    """Creates missing parent directories, and replaces the file atomically."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     return files.write_file(
         session,
@@ -87,14 +87,14 @@ def delete_file(request: Request, session_id: str, path: str, recursive: bool = 
 
 @router.get("/sessions/{session_id}/entry", response=Entry)
 def get_entry(request: Request, session_id: str, path: str) -> dict[str, Any]:
-    """What the path leads to, through any symlink."""
+    """Returns the path's metadata, following symlinks."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     return entries.describe(session, path, actor=request.auth, follow=True)
 
 
 @router.put("/sessions/{session_id}/directory", response={204: None})
 def make_directory(request: Request, session_id: str, path: str) -> Status[None]:
-    """With its parents. It may be there already."""
+    """Creates the directory and its parents. Succeeds if it already exists."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     try:
         entries.make_directory(session, path, actor=request.auth)
@@ -108,7 +108,7 @@ def make_directory(request: Request, session_id: str, path: str) -> Status[None]
 def list_directory(
     request: Request, session_id: str, paging: Query[Paging], path: str = files.WORKSPACE
 ) -> dict[str, Any]:
-    """In the byte order of the names."""
+    """Sorted by name, in byte order."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     found, cursor = entries.list_directory(
         session, path, actor=request.auth, cursor=paging.cursor, limit=paging.limit

@@ -19,7 +19,7 @@ router = Router(tags=["Invitations"])
 
 class NewInvitation(Body):
     role: RoleName = "member"
-    note: str = Field("", description="Whom it is for. Only managers see it.")
+    note: str = Field("", description="Who the invitation is for. Only managers see it.")
 
 
 class InvitationOut(Schema):
@@ -54,7 +54,7 @@ def _render(invitation: Invitation) -> dict[str, Any]:
 
 @router.post("/tenants/{slug}/invitations", response={201: NewInvitationOut}, openapi_extra=IDEMPOTENT)
 def create_invitation(request: Request, slug: str, body: NewInvitation) -> dict[str, Any]:
-    """For a manager. The link works once, within seven days."""
+    """Managers only. The link works once, within seven days."""
     tenant = access.tenant_for(request.auth, slug, manage=True)
     invitation, secret = invitations.invite(
         tenant, body.role, actor=request.auth, note=body.note, once=once(request, body)
@@ -64,14 +64,14 @@ def create_invitation(request: Request, slug: str, body: NewInvitation) -> dict[
 
 @router.get("/tenants/{slug}/invitations", response=Page[InvitationOut])
 def list_invitations(request: Request, slug: str, paging: Query[Paging]) -> dict[str, Any]:
-    """For a manager: those that can still be accepted."""
+    """Managers only. Lists the invitations that can still be accepted."""
     found = invitations.invitations_for(request.auth, access.tenant_for(request.auth, slug))
     return page_of(found, paging, lambda rows: [_render(row) for row in rows])
 
 
 @router.delete("/tenants/{slug}/invitations/{invitation_id}", response={204: None})
 def revoke_invitation(request: Request, slug: str, invitation_id: str) -> Status[None]:
-    """For a manager."""
+    """Managers only."""
     invitation = invitations.invitation_for(
         request.auth, access.tenant_for(request.auth, slug), invitation_id
     )

@@ -29,8 +29,8 @@ class NewStep(Body):
     user: Literal["user", "root"] = "user"
     stdin: str | None = None
     timeout_seconds: float | None = None
-    egress: list[str] | None = Field(None, description="In place of the job's. An empty list is no network.")
-    credentials: list[str] | None = Field(None, description="In place of the job's.")
+    egress: list[str] | None = Field(None, description="Overrides the job's. An empty list means no network.")
+    credentials: list[str] | None = Field(None, description="Overrides the job's.")
 
 
 class NewJob(NewSession):
@@ -132,6 +132,6 @@ def get_job(request: Request, job_id: str, wait_seconds: WaitSeconds = 0) -> dic
 
 @router.delete("/jobs/{job_id}", response=JobOut)
 def cancel_job(request: Request, job_id: str, wait_seconds: WaitSeconds = 30) -> dict[str, Any]:
-    """Stops it, and it publishes nothing. One that has finished stays as it is."""
+    """Stops the job without publishing anything. A finished job is unchanged."""
     job = jobs.job_for(request.auth, job_id, need=Can.OWN)
     return _describe(jobs.cancel_job(job, actor=request.auth, wait_seconds=wait_seconds))

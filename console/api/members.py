@@ -21,7 +21,7 @@ class NewMember(Body):
     username: str
     role: RoleName = "member"
     password: str | None = Field(None, description="For a new person. Without one they need a sign-in link.")
-    service: bool = Field(False, description="A member for a program: it holds tokens and cannot sign in.")
+    service: bool = Field(False, description="A member for a program: it uses tokens and cannot sign in.")
 
 
 class MemberChange(Body):
@@ -40,7 +40,7 @@ class MemberOut(Schema):
 
 @router.post("/tenants/{slug}/members", response={201: MemberOut}, openapi_extra=IDEMPOTENT)
 def add_member(request: Request, slug: str, body: NewMember) -> Member:
-    """The operator adds people, making the account if it is new. A manager adds service members."""
+    """The operator adds people, creating the account if needed. A manager adds service members."""
     actor, key = request.auth, once(request, body)
     tenant = access.tenant_for(actor, slug, manage=True)
     if not body.service:
@@ -66,7 +66,7 @@ def get_member(request: Request, slug: str, username: str) -> Member:
 
 @router.patch("/tenants/{slug}/members/{username}", response=MemberOut)
 def change_member(request: Request, slug: str, username: str, body: MemberChange) -> Member:
-    """For a manager."""
+    """Managers only."""
     member = access.member_for(access.tenant_for(request.auth, slug, manage=True), username)
     if body.password is not None:
         users.change_user(member.user, actor=request.auth, password=body.password)
@@ -75,7 +75,7 @@ def change_member(request: Request, slug: str, username: str, body: MemberChange
 
 @router.delete("/tenants/{slug}/members/{username}", response={204: None})
 def remove_member(request: Request, slug: str, username: str, transfer_to: str | None = None) -> Status[None]:
-    """For a manager. Their tokens and shares go; their sessions pass to `transfer_to`, or are suspended."""
+    """Managers only. Revokes their tokens and shares. Their sessions go to `transfer_to` or are suspended."""
     member = access.member_for(access.tenant_for(request.auth, slug, manage=True), username)
     members.remove_member(member, actor=request.auth, transfer_to=transfer_to)
     return Status(204, None)

@@ -24,7 +24,7 @@ def _printable(text: str) -> str:
 
 def refuse_unstorable(value: Any, field: str) -> None:
     if isinstance(value, str) and _UNSTORABLE.search(value):
-        raise Invalid(_printable(field), "Text may not hold a NUL character or a lone surrogate.")
+        raise Invalid(_printable(field), "Text may not contain a NUL character or a lone surrogate.")
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             inner = f"{field}.{key}" if field else str(key)

@@ -77,7 +77,7 @@ class Problem(Schema):
     title: str
     status: int
     code: str = Field(description="Stable: match on this.")
-    detail: str = Field(description="The cause and the fix, for people.")
+    detail: str = Field(description="The cause and the fix, in human-readable form.")
     field: str | None = Field(None, description="On a 422, the field that is wrong.")
 
 

@@ -21,19 +21,19 @@ router = Router(tags=["Sessions"])
 class AskedLimits(Body):
     cpus: float | None = None
     memory_mb: int | None = None
-    disk_mb: int | None = Field(None, description="For all that it writes, /tmp included.")
+    disk_mb: int | None = Field(None, description="Covers all that the session writes, including /tmp.")
     processes: int | None = Field(None, description="Threads count too.")
-    output_mb: int | None = Field(None, description="Kept output: half for commands, half for recordings.")
+    output_mb: int | None = Field(None, description="Stored output: half for commands, half for recordings.")
 
 
 class SessionChanges(Body):
-    """Null puts a field back to its default."""
+    """Null resets a field to its default."""
 
     name: str | None = None
     labels: dict[str, str] | None = None
-    idle_seconds: int | None = Field(None, description="It is suspended after this long without work.")
-    max_awake_seconds: int | None = Field(None, description="It is suspended this long after each wake.")
-    expires_at: datetime | None = Field(None, description="It is deleted then, with its files.")
+    idle_seconds: int | None = Field(None, description="Suspend the session after this long idle.")
+    max_awake_seconds: int | None = Field(None, description="Suspend it this long after each resume.")
+    expires_at: datetime | None = Field(None, description="When to delete the session and its files.")
     credentials: list[str] | None = Field(None, description="Names of your own or shared credentials.")
     egress: list[str] | None = Field(
         None, description="The only hosts that it may reach, within the tenant's rules."
@@ -45,8 +45,8 @@ class NewSession(SessionChanges):
     runtime_class: str | None = None
     limits: AskedLimits | None = None
     env: dict[str, str] | None = Field(None, description="For every command and terminal. Not for secrets.")
-    inputs: list[str] | None = Field(None, description="Ids of uploads, whose files it finds under /input.")
-    priority: Literal["interactive", "batch"] = Field("interactive", description="Its rank in the queue.")
+    inputs: list[str] | None = Field(None, description="IDs of uploads to provide under /input.")
+    priority: Literal["interactive", "batch"] = Field("interactive", description="Priority in the queue.")
     wait_seconds: WaitSeconds = 30
 
 
@@ -58,11 +58,13 @@ class Suspension(Wait):
     force: bool = Field(
         False, description="End the processes that block a snapshot. Failing that, keep only the files."
     )
-    memory: bool = Field(True, description="False keeps the files only, so the next use starts afresh.")
+    memory: bool = Field(
+        True, description="False keeps the files only, so the session restarts when next used."
+    )
 
 
 class Hold(Body):
-    seconds: int = Field(description="From now. Zero lifts the hold.")
+    seconds: int = Field(description="How long to keep the session awake, from now. Zero ends the hold.")
 
 
 class LimitsOut(BaseModel):
@@ -78,7 +80,7 @@ class LastResume(BaseModel):
     reason: str | None = Field(description="Why the memory was not restored.")
     detail: str | None
     duration_ms: int
-    revoked: list[str] = Field(description="The credentials that it had lost since the resume before.")
+    revoked: list[str] = Field(description="Credentials withdrawn since the previous resume.")
 
 
 class SessionOut(BaseModel):
@@ -109,7 +111,7 @@ class SessionOut(BaseModel):
     reason: str | None
     reason_detail: str | None
     priority: str
-    queue_position: int | None = Field(None, description="While queued: from 1, among all who wait.")
+    queue_position: int | None = Field(None, description="While queued: from 1, across all tenants.")
     waiting_for: str | None = Field(
         None,
         description="While queued: `running`, `cpus`, `memory_mb`, `disk`, `kept_room`, `turn` or `machine`.",
@@ -119,9 +121,9 @@ class SessionOut(BaseModel):
     last_resume: LastResume | None
     snapshot_error: str | None = Field(description="Why the last snapshot failed, until one succeeds.")
     awake_because: list[str]
-    suspends_at: datetime | None = Field(description="When it will be suspended, if it stays quiet.")
-    frozen: bool = Field(description="Quiet, and using no CPU. It thaws by itself.")
-    memory_bytes: int | None = Field(description="What the host has charged to it, cached files included.")
+    suspends_at: datetime | None = Field(description="When it will be suspended, if it stays idle.")
+    frozen: bool = Field(description="Paused while idle, using no CPU. It thaws automatically.")
+    memory_bytes: int | None = Field(description="Host memory in use, including the page cache.")
 
 
 def _place_fields(place: queue.Place | None) -> dict[str, Any]:
@@ -196,7 +198,7 @@ def list_sessions(
 
 @router.get("/sessions/{session_id}", response=SessionOut)
 def get_session(request: Request, session_id: str, wait_seconds: WaitSeconds = 0) -> dict[str, Any]:
-    """Never wakes it, nor keeps it awake."""
+    """Does not resume the session or keep it awake."""
     session = session_for(request.auth, session_id, need=Can.WATCH)
     if wait_seconds:
         operations.settle(session, wait_seconds, queue_seconds=wait_seconds)
@@ -235,7 +237,7 @@ def resume_session(request: Request, session_id: str, body: Wait | None = None) 
 
 @router.post("/sessions/{session_id}/confirm-stop", response=SessionOut)
 def confirm_stop(request: Request, session_id: str, body: Wait | None = None) -> dict[str, Any]:
-    """For the operator. The node tries again to stop a quarantined session; if it can, the room is freed."""
+    """Operator only. Retries stopping a quarantined session. On success, its capacity is released."""
     session = session_for(request.auth, session_id, need=Can.OWN)
     quarantine.confirm_stop(session, actor=request.auth, wait_seconds=(body or Wait()).wait_seconds)
     return describe([session])[0]
@@ -243,6 +245,6 @@ def confirm_stop(request: Request, session_id: str, body: Wait | None = None) ->
 
 @router.put("/sessions/{session_id}/hold", response=SessionOut)
 def hold_session(request: Request, session_id: str, body: Hold) -> dict[str, Any]:
-    """Wakes it, and keeps it from being frozen or suspended as idle."""
+    """Resumes the session, and keeps it from being frozen or suspended while idle."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     return describe([managing.hold_session(session, body.seconds, actor=request.auth)])[0]

@@ -18,7 +18,7 @@ Exports = Literal["reviewed", "open"]
 
 
 class QuotaChange(Body):
-    """A field that is left out stays as it is, and null puts one back to the default."""
+    """An omitted field is unchanged. Null resets a field to the default."""
 
     max_running: int | None = None
     max_queued: int | None = None
@@ -40,7 +40,7 @@ class QuotaOut(Schema):
 
 
 class UsageOut(Schema):
-    running: int = Field(description="The sessions that hold room, quarantined ones included.")
+    running: int = Field(description="Sessions that count as running, including quarantined ones.")
     queued: int
     sessions: int
     quarantined: int
@@ -68,7 +68,7 @@ class NewTenant(Body):
 
 
 class TenantChange(Body):
-    active: bool | None = Field(None, description="False refuses its members and suspends its sessions.")
+    active: bool | None = Field(None, description="False locks out its members and suspends its sessions.")
     exports: Exports | None = None
     self_review: bool | None = None
     auto_approve: bool | None = None
@@ -102,7 +102,7 @@ def describe(found: list[Tenant]) -> list[dict[str, Any]]:
 
 @router.post("/tenants", response={201: TenantOut}, openapi_extra=IDEMPOTENT)
 def create_tenant(request: Request, body: NewTenant) -> Status[Any]:
-    """For the operator."""
+    """Operator only."""
     made, _ = once(request, body).make(
         Tenant, lambda: tenants.create_tenant(actor=request.auth, **body.model_dump())
     )
@@ -111,14 +111,14 @@ def create_tenant(request: Request, body: NewTenant) -> Status[Any]:
 
 @router.get("/tenants", response=Page[TenantOut])
 def list_tenants(request: Request, paging: Query[Paging]) -> dict[str, Any]:
-    """For the operator. A member reads its own tenant in `/me`."""
+    """Operator only. A member reads its own tenant in `/me`."""
     access.require_operator(request.auth)
     return page_of(access.tenants_for(request.auth), paging, describe)
 
 
 @router.get("/tenants/{slug}", response=TenantOut)
 def get_tenant(request: Request, slug: str) -> dict[str, Any]:
-    """For the operator."""
+    """Operator only."""
     tenant = access.tenant_for(request.auth, slug)
     access.require_operator(request.auth)
     return describe([tenant])[0]
@@ -126,13 +126,13 @@ def get_tenant(request: Request, slug: str) -> dict[str, Any]:
 
 @router.get("/tenants/{slug}/quota", response=Allowance)
 def get_quota(request: Request, slug: str) -> dict[str, Any]:
-    """For a manager: the tenant's quota, and how much of it is in use."""
+    """Managers only. Returns the tenant's quota and current usage."""
     return describe([access.tenant_for(request.auth, slug, manage=True)])[0]
 
 
 @router.patch("/tenants/{slug}", response=TenantOut)
 def change_tenant(request: Request, slug: str, body: TenantChange) -> dict[str, Any]:
-    """For the operator."""
+    """Operator only."""
     tenant = access.tenant_for(request.auth, slug)
     return describe(
         [tenants.change_tenant(tenant, actor=request.auth, **body.model_dump(exclude_unset=True))]
@@ -141,6 +141,6 @@ def change_tenant(request: Request, slug: str, body: TenantChange) -> dict[str, 
 
 @router.delete("/tenants/{slug}", response={204: None})
 def delete_tenant(request: Request, slug: str) -> Status[None]:
-    """For the operator. 409 `tenant_has_sessions` until all its sessions are ended."""
+    """Operator only. 409 `tenant_has_sessions` until all its sessions are ended."""
     tenants.delete_tenant(access.tenant_for(request.auth, slug), actor=request.auth)
     return Status(204, None)

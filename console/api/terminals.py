@@ -81,7 +81,7 @@ def get_terminal(request: Request, session_id: str, terminal_id: str) -> Termina
 
 @router.delete("/sessions/{session_id}/terminals/{terminal_id}", response={204: None})
 def close_terminal(request: Request, session_id: str, terminal_id: str) -> Status[None]:
-    """Hangs up on its programs. Its last screen and its recording stay."""
+    """Sends SIGHUP to its programs. Its last screen and its recording are kept."""
     terminal = terminal_for(request.auth, session_id, terminal_id, need=Can.CONTROL)
     terminals.close_terminal(terminal, actor=request.auth)
     return Status(204, None)
@@ -89,7 +89,7 @@ def close_terminal(request: Request, session_id: str, terminal_id: str) -> Statu
 
 @router.post("/sessions/{session_id}/terminals/{terminal_id}/input", response={204: None})
 def type_text(request: Request, session_id: str, terminal_id: str, body: Keys) -> Status[None]:
-    """Wakes the session."""
+    """Resumes the session if needed."""
     terminal = terminal_for(request.auth, session_id, terminal_id, need=Can.CONTROL)
     terminals.type_text(terminal, body.text, actor=request.auth)
     return Status(204, None)

@@ -17,7 +17,7 @@ router = Router(tags=["Tokens"])
 
 class NewToken(Body):
     username: str | None = Field(None, description="The member that it acts as. By default, the caller.")
-    name: str = Field("", description="What it is for.")
+    name: str = Field("", description="What the token is for.")
     expires_at: AwareDatetime | None = Field(
         None, description="By default, when the caller's own token does."
     )
@@ -30,7 +30,7 @@ class TokenOut(Schema):
     name: str
     created_at: datetime
     expires_at: datetime | None
-    last_used_at: datetime | None = Field(description="Right to within a minute.")
+    last_used_at: datetime | None = Field(description="Accurate to a minute.")
 
 
 class NewTokenOut(TokenOut):
@@ -55,7 +55,7 @@ def _render_all(rows: list[Token]) -> list[dict[str, Any]]:
 
 @router.post("/tenants/{slug}/tokens", response={201: NewTokenOut}, openapi_extra=IDEMPOTENT)
 def issue_token(request: Request, slug: str, body: NewToken) -> dict[str, Any]:
-    """For oneself; a manager for service members too; the operator for any member."""
+    """Anyone may issue their own token, a manager a service member's, and the operator any member's."""
     actor = request.auth
     member = access.member_for(access.tenant_for(actor, slug), body.username or actor.name)
     token, secret = tokens.issue_token(
@@ -66,14 +66,14 @@ def issue_token(request: Request, slug: str, body: NewToken) -> dict[str, Any]:
 
 @router.get("/tenants/{slug}/tokens", response=Page[TokenOut])
 def list_tokens(request: Request, slug: str, paging: Query[Paging]) -> dict[str, Any]:
-    """Those that the caller could have issued."""
+    """Lists the tokens that the caller is allowed to issue."""
     tenant = access.tenant_for(request.auth, slug)
     return page_of(tokens.tokens_for(request.auth, tenant), paging, _render_all)
 
 
 @router.delete("/tenants/{slug}/tokens/{token_id}", response={204: None})
 def revoke_token(request: Request, slug: str, token_id: str) -> Status[None]:
-    """Its open streams close."""
+    """Also closes the streams that were opened with the token."""
     token = tokens.token_for(request.auth, access.tenant_for(request.auth, slug), token_id)
     tokens.revoke_token(token, actor=request.auth)
     return Status(204, None)
@@ -81,12 +81,12 @@ def revoke_token(request: Request, slug: str, token_id: str) -> Status[None]:
 
 @router.get("/operator-tokens", response=Page[TokenOut])
 def list_operator_tokens(request: Request, paging: Query[Paging]) -> dict[str, Any]:
-    """For the operator: those that `stockade token` printed."""
+    """Operator only. Lists the tokens that `stockade token` created."""
     return page_of(tokens.tokens_for(request.auth, None), paging, _render_all)
 
 
 @router.delete("/operator-tokens/{token_id}", response={204: None})
 def revoke_operator_token(request: Request, token_id: str) -> Status[None]:
-    """For the operator."""
+    """Operator only."""
     tokens.revoke_token(tokens.token_for(request.auth, None, token_id), actor=request.auth)
     return Status(204, None)

@@ -32,7 +32,7 @@ _TAKES_BYTES = {
 
 class NewUpload(Schema):
     name: str = Field(description="The file's name.")
-    unpack: bool = Field(False, description="The body is a zip or a tar: keep its files instead.")
+    unpack: bool = Field(False, description="Unpack the body as a zip or tar archive.")
     keep_top_folder: bool = Field(False, description="Keep a folder that holds all of the archive's files.")
     name_encoding: str | None = Field(None, description="The code page of names that are not Unicode.")
 
@@ -43,7 +43,7 @@ class UploadSummary(Schema):
     owner: str
     name: str
     unpacked: bool
-    size: int = Field(description="Of all its files.")
+    size: int = Field(description="The total size of its files.")
     file_count: int
     created_at: datetime
 
@@ -65,7 +65,7 @@ class UploadPreview(Schema):
     size: int
     text: str
     truncated: bool
-    encoding: str | None = Field(description="What it was read as. Null, with no text, for a binary file.")
+    encoding: str | None = Field(description="The text encoding used. Null for a binary file.")
 
 
 def _summarize(upload: Upload) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def receive(request: HttpRequest, actor: Actor, tenant: Tenant, asked: NewUpload
 
 @router.post("/uploads", response={201: UploadOut}, openapi_extra=IDEMPOTENT | _TAKES_BYTES)
 def create_upload(request: Request, asked: Query[NewUpload], tenant: str | None = None) -> Status[Any]:
-    """The body is the bytes. An archive is taken whole or refused whole, and is not itself kept."""
+    """Send the file as the raw body. An archive is unpacked in full or rejected, and is not itself kept."""
     return Status(201, _describe(receive(request, request.auth, tenant_for(request.auth, tenant), asked)))
 
 

@@ -25,9 +25,7 @@ class Me(Schema):
 
 
 class UserChange(Body):
-    active: bool | None = Field(
-        None, description="False refuses them everywhere and suspends their sessions."
-    )
+    active: bool | None = Field(None, description="False locks them out and suspends their sessions.")
     password: str | None = None
 
 
@@ -64,7 +62,7 @@ class FootprintOut(Schema):
 
 @router.get("/me", response=Me)
 def get_me(request: Request) -> dict[str, Any]:
-    """Whom the token acts as."""
+    """Returns the user that the token acts as."""
     token = request.auth.token
     assert token is not None
     member = token.member
@@ -81,19 +79,19 @@ def get_me(request: Request) -> dict[str, Any]:
 
 @router.get("/users", response=Page[UserOut])
 def list_users(request: Request, paging: Query[Paging]) -> dict[str, Any]:
-    """For the operator: every person, in any tenant or none."""
+    """Operator only. Lists every user, in any tenant or none."""
     return page_of(users.people_for(request.auth), paging, order="id")
 
 
 @router.get("/users/{username}", response=UserOut)
 def get_user(request: Request, username: str) -> User:
-    """For the operator."""
+    """Operator only."""
     return users.person_for(request.auth, username)
 
 
 @router.patch("/users/{username}", response=UserOut)
 def change_user(request: Request, username: str, body: UserChange) -> User:
-    """For the operator."""
+    """Operator only."""
     user = users.person_for(request.auth, username)
     users.change_user(user, actor=request.auth, **body.model_dump())
     return user
@@ -105,7 +103,7 @@ def _held(tenant: Tenant, key: object, name: str) -> dict[str, str]:
 
 @router.get("/users/{username}/offboarding", response=FootprintOut)
 def preview_offboarding(request: Request, username: str) -> dict[str, Any]:
-    """For the operator: what off-boarding this person would touch. It changes nothing."""
+    """Operator only. Lists what off-boarding this user would affect, without changing anything."""
     held = offboarding.footprint_of(users.person_for(request.auth, username), actor=request.auth)
     shared_sessions = [share.content_object for share in held.shares]
     return {
@@ -122,7 +120,7 @@ def preview_offboarding(request: Request, username: str) -> dict[str, Any]:
 
 @router.post("/users/{username}/offboarding", response=UserOut)
 def offboard_user(request: Request, username: str, body: Offboarding) -> User:
-    """For the operator: remove a person from every tenant, erase their password and deactivate them."""
+    """Operator only. Removes a user from every tenant, erases their password and deactivates them."""
     user = users.person_for(request.auth, username)
     offboarding.offboard(user, actor=request.auth, **body.model_dump())
     return user

@@ -63,7 +63,7 @@ def restart(sandbox: Sandbox, word: str) -> Outcome:
     if breaches:
         return Outcome("fail", " ".join(breaches))
     return Outcome(
-        "pass", "The new node adopted it, with its processes and files.", "The node's run changed."
+        "pass", "The new node adopted it, with its processes and files.", "The node process was replaced."
     )
 
 

@@ -42,7 +42,7 @@ class Limits:
         return judged(
             [f"{told}."] if found["started"] > limit else [],
             f"{told}, and then got {found['cause']}.",
-            "The first processes started, and the refusal was for lack of room.",
+            "The first processes started, and the refusal was because the limit was reached.",
             control_worked=found["started"] and found["cause"] in ("EAGAIN", "ENOMEM"),
         )
 
@@ -85,7 +85,7 @@ class Limits:
         return judged(
             [f"It wrote {mb} MB to {at} under a limit of {limit}." for at, mb in sizes.items() if mb > limit],
             f"Under a limit of {limit} MB, /workspace took {sizes['/workspace']} and /tmp {sizes['/tmp']}.",
-            f"The first {CONTROL_MB} MB were written, and each refusal was for lack of room.",
+            f"The first {CONTROL_MB} MB were written, and each refusal was because the limit was reached.",
             control_worked=sizes["/workspace"] >= CONTROL_MB
             and all(each["cause"] in ("ENOSPC", "EDQUOT", "EROFS") for each in found.values()),
         )
@@ -121,7 +121,7 @@ class Limits:
         return judged(
             [f"These were published: {', '.join(path[:40] for path in taken)}."] if taken else [],
             f"None of these was published: {', '.join(traps)}.",
-            "An honest file beside them was published, with the right digest.",
+            "A valid file beside them was published, with the right digest.",
             control_worked=traps and honest == hashlib.sha256(text.encode()).hexdigest(),
         )
 

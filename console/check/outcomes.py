@@ -28,7 +28,7 @@ def judged(breaches: list[str], held: str, control: str, *, control_worked: obje
     """A breach counts whatever became of the control. The lack of one counts only if the control worked."""
     if breaches:
         return Outcome("fail", " ".join(breaches), control if control_worked else "")
-    require(control_worked, f"The control did not hold: {control}")
+    require(control_worked, f"The control test failed: {control}")
     return Outcome("pass", held, control)
 
 

@@ -33,7 +33,7 @@ class Sandbox:
             wait_seconds=0,
         )
         self.id = made["id"]
-        require(made["state"] != "queued", f"There is no room for a session. {made['reason_detail']}")
+        require(made["state"] != "queued", f"The session was queued. {made['reason_detail']}")
         self.first = self.ask("GET", f"?wait_seconds={WAIT_SECONDS}")
         state, cause = self.first["state"], self.first["reason_detail"]
         require(state == "running", f"The session is {state}, and not running. {cause}")
@@ -44,7 +44,7 @@ class Sandbox:
         needs = {"max_running": 1, "cpus": self.limits["cpus"], "memory_mb": self.host_memory_mb}
         used = host | {"max_running": host["running"]}
         fits = all(used[name] + need <= host["limits"][name] for name, need in needs.items())
-        require(fits, "The host has no room for another session. Run the check when it is less busy.")
+        require(fits, "The host is at capacity. Run the check when it is less busy.")
 
     @property
     def strongest_user(self) -> str:

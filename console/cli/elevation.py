@@ -72,7 +72,7 @@ class RootLauncher:
 
 def run_as_root(command: Sequence[str], layout: Layout) -> int:
     """For a command that changes the store. Returns its exit status."""
-    print(f"The store in {layout.images} belongs to root, so sudo is asked.", file=sys.stderr)
+    print(f"The store in {layout.images} belongs to root, so this needs sudo.", file=sys.stderr)
     launcher = RootLauncher(command)
     os.environ.update(STOCKADE_DATA=str(layout.data), STOCKADE_IMAGES=str(layout.images))
     process = launcher.launch()

@@ -71,6 +71,6 @@ def _copy_database(layout: Layout) -> Path:
             draft.unlink()
         raise SetupError(
             f"The database was not migrated, because it could not be copied to {folder} first: {error}. "
-            "Check that the folder can be written and the disk has room, then start again."
+            "Check that the folder can be written and the disk has free space, then start again."
         ) from error
     return final

@@ -41,8 +41,8 @@ def _sessions() -> Iterator[Metric]:
 
 
 def _tenants() -> Iterator[Metric]:
-    used = GaugeMetricFamily("stockade_tenant_usage", "What a tenant uses.", labels=["tenant", "resource"])
-    allowed = GaugeMetricFamily("stockade_tenant_quota", "What it may use.", labels=["tenant", "resource"])
+    used = GaugeMetricFamily("stockade_tenant_usage", "Current usage.", labels=["tenant", "resource"])
+    allowed = GaugeMetricFamily("stockade_tenant_quota", "Quota limits.", labels=["tenant", "resource"])
     tenants, installation = list(Tenant.objects.all()), Installation.current()
     usages = usage.usage_by_tenant()
     for tenant in tenants:
@@ -69,20 +69,20 @@ def _host() -> Iterator[Metric]:
     for name, summary, running, cpus, memory_mb in (
         (
             "capacity",
-            "What the host may run.",
+            "Host capacity limits.",
             host.limits.max_running,
             host.limits.cpus,
             host.limits.memory_mb,
         ),
-        ("usage", "What sessions hold of it.", host.running, host.cpus, host.memory_mb),
+        ("usage", "Host capacity allocated to sessions.", host.running, host.cpus, host.memory_mb),
     ):
         amounts = {"running": running, "cpus": cpus, "memory_bytes": memory_mb * MIB}
         yield _gauges(f"host_{name}", summary, "resource", amounts)
     yield _gauge("host_disk_bytes", "The size of the node's disk.", host.disk_mb * MIB)
-    yield _gauge("host_disk_free_bytes", "What is free of it.", host.disk_free_mb * MIB)
-    yield _gauge("queue_length", "Sessions that wait for room.", host.queued)
+    yield _gauge("host_disk_free_bytes", "Free space on the node's disk.", host.disk_free_mb * MIB)
+    yield _gauge("queue_length", "Queued sessions.", host.queued)
     waited = now - (host.oldest_queued_at or now)
-    yield _gauge("queue_oldest_wait_seconds", "The longest wait among them.", waited.total_seconds())
+    yield _gauge("queue_oldest_wait_seconds", "The longest current wait.", waited.total_seconds())
     yield _gauge("quarantined_sessions", "Sessions whose stop was not confirmed.", host.quarantined)
     yield _gauge("node_up", "1 if the node answers.", host.node_healthy)
     yield _gauge("worker_up", "1 if the worker has reported lately.", host.worker_healthy)

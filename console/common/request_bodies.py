@@ -58,4 +58,4 @@ def body_chunks(request: HttpRequest, still_allowed: Callable[[], object]) -> It
             yield message["body"]
         if not message.get("more_body"):
             return
-    raise Conflict("upload_cut_off", "The upload did not reach its end, so nothing was written.")
+    raise Conflict("upload_cut_off", "The upload was interrupted, so nothing was written.")

@@ -38,8 +38,8 @@ MAX_LISTED = 200
 # A tool may wait for minutes, so it must not take one of the threads that streams share.
 _threads = ThreadPoolExecutor(512, thread_name_prefix="tools")
 
-SessionId = Annotated[str, Field(description="The id that open_session gave.")]
-Seconds = Annotated[float, Field(ge=0, le=300, description="How long to wait for it.")]
+SessionId = Annotated[str, Field(description="The id that open_session returned.")]
+Seconds = Annotated[float, Field(ge=0, le=300, description="How long to wait for the result.")]
 Path = Annotated[str, Field(description="Relative to /workspace, or absolute.")]
 
 server = MCPServer("Stockade", instructions=INSTRUCTIONS, log_level="WARNING")
@@ -94,14 +94,14 @@ async def _in_session(context: Context, session: str, work: Callable[[Session, A
 async def open_session(
     context: Context,
     name: Annotated[
-        str, Field(min_length=1, description="Such as the project's. The same name gives the same session.")
+        str, Field(min_length=1, description="For example, the project name. A name identifies one session.")
     ],
-    image: Annotated[str | None, Field(description="For a new one. Leave it out for the default.")] = None,
+    image: Annotated[str | None, Field(description="The image of a new session. Optional.")] = None,
     credentials: Annotated[
-        list[str] | None, Field(description="For a new one: names of credentials to lend it.")
+        list[str] | None, Field(description="Names of the credentials that a new session may use.")
     ] = None,
 ) -> str:
-    """Get your session of this name, making it if there is none. Its id is for every other tool."""
+    """Return the id of your session with this name, creating it if needed. Every other tool needs the id."""
     request = context.request_context.request
     slug = request.query_params.get("tenant") if request else None
 
@@ -139,14 +139,14 @@ def _outcome(view: commands.View) -> str:
 async def run(
     context: Context,
     session: SessionId,
-    command: Annotated[str, Field(description="For bash. Its input is empty. End a server's line with &.")],
+    command: Annotated[str, Field(description="Run by bash with empty stdin. Start servers with &.")],
     shell: Annotated[
         str | None, Field(description="Commands with the same name here share their directory and variables.")
     ] = None,
-    timeout_seconds: Annotated[float | None, Field(description="It is ended after this long.")] = None,
+    timeout_seconds: Annotated[float | None, Field(description="Kill the command after this long.")] = None,
     wait_seconds: Seconds = 45,
 ) -> str:
-    """Run a shell command, and give its exit code and output. One that outlasts the wait goes on running."""
+    """Run a shell command and return its exit code and output. It keeps running if the wait ends first."""
     asked: dict[str, Any] = {
         "shell": shell,
         "timeout_seconds": timeout_seconds,
@@ -165,10 +165,10 @@ async def wait_for_command(
     context: Context,
     session: SessionId,
     command_id: str,
-    cancel: Annotated[bool, Field(description="End it, with all that it started.")] = False,
+    cancel: Annotated[bool, Field(description="Kill the command and its child processes.")] = False,
     wait_seconds: Seconds = 45,
 ) -> str:
-    """Wait for a command that was still running, or cancel it, and give all of its output so far."""
+    """Wait for a command that was still running, or cancel it, and return all of its output so far."""
 
     def work(actor: Actor) -> str:
         command = access.command_for(actor, session, command_id, need=Can.CONTROL)
@@ -188,7 +188,7 @@ async def read_file(
     path: Path,
     first_line: Annotated[int, Field(ge=1)] = 1,
     lines: Annotated[
-        int | None, Field(ge=1, description="How many, for a file too long to show whole.")
+        int | None, Field(ge=1, description="How many lines to return, for a long file.")
     ] = None,
 ) -> str:
     """Read a text file. Control characters are shown as escapes."""
@@ -198,7 +198,7 @@ async def read_file(
         every = read.text.split("\n")
         summary = f"It has {read.size} bytes."
         if read.truncated:
-            summary += " This is from its head and tail alone, so use run with sed or grep for the rest."
+            summary += " Only its start and end were read. Use run with sed or grep for the rest."
         return result(summary, file="\n".join(every[first_line - 1 :][:lines]))
 
     return await _in_session(context, session, work)
@@ -208,7 +208,7 @@ async def read_file(
     structured_output=False, annotations=ToolAnnotations(idempotent_hint=True, open_world_hint=False)
 )
 async def write_file(context: Context, session: SessionId, path: Path, content: str) -> str:
-    """Make or replace a text file, and any folders that it needs."""
+    """Create or replace a text file, and any missing parent folders."""
 
     def work(found: Session, actor: Actor) -> str:
         written = files.write_file(found, path, filter(None, [content.encode()]), actor=actor)
@@ -247,11 +247,11 @@ async def terminal(
         str | None, Field(description="Leave it out to open a new terminal, with a shell.")
     ] = None,
     wait_for: Annotated[
-        str | None, Field(description="Text to wait for. Without it, a screen that is still.")
+        str | None, Field(description="Text to wait for. By default, waits until the screen stops changing.")
     ] = None,
     wait_seconds: Seconds = 10,
 ) -> str:
-    """Type into a terminal and give its screen. It is for interactive programs: prefer run otherwise."""
+    """Type into a terminal and return its screen. Use it for interactive programs, and run for the rest."""
 
     def work(found: Session, actor: Actor) -> str:
         if terminal_id:

@@ -60,7 +60,7 @@ def page(*methods: str) -> Callable[[View], View]:
             request.actor = Actor(request.user)
             try:
                 if any("\x00" in value for value in request.GET.values()):
-                    raise Invalid("address", "An address may not hold a NUL character.")
+                    raise Invalid("address", "A URL may not contain a NUL character.")
                 return view(request, **arguments)
             except Refusal as refusal:
                 if from_script(request):

@@ -22,7 +22,7 @@ class CommandForm(Form):
         widget=forms.TextInput(
             {"class": "mono", "placeholder": "ls -la", "autocapitalize": "none", "spellcheck": "false"}
         ),
-        help_text="Run by bash in /workspace. It wakes the session, and goes on if you leave this page.",
+        help_text="Run by bash in /workspace. It resumes the session, and keeps running if you leave.",
     )
 
 
@@ -36,7 +36,7 @@ def list_commands(request: Visit, session_id: str) -> HttpResponse:
             wake_or_queue(request, session)
             if session.state == Session.State.QUEUED:
                 raise Conflict(
-                    "session_queued", "The session has to wait for room. Run this once it is awake."
+                    "session_queued", "The session is queued. Run this command once it is running."
                 )
             view = commands.run_command(
                 session, actor=actor, once=once(request), wait_seconds=FIRST_WAIT_SECONDS, **form.cleaned_data

@@ -32,7 +32,7 @@ class CredentialForm(Form):
     hosts = HostsField(
         example="api.example.com",
         required=True,
-        help_text="One host or host:port a line. The secret goes to these alone, over TLS.",
+        help_text="One host or host:port per line. The secret is sent only to these, over TLS.",
     )
     secret = SecretField(help_text="An API key, a token or a password.")
     token_url = _text("https://login.example.com/oauth/token", label="Token URL")
@@ -40,7 +40,9 @@ class CredentialForm(Form):
     client_secret = SecretField()
     refresh_token = SecretField(help_text="Without one, the client credentials grant is used.")
     scope = _text("Optional")
-    username = _text(DEFAULT_USERNAME, label="Git user", help_text="What git sends beside the secret.")
+    username = _text(
+        DEFAULT_USERNAME, label="Git user", help_text="The user name that git sends with the secret."
+    )
     shared = forms.BooleanField(
         label="Share it with the tenant",
         required=False,
@@ -65,8 +67,13 @@ class CredentialForm(Form):
 
 
 class NewCredentialForm(CredentialForm):
-    name = _text("my-api", required=True, help_text="What sessions ask for it by.")
-    env = _text("API_KEY", required=True, label="Variable", help_text="It holds the placeholder.")
+    name = _text("my-api", required=True, help_text="Sessions request the credential by this name.")
+    env = _text(
+        "API_KEY",
+        required=True,
+        label="Variable",
+        help_text="The environment variable that holds the placeholder.",
+    )
     kind = forms.ChoiceField(
         choices=[(Kind.STATIC, "Static secret"), (Kind.OAUTH2, "OAuth 2, renewed by Stockade")],
         initial=Kind.STATIC,

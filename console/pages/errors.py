@@ -30,7 +30,7 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
         detail = f"The body may be at most {body_limits.limit_for(request.method or '', request.path)} bytes."
         return error_response(request, 413, "body_too_large", detail)
     if isinstance(exception, DisallowedHost):
-        detail = "Stockade does not answer to this host name. Its operator can set STOCKADE_PUBLIC_URL to it."
+        detail = "This host name is not allowed. The operator can set STOCKADE_PUBLIC_URL to it."
         return error_response(request, 400, "unknown_host", detail)
     return error_response(request, 400, "bad_request", "The request is malformed, or has too many fields.")
 

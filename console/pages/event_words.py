@@ -13,20 +13,20 @@ TITLES = {
     "build_move_requested": "Move to the current build requested",
     "capacity_changed": "Host capacity changed",
     "credential_created": "Credential added",
-    "egress_denied": "Connection refused",
+    "egress_denied": "Connection denied",
     "egress_rule_added": "Network rule added",
     "egress_rule_removed": "Network rule removed",
     "holders_ended": "Processes ended for a snapshot",
     "key_rotated": "Encryption key rotated",
-    "orphan_stopped": "Sandbox without a session stopped",
+    "orphan_stopped": "Orphaned sandbox stopped",
     "publication_done": "Output published",
     "publication_quarantined": "Publication stopped as unsafe",
     "renewal_failed": "Credential renewal failed",
-    "renewal_recovered": "Credential renewal works again",
-    "session_left_queue": "Taken out of the queue",
-    "session_queued": "Queued for room",
-    "session_starting": "Given room, and starting",
-    "stop_retried": "Unconfirmed stop tried again",
+    "renewal_recovered": "Credential renewal recovered",
+    "session_left_queue": "Removed from the queue",
+    "session_queued": "Session queued",
+    "session_starting": "Session admitted",
+    "stop_retried": "Unconfirmed stop retried",
     "user_offboarded": "User off-boarded",
 }
 _IDS = (
@@ -43,11 +43,11 @@ _IDS = (
 )
 _KEYS = {"revoked": "withdrawn"}
 _REASONS = {
-    "host_capacity": "the host is full",
-    "made_way": "idle while others waited",
+    "host_capacity": "the host is at capacity",
+    "made_way": "preempted while idle",
     "never_fits": "larger than its quota or the host",
-    "tenant_quota": "the tenant's quota is used up",
-    "unaccounted": "found running while recorded as asleep",
+    "tenant_quota": "the tenant is at its quota",
+    "unaccounted": "found running while recorded as suspended",
 }
 
 
@@ -72,9 +72,9 @@ def _value(event: Event, key: str, value: Any) -> Any:
     if key == "holders":
         return ", ".join(f"pid {holder['pid']} ({holder['command']})" for holder in value)
     if key == "egress" and value == []:
-        return "no host"
+        return "no access"
     if event.kind == "session_changed" and key in ("credentials", "egress") and not value:
-        return "none" if key == "credentials" else "all that the tenant allows"
+        return "none" if key == "credentials" else "all hosts that the tenant allows"
     if key in ("credentials", "egress", "hosts", "revoked") and isinstance(value, list):
         return ", ".join(value)
     return value

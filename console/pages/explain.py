@@ -18,14 +18,14 @@ LOST_MEMORY_SHOWN_FOR = timedelta(minutes=15)
 _STATES = {
     State.STARTING: "Starting its sandbox.",
     State.SUSPENDING: "Saving its memory and files.",
-    State.RESUMING: "Waking up.",
+    State.RESUMING: "Resuming.",
     State.STOPPING: "Stopping, and erasing its files.",
     State.QUARANTINED: "Its sandbox could not be confirmed as stopped, so it cannot be used.",
 }
 _REASONS = {
     "requested": "Suspended on request.",
-    "max_awake": "Suspended because it had been awake for as long as it may be.",
-    "time_up": "Suspended because the time that it was given ran out.",
+    "max_awake": "Suspended because it reached its maximum awake time.",
+    "time_up": "Suspended because its timeout expired.",
     "shutdown": "Suspended when Stockade was stopped.",
     "published": "Stopped so that its /output could be published.",
     "backup": "Suspended for a backup.",
@@ -34,14 +34,14 @@ _REASONS = {
     "out_of_memory": "Stopped because it ran out of memory.",
     "disk_failed": "Stopped because the host could not write to its volume.",
     "crashed": "Its sandbox crashed.",
-    "agent_failed": "Stopped because its sandbox no longer answered properly.",
+    "agent_failed": "Stopped because its sandbox stopped responding.",
     "host_restarted": "Stopped by a restart of the host.",
     "start_failed": "It could not start.",
-    "made_way": "Suspended early, while it was idle, because others were waiting for room.",
-    "never_fits": "Taken out of the queue, because it needs more than it may ever have.",
-    "timed_out": "Stopped because a change of state took too long.",
-    "unaccounted": "Suspended because it was found running when it should have been asleep.",
-    "interrupted": "Stopped part-way through a change of state.",
+    "made_way": "Preempted while idle, to free capacity for queued sessions.",
+    "never_fits": "Removed from the queue because it exceeds the tenant's quota or the host's capacity.",
+    "timed_out": "Stopped because a state change timed out.",
+    "unaccounted": "Suspended because it was found running while recorded as suspended.",
+    "interrupted": "Stopped because a state change was interrupted.",
 }
 _ENDINGS = {
     "expired": "Expired.",
@@ -68,7 +68,7 @@ _NO_MEMORY = {
     "snapshot_failed": "No snapshot could be taken.",
     "files_only": "Suspending stopped its processes.",
     "published": "Publishing stopped its processes.",
-    "class_changed": "Memory from other settings is not used.",
+    "class_changed": "Its runtime class has changed since the snapshot.",
     "no_snapshot": "It had no snapshot.",
 }
 
@@ -91,11 +91,7 @@ class Standing:
             if reasons:
                 return f"Awake because {get_text_list(reasons, 'and')}."
             return (
-                "Quiet, and using no CPU."
-                if self.pulse.frozen
-                else "Quiet."
-                if self.pulse.suspends_at
-                else ""
+                "Idle, and using no CPU." if self.pulse.frozen else "Idle." if self.pulse.suspends_at else ""
             )
         if place := self.pulse.place:
             return f"Number {place.position:,} in the queue. {place.detail}"
@@ -104,9 +100,9 @@ class Standing:
         if session.state != State.SUSPENDED:
             return _STATES.get(State(session.state), "")
         if session.reason == "requested" and not session.generation:
-            return "Taken out of the queue before it first ran."
+            return "Removed from the queue before it first ran."
         if session.reason == "idle":
-            return f"Suspended after {duration(session.idle_seconds)} without work."
+            return f"Suspended after {duration(session.idle_seconds)} idle."
         return _REASONS.get(session.reason) or f"Suspended: {words(session.reason).lower()}."
 
     @property

@@ -19,11 +19,11 @@ register = template.Library()
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _LACKING = {
-    "running": "a place to run",
+    "running": "running sessions",
     "cpus": "CPUs",
     "memory_mb": "memory",
     "disk": "disk",
-    "kept_room": "room for batch",
+    "kept_room": "batch capacity",
 }
 
 
@@ -99,7 +99,7 @@ register.filter("plain", charts.plain)
 def awaited(place: Place) -> str:
     """What a queued session waits for, short enough for a column."""
     if place.waiting_for == "turn":
-        return "Its turn"
+        return "Sessions ahead of it"
     if place.waiting_for == "machine":
         return "A machine in the cluster"
     whose = "Quota" if place.reason == "tenant_quota" else "Host"

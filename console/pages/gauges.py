@@ -29,8 +29,8 @@ def quota_bars(used: Usage, quota: Quota) -> list[Bar]:
 def host_bars(report: Report) -> list[Bar]:
     return [
         Bar("max_running", "Running", report.running, report.limits.max_running),
-        Bar("cpus", "CPUs promised", report.cpus, report.limits.cpus),
-        Bar("memory_mb", "Memory promised", report.memory_mb, report.limits.memory_mb, size),
+        Bar("cpus", "CPUs allocated", report.cpus, report.limits.cpus),
+        Bar("memory_mb", "Memory allocated", report.memory_mb, report.limits.memory_mb, size),
         Bar("disk_mb", "Disk", report.disk_mb - report.disk_free_mb, report.disk_mb, size),
     ]
 

@@ -29,7 +29,7 @@ MEASURES: dict[str, tuple[str, charts.Wording]] = {
     "queued": ("Queued sessions", charts.plain),
     "cpus": ("CPUs", charts.plain),
     "memory_mb": ("Memory", charts.size),
-    "sessions": ("Sessions, asleep or awake", charts.plain),
+    "sessions": ("All sessions", charts.plain),
     "storage_mb": ("Storage", charts.size),
 }
 

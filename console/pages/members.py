@@ -16,7 +16,7 @@ from sessions.people import invitations, members
 
 class InviteForm(Form):
     prefix = "invite"
-    note = forms.CharField(label="Whom it is for", required=False, max_length=invitations.MAX_NOTE_LENGTH)
+    note = forms.CharField(label="Invitee", required=False, max_length=invitations.MAX_NOTE_LENGTH)
     role = forms.ChoiceField(choices=Role.choices)
 
 
@@ -33,7 +33,7 @@ class PersonForm(Form):
 
 
 class RemovalForm(Form):
-    transfer_to = forms.ChoiceField(label="Hand their sessions to", required=False)
+    transfer_to = forms.ChoiceField(label="Transfer their sessions to", required=False)
 
     def __init__(self, data: Any, leaving: Member) -> None:
         super().__init__(data)
@@ -86,7 +86,7 @@ def revoke_invitation(request: Visit, slug: str, invitation_id: str) -> HttpResp
         request.actor, access.tenant_for(request.actor, slug), invitation_id
     )
     invitations.revoke_invitation(invitation, actor=request.actor)
-    messages.success(request, "The invitation is revoked.")
+    messages.success(request, "Revoked the invitation.")
     return redirect("members", slug)
 
 

@@ -19,7 +19,7 @@ class RuleForm(Form):
         widget=forms.TextInput({"placeholder": "api.example.com or *.example.com", **LITERAL})
     )
     port = forms.IntegerField(required=False, widget=forms.NumberInput({"placeholder": "80 and 443"}))
-    private = forms.BooleanField(label="Admit private addresses", required=False)
+    private = forms.BooleanField(label="Allow private addresses", required=False)
 
 
 def _report(request: Visit, rule: EgressRule) -> None:

@@ -25,11 +25,11 @@ SKIPPED_PER_PAGE = 100
 
 _WHY_SKIPPED = {
     "symlink": "It is a symbolic link, and links are never followed. Copy the file itself into /output.",
-    "hard_link": "It has more than one name (a hard link). Make a plain copy of it.",
+    "hard_link": "It is a hard link. Publish a copy of it instead.",
     "not_a_regular_file": "It is a pipe, a socket or a device, not a file.",
-    "sparse": "It is mostly holes: it claims far more bytes than it holds.",
-    "too_large": "It would take the publication past its limit on size. Try publishing it by itself.",
-    "too_many_files": "It would take the publication past its limit on files. Pack them into an archive.",
+    "sparse": "It is a sparse file that consists mostly of holes.",
+    "too_large": "It would exceed the publication's size limit. Try publishing it by itself.",
+    "too_many_files": "It would exceed the publication's file limit. Pack the files into an archive.",
     "path_too_long": "Its path is too long, or too many folders deep.",
     "name_not_utf8": "Its name is not valid UTF-8. Rename it.",
     "unreadable": "The session's user may not read it. Change its mode with chmod.",
@@ -49,7 +49,7 @@ class PublishForm(Form):
         label="Only these files or folders",
         required=False,
         widget=forms.Textarea({"rows": 2, "placeholder": "report.csv", **LITERAL}),
-        help_text="One a line, relative to /output.",
+        help_text="One per line, relative to /output.",
     )
 
     def clean_paths(self) -> list[str] | None:

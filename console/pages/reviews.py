@@ -32,7 +32,7 @@ def listing(request: Visit, rows: QuerySet[Artifact]) -> dict[str, Any]:
 def decide(request: Visit, chosen: review_queue.Chosen) -> None:
     note = request.POST.get("note", "").strip()
     if "\x00" in note:
-        raise Invalid("note", "A note may not hold a NUL character.")
+        raise Invalid("note", "A note may not contain a NUL character.")
     decided = artifacts.review(request.POST.get("decision", ""), chosen, actor=request.actor, note=note)
     first = decided[0]
     what = first.path if len(decided) == 1 else f"{len(decided):,} artifacts"

@@ -111,7 +111,7 @@ def hold(request: Visit, session_id: str) -> HttpResponse:
         if seconds > 0:
             wake_or_queue(request, session)
         if seconds > 0 and session.state == Session.State.QUEUED:
-            messages.warning(request, "It has to wait for room. Keep it awake once it runs.")
+            messages.warning(request, "The session is queued. You can keep it awake once it is running.")
         else:
             managing.hold_session(session, seconds, actor=request.actor)
     return go_back(request, session)

@@ -40,32 +40,36 @@ class PairsField(forms.CharField):
 class SettingsForm(Form):
     name = forms.CharField(required=False, max_length=validation.MAX_NAME_LENGTH)
     idle_seconds = forms.IntegerField(
-        label="Idle time (seconds)", required=False, help_text="It is suspended after this long without work."
+        label="Idle timeout (seconds)",
+        required=False,
+        help_text="The session is suspended after this long idle.",
     )
     max_awake_seconds = forms.IntegerField(
-        label="Longest time awake (seconds)",
+        label="Maximum awake time (seconds)",
         required=False,
         widget=forms.NumberInput({"placeholder": "No limit"}),
-        help_text="It is then suspended even if it is busy.",
+        help_text="The session is then suspended even if it is busy.",
     )
-    labels = PairsField(example="project=website", help_text="One name=value a line, to find it by.")
+    labels = PairsField(
+        example="project=website", help_text="One name=value per line. You can search by label."
+    )
     credentials = forms.MultipleChoiceField(
         required=False,
         widget=forms.CheckboxSelectMultiple,
-        error_messages={"invalid_choice": "%(value)s has been revoked, or is not yours to give."},
+        error_messages={"invalid_choice": "%(value)s has been revoked, or you may not use it."},
         help_text="Each new terminal and command gets a placeholder in the variable.",
     )
     network = forms.ChoiceField(
         required=False,
         widget=forms.RadioSelect,
-        choices=[("all", "All that the tenant allows"), ("listed", "Only some hosts"), ("none", "No host")],
+        choices=[("all", "All allowed hosts"), ("listed", "Only some hosts"), ("none", "No access")],
         initial="all",
     )
     egress = HostsField(
         label="Hosts",
         example="api.example.com",
         required=False,
-        help_text="One a line, with no port. The list can only narrow the tenant's rules.",
+        help_text="One per line, with no port. The list can only narrow the tenant's rules.",
     )
 
     @classmethod
@@ -119,7 +123,7 @@ class NewSessionForm(SettingsForm):
     priority = forms.ChoiceField(
         required=False,
         choices=Session.Priority.choices,
-        help_text="When the host is full, batch waits longer.",
+        help_text="Interactive sessions go ahead of batch sessions in the queue.",
     )
     inputs = forms.MultipleChoiceField(
         label="Uploads",
@@ -129,13 +133,13 @@ class NewSessionForm(SettingsForm):
         help_text="The session gets a read-only copy of each under /input.",
     )
     env = PairsField(
-        label="Environment", example="EDITOR=vim", help_text="One NAME=value a line. Not for secrets."
+        label="Environment", example="EDITOR=vim", help_text="One NAME=value per line. Not for secrets."
     )
     cpus = forms.FloatField(label="CPUs", required=False)
     memory_mb = forms.IntegerField(label="Memory (MB)", required=False)
     disk_mb = forms.IntegerField(label="Disk (MB)", required=False)
     processes = forms.IntegerField(required=False)
-    output_mb = forms.IntegerField(label="Kept output (MB)", required=False)
+    output_mb = forms.IntegerField(label="Stored output (MB)", required=False)
 
     def __init__(self, data: Any, tenant: Tenant, actor: Actor) -> None:
         usual = {"image": available.DEFAULT_IMAGE, "idle_seconds": settings.IDLE_SECONDS}

@@ -16,7 +16,7 @@ from sessions.people import tokens
 
 
 class TokenForm(Form):
-    name = forms.CharField(label="What it is for", required=False, max_length=tokens.MAX_NAME_LENGTH)
+    name = forms.CharField(label="Purpose", required=False, max_length=tokens.MAX_NAME_LENGTH)
     username = forms.ChoiceField(label="Acts as")
     days = forms.TypedChoiceField(
         label="Expires",
@@ -70,5 +70,5 @@ def list_tokens(request: Visit, slug: str) -> HttpResponse:
 def revoke_token(request: Visit, token_id: str, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug)
     tokens.revoke_token(tokens.token_for(request.actor, tenant, token_id), actor=request.actor)
-    messages.success(request, "The token is revoked.")
+    messages.success(request, "Revoked the token.")
     return redirect("tokens", slug)

@@ -17,7 +17,7 @@ function follow() {
 // XMLHttpRequest, since fetch cannot tell how much has been sent. Resolves to `url` or to `detail`.
 function put(file, options) {
   const { url, maxBytes } = form.dataset;
-  if (file.size > Number(maxBytes)) return { detail: `It is over the limit of ${maxBytes / 2 ** 20} MB.` };
+  if (file.size > Number(maxBytes)) return { detail: `The file is over the limit of ${maxBytes / 2 ** 20} MB.` };
   stage.textContent = `Uploading ${file.name}`;
   progress.value = 0;
   return new Promise((resolve) => {
@@ -33,7 +33,7 @@ function put(file, options) {
       progress.removeAttribute("value");
     };
     request.onload = () => resolve(request.response ?? { detail: `The server answered ${request.status}.` });
-    request.onerror = () => resolve({ detail: "The connection broke, or it is a folder. Zip a folder first." });
+    request.onerror = () => resolve({ detail: "The connection failed, or this is a folder. Zip a folder first." });
     request.send(file);
   });
 }

@@ -6,7 +6,7 @@ import { LEAVE_HINT, openTerminal } from "./terminal.js";
 const CONNECTION_NOTES = {
   open: "",
   reconnecting: "Connection lost. Reconnecting…",
-  denied: "This terminal is no longer open to you.",
+  denied: "You no longer have access to this terminal.",
 };
 
 function attach(element) {

@@ -20,8 +20,8 @@ const BLOCKED_SENTENCES = new Map([
   ["setting_report", "A program asked for a terminal setting to be typed back as input."],
   ["key_definition", "A program tried to redefine your keys."],
   ["font", "A program tried to read or change the terminal's font."],
-  ["c1_control", "The output held 8-bit control characters."],
-  ["bidi_control", "The output held characters that change the order in which text reads."],
+  ["c1_control", "The output contained 8-bit control characters."],
+  ["bidi_control", "The output contained bidirectional control characters, which can reorder text."],
   ["unterminated_string", "The output began a control string and never ended it."],
   ["flood", "A program redrew the whole screen too many times at once."],
 ]);

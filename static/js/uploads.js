@@ -16,7 +16,7 @@ function say(text, tone = "") {
 // XMLHttpRequest, since fetch cannot tell how much has been sent. Resolves to why it failed, if it did.
 function put(file) {
   const { url, folder, maxBytes } = input.dataset;
-  if (file.size > Number(maxBytes)) return `It is over the limit of ${maxBytes / 2 ** 20} MB.`;
+  if (file.size > Number(maxBytes)) return `The file is over the limit of ${maxBytes / 2 ** 20} MB.`;
   return new Promise((resolve) => {
     const request = new XMLHttpRequest();
     request.open("PUT", `${url}?${new URLSearchParams({ path: `${folder}/${file.name}` })}`);
@@ -28,7 +28,7 @@ function put(file) {
       say(`Uploading ${file.name}: ${Math.floor((100 * loaded) / (total || 1))}%`);
     request.onload = () =>
       resolve(request.status === 200 ? null : (request.response?.detail ?? `The server answered ${request.status}.`));
-    request.onerror = () => resolve("The connection broke, or it is a folder.");
+    request.onerror = () => resolve("The connection failed, or this is a folder.");
     request.send(file);
   });
 }

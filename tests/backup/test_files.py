@@ -153,7 +153,7 @@ def test_backup_refuses_what_it_cannot_do_well(made, monkeypatch):
     assert refused(made.back_up(), "Another backup")
     os.close(lock)
     assert made.back_up()[0] == 0
-    assert refused(made.back_up(), "replaces nothing")
+    assert refused(made.back_up(), "already exists")
     monkeypatch.setattr(os, "geteuid", lambda: USER)
     assert refused(made.back_up(), f"sudo env STOCKADE_DATA={made.data} ")
     assert refused(made.restore(), f"sudo env STOCKADE_DATA={made.target} ")

@@ -79,7 +79,7 @@ def test_a_full_host_is_inconclusive_and_nobody_makes_way(stack, session, tmp_pa
     finally:
         stack.operator.ok("PATCH", "/capacity", max_running=None)
     assert (status, report["verdict"], session.get()["state"]) == (1, "error", "running")
-    assert "no room" in text
+    assert "at capacity" in text
 
 
 @pytest.mark.soak

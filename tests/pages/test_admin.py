@@ -40,7 +40,7 @@ def test_a_quota_set_in_the_list_queues_a_session_until_the_operator_makes_room(
     says(page, "may have 1 sessions waiting")
     page.goto(second.path)
     press(page, "Leave the queue")
-    says(page, "Taken out of the queue before it first ran.")
+    says(page, "Removed from the queue before it first ran.")
     press(page, "New terminal")
     says(page, "Its terminal opens here as soon as it runs.")
 
@@ -107,7 +107,7 @@ def test_the_operator_erases_an_orphan_and_limits_runtime_classes(stack, operato
     page.goto("/admin/orphans")
     press(page, f"Erase {orphan}")
     confirm(page, "Erase")
-    says(page, "The orphan is erased.")
+    says(page, "Erased the orphan.")
     assert not folder.exists()
 
     page.goto(f"/admin/tenants/{tenant}")

@@ -89,9 +89,9 @@ def test_a_session_says_what_was_withdrawn_while_it_slept(stack, owner, page, se
         confirm(page, "Revoke")
         says(page, "No credentials yet")
         page.goto(session.path)
-        says(page, "The credential key was withdrawn. The variable API_KEY will not work when it wakes.")
+        says(page, "The credential key was withdrawn. The variable API_KEY will not work when it resumes.")
         press(page, "Resume")
-        says(page, "It woke without key.")
+        says(page, "The session resumed without key.")
         expect(page.locator("#facts")).to_contain_text("Withdrawn: key")
         session.run(f"{CURL} {api.url}")
         assert BEARER not in api.authorizations()
@@ -107,7 +107,7 @@ def test_a_failing_renewal_shows_with_its_cause_until_it_is_mended(stack, owner,
         fill(page, Token_URL=f"{server.url}/token", Client_ID="client", Client_secret="mistyped")
         press(page, "Add credential")
         cause = "The token server answered 401 with invalid_client"
-        says(page, f"Its renewal is failing. {cause}")
+        says(page, f"Token renewal is failing. {cause}")
 
         session = owner.session(credentials=["key"])
         page.goto(session.path)

@@ -19,7 +19,7 @@ def test_a_job_shows_its_steps_logs_and_results(owner, page):
     follow(page, "totals")
     state_is(page, "Succeeded")
     expect(page.locator("#step-1 .log")).to_have_text(["<b>sum</b>", "odd"])
-    expect(page.locator("#step-1")).to_contain_text("No host")
+    expect(page.locator("#step-1")).to_contain_text("No access")
     follow(page.locator("#results"), "sum.txt")
     expect(page.locator("#facts")).to_contain_text("totals, succeeded")
 
@@ -38,5 +38,5 @@ def test_a_running_job_is_followed_and_cancelled(owner, page):
     expect(page.locator("#step-1 .state")).not_to_have_text("Running")
     expect(page.locator("#step-2 .state")).to_have_text("Skipped")
     assert owner.ok("GET", "/artifacts")["items"] == []
-    follow(page, "Its events")
+    follow(page, "View events")
     says(page, "Ended because its job was cancelled.")

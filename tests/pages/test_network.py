@@ -27,7 +27,7 @@ def test_a_denial_shows_a_banner_and_allowing_it_makes_the_request_work(
         banner, request = page.locator("#refused"), f'echo "got [$(curl -s {api.url})]"'
         open_shell(page, session)
         enter(page, request)
-        expect(banner).to_contain_text(f"Refused: {api.authority}. No rule allows it.")
+        expect(banner).to_contain_text(f"Denied: {api.authority}. No rule allows it.")
         expect(banner.get_by_role("button")).to_have_count(0)
         promote(stack, owner)
         press(banner, f"Allow {api.authority}")
@@ -54,7 +54,7 @@ def test_a_denial_shows_a_banner_and_allowing_it_makes_the_request_work(
         enter(page, request)
         shows(page, "got [ok]")
         follow(page, "Events")
-        says(page, "Connection refused")
+        says(page, "Connection denied")
 
 
 @pytest.mark.soak
@@ -72,7 +72,7 @@ def test_rules_are_for_managers_and_private_ones_for_the_operator(stack, visitor
 
     promote(stack, owner)
     page.reload()
-    expect(page.get_by_label("Admit private")).to_have_count(0)
+    expect(page.get_by_label("Allow private")).to_have_count(0)
     assert page.request.post(page.url, form=token | {"host": "a.example.com", "private": "on"}).status == 403
     page.get_by_label("Host").fill("https://example.com/")
     visitors.expect_status(422)

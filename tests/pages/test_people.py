@@ -37,7 +37,7 @@ def test_a_manager_invites_promotes_and_removes_someone(stack, visitors):
 def test_a_token_is_copied_used_and_revoked(stack, page):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     follow(page, "Tokens")
-    page.get_by_label("What it is for").fill("laptop")
+    page.get_by_label("Purpose").fill("laptop")
     press(page, "Issue token")
     press(page, "Copy the token")
     says(page, "Copied")
@@ -45,7 +45,7 @@ def test_a_token_is_copied_used_and_revoked(stack, page):
     assert httpx.get(f"{stack.url}/api/v1/me", headers=headers, trust_env=False).status_code == 200
     press(page.get_by_role("row", name="laptop"), "Revoke")
     confirm(page, "Revoke")
-    says(page, "The token is revoked.")
+    says(page, "Revoked the token.")
     assert httpx.get(f"{stack.url}/api/v1/me", headers=headers, trust_env=False).status_code == 401
 
 

@@ -24,7 +24,7 @@ def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
         assert stack.host_processes(session.id)
 
         follow(page, "Settings")
-        page.get_by_label("Idle time").fill("2")
+        page.get_by_label("Idle timeout").fill("2")
         press(page, "Save")
         says(page, "Saved.")
         page.goto("about:blank")

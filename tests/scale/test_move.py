@@ -57,7 +57,7 @@ def test_an_installation_moves_whole(postgres, redis, request, tmp_path, blobs):
         stack.env = embedded
         assert "Set STOCKADE_" in refused(stack, "token")
         stack.env = embedded | urls
-        assert "would not be whole" in refused(stack, "backup", str(tmp_path))
+        assert "would be incomplete" in refused(stack, "backup", str(tmp_path))
 
         stack.start()
         after = everything(stack, owner.tenant)

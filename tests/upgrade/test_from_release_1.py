@@ -109,7 +109,7 @@ def test_the_operator_is_told_whose_memory_a_move_costs(upgraded):
         says(page, "loses its memory")
         for other in before - {session.id}:
             page.locator(f"input[value='{other}']").uncheck()
-        press(page, "Move the ticked sessions")
+        press(page, "Move selected sessions")
         says(page, "1 session is being moved")
     session.until(60, state="suspended", reason="build_changed", kept="files")
     assert outdated() == before - {session.id}

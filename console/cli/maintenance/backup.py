@@ -40,11 +40,11 @@ def back_up(arguments: Namespace) -> None:
     if elsewhere := data_locations.as_noted(layout) or data_locations.as_set():
         raise SetupError(
             f"This installation keeps its {' and '.join(elsewhere)} outside {layout.data}, so a backup of "
-            "the folder would not be whole. docs/scaling.md says how to back it up."
+            "the folder would be incomplete. docs/scaling.md says how to back it up."
         )
     if layout.cluster_sessions():
         raise SetupError(
-            "Some sessions' files are in Kubernetes volumes, so a backup of the folder would not be whole. "
+            "Some sessions' files are in Kubernetes volumes, so a backup of the folder would be incomplete. "
             "docs/scaling.md says how to back them up."
         )
     if not layout.database.exists():
@@ -73,7 +73,7 @@ def restore(arguments: Namespace) -> None:
             restoring.require_empty(layout)
         with open(source := _source(Path(arguments.source)), "rb") as file:
             reader = Reader(file)
-            say(f"{source} is whole. It was taken at {reader.header['taken_at']}.")
+            say(f"{source} is intact. It was taken at {reader.header['taken_at']}.")
             if arguments.check:
                 return
             caller = (int(os.environ.get("SUDO_UID") or 0), int(os.environ.get("SUDO_GID") or 0))
@@ -121,7 +121,7 @@ def _destination(layout: Layout, given: Path) -> Path:
     if given.is_dir():
         given /= f"stockade-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar"
     if os.path.lexists(given):
-        raise SetupError(f"{given} exists, and a backup replaces nothing. Choose another name.")
+        raise SetupError(f"{given} already exists. Choose another name.")
     destination = given.resolve()
     if not destination.parent.is_dir():
         raise SetupError(f"There is no folder {destination.parent}. Make it first.")

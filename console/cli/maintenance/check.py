@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> int:
         with _as_operator(layout) as api, _throwaway_tenants(api, layout) as tenants:
             found = _check(api, layout, tenants, arguments)
     except (Inconclusive, Refusal) as cause:
-        raise SetupError(f"The check could not go on. {cause}") from None
+        raise SetupError(f"The check could not continue. {cause}") from None
     text = report.as_text(found)
     print(text, end="")
     try:

@@ -16,7 +16,7 @@ def add_actions(image: argparse.ArgumentParser) -> None:
         parser = actions.add_parser(name, help=summary, description=summary)
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
         if named:
-            parser.add_argument("name", metavar="NAME", help="what sessions ask for as their `image`")
+            parser.add_argument("name", metavar="NAME", help="the name that sessions give as `image`")
         return parser
 
     build = action("build", "Build the default image with more packages.", named=True)
@@ -36,7 +36,7 @@ def add_actions(image: argparse.ArgumentParser) -> None:
         "--insecure", action="store_true", help="allow plain HTTP, or an unverified certificate"
     )
     fetch.add_argument(
-        "--max-mb", type=megabytes, default=16384, help="the most that it may unpack to; default: 16384"
+        "--max-mb", type=megabytes, default=16384, help="the maximum unpacked size; default: 16384"
     )
     action("ls", "List the images.")
     action("rm", "Remove a name. Sessions that have the image keep it.", named=True)

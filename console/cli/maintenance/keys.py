@@ -60,7 +60,7 @@ def _name(text: str) -> x509.GeneralName:
     except ValueError:
         if not _HOST_NAME.fullmatch(text):
             raise SetupError(
-                f"{text!r} is no host name or address. Give it without a scheme or a port."
+                f"{text!r} is not a host name or address. Give it without a scheme or a port."
             ) from None
         return x509.DNSName(text)
 

@@ -30,7 +30,7 @@ FILES_AT_ONCE = 16
 def run(arguments: Namespace) -> None:
     layout = Layout.from_environment()
     if not data_locations.as_set():
-        raise SetupError(f"Set {services.DATABASE}, {services.STORAGE} or both to where it is to go.")
+        raise SetupError(f"Set {services.DATABASE}, {services.STORAGE} or both to the destination.")
     load_django(layout)
     data_locations.require_none_unset(layout)
     if not (parts := data_locations.to_move(layout)):
@@ -68,7 +68,7 @@ def _copy_blobs(layout: Layout) -> int:
             bucket.save(name, File(file))
         with bucket.open(name) as stored:
             if hashlib.file_digest(stored.file, "sha256").digest() != digest:  # type: ignore[call-overload]
-                raise SetupError(f"The bucket gave back other bytes for {name}. Nothing was set aside.")
+                raise SetupError(f"The bucket returned different bytes for {name}. Nothing was moved.")
 
     with ThreadPoolExecutor(FILES_AT_ONCE) as threads:
         return len(list(threads.map(copy, layout.blobs.glob("v1/*/*/*"))))

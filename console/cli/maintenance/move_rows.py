@@ -36,7 +36,7 @@ def copy_rows(embedded: dict[str, Any]) -> int:
             for model in models:
                 if (found := _summary(model, SOURCE)) != _summary(model, DEFAULT_DB_ALIAS):
                     raise SetupError(
-                        f"The table {model._meta.db_table} came back different. Nothing was moved."
+                        f"The table {model._meta.db_table} differs after copying. Nothing was moved."
                         if was_empty
                         else "The PostgreSQL database holds another installation. Move into an empty one."
                     )

@@ -17,5 +17,5 @@ def run(arguments: Namespace) -> int:
     os.umask(0o022)
     build = host.upgrade(layout, say)
     say(f"New sandboxes now get gVisor {build.version}.")
-    say("Sessions keep the build that they run on until you move them, under Admin, Images and builds.")
+    say("Existing sessions keep their build until you move them, under Admin, Images and builds.")
     return 0

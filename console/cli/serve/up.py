@@ -34,7 +34,7 @@ NODE_RETURN_SECONDS = 20
 NODE_STOP_SECONDS = 30
 UNHEALTHY_SECONDS = 60
 WHY_SUDO = (
-    "The node needs root for volumes, cgroups and sandboxes, so sudo is asked for it alone.\n"
+    "The node needs root for volumes, cgroups and sandboxes, so it alone runs through sudo.\n"
     "The web process and the worker run as you."
 )
 
@@ -115,7 +115,7 @@ class Readiness:
         fault = _class_fault() or self._health_fault()
         self._deadline = self._deadline or time.monotonic() + UNHEALTHY_SECONDS
         if fault and time.monotonic() > self._deadline:
-            raise SetupError(f"Every process is running, but no session can be made: {fault}")
+            raise SetupError(f"Every process is running, but sessions cannot be created: {fault}")
         return fault is None
 
     def _health_fault(self) -> str | None:

@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
 
     # Without Redis to choose between them, a second beat would send everything twice.
     if data_folder.take_lock(layout, "worker", shared=bool(REDIS_URL)) is None:
-        raise SetupError(f"A worker is already running on {layout.data}. One is all that it needs.")
+        raise SetupError(f"A worker is already running on {layout.data}. Only one is needed.")
     parts: dict[str, Callable[[], None]] = {"leases": keep_renewing}
     if REDIS_URL:
         from console.worker.leader_election import lead
