@@ -49,10 +49,12 @@ def readmit(session: Session) -> None:
 def require_unrevoked(image: Image, build: Build) -> None:
     if image.revoked:
         raise Forbidden(
-            "image_revoked", f"The operator has revoked the image {image.name}, and none replaces it."
+            "image_revoked", f"The operator has revoked the image {image.name}, and there is no replacement."
         )
     if build.revoked:
-        raise Forbidden("runtime_revoked", f"The operator has revoked {build.title}, and none replaces it.")
+        raise Forbidden(
+            "runtime_revoked", f"The operator has revoked {build.title}, and there is no replacement."
+        )
 
 
 def replace_revoked(session: Session) -> Replacement:

@@ -60,7 +60,7 @@ def reconcile() -> None:
         if next(_passes) % PASSES_PER_SEARCH == 0:
             _find_undelivered(statuses)
     except Unavailable as refusal:
-        log.debug("The node is away: %s", refusal.detail)
+        log.debug("The node is unavailable: %s", refusal.detail)
     _quarantine_overdue()
 
 

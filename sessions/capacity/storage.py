@@ -29,7 +29,7 @@ def check(tenant: Tenant, stored_bytes: int, quota: quotas.Quota) -> None:
     if stored_bytes > quota.storage_mb * MIB or not quota.storage_mb:
         raise TooMany(
             "storage_quota",
-            f"{tenant} may store {quota.storage_mb} MB, and this needs {stored_bytes / MIB:.0f}. "
+            f"{tenant} has a quota of {quota.storage_mb} MB, and this needs {stored_bytes / MIB:.0f} MB. "
             "Delete sessions or uploads, or ask the operator for more.",
             retry_after_seconds=RETRY_AFTER_SECONDS,
         )

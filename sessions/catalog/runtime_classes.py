@@ -78,7 +78,7 @@ def create_class(
         if name in defined or name in DRIVERS:
             raise Conflict("name_taken", f"The name {name} belongs to a runtime class or a driver already.")
         if len(defined) >= MAX_CLASSES:
-            raise Conflict("too_many_classes", f"There may be {MAX_CLASSES} runtime classes. Delete one.")
+            raise Conflict("too_many_classes", f"The limit is {MAX_CLASSES} runtime classes. Delete one.")
         audit.record("runtime_class_created", None, actor=actor, name=name, **told)  # type: ignore[arg-type]
         return RuntimeClass.objects.create(name=name, **told)
 
@@ -120,12 +120,14 @@ def change_class(
 def delete_class(row: RuntimeClass, *, actor: Actor) -> None:
     access.require_operator(actor)
     if row.name in settings.RUNTIMES:
-        raise Conflict("runtime_class_built_in", "A driver's own class lasts as long as the driver is run.")
+        raise Conflict("runtime_class_built_in", "A driver's built-in class cannot be deleted.")
     if count := sessions_in(row.name).count():
-        raise Conflict("runtime_class_in_use", f"{count} sessions are in it. Delete them first.")
+        raise Conflict("runtime_class_in_use", f"{count} sessions use this class. Delete them first.")
     # Or a later class of the same name, perhaps a weaker one, would be open to them unasked.
     tenants = Tenant.objects.exclude(runtime_classes=None).values_list("slug", "runtime_classes")
     if slugs := [slug for slug, names in tenants if row.name in (names or [])]:
-        raise Conflict("runtime_class_in_use", f"Take it from these tenants first: {', '.join(slugs[:20])}.")
+        raise Conflict(
+            "runtime_class_in_use", f"Remove it from these tenants first: {', '.join(slugs[:20])}."
+        )
     audit.record("runtime_class_deleted", None, actor=actor, name=row.name)
     row.delete()

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def attach(session: Session, upload_ids: list[str], *, actor: Actor) -> None:
     """The caller holds the transaction that makes the session."""
     if len(upload_ids) > MAX_INPUTS:
-        raise Invalid("inputs", f"A session may have {MAX_INPUTS} uploads.")
+        raise Invalid("inputs", f"A session may have at most {MAX_INPUTS} uploads.")
     chosen = set()
     for upload_id in upload_ids:
         try:
@@ -36,7 +36,7 @@ def attach(session: Session, upload_ids: list[str], *, actor: Actor) -> None:
             raise Invalid("inputs", f"You have no upload {upload_id[:40]!r} in {session.tenant}.") from None
         chosen.add(upload)
     if sum(upload.size for upload in chosen) > session.limits["disk_mb"] * 1024 * 1024:
-        raise Invalid("inputs", "They are larger than the session's disk. Raise limits.disk_mb.")
+        raise Invalid("inputs", "The uploads are larger than the session's disk. Raise limits.disk_mb.")
     if len(chosen) > 1:
         _require_no_clash(list(UploadedFile.objects.filter(upload__in=chosen).values_list("path", flat=True)))
     session.inputs.set(chosen)

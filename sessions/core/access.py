@@ -168,7 +168,7 @@ def require_raw_exports(session: Session) -> None:
     if session.tenant.exports != Tenant.Exports.OPEN:
         raise Forbidden(
             "review_required",
-            f"The tenant {session.tenant} lets no raw bytes out of a sandbox without review. "
+            f"The tenant {session.tenant} does not let raw bytes leave a sandbox without review. "
             "Read them as text instead, or ask the operator to set its exports to open.",
         )
 

@@ -38,7 +38,7 @@ class Once:
         if made is None:
             raise Invalid(
                 "Idempotency-Key",
-                "This key was used for a different request, or what it made is gone. Send a new key.",
+                "This key was used for a different request, or its result no longer exists. Send a new key.",
                 code="idempotency_key_reused",
             )
         return made

@@ -24,7 +24,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 def name(value: str) -> str:
     if len(value) > MAX_NAME_LENGTH or _CONTROL.search(value):
-        raise Invalid("name", f"It may have {MAX_NAME_LENGTH} characters, and no control characters.")
+        raise Invalid("name", f"It may have at most {MAX_NAME_LENGTH} characters, and no control characters.")
     return value.strip()
 
 
@@ -38,11 +38,13 @@ def label_key(key: str, field: str = "labels") -> str:
 
 def labels(value: dict[str, str]) -> dict[str, str]:
     if len(value) > MAX_LABELS:
-        raise Invalid("labels", f"A session may have {MAX_LABELS} labels.")
+        raise Invalid("labels", f"A session may have at most {MAX_LABELS} labels.")
     for key, text in value.items():
         label_key(key)
         if len(text) > MAX_LABEL_LENGTH or "\0" in text:
-            raise Invalid("labels", f"The value of {key} may have {MAX_LABEL_LENGTH} characters, and no NUL.")
+            raise Invalid(
+                "labels", f"The value of {key} may have at most {MAX_LABEL_LENGTH} characters, and no NUL."
+            )
     return value
 
 
@@ -52,14 +54,16 @@ def env(value: dict[str, str]) -> dict[str, str]:
             raise Invalid("env", f"{variable[:100]!r} is not a variable's name: use letters, digits and _.")
         argument("env", text)
     if sum(len(variable) + len(text.encode()) + 2 for variable, text in value.items()) > MAX_ENV_BYTES:
-        raise Invalid("env", f"It may have {MAX_ENV_BYTES} bytes in all. Put larger values in a file.")
+        raise Invalid(
+            "env", f"It may have at most {MAX_ENV_BYTES} bytes in all. Put larger values in a file."
+        )
     return value
 
 
 def argument(field: str, value: str, most_bytes: int = MAX_ARGUMENT_BYTES) -> str:
     """Text that a Linux program can be given."""
     if "\0" in value:
-        raise Invalid(field, "It may not hold a NUL character.")
+        raise Invalid(field, "It may not contain a NUL character.")
     if len(value.encode()) > most_bytes:
         raise Invalid(field, f"It may have at most {most_bytes} bytes.")
     return value

@@ -74,7 +74,7 @@ def header_value(field: str, value: str) -> str:
 
 def _username(field: str, value: str) -> str:
     if ":" in value or len(value) > 200:
-        raise Invalid(field, "It may have 200 characters, and no colon.")
+        raise Invalid(field, "It may have at most 200 characters, and no colon.")
     return header_value(field, value)
 
 
@@ -113,7 +113,7 @@ def checked(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 def require_secret(kind: str, fields: dict[str, Any], because: str = "") -> None:
     if kind == "static" and "secret" not in fields:
-        raise Invalid("secret", f"It is needed{because}.")
+        raise Invalid("secret", f"It is required{because}.")
     # A public client has a refresh token and no secret of its own.
     if kind == "oauth2" and not {"client_secret", "refresh_token"} & fields.keys():
-        raise Invalid("client_secret", f"It, or a refresh token, is needed{because}.")
+        raise Invalid("client_secret", f"It, or a refresh token, is required{because}.")

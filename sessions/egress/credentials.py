@@ -60,13 +60,13 @@ def create_credential(
     fields = {"username": DEFAULT_USERNAME} | credential_fields.checked(kind, given)
     for name in ("name", "env", "hosts", *(("token_url", "client_id") if kind == "oauth2" else ())):
         if name not in fields:
-            raise Invalid(name, "It is needed.")
+            raise Invalid(name, "It is required.")
     credential_fields.require_secret(kind, fields)
     secrets = {name: fields.pop(name) for name in SECRETS if name in fields}
 
     def create() -> Credential:
         if access.lock_tenant(tenant).credentials.count() >= MAX_CREDENTIALS:
-            raise TooMany("too_many_credentials", f"A tenant may have {MAX_CREDENTIALS} credentials.")
+            raise TooMany("too_many_credentials", f"A tenant may have at most {MAX_CREDENTIALS} credentials.")
         assert actor.user
         credential = Credential(tenant=tenant, owner=actor.user, kind=kind, **fields)
         _save(credential, secrets, actor)

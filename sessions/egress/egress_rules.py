@@ -27,14 +27,14 @@ REASONS = {
     "no_rule": "No rule allows it.",
     "not_in_session": "It is not in the session's own egress list.",
     "private_address": "It has a private or local address, which only the operator can allow.",
-    "host_mismatch": "The request or its TLS greeting named another host than the connection.",
+    "host_mismatch": "The Host header or TLS server name did not match the connection's host.",
     "plain_http": "A credential would have been sent without TLS.",
     "echo_method": "TRACE would have sent a secret back.",
     "bad_request": "The request was malformed.",
     "bad_certificate": "Its certificate could not be trusted.",
     "unreachable": "It was allowed, but could not be reached.",
     "renewal_failing": "Its credential could not be renewed.",
-    "byte_limit": "The session had used up its traffic for the hour.",
+    "byte_limit": "The session had reached its hourly traffic limit.",
     "no_lease": "The session was not authorised at that moment.",
 }
 
@@ -117,7 +117,8 @@ def add_rule(
                 return rule
         if len(existing) >= MAX_RULES:
             raise TooMany(
-                "too_many_rules", f"A tenant may have {MAX_RULES} rules. Use a wildcard, or remove one."
+                "too_many_rules",
+                f"A tenant may have at most {MAX_RULES} rules. Use a wildcard, or remove one.",
             )
         rule = tenant.egress_rules.create(created_by=actor.name, **fields)
         _record("egress_rule_added", rule, actor)
@@ -139,7 +140,7 @@ def remove_rule(rule: EgressRule, *, actor: Actor) -> None:
 def _require_operator(actor: Actor, verb: str) -> None:
     if not actor.is_operator:
         raise Forbidden(
-            "operator_required", f"Only the operator may {verb} a rule that admits private addresses."
+            "operator_required", f"Only the operator may {verb} a rule that allows private addresses."
         )
 
 
@@ -153,7 +154,7 @@ def narrowed(tenant: Tenant, asked: list[str] | None) -> list[str] | None:
     if asked is None:
         return None
     if len(asked) > MAX_SESSION_HOSTS:
-        raise Invalid("egress", f"It may have {MAX_SESSION_HOSTS} hosts.")
+        raise Invalid("egress", f"It may have at most {MAX_SESSION_HOSTS} hosts.")
     patterns, rules = list(dict.fromkeys(_pattern("egress", text) for text in asked)), in_force(tenant)
     for pattern in patterns:
         if not any(hosts.covers(rule.host, pattern) or hosts.covers(pattern, rule.host) for rule in rules):

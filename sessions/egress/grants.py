@@ -44,7 +44,7 @@ def set_grants(session: Session, names: list[str], *, actor: Actor) -> None:
     """Give it exactly these. The caller holds the transaction, and records the change."""
     names = list(dict.fromkeys(names))
     if len(names) > MAX_GRANTS:
-        raise Invalid("credentials", f"A session may have {MAX_GRANTS} credentials.")
+        raise Invalid("credentials", f"A session may have at most {MAX_GRANTS} credentials.")
     held = {grant.name: usable(grant, session) for grant in session.grants.select_related("credential")}
     offered, taken = grantable(session, actor), dict.fromkeys(session.env, "the session's env")
     session.grants.exclude(name__in=names).update(credential=None)

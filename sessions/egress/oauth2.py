@@ -80,7 +80,9 @@ def _token_from(reply: dict, style: str) -> Token:
             if reply.get(name) or name == "access_token":
                 secrets[name] = credential_fields.header_value(name, reply[name])
     except (Invalid, AttributeError, UnicodeError):
-        raise RenewalFailed("The token server gave a token that cannot go in a header.") from None
+        raise RenewalFailed(
+            "The token server returned a token that is not valid in an HTTP header."
+        ) from None
     # Some servers give the number as text.
     stated = str(reply.get("expires_in"))
     lifetime = float(stated) if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", stated) else 0

@@ -55,7 +55,7 @@ def create(tenant: Tenant, asked: Lifetime, *, actor: Actor, once: Once, **field
     validation.seconds("timeout", asked.seconds, least=0)
     _checked_retention(asked.retention_seconds)
     if len(str(asked.metadata)) > MAX_METADATA_BYTES:
-        raise Invalid("metadata", f"It may have {MAX_METADATA_BYTES} bytes in all.")
+        raise Invalid("metadata", f"It may have at most {MAX_METADATA_BYTES} bytes in all.")
     make_session = managing.prepare_session(tenant, actor=actor, **fields)
 
     def make() -> Session:
@@ -80,7 +80,9 @@ def create(tenant: Tenant, asked: Lifetime, *, actor: Actor, once: Once, **field
 
 def _not_running(session: Session) -> Refusal:
     if session.state == State.QUEUED:
-        return TooMany("session_queued", f"It found no room in {WAIT_SECONDS} s. {session.reason_detail}")
+        return TooMany(
+            "session_queued", f"The session was still queued after {WAIT_SECONDS} s. {session.reason_detail}"
+        )
     return Unavailable("session_not_ready", f"The session is {session.state}. {session.reason_detail}")
 
 

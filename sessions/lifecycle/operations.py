@@ -99,7 +99,7 @@ def suspend_session(
         forced = "ends those processes" if session.snapshot_holders else "keeps only its files"
         advice = f"Remove the cause, or suspend with force, which {forced}."
         raise SnapshotFailed(
-            f"It keeps its memory, and is not suspended. {session.snapshot_error} {advice}",
+            f"The session was not suspended, and keeps its memory. {session.snapshot_error} {advice}",
             session.snapshot_holders,
         )
     return session
@@ -183,7 +183,7 @@ def while_awake(
             session, actor=actor, wait_seconds=max(WAKE_SECONDS, queue_seconds), queue_seconds=queue_seconds
         )
         if session.state == State.QUEUED:
-            advice = "It keeps its place, but this request was not carried out. Send it again."
+            advice = "It stays in the queue, but this request was not run. Send it again."
             raise Unavailable("session_queued", f"The session is queued. {session.reason_detail} {advice}")
         if session.state in (State.STARTING, State.RESUMING):
             break

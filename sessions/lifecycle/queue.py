@@ -26,7 +26,7 @@ _RESOURCES = {
     "memory_mb": "memory",
     "host_memory_mb": "memory",
     "disk": "disk for snapshots",
-    "kept_room": "room for batch work",
+    "kept_room": "batch capacity",
 }
 _FIELDS = {"cpus": "limits.cpus", "memory_mb": "limits.memory_mb", "host_memory_mb": "limits.memory_mb"}
 
@@ -45,17 +45,17 @@ class Place:
 
 def explain(wait: Wait) -> str:
     if wait.lacks == "turn":
-        return "It waits for its turn, behind sessions that need more room than is free."
+        return "Waiting behind sessions that need more capacity than is free."
     if wait.reason == "tenant_quota":
-        return f"It waits for room in its tenant's quota of {_RESOURCES[wait.lacks]}."
+        return f"The tenant has reached its quota of {_RESOURCES[wait.lacks]}."
     if wait.lacks == "running":
-        return "It waits for a place: the host runs as many sessions as it may."
-    return f"It waits for the host to have more {_RESOURCES[wait.lacks]} free."
+        return "The host has reached its limit of running sessions."
+    return f"Waiting for the host to have more {_RESOURCES[wait.lacks]} free."
 
 
 def _too_large(wait: Wait) -> str:
     if wait.lacks == "running":
-        return "Its tenant's quota lets no session run. Ask the operator."
+        return "The tenant's quota allows no running sessions. Ask the operator."
     whose = "its tenant's quota allows" if wait.reason == "tenant_quota" else "this host has for sessions"
     return f"It needs more {_RESOURCES[wait.lacks]} than {whose} in all. Ask the operator for more."
 
@@ -68,7 +68,7 @@ def apply(session: Session) -> Wait | None:
     if is_new and used.sessions >= quota.max_sessions:
         raise TooMany(
             "session_quota",
-            f"{tenant} may have {quota.max_sessions} sessions. Delete one, or ask the operator for more.",
+            f"{tenant} is at its quota of {quota.max_sessions} sessions. Delete one, or ask the operator.",
             retry_after_seconds=60,
         )
     # Waking erases the snapshot, so a suspension alone cannot lock a session out.
@@ -87,7 +87,7 @@ def apply(session: Session) -> Wait | None:
     if used.queued >= quota.max_queued:
         raise TooMany(
             "queue_full",
-            f"There is no room to run, and {tenant} may have {quota.max_queued} sessions waiting. "
+            f"It cannot run now, and {tenant} is at its quota of {quota.max_queued} queued sessions. "
             "Try again later, or suspend another session.",
         )
     return plan.waits.get(claim.line, Wait("host_capacity", "turn"))

@@ -131,7 +131,7 @@ def keep_up() -> None:
         return
     except Refusal as refusal:
         _retry_at = time.monotonic() + REVIEW_SECONDS
-        log.warning("A spare sandbox could not be kept: %s", refusal.detail)
+        log.warning("A spare sandbox could not be prepared: %s", refusal.detail)
 
 
 def _reserve(usual: Session) -> Spare | None:

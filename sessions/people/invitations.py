@@ -50,7 +50,7 @@ def invite(
         if tenant.invitations.count() >= MAX_OPEN_INVITATIONS:
             raise TooMany(
                 "too_many_invitations",
-                f"A tenant holds {MAX_OPEN_INVITATIONS} open invitations. Revoke one first.",
+                f"A tenant may have at most {MAX_OPEN_INVITATIONS} open invitations. Revoke one first.",
             )
         invitation = tenant.invitations.create(
             role=role,

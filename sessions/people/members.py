@@ -33,7 +33,9 @@ def enrol(tenant: Tenant, user: User, role: str) -> Member:
     if tenant.members.filter(namesakes).exists():
         raise Conflict("member_exists", f"{tenant} already has a member called {user.name}.")
     if tenant.members.count() >= MAX_MEMBERS:
-        raise TooMany("too_many_members", f"A tenant holds {MAX_MEMBERS} members. Remove one first.")
+        raise TooMany(
+            "too_many_members", f"A tenant may have at most {MAX_MEMBERS} members. Remove one first."
+        )
     return Member.objects.create(tenant=tenant, user=user, role=role)
 
 

@@ -35,7 +35,7 @@ def share_session(session: Session, username: str, level: str, *, actor: Actor) 
     if earlier:
         earlier.delete()
     elif session.shares.count() >= MAX_SHARES:
-        raise TooMany("too_many_shares", f"A session holds {MAX_SHARES} shares. Remove one first.")
+        raise TooMany("too_many_shares", f"A session may have at most {MAX_SHARES} shares. Remove one first.")
     assign_perm(f"{level}_session", user, session)
     narrows = earlier is not None and level == "watch"
     audit.record("share_granted", session, actor=actor, revokes=narrows, username=user.name, access=level)

@@ -32,7 +32,7 @@ def issue_login_link(username: str) -> str:
     bootstrap.ensure_first_run()
     user = users.person_named(username)
     if user is None:
-        raise NotFound("not_found", f"No person is called {username}. Service members cannot sign in.")
+        raise NotFound("not_found", f"There is no user named {username}. Service members cannot sign in.")
     if not user.is_active:
         raise Conflict("user_inactive", f"{user.name} is deactivated. Activate them first.")
     secret = bearer.new_secret()

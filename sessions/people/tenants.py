@@ -56,7 +56,7 @@ def create_tenant(
     if Tenant.objects.filter(slug=slug).exists():
         raise Conflict("tenant_exists", f"There is already a tenant called {slug}. Choose another slug.")
     if Tenant.objects.count() >= MAX_TENANTS:
-        raise TooMany("too_many_tenants", f"An installation holds {MAX_TENANTS} tenants. Delete one first.")
+        raise TooMany("too_many_tenants", f"The limit is {MAX_TENANTS} tenants. Delete one first.")
     fields: dict[str, Any] = {
         "exports": exports,
         "active": active,

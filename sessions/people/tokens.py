@@ -137,7 +137,9 @@ def _create(
     if len(name) > MAX_NAME_LENGTH:
         raise Invalid("name", f"It may be at most {MAX_NAME_LENGTH} characters long.")
     if user.tokens.filter(member=member).count() >= MAX_TOKENS:
-        raise TooMany("too_many_tokens", f"{user.name} holds {MAX_TOKENS} tokens here. Revoke one first.")
+        raise TooMany(
+            "too_many_tokens", f"{user.name} has reached the limit of {MAX_TOKENS} tokens. Revoke one first."
+        )
     token = user.tokens.create(
         member=member, name=name, sha256=bearer.digest(secret), expires_at=_expiry(expires_at, actor)
     )

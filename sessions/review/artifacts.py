@@ -94,7 +94,7 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
     if not 0 < len(chosen) <= MAX_PER_REVIEW:
         raise Invalid("artifacts", f"Choose 1 to {MAX_PER_REVIEW} artifacts.")
     if len(note) > MAX_NOTE_LENGTH:
-        raise Invalid("note", f"It may have {MAX_NOTE_LENGTH} characters.")
+        raise Invalid("note", f"It may have at most {MAX_NOTE_LENGTH} characters.")
     before, after = DECISIONS[decision]
     asked = [(access.parse_id(artifact_id, "artifact"), sha256) for artifact_id, sha256 in chosen]
     found = artifacts_for(actor).in_bulk({artifact_id for artifact_id, _ in asked})
@@ -118,7 +118,10 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
 
 def _require_decidable(artifact: Artifact, sha256: str, state: str) -> None:
     if artifact.sha256 != sha256.lower():
-        raise Conflict("digest_mismatch", f"{label(artifact.path)} has another digest. Nothing was decided.")
+        raise Conflict(
+            "digest_mismatch",
+            f"{label(artifact.path)} does not match the given SHA-256. Nothing was decided.",
+        )
     if artifact.state != state:
         raise Conflict(
             "already_decided",
@@ -184,7 +187,7 @@ def require_approved(artifact: Artifact) -> None:
     if artifact.state != State.APPROVED:
         raise Forbidden(
             "not_approved",
-            f"{label(artifact.path)} is {artifact.state}. Only what is approved can be downloaded.",
+            f"{label(artifact.path)} is {artifact.state}. Only approved files can be downloaded.",
         )
 
 

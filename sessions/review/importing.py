@@ -116,7 +116,8 @@ def import_publication(publication_id: str) -> None:
 def _import(publication: Publication) -> None:
     if publication.attempts >= MAX_ATTEMPTS:
         raise Conflict(
-            "import_failed", f"The import was cut short {MAX_ATTEMPTS} times. The worker's log has the cause."
+            "import_failed",
+            f"The import was interrupted {MAX_ATTEMPTS} times. The worker's log has the cause.",
         )
     session, artifacts = publication.session, []
     summary = publications.copy_output(publication, patience=COPY_SECONDS)

@@ -52,7 +52,7 @@ def record_publication(
 ) -> Publication:
     """The caller holds the transaction. The worker does the rest."""
     if len(note) > MAX_NOTE_LENGTH:
-        raise Invalid("note", f"It may have {MAX_NOTE_LENGTH} characters.")
+        raise Invalid("note", f"It may have at most {MAX_NOTE_LENGTH} characters.")
     operations.require_not_ended(session)
     operations.require_not_quarantined(session)
     if not session.generation:

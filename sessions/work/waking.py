@@ -22,8 +22,8 @@ LEAST_SLEEP_SECONDS = 1.0
 
 # A wake would start the time again, so a wait would undo the limit as often as it was reached.
 _TIME_LIMITS = {
-    "max_awake": "The session has been awake for its max_awake_seconds.",
-    "time_up": "The time that the session was given has run out.",
+    "max_awake": "The session has reached its max_awake_seconds.",
+    "time_up": "The session's timeout has expired.",
 }
 
 
@@ -38,7 +38,7 @@ def wake_for(command: Command, waiter: Waiter, *, queue_seconds: float) -> None:
     if session.state in (*Session.IN_TRANSIT, State.ENDED):
         return
     if limit := _time_limit_reached(session):
-        advice = "A wait does not wake it. Resume it for the command to go on."
+        advice = "Waiting does not resume it. Resume it to let the command continue."
         raise Conflict(limit, f"{_TIME_LIMITS[limit]} {advice}")
     if access.level_of(actor, session) >= Can.CONTROL:
         operations.while_awake(
@@ -47,7 +47,7 @@ def wake_for(command: Command, waiter: Waiter, *, queue_seconds: float) -> None:
     elif session.state in (State.SUSPENDED, State.QUARANTINED) or session.snapshot_error:
         raise Forbidden(
             "control_required",
-            "The command cannot go on until its session is woken, and you may only watch. "
+            "The command is paused until its session resumes, and you may only watch. "
             "Ask its owner to resume it.",
         )
 

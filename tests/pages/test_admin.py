@@ -29,7 +29,7 @@ def test_a_quota_set_in_the_list_queues_a_session_until_the_operator_makes_room(
     page.get_by_label("Priority").select_option("batch")
     press(page, "Create session")
     state_is(page, "Queued")
-    says(page, "Number 1 in the queue. It waits for room in its tenant's quota of running sessions.")
+    says(page, "Number 1 in the queue. The tenant has reached its quota of running sessions.")
     second = Session(owner, page.url.rpartition("/")[2])
     assert second.get()["priority"] == "batch"
 
