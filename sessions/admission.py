@@ -3,14 +3,13 @@
 from typing import Any
 from uuid import UUID
 
-from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q, QuerySet
+from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q
 from django.utils import timezone
 
 from runtimes.drivers import DRIVERS, with_defaults
 from runtimes.guest.root_layer import PREVIOUS
 from sessions.catalog import available
 from sessions.catalog.available import Build, Image
-from sessions.core import prepared, rows
 from sessions.core.errors import Forbidden
 from sessions.models import Member, RuntimeClass, Session, Tenant, User
 from sessions.nodes import node
@@ -19,17 +18,14 @@ from sessions.nodes import node
 Replacement = tuple[dict[str, Any], dict[str, str] | None]
 
 
-@prepared.query
-def _standing(tenant: int, owner: int) -> QuerySet[Tenant, tuple[Any, ...]]:
-    is_active = Exists(User.objects.filter(pk=owner, is_active=True))
-    return Tenant.objects.filter(pk=tenant, active=True).values_list(
-        is_active, _membership(tenant, owner), "runtime_classes"
-    )
-
-
 def admit(tenant: Tenant, owner: User, runtime_class: str | None = None) -> None:
     """Reads the database again, since the objects may be older than a revocation."""
-    if not (found := _standing(tenant.pk, owner.pk)):
+    found = Tenant.objects.filter(pk=tenant.pk, active=True).values_list(
+        Exists(User.objects.filter(pk=owner.pk, is_active=True)),
+        _membership(tenant.pk, owner.pk),
+        "runtime_classes",
+    )
+    if not found:
         raise Forbidden("tenant_inactive", f"The tenant {tenant} has been deactivated. Ask the operator.")
     is_active, is_member, classes = found[0]
     if not is_active:
@@ -59,8 +55,10 @@ def require_unrevoked(image: Image, build: Build) -> None:
 
 def replace_revoked(session: Session) -> Replacement:
     """It changes nothing unless the session's image or build was revoked, or its class was tightened."""
-    revoked = {session.image_digest, session.runtime_build}.intersection(rows.revoked_digests())
-    if not revoked and not _is_outdated(session.runtime_class, session.runtime, rows.runtime_classes()):
+    revoked = {session.image_digest, session.runtime_build}.intersection(available.revoked_digests())
+    if not revoked and not _is_outdated(
+        session.runtime_class, session.runtime, list(RuntimeClass.objects.all())
+    ):
         return {}, None
     offered = available.current()
     chosen = offered.runtime_class(session.runtime_class)
@@ -109,20 +107,23 @@ def _membership(tenant: object, user: object) -> Exists:
     return Exists(Member.objects.filter(tenant=tenant, user=user))  # type: ignore[misc]
 
 
-@prepared.query
-def _standings(*session_id: UUID, states: tuple[str, ...]) -> QuerySet[Session, tuple[Any, ...]]:
-    belongs = Q(_membership(OuterRef("tenant"), OuterRef("owner"))) | Q(owner__is_superuser=True)
-    stands = ExpressionWrapper(belongs & Q(tenant__active=True, owner__is_active=True), BooleanField())
-    sessions = Session.objects.filter(*(Q(pk=each) for each in session_id), state__in=states)
-    return sessions.values_list(
-        "pk", stands, "tenant__runtime_classes", "runtime_class", "runtime", "image_digest", "runtime_build"
-    )
-
-
 def no_longer_admitted(states: tuple[str, ...], only: Session | None = None) -> set[UUID]:
     """The ids of the sessions in these states that may not run as they are."""
-    standings = _standings(*([only.pk] if only else []), states=states)
-    revoked, classes = set(rows.revoked_digests()), rows.runtime_classes()
+    belongs = Q(_membership(OuterRef("tenant"), OuterRef("owner"))) | Q(owner__is_superuser=True)
+    in_good_standing = ExpressionWrapper(
+        belongs & Q(tenant__active=True, owner__is_active=True), BooleanField()
+    )
+    sessions = Session.objects.filter(Q(pk=only.pk) if only else Q(), state__in=states)
+    standings = sessions.values_list(
+        "pk",
+        in_good_standing,
+        "tenant__runtime_classes",
+        "runtime_class",
+        "runtime",
+        "image_digest",
+        "runtime_build",
+    )
+    revoked, classes = set(available.revoked_digests()), list(RuntimeClass.objects.all())
     return {
         key
         for key, stands, allowed, name, runtime, *digests in standings

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.utils import timezone
 
 from runtimes.protocol.wire import Fields
 from sessions import admission
 from sessions.capacity import host_capacity
-from sessions.core import audit, prepared, rows
+from sessions.core import audit
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal, Unavailable
 from sessions.egress import credentials, egress_rules
@@ -37,17 +37,12 @@ log = logging.getLogger(__name__)
 _passes = itertools.count()
 
 
-@prepared.query
-def _live() -> QuerySet[Session]:
-    live = Q(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
-    return Session.objects.filter(live | Session.AWAITS_MACHINE)
-
-
 def reconcile() -> None:
     _end_expired()
     try:
         _read_journal()
-        sessions = _live()
+        live = Q(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
+        sessions = list(Session.objects.filter(live | Session.AWAITS_MACHINE))
         statuses = operations.refresh(sessions)
         _suspend_revoked()
         lifetimes.pause_due()
@@ -156,7 +151,7 @@ def _suspension_due(session: Session, quiet_seconds: float) -> Fields | None:
 
 
 def _read_journal() -> None:
-    position = rows.host()
+    position = node.local_node()
     while True:
         page = node.ask("journal", journal_id=position.journal_id, cursor=position.journal_cursor)
         if not page["entries"]:

@@ -9,7 +9,6 @@ from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
-from sessions.content.inputs import ids_of
 from sessions.core.access import Can, session_for, sessions_for, tenant_for
 from sessions.egress import grants
 from sessions.lifecycle import managing, operations, quarantine, queue
@@ -137,13 +136,10 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
     pulses = managing.take_pulses(found)
     # Not prefetch_related, which builds two querysets for each session and would double a list's time.
     ids, granted, inputs = [session.pk for session in found], defaultdict(list), defaultdict(list)
-    if len(ids) == 1:
-        granted[ids[0]], inputs[ids[0]] = grants.held_by(*ids), ids_of(*ids)
-    else:
-        for grant in Grant.objects.filter(session__in=ids).select_related("credential"):
-            granted[grant.session_id].append(grant)
-        for session_id, upload_id in Upload.objects.filter(sessions__in=ids).values_list("sessions", "pk"):
-            inputs[session_id].append(upload_id)
+    for grant in Grant.objects.filter(session__in=ids).select_related("credential"):
+        granted[grant.session_id].append(grant)
+    for session_id, upload_id in Upload.objects.filter(sessions__in=ids).values_list("sessions", "pk"):
+        inputs[session_id].append(upload_id)
     return [
         vars(session)
         | {

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from runtimes import drivers
 from sessions.capacity import quotas
-from sessions.core import access, audit, rows
+from sessions.core import access, audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Unavailable
 from sessions.core.hooks import announce_room
@@ -61,7 +61,7 @@ class Report:
 
 def observe() -> Node:
     """Take in the node's figures, so that admission can read them inside its transaction."""
-    row = rows.host()
+    row = node.local_node()
     host = node.ask("host", patience=5)
     if any(
         abs(value - getattr(row, name)) >= (DISK_STEP_MB if "disk" in name else 1)

@@ -13,8 +13,8 @@ from django.db.models.functions import RowNumber
 from runtimes import drivers
 from sessions.capacity import host_capacity, quotas
 from sessions.capacity.fairness import PATIENCE_SECONDS, Claim, Line, Room, Terms, World
-from sessions.core import prepared, rows
 from sessions.models import Installation, Session, Tenant
+from sessions.nodes import node
 
 # A decision needs only the front of each line, however long that is.
 FRONT = 16
@@ -26,7 +26,6 @@ def claim_of(session: Session) -> Claim:
     return Claim(session.pk, Line(session.tenant_id, session.priority == Session.Priority.BATCH), size, since)
 
 
-@prepared.query
 def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
     queued = Session.objects.filter(Session.AWAITS_ROOM)
     if front_only:
@@ -37,21 +36,16 @@ def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
     return queued.values_list("pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb")
 
 
-@prepared.query
 def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
     awaiting = Session.objects.filter(Session.AWAITS_MACHINE).order_by("changed_at")
     return awaiting.values_list("pk", "reason", "reason_detail")
 
 
-@prepared.query
-def _held() -> QuerySet[Session, tuple[Any, ...]]:
-    held = Session.objects.filter(charged=True).values_list("tenant", "priority")
-    return held.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"), Sum("host_memory_mb"))
-
-
 def held() -> dict[Line, Room]:
+    lines = Session.objects.filter(charged=True).values_list("tenant", "priority")
+    totals = lines.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"), Sum("host_memory_mb"))
     return {
-        Line(tenant, priority == Session.Priority.BATCH): Room(*room) for tenant, priority, *room in _held()
+        Line(tenant, priority == Session.Priority.BATCH): Room(*room) for tenant, priority, *room in totals
     }
 
 
@@ -79,11 +73,11 @@ def _batch_ended(claims: Collection[Claim]) -> dict[int, float]:
 
 def world_for(claims: Collection[Claim], installation: Installation) -> World:
     """With the terms of the tenants that these claims belong to."""
-    host = rows.host()
+    host = node.local_node()
     limits = host_capacity.limits_on(host, installation)
     terms, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
     ids = {claim.line.tenant for claim in claims}
-    for tenant in rows.tenant(*ids) if len(ids) == 1 else Tenant.objects.filter(pk__in=ids).only("quota"):
+    for tenant in Tenant.objects.filter(pk__in=ids).only("quota"):
         quota = quotas.quota_of(tenant, installation)
         terms[tenant.pk] = Terms(Room(quota.max_running, quota.cpus, quota.memory_mb, math.inf), quota.weight)
     return World(

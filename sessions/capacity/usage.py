@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from django.db.models import Count, Q, QuerySet, Sum
 from django.utils import timezone
 
 from runtimes.base.sizes import MIB
-from sessions.core import access, prepared
+from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.models import Session, Tenant, Upload, UsageSample
 
@@ -47,39 +46,18 @@ class Usage:
         return math.ceil(self.storage_bytes / MIB)
 
 
-def _of(tenant: tuple[int, ...], field: str = "tenant") -> list[Q]:
-    return [Q(**{field: each}) for each in tenant]
-
-
-@prepared.query
-def _artifacts(*tenant: int) -> QuerySet[Tenant, tuple[Any, ...]]:
-    return Tenant.objects.filter(*_of(tenant, "pk")).values_list("pk", "artifact_bytes")
-
-
-@prepared.query
-def _stored(*tenant: int) -> QuerySet[Session, tuple[Any, ...]]:
-    unended = Session.objects.filter(*_of(tenant), state__in=Session.UNENDED).values_list("tenant", "state")
-    return unended.annotate(Count("state"), Sum("volume_bytes"), Sum("snapshot_bytes"), Sum("output_bytes"))
-
-
-@prepared.query
-def _charged(*tenant: int) -> QuerySet[Session, tuple[Any, ...]]:
-    charged = Session.objects.filter(*_of(tenant), charged=True).values_list("tenant")
-    return charged.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"))
-
-
-@prepared.query
-def _uploaded(*tenant: int) -> QuerySet[Upload, tuple[Any, ...]]:
-    return Upload.objects.filter(*_of(tenant)).values_list("tenant").annotate(Sum("size"))
-
-
 def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]:
     """By tenant id, for these tenants at least, in four queries."""
     ids = [tenant.pk for tenant in tenants or ()]
-    scope = ids if len(ids) == 1 else []
+    scope = Tenant.objects.filter(pk=ids[0]) if len(ids) == 1 else Tenant.objects.all()
+    mine = Q(tenant=ids[0]) if len(ids) == 1 else Q()
+    unended = Session.objects.filter(mine, state__in=Session.UNENDED).values_list("tenant", "state")
+    stored = unended.annotate(Count("state"), Sum("volume_bytes"), Sum("snapshot_bytes"), Sum("output_bytes"))
+    charged = Session.objects.filter(mine, charged=True).values_list("tenant")
+    artifacts = scope.values_list("pk", "artifact_bytes")
     # A tenant that is made meanwhile must not fail the count.
-    usages = defaultdict(Usage, {pk: Usage(artifact_bytes=size) for pk, size in _artifacts(*scope)})
-    for tenant, state, count, volumes, snapshots, output in _stored(*scope):
+    usages = defaultdict(Usage, {pk: Usage(artifact_bytes=size) for pk, size in artifacts})
+    for tenant, state, count, volumes, snapshots, output in stored:
         usage = usages[tenant]
         usage.sessions += count
         usage.queued += count * (state == State.QUEUED)
@@ -87,9 +65,9 @@ def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]
         usage.volume_bytes += volumes
         usage.snapshot_bytes += snapshots
         usage.output_bytes += output
-    for tenant, count, cpus, memory_mb in _charged(*scope):
+    for tenant, count, cpus, memory_mb in charged.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb")):
         usages[tenant] = replace(usages[tenant], running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
-    for tenant, size in _uploaded(*scope):
+    for tenant, size in Upload.objects.filter(mine).values_list("tenant").annotate(Sum("size")):
         usages[tenant].upload_bytes = size
     return usages
 

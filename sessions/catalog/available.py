@@ -9,7 +9,7 @@ from django.db import transaction
 from runtimes.drivers import DRIVERS, with_defaults
 from runtimes.protocol.specs import Options
 from sessions import models
-from sessions.core import access, audit, rows
+from sessions.core import access, audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, Unavailable
 from sessions.models import RevokedDigest, Session
@@ -121,16 +121,20 @@ def require_allowed(name: str, allowed: list[str] | None) -> None:
         )
 
 
+def revoked_digests() -> list[str]:
+    return list(RevokedDigest.objects.values_list("digest", flat=True))
+
+
 def defined_classes() -> dict[str, models.RuntimeClass]:
     built_in = {name: models.RuntimeClass(name=name, driver=name) for name in settings.RUNTIMES}
-    return built_in | {row.name: row for row in rows.runtime_classes()}
+    return built_in | {row.name: row for row in models.RuntimeClass.objects.order_by("name")}
 
 
 def current() -> Catalog:
     defined = defined_classes()
     asked = {name: (row.driver, row.options) for name, row in defined.items()}
     found = node.ask("catalog", classes=asked, patience=10)
-    revoked = rows.revoked_digests()
+    revoked = revoked_digests()
     images = [Image(**image, revoked=image["digest"] in revoked) for image in found["images"]]
     builds = [Build(**build, revoked=build["digest"] in revoked) for build in found["builds"]]
     return Catalog(

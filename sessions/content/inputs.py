@@ -7,14 +7,12 @@ from itertools import pairwise
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import QuerySet
 
 from runtimes.terminal.safe_text import label
 from sessions.content import blobs, uploads
-from sessions.core import prepared
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, NotFound, Refusal, Unavailable
-from sessions.models import Session, Upload, UploadedFile
+from sessions.models import Session, UploadedFile
 from sessions.nodes import node
 
 MAX_INPUTS = 100
@@ -51,14 +49,9 @@ def _require_no_clash(paths: list[str]) -> None:
             )
 
 
-@prepared.query
-def ids_of(session_id: UUID) -> QuerySet[Upload, UUID]:
-    return Upload.objects.filter(sessions=session_id).values_list("pk", flat=True)
-
-
 def delivered(session: Session, on_failure: Callable[[Session], object]) -> bool:
     """Whether the node has the copy. If not, and nothing is sending it, a thread starts to."""
-    if not ids_of(session.pk):
+    if not session.inputs.exists():
         return True
     status = node.ask("statuses", sessions=[session.id.hex])[session.id.hex]
     if not status["has_input"] and not status["busy"]:

@@ -8,7 +8,6 @@ import uuid
 
 from django.db.models import Q, QuerySet
 
-from sessions.core import prepared
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, NotFound
 from sessions.models import Command, EgressRule, Event, Member, Role, Session, Share, Tenant, Terminal
@@ -57,17 +56,12 @@ def tenants_for(actor: Actor) -> QuerySet[Tenant]:
     return Tenant.objects.filter(id__in=memberships_of(actor).values("tenant_id"))
 
 
-@prepared.query
-def _two_tenants(*, actor: Actor, is_operator: bool) -> QuerySet[Tenant]:
-    return tenants_for(actor)[:2]
-
-
 def tenant_for(actor: Actor, slug: str | None, *, manage: bool = False) -> Tenant:
     """The named tenant or, with no slug, the only one that the actor can mean."""
     if slug:
         found = list(tenants_for(actor).filter(slug=slug))
     else:
-        found = _two_tenants(actor=actor, is_operator=actor.is_operator)
+        found = list(tenants_for(actor)[:2])
         if len(found) > 1:
             raise Invalid("tenant", "Name the tenant with ?tenant=.", code="tenant_required")
     if not found:
@@ -107,17 +101,10 @@ def level_of(actor: Actor, session: Session) -> Can:
     return Can.CONTROL if controls else Can.WATCH
 
 
-@prepared.query
-def _session(session_id: uuid.UUID, *, actor: Actor, is_operator: bool) -> QuerySet[Session]:
-    """Actors are equal by their ids, so one that is no longer the operator needs `is_operator` to differ."""
-    return sessions_for(actor).filter(id=session_id)
-
-
 def session_for(actor: Actor, session_id: str | uuid.UUID, *, need: Can) -> Session:
-    found = _session(parse_id(session_id, "session"), actor=actor, is_operator=actor.is_operator)
-    if not found:
+    session = sessions_for(actor).filter(id=parse_id(session_id, "session")).first()
+    if session is None:
         raise not_found("session")
-    session = found[0]
     if need > Can.WATCH and level_of(actor, session) < need:
         if need is Can.OWN:
             raise Forbidden("owner_required", "Only the session's owner or a manager may do this.")

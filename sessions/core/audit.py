@@ -4,10 +4,8 @@ import logging
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
 from django.dispatch import Signal
 
-from sessions.core import prepared
 from sessions.core.actors import Actor
 from sessions.models import Event, Session, Tenant
 
@@ -62,9 +60,4 @@ def _log(event: Event) -> None:
 
 
 def latest_revocation() -> int:
-    return next(iter(_latest_revocation()), 0)
-
-
-@prepared.query
-def _latest_revocation() -> QuerySet[Event, int]:
-    return Event.objects.filter(revokes=True).order_by("-id").values_list("id", flat=True)[:1]
+    return Event.objects.filter(revokes=True).order_by("id").values_list("id", flat=True).last() or 0

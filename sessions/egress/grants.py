@@ -5,7 +5,6 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from sessions.core import prepared
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
 from sessions.models import Credential, Grant, Session
@@ -66,7 +65,6 @@ def set_grants(session: Session, names: list[str], *, actor: Actor) -> None:
     session.grants.filter(id__in=list(long_gone)).delete()
 
 
-@prepared.query
 def held_by(session_id: UUID) -> QuerySet[Grant]:
     return Grant.objects.filter(session=session_id).select_related("credential")
 

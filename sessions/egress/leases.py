@@ -7,16 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NoReturn
-from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Q
 
 from runtimes.gateway import tools
 from runtimes.gateway.lease import Lease, Secret
 from sessions import admission
-from sessions.core import audit, prepared, rows
+from sessions.catalog import available
+from sessions.core import audit
 from sessions.core.errors import Conflict, Unavailable
 from sessions.egress import egress_rules, grants, vault
 from sessions.egress.credential_fields import origins_of
@@ -49,35 +49,19 @@ def try_to_issue(**signal_arguments: Any) -> None:
         issue()
 
 
-def _leased(*session_id: UUID) -> QuerySet[Session]:
-    return Session.objects.filter(*(Q(pk=each) for each in session_id), state__in=LEASED_STATES)
-
-
-_sessions = prepared.query(_leased)
-
-
-@prepared.query
-def _rules(*session_id: UUID) -> QuerySet[EgressRule]:
-    return EgressRule.objects.filter(tenant__in=_leased(*session_id).values("tenant")).order_by("created_at")
-
-
-@prepared.query
-def _grants(*session_id: UUID) -> QuerySet[Grant]:
-    return Grant.objects.filter(session__in=_leased(*session_id)).select_related("credential").order_by("id")
-
-
 @transaction.atomic
 def read(only: Session | None) -> dict[str, dict[str, Any]]:
     # Counted in the transaction that reads, so a lease that has seen a revocation outranks all that have not.
     Node.objects.filter(name=node.LOCAL).update(lease_revision=F("lease_revision") + 1)
-    revision, expires_at = rows.host().lease_revision, time.time() + settings.LEASE_SECONDS
-    barred, revoked_digests = admission.no_longer_admitted(LEASED_STATES, only), rows.revoked_digests()
-    scope, rules, granted, leases = [only.pk] if only else [], defaultdict(list), defaultdict(list), {}
-    for rule in _rules(*scope):
+    revision, expires_at = node.local_node().lease_revision, time.time() + settings.LEASE_SECONDS
+    barred, revoked_digests = admission.no_longer_admitted(LEASED_STATES, only), available.revoked_digests()
+    leased = Session.objects.filter(Q(pk=only.pk) if only else Q(), state__in=LEASED_STATES)
+    rules, granted, leases = defaultdict(list), defaultdict(list), {}
+    for rule in EgressRule.objects.filter(tenant__in=leased.values("tenant")).order_by("created_at"):
         rules[rule.tenant_id].append(rule)
-    for grant in _grants(*scope):
+    for grant in Grant.objects.filter(session__in=leased).select_related("credential").order_by("id"):
         granted[grant.session_id].append(grant)
-    for session in _sessions(*scope):
+    for session in leased:
         authority: dict[str, Any] = {"admitted": False}
         if session.pk not in barred:
             authority = _authority(session, rules[session.tenant_id], granted[session.pk])

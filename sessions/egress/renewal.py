@@ -5,14 +5,13 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from uuid import UUID
 
 from django.db import connection, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from runtimes.gateway import fetch
-from sessions.core import audit, prepared
+from sessions.core import audit
 from sessions.core.actors import SYSTEM
 from sessions.egress import egress_rules, leases, oauth2, vault
 from sessions.models import Credential, Session
@@ -40,15 +39,8 @@ def _claim(credential: Credential) -> bool:
     return bool(_due().filter(pk=credential.pk).update(renewing_until=timezone.now() + CLAIM))
 
 
-@prepared.query
-def _any_renewable() -> QuerySet[Credential, object]:
-    return Credential.objects.filter(kind=Credential.Kind.OAUTH2).values_list("pk", flat=True)[:1]
-
-
 def start_due_renewals() -> None:
     """For the credentials of sessions that are awake or queued. The others are renewed at a wake."""
-    if not _any_renewable():
-        return
     in_use = (
         _due().filter(grants__session__state__in=(*leases.LEASED_STATES, Session.State.QUEUED)).distinct()
     )
@@ -77,17 +69,8 @@ def renew_if_due(credential: Credential) -> Credential:
     return credential
 
 
-@prepared.query
-def _renewable(session_id: UUID) -> QuerySet[Credential, object]:
-    return Credential.objects.filter(grants__session=session_id, kind=Credential.Kind.OAUTH2).values_list(
-        "pk", flat=True
-    )
-
-
 def renew_before_waking(session: Session) -> None:
     """A failure does not stop the wake. It shows on the credential, and to requests that need it."""
-    if not _renewable(session.pk):
-        return
     expired = Q(token_good_until=None) | Q(token_good_until__lte=timezone.now())
     needed = Credential.objects.filter(expired, grants__session=session, kind=Credential.Kind.OAUTH2)
     if claimed := [credential for credential in needed if _claim(credential)]:

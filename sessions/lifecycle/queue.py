@@ -11,12 +11,11 @@ from runtimes.protocol.wire import Fields
 from sessions import admission
 from sessions.capacity import fairness, queue_state, quotas, storage, usage
 from sessions.capacity.fairness import Claim, Plan, Wait
-from sessions.core import rows
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unavailable
 from sessions.egress import grants
 from sessions.lifecycle.transitions import follow, give_order, move
-from sessions.models import Installation, Session
+from sessions.models import Installation, Session, Tenant
 
 State = Session.State
 
@@ -63,7 +62,7 @@ def _too_large(wait: Wait) -> str:
 def apply(session: Session) -> Wait | None:
     """What a new or waking session must wait for. With None, the same transaction must charge it."""
     installation, claim, is_new = Installation.locked(), queue_state.claim_of(session), session._state.adding
-    (tenant,) = rows.tenant(session.tenant_id)
+    tenant = Tenant.objects.get(pk=session.tenant_id)
     quota, used = quotas.quota_of(tenant, installation), usage.usage_of(tenant)
     if is_new and used.sessions >= quota.max_sessions:
         raise TooMany(

@@ -11,7 +11,6 @@ from functools import reduce
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from runtimes.protocol.specs import host_memory_mb
@@ -19,7 +18,6 @@ from sessions import admission
 from sessions.capacity import host_capacity, queue_state
 from sessions.capacity.fairness import Room
 from sessions.catalog import available
-from sessions.core import prepared, rows
 from sessions.core.errors import Refusal, Unavailable
 from sessions.models import Installation, Session, Spare
 from sessions.nodes import node
@@ -36,9 +34,8 @@ log = logging.getLogger(__name__)
 _review_at = _retry_at = 0.0
 
 
-@prepared.query
-def _all() -> QuerySet[Spare]:
-    return Spare.objects.order_by("created_at")
+def _all() -> list[Spare]:
+    return list(Spare.objects.order_by("created_at"))
 
 
 def _fit(session: Session) -> str:
@@ -58,7 +55,7 @@ def claim(session: Session) -> None:
 def _has_room(more: Room) -> bool:
     """For the sessions that are charged, the spares, and this much more."""
     sizes = (*queue_state.held().values(), *(Room(1, each.cpus, 0, each.host_memory_mb) for each in _all()))
-    most = host_capacity.limits_on(rows.host(), Installation.current())
+    most = host_capacity.limits_on(node.local_node(), Installation.current())
     return not reduce(Room.plus, sizes, more).past(
         Room(most.max_running, most.cpus, math.inf, most.memory_mb)
     )

@@ -20,7 +20,7 @@ from django.utils import timezone
 from runtimes.protocol.wire import Fields
 from sessions.capacity import storage
 from sessions.content import inputs
-from sessions.core import audit, rows
+from sessions.core import audit
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
 from sessions.core.hooks import announce_room
@@ -89,10 +89,7 @@ def order_end(session: Session, *, actor: Actor, reason: str) -> None:
 
 
 def reload(session: Session) -> None:
-    if not (found := rows.session(session.pk)):
-        raise Session.DoesNotExist
-    vars(session).pop("_prefetched_objects_cache", None)
-    vars(session).update(vars(found[0]))
+    session.refresh_from_db(from_queryset=Session.objects.select_related("tenant", "owner"))
 
 
 def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -> None:

@@ -1,6 +1,5 @@
 from django.db import models
 
-from sessions.core import prepared
 from sessions.models.tenants import Tenant
 
 
@@ -17,18 +16,11 @@ class Installation(models.Model):
 
     @classmethod
     def current(cls) -> "Installation":
-        return next(iter(_the_row(locked=False)), None) or cls.objects.get_or_create(pk=1)[0]
+        return cls.objects.get_or_create(pk=1)[0]
 
     @classmethod
     def locked(cls) -> "Installation":
-        return (
-            next(iter(_the_row(locked=True)), None) or cls.objects.select_for_update().get_or_create(pk=1)[0]
-        )
-
-
-@prepared.query
-def _the_row(*, locked: bool) -> models.QuerySet[Installation]:
-    return (Installation.objects.select_for_update() if locked else Installation.objects).filter(pk=1)
+        return cls.objects.select_for_update().get_or_create(pk=1)[0]
 
 
 class UsageSample(models.Model):

@@ -9,7 +9,7 @@ from django.conf import settings
 from runtimes.protocol.client import DEFAULT_SECONDS, Call, NodeClient
 from runtimes.protocol.wire import Fields, NodeError
 from sessions.core import errors
-from sessions.models import Session
+from sessions.models import Node, Session
 
 LOCAL = "local"
 
@@ -53,6 +53,10 @@ def refusals() -> Iterator[None]:
         yield
     except NodeError as error:
         raise refusal_for(error) from None
+
+
+def local_node() -> Node:
+    return Node.objects.get_or_create(name=LOCAL)[0]
 
 
 def client() -> NodeClient:

@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from sessions.core import access, audit, bearer, prepared, rates
+from sessions.core import access, audit, bearer, rates
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.core.idempotency import Once, without_key
@@ -71,14 +71,9 @@ def recognise_pass(secret: str, session_id: str) -> Actor:
     return _holder_of("id", uuid.UUID(secret[:32]))
 
 
-@prepared.query
-def _token(value: object, *, field: str) -> QuerySet[Token]:
-    return Token.objects.select_related("user", "member__tenant").filter(**{field: value})
-
-
 def _holder_of(field: str, value: object) -> Actor:
     now = timezone.now()
-    token = next(iter(_token(value, field=field)), None)
+    token = Token.objects.select_related("user", "member__tenant").filter(**{field: value}).first()
     if token is None or (token.member is None and not token.user.is_superuser):
         raise Unauthenticated("invalid_token", "This token is unknown or was revoked. Issue a new one.")
     if token.expires_at and token.expires_at <= now:

@@ -9,7 +9,7 @@ from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sessions.core import audit, prepared
+from sessions.core import audit
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Refusal, Unavailable
 from sessions.core.idempotency import Once
@@ -27,14 +27,9 @@ _movers = ThreadPoolExecutor(32, thread_name_prefix="job")
 _under_way: set[uuid.UUID] = set()
 
 
-@prepared.query
-def _able() -> QuerySet[Job, uuid.UUID]:
-    able = Job.objects.filter(state__in=Job.UNFINISHED).exclude(begun=0, session__state=Session.State.QUEUED)
-    return able.values_list("pk", flat=True)
-
-
 def advance_all() -> None:
-    for job_id in set(_able()) - _under_way:
+    ready = Job.objects.filter(state__in=Job.UNFINISHED).exclude(begun=0, session__state=Session.State.QUEUED)
+    for job_id in set(ready.values_list("pk", flat=True)) - _under_way:
         _under_way.add(job_id)
         _movers.submit(_advance_in_thread, job_id)
 
