@@ -99,7 +99,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "guardian",
     "ninja",
-    "sessions.apps.SessionsConfig",
+    "console.receivers.SessionsConfig",
 ]
 
 MIDDLEWARE = [

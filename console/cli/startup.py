@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import django
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 
@@ -45,12 +44,6 @@ def load_django(layout: Layout) -> None:
         raise SetupError(str(error)) from error
 
     import console.worker.application  # noqa: F401
-    from sessions.core import audit
-
-    if settings.CHANNEL_LAYERS:
-        from console.common.announcements import announce
-
-        audit.authority_changed.connect(announce)
 
 
 @contextmanager

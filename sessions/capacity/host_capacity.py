@@ -11,10 +11,9 @@ from django.utils import timezone
 
 from runtimes import drivers
 from sessions.capacity import quotas
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Unavailable
-from sessions.core.hooks import announce_room
 from sessions.models import Installation, Node, Session, Spare
 from sessions.nodes import node
 
@@ -139,7 +138,7 @@ def change_capacity(changes: quotas.Changes, *, actor: Actor) -> None:
     if (changed := quotas.merged(installation.capacity, changes, "", RANGES)) != installation.capacity:
         Installation.objects.update(capacity=changed)
         audit.record("capacity_changed", None, actor=actor, **dict[str, Any](changes))
-        announce_room()
+        hooks.announce_room()
 
 
 def note_worker() -> None:

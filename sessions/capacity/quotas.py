@@ -6,10 +6,9 @@ from typing import Any
 
 from django.db import transaction
 
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
-from sessions.core.hooks import announce_room
 from sessions.models import Installation, Tenant
 
 Changes = Mapping[str, float | None]
@@ -79,5 +78,5 @@ def change_default_quota(changes: Changes, *, actor: Actor) -> Quota:
         installation.default_quota = changed
         installation.save(update_fields=["default_quota"])
         audit.record("default_quota_changed", None, actor=actor, **dict[str, Any](changes))
-        announce_room()
+        hooks.announce_room()
     return default_quota(installation)

@@ -9,7 +9,7 @@ from django.db import transaction
 from runtimes.drivers import DRIVERS, with_defaults
 from runtimes.protocol.specs import Options
 from sessions import models
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, Unavailable
 from sessions.models import RevokedDigest, Session
@@ -179,9 +179,10 @@ def revoke(kind: str, digest: str, *, revoked: bool, actor: Actor) -> None:
             RevokedDigest.objects.get_or_create(digest=digest)
         else:
             RevokedDigest.objects.filter(digest=digest).delete()
-        audit.record(
-            f"{kind}_{'revoked' if revoked else 'reinstated'}", None, actor=actor, revokes=True, digest=digest
+        event = audit.record(
+            f"{kind}_{('revoked' if revoked else 'reinstated')}", None, actor=actor, digest=digest
         )
+        hooks.announce_authority(event)
 
 
 def default_limits() -> dict[str, float]:

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from runtimes.drivers import DRIVERS, with_defaults
 from runtimes.protocol.specs import Options
 from sessions.catalog import available
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid
 from sessions.core.idempotency import Once, without_key
@@ -112,7 +112,9 @@ def change_class(
         row.overhead_mb = _checked_overhead(overhead_mb)
     row.save()
     told = {name: getattr(row, name) for name in ("name", "options", "allow_root", "overhead_mb")}
-    audit.record("runtime_class_changed", None, actor=actor, revokes=restarts, **told)
+    event = audit.record("runtime_class_changed", None, actor=actor, **told)
+    if restarts:
+        hooks.announce_authority(event)
     return row
 
 

@@ -4,13 +4,11 @@ import logging
 from typing import Any
 
 from django.db import transaction
-from django.dispatch import Signal
 
 from sessions.core.actors import Actor
 from sessions.models import Event, Session, Tenant
 
 logger = logging.getLogger(__name__)
-authority_changed = Signal()
 
 # Other details, such as a command's text or a file's name, may hold a tenant's secrets.
 LOGGED_DETAILS = {
@@ -29,11 +27,8 @@ LOGGED_DETAILS = {
 }
 
 
-def record(
-    kind: str, on: Session | Tenant | None, *, actor: Actor, revokes: bool = False, **detail: Any
-) -> None:
-    """Add an event. Pass `revokes` when anyone's rights change, to have streams and leases follow."""
-    event = Event(kind=kind, actor=actor.name, detail=detail, revokes=revokes)
+def record(kind: str, on: Session | Tenant | None, *, actor: Actor, **detail: Any) -> Event:
+    event = Event(kind=kind, actor=actor.name, detail=detail)
     if actor.token:
         detail["via_token"] = str(actor.token.id)
     if isinstance(on, Session):
@@ -43,8 +38,7 @@ def record(
     event.save()
     if logger.isEnabledFor(logging.INFO):
         transaction.on_commit(lambda: _log(event), robust=True)
-    if revokes:
-        transaction.on_commit(lambda: authority_changed.send(Event), robust=True)
+    return event
 
 
 def _log(event: Event) -> None:

@@ -1,11 +1,27 @@
-"""How the layers under the queue tell it that someone who waits may now fit."""
+"""The only two calls upward. Each is sent after its commit; console/receivers.py says who hears it.
+
+If the process dies in between, the reconciler's next pass does the same work.
+"""
 
 from django.db import transaction
 from django.dispatch import Signal
 
+from sessions.models import Event
+
+authority_changed = Signal()
 room_changed = Signal()
 
 
+def announce_authority(cause: Event) -> None:
+    """Someone's rights have changed, so leases and open streams must be checked again.
+
+    Call it in the transaction that recorded `cause`. Other processes poll for the latest such event, and
+    would miss one that was marked after a later one.
+    """
+    Event.objects.filter(pk=cause.pk).update(revokes=True)
+    transaction.on_commit(lambda: authority_changed.send(None), robust=True)
+
+
 def announce_room() -> None:
-    """If the process dies first, the reconciler's next pass does the same."""
+    """A queued session may now fit."""
     transaction.on_commit(lambda: room_changed.send(None), robust=True)

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from runtimes.gateway.lease import Rule
 from runtimes.protocol.wire import Fields
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -137,7 +137,8 @@ def revoke_credential(credential: Credential, *, actor: Actor) -> None:
 
 def _record(kind: str, credential: Credential, actor: Actor, **detail: Any) -> None:
     named = {"credential": credential.name, "owner": credential.owner.name}
-    audit.record(kind, credential.tenant, actor=actor, revokes=True, **named, **detail)
+    event = audit.record(kind, credential.tenant, actor=actor, **named, **detail)
+    hooks.announce_authority(event)
 
 
 def unallowed_hosts(credential: Credential, rules: list[Rule]) -> list[str]:

@@ -12,7 +12,7 @@ from runtimes.gateway import hosts, mirrors, upstream
 from runtimes.gateway.hosts import Destination
 from runtimes.gateway.lease import Rule
 from runtimes.protocol.wire import Fields
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -146,7 +146,8 @@ def _require_operator(actor: Actor, verb: str) -> None:
 
 def _record(kind: str, rule: EgressRule, actor: Actor) -> None:
     told: dict[str, Any] = {"rule": str(rule.id), "hosts": rule.hosts, "private": rule.private}
-    audit.record(kind, rule.tenant, actor=actor, revokes=True, **told)
+    event = audit.record(kind, rule.tenant, actor=actor, **told)
+    hooks.announce_authority(event)
 
 
 def narrowed(tenant: Tenant, asked: list[str] | None) -> list[str] | None:

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from sessions.core import access, audit, validation
+from sessions.core import access, audit, hooks, validation
 from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
@@ -123,7 +123,8 @@ def pause(lifetime: Lifetime, *, actor: Actor, memory: bool = True) -> None:
     with transaction.atomic():
         _schedule(lifetime, timezone.now(), pausing=True)
         # So that its streams are ended.
-        audit.record("session_paused", session, actor=actor, revokes=True)
+        event = audit.record("session_paused", session, actor=actor)
+        hooks.announce_authority(event)
 
 
 def connect(lifetime: Lifetime, *, actor: Actor, seconds: int | None = None, memory: bool = True) -> None:

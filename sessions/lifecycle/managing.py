@@ -18,7 +18,7 @@ from sessions import admission
 from sessions.capacity import host_capacity
 from sessions.catalog import available
 from sessions.content.inputs import attach as attach_inputs
-from sessions.core import access, audit, validation
+from sessions.core import access, audit, hooks, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, Unavailable
 from sessions.core.idempotency import Once, without_key
@@ -178,7 +178,9 @@ def change_session(session: Session, *, actor: Actor, **asked: Any) -> Session:
         name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
     }
     if told:
-        audit.record("session_changed", session, actor=actor, revokes=bool(authority), **told)
+        event = audit.record("session_changed", session, actor=actor, **told)
+        if authority:
+            hooks.announce_authority(event)
     return session
 
 

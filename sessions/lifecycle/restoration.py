@@ -5,7 +5,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from sessions.core import audit
+from sessions.core import audit, hooks
 from sessions.core.actors import Actor
 from sessions.lifecycle.transitions import TRANSITION_DEADLINE
 from sessions.models import Event, Session
@@ -18,9 +18,10 @@ def record_restore(*, taken_at: str, restored_at: str, by: str, actor: Actor) ->
         return
     # Their orders are given again. With the old deadlines they would be quarantined first.
     Session.objects.filter(state__in=Session.IN_TRANSIT).update(deadline=timezone.now() + TRANSITION_DEADLINE)
-    audit.record(
-        "backup_restored", None, actor=actor, revokes=True, taken_at=taken_at, restored_at=restored_at, by=by
+    event = audit.record(
+        "backup_restored", None, actor=actor, taken_at=taken_at, restored_at=restored_at, by=by
     )
+    hooks.announce_authority(event)
 
 
 def record_move(*, actor: Actor, **counts: int) -> None:

@@ -20,10 +20,9 @@ from django.utils import timezone
 from runtimes.protocol.wire import Fields
 from sessions.capacity import storage
 from sessions.content import inputs
-from sessions.core import audit
+from sessions.core import audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
-from sessions.core.hooks import announce_room
 from sessions.egress import leases
 from sessions.lifecycle import spares
 from sessions.models import Command, Session, Terminal
@@ -69,7 +68,7 @@ def move(
         if changes.get("charged") is False or (
             session.state == State.QUEUED != to and not changes.get("charged")
         ):
-            announce_room()
+            hooks.announce_room()
         vars(session).update(changes)
         because: Fields = {"reason": session.reason} if session.reason else {}
         audit.record(event, session, actor=actor, **because | (told or {}))

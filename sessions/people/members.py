@@ -4,7 +4,7 @@ from django.contrib.auth.hashers import make_password
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -119,15 +119,10 @@ def change_role(member: Member, role: str, *, actor: Actor) -> Member:
         _step_down(member, actor)
         was, member.role = member.role, role
         member.save(update_fields=["role"])
-        audit.record(
-            "role_changed",
-            member.tenant,
-            actor=actor,
-            revokes=True,
-            username=member.user.name,
-            role=role,
-            was=was,
+        event = audit.record(
+            "role_changed", member.tenant, actor=actor, username=member.user.name, role=role, was=was
         )
+        hooks.announce_authority(event)
     return member
 
 
@@ -160,6 +155,5 @@ def remove_member(member: Member, *, actor: Actor, transfer_to: str | None = Non
     Share.objects.filter(user=user, content_object__tenant=tenant).delete()
     tenant.credentials.filter(owner=user, shared=False).delete()
     member.delete()
-    audit.record(
-        "member_removed", tenant, actor=actor, revokes=True, username=user.name, transfer_to=transfer_to
-    )
+    event = audit.record("member_removed", tenant, actor=actor, username=user.name, transfer_to=transfer_to)
+    hooks.announce_authority(event)

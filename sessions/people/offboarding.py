@@ -6,7 +6,7 @@ from django.contrib.auth.hashers import make_password
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid
 from sessions.egress import credentials
@@ -80,4 +80,5 @@ def offboard(
     user.password = make_password(None)
     user.save(update_fields=["password"])
     users.change_user(user, actor=actor, active=False)
-    audit.record("user_offboarded", None, actor=actor, revokes=True, username=user.name, transfer_to=heirs)
+    event = audit.record("user_offboarded", None, actor=actor, username=user.name, transfer_to=heirs)
+    hooks.announce_authority(event)

@@ -4,7 +4,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from guardian.shortcuts import assign_perm
 
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, TooMany
 from sessions.models import Session, Share
@@ -38,7 +38,9 @@ def share_session(session: Session, username: str, level: str, *, actor: Actor) 
         raise TooMany("too_many_shares", f"A session may have at most {MAX_SHARES} shares. Remove one first.")
     assign_perm(f"{level}_session", user, session)
     narrows = earlier is not None and level == "watch"
-    audit.record("share_granted", session, actor=actor, revokes=narrows, username=user.name, access=level)
+    event = audit.record("share_granted", session, actor=actor, username=user.name, access=level)
+    if narrows:
+        hooks.announce_authority(event)
     return shares_of(session).get(user=user)
 
 
@@ -49,4 +51,5 @@ def unshare_session(session: Session, username: str, *, actor: Actor) -> None:
     deleted, _ = session.shares.filter(user=user).delete()
     if not deleted:
         raise access.not_found("share")
-    audit.record("share_removed", session, actor=actor, revokes=True, username=user.name)
+    event = audit.record("share_removed", session, actor=actor, username=user.name)
+    hooks.announce_authority(event)

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from sessions.core import audit, bearer
+from sessions.core import audit, bearer, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, NotFound, TooMany, Unauthenticated
 from sessions.models import LoginLink, PasswordAttempt, User
@@ -118,6 +118,8 @@ def confirm_password(user: User, password: str) -> None:
             raise Invalid("current_password", "That is not your current password.")
 
 
+@transaction.atomic
 def record_sign_out(*, actor: Actor) -> None:
     """Call it once the browser's session is deleted, so that the streams checked again find it gone."""
-    audit.record("signed_out", None, actor=actor, revokes=True)
+    event = audit.record("signed_out", None, actor=actor)
+    hooks.announce_authority(event)

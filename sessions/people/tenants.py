@@ -8,10 +8,9 @@ from django.db import transaction
 
 from sessions.capacity import quotas
 from sessions.catalog import available
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, TooMany
-from sessions.core.hooks import announce_room
 from sessions.models import Session, Tenant, User
 
 MAX_TENANTS = 1000
@@ -101,10 +100,10 @@ def change_tenant(
         Tenant.objects.filter(pk=tenant.pk).update(**changes)
         tenant.refresh_from_db()
         narrows = changes.get("active") is False or changes.get("exports") == Tenant.Exports.REVIEWED
-        audit.record(
-            "tenant_changed", tenant, actor=actor, revokes=narrows or "runtime_classes" in changes, **changes
-        )
-        announce_room()
+        event = audit.record("tenant_changed", tenant, actor=actor, **changes)
+        if narrows or "runtime_classes" in changes:
+            hooks.announce_authority(event)
+        hooks.announce_room()
     return tenant
 
 
@@ -121,4 +120,5 @@ def delete_tenant(tenant: Tenant, *, actor: Actor) -> None:
     tenant.delete()
     # A later tenant with this slug must not inherit these.
     User.objects.filter(username__startswith=f"{slug}/").delete()
-    audit.record("tenant_deleted", None, actor=actor, revokes=True, slug=slug)
+    event = audit.record("tenant_deleted", None, actor=actor, slug=slug)
+    hooks.announce_authority(event)

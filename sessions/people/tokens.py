@@ -12,11 +12,11 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from sessions.core import access, audit, bearer, rates
+from sessions.core import access, audit, bearer, hooks, rates
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.core.idempotency import Once, without_key
-from sessions.models import Member, Session, Tenant, Token, User
+from sessions.models import Event, Member, Session, Tenant, Token, User
 from sessions.people import bootstrap
 
 PREFIX = "stk_"
@@ -142,13 +142,12 @@ def _create(
     return token
 
 
-def _record(kind: str, token: Token, actor: Actor, *, revokes: bool = False) -> None:
+def _record(kind: str, token: Token, actor: Actor) -> Event:
     tenant = token.member.tenant if token.member else None
-    audit.record(
+    return audit.record(
         kind,
         tenant,
         actor=actor,
-        revokes=revokes,
         token=str(token.id),
         username=token.user.name,
         name=token.name,
@@ -187,5 +186,6 @@ def issue_operator_token(name: str = "stockade token", expires_at: datetime | No
 @transaction.atomic
 def revoke_token(token: Token, *, actor: Actor) -> None:
     token = token_for(actor, token.member.tenant if token.member else None, str(token.id))
-    _record("token_revoked", token, actor, revokes=True)
+    event = _record("token_revoked", token, actor)
+    hooks.announce_authority(event)
     token.delete()

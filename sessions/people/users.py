@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid
 from sessions.models import User
@@ -85,7 +85,8 @@ def change_user(user: User, *, actor: Actor, active: bool | None = None, passwor
             user.password = password_hash
             user.save(update_fields=["password"])
             user.login_links.all().delete()
-            audit.record("password_changed", None, actor=actor, revokes=True, username=user.name)
+            event = audit.record("password_changed", None, actor=actor, username=user.name)
+            hooks.announce_authority(event)
         if active is not None and active != user.is_active:
             user.is_active = active
             user.save(update_fields=["is_active"])
@@ -93,4 +94,6 @@ def change_user(user: User, *, actor: Actor, active: bool | None = None, passwor
                 user.login_links.all().delete()
                 user.invitations.all().delete()
             kind = "user_activated" if active else "user_deactivated"
-            audit.record(kind, None, actor=actor, revokes=not active, username=user.name)
+            event = audit.record(kind, None, actor=actor, username=user.name)
+            if not active:
+                hooks.announce_authority(event)

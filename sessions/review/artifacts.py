@@ -14,11 +14,11 @@ from django.utils import timezone
 from runtimes.terminal.safe_text import label
 from sessions.capacity import storage
 from sessions.content import blobs
-from sessions.core import access, audit
+from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Gone, Invalid
 from sessions.formats.inspection import previews
-from sessions.models import Artifact, Publication, Role, Session
+from sessions.models import Artifact, Event, Publication, Role, Session
 
 State = Artifact.State
 
@@ -110,9 +110,9 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
     for number, artifact in enumerate(found.values()):
         Artifact.objects.filter(pk=artifact.pk).update(**changes)
         vars(artifact).update(changes)
-        _record(
-            f"artifact_{after}", artifact, actor, note=note, revokes=decision == "withdraw" and not number
-        )
+        event = _record(f"artifact_{after}", artifact, actor, note=note)
+        if decision == "withdraw" and (not number):
+            hooks.announce_authority(event)
     return list(found.values())
 
 
@@ -129,9 +129,9 @@ def _require_decidable(artifact: Artifact, sha256: str, state: str) -> None:
         )
 
 
-def _record(kind: str, artifact: Artifact, actor: Actor, **detail: Any) -> None:
+def _record(kind: str, artifact: Artifact, actor: Actor, **detail: Any) -> Event:
     named: dict[str, Any] = {"artifact": str(artifact.id), "path": artifact.path, "sha256": artifact.sha256}
-    audit.record(kind, artifact.session, actor=actor, **named, **detail)
+    return audit.record(kind, artifact.session, actor=actor, **named, **detail)
 
 
 def _open(artifact: Artifact) -> IO[bytes]:
