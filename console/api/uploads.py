@@ -74,7 +74,7 @@ def _summarize(upload: Upload) -> dict[str, Any]:
 
 def _describe(upload: Upload) -> dict[str, Any]:
     files = upload.files.order_by("path").values(*UploadedFileOut.model_fields)
-    return _summarize(upload) | {"stripped_folder": uploads.stripped_folder(upload), "files": list(files)}
+    return _summarize(upload) | {"stripped_folder": upload.stripped_folder or None, "files": list(files)}
 
 
 def receive(request: HttpRequest, actor: Actor, tenant: Tenant, asked: NewUpload) -> Upload:

@@ -67,7 +67,7 @@ def list_or_upload(request: Visit, slug: str) -> HttpResponse:
 def show_upload(request: Visit, upload_id: str) -> HttpResponse:
     upload = uploads.upload_for(request.actor, upload_id)
     chosen, encoding = request.GET.get("path"), request.GET.get("encoding")
-    context: dict[str, Any] = {"upload": upload, "stripped_folder": uploads.stripped_folder(upload)}
+    context: dict[str, Any] = {"upload": upload}
     if chosen or not upload.unpacked:
         file = uploads.preview(upload, chosen, actor=request.actor, encoding=encoding)
         context |= {"file": file, "code_pages": CODE_PAGES_OF_TEXT, "asked_encoding": encoding}

@@ -26,7 +26,7 @@ from sessions.formats.archives import code_pages, paths
 from sessions.formats.archives.entries import BadArchive, Limits
 from sessions.formats.archives.reader import read_files
 from sessions.formats.archives.spool import Content, Spool
-from sessions.models import Event, Role, Session, Tenant, Upload, UploadedFile
+from sessions.models import Role, Session, Tenant, Upload, UploadedFile
 
 PREVIEW_BYTES = 256 * 1024
 
@@ -143,6 +143,7 @@ def create(
             owner=owner,
             name=name,
             unpacked=unpacking is not None,
+            stripped_folder=top or "",
             size=size,
             file_count=len(files),
         )
@@ -173,13 +174,6 @@ def _store(tenant: Tenant, spool: Spool, contents: list[Content]) -> None:
 
 def _record(kind: str, upload: Upload, actor: Actor, told: dict[str, Any]) -> None:
     audit.record(kind, upload.tenant, actor=actor, upload=str(upload.id), name=upload.name, **told)
-
-
-def stripped_folder(upload: Upload) -> str | None:
-    """The archive's one top folder, if that was left out of the paths."""
-    made = Event.objects.filter(tenant=upload.tenant, kind="upload_created", detail__upload=str(upload.id))
-    event = made.order_by("-id").first() if upload.unpacked else None
-    return event.detail["stripped_folder"] if event else None
 
 
 def preview(upload: Upload, path: str | None, *, actor: Actor, encoding: str | None = None) -> Preview:

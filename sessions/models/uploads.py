@@ -30,6 +30,8 @@ class Upload(models.Model):
     owner = models.ForeignKey(User, models.CASCADE, related_name="uploads")
     name = models.CharField(max_length=255)
     unpacked = models.BooleanField()
+    # The archive's one top folder, if it is left out of the paths.
+    stripped_folder = models.TextField(blank=True, default="")
     size = models.PositiveBigIntegerField()
     file_count = models.PositiveIntegerField()
     created_at = models.DateTimeField(auto_now_add=True)

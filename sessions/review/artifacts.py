@@ -111,7 +111,7 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
         Artifact.objects.filter(pk=artifact.pk).update(**changes)
         vars(artifact).update(changes)
         event = _record(f"artifact_{after}", artifact, actor, note=note)
-        if decision == "withdraw" and (not number):
+        if decision == "withdraw" and not number:
             hooks.announce_authority(event)
     return list(found.values())
 

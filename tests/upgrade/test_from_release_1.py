@@ -9,6 +9,7 @@ import pytest
 from tests import builds
 from tests.backup.test_round_trip import restore_into, seen_from
 from tests.client import Session, eventually, refusal
+from tests.content.support import upload, zip_of
 from tests.pages.support import Visitors, follow, headless_chromium, press, says
 from tests.stack import Stack
 from tests.upgrade.release import running_release
@@ -45,6 +46,7 @@ def upgraded(tmp_path_factory):
             made = {name: prepared(operator) for name in ("asleep", "unwoken", "moved", "running")}
             for name in ("asleep", "unwoken", "moved"):
                 made[name].suspend()
+            made["upload"] = upload(operator, zip_of({"app-main/a.txt": b"a"}), unpack=True)
             stack.cli("backup", "--without-store", str(folder / "backup.tar"))
             stack.stop()
         stack.start()
@@ -73,6 +75,11 @@ def test_a_session_goes_on_with_its_memory_and_keeps_its_packages_through_a_rest
     now = session.get()
     assert (now["limits"]["disk_mb"], now["runtime_build"] != builds.debians().digest) == (128, True)
     session.sh("dd if=/dev/zero of=more bs=1M count=25 2>&1")
+
+
+def test_an_upload_still_names_the_folder_that_was_stripped(upgraded):
+    now = upgraded.operator.ok("GET", f"/uploads/{upgraded.upload['id']}")
+    assert (now, now["stripped_folder"]) == (upgraded.upload, "app-main")
 
 
 def test_packages_that_are_only_in_a_snapshot_outlast_a_revocation_and_a_restart(upgraded):
