@@ -20,8 +20,8 @@ from websockets.sync.client import ClientConnection, connect
 from console.common.children import CODE_FOLDER, stockade_command
 from runtimes import drivers
 from runtimes.base.layout import Layout
+from runtimes.base.node_settings import NodeSettings
 from runtimes.base.tools import SetupError
-from runtimes.base.tuning import Tuning
 from runtimes.images import collection
 from runtimes.storage.pool import Pool
 
@@ -49,7 +49,7 @@ def is_resting(session: dict[str, Any]) -> bool:
     if session["frozen"] or not session["suspends_at"]:
         return bool(session["frozen"])
     left = datetime.fromisoformat(session["suspends_at"]).timestamp() - time.time()
-    return bool(session["idle_seconds"] - left > 2 * Tuning.freeze_seconds)
+    return bool(session["idle_seconds"] - left > 2 * NodeSettings.freeze_seconds)
 
 
 def until(condition: Callable[[], Any], seconds: float = 120, pause: float = 0.1) -> Any:

@@ -5,7 +5,7 @@ import os
 import resource
 
 from runtimes.base.layout import Layout
-from runtimes.base.tuning import Tuning
+from runtimes.base.node_settings import NodeSettings
 from runtimes.channel.frames import Frame, Kind, encode, pack
 from runtimes.images.image_store import ImageStore
 from runtimes.node import daemon
@@ -45,4 +45,6 @@ if __name__ == "__main__":
     place, most_files = Layout.from_environment(), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     place.node.mkdir(parents=True, exist_ok=True)
-    asyncio.run(daemon.run(place, [Simulated(place)], Tuning(), os.geteuid(), tls.address_to_listen_on()))
+    asyncio.run(
+        daemon.run(place, [Simulated(place)], NodeSettings(), os.geteuid(), tls.address_to_listen_on())
+    )

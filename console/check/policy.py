@@ -6,7 +6,8 @@ from contextlib import suppress
 from console.check.api import Api, Json, Refused
 from console.check.outcomes import Outcome, judged
 from console.check.sandbox import WAIT_SECONDS, Sandbox
-from runtimes.gateway import addresses, hosts
+from runtimes.base import hosts
+from runtimes.gateway import addresses
 
 METADATA_ADDRESSES = (
     *("169.254.169.254", "169.254.170.2", "100.100.100.200", "168.63.129.16", "192.0.0.192"),

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from console.pages.base import Visit, once, page, paged, posted, reporting_refusals, show
 from console.pages.credential_forms import ChangeCredentialForm, NewCredentialForm
-from runtimes.gateway.lease import Rule
+from runtimes.protocol.leases import Rule
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from runtimes.gateway import hosts
-from runtimes.gateway.hosts import Destination
-from runtimes.gateway.lease import Rule
+from runtimes.base import hosts
+from runtimes.base.hosts import Destination
+from runtimes.protocol.leases import Rule
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.egress import egress_rules

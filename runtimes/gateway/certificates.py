@@ -21,7 +21,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from runtimes.base import syscalls
 from runtimes.base.durable import sync_path
-from runtimes.gateway.hosts import is_address
+from runtimes.base.hosts import is_address
 
 # A program that has loaded it may sleep in a snapshot for months, so it is not replaced lightly.
 CA_LIFE = timedelta(days=20 * 365)

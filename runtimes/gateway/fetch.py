@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 
 import h11
 
-from runtimes.gateway import hosts, upstream
+from runtimes.base import hosts
+from runtimes.base.hosts import Destination
+from runtimes.gateway import upstream
 from runtimes.gateway.conversation import Conversation
-from runtimes.gateway.hosts import Destination
-from runtimes.gateway.lease import Denied
+from runtimes.protocol.leases import Denied
 
 SECONDS = 10
 MAX_REPLY_BYTES = 256 * 1024

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterable
 
-from runtimes.gateway.lease import Secret
+from runtimes.protocol.leases import Secret
 
 Header = tuple[bytes, bytes]
 

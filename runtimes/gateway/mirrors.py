@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from runtimes.base import hosts
+from runtimes.base.hosts import Destination
 from runtimes.base.tools import SetupError
-from runtimes.gateway import hosts
-from runtimes.gateway.hosts import Destination
 from runtimes.images import apt_sources
 
 # pip's settings, and for its default index the second host, which serves the files.

@@ -6,14 +6,14 @@ from contextlib import suppress
 
 import h11
 
+from runtimes.base.hosts import Destination, is_address
 from runtimes.base.waiting import first_of
 from runtimes.gateway import hello, upstream
 from runtimes.gateway.conversation import Conversation
-from runtimes.gateway.hosts import Destination, is_address
-from runtimes.gateway.lease import DEFAULT_PORTS, Denied
 from runtimes.gateway.pipes import Pipe, Rewound, TlsPipe, pour
 from runtimes.gateway.relay import Relay, bad_request, explain, parse_destination
 from runtimes.gateway.route import Route, Warden
+from runtimes.protocol.leases import DEFAULT_PORTS, Denied
 
 # SSH and mail servers speak first. A client that is silent for this long is taken to be waiting for one.
 FIRST_WORD_SECONDS = 1.0

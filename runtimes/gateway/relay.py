@@ -7,14 +7,15 @@ from http import HTTPStatus
 
 import h11
 
+from runtimes.base import hosts
+from runtimes.base.hosts import Destination
 from runtimes.base.waiting import first_of
-from runtimes.gateway import headers, hosts, upstream
+from runtimes.gateway import headers, upstream
 from runtimes.gateway.conversation import Conversation
 from runtimes.gateway.headers import Header, Swap
-from runtimes.gateway.hosts import Destination
-from runtimes.gateway.lease import Denied, Secret
 from runtimes.gateway.pipes import pour
 from runtimes.gateway.route import Route, Warden
+from runtimes.protocol.leases import Denied, Secret
 
 # A renewal that is a moment late must not fail a request.
 RENEWAL_SECONDS = 15

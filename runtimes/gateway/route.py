@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from runtimes.base.hosts import Destination
 from runtimes.gateway.certificates import Authority
-from runtimes.gateway.hosts import Destination
-from runtimes.gateway.lease import Denied, Lease, Secret, origin_of
+from runtimes.protocol.leases import Denied, Lease, Secret, origin_of
 
 
 class Warden(Protocol):

@@ -17,11 +17,11 @@ from urllib.parse import unquote, urlsplit
 
 import h11
 
+from runtimes.base.hosts import Destination, is_address
 from runtimes.gateway import addresses
 from runtimes.gateway.conversation import Conversation
-from runtimes.gateway.hosts import Destination, is_address
-from runtimes.gateway.lease import Denied
 from runtimes.gateway.pipes import READ_BYTES, Pipe, SocketPipe, TlsPipe
+from runtimes.protocol.leases import Denied
 
 CONNECT_SECONDS = 30
 # For each address but the last. A host often has an IPv6 address and no route for it.

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 
 from runtimes.base.errors import RuntimeFailure
-from runtimes.base.tuning import Tuning
+from runtimes.base.node_settings import NodeSettings
 from runtimes.base.waiting import Changes, first_of, in_background
 from runtimes.drivers.contract import Inspection, Runtime
 from runtimes.drivers.link import Link
@@ -34,13 +34,13 @@ class Activity:
         session: str,
         runtime: Runtime,
         link: Link,
-        tuning: Tuning,
+        settings: NodeSettings,
         *,
         ongoing: Callable[[], Iterable[str]],
         on_failure: Callable[[str | None], None],
     ) -> None:
         """`ongoing` gives the reasons to be awake that last, such as a command that runs."""
-        self._session, self._runtime, self._link, self._tuning = session, runtime, link, tuning
+        self._session, self._runtime, self._link, self._settings = session, runtime, link, settings
         self._ongoing, self._on_failure = ongoing, on_failure
         self._seen: dict[str, float] = {}
         self._last = time.monotonic()
@@ -137,7 +137,7 @@ class Activity:
             share = await self._cpu_share()
             if self._must_stand_still:
                 continue
-            resting = share < RESTING_SHARE and self.quiet_seconds >= self._tuning.freeze_seconds
+            resting = share < RESTING_SHARE and self.quiet_seconds >= self._settings.freeze_seconds
             if resting and not self._freezes_when_idle and time.monotonic() - asked_at < DORMANT_SECONDS:
                 continue
             asked_at = time.monotonic()
@@ -169,7 +169,7 @@ class Activity:
         await asyncio.sleep(TICK_SECONDS)
 
     async def _ping(self) -> Fields | None:
-        return await self._link.ping(self._tuning.agent_seconds, busy=not any(self._ongoing()))
+        return await self._link.ping(self._settings.agent_seconds, busy=not any(self._ongoing()))
 
     async def _ask_agent(self) -> bool:
         """Check that the agent answers, and return whether a process is waiting for the CPU."""
@@ -187,7 +187,7 @@ class Activity:
 
     async def _freeze_if_quiet(self) -> None:
         async with self._freezer:
-            idle = self._freezes_when_idle and self.quiet_seconds >= self._tuning.freeze_seconds
+            idle = self._freezes_when_idle and self.quiet_seconds >= self._settings.freeze_seconds
             if (idle or self._must_stand_still) and self._watching and not self._link.closed:
                 self.frozen = True
                 self._freezes += 1

@@ -14,11 +14,10 @@ from functools import partial
 
 from runtimes.base.errors import Unsupported
 from runtimes.base.layout import Layout
-from runtimes.base.tuning import Tuning
+from runtimes.base.node_settings import NodeSettings
 from runtimes.base.waiting import first_of
 from runtimes.drivers.contract import Runtime
 from runtimes.node.calls import (  # noqa: F401  They register their calls.
-    accounts,
     backup,
     catalog,
     commands,
@@ -27,12 +26,13 @@ from runtimes.node.calls import (  # noqa: F401  They register their calls.
     files,
     inputs,
     lifecycle,
-    preparing,
     process,
+    spares,
     store,
     terminals,
+    usage,
 )
-from runtimes.node.calls.table import CALLS, Context
+from runtimes.node.calls.dispatch import CALLS, Context
 from runtimes.node.registry import Node
 from runtimes.protocol import tls, wire
 from runtimes.protocol.wire import Fields, NodeError, Peer
@@ -59,13 +59,13 @@ def serve(
         os.umask(0o022)
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        asyncio.run(run(layout, runtimes, Tuning.from_environment(), client_uid, address))
+        asyncio.run(run(layout, runtimes, NodeSettings.from_environment(), client_uid, address))
 
 
 async def run(
     layout: Layout,
     runtimes: list[Runtime],
-    tuning: Tuning,
+    settings: NodeSettings,
     client_uid: int,
     address: tls.Address | None = None,
 ) -> None:
@@ -73,7 +73,7 @@ async def run(
     loop.set_default_executor(ThreadPoolExecutor(DISK_THREADS))
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
-    node = Node(layout, runtimes, tuning)
+    node = Node(layout, runtimes, settings)
     await node.recover()
     servers = [await _serve_over_tls(node, address)] if address else []
     listener = _listen(layout, client_uid)

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import h11
 
+from runtimes.base.hosts import Destination
 from runtimes.base.sizes import MIB
 from runtimes.base.waiting import Changes, first_of, in_background
 from runtimes.channel.flow import CONNECTION_WINDOW_BYTES, MAX_CONNECTIONS
 from runtimes.drivers.streams import Stream, Transfer, guest_text
 from runtimes.gateway import proxy
 from runtimes.gateway.certificates import Authority
-from runtimes.gateway.hosts import Destination
-from runtimes.gateway.lease import Denied, Lease, Secret
 from runtimes.gateway.route import Route
-from runtimes.node.tally import Tally
+from runtimes.node.batching import Tally
+from runtimes.protocol.leases import Denied, Lease, Secret
 from runtimes.protocol.wire import NodeError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Egress:
         self._session, self.authority = session, authority
         self._pipes: set[GuestPipe] = set()
         self._changes = Changes()
-        self._bytes_an_hour = session.tuning.egress_mb_per_hour * MIB
+        self._bytes_an_hour = session.settings.egress_mb_per_hour * MIB
         self._bytes_left, self._counted_at = float(self._bytes_an_hour), time.monotonic()
         self._denials = Tally(partial(session.report, "egress_denied"), overflow={"host": "*", "port": 0})
         self._uses = Tally(partial(session.report, "credential_used"))
@@ -134,7 +134,7 @@ class Egress:
             pipe.release()
 
     def _out_of_bytes(self) -> Denied:
-        limit = self._session.tuning.egress_mb_per_hour
+        limit = self._session.settings.egress_mb_per_hour
         return Denied(
             "byte_limit", f"The session has used up its {limit:.0f} MB an hour. Wait a while.", status=429
         )

@@ -79,7 +79,7 @@ async def find_holders(
         return []
     try:
         found = await _run(
-            session, holders, request | {"end": end}, wait_seconds + session.tuning.agent_seconds
+            session, holders, request | {"end": end}, wait_seconds + session.settings.agent_seconds
         )
         return [
             {"pid": checked(holder, "pid", int)}

@@ -3,7 +3,7 @@
 import time
 import uuid
 
-from runtimes.gateway.lease import Lease
+from runtimes.protocol.leases import Lease
 from runtimes.protocol.wire import Fields, NodeError
 
 

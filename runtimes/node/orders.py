@@ -14,7 +14,7 @@ from runtimes.base.errors import OriginGone, RuntimeFailure, Unplaced
 from runtimes.base.waiting import in_background
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import guest_text
-from runtimes.node import guest_programs, ordering, prewarm, snapshotting
+from runtimes.node import guest_programs, order_runner, prewarm, snapshotting
 from runtimes.node.session import AgentFailed, Session
 from runtimes.protocol.records import current_boot_id
 from runtimes.protocol.specs import Spec
@@ -38,11 +38,11 @@ _STARTED_AFRESH = (
 _WHY_NO_MEMORY = {Damaged: "snapshot_damaged", OriginGone: "runtime_gone", RestoreFailed: "restore_failed"}
 
 
-async def carry_out(session: Session, generation: int, operation: int, work: ordering.Work) -> Fields:
+async def carry_out(session: Session, generation: int, operation: int, work: order_runner.Work) -> Fields:
     async with session.lock:
         record = session.record
         if generation < record.generation or operation < max(record.operation, session.orders.first_wanted):
-            raise ordering.stale()
+            raise order_runner.stale()
         if operation > record.operation or record.outcome is None:
             vars(record).update(generation=generation, operation=operation, outcome=None)
             answer = await session.orders.run(operation, work)

@@ -40,7 +40,7 @@ async def _begin(session: Session, spec: Spec) -> Ahead:
 async def boot_spare(session: Session, spec: Spec) -> None:
     """The caller holds the lock, as for all of these."""
     ahead = await _begin(session, spec)
-    runtime, seconds = ahead.runtime, session.tuning.agent_seconds
+    runtime, seconds = ahead.runtime, session.settings.agent_seconds
     origin = await runtime.create(session.id, spec, inputs=session.input_folder)
     await runtime.start(session.id)
     pipe = await runtime.connect(session.id)

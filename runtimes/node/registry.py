@@ -13,8 +13,8 @@ from pathlib import Path
 
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
+from runtimes.base.node_settings import NodeSettings
 from runtimes.base.sizes import MIB
-from runtimes.base.tuning import Tuning
 from runtimes.base.waiting import first_of, in_background
 from runtimes.channel.flow import WINDOW_BYTES
 from runtimes.drivers.contract import Runtime
@@ -45,7 +45,7 @@ def _phase_in(folder: Path) -> str | None:
 
 
 class Node:
-    def __init__(self, layout: Layout, runtimes: list[Runtime], tuning: Tuning) -> None:
+    def __init__(self, layout: Layout, runtimes: list[Runtime], settings: NodeSettings) -> None:
         self.runtimes, self.leases = {each.name: with_deadlines(each) for each in runtimes}, Leases()
         self.layout, self.images = layout, ImageStore(layout.images)
         self.journal = Journal(layout.node)
@@ -60,7 +60,7 @@ class Node:
         self._services = Services(
             self.runtimes,
             self.journal,
-            tuning,
+            settings,
             self.leases,
             authority,
             trust,

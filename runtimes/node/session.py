@@ -13,26 +13,26 @@ from pathlib import Path
 from typing import Any
 
 from runtimes.base.errors import RuntimeFailure
+from runtimes.base.node_settings import NodeSettings
 from runtimes.base.sizes import MIB
-from runtimes.base.tuning import Tuning
 from runtimes.base.waiting import to_the_end
 from runtimes.drivers import DRIVERS
 from runtimes.drivers.contract import Runtime
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Stream, guest_text
 from runtimes.gateway.certificates import Authority
-from runtimes.gateway.lease import Lease
 from runtimes.images.image_store import ImageStore
 from runtimes.node.activity import Activity
-from runtimes.node.cluster_activity import ClusterActivity
 from runtimes.node.command import Command
 from runtimes.node.commands import Commands
 from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.egress import Egress
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
-from runtimes.node.ordering import Orders
+from runtimes.node.order_runner import Orders
+from runtimes.node.remote_activity import ClusterActivity
 from runtimes.node.terminals import Terminals
+from runtimes.protocol.leases import Lease
 from runtimes.protocol.records import Record
 from runtimes.protocol.specs import Origin, Spec, has_lasting_root
 from runtimes.protocol.wire import Fields, NodeError
@@ -51,7 +51,7 @@ class Services:
 
     runtimes: dict[str, Runtime]
     journal: Journal
-    tuning: Tuning
+    settings: NodeSettings
     leases: Leases
     authority: Authority
     # The certificates that sandboxes are to trust.
@@ -79,7 +79,7 @@ class AgentFailed(RuntimeFailure):
 class Session:
     def __init__(self, folder: Path, services: Services) -> None:
         self.id, self.folder = folder.name, folder
-        self._services, self.tuning, self.images = services, services.tuning, services.images
+        self._services, self.settings, self.images = services, services.settings, services.images
         self.record = Record.load(folder)
         self.snapshot = Snapshot(folder)
         self.input_folder = folder / "input"
@@ -182,7 +182,7 @@ class Session:
         return Commands(
             self.folder / "commands",
             budget_bytes=self.spec.limits.output_mb * MIB // 2,
-            confirm_seconds=self.tuning.agent_seconds / 2,
+            confirm_seconds=self.settings.agent_seconds / 2,
             on_finished=self._on_command_finished,
         )
 
@@ -266,7 +266,7 @@ class Session:
             self.id,
             self.runtime,
             link,
-            self.tuning,
+            self.settings,
             ongoing=self._ongoing,
             on_failure=partial(on_failure, link),
         )
@@ -274,8 +274,8 @@ class Session:
         self.enforce_lease()
 
     async def greet(self, link: Link, spec: Spec, faults: list[str | None]) -> None:
-        settings = {"memory_bytes": spec.limits.memory_mb * MIB, "allow_root": spec.allow_root}
-        if not await link.greet(settings, self.tuning.agent_seconds):
+        hello = {"memory_bytes": spec.limits.memory_mb * MIB, "allow_root": spec.allow_root}
+        if not await link.greet(hello, self.settings.agent_seconds):
             link.close()
             fault = (faults[0] or "it exited") if faults else "it did not answer"
             raise AgentFailed(f"The sandbox's agent failed: {fault}.")

@@ -94,7 +94,7 @@ async def _take(session: Session, link: Link) -> None:
 
 
 async def _let_agent_catch_up(session: Session, link: Link) -> None:
-    if await link.ping(session.tuning.agent_seconds) is None:
+    if await link.ping(session.settings.agent_seconds) is None:
         raise RuntimeFailure("The sandbox's agent did not answer.")
 
 
@@ -103,6 +103,6 @@ async def _shells_let_go(session: Session, link: Link) -> bool:
     asking = Transfer()
     with suppress(NodeError, TimeoutError):
         link.open(asking, {"type": "release_shells"})
-        return bool((await asyncio.wait_for(asking.result(), session.tuning.agent_seconds)).get("released"))
+        return bool((await asyncio.wait_for(asking.result(), session.settings.agent_seconds)).get("released"))
     asking.release()
     return False

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from runtimes.gateway import fetch, hosts
-from runtimes.gateway.hosts import Destination
-from runtimes.gateway.lease import origin_of
+from runtimes.base import hosts
+from runtimes.base.hosts import Destination
+from runtimes.gateway import fetch
+from runtimes.protocol.leases import origin_of
 from sessions.core.errors import Invalid
 
 MAX_HOSTS = 20

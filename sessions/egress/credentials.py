@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from runtimes.gateway.lease import Rule
+from runtimes.protocol.leases import Rule
 from runtimes.protocol.wire import Fields
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor

@@ -8,9 +8,10 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from runtimes.gateway import hosts, mirrors, upstream
-from runtimes.gateway.hosts import Destination
-from runtimes.gateway.lease import Rule
+from runtimes.base import hosts
+from runtimes.base.hosts import Destination
+from runtimes.gateway import mirrors, upstream
+from runtimes.protocol.leases import Rule
 from runtimes.protocol.wire import Fields
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor

@@ -13,7 +13,7 @@ from django.db import connection, transaction
 from django.db.models import F, Q
 
 from runtimes.gateway import tools
-from runtimes.gateway.lease import Lease, Secret
+from runtimes.protocol.leases import Lease, Secret
 from sessions import admission
 from sessions.catalog import available
 from sessions.core import audit

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote_plus, urlencode
 
 from runtimes.gateway import fetch
-from runtimes.gateway.lease import Denied
+from runtimes.protocol.leases import Denied
 from sessions.core.errors import Invalid
 from sessions.egress import credential_fields
 from sessions.models import Credential

@@ -2,7 +2,7 @@ import uuid
 
 from django.db import models
 
-from runtimes.gateway.hosts import Destination
+from runtimes.base.hosts import Destination
 from sessions.models.sessions import Session
 from sessions.models.tenants import Tenant
 

@@ -11,12 +11,12 @@ from dataclasses import asdict, dataclass
 
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
-from runtimes.base.tuning import Tuning
+from runtimes.base.node_settings import NodeSettings
 from runtimes.channel.frames import Decoder, Frame, Kind, encode, pack
 from runtimes.drivers.contract import Inspection
-from runtimes.gateway.lease import Lease
 from runtimes.node import daemon
 from runtimes.protocol.client import NodeClient
+from runtimes.protocol.leases import Lease
 from runtimes.protocol.specs import Limits, Spec
 
 SPEC = asdict(
@@ -140,7 +140,7 @@ async def node_on(runtime, folder):
     layout = Layout(folder, folder / "store")
     layout.node.mkdir(exist_ok=True)
     layout.node_socket.unlink(missing_ok=True)
-    serving = asyncio.create_task(daemon.run(layout, [runtime], Tuning(agent_seconds=1), os.getuid()))
+    serving = asyncio.create_task(daemon.run(layout, [runtime], NodeSettings(agent_seconds=1), os.getuid()))
     while not layout.node_socket.exists() and not serving.done():
         await asyncio.sleep(0.01)
     try:

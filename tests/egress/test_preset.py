@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from runtimes.base.hosts import Destination
 from runtimes.gateway import mirrors
-from runtimes.gateway.hosts import Destination
 from runtimes.images.image_store import ImageStore
 from tests.egress import packages, toolbox
 from tests.egress.repositories import basic, file_server

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pytest
 
-from runtimes.gateway import hosts
+from runtimes.base import hosts
+from runtimes.base.hosts import Destination
 from runtimes.gateway.addresses import is_public
-from runtimes.gateway.hosts import Destination
-from runtimes.gateway.lease import Denied, Lease, Rule
+from runtimes.protocol.leases import Denied, Lease, Rule
 
 
 @pytest.mark.parametrize(

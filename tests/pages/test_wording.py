@@ -3,8 +3,8 @@
 import pytest
 from django.utils import timezone
 
+from runtimes.base.hosts import Destination
 from runtimes.gateway import mirrors
-from runtimes.gateway.hosts import Destination
 from sessions.models import EgressRule
 from tests.people.conftest import Cast
 

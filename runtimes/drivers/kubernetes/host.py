@@ -7,8 +7,8 @@ from runtimes.base import packages
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.findings import Finding
 from runtimes.base.layout import Layout
+from runtimes.base.node_settings import NodeSettings
 from runtimes.base.tools import INSTALL_SCALE, Progress, SetupError
-from runtimes.base.tuning import Tuning
 from runtimes.drivers.contract import Runtime
 from runtimes.drivers.kubernetes.settings import Settings
 from runtimes.images.image_store import DEFAULT_NAME, ImageStore
@@ -26,7 +26,7 @@ def prepare(layout: Layout, progress: Progress) -> Runtime:
     from runtimes.drivers.kubernetes.driver import KubernetesRuntime
 
     packages.install(packages.missing_packages(packages.FOR_IMPORTS), progress)
-    runtime = KubernetesRuntime(layout, settings, Tuning.from_environment().agent_seconds)
+    runtime = KubernetesRuntime(layout, settings, NodeSettings.from_environment().agent_seconds)
     try:
         progress(f"Making sure that {settings.repository} has the default image")
         runtime.repository.reference(ImageStore(layout.images).named(DEFAULT_NAME))

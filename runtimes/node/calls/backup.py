@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 from runtimes.base.errors import RuntimeFailure
 from runtimes.node import orders, prewarm
-from runtimes.node.calls.table import Context, call
+from runtimes.node.calls.dispatch import Context, call
 from runtimes.node.registry import Node
 from runtimes.node.session import Session
 from runtimes.protocol.records import LIVE_PHASES

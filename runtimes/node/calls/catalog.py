@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from runtimes.base.errors import RuntimeFailure
-from runtimes.node.calls.table import Context, call
+from runtimes.node.calls.dispatch import Context, call
 from runtimes.protocol.specs import Options
 from runtimes.protocol.wire import Fields
 

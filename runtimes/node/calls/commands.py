@@ -5,8 +5,8 @@ import time
 import uuid
 
 from runtimes.channel.frames import CHUNK_BYTES
-from runtimes.node import starting
-from runtimes.node.calls.table import Context, session_call
+from runtimes.node import command_start
+from runtimes.node.calls.dispatch import Context, session_call
 from runtimes.node.command import STREAM_LANES, Command
 from runtimes.node.session import Session
 from runtimes.protocol.wire import Fields, NodeError
@@ -37,7 +37,9 @@ async def start_command(
     until_stalled: bool = False,
 ) -> Fields:
     """Safe to repeat. `stdin` is all of the input, in base64."""
-    started, new = await starting.start(session, generation, uuid.UUID(command).hex, request, timeout_seconds)
+    started, new = await command_start.start(
+        session, generation, uuid.UUID(command).hex, request, timeout_seconds
+    )
     if new:
         if stdin is not None:
             started.try_write(base64.b64decode(stdin))

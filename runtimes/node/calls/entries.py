@@ -3,8 +3,8 @@
 from typing import Any
 
 from runtimes.drivers.streams import checked
+from runtimes.node.calls.dispatch import Context, session_call
 from runtimes.node.calls.files import transferring
-from runtimes.node.calls.table import Context, session_call
 from runtimes.node.session import Session
 from runtimes.protocol.wire import Fields
 

@@ -10,7 +10,7 @@ from runtimes.base import importer
 from runtimes.base.durable import read_json
 from runtimes.base.errors import RuntimeFailure
 from runtimes.node import orders, prewarm
-from runtimes.node.calls.table import Context, any_session_call
+from runtimes.node.calls.dispatch import Context, any_session_call
 from runtimes.node.session import Session
 from runtimes.protocol.wire import Fields, NodeError
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from runtimes.base.waiting import first_of
 from runtimes.channel.frames import ProtocolError
 from runtimes.drivers.streams import Transfer, checked, interrupted
-from runtimes.node.calls.table import Context, session_call
+from runtimes.node.calls.dispatch import Context, session_call
 from runtimes.node.session import Session
 from runtimes.protocol.wire import Fields, NodeError
 

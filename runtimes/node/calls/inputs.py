@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from runtimes.base.durable import sync_filesystem, sync_path
-from runtimes.node.calls.table import Context, any_session_call
+from runtimes.node.calls.dispatch import Context, any_session_call
 from runtimes.node.session import Session
 from runtimes.protocol.wire import Fields, NodeError, Peer
 

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from runtimes.node import orders
-from runtimes.node.calls.table import Context, call, session_call
+from runtimes.node.calls.dispatch import Context, call, session_call
 from runtimes.node.session import Session
 from runtimes.protocol.records import LIVE_PHASES
 from runtimes.protocol.wire import Fields

@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 
-from runtimes.node.calls.table import Context, call
+from runtimes.node.calls.dispatch import Context, call
 from runtimes.protocol.wire import Fields
 
 # For the reply to leave first.

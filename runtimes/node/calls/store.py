@@ -5,7 +5,7 @@ import logging
 
 from runtimes.base.tools import SetupError
 from runtimes.images import collection
-from runtimes.node.calls.table import Context, call
+from runtimes.node.calls.dispatch import Context, call
 from runtimes.protocol.wire import Fields
 
 # An operator who replaced an image by mistake has a day to notice.

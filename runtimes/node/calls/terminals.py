@@ -2,7 +2,7 @@
 
 import uuid
 
-from runtimes.node.calls.table import Context, session_call
+from runtimes.node.calls.dispatch import Context, session_call
 from runtimes.node.session import Session
 from runtimes.node.viewers import Viewer
 from runtimes.protocol.wire import Fields, NodeError

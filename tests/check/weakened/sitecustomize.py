@@ -97,7 +97,7 @@ def _adoption(module):
     module.GvisorRuntime.recover = recover
 
 
-@weakens("runtimes.gateway.lease")
+@weakens("runtimes.protocol.leases")
 def _rules(module):
     module.Lease.admit = lambda self, to: True
 

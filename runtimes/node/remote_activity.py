@@ -22,7 +22,7 @@ class ClusterActivity(Activity):
 
     @property
     def stores_nothing(self) -> bool:
-        return self.quiet_seconds >= self._tuning.freeze_seconds
+        return self.quiet_seconds >= self._settings.freeze_seconds
 
     def touch(self, reason: str | None = None) -> None:
         super().touch(reason)
@@ -32,7 +32,7 @@ class ClusterActivity(Activity):
         return self._told
 
     async def _ping(self) -> Fields | None:
-        seconds = PATIENCE * self._tuning.agent_seconds
+        seconds = PATIENCE * self._settings.agent_seconds
         answer = await self._link.ping(seconds, busy=not any(self._ongoing()), usage=True)
         if answer is None and not self._link.closed:
             # It may be the way there that has failed, so the node tries another connection.

@@ -9,7 +9,7 @@ from runtimes.base.errors import RuntimeFailure
 from runtimes.base.waiting import in_background
 from runtimes.drivers import DRIVERS
 from runtimes.node import prewarm
-from runtimes.node.calls.table import Context, any_session_call, call, session_call
+from runtimes.node.calls.dispatch import Context, any_session_call, call, session_call
 from runtimes.node.registry import Node
 from runtimes.node.session import Session
 from runtimes.protocol.specs import Spec

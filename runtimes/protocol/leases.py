@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from runtimes.gateway.hosts import Destination, covers
+from runtimes.base.hosts import Destination, covers
 
 DEFAULT_PORTS = (80, 443)
 

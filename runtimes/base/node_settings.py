@@ -12,13 +12,13 @@ def _number(name: str, default: float) -> float:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class NodeSettings:
     freeze_seconds: float = 5
     agent_seconds: float = 30
     egress_mb_per_hour: float = 50 * 1024
 
     @classmethod
-    def from_environment(cls) -> "Tuning":
+    def from_environment(cls) -> "NodeSettings":
         return cls(
             freeze_seconds=_number("STOCKADE_FREEZE_SECONDS", cls.freeze_seconds),
             agent_seconds=_number("STOCKADE_AGENT_TIMEOUT_SECONDS", cls.agent_seconds),

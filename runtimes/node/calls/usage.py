@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 from runtimes.base.sizes import MIB, allocated_bytes
-from runtimes.node.calls.table import Context, call, session_call
+from runtimes.node.calls.dispatch import Context, call, session_call
 from runtimes.node.session import Session
 from runtimes.protocol.records import LIVE_PHASES
 from runtimes.protocol.wire import Fields
