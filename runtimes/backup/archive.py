@@ -1,4 +1,4 @@
-"""What the writer and the reader of a backup agree on. docs/backup.md describes the format."""
+"""What the writer and the reader of a backup agree on. docs/formats.md describes the format."""
 
 import tarfile
 
