@@ -79,7 +79,7 @@ def create_class(
             raise Conflict("name_taken", f"The name {name} belongs to a runtime class or a driver already.")
         if len(defined) >= MAX_CLASSES:
             raise Conflict("too_many_classes", f"The limit is {MAX_CLASSES} runtime classes. Delete one.")
-        audit.record("runtime_class_created", None, actor=actor, name=name, **told)  # type: ignore[arg-type]
+        audit.record("runtime_class_created", None, actor=actor, name=name, **told)
         return RuntimeClass.objects.create(name=name, **told)
 
     return (once or without_key(actor)).make(RuntimeClass, create)[0]

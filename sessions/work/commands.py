@@ -299,7 +299,7 @@ def record_outcome(command: Command, outcome: Fields) -> None:
         if Command.objects.filter(pk=command.pk, state__in=Command.UNFINISHED).update(**changes):
             vars(command).update(changes)
             told = {"command": str(command.id), "state": command.state, "exit_code": command.exit_code}
-            audit.record("command_finished", command.session, actor=SYSTEM, **told)  # type: ignore[arg-type]
+            audit.record("command_finished", command.session, actor=SYSTEM, **told)
         else:
             command.refresh_from_db(fields=_OUTCOME_FIELDS)
 

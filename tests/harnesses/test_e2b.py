@@ -20,16 +20,19 @@ from tests.harnesses import older_sdk
 from tests.servers import Server
 from tests.stack import ROOT
 
-STORY = f"python {ROOT}/tests/harnesses/e2b_story.py"
+
+def run_story(shell, **env):
+    keeps = str(builds.has(Feature.USER_ATTRIBUTES))
+    return shell(f"python {ROOT}/tests/harnesses/e2b_story.py", KEEPS_FILE_METADATA=keeps, **env)
 
 
 def test_the_newest_sdk(shell):
-    told = shell(STORY, KEEPS_FILE_METADATA=str(builds.has(Feature.USER_ATTRIBUTES)))
+    told = run_story(shell)
     assert tuple(map(int, told.stdout.split("."))) >= (2, 68)
 
 
 def test_the_sdk_that_openai_agents_pins(shell):
-    assert shell(STORY, PYTHONPATH=str(older_sdk.folder())).stdout == "2.31.0\n"
+    assert run_story(shell, PYTHONPATH=str(older_sdk.folder())).stdout == "2.31.0\n"
 
 
 def test_it_is_under_the_same_rules_as_every_other_edge(stack, owner, settings_of_harness, monkeypatch):
