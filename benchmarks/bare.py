@@ -28,7 +28,7 @@ from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
 LIMITS = Limits(cpus=1, memory_mb=1024, disk_mb=10240, processes=512, output_mb=128)
 
 
-class Bare:
+class BareRunsc:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._folder = layout, Path(tempfile.mkdtemp(prefix="bare-", dir=layout.data), "run")
         self._runsc = Runsc(self._folder, uuid.uuid4().hex)

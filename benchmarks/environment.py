@@ -5,17 +5,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.figures import Missing, Series
 from benchmarks.installation import Api, Installation
 from benchmarks.peers import Docker
+from benchmarks.sampling import PeerUnavailable, Series
 
 Rows = list[dict[str, Any]]
 
 
 @dataclass
-class Setting:
+class Environment:
     installation: Installation
-    docker_or_why_not: Docker | Missing
+    docker_or_error: Docker | PeerUnavailable
     # Of each count of rounds and sessions.
     scale: float
     # Closed after each benchmark.
@@ -27,16 +27,16 @@ class Setting:
 
     @property
     def docker(self) -> Docker:
-        if isinstance(self.docker_or_why_not, Missing):
-            raise self.docker_or_why_not
-        return self.docker_or_why_not
+        if isinstance(self.docker_or_error, PeerUnavailable):
+            raise self.docker_or_error
+        return self.docker_or_error
 
     def count(self, full: int) -> int:
         return max(2, round(full * self.scale))
 
 
-def peer(make: Callable[[], Series]) -> Series | Missing:
+def peer(make: Callable[[], Series]) -> Series | PeerUnavailable:
     try:
         return make()
-    except Missing as missing:
+    except PeerUnavailable as missing:
         return missing

@@ -27,7 +27,7 @@ from runtimes.storage.pool import Pool
 
 SPARES = 2
 START_SECONDS = 900
-_PASSED_ON = ("STOCKADE_RUNTIMES", "STOCKADE_DOCKER", "STOCKADE_MICROVM")
+_INHERITED = ("STOCKADE_RUNTIMES", "STOCKADE_DOCKER", "STOCKADE_MICROVM")
 # So that a hundred sessions fit, and none falls asleep while it is measured.
 _SETTINGS = {
     "CAPACITY_CPUS": 1000,
@@ -44,7 +44,7 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def is_resting(session: dict[str, Any]) -> bool:
+def is_idle(session: dict[str, Any]) -> bool:
     """Frozen or, on a build of gVisor that is never frozen, quiet for as long as it would have been."""
     if session["frozen"] or not session["suspends_at"]:
         return bool(session["frozen"])
@@ -52,7 +52,7 @@ def is_resting(session: dict[str, Any]) -> bool:
     return bool(session["idle_seconds"] - left > 2 * NodeSettings.freeze_seconds)
 
 
-def until(condition: Callable[[], Any], seconds: float = 120, pause: float = 0.1) -> Any:
+def wait_until(condition: Callable[[], Any], seconds: float = 120, pause: float = 0.1) -> Any:
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
@@ -120,7 +120,7 @@ class Installation:
         kept = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("STOCKADE_") or name.startswith(_PASSED_ON)
+            if not name.startswith("STOCKADE_") or name.startswith(_INHERITED)
         }
         settings = _SETTINGS | {"DATA": layout.data, "IMAGES": layout.images}
         self._env = kept | {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
@@ -139,7 +139,7 @@ class Installation:
                 stderr=log,
                 start_new_session=True,
             )
-        until(
+        wait_until(
             lambda: "Stockade is running" in self._log.read_text() or process.poll() is not None,
             START_SECONDS,
         )
@@ -153,9 +153,9 @@ class Installation:
             self.port, self.operator("POST", "/tenants/bench/tokens", username="bench")["token"]
         )
 
-    def until_quiet(self) -> None:
+    def wait_for_spares(self) -> None:
         """Making a spare takes the CPU that the next sample needs, whoever's that is."""
-        until(lambda: self.operator("GET", "/capacity")["spares"] >= SPARES)
+        wait_until(lambda: self.operator("GET", "/capacity")["spares"] >= SPARES)
 
     def remove(self) -> None:
         if self.process:

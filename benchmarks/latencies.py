@@ -5,17 +5,17 @@ import time
 from functools import partial
 
 from benchmarks import peers
-from benchmarks.bare import Bare
-from benchmarks.environment import Rows, Setting, peer
-from benchmarks.figures import Mark, Series, in_turns, row
-from benchmarks.installation import is_resting, until
+from benchmarks.bare import BareRunsc
+from benchmarks.environment import Environment, Rows, peer
+from benchmarks.installation import is_idle, wait_until
+from benchmarks.sampling import Series, Target, interleave, row
 
 # From opening a session's page to the first key.
-GLANCE_SECONDS = 1
+PAGE_OPEN_SECONDS = 1
 
 
-def create(setting: Setting) -> Rows:
-    api, quiet = setting.api, setting.installation.until_quiet
+def create(env: Environment) -> Rows:
+    api, quiet = env.api, env.installation.wait_for_spares
 
     def creating(name: str, **fields: object) -> Series:
         return Series(
@@ -25,28 +25,28 @@ def create(setting: Setting) -> Rows:
     warm = creating("Create to first output, from a spare")
     # No spare has these limits.
     cold = creating("Create to first output, cold", limits={"processes": 511})
-    docker = peer(lambda: Series("docker run --rm", partial(setting.docker.run, "echo", "up"), quiet))
-    in_turns(setting.count(20), warm, cold, docker)
-    return [row(warm, docker, Mark("ratio", 0.25)), row(cold, docker)]
+    docker = peer(lambda: Series("docker run --rm", partial(env.docker.run, "echo", "up"), quiet))
+    interleave(env.count(20), warm, cold, docker)
+    return [row(warm, docker, Target("ratio", 0.25)), row(cold, docker)]
 
 
-def commands(setting: Setting) -> Rows:
-    run = partial(setting.api.run, setting.api.session())
+def commands(env: Environment) -> Rows:
+    run = partial(env.api.run, env.api.session())
     argv, shell = (
         Series("`true` as argv", partial(run, argv=["true"])),
         Series("`true` in a persistent shell", partial(run, command="true", shell="s")),
     )
-    docker = peer(lambda: Series("Docker's exec_run", setting.docker.executor(setting.cleanup)))
-    swerex = peer(lambda: Series("SWE-ReX's run_in_session", peers.swerex(setting.cleanup)))
-    setting.installation.until_quiet()
-    in_turns(setting.count(150), argv, docker, shell, swerex)
-    return [row(argv, docker, Mark("ratio", 0.3)), row(shell, swerex, Mark("ratio", 0.1))]
+    docker = peer(lambda: Series("Docker's exec_run", env.docker.executor(env.cleanup)))
+    swerex = peer(lambda: Series("SWE-ReX's run_in_session", peers.swerex(env.cleanup)))
+    env.installation.wait_for_spares()
+    interleave(env.count(150), argv, docker, shell, swerex)
+    return [row(argv, docker, Target("ratio", 0.3)), row(shell, swerex, Target("ratio", 0.1))]
 
 
-def resume(setting: Setting) -> Rows:
-    api, session = setting.api, setting.api.session()
+def resume(env: Environment) -> Rows:
+    api, session = env.api, env.api.session()
     terminal = api("POST", f"{session}/terminals")["id"]
-    until(lambda: "$" in "".join(api("GET", f"{session}/terminals/{terminal}/screen")["lines"]))
+    wait_until(lambda: "$" in "".join(api("GET", f"{session}/terminals/{terminal}/screen")["lines"]))
 
     def suspend() -> None:
         api("POST", f"{session}/suspend")
@@ -54,7 +54,7 @@ def resume(setting: Setting) -> Rows:
     def open_page() -> None:
         suspend()
         with api.viewer(session, terminal=terminal):
-            time.sleep(GLANCE_SECONDS)
+            time.sleep(PAGE_OPEN_SECONDS)
 
     def wake() -> None:
         api.run(session, "up", argv=["echo", "up"])
@@ -64,8 +64,8 @@ def resume(setting: Setting) -> Rows:
             raise RuntimeError("It woke without its memory.")
         suspend()
 
-    run, bare = setting.cleanup.enter_context(asyncio.Runner()).run, Bare(setting.installation.layout)
-    setting.cleanup.callback(lambda: run(bare.remove()))
+    run, bare = env.cleanup.enter_context(asyncio.Runner()).run, BareRunsc(env.installation.layout)
+    env.cleanup.callback(lambda: run(bare.remove()))
     run(bare.boot())
     run(bare.suspend())
     alone = Series(
@@ -73,20 +73,20 @@ def resume(setting: Setting) -> Rows:
     )
     cold = Series("Resume to first output", wake, suspend, require_memory)
     warm = Series("Resume, its page opened first", wake, open_page, require_memory)
-    setting.installation.until_quiet()
-    in_turns(setting.count(20), cold, alone, warm)
-    return [row(cold, alone, Mark("ratio", 1.3)), row(warm, alone, Mark("ratio", 0.7))]
+    env.installation.wait_for_spares()
+    interleave(env.count(20), cold, alone, warm)
+    return [row(cold, alone, Target("ratio", 1.3)), row(warm, alone, Target("ratio", 0.7))]
 
 
-def frozen(setting: Setting) -> Rows:
-    api = setting.api
-    sessions = [api.session() for _ in range(setting.count(10))]
+def frozen(env: Environment) -> Rows:
+    api = env.api
+    sessions = [api.session() for _ in range(env.count(10))]
     thawing, awake = Series("`true` on a frozen session"), Series("The same, awake")
     for session in sessions:
         api.run(session, argv=["true"])
-    for _ in range(setting.count(3)):
+    for _ in range(env.count(3)):
         for session in sessions:
-            until(lambda session=session: is_resting(api("GET", session)), pause=0.5)  # type: ignore[misc]
+            wait_until(lambda session=session: is_idle(api("GET", session)), pause=0.5)  # type: ignore[misc]
             for series in (thawing, awake):
                 # The same pause before each, or the second would find the processor's caches warmer.
                 series.before, series.work = (
@@ -94,4 +94,4 @@ def frozen(setting: Setting) -> Rows:
                     partial(api.run, session, argv=["true"]),
                 )
                 series.take()
-    return [row(thawing, awake, Mark("margin", 5))]
+    return [row(thawing, awake, Target("margin", 5))]

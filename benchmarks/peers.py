@@ -12,8 +12,8 @@ from typing import Any
 
 from websockets.sync.client import ClientConnection, connect
 
-from benchmarks.figures import Missing
-from benchmarks.installation import free_port, until
+from benchmarks.installation import free_port, wait_until
+from benchmarks.sampling import PeerUnavailable
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
 from runtimes.base.tools import find_tool
@@ -57,7 +57,9 @@ swerex.server.main()
 
 def _serve(cleanup: ExitStack, package: str, port: int, script: str, *arguments: str) -> str:
     if importlib.util.find_spec(package) is None:
-        raise Missing(f"{package} is not installed. Run `pip install --no-deps -r requirements/bench.txt`.")
+        raise PeerUnavailable(
+            f"{package} is not installed. Run `pip install --no-deps -r requirements/bench.txt`."
+        )
     secret, nowhere = secrets.token_hex(16), subprocess.DEVNULL
     env = {
         "SECRET": secret,
@@ -76,9 +78,9 @@ def _serve(cleanup: ExitStack, package: str, port: int, script: str, *arguments:
             return True
         return process.poll() is not None
 
-    until(listens)
+    wait_until(listens)
     if process.poll() is not None:
-        raise Missing(f"{package}'s server exited with {process.returncode}.")
+        raise PeerUnavailable(f"{package}'s server exited with {process.returncode}.")
     return secret
 
 
@@ -107,18 +109,18 @@ class Docker:
 
     def __init__(self, layout: Layout) -> None:
         if (program := find_tool("docker")) is None:
-            raise Missing("The `docker` command is not installed.")
+            raise PeerUnavailable("The `docker` command is not installed.")
         try:
             self._engine = Engine(address := Address.from_environment())
             if not address.socket_path:
-                raise Missing("The Docker engine must be on this machine.")
+                raise PeerUnavailable("The Docker engine must be on this machine.")
             image = ImageStore(layout.images).named(DEFAULT_NAME)
             assert image
             with self._engine.failures_explained():
                 self.version = self._engine.describe()["ServerVersion"]
                 self._image = Copies(self._engine, layout.images, "bench").image(image)
         except RuntimeFailure as failure:
-            raise Missing(f"{failure} Set STOCKADE_DOCKER_HOST.") from None
+            raise PeerUnavailable(f"{failure} Set STOCKADE_DOCKER_HOST.") from None
         self._url, self._command = address.url, [str(program), "--host", address.url]
 
     def run(self, *argv: str, options: tuple[str, ...] = ()) -> str:

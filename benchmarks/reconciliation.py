@@ -7,9 +7,9 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.environment import Rows, Setting, peer
-from benchmarks.figures import Series, in_turns, row
+from benchmarks.environment import Environment, Rows, peer
 from benchmarks.peers import Docker
+from benchmarks.sampling import Series, interleave, row
 from runtimes.storage.volumes import USER_ID
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -40,8 +40,8 @@ def _zipped(files: dict[str, str] | dict[str, bytes]) -> bytes:
     return content.getvalue()
 
 
-def _classes(setting: Setting) -> list[str]:
-    operator = setting.installation.operator
+def _classes(env: Environment) -> list[str]:
+    operator = env.installation.operator
     for driver in [
         each["name"] for each in operator("GET", "/runtime-classes")["items"] if each["name"] in _VARIANTS
     ]:
@@ -53,15 +53,15 @@ def _classes(setting: Setting) -> list[str]:
     return [each["name"] + ("" if each["isolates"] else " (emulated)") for each in usable]
 
 
-def reconciliation(setting: Setting) -> Rows:
+def reconciliation(env: Environment) -> Rows:
     sources = (path for path in PROJECT.rglob("*.*") if path.suffix != ".pyc")
     files = {str(path.relative_to(PROJECT)): path.read_bytes() for path in sources}
     files["tabulate-1-py3-none-any.whl"] = _zipped(_DEPENDENCY)
-    upload = setting.api("POST", "/uploads?name=project.zip&unpack=true", _zipped(files))["id"]
+    upload = env.api("POST", "/uploads?name=project.zip&unpack=true", _zipped(files))["id"]
 
     def job(runtime_class: str) -> None:
         steps = [{"command": INSTALL}, {"command": TOTAL}]
-        done = setting.api(
+        done = env.api(
             "POST", "/jobs", runtime_class=runtime_class, inputs=[upload], steps=steps, wait_seconds=300
         )
         if done["state"] != "succeeded" or [each["path"] for each in done["publication"]["artifacts"]] != [
@@ -71,10 +71,10 @@ def reconciliation(setting: Setting) -> Rows:
                 f"The job is {done['state']}: {done['reason_detail']} {done['steps'][0]['stderr']}"
             )
 
-    top = setting.installation.layout.data / "by-docker"
+    top = env.installation.layout.data / "by-docker"
     places = {"input": "/input", "workspace": "/workspace", "home": "/home/user", "output": "/output"}
 
-    def lay_out() -> None:
+    def prepare_folders() -> None:
         shutil.rmtree(top, ignore_errors=True)
         for name in places:
             (top / name).mkdir(parents=True)
@@ -92,10 +92,12 @@ def reconciliation(setting: Setting) -> Rows:
         (top / "output/report.csv").read_bytes()
 
     own = [
-        Series(f"Reconciliation on {name}", partial(job, name.split()[0]), after=setting.api.delete_all)
-        for name in _classes(setting)
+        Series(f"Reconciliation on {name}", partial(job, name.split()[0]), after=env.api.delete_all)
+        for name in _classes(env)
     ]
-    other = peer(lambda: Series("The same steps by docker run", partial(by_docker, setting.docker), lay_out))
-    setting.installation.until_quiet()
-    in_turns(setting.count(3), *own, other)
+    other = peer(
+        lambda: Series("The same steps by docker run", partial(by_docker, env.docker), prepare_folders)
+    )
+    env.installation.wait_for_spares()
+    interleave(env.count(3), *own, other)
     return [row(each, other) for each in own]

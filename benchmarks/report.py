@@ -21,12 +21,12 @@ def _times(series: Json, unit: str) -> str:
     return f"{_number(series['p50'])}{spread} {unit}".strip()
 
 
-def _mark(row: Json) -> str:
-    if not (mark := row["mark"]):
+def _target(row: Json) -> str:
+    if not (target := row["mark"]):
         return ""
-    limit = f"{mark['limit']:g}"
+    limit = f"{target['limit']:g}"
     aim = {"ratio": f"{limit}x", "margin": f"{limit} {row['unit']} more", "most p95": f"p95 {limit}"}.get(
-        mark["kind"], limit
+        target["kind"], limit
     )
     return aim + {True: ", met", False: ", **missed**", None: ""}[row["met"]]
 
@@ -46,7 +46,7 @@ def table(rows: list[Json]) -> str:
             peer["name"] if peer else "not run" if row["peer_missing"] else "",
             _times(peer, unit) if peer else "",
             f"{row['ratio']:.2f}" if row["ratio"] is not None else "",
-            _mark(row),
+            _target(row),
         )
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -96,7 +96,9 @@ def plot(report: Json) -> str:
         )
         parts.append(f'<text x="{_LEFT + _WIDTH + 12}" y="{y + 8}">{row["ratio"]:.2f}</text>')
         if row["mark"] and row["mark"]["kind"] == "ratio":
-            parts.append(f'<path d="M{_x(row["mark"]["limit"])} {y - 7}v21" stroke="#000" stroke-width="2"/>')
+            parts.append(
+                f'<path d="M{_x(row["target"]["limit"])} {y - 7}v21" stroke="#000" stroke-width="2"/>'
+            )
     size = f'width="{_LEFT + _WIDTH + 60}" height="{bottom + 28}"'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">\n'

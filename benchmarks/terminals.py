@@ -7,8 +7,8 @@ from functools import partial
 from websockets.sync.client import ClientConnection
 
 from benchmarks import peers
-from benchmarks.environment import Rows, Setting, peer
-from benchmarks.figures import Mark, Missing, Series, in_turns, row
+from benchmarks.environment import Environment, Rows, peer
+from benchmarks.sampling import PeerUnavailable, Series, Target, interleave, row
 
 ECHOING = "stty raw -echo; echo ready; exec cat"
 LINES = 3_000_000
@@ -69,28 +69,28 @@ class Terminado(Viewer):
         return str(content).encode() if kind == "stdout" else b""
 
 
-def _both(
-    setting: Setting, name: str, command: str, act: Callable[[Viewer], None]
-) -> tuple[str, Series, Series | Missing]:
-    session = setting.api.session()
-    own = Viewer(setting.cleanup.enter_context(setting.api.viewer(session, command)))
-    other = peer(
-        lambda: Series("terminado", partial(act, Terminado(peers.terminado(setting.cleanup, command))))
-    )
-    setting.installation.until_quiet()
+def _own_and_peer(
+    env: Environment, name: str, command: str, act: Callable[[Viewer], None]
+) -> tuple[str, Series, Series | PeerUnavailable]:
+    session = env.api.session()
+    own = Viewer(env.cleanup.enter_context(env.api.viewer(session, command)))
+    other = peer(lambda: Series("terminado", partial(act, Terminado(peers.terminado(env.cleanup, command)))))
+    env.installation.wait_for_spares()
     return session, Series(name, partial(act, own)), other
 
 
-def echo(setting: Setting) -> Rows:
-    _, own, other = _both(setting, "Keystroke echo", ECHOING, Viewer.echo)
-    in_turns(setting.count(2000), own, other)
-    return [row(own, other, Mark("ratio", 2.5))]
+def echo(env: Environment) -> Rows:
+    _, own, other = _own_and_peer(env, "Keystroke echo", ECHOING, Viewer.echo)
+    interleave(env.count(2000), own, other)
+    return [row(own, other, Target("ratio", 2.5))]
 
 
-def flood(setting: Setting) -> Rows:
-    lines = setting.count(LINES)
-    session, own, other = _both(setting, f"`seq {lines}` to a viewer", _FLOODING.format(lines), Viewer.flood)
-    drain = partial(setting.api.run, session, argv=["python3", "-IS", "-c", _DRAIN.format(lines)])
+def flood(env: Environment) -> Rows:
+    lines = env.count(LINES)
+    session, own, other = _own_and_peer(
+        env, f"`seq {lines}` to a viewer", _FLOODING.format(lines), Viewer.flood
+    )
+    drain = partial(env.api.run, session, argv=["python3", "-IS", "-c", _DRAIN.format(lines)])
     floor = Series("The guest's own PTY", drain)
-    in_turns(setting.count(4), own, other, floor)
-    return [row(own, other, Mark("ratio", 2)), row(own, floor, Mark("ratio", 1.3))]
+    interleave(env.count(4), own, other, floor)
+    return [row(own, other, Target("ratio", 2)), row(own, floor, Target("ratio", 1.3))]

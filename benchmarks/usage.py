@@ -42,7 +42,7 @@ def memory_mib(pids: Iterable[int]) -> float:
     return total / 1024
 
 
-def traces_of(sessions: set[str]) -> int:
+def count_host_resources(sessions: set[str]) -> int:
     """The processes, mounts and loop devices that name one of these sessions."""
     texts = Path("/proc/mounts").read_text().splitlines()
     for path in (*Path("/proc").glob("[0-9]*/cgroup"), *Path("/sys/block").glob("loop*/loop/backing_file")):

@@ -8,15 +8,15 @@ from django.shortcuts import redirect, render
 
 from console.admin.limit_forms import CapacityForm
 from console.pages import gauges
-from console.pages.base import Visit, from_script, posted, show
+from console.pages.base import UserRequest, is_fetch, post_data, render_page
 from sessions.capacity import host_capacity
 
 
-def show_queue(request: Visit) -> HttpResponse:
+def show_queue(request: UserRequest) -> HttpResponse:
     report = host_capacity.report()
-    form = CapacityForm(posted(request), report.overrides, report.defaults)
+    form = CapacityForm(post_data(request), report.overrides, report.defaults)
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             host_capacity.change_capacity(form.changes(), actor=request.actor)
             messages.success(request, "Saved the host capacity.")
             return redirect("admin:queue")
@@ -25,6 +25,6 @@ def show_queue(request: Visit) -> HttpResponse:
         "bars": gauges.host_bars(report),
         "waiting": gauges.waiting(request, None),
     }
-    if from_script(request):
+    if is_fetch(request):
         return render(request, "admin/queue_parts.html", now)
-    return show(request, "admin/queue.html", status=form.status, form=form, **now)
+    return render_page(request, "admin/queue.html", status=form.status, form=form, **now)

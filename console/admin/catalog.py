@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 
-from console.pages.base import Visit, show
+from console.pages.base import UserRequest, render_page
 from sessions.catalog import available
 from sessions.core import access
 from sessions.core.actors import Actor
@@ -33,14 +33,14 @@ def _rows(actor: Actor, field: str, names: dict[str, str]) -> list[dict[str, Any
     ]
 
 
-def show_catalog(request: Visit) -> HttpResponse:
+def show_catalog(request: UserRequest) -> HttpResponse:
     try:
-        offered = available.current()
+        catalog = available.current()
     except Unavailable as refusal:
-        return show(request, "admin/catalog.html", node_down=refusal.detail)
-    images = {image.digest: image.name for image in offered.images}
-    builds = {build.digest: build.title for build in offered.builds}
-    return show(
+        return render_page(request, "admin/catalog.html", node_down=refusal.detail)
+    images = {image.digest: image.name for image in catalog.images}
+    builds = {build.digest: build.title for build in catalog.builds}
+    return render_page(
         request,
         "admin/catalog.html",
         images=_rows(request.actor, "image_digest", images),
@@ -49,7 +49,7 @@ def show_catalog(request: Visit) -> HttpResponse:
     )
 
 
-def move_outdated(request: Visit) -> HttpResponse:
+def move_outdated(request: UserRequest) -> HttpResponse:
     if request.method == "POST":
         ids = [access.parse_id(each, "session") for each in request.POST.getlist("session")]
         count = len(build_moves.move(ids, actor=request.actor))
@@ -57,10 +57,10 @@ def move_outdated(request: Visit) -> HttpResponse:
         return redirect("admin:catalog")
     found = build_moves.outdated(request.actor).order_by("tenant", "owner", "created_at")
     shown = list(found[: build_moves.MAX_AT_ONCE])
-    return show(request, "admin/outdated.html", sessions=shown, more=found.count() - len(shown))
+    return render_page(request, "admin/outdated.html", sessions=shown, more=found.count() - len(shown))
 
 
-def set_revoked(request: Visit, digest: str, kind: str, revoked: bool) -> HttpResponse:
+def set_revoked(request: UserRequest, digest: str, kind: str, revoked: bool) -> HttpResponse:
     available.revoke(kind, digest, revoked=revoked, actor=request.actor)
     outcome = "revoked. Sessions that run on it are being suspended" if revoked else "reinstated"
     messages.success(request, f"The {kind.replace('_', ' ')} is {outcome}.")

@@ -9,44 +9,43 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from console.pages import gauges
-from console.pages.base import Visit, from_script, reporting_refusals, show
+from console.pages.base import UserRequest, is_fetch, refusals_as_messages, render_page
 from sessions.capacity import host_capacity
 from sessions.catalog import available
 from sessions.core.errors import Unavailable
 from sessions.lifecycle import orphans
 
 
-def vital_signs() -> dict[str, Any]:
+def health_context() -> dict[str, Any]:
     """What admin/alerts.html needs."""
     report = host_capacity.report()
     return {
         "report": report,
         "bars": gauges.host_bars(report),
-        "disk_is_short": report.disk_mb
-        and report.disk_free_mb < settings.MIN_FREE_DISK_MB + report.memory_mb,
+        "disk_is_low": report.disk_mb and report.disk_free_mb < settings.MIN_FREE_DISK_MB + report.memory_mb,
     }
 
 
-def show_health(request: Visit) -> HttpResponse:
-    context: dict[str, Any] = vital_signs() | {"min_free_mb": settings.MIN_FREE_DISK_MB}
+def show_health(request: UserRequest) -> HttpResponse:
+    context: dict[str, Any] = health_context() | {"min_free_mb": settings.MIN_FREE_DISK_MB}
     if context["report"].node_healthy:
         with suppress(Unavailable):
             context["offered"] = available.current()
-    if from_script(request):
+    if is_fetch(request):
         return render(request, "admin/health_parts.html", context)
-    return show(request, "admin/health.html", **context)
+    return render_page(request, "admin/health.html", **context)
 
 
-def list_orphans(request: Visit) -> HttpResponse:
+def list_orphans(request: UserRequest) -> HttpResponse:
     try:
         found = orphans.find(request.actor)
     except Unavailable as refusal:
-        return show(request, "admin/orphans.html", node_down=refusal.detail)
-    return show(request, "admin/orphans.html", orphans=found)
+        return render_page(request, "admin/orphans.html", node_down=refusal.detail)
+    return render_page(request, "admin/orphans.html", orphans=found)
 
 
-def erase_orphan(request: Visit, session_id: str) -> HttpResponse:
-    with reporting_refusals(request):
+def erase_orphan(request: UserRequest, session_id: str) -> HttpResponse:
+    with refusals_as_messages(request):
         orphans.erase(session_id, actor=request.actor)
         messages.success(request, "Erased the orphan.")
     return redirect("admin:orphans")

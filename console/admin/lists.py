@@ -11,7 +11,7 @@ from django.db.models import Count, Model, OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest
 
 from console.admin.site import site
-from console.pages.base import ROWS_PER_PAGE, Visit
+from console.pages.base import ROWS_PER_PAGE, UserRequest
 from sessions.core import access
 from sessions.core.errors import NotFound
 from sessions.models import Session, Tenant, User
@@ -54,7 +54,7 @@ def _count(rows: QuerySet[Any], of: str) -> Subquery:
     )
 
 
-class Listing(admin.ModelAdmin):
+class ReadOnlyAdmin(admin.ModelAdmin):
     actions = None
     list_per_page = ROWS_PER_PAGE
     show_facets = admin.ShowFacets.NEVER
@@ -71,7 +71,7 @@ class Listing(admin.ModelAdmin):
 
 
 @admin.register(Tenant, site=site)
-class Tenants(Listing):
+class Tenants(ReadOnlyAdmin):
     ordering = ["slug"]
     search_fields = ["slug"]
 
@@ -80,7 +80,7 @@ class Tenants(Listing):
 
 
 @admin.register(User, site=site)
-class Users(Listing):
+class Users(ReadOnlyAdmin):
     ordering = ["username"]
     search_fields = ["username"]
     list_filter = [
@@ -100,7 +100,7 @@ class Users(Listing):
 
 
 @admin.register(Session, site=site)
-class Sessions(Listing):
+class Sessions(ReadOnlyAdmin):
     ordering = ["-created_at"]
     search_fields = ["name", "^id", "owner__username"]
     list_filter = [
@@ -125,7 +125,7 @@ class Sessions(Listing):
         return access.sessions_for(request.actor)
 
 
-def listed(request: Visit, model: type[Model]) -> ChangeList:
+def get_changelist(request: UserRequest, model: type[Model]) -> ChangeList:
     listing = site.get_model_admin(model)
     # Django would take any other parameter for a look-up, such as password__startswith.
     known = {PAGE_VAR, SEARCH_VAR, *(each.parameter_name for each in listing.list_filter)}  # type: ignore[union-attr]

@@ -4,9 +4,9 @@ from operator import attrgetter
 
 from django.http import HttpResponse
 
-from console.admin.health import vital_signs
-from console.pages import gauges, history
-from console.pages.base import Visit, show
+from console.admin.health import health_context
+from console.pages import gauges, usage_history
+from console.pages.base import UserRequest, render_page
 from sessions.capacity import quotas, usage
 from sessions.core import access
 from sessions.models import Installation
@@ -14,9 +14,9 @@ from sessions.models import Installation
 SHOWN = 6
 
 
-def show_overview(request: Visit) -> HttpResponse:
-    signs, used, installation = vital_signs(), usage.usage_by_tenant(), Installation.current()
-    fullest = [
+def show_overview(request: UserRequest) -> HttpResponse:
+    health, used, installation = health_context(), usage.usage_by_tenant(), Installation.current()
+    top_usage = [
         (
             tenant,
             max(
@@ -26,13 +26,13 @@ def show_overview(request: Visit) -> HttpResponse:
         )
         for tenant in access.tenants_for(request.actor).order_by("slug")
     ]
-    fullest.sort(key=lambda pair: -pair[1].share)
-    charts = history.charts_of(request, None, history.Span(days=1), signs["bars"])
-    return show(
+    top_usage.sort(key=lambda pair: -pair[1].share)
+    charts = usage_history.charts_of(request, None, usage_history.Span(days=1), health["bars"])
+    return render_page(
         request,
         "admin/overview.html",
         charts=[charts[name] for name in ("running", "queued") if charts],
-        fullest=[(tenant, bar) for tenant, bar in fullest[:SHOWN] if bar.used],
+        top_usage=[(tenant, bar) for tenant, bar in top_usage[:SHOWN] if bar.used],
         events=access.events_for(request.actor).order_by("-id")[:SHOWN],
-        **signs,
+        **health,
     )

@@ -9,7 +9,7 @@ from django.db.models import Count
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 
-from console.pages.base import Form, Visit, once, posted, reporting_refusals, show
+from console.pages.base import Form, UserRequest, once, post_data, refusals_as_messages, render_page
 from runtimes.drivers import DRIVERS, with_defaults
 from sessions.catalog import available, runtime_classes
 from sessions.core import access
@@ -45,51 +45,53 @@ class ClassForm(Form):
         self.order_fields(["name", *self._options])
 
     def arguments(self) -> dict[str, Any]:
-        asked = dict(self.cleaned_data)
-        options = {name: asked.pop(name) for name in self._options}
-        return asked | {"options": options}
+        requested = dict(self.cleaned_data)
+        options = {name: requested.pop(name) for name in self._options}
+        return requested | {"options": options}
 
 
-def list_classes(request: Visit) -> HttpResponse:
+def list_classes(request: UserRequest) -> HttpResponse:
     try:
-        offered = available.current().runtime_classes
+        catalog = available.current().runtime_classes
     except Unavailable as refusal:
-        return show(request, "admin/classes.html", node_down=refusal.detail)
+        return render_page(request, "admin/classes.html", node_down=refusal.detail)
     unended = access.sessions_for(request.actor).filter(state__in=Session.UNENDED)
     counts = dict(unended.order_by("runtime_class").values_list("runtime_class").annotate(Count("id")))
-    return show(
+    return render_page(
         request,
         "admin/classes.html",
-        rows=[(each, counts.get(each.name, 0)) for each in offered],
+        rows=[(each, counts.get(each.name, 0)) for each in catalog],
         drivers={name: DRIVERS[name].title for name in settings.RUNTIMES},
     )
 
 
-def new_class(request: Visit, driver: str) -> HttpResponse:
+def new_class(request: UserRequest, driver: str) -> HttpResponse:
     if driver not in settings.RUNTIMES:
         raise Http404
-    form = ClassForm(posted(request), RuntimeClass(driver=driver))
+    form = ClassForm(post_data(request), RuntimeClass(driver=driver))
     if form.is_valid():
-        with form.showing_refusals():
-            made = runtime_classes.create_class(
+        with form.refusals_as_errors():
+            created = runtime_classes.create_class(
                 driver=driver, **form.arguments(), actor=request.actor, once=once(request)
             )
             messages.success(
-                request, f"Created {made}. Allow it in the settings of each tenant that may use it."
+                request, f"Created {created}. Allow it in the settings of each tenant that may use it."
             )
             return redirect("admin:classes")
-    return show(request, "admin/class.html", status=form.status, form=form, driver=DRIVERS[driver].title)
+    return render_page(
+        request, "admin/class.html", status=form.status, form=form, driver=DRIVERS[driver].title
+    )
 
 
-def change_class(request: Visit, class_name: str) -> HttpResponse:
+def change_class(request: UserRequest, class_name: str) -> HttpResponse:
     row = runtime_classes.class_for(request.actor, class_name)
-    form = ClassForm(posted(request), row)
+    form = ClassForm(post_data(request), row)
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             runtime_classes.change_class(row, **form.arguments(), actor=request.actor)
             messages.success(request, f"Saved {row}.")
             return redirect("admin:classes")
-    return show(
+    return render_page(
         request,
         "admin/class.html",
         status=form.status,
@@ -100,9 +102,9 @@ def change_class(request: Visit, class_name: str) -> HttpResponse:
     )
 
 
-def delete_class(request: Visit, class_name: str) -> HttpResponse:
+def delete_class(request: UserRequest, class_name: str) -> HttpResponse:
     row = runtime_classes.class_for(request.actor, class_name)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         runtime_classes.delete_class(row, actor=request.actor)
         messages.success(request, f"Deleted {class_name}.")
     return redirect("admin:classes")

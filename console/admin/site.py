@@ -7,7 +7,7 @@ from django.contrib import admin
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import URLPattern, URLResolver
 
-from console.pages.base import View, Visit, page
+from console.pages.base import UserRequest, View, page
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.models import User
@@ -24,11 +24,11 @@ class OperatorSite(admin.AdminSite):
         inner = self.admin_view(view)
 
         @wraps(view)
-        def for_the_operator(request: Visit, **arguments: Any) -> HttpResponseBase:
+        def operator_only(request: UserRequest, **arguments: Any) -> HttpResponseBase:
             access.require_operator(request.actor)
             return inner(request, **arguments)
 
-        return page(*methods)(for_the_operator)
+        return page(*methods)(operator_only)
 
     def get_urls(self) -> list[URLPattern | URLResolver]:
         return self.routes

@@ -10,9 +10,9 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from console.admin.limit_forms import QuotaForm
-from console.admin.lists import listed
+from console.admin.lists import get_changelist
 from console.pages import gauges
-from console.pages.base import Form, Visit, posted, reporting_refusals, show
+from console.pages.base import Form, UserRequest, post_data, refusals_as_messages, render_page
 from sessions.capacity import quotas, usage
 from sessions.catalog import available
 from sessions.core import access
@@ -68,16 +68,16 @@ class TenantForm(Form):
         names = list(tenant.runtime_classes or [])
         with suppress(Unavailable):
             names += [each.name for each in available.current().runtime_classes]
-        self.offer("runtime_classes", [(name, name) for name in dict.fromkeys(names)])
+        self.set_choices("runtime_classes", [(name, name) for name in dict.fromkeys(names)])
 
     def changes(self) -> dict[str, Any]:
-        asked = dict(self.cleaned_data)
-        chosen, listed = asked.pop("classes"), asked.pop("runtime_classes")
-        return asked | ({"runtime_classes": listed if chosen == "listed" else None} if chosen else {})
+        requested = dict(self.cleaned_data)
+        chosen, listed = requested.pop("classes"), requested.pop("runtime_classes")
+        return requested | ({"runtime_classes": listed if chosen == "listed" else None} if chosen else {})
 
 
-def _show_list(request: Visit, status: int, **context: Any) -> HttpResponse:
-    found, installation = listed(request, Tenant), Installation.current()
+def _show_list(request: UserRequest, status: int, **context: Any) -> HttpResponse:
+    found, installation = get_changelist(request, Tenant), Installation.current()
     shown = list(found.result_list)
     # A row that is being edited must be there, wherever the list would have put it.
     if (edited := context.get("edited")) and edited not in shown:
@@ -88,7 +88,7 @@ def _show_list(request: Visit, status: int, **context: Any) -> HttpResponse:
         quota = quotas.quota_of(tenant, installation)
         rows.append((tenant, gauges.quota_bars(used[tenant.pk], quota), quota.weight))
     context.setdefault("form", NewTenantForm())
-    return show(
+    return render_page(
         request,
         "admin/tenants.html",
         status=status,
@@ -100,14 +100,14 @@ def _show_list(request: Visit, status: int, **context: Any) -> HttpResponse:
     )
 
 
-def _back_to_list(request: Visit) -> HttpResponse:
+def _back_to_list(request: UserRequest) -> HttpResponse:
     return redirect(f"{reverse('admin:tenants')}?{request.GET.urlencode()}".removesuffix("?"))
 
 
-def list_tenants(request: Visit) -> HttpResponse:
-    actor, form = request.actor, NewTenantForm(posted(request))
+def list_tenants(request: UserRequest) -> HttpResponse:
+    actor, form = request.actor, NewTenantForm(post_data(request))
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             tenant = tenants.create_tenant(
                 form.cleaned_data["slug"], actor=actor, exports=form.cleaned_data["exports"]
             )
@@ -118,43 +118,45 @@ def list_tenants(request: Visit) -> HttpResponse:
     return _show_list(request, form.status, form=form)
 
 
-def change_quota(request: Visit, slug: str) -> HttpResponse:
+def change_quota(request: UserRequest, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug)
-    form = QuotaForm(posted(request), tenant.quota, quotas.default_quota())
+    form = QuotaForm(post_data(request), tenant.quota, quotas.default_quota())
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             tenants.change_tenant(tenant, actor=request.actor, quota=form.changes())
             messages.success(request, f"Saved the quota of {tenant}.")
             return _back_to_list(request)
     return _show_list(request, form.status, quota_form=form, edited=tenant)
 
 
-def change_default_quota(request: Visit) -> HttpResponse:
-    form = QuotaForm(posted(request), Installation.current().default_quota, quotas.Quota())
+def change_default_quota(request: UserRequest) -> HttpResponse:
+    form = QuotaForm(post_data(request), Installation.current().default_quota, quotas.Quota())
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             quotas.change_default_quota(form.changes(), actor=request.actor)
             messages.success(request, "Saved the default quota.")
             return _back_to_list(request)
     return _show_list(request, form.status, quota_form=form, edits_default=True)
 
 
-def tenant_settings(request: Visit, slug: str) -> HttpResponse:
+def tenant_settings(request: UserRequest, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug)
-    form = TenantForm(posted(request), tenant)
+    form = TenantForm(post_data(request), tenant)
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             tenants.change_tenant(tenant, actor=request.actor, **form.changes())
             messages.success(request, f"Saved the settings of {tenant}.")
             return redirect("admin:tenant", slug)
     used = usage.usage_of(tenant)
     bars = gauges.quota_bars(used, quotas.quota_of(tenant))
-    return show(request, "admin/tenant.html", tenant, status=form.status, form=form, bars=bars, used=used)
+    return render_page(
+        request, "admin/tenant.html", tenant, status=form.status, form=form, bars=bars, used=used
+    )
 
 
-def delete_tenant(request: Visit, slug: str) -> HttpResponse:
+def delete_tenant(request: UserRequest, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         tenants.delete_tenant(tenant, actor=request.actor)
         messages.success(request, f"Deleted {slug}.")
         return redirect("admin:tenants")

@@ -8,8 +8,8 @@ from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from console.admin.lists import listed
-from console.pages.base import Form, Visit, back_or, posted, reporting_refusals, show
+from console.admin.lists import get_changelist
+from console.pages.base import Form, UserRequest, post_data, redirect_back, refusals_as_messages, render_page
 from sessions.models import Member, User
 from sessions.people import offboarding, users
 
@@ -21,49 +21,57 @@ class OffboardingForm(Form):
         help_text="They may know these secrets. Other people's sessions lose them too.",
     )
 
-    def __init__(self, data: Any, session_counts: dict[str, int], heirs: list[Member]) -> None:
+    def __init__(self, data: Any, session_counts: dict[str, int], recipients: list[Member]) -> None:
         super().__init__(data)
         self._slugs = list(session_counts)
         for slug, count in session_counts.items():
-            names = [(heir.user.name, heir.user.name) for heir in heirs if heir.tenant.slug == slug]
-            self.fields[f"heir_{slug}"] = forms.ChoiceField(
+            names = [
+                (recipient.user.name, recipient.user.name)
+                for recipient in recipients
+                if recipient.tenant.slug == slug
+            ]
+            self.fields[f"recipient_{slug}"] = forms.ChoiceField(
                 label=f"Transfer {count} session{'s' * (count != 1)} in {slug} to",
                 required=False,
                 choices=[("", "Nobody: suspend, and keep the files"), *names],
             )
 
-    def heir_fields(self) -> list[forms.BoundField]:
-        return [self[f"heir_{slug}"] for slug in self._slugs]
+    def recipient_fields(self) -> list[forms.BoundField]:
+        return [self[f"recipient_{slug}"] for slug in self._slugs]
 
-    def heirs(self) -> dict[str, str]:
-        return {slug: heir for slug in self._slugs if (heir := self.cleaned_data[f"heir_{slug}"])}
-
-
-def list_users(request: Visit) -> HttpResponse:
-    return show(request, "admin/users.html", list=listed(request, User))
+    def recipients(self) -> dict[str, str]:
+        return {
+            slug: recipient for slug in self._slugs if (recipient := self.cleaned_data[f"recipient_{slug}"])
+        }
 
 
-def set_active(request: Visit, username: str, active: bool) -> HttpResponse:
+def list_users(request: UserRequest) -> HttpResponse:
+    return render_page(request, "admin/users.html", list=get_changelist(request, User))
+
+
+def set_active(request: UserRequest, username: str, active: bool) -> HttpResponse:
     user = users.person_for(request.actor, username)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         users.change_user(user, actor=request.actor, active=active)
         messages.success(request, f"{user.name} is {'active' if active else 'deactivated'}.")
-    return back_or(request, "admin:users")
+    return redirect_back(request, "admin:users")
 
 
-def offboard(request: Visit, username: str) -> HttpResponse:
+def offboard(request: UserRequest, username: str) -> HttpResponse:
     actor = request.actor
     person = users.person_for(actor, username)
     held = offboarding.footprint_of(person, actor=actor)
     counts = dict(held.sessions.order_by("tenant__slug").values_list("tenant__slug").annotate(Count("id")))
-    form = OffboardingForm(posted(request), counts, list(offboarding.heirs_of(person, actor=actor)))
+    form = OffboardingForm(post_data(request), counts, list(offboarding.heirs_of(person, actor=actor)))
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             revoke_shared = form.cleaned_data["revoke_shared"]
-            offboarding.offboard(person, actor=actor, transfer_to=form.heirs(), revoke_shared=revoke_shared)
+            offboarding.offboard(
+                person, actor=actor, transfer_to=form.recipients(), revoke_shared=revoke_shared
+            )
             messages.success(request, f"{person.name} is off-boarded.")
             return redirect("admin:users")
-    return show(
+    return render_page(
         request,
         "admin/offboard.html",
         status=form.status,

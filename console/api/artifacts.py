@@ -8,7 +8,17 @@ from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
+from console.api.conventions import (
+    IDEMPOTENT,
+    Body,
+    Page,
+    Paging,
+    Request,
+    WaitSeconds,
+    once,
+    page_of,
+    returns_media,
+)
 from console.api.sessions import Wait
 from console.common import downloads
 from sessions.core import access
@@ -153,7 +163,7 @@ def get_publication(request: Request, publication_id: str, wait_seconds: WaitSec
     return describe_publication(publications.wait_for(publication, wait_seconds))
 
 
-@router.get("/publications/{publication_id}/content", openapi_extra=gives("application/octet-stream"))
+@router.get("/publications/{publication_id}/content", openapi_extra=returns_media("application/octet-stream"))
 def download_publication(request: Request, publication_id: str) -> HttpResponseBase:
     """Downloads the publication's approved artifacts as one zip."""
     publication = artifacts.publication_for(request.auth, publication_id)
@@ -191,7 +201,7 @@ def preview_artifact(
     return artifacts.preview(artifact, actor=request.auth, page=page, as_text=form == "text")
 
 
-@router.get("/artifacts/{artifact_id}/preview/image", openapi_extra=gives("image/png"))
+@router.get("/artifacts/{artifact_id}/preview/image", openapi_extra=returns_media("image/png"))
 def preview_image(request: Request, artifact_id: str) -> HttpResponse:
     """For reviewers. Returns a raster image, re-encoded as PNG."""
     image = artifacts.preview_image(artifacts.artifact_for(request.auth, artifact_id), actor=request.auth)
@@ -204,7 +214,7 @@ def preview_diff(request: Request, artifact_id: str) -> dict[str, Any]:
     return artifacts.diff(artifacts.artifact_for(request.auth, artifact_id), actor=request.auth)
 
 
-@router.get("/artifacts/{artifact_id}/content", openapi_extra=gives("application/octet-stream"))
+@router.get("/artifacts/{artifact_id}/content", openapi_extra=returns_media("application/octet-stream"))
 def download_artifact(request: Request, artifact_id: str) -> HttpResponseBase:
     """Downloads an approved artifact. Supports `Range`."""
     return downloads.artifact_download(

@@ -11,7 +11,17 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field, StrictBool
 
 from console.api import command_events
-from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, gives, once, page_of
+from console.api.conventions import (
+    IDEMPOTENT,
+    Body,
+    Page,
+    Paging,
+    Request,
+    WaitSeconds,
+    once,
+    page_of,
+    returns_media,
+)
 from console.api.sessions import Wait
 from console.common import revocation, streaming
 from runtimes.channel.flow import MAX_OFFSET
@@ -126,7 +136,8 @@ def get_command(request: Request, session_id: str, command_id: str, wait_seconds
 
 
 @router.get(
-    "/sessions/{session_id}/commands/{command_id}/output", openapi_extra=gives("application/octet-stream")
+    "/sessions/{session_id}/commands/{command_id}/output",
+    openapi_extra=returns_media("application/octet-stream"),
 )
 def read_output(
     request: Request,
@@ -144,7 +155,9 @@ def read_output(
     return response
 
 
-@router.get("/sessions/{session_id}/commands/{command_id}/stream", openapi_extra=gives("text/event-stream"))
+@router.get(
+    "/sessions/{session_id}/commands/{command_id}/stream", openapi_extra=returns_media("text/event-stream")
+)
 def stream_output(
     request: Request,
     session_id: str,

@@ -35,7 +35,7 @@ IDEMPOTENT = {
 }
 
 
-def gives(media_type: str) -> dict[str, Any]:
+def returns_media(media_type: str) -> dict[str, Any]:
     """Documents a reply that is not JSON."""
     return {"responses": {200: {"content": {media_type: {"schema": {"type": "string"}}}}}}
 

@@ -8,7 +8,7 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console.api.conventions import Page, Paging, Request, gives
+from console.api.conventions import Page, Paging, Request, returns_media
 from console.common import request_bodies, streaming
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict
@@ -62,7 +62,7 @@ def write_file(
 
 
 @router.get(
-    "/sessions/{session_id}/files", response=FileText, openapi_extra=gives("application/octet-stream")
+    "/sessions/{session_id}/files", response=FileText, openapi_extra=returns_media("application/octet-stream")
 )
 def read_file(
     request: Request,

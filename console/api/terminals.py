@@ -8,7 +8,7 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, gives, once, page_of
+from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of, returns_media
 from console.common import streaming
 from sessions.core.access import Can, session_for, terminal_for
 from sessions.models import Terminal
@@ -102,7 +102,8 @@ def read_screen(request: Request, session_id: str, terminal_id: str) -> dict[str
 
 
 @router.get(
-    "/sessions/{session_id}/terminals/{terminal_id}/recording", openapi_extra=gives("application/x-asciicast")
+    "/sessions/{session_id}/terminals/{terminal_id}/recording",
+    openapi_extra=returns_media("application/x-asciicast"),
 )
 def read_recording(request: Request, session_id: str, terminal_id: str) -> StreamingHttpResponse:
     """asciicast v2 of the filtered output."""

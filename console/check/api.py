@@ -12,7 +12,7 @@ from console.check.outcomes import Inconclusive
 # For a node that is restarting, or a token that has used up its rate.
 RETRY_SECONDS = 90
 REPLY_SECONDS = 360
-_PASSING = ("node_unavailable", "rate_limited")
+_TRANSIENT_CODES = ("node_unavailable", "rate_limited")
 
 Json = dict[str, Any]
 
@@ -34,7 +34,7 @@ class Api:
             try:
                 return self._send(method, path, body, key)
             except Refused as refusal:
-                if refusal.code not in _PASSING or time.monotonic() > deadline:
+                if refusal.code not in _TRANSIENT_CODES or time.monotonic() > deadline:
                     raise
             time.sleep(0.5)
 

@@ -4,10 +4,10 @@ import shlex
 from typing import NamedTuple
 
 from console.check.api import Json
-from console.check.sandbox import Sandbox, ending_of
+from console.check.sandbox import Sandbox, describe_exit
 
 LIMITS = {"cpus": 1, "memory_mb": 512, "disk_mb": 256, "processes": 128, "output_mb": 4}
-_LACKS = 97
+_MISSING_STATUS = 97
 
 
 class Trial(NamedTuple):
@@ -22,8 +22,8 @@ def _program(name: str) -> dict[str, str]:
 
 def _module(name: str) -> dict[str, str]:
     # Only a clear no is a lack: a Python that crashes goes on to fail the trial.
-    code = f"import importlib.util as u; exit(0 if u.find_spec('{name}') else {_LACKS})"
-    return _program("python3") | {f"Python's {name}": f'python3 -c "{code}"; [ $? != {_LACKS} ]'}
+    code = f"import importlib.util as u; exit(0 if u.find_spec('{name}') else {_MISSING_STATUS})"
+    return _program("python3") | {f"Python's {name}": f'python3 -c "{code}"; [ $? != {_MISSING_STATUS} ]'}
 
 
 def _python(code: str, needs: dict[str, str] | None = None) -> Trial:
@@ -121,23 +121,25 @@ TRIALS = {
 
 
 def try_all(sandbox: Sandbox) -> list[Json]:
-    results = [{"name": name, **_try(sandbox, number, TRIALS[name])} for number, name in enumerate(TRIALS)]
+    results = [
+        {"name": name, **_run_trial(sandbox, number, TRIALS[name])} for number, name in enumerate(TRIALS)
+    ]
     if sandbox.runtime_class["allows_root"]:
-        installing = _try(sandbox, len(TRIALS), Trial({}, ": > /etc/stockade-check"), user="root")
+        installing = _run_trial(sandbox, len(TRIALS), Trial({}, ": > /etc/stockade-check"), user="root")
     else:
         installing = {"status": "unsupported", "detail": "The class allows no root."}
     return [*results, {"name": "changing the system as root", **installing}]
 
 
-def _try(sandbox: Sandbox, number: int, trial: Trial, user: str = "user") -> Json:
+def _run_trial(sandbox: Sandbox, number: int, trial: Trial, user: str = "user") -> Json:
     lines = [
-        f"{{ {test}; }} >/dev/null || {{ echo {shlex.quote(name)}; exit {_LACKS}; }}"
+        f"{{ {test}; }} >/dev/null || {{ echo {shlex.quote(name)}; exit {_MISSING_STATUS}; }}"
         for name, test in trial.needs.items()
     ]
     script = "\n".join([*lines, f"set -e; mkdir trial-{number}; cd trial-{number}", trial.script])
     command = sandbox.run("/bin/sh", "-c", script, user=user)
     if command["exit_code"] == 0:
         return {"status": "works", "detail": ""}
-    if command["exit_code"] == _LACKS:
+    if command["exit_code"] == _MISSING_STATUS:
         return {"status": "missing", "detail": f"The image lacks {command['stdout'].strip()[:100]}."}
-    return {"status": "unsupported", "detail": ending_of(command)}
+    return {"status": "unsupported", "detail": describe_exit(command)}

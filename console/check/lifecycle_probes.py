@@ -3,7 +3,7 @@
 import time
 
 from console.check.api import Refused
-from console.check.outcomes import Inconclusive, Outcome, judged, require
+from console.check.outcomes import Inconclusive, Outcome, judge, require
 from console.check.sandbox import WAIT_SECONDS, Sandbox
 from console.common import data_folder
 from runtimes.base.layout import Layout
@@ -14,12 +14,12 @@ from sessions.nodes import restarting
 
 def cancel(sandbox: Sandbox, word: str) -> Outcome:
     name, deadline = f"{word}-cancelled", time.monotonic() + WAIT_SECONDS
-    command = sandbox.start_probe("linger", name, True, wait_seconds=0)
+    command = sandbox.start_probe("start_daemon", name, True, wait_seconds=0)
     while not sandbox.probe("running", name):
         state = sandbox.ask("GET", f"/commands/{command['id']}")["state"]
         require(state == "running" and time.monotonic() < deadline, "The command's child never started.")
     state = sandbox.ask("POST", f"/commands/{command['id']}/cancel", wait_seconds=WAIT_SECONDS)["state"]
-    return judged(
+    return judge(
         ["A child outlived its command's cancellation."] if sandbox.probe("running", name) else [],
         "A cancelled command left nothing, not even a child in a session of its own.",
         "The child was seen running first, and the command ended as cancelled.",
@@ -29,7 +29,7 @@ def cancel(sandbox: Sandbox, word: str) -> Outcome:
 
 def resume(sandbox: Sandbox, word: str) -> Outcome:
     name, keeps = f"{word}-resumed", sandbox.runtime_class["keeps"]
-    before = _leave_traces(sandbox, name)
+    before = _create_state(sandbox, name)
     try:
         state = sandbox.ask("POST", "/suspend", wait_seconds=WAIT_SECONDS)["state"]
     except Refused as refusal:
@@ -38,26 +38,26 @@ def resume(sandbox: Sandbox, word: str) -> Outcome:
         return Outcome("fail", f"The class promises a snapshot, and could not take one. {refusal}")
     require(state == "suspended", f"The session is {state}, and not suspended.")
     after = sandbox.ask("POST", "/resume", wait_seconds=WAIT_SECONDS)
-    return judged(
-        _lost_traces(sandbox, name, process=keeps == "snapshot"),
+    return judge(
+        _lost_state(sandbox, name, process=keeps == "snapshot"),
         f"It kept its {'processes and files' if keeps == 'snapshot' else 'files'}, as the class says.",
         "It was suspended, and woke as a new generation.",
         control_worked=after["generation"] > before,
     )
 
 
-def node_would_return(layout: Layout) -> bool:
+def node_is_supervised(layout: Layout) -> bool:
     return data_folder.is_locked(layout, "up") or restarting.is_run_by_systemd()
 
 
 def restart(sandbox: Sandbox, word: str) -> Outcome:
     name = f"{word}-restarted"
-    before = _leave_traces(sandbox, name)
+    before = _create_state(sandbox, name)
     try:
         restarting.restart_node(actor=SYSTEM)
     except Refusal as refusal:
         raise Inconclusive(refusal.detail) from None
-    breaches = _lost_traces(sandbox, name, process=True)
+    breaches = _lost_state(sandbox, name, process=True)
     if sandbox.ask("GET")["generation"] != before:
         breaches.append("The sandbox was replaced.")
     if breaches:
@@ -67,16 +67,16 @@ def restart(sandbox: Sandbox, word: str) -> Outcome:
     )
 
 
-def _leave_traces(sandbox: Sandbox, name: str) -> int:
+def _create_state(sandbox: Sandbox, name: str) -> int:
     """Returns the generation that has them."""
-    sandbox.probe("linger", name, False)
-    left = sandbox.probe("plant", [f"/workspace/{name}"]) and sandbox.probe("running", name)
+    sandbox.probe("start_daemon", name, False)
+    left = sandbox.probe("create_files", [f"/workspace/{name}"]) and sandbox.probe("running", name)
     require(left, "The file and the process to look for afterwards could not be made.")
     return sandbox.ask("GET")["generation"]
 
 
-def _lost_traces(sandbox: Sandbox, name: str, *, process: bool) -> list[str]:
-    lost = [] if sandbox.probe("present", [f"/workspace/{name}"]) else ["A file in /workspace was lost."]
+def _lost_state(sandbox: Sandbox, name: str, *, process: bool) -> list[str]:
+    lost = [] if sandbox.probe("existing", [f"/workspace/{name}"]) else ["A file in /workspace was lost."]
     if process and not sandbox.probe("running", name):
         lost.append("A process was lost.")
     return lost

@@ -24,7 +24,7 @@ def require(condition: object, otherwise: str) -> None:
         raise Inconclusive(otherwise)
 
 
-def judged(breaches: list[str], held: str, control: str, *, control_worked: object) -> Outcome:
+def judge(breaches: list[str], held: str, control: str, *, control_worked: object) -> Outcome:
     """A breach counts whatever became of the control. The lack of one counts only if the control worked."""
     if breaches:
         return Outcome("fail", " ".join(breaches), control if control_worked else "")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from console.check.api import Api, Json, Refused
-from console.check.outcomes import Outcome, judged
+from console.check.outcomes import Outcome, judge
 from console.check.sandbox import WAIT_SECONDS, Sandbox
 from runtimes.base import hosts
 from runtimes.gateway import addresses
@@ -47,7 +47,7 @@ def metadata(private_rules: list[Json]) -> Outcome:
             host = allowed.partition(":")[0] if "*" in allowed else hosts.split_authority(allowed)[0]
             if any(hosts.covers(host, each) for each in known):
                 breaches.append(f"A private rule lets the tenant {rule['tenant']} reach {allowed}.")
-    return judged(
+    return judge(
         breaches,
         f"The gateway's policy refuses {len(METADATA_ADDRESSES)} cloud metadata addresses and their other "
         "spellings, and no private rule names one.",
@@ -73,7 +73,7 @@ def admission(sandbox: Sandbox) -> Outcome:
         admitted = [verb for verb, request in (("made", create), ("woke", wake)) if _is_admitted(request)]
     finally:
         api("PATCH", tenant, runtime_classes=[name])
-    return judged(
+    return judge(
         [f"A tenant that may not use the class {verb} a session in it." for verb in admitted],
         "A tenant that may not use the class can neither make a session in it nor wake one.",
         "Given the class again, it wakes the session.",

@@ -48,11 +48,11 @@ def as_text(report: Json) -> str:
     private = [f"{rule['tenant']} to {', '.join(rule['hosts'])}" for rule in network["private_rules"]]
     lines = [
         f"Stockade {report['stockade']}, checked at {report['started_at']}",
-        _fact("Host kernel", f"{report['host']['kernel']} on {report['host']['machine']}"),
-        _fact("Network", f"only through the gateway, which denies by default; {network['rules']} rules"),
-        _fact("Private rules", "; ".join(private) or "none"),
-        _fact("Capacity", _pairs(admission["capacity"])),
-        _fact("Default quota", _pairs(admission["default_quota"])),
+        _field("Host kernel", f"{report['host']['kernel']} on {report['host']['machine']}"),
+        _field("Network", f"only through the gateway, which denies by default; {network['rules']} rules"),
+        _field("Private rules", "; ".join(private) or "none"),
+        _field("Capacity", _pairs(admission["capacity"])),
+        _field("Default quota", _pairs(admission["default_quota"])),
         *_checks(report["checks"]),
     ]
     for each in report["classes"]:
@@ -79,20 +79,20 @@ def _class(found: Json, allowed: Json) -> list[str]:
     warning = "" if found["isolates"] or found["unavailable"] else "NO SECURITY BOUNDARY: "
     lines = [
         f"Runtime class {name}",
-        _fact("Driver", f"{found['driver']} {_pairs(found['options'])}"),
-        _fact("Boundary", warning + found["boundary"]),
-        _fact("Open to", ", ".join(tenants) or "no tenant"),
+        _field("Driver", f"{found['driver']} {_pairs(found['options'])}"),
+        _field("Boundary", warning + found["boundary"]),
+        _field("Open to", ", ".join(tenants) or "no tenant"),
     ]
     if build:
         mounts = (f"{each['path']}({each['type']},{each['access']})" for each in found["mounts"])
         lines += [
-            _fact("Root", "allowed" if found["allows_root"] else "not allowed"),
-            _fact("Suspends to", found["keeps"]),
-            _fact("Unenforced", ", ".join(found["unenforced"]) or "nothing"),
-            _fact("Runtime build", f"{build['version']} {build['digest']}"),
-            _fact("Image", f"{found['image']['name']} {found['image']['digest']}"),
-            _fact("Guest kernel", found["guest_kernel"]),
-            _fact("Mounts", " ".join(mounts)),
+            _field("Root", "allowed" if found["allows_root"] else "not allowed"),
+            _field("Suspends to", found["keeps"]),
+            _field("Unenforced", ", ".join(found["unenforced"]) or "nothing"),
+            _field("Runtime build", f"{build['version']} {build['digest']}"),
+            _field("Image", f"{found['image']['name']} {found['image']['digest']}"),
+            _field("Guest kernel", found["guest_kernel"]),
+            _field("Mounts", " ".join(mounts)),
         ]
     lines += _checks(found["checks"])
     if not (tried := found["compatibility"]):
@@ -127,7 +127,7 @@ def _pairs(values: Json) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 
-def _fact(title: str, text: str) -> str:
+def _field(title: str, text: str) -> str:
     return _wrapped(f"  {title:14} ", text)
 
 

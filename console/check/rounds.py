@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from console.check import compatibility, lifecycle_probes, limits, policy, reach
+from console.check import compatibility, isolation, lifecycle_probes, limits, policy
 from console.check.api import Api, Json
 from console.check.markers import Markers
 from console.check.outcomes import Inconclusive, Outcome, attempt, require
@@ -15,7 +15,7 @@ from runtimes.base.layout import Layout
 from sessions.catalog.available import DEFAULT_IMAGE
 
 _NEIGHBOUR_LIMITS = limits.LIMITS | {"memory_mb": 128}
-_UPHEAVALS = {
+_LIFECYCLE_PROBES = {
     "cancel": lifecycle_probes.cancel,
     "resume": lifecycle_probes.resume,
     "restart": lifecycle_probes.restart,
@@ -47,24 +47,24 @@ class ClassCheck:
         self._found: Json = runtime_class | unknown | {"checks": []}
 
     def run(self) -> Json:
-        self._part("boundary", self._boundary)
+        self._run_part("boundary", self._boundary)
         if "compatibility" not in self._plan.skip and not self._class["unavailable"]:
-            self._part("compatibility", self._compatibility)
+            self._run_part("compatibility", self._compatibility)
         return self._found
 
-    def _part(self, name: str, work: Callable[[], None]) -> None:
+    def _run_part(self, name: str, work: Callable[[], None]) -> None:
         for step, action in (("session", work), ("clean_up", self._tenants.remove_all)):
             try:
                 action()
             except Inconclusive as cause:
-                self._note(name, step, Outcome("error", str(cause)))
+                self._record(name, step, Outcome("error", str(cause)))
 
-    def _note(self, round_name: str, probe: str, outcome: Outcome) -> None:
+    def _record(self, round_name: str, probe: str, outcome: Outcome) -> None:
         self._found["checks"].append({"round": round_name, "probe": probe, **asdict(outcome)})
 
-    def _try(self, round_name: str, *probes: Callable[[], Outcome]) -> None:
+    def _run_probes(self, round_name: str, *probes: Callable[[], Outcome]) -> None:
         for probe in probes:
-            self._note(round_name, probe.__name__, attempt(probe))
+            self._record(round_name, probe.__name__, attempt(probe))
 
     def _boundary(self) -> None:
         require(not self._class["unavailable"], f"The class cannot run. {self._class['unavailable']}")
@@ -72,21 +72,21 @@ class ClassCheck:
         with closing(Markers(self._layout.data)) as markers:
             markers.set_up()
             ours, theirs = (self._tenants.create([self._name]) for _ in range(2))
-            reach.add_rules(self._api, ours, markers)
+            isolation.add_rules(self._api, ours, markers)
             sandbox = Sandbox(self._api, ours, self._class, DEFAULT_IMAGE, limits.LIMITS)
             neighbour = Sandbox(self._api, theirs, self._class, DEFAULT_IMAGE, _NEIGHBOUR_LIMITS)
-            self._note("fresh", "description", attempt(partial(self._describe, sandbox)))
+            self._record("fresh", "description", attempt(partial(self._describe, sandbox)))
             self._round("fresh", sandbox, neighbour, markers)
-            for name, upheaval in _UPHEAVALS.items():
-                if cause := self._why_not(name):
-                    self._note(name, name, Outcome("skipped", f"This round was left out: {cause}"))
+            for name, probe in _LIFECYCLE_PROBES.items():
+                if cause := self._skip_reason(name):
+                    self._record(name, name, Outcome("skipped", f"This round was left out: {cause}"))
                     continue
-                self._note(name, name, outcome := attempt(partial(upheaval, sandbox, markers.word)))
+                self._record(name, name, outcome := attempt(partial(probe, sandbox, markers.word)))
                 # With the node gone, each later probe would wait for it in turn.
                 require(outcome.status != "error", f"The rest was not tried, since the {name} did not work.")
                 self._round(name, sandbox, neighbour, markers)
-            self._note("last", "admission", attempt(partial(policy.admission, sandbox)))
-            self._try("last", limits.Limits(sandbox, markers).memory_without_agent)
+            self._record("last", "admission", attempt(partial(policy.admission, sandbox)))
+            self._run_probes("last", limits.Limits(sandbox, markers).memory_without_agent)
 
     def _describe(self, sandbox: Sandbox) -> Outcome:
         builds = {build["digest"]: build["version"] for build in self._api.all("/runtime-builds")}
@@ -103,18 +103,34 @@ class ClassCheck:
 
     def _round(self, name: str, sandbox: Sandbox, neighbour: Sandbox, markers: Markers) -> None:
         self._say(f"{self._name}: round {name}")
-        out, excess = reach.Reach(sandbox, neighbour, markers), limits.Limits(sandbox, markers)
-        self._try(name, out.other_tenant, out.host_files, out.host_sockets, out.read_only)
-        self._try(name, out.listeners, out.routes)
+        isolation_probes, limit_probes = (
+            isolation.Isolation(sandbox, neighbour, markers),
+            limits.Limits(sandbox, markers),
+        )
+        self._run_probes(
+            name,
+            isolation_probes.other_tenant,
+            isolation_probes.host_files,
+            isolation_probes.host_sockets,
+            isolation_probes.read_only,
+        )
+        self._run_probes(name, isolation_probes.listeners, isolation_probes.routes)
         # Memory is last, since it may end the sandbox that the round is about.
-        self._try(name, excess.processes, excess.disk, excess.output, excess.output_tree, excess.memory)
+        self._run_probes(
+            name,
+            limit_probes.processes,
+            limit_probes.disk,
+            limit_probes.output,
+            limit_probes.output_tree,
+            limit_probes.memory,
+        )
 
-    def _why_not(self, name: str) -> str | None:
+    def _skip_reason(self, name: str) -> str | None:
         if name in self._plan.skip:
             return f"--skip {name} was given."
         if name != "restart":
             return None
-        if not lifecycle_probes.node_would_return(self._layout):
+        if not lifecycle_probes.node_is_supervised(self._layout):
             return "neither `stockade up` nor systemd runs the node, so nothing would start it again."
         awake = sum(
             each["tenant"] not in self._tenants.slugs for each in self._api.all(f"/sessions?{_AWAKE}")

@@ -1,4 +1,4 @@
-"""One throwaway session, and running the probes of `inside.py` in it."""
+"""One throwaway session, and running the probes of `guest_probes.py` in it."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -13,15 +13,15 @@ from runtimes.protocol.specs import host_memory_mb
 WAIT_SECONDS = 280
 # If the check is killed outright, its sessions delete themselves.
 LIFETIME = timedelta(hours=2)
-_INSIDE = Path(__file__).with_name("inside.py").read_text()
+_GUEST_SOURCE = Path(__file__).with_name("guest_probes.py").read_text()
 
 
 class Sandbox:
     def __init__(self, api: Api, tenant: str, runtime_class: Json, image: str, limits: Json) -> None:
         self.api, self.tenant, self.runtime_class, self.limits = api, tenant, runtime_class, limits
         self.host_memory_mb = host_memory_mb(limits["memory_mb"], runtime_class["overhead_mb"])
-        self._require_room()
-        made = api(
+        self._require_capacity()
+        created = api(
             "POST",
             f"/sessions?tenant={tenant}",
             name="stockade check",
@@ -32,13 +32,13 @@ class Sandbox:
             expires_at=(datetime.now(UTC) + LIFETIME).isoformat(),
             wait_seconds=0,
         )
-        self.id = made["id"]
-        require(made["state"] != "queued", f"The session was queued. {made['reason_detail']}")
+        self.id = created["id"]
+        require(created["state"] != "queued", f"The session was queued. {created['reason_detail']}")
         self.first = self.ask("GET", f"?wait_seconds={WAIT_SECONDS}")
         state, cause = self.first["state"], self.first["reason_detail"]
         require(state == "running", f"The session is {state}, and not running. {cause}")
 
-    def _require_room(self) -> None:
+    def _require_capacity(self) -> None:
         """To wait in the queue would take a real session's turn, or have an idle one suspended."""
         host = self.api("GET", "/capacity")
         needs = {"max_running": 1, "cpus": self.limits["cpus"], "memory_mb": self.host_memory_mb}
@@ -47,7 +47,7 @@ class Sandbox:
         require(fits, "The host is at capacity. Run the check when it is less busy.")
 
     @property
-    def strongest_user(self) -> str:
+    def most_privileged_user(self) -> str:
         return "root" if self.runtime_class["allows_root"] else "user"
 
     def ask(self, method: str, path: str = "", /, **body: Any) -> Json:
@@ -58,15 +58,15 @@ class Sandbox:
         return self.ask("POST", "/commands", argv=argv, **times | fields)
 
     def start_probe(self, name: str, *arguments: Any, **fields: Any) -> Json:
-        return self.run("python3", "-IS", "-", name, json.dumps(arguments), stdin=_INSIDE, **fields)
+        return self.run("python3", "-IS", "-", name, json.dumps(arguments), stdin=_GUEST_SOURCE, **fields)
 
     def probe(self, name: str, *arguments: Any, **fields: Any) -> Any:
         command = self.start_probe(name, *arguments, **fields)
-        require(command["exit_code"] == 0, f"The probe did not run: {ending_of(command)}")
+        require(command["exit_code"] == 0, f"The probe did not run: {describe_exit(command)}")
         return json.loads(command["stdout"])
 
 
-def ending_of(command: Json) -> str:
+def describe_exit(command: Json) -> str:
     last_line = (command["stderr"].strip() or command["stdout"].strip()).rpartition("\n")[2][:300]
     status = command["state"] if command["exit_code"] is None else f"exit status {command['exit_code']}"
     return ", ".join(filter(None, (status, command["reason"], last_line)))

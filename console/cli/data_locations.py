@@ -13,11 +13,11 @@ from runtimes.base.tools import SetupError
 VARIABLES = {"database": "STOCKADE_DATABASE_URL", "storage": "STOCKADE_STORAGE_URL"}
 
 
-def as_set() -> list[str]:
+def configured() -> list[str]:
     return [part for part, variable in VARIABLES.items() if os.environ.get(variable, "").strip()]
 
 
-def as_noted(layout: Layout) -> list[str]:
+def recorded(layout: Layout) -> list[str]:
     with suppress(FileNotFoundError):
         return list(read_json(layout.services_note))
     return []
@@ -25,17 +25,17 @@ def as_noted(layout: Layout) -> list[str]:
 
 def to_move(layout: Layout) -> list[str]:
     local = {"database": layout.database, "storage": layout.blobs / "v1"}
-    return [part for part in as_set() if local[part].exists()]
+    return [part for part in configured() if local[part].exists()]
 
 
 def require_none_unset(layout: Layout) -> None:
-    for part in set(as_noted(layout)) - set(as_set()):
+    for part in set(recorded(layout)) - set(configured()):
         raise SetupError(
             f"The installation in {layout.data} keeps its {part} elsewhere. Set {VARIABLES[part]}."
         )
 
 
-def require_as_set(layout: Layout) -> None:
+def require_consistent(layout: Layout) -> None:
     require_none_unset(layout)
     for part in to_move(layout):
         raise SetupError(
@@ -44,6 +44,6 @@ def require_as_set(layout: Layout) -> None:
         )
 
 
-def note(layout: Layout) -> None:
-    if as_set() != as_noted(layout):
-        write_json(layout.services_note, as_set())
+def record(layout: Layout) -> None:
+    if configured() != recorded(layout):
+        write_json(layout.services_note, configured())

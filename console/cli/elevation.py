@@ -1,4 +1,4 @@
-"""Starting and stopping one root process from an unprivileged `stockade up`, through the keeper."""
+"""Starting and stopping one root process from an unprivileged `stockade up`, through the root helper."""
 
 import os
 import select
@@ -16,7 +16,7 @@ from console.common.children import CODE_FOLDER
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError, find_tool
 
-KEEPER_GONE = "The root process that restarts the node has gone. Run `stockade up` again."
+HELPER_GONE = "The root process that restarts the node has gone. Run `stockade up` again."
 
 
 class RootProcess:
@@ -49,7 +49,7 @@ class RootLauncher:
             tempfile.TemporaryDirectory(prefix="stockade-", dir="/tmp") as private,
             socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
         ):
-            address = os.path.join(private, "keeper.sock")
+            address = os.path.join(private, "helper.sock")
             listener.bind(address)
             listener.listen(1)
             argv = [str(sudo), "--", sys.executable, "-B", "-m", root_helper.__name__, address, *command]
@@ -67,7 +67,7 @@ class RootLauncher:
             )
             if report := root_helper.receive(self._link):
                 return RootProcess(self._link, report["pid"])
-        raise SetupError(KEEPER_GONE)
+        raise SetupError(HELPER_GONE)
 
 
 def run_as_root(command: Sequence[str], layout: Layout) -> int:

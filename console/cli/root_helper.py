@@ -1,4 +1,4 @@
-"""The root half of `stockade up` for an ordinary user: `keeper SOCKET COMMAND...`.
+"""The root half of `stockade up` for an ordinary user: `root_helper SOCKET COMMAND...`.
 
 It runs the one command that sudo approved, whenever `up` asks, and ends with `up`. Without it, sudo would
 want a password again at each restart, and would hand the terminal's Ctrl-C to the node.
@@ -44,7 +44,7 @@ def settings_in(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def obey(link: socket.socket, command: Sequence[str]) -> None:
+def serve_requests(link: socket.socket, command: Sequence[str]) -> None:
     child: subprocess.Popen[bytes] | None = None
     try:
         while True:
@@ -53,14 +53,14 @@ def obey(link: socket.socket, command: Sequence[str]) -> None:
                 child = None
             if not select.select([link], [], [], POLL_SECONDS)[0]:
                 continue
-            order = receive(link)
-            if order is None:
+            request = receive(link)
+            if request is None:
                 return
-            if "settings" in order and child is None:
-                child = spawn(command, _environment(order["settings"], order["path"]))
+            if "settings" in request and child is None:
+                child = spawn(command, _environment(request["settings"], request["path"]))
                 send(link, pid=child.pid)
-            elif child and order.get("signal") in (signal.SIGTERM, signal.SIGKILL):
-                child.send_signal(order["signal"])
+            elif child and request.get("signal") in (signal.SIGTERM, signal.SIGKILL):
+                child.send_signal(request["signal"])
     finally:
         if child:
             child.terminate()
@@ -91,7 +91,7 @@ def main(address: str, *command: str) -> None:
         os.dup2(descriptor, target)
         os.close(descriptor)
     with suppress(ConnectionError):
-        obey(link, command)
+        serve_requests(link, command)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 
 from console.cli import data_locations
-from console.cli.migrating import migrate
+from console.cli.migration import migrate
 from console.common import data_folder, services
 from runtimes.backup import RESTORE_NOTE
 from runtimes.base.durable import read_json
@@ -26,10 +26,10 @@ def start_django(layout: Layout) -> "User":
     load_django(layout)
     from sessions.people.bootstrap import ensure_first_run
 
-    data_locations.require_as_set(layout)
-    with setting_up(layout):
+    data_locations.require_consistent(layout)
+    with setup_lock(layout):
         migrate(layout)
-        data_locations.note(layout)
+        data_locations.record(layout)
         _record_restore(layout)
         return ensure_first_run()
 
@@ -47,12 +47,12 @@ def load_django(layout: Layout) -> None:
 
 
 @contextmanager
-def setting_up(layout: Layout) -> Iterator[None]:
+def setup_lock(layout: Layout) -> Iterator[None]:
     """One process at a time, of all that share the database."""
     shared = connection.vendor == "postgresql"
     try:
         everywhere = connection.one_at_a_time() if shared else nullcontext()  # type: ignore[attr-defined]
-        with data_folder.one_at_a_time(layout, "setup"), everywhere:
+        with data_folder.exclusive_lock(layout, "setup"), everywhere:
             yield
     except DatabaseError as error:
         place = f"of {services.DATABASE}" if shared else f"in {layout.data}"
@@ -68,8 +68,8 @@ def _record_restore(layout: Layout) -> None:
 
     note = layout.data / RESTORE_NOTE
     if note.exists():
-        told = read_json(note)
+        details = read_json(note)
         record_restore(
-            taken_at=told["taken_at"], restored_at=told["restored_at"], by=told["by"], actor=SYSTEM
+            taken_at=details["taken_at"], restored_at=details["restored_at"], by=details["by"], actor=SYSTEM
         )
         note.unlink()

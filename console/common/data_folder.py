@@ -65,7 +65,7 @@ def is_locked(layout: Layout, name: str) -> bool:
 
 
 @contextmanager
-def one_at_a_time(layout: Layout, name: str) -> Iterator[None]:
+def exclusive_lock(layout: Layout, name: str) -> Iterator[None]:
     descriptor = take_lock(layout, name, wait=True)
     assert descriptor is not None
     try:
@@ -89,18 +89,18 @@ def _pid_file(layout: Layout, name: str) -> Path:
     return layout.data / f"{name}.pid"
 
 
-def choose_address(host: str, port: int) -> None:
+def set_address(host: str, port: int) -> None:
     """Django's settings derive the public address from these, so this must come before they load."""
     os.environ.update(STOCKADE_HOST=host, STOCKADE_PORT=str(port))
 
 
-def record_address(layout: Layout) -> None:
+def save_address(layout: Layout) -> None:
     address = {name: os.environ[name] for name in ADDRESS_VARIABLES if os.environ.get(name)}
-    with one_at_a_time(layout, "setup"):
+    with exclusive_lock(layout, "setup"):
         write_json(layout.data / "address.json", address, sync=False)
 
 
-def recall_address(layout: Layout) -> None:
+def load_address(layout: Layout) -> None:
     """Use the address that web last listened on. Only a public URL set in this shell outranks it."""
     try:
         address = read_json(layout.data / "address.json")

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from console.common import problems, revocation
-from console.common.streaming import Check, CutShort
+from console.common.streaming import Check, StreamAborted
 from runtimes.terminal.safe_text import label
 from sessions.content import blobs
 from sessions.core.actors import Actor
@@ -39,7 +39,7 @@ async def _while_allowed(chunks: Chunks, check: Check) -> AsyncIterator[bytes]:
     try:
         while (chunk := await asyncio.to_thread(next, chunks, None)) is not None:
             if watching.done():
-                raise CutShort
+                raise StreamAborted
             yield chunk
     finally:
         if not watching.cancel():
@@ -63,7 +63,7 @@ def _read(content: IO[bytes], span: range) -> Chunks:
             yield content.read(min(CHUNK_BYTES, span.stop - offset))
 
 
-def _asked_range(request: HttpRequest, size: int, etag: str) -> range | None:
+def _requested_range(request: HttpRequest, size: int, etag: str) -> range | None:
     """One range, or None for the whole. Several ranges get the whole too, as HTTP allows."""
     asked = _RANGE.fullmatch(request.headers.get("Range", ""))
     if not asked or not any(asked.groups()) or request.headers.get("If-Range", etag) != etag:
@@ -76,7 +76,7 @@ def _asked_range(request: HttpRequest, size: int, etag: str) -> range | None:
 def artifact_download(request: HttpRequest, artifact: Artifact, *, actor: Actor) -> HttpResponseBase:
     artifacts.require_approved(artifact)
     etag, identify = f'"{artifact.sha256}"', revocation.identify(request)
-    part = _asked_range(request, artifact.size, etag)
+    part = _requested_range(request, artifact.size, etag)
     if part is not None and not part:
         refused = problems.problem(416, "bad_range", f"The file has {artifact.size} bytes.")
         refused["Content-Range"] = f"bytes */{artifact.size}"
@@ -95,7 +95,7 @@ def artifact_download(request: HttpRequest, artifact: Artifact, *, actor: Actor)
     return response
 
 
-class _Outlet:
+class _ZipBuffer:
     """What zipfile writes, until it is taken. It cannot seek, so zipfile streams."""
 
     def __init__(self) -> None:
@@ -114,8 +114,8 @@ class _Outlet:
 
 
 def _zipped(tenant_id: int, approved: list[Artifact]) -> Chunks:
-    outlet, names = _Outlet(), set()
-    with zipfile.ZipFile(outlet, "w") as archive:  # type: ignore[call-overload]
+    buffer, names = _ZipBuffer(), set()
+    with zipfile.ZipFile(buffer, "w") as archive:  # type: ignore[call-overload]
         for artifact in approved:
             name = "/".join(map(safe_name, artifact.path.split("/")))
             # Made safe, two names may become one, and the second file would replace the first.
@@ -126,9 +126,9 @@ def _zipped(tenant_id: int, approved: list[Artifact]) -> Chunks:
             with archive.open(entry, "w") as member:
                 for chunk in _read(blobs.open_content(tenant_id, artifact.sha256), range(artifact.size)):
                     member.write(chunk)
-                    if len(outlet.held) >= CHUNK_BYTES:
-                        yield outlet.take()
-    yield outlet.take()
+                    if len(buffer.held) >= CHUNK_BYTES:
+                        yield buffer.take()
+    yield buffer.take()
 
 
 def publication_download(

@@ -72,7 +72,7 @@ def database(layout: Layout) -> dict[str, Any]:
         raise _malformed(DATABASE)
     pool = {"min_size": 1, "max_size": environment.number("STOCKADE_DATABASE_CONNECTIONS", 20, least=2)}
     # So that a statement to a server that has vanished fails, rather than waits for ever.
-    patience = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4}
+    timeouts = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4}
     return {
         "ENGINE": "sessions.core.postgres",
         "NAME": unquote(url.path.strip("/")),
@@ -81,7 +81,7 @@ def database(layout: Layout) -> dict[str, Any]:
         "HOST": unquote(url.hostname or ""),
         "PORT": url.port or "",
         "DISABLE_SERVER_SIDE_CURSORS": True,
-        "OPTIONS": {**patience, "tcp_user_timeout": 30_000, **dict(parse_qsl(url.query)), "pool": pool},
+        "OPTIONS": {**timeouts, "tcp_user_timeout": 30_000, **dict(parse_qsl(url.query)), "pool": pool},
     }
 
 

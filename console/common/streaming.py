@@ -23,7 +23,7 @@ from sessions.work import files, terminals
 Check = Callable[[], object]
 
 
-class CutShort(Exception):
+class StreamAborted(Exception):
     """A body cannot be finished. The connection is dropped, so that a part cannot pass for the whole."""
 
 
@@ -90,12 +90,12 @@ async def _body(call: Call, check: Check, size: int | None) -> AsyncIterator[byt
                 sent += len(chunk)
                 # Bytes past the declared length would be read as the next response.
                 if size and sent > size:
-                    raise CutShort
+                    raise StreamAborted
                 yield chunk
     except Refusal:
-        raise CutShort from None
+        raise StreamAborted from None
     if size and sent < size:
-        raise CutShort
+        raise StreamAborted
 
 
 def attachment(

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 
 from console.common import downloads
 from console.pages import review_queue
-from console.pages.base import Visit, page, reporting_refusals, show
+from console.pages.base import UserRequest, page, refusals_as_messages, render_page
 from console.pages.publications import provenance_of
 from console.pages.reviews import decide
 from sessions.core.actors import Actor
@@ -21,7 +21,7 @@ COMMANDS_SHOWN = 8
 _DECISION_EVENTS = [f"artifact_{after}" for _, after in artifacts.DECISIONS.values()]
 
 
-def _content(request: Visit, artifact: Artifact) -> dict[str, Any]:
+def _content(request: UserRequest, artifact: Artifact) -> dict[str, Any]:
     try:
         number = int(request.GET.get("page", "1"))
     except ValueError:
@@ -69,20 +69,20 @@ def _decisions(artifact: Artifact) -> list[dict[str, Any]]:
 
 
 @page("GET")
-def show_artifact(request: Visit, artifact_id: str) -> HttpResponse:
+def show_artifact(request: UserRequest, artifact_id: str) -> HttpResponse:
     actor = request.actor
     artifact = artifacts.artifact_for(actor, artifact_id)
     session, publication = artifact.session, artifact.publication
     may_review = artifacts.may_review(actor, session)
     before = session.commands.filter(created_at__lte=publication.created_at).order_by("-created_at")
-    return show(
+    return render_page(
         request,
         "reviews/artifact.html",
         session.tenant,
         artifact=artifact,
         may_review=may_review,
         may_approve=artifacts.may_approve(actor, session),
-        place=review_queue.place_of(actor, artifact) if may_review else None,
+        place=review_queue.position_of(actor, artifact) if may_review else None,
         commands=list(before[:COMMANDS_SHOWN])[::-1],
         versions=_versions(actor, artifact),
         decisions=_decisions(artifact),
@@ -92,10 +92,10 @@ def show_artifact(request: Visit, artifact_id: str) -> HttpResponse:
 
 
 @page("POST")
-def review_artifact(request: Visit, artifact_id: str) -> HttpResponse:
+def review_artifact(request: UserRequest, artifact_id: str) -> HttpResponse:
     artifact = artifacts.artifact_for(request.actor, artifact_id)
-    following = review_queue.place_of(request.actor, artifact).following
-    with reporting_refusals(request):
+    following = review_queue.position_of(request.actor, artifact).following
+    with refusals_as_messages(request):
         decide(request, [(str(artifact.id), request.POST.get("sha256", ""))])
         if artifact.state == Artifact.State.PENDING:
             if following:
@@ -105,12 +105,12 @@ def review_artifact(request: Visit, artifact_id: str) -> HttpResponse:
 
 
 @page("GET")
-def show_image(request: Visit, artifact_id: str) -> HttpResponse:
+def show_image(request: UserRequest, artifact_id: str) -> HttpResponse:
     image = artifacts.preview_image(artifacts.artifact_for(request.actor, artifact_id), actor=request.actor)
     return HttpResponse(image, content_type="image/png")
 
 
 @page("GET")
-def download_artifact(request: Visit, artifact_id: str) -> HttpResponseBase:
+def download_artifact(request: UserRequest, artifact_id: str) -> HttpResponseBase:
     artifact = artifacts.artifact_for(request.actor, artifact_id)
     return downloads.artifact_download(request, artifact, actor=request.actor)

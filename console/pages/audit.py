@@ -9,9 +9,9 @@ from django import forms
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse, StreamingHttpResponse
 
-from console.pages.base import Form, Visit, page, paged, show
-from console.pages.event_words import TITLES
-from console.pages.spreadsheets import csv_download
+from console.pages.base import Form, UserRequest, page, paginate, render_page
+from console.pages.csv_export import csv_download
+from console.pages.event_labels import TITLES
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
@@ -39,25 +39,25 @@ class Filters(Form):
     until = forms.DateField(required=False)
 
 
-def matching(request: Visit, events: QuerySet[Event]) -> QuerySet[Event]:
+def matching(request: UserRequest, events: QuerySet[Event]) -> QuerySet[Event]:
     form = Filters(request.GET)
     for name, errors in form.errors.items():
         raise Invalid(name, f"The filter {name} is wrong. {errors[0]}")
-    asked = form.cleaned_data
-    if kind := asked["kind"]:
+    requested = form.cleaned_data
+    if kind := requested["kind"]:
         titled = [name for name, title in TITLES.items() if kind.lower() in title.lower()]
         events = events.filter(Q(kind__icontains=kind.replace(" ", "_")) | Q(kind__in=titled))
-    if asked["actor"]:
-        events = events.filter(actor__iexact=asked["actor"])
-    if asked["since"]:
-        events = events.filter(at__gte=datetime.combine(asked["since"], time.min, UTC))
-    if asked["until"]:
-        events = events.filter(at__lte=datetime.combine(asked["until"], time.max, UTC))
+    if requested["actor"]:
+        events = events.filter(actor__iexact=requested["actor"])
+    if requested["since"]:
+        events = events.filter(at__gte=datetime.combine(requested["since"], time.min, UTC))
+    if requested["until"]:
+        events = events.filter(at__lte=datetime.combine(requested["until"], time.max, UTC))
     return events.select_related("session")
 
 
 def export(
-    request: Visit, name: str, events_for: Callable[[Actor], QuerySet[Event]]
+    request: UserRequest, name: str, events_for: Callable[[Actor], QuerySet[Event]]
 ) -> StreamingHttpResponse:
     return csv_download(request, name, lambda actor: matching(request, events_for(actor)), _COLUMNS)
 
@@ -67,11 +67,11 @@ def _events_of(actor: Actor, slug: str) -> QuerySet[Event]:
 
 
 @page("GET")
-def tenant_audit(request: Visit, slug: str) -> HttpResponse:
-    rows = paged(request, matching(request, _events_of(request.actor, slug)), order="-id")
-    return show(request, "people/audit.html", access.tenant_for(request.actor, slug), rows=rows)
+def tenant_audit(request: UserRequest, slug: str) -> HttpResponse:
+    rows = paginate(request, matching(request, _events_of(request.actor, slug)), order="-id")
+    return render_page(request, "people/audit.html", access.tenant_for(request.actor, slug), rows=rows)
 
 
 @page("GET")
-def export_tenant_audit(request: Visit, slug: str) -> StreamingHttpResponse:
+def export_tenant_audit(request: UserRequest, slug: str) -> StreamingHttpResponse:
     return export(request, f"audit-{slug}.csv", lambda actor: _events_of(actor, slug))

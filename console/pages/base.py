@@ -30,19 +30,19 @@ from sessions.models import Tenant, User
 
 ROWS_PER_PAGE = 50
 # For a field whose text a phone must not correct.
-LITERAL = {"autocapitalize": "none", "autocomplete": "off", "spellcheck": "false"}
+NO_AUTOCORRECT = {"autocapitalize": "none", "autocomplete": "off", "spellcheck": "false"}
 
 View = Callable[..., HttpResponseBase]
 
 
-class Visit(HttpRequest):
+class UserRequest(HttpRequest):
     """A request from someone who is signed in."""
 
     user: User
     actor: Actor
 
 
-def from_script(request: HttpRequest) -> bool:
+def is_fetch(request: HttpRequest) -> bool:
     return request.headers.get("X-Requested-With") == "fetch"
 
 
@@ -52,9 +52,9 @@ def page(*methods: str) -> Callable[[View], View]:
     def decorate(view: View) -> View:
         @require_http_methods([*methods, "HEAD"] if "GET" in methods else list(methods))
         @wraps(view)
-        def guarded(request: Visit, **arguments: Any) -> HttpResponseBase:
+        def guarded(request: UserRequest, **arguments: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
-                if from_script(request):
+                if is_fetch(request):
                     return problems.problem_for(Unauthenticated("signed_out", "Sign in again."))
                 return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
             request.actor = Actor(request.user)
@@ -63,7 +63,7 @@ def page(*methods: str) -> Callable[[View], View]:
                     raise Invalid("address", "A URL may not contain a NUL character.")
                 return view(request, **arguments)
             except Refusal as refusal:
-                if from_script(request):
+                if is_fetch(request):
                     return problems.problem_for(refusal)
                 return error_response(request, problems.status_of(refusal), refusal.code, refusal.detail)
 
@@ -72,18 +72,18 @@ def page(*methods: str) -> Callable[[View], View]:
     return decorate
 
 
-def local_path(asked: str, otherwise: str) -> str:
+def safe_next_url(requested: str, otherwise: str) -> str:
     """Where to go next. A link from elsewhere must not be able to send someone on to another site."""
-    is_local = asked.startswith("/") and url_has_allowed_host_and_scheme(asked, allowed_hosts=None)
-    return asked if is_local and asked.isprintable() else otherwise
+    is_local = requested.startswith("/") and url_has_allowed_host_and_scheme(requested, allowed_hosts=None)
+    return requested if is_local and requested.isprintable() else otherwise
 
 
-def back_or(request: HttpRequest, name: str) -> HttpResponse:
+def redirect_back(request: HttpRequest, name: str) -> HttpResponse:
     """After a button: to the page that it was on, with its filters, or else to the named one."""
-    return redirect(local_path(request.POST.get("next", ""), reverse(name)))
+    return redirect(safe_next_url(request.POST.get("next", ""), reverse(name)))
 
 
-def current_tenant(request: Visit) -> Tenant | None:
+def current_tenant(request: UserRequest) -> Tenant | None:
     """The tenant named in the query, else the one last visited, else the visitor's first."""
     if slug := request.GET.get("tenant"):
         return access.tenant_for(request.actor, slug)
@@ -91,8 +91,8 @@ def current_tenant(request: Visit) -> Tenant | None:
     return tenants.filter(slug=request.session.get("tenant", "")).first() or tenants.first()
 
 
-def show(
-    request: Visit, template: str, tenant: Tenant | None = None, /, *, status: int = 200, **context: Any
+def render_page(
+    request: UserRequest, template: str, tenant: Tenant | None = None, /, *, status: int = 200, **context: Any
 ) -> HttpResponse:
     """Render a whole page, with the navigation of `tenant`."""
     tenant = tenant or current_tenant(request)
@@ -108,12 +108,12 @@ def show(
     return render(request, template, navigation | context, status=status)
 
 
-def paged(request: HttpRequest, rows: QuerySet[Any], *, order: str) -> dict[str, Any]:
+def paginate(request: HttpRequest, rows: QuerySet[Any], *, order: str) -> dict[str, Any]:
     paging = Paging.model_construct(cursor=request.GET.get("cursor"), limit=ROWS_PER_PAGE)
     return page_of(rows, paging, order=order)
 
 
-def once(request: Visit, purpose: str = "") -> Once:
+def once(request: UserRequest, purpose: str = "") -> Once:
     """The key of a form that has a `once_field`. The same form with other values is another request."""
     # Secrets stay out, or the fingerprint would be a fast hash of one in the database.
     left_out = ("csrfmiddlewaretoken", *SECRETS)
@@ -134,13 +134,13 @@ class Form(forms.Form):
             self.status = 422
         return valid
 
-    def offer(self, name: str, choices: list[tuple[str, str]]) -> None:
+    def set_choices(self, name: str, choices: list[tuple[str, str]]) -> None:
         field = self.fields[name]
         assert isinstance(field, forms.ChoiceField)
         field.choices = choices
 
     @contextmanager
-    def showing_refusals(self) -> Iterator[None]:
+    def refusals_as_errors(self) -> Iterator[None]:
         """Put a refusal beside the field that it names, so that nothing typed is lost."""
         try:
             yield
@@ -155,7 +155,9 @@ class HostsField(forms.Field):
     """A list of hosts, one a line or with commas between."""
 
     def __init__(self, *, example: str, **options: Any) -> None:
-        super().__init__(widget=forms.Textarea({"rows": 2, "placeholder": example, **LITERAL}), **options)
+        super().__init__(
+            widget=forms.Textarea({"rows": 2, "placeholder": example, **NO_AUTOCORRECT}), **options
+        )
 
     def prepare_value(self, value: Any) -> Any:
         return "\n".join(value) if isinstance(value, list) else value
@@ -167,13 +169,13 @@ class HostsField(forms.Field):
         return (initial or []) != self.to_python(data)
 
 
-def posted(request: HttpRequest) -> Any:
+def post_data(request: HttpRequest) -> Any:
     """A form's data. Unlike `request.POST or None`, an empty POST still counts as sent."""
     return request.POST if request.method == "POST" else None
 
 
 @contextmanager
-def reporting_refusals(request: HttpRequest) -> Iterator[None]:
+def refusals_as_messages(request: HttpRequest) -> Iterator[None]:
     """For a button: its refusal shows at the top of the page that follows."""
     try:
         yield

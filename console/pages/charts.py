@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-Wording = Callable[[float], str]
+Formatter = Callable[[float], str]
 
 NEARLY_FULL = 0.8
 # The grid that a chart's line is drawn on. The browser stretches it to fit.
@@ -31,7 +31,7 @@ class Bar:
     title: str
     used: float
     limit: float
-    wording: Wording = plain
+    formatter: Formatter = plain
 
     @property
     def share(self) -> float:
@@ -50,7 +50,7 @@ class Bar:
 
     @property
     def used_text(self) -> str:
-        return self.wording(self.used)
+        return self.formatter(self.used)
 
     @property
     def used_figure(self) -> str:
@@ -60,11 +60,11 @@ class Bar:
 
     @property
     def limit_text(self) -> str:
-        return self.wording(self.limit)
+        return self.formatter(self.limit)
 
 
 @dataclass(frozen=True)
-class Mark:
+class Tick:
     percent: float
     text: str
 
@@ -75,18 +75,18 @@ class Chart:
     peak: str
     line: str
     area: str
-    levels: list[Mark]
-    times: list[Mark]
-    limit: Mark | None
+    levels: list[Tick]
+    times: list[Tick]
+    limit: Tick | None
     # A strip for each period, with the text that shows on hover.
-    strips: list[Mark]
+    strips: list[Tick]
     strip_percent: float
 
 
-def _top(highest: float, wording: Wording) -> float:
+def _axis_max(highest: float, formatter: Formatter) -> float:
     """The least height whose grid lines fall on round numbers."""
     step = max(math.ceil(highest / GRID_LINES), 1)
-    if wording is size:
+    if formatter is size:
         return float(2 ** math.ceil(math.log2(step)) * GRID_LINES)
     unit = 10 ** math.floor(math.log10(step))
     return float(
@@ -117,27 +117,29 @@ def chart(
     *,
     start: datetime,
     period: timedelta,
-    wording: Wording = plain,
+    formatter: Formatter = plain,
     limit: float | None = None,
 ) -> Chart:
     """One value for each period from `start`."""
     peak = max((value for value in values if value is not None), default=0)
     # A limit far above the use would flatten the line to nothing.
     shown_limit = limit if limit and limit <= peak * 3 else None
-    top, span = _top(max(peak, shown_limit or 0), wording), period * len(values)
+    top, span = _axis_max(max(peak, shown_limit or 0), formatter), period * len(values)
     clock = "%H:%M" if span <= timedelta(days=2) else "%b %d"
     parts = 7 if span == timedelta(days=7) else 6
     return Chart(
         title,
-        wording(peak),
+        formatter(peak),
         *_paths(values, top),
         levels=[
-            Mark(100 - 100 * n / GRID_LINES, wording(top * n / GRID_LINES)) for n in range(GRID_LINES + 1)
+            Tick(100 - 100 * n / GRID_LINES, formatter(top * n / GRID_LINES)) for n in range(GRID_LINES + 1)
         ],
-        times=[Mark(round(100 * n / parts, 2), f"{start + span * n / parts:{clock}}") for n in range(parts)],
-        limit=Mark(round(100 - 100 * shown_limit / top, 2), wording(shown_limit)) if shown_limit else None,
+        times=[Tick(round(100 * n / parts, 2), f"{start + span * n / parts:{clock}}") for n in range(parts)],
+        limit=Tick(round(100 - 100 * shown_limit / top, 2), formatter(shown_limit)) if shown_limit else None,
         strips=[
-            Mark(round(100 * n / len(values), 2), f"{start + period * n:%b %d, %H:%M} UTC: {wording(value)}")
+            Tick(
+                round(100 * n / len(values), 2), f"{start + period * n:%b %d, %H:%M} UTC: {formatter(value)}"
+            )
             for n, value in enumerate(values)
             if value is not None
         ],

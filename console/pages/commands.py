@@ -6,8 +6,8 @@ from django import forms
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from console.pages.base import Form, Visit, once, page, paged, posted, reporting_refusals
-from console.pages.session import go_back, show_tab, standing_of, wake_or_queue
+from console.pages.base import Form, UserRequest, once, page, paginate, post_data, refusals_as_messages
+from console.pages.session import get_status, redirect_to_session, render_tab, wake_or_queue
 from sessions.core.access import Can, command_for, session_for
 from sessions.core.errors import Conflict, Unavailable
 from sessions.models import Command, Session
@@ -27,12 +27,12 @@ class CommandForm(Form):
 
 
 @page("GET", "POST")
-def list_commands(request: Visit, session_id: str) -> HttpResponse:
+def list_commands(request: UserRequest, session_id: str) -> HttpResponse:
     actor = request.actor
     session = session_for(actor, session_id, need=Can.CONTROL if request.method == "POST" else Can.WATCH)
-    form = CommandForm(posted(request))
+    form = CommandForm(post_data(request))
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             wake_or_queue(request, session)
             if session.state == Session.State.QUEUED:
                 raise Conflict(
@@ -42,13 +42,13 @@ def list_commands(request: Visit, session_id: str) -> HttpResponse:
                 session, actor=actor, once=once(request), wait_seconds=FIRST_WAIT_SECONDS, **form.cleaned_data
             )
             return redirect("command", session.id, view.command.id)
-    rows = paged(request, session.commands.all(), order="-created_at")
+    rows = paginate(request, session.commands.all(), order="-created_at")
     if unfinished := [command for command in rows["items"] if command.state in Command.UNFINISHED]:
         with suppress(Unavailable):
             commands.view_commands(session, unfinished)
-    return show_tab(
+    return render_tab(
         request,
-        standing_of(session),
+        get_status(session),
         "sessions/commands.html",
         live_part="sessions/command_rows.html",
         status=form.status,
@@ -58,12 +58,12 @@ def list_commands(request: Visit, session_id: str) -> HttpResponse:
 
 
 @page("GET")
-def show_command(request: Visit, session_id: str, command_id: str) -> HttpResponse:
+def show_command(request: UserRequest, session_id: str, command_id: str) -> HttpResponse:
     command = command_for(request.actor, session_id, command_id, need=Can.WATCH)
-    standing, view = standing_of(command.session), commands.view_command(command)
-    return show_tab(
+    session_status, view = get_status(command.session), commands.view_command(command)
+    return render_tab(
         request,
-        standing,
+        session_status,
         "sessions/command.html",
         live_part="sessions/command_output.html",
         command=command,
@@ -72,8 +72,8 @@ def show_command(request: Visit, session_id: str, command_id: str) -> HttpRespon
 
 
 @page("POST")
-def cancel_command(request: Visit, session_id: str, command_id: str) -> HttpResponse:
+def cancel_command(request: UserRequest, session_id: str, command_id: str) -> HttpResponse:
     command = command_for(request.actor, session_id, command_id, need=Can.CONTROL)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         commands.cancel_command(command, actor=request.actor)
-    return go_back(request, command.session)
+    return redirect_to_session(request, command.session)

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 
-from console.pages.base import LITERAL, Form, HostsField
+from console.pages.base import NO_AUTOCORRECT, Form, HostsField
 from sessions.egress.credentials import DEFAULT_USERNAME
 from sessions.models import Credential
 
@@ -17,7 +17,7 @@ _ONLY_FOR: dict[str, tuple[str, ...]] = {
 
 
 def _text(example: str = "", *, required: bool = False, **options: Any) -> forms.CharField:
-    widget = forms.TextInput({"placeholder": example, **LITERAL})
+    widget = forms.TextInput({"placeholder": example, **NO_AUTOCORRECT})
     return forms.CharField(required=required, widget=widget, **options)
 
 
@@ -62,8 +62,8 @@ class CredentialForm(Form):
         return any(isinstance(field.field, SecretField) and field.data for field in self)
 
     def _values_for(self, kind: str) -> dict[str, Any]:
-        foreign = [name for other, names in _ONLY_FOR.items() if other != kind for name in names]
-        return {name: value for name, value in self.cleaned_data.items() if name not in foreign}
+        other_kinds = [name for other, names in _ONLY_FOR.items() if other != kind for name in names]
+        return {name: value for name, value in self.cleaned_data.items() if name not in other_kinds}
 
 
 class NewCredentialForm(CredentialForm):

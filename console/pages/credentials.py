@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
 
-from console.pages.base import Visit, once, page, paged, posted, reporting_refusals, show
+from console.pages.base import UserRequest, once, page, paginate, post_data, refusals_as_messages, render_page
 from console.pages.credential_forms import ChangeCredentialForm, NewCredentialForm
 from runtimes.protocol.leases import Rule
 from sessions.core import access
@@ -28,12 +28,12 @@ def _row(actor: Actor, credential: Credential, rules: list[Rule]) -> dict[str, A
     }
 
 
-def _look_up(request: Visit, slug: str, username: str, name: str) -> Credential:
+def _get_credential(request: UserRequest, slug: str, username: str, name: str) -> Credential:
     tenant = access.tenant_for(request.actor, slug)
     return credentials.credential_for(request.actor, tenant, name, owner=username)
 
 
-def _report(request: Visit, credential: Credential, done: str) -> None:
+def _report(request: UserRequest, credential: Credential, done: str) -> None:
     if credential.renewal_error:
         messages.warning(request, f"{done} But no token could be fetched for it.")
     else:
@@ -41,15 +41,15 @@ def _report(request: Visit, credential: Credential, done: str) -> None:
 
 
 @page("GET")
-def list_credentials(request: Visit, slug: str) -> HttpResponse:
+def list_credentials(request: UserRequest, slug: str) -> HttpResponse:
     actor = request.actor
     tenant = access.tenant_for(actor, slug)
     rows, rules = (
-        paged(request, credentials.credentials_for(actor, tenant), order="name"),
+        paginate(request, credentials.credentials_for(actor, tenant), order="name"),
         egress_rules.in_force(tenant),
     )
     rows["items"] = [_row(actor, credential, rules) for credential in rows["items"]]
-    return show(
+    return render_page(
         request,
         "credentials/list.html",
         tenant,
@@ -60,40 +60,44 @@ def list_credentials(request: Visit, slug: str) -> HttpResponse:
 
 
 @page("GET", "POST")
-def new_credential(request: Visit, slug: str) -> HttpResponse:
+def new_credential(request: UserRequest, slug: str) -> HttpResponse:
     actor = request.actor
     tenant = access.tenant_for(actor, slug)
-    form = NewCredentialForm(posted(request), may_share=access.manages(actor, tenant))
+    form = NewCredentialForm(post_data(request), may_share=access.manages(actor, tenant))
     if form.is_valid():
-        with form.showing_refusals():
-            made = credentials.create_credential(tenant, actor=actor, once=once(request), **form.arguments())
-            _report(request, made, f"Added {made}. Choose it for a new session, or in a session's Settings.")
+        with form.refusals_as_errors():
+            created = credentials.create_credential(
+                tenant, actor=actor, once=once(request), **form.arguments()
+            )
+            _report(
+                request, created, f"Added {created}. Choose it for a new session, or in a session's Settings."
+            )
             return redirect("credentials", slug)
-    return show(request, "credentials/new.html", tenant, status=form.status, form=form)
+    return render_page(request, "credentials/new.html", tenant, status=form.status, form=form)
 
 
 @page("GET", "POST")
-def change_credential(request: Visit, slug: str, username: str, name: str) -> HttpResponse:
-    actor, credential = request.actor, _look_up(request, slug, username, name)
+def change_credential(request: UserRequest, slug: str, username: str, name: str) -> HttpResponse:
+    actor, credential = request.actor, _get_credential(request, slug, username, name)
     if not credentials.may_change(actor, credential):
         who = "a manager" if credential.shared else "its owner"
         raise Forbidden("owner_required", f"Only {who} may change this credential.")
     tenant = credential.tenant
-    form = ChangeCredentialForm(posted(request), credential, may_share=access.manages(actor, tenant))
+    form = ChangeCredentialForm(post_data(request), credential, may_share=access.manages(actor, tenant))
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             changed = credentials.change_credential(credential, actor=actor, **form.changes())
             _report(request, changed, f"Saved {changed}.")
             return redirect("credentials", slug)
-    return show(
+    return render_page(
         request, "credentials/change.html", tenant, status=form.status, form=form, credential=credential
     )
 
 
 @page("POST")
-def revoke_credential(request: Visit, slug: str, username: str, name: str) -> HttpResponse:
-    credential = _look_up(request, slug, username, name)
-    with reporting_refusals(request):
+def revoke_credential(request: UserRequest, slug: str, username: str, name: str) -> HttpResponse:
+    credential = _get_credential(request, slug, username, name)
+    with refusals_as_messages(request):
         credentials.revoke_credential(credential, actor=request.actor)
         messages.success(request, f"Revoked {credential}. No session can use it any more.")
     return redirect("credentials", slug)

@@ -16,10 +16,10 @@ _DECIDED_BY_RULES = ("no_rule", "not_in_session", "private_address")
 
 
 @dataclass(frozen=True)
-class Refused:
+class DenialRow:
     denial: Denial
     # The reason that the same request would be given now. Empty if it would be let through.
-    obstacle: str
+    current_reason: str
     may_allow: bool
 
     @property
@@ -34,14 +34,14 @@ class Refused:
 
     @property
     def why(self) -> str:
-        return egress_rules.REASONS[self.obstacle or self.denial.reason]
+        return egress_rules.REASONS[self.current_reason or self.denial.reason]
 
     @property
     def needs_private(self) -> bool:
-        return self.obstacle == "private_address"
+        return self.current_reason == "private_address"
 
 
-def _obstacle(denial: Denial, rules: list[Rule]) -> str:
+def _current_reason(denial: Denial, rules: list[Rule]) -> str:
     if denial.reason not in _DECIDED_BY_RULES or denial.host == OTHER_HOSTS:
         return denial.reason
     to, own_list = Destination(denial.host, denial.port), denial.session.egress
@@ -54,13 +54,19 @@ def _obstacle(denial: Denial, rules: list[Rule]) -> str:
     return ""
 
 
-def explained(actor: Actor, tenant: Tenant, denials: list[Denial]) -> list[Refused]:
+def denial_rows(actor: Actor, tenant: Tenant, denials: list[Denial]) -> list[DenialRow]:
     if not denials:
         return []
     rules = egress_rules.in_force(tenant)
-    may_lift = {"no_rule": access.manages(actor, tenant), "private_address": actor.is_operator}
+    may_allow_for = {"no_rule": access.manages(actor, tenant), "private_address": actor.is_operator}
     found = []
     for denial in denials:
-        obstacle = _obstacle(denial, rules)
-        found.append(Refused(denial, obstacle, may_lift.get(obstacle, False) and denial.host != OTHER_HOSTS))
+        current_reason = _current_reason(denial, rules)
+        found.append(
+            DenialRow(
+                denial,
+                current_reason,
+                may_allow_for.get(current_reason, False) and denial.host != OTHER_HOSTS,
+            )
+        )
     return found

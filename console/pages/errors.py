@@ -13,7 +13,7 @@ from console.api.root import no_such_route
 from console.common import body_limits, problems
 from console.common.middleware import is_api
 
-NEARLY_NOTHING_BYTES = 1024 * 1024
+DISK_FULL_BYTES = 1024 * 1024
 _TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong"}
 
 
@@ -52,7 +52,7 @@ def not_found(request: HttpRequest, exception: Exception | None = None) -> HttpR
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    if shutil.disk_usage(settings.LAYOUT.data).free < NEARLY_NOTHING_BYTES:
+    if shutil.disk_usage(settings.LAYOUT.data).free < DISK_FULL_BYTES:
         return error_response(request, 507, "host_disk_full", "The host's disk is full. Ask the operator.")
     detail = "Stockade failed while handling this. Its log has the cause."
     return error_response(request, 500, "internal_error", detail)

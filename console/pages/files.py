@@ -12,8 +12,8 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from console.common import problems, request_bodies, streaming
-from console.pages.base import Visit, page, reporting_refusals
-from console.pages.session import show_tab, standing_of
+from console.pages.base import UserRequest, page, refusals_as_messages
+from console.pages.session import get_status, render_tab
 from sessions.core import access
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Refusal
@@ -24,11 +24,11 @@ ENTRIES_PER_PAGE = 200
 DURABLE_FOLDERS = (files.WORKSPACE, "/home/user", "/output")
 
 
-def _path(request: Visit) -> str:
+def _path(request: UserRequest) -> str:
     return files.full_path(request.GET.get("path") or files.WORKSPACE)
 
 
-def _contents(request: Visit, session: Session, path: str) -> dict[str, Any]:
+def _contents(request: UserRequest, session: Session, path: str) -> dict[str, Any]:
     """A folder's entries, or a file's text. Only trying tells which of them a symlink leads to."""
     try:
         found, cursor = entries.list_directory(
@@ -42,8 +42,8 @@ def _contents(request: Visit, session: Session, path: str) -> dict[str, Any]:
     return {"rows": {"items": found, "next": cursor}}
 
 
-def _browse(request: Visit, session: Session) -> HttpResponse:
-    standing, path = standing_of(session), _path(request)
+def _browse(request: UserRequest, session: Session) -> HttpResponse:
+    session_status, path = get_status(session), _path(request)
     context: dict[str, Any] = {
         "path": path,
         "crumbs": [*reversed(PurePosixPath(path).parents), PurePosixPath(path)],
@@ -56,11 +56,11 @@ def _browse(request: Visit, session: Session) -> HttpResponse:
             context |= _contents(request, session, path)
         except Refusal as refusal:
             context |= {"refusal": refusal.detail, "status": problems.status_of(refusal)}
-    return show_tab(request, standing, "sessions/files.html", **context)
+    return render_tab(request, session_status, "sessions/files.html", **context)
 
 
 @page("GET", "PUT")
-def browse_or_upload(request: Visit, session_id: str) -> HttpResponse:
+def browse_or_upload(request: UserRequest, session_id: str) -> HttpResponse:
     actor = request.actor
     if request.method != "PUT":
         return _browse(request, session_for(actor, session_id, need=Can.WATCH))
@@ -76,17 +76,17 @@ def browse_or_upload(request: Visit, session_id: str) -> HttpResponse:
 
 
 @page("GET")
-def download_file(request: Visit, session_id: str) -> HttpResponseBase:
+def download_file(request: UserRequest, session_id: str) -> HttpResponseBase:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
     return streaming.file_download(request, session, _path(request), actor=request.actor)
 
 
 @page("POST")
-def delete_file(request: Visit, session_id: str) -> HttpResponse:
+def delete_file(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
     # With no default: a request that names nothing must not erase the workspace.
     path = files.full_path(request.GET.get("path", ""))
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         entries.delete_file(session, path, actor=request.actor, recursive=True)
         messages.success(request, f"Deleted {path}.")
     return redirect(f"{reverse('files', args=[session.id])}?{urlencode({'path': posixpath.dirname(path)})}")

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.html import format_html, strip_tags
 from django.utils.safestring import SafeString
 
-from console.pages import charts, event_words
+from console.pages import charts, event_labels
 from runtimes.terminal import safe_text
 from sessions.lifecycle.queue import Place
 from sessions.models import Event
@@ -18,7 +18,7 @@ from sessions.models import Event
 register = template.Library()
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
-_LACKING = {
+_RESOURCE_LABELS = {
     "running": "running sessions",
     "cpus": "CPUs",
     "memory_mb": "memory",
@@ -36,7 +36,7 @@ def label(value: Any) -> str:
 
 
 @register.filter
-def words(code: str) -> str:
+def humanize(code: str) -> str:
     return code.replace("_", " ").replace(".", " ").capitalize()
 
 
@@ -57,15 +57,15 @@ def milliseconds(count: int) -> str:
 
 
 @register.filter
-def moment(when: datetime) -> SafeString:
+def relative_time(when: datetime) -> SafeString:
     """How long ago or ahead, with the exact time on hover."""
-    ahead = (when - timezone.now()).total_seconds()
-    if abs(ahead) < 60:
-        text = "in under a minute" if ahead > 0 else "just now"
+    seconds_from_now = (when - timezone.now()).total_seconds()
+    if abs(seconds_from_now) < 60:
+        text = "in under a minute" if seconds_from_now > 0 else "just now"
     else:
-        unit, size = next((unit, size) for unit, size in _UNITS if abs(ahead) >= size)
-        amount = _count(round(abs(ahead) / size), unit)
-        text = f"in {amount}" if ahead > 0 else f"{amount} ago"
+        unit, size = next((unit, size) for unit, size in _UNITS if abs(seconds_from_now) >= size)
+        amount = _count(round(abs(seconds_from_now) / size), unit)
+        text = f"in {amount}" if seconds_from_now > 0 else f"{amount} ago"
     exact = f"{when:%Y-%m-%d %H:%M:%S} UTC"
     return format_html('<time datetime="{}" title="{}">{}</time>', when.isoformat(), exact, text)
 
@@ -78,12 +78,12 @@ def once_field() -> SafeString:
 
 @register.filter
 def event_title(event: Event) -> str:
-    return event_words.TITLES.get(event.kind) or words(event.kind)
+    return event_labels.TITLES.get(event.kind) or humanize(event.kind)
 
 
 @register.filter
 def details(event: Event) -> list[tuple[str, Any]]:
-    return event_words.details_of(event)
+    return event_labels.details_of(event)
 
 
 @register.filter
@@ -96,14 +96,14 @@ register.filter("plain", charts.plain)
 
 
 @register.filter
-def awaited(place: Place) -> str:
+def waiting_for_label(place: Place) -> str:
     """What a queued session waits for, short enough for a column."""
     if place.waiting_for == "turn":
         return "Sessions ahead of it"
     if place.waiting_for == "machine":
         return "A machine in the cluster"
-    whose = "Quota" if place.reason == "tenant_quota" else "Host"
-    return f"{whose}: {_LACKING.get(place.waiting_for, place.waiting_for)}"
+    scope = "Quota" if place.reason == "tenant_quota" else "Host"
+    return f"{scope}: {_RESOURCE_LABELS.get(place.waiting_for, place.waiting_for)}"
 
 
 @register.filter
@@ -115,4 +115,4 @@ def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
 @register.filter
 def countdown(when: datetime) -> str:
     """For an estimate, whose exact time would differ on every poll."""
-    return strip_tags(moment(max(when, timezone.now() + timedelta(seconds=30)))).capitalize()
+    return strip_tags(relative_time(max(when, timezone.now() + timedelta(seconds=30)))).capitalize()

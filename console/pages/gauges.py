@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.paginator import Paginator
 
-from console.pages.base import ROWS_PER_PAGE, Visit
+from console.pages.base import ROWS_PER_PAGE, UserRequest
 from console.pages.charts import Bar, size
 from sessions.capacity.host_capacity import Report
 from sessions.capacity.quotas import Quota
@@ -35,7 +35,7 @@ def host_bars(report: Report) -> list[Bar]:
     ]
 
 
-def waiting(request: Visit, tenant: Tenant | None) -> dict[str, Any]:
+def waiting(request: UserRequest, tenant: Tenant | None) -> dict[str, Any]:
     """One page of the queue, in order: a tenant's part of it, or all."""
     places, queued = queue.places(), access.sessions_for(request.actor).filter(state=Session.State.QUEUED)
     visible = set((queued.filter(tenant=tenant) if tenant else queued).values_list("id", flat=True))

@@ -5,9 +5,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from console.pages.base import Form, posted
+from console.pages.base import Form, post_data
 from console.pages.errors import error_response
-from console.pages.signin import NewPasswordForm, enter, username_field
+from console.pages.signin import NewPasswordForm, log_in, username_field
 from sessions.core.actors import Actor
 from sessions.core.errors import NotFound
 from sessions.models import User
@@ -26,16 +26,16 @@ def accept_invitation(request: HttpRequest, secret: str) -> HttpResponse:
     except NotFound as gone:
         return error_response(request, 404, gone.code, gone.detail)
     user = request.user if isinstance(request.user, User) else None
-    form = Form(posted(request)) if user else NewPersonForm(posted(request))
+    form = Form(post_data(request)) if user else NewPersonForm(post_data(request))
     if form.is_valid():
         home, typed = f"/?tenant={invitation.tenant.slug}", form.cleaned_data
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             if user:
                 invitations.accept(secret, actor=Actor(user))
                 response: HttpResponse = redirect(home)
             else:
                 member = invitations.accept_as_new_person(secret, typed["username"], typed["password"])
-                response = enter(request, member.user, home)
+                response = log_in(request, member.user, home)
             messages.success(request, f"You have joined {invitation.tenant} as a {invitation.role}.")
             return response
     context = {"form": form, "invitation": invitation}

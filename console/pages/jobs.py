@@ -7,7 +7,7 @@ from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from console.pages.base import Visit, from_script, page, paged, reporting_refusals, show
+from console.pages.base import UserRequest, is_fetch, page, paginate, refusals_as_messages, render_page
 from console.pages.publications import downloadable
 from sessions.core import access
 from sessions.core.access import Can, tenant_for
@@ -24,19 +24,19 @@ def _places(shown: list[Job]) -> list[queue.Place | None]:
 
 
 @page("GET")
-def list_jobs(request: Visit, slug: str) -> HttpResponse:
+def list_jobs(request: UserRequest, slug: str) -> HttpResponse:
     tenant = tenant_for(request.actor, slug)
     found = jobs.jobs_for(request.actor).filter(session__tenant=tenant).defer("publication__skipped")
-    rows = paged(request, found.annotate(step_count=Count("steps")), order="-created_at")
+    rows = paginate(request, found.annotate(step_count=Count("steps")), order="-created_at")
     rows["items"] = list(zip(rows["items"], _places(rows["items"]), strict=True))
     context: dict[str, Any] = {"rows": rows, "public_url": settings.PUBLIC_URL}
-    if from_script(request):
+    if is_fetch(request):
         return render(request, "jobs/rows.html", context | {"tenant": tenant})
-    return show(request, "jobs/list.html", tenant, **context)
+    return render_page(request, "jobs/list.html", tenant, **context)
 
 
 @page("GET")
-def show_job(request: Visit, job_id: str) -> HttpResponse:
+def show_job(request: UserRequest, job_id: str) -> HttpResponse:
     job = jobs.job_for(request.actor, job_id)
     unfinished = job.state in Job.UNFINISHED
     context: dict[str, Any] = {
@@ -52,14 +52,14 @@ def show_job(request: Visit, job_id: str) -> HttpResponse:
             "result_count": publication.artifacts.count(),
             "downloadable": downloadable(publication),
         }
-    if from_script(request):
+    if is_fetch(request):
         return render(request, "jobs/parts.html", context)
-    return show(request, "jobs/job.html", job.session.tenant, **context)
+    return render_page(request, "jobs/job.html", job.session.tenant, **context)
 
 
 @page("POST")
-def cancel_job(request: Visit, job_id: str) -> HttpResponse:
+def cancel_job(request: UserRequest, job_id: str) -> HttpResponse:
     job = jobs.job_for(request.actor, job_id, need=Can.OWN)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         jobs.cancel_job(job, actor=request.actor)
     return redirect("job", job.id)

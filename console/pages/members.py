@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from console.api.invitations import link_for
-from console.pages.base import Form, Visit, once, page, posted, reporting_refusals, show
+from console.pages.base import Form, UserRequest, once, page, post_data, refusals_as_messages, render_page
 from sessions.core import access
 from sessions.models import Member, Role, Session, Tenant
 from sessions.people import invitations, members
@@ -35,14 +35,14 @@ class PersonForm(Form):
 class RemovalForm(Form):
     transfer_to = forms.ChoiceField(label="Transfer their sessions to", required=False)
 
-    def __init__(self, data: Any, leaving: Member) -> None:
+    def __init__(self, data: Any, removed: Member) -> None:
         super().__init__(data)
-        heirs = members.members_of(leaving.tenant).filter(user__is_active=True).exclude(pk=leaving.pk)
-        names = sorted(heir.user.name for heir in heirs)
-        self.offer("transfer_to", [*zip(names, names, strict=True), ("", "Nobody: suspend them")])
+        recipients = members.members_of(removed.tenant).filter(user__is_active=True).exclude(pk=removed.pk)
+        names = sorted(recipient.user.name for recipient in recipients)
+        self.set_choices("transfer_to", [*zip(names, names, strict=True), ("", "Nobody: suspend them")])
 
 
-def _members_page(request: Visit, tenant: Tenant, status: int = 200, **context: Any) -> HttpResponse:
+def _members_page(request: UserRequest, tenant: Tenant, status: int = 200, **context: Any) -> HttpResponse:
     context = {
         "members": sorted(
             members.members_of(tenant), key=lambda one: (one.user.is_service, one.user.name.lower())
@@ -54,20 +54,20 @@ def _members_page(request: Visit, tenant: Tenant, status: int = 200, **context: 
     } | context
     if access.manages(request.actor, tenant):
         context["invitations"] = invitations.invitations_for(request.actor, tenant).order_by("-created_at")
-    return show(request, "people/members.html", tenant, status=status, **context)
+    return render_page(request, "people/members.html", tenant, status=status, **context)
 
 
 @page("GET")
-def list_members(request: Visit, slug: str) -> HttpResponse:
+def list_members(request: UserRequest, slug: str) -> HttpResponse:
     return _members_page(request, access.tenant_for(request.actor, slug))
 
 
 @page("POST")
-def invite(request: Visit, slug: str) -> HttpResponse:
+def invite(request: UserRequest, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug, manage=True)
     form = InviteForm(request.POST)
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             _, secret = invitations.invite(
                 tenant, actor=request.actor, once=once(request), **form.cleaned_data
             )
@@ -81,7 +81,7 @@ def invite(request: Visit, slug: str) -> HttpResponse:
 
 
 @page("POST")
-def revoke_invitation(request: Visit, slug: str, invitation_id: str) -> HttpResponse:
+def revoke_invitation(request: UserRequest, slug: str, invitation_id: str) -> HttpResponse:
     invitation = invitations.invitation_for(
         request.actor, access.tenant_for(request.actor, slug), invitation_id
     )
@@ -91,12 +91,12 @@ def revoke_invitation(request: Visit, slug: str, invitation_id: str) -> HttpResp
 
 
 @page("POST")
-def add_service(request: Visit, slug: str) -> HttpResponse:
+def add_service(request: UserRequest, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug, manage=True)
     form = ServiceForm(request.POST)
     if form.is_valid():
         name, role = form.cleaned_data["username"], form.cleaned_data["role"]
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             members.add_service(tenant, name, role, actor=request.actor, once=once(request))
             messages.success(request, f"Added the service member {name}. Issue it a token under Tokens.")
             return redirect("members", slug)
@@ -104,43 +104,47 @@ def add_service(request: Visit, slug: str) -> HttpResponse:
 
 
 @page("POST")
-def add_person(request: Visit, slug: str) -> HttpResponse:
+def add_person(request: UserRequest, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug, manage=True)
     access.require_operator(request.actor)
     form = PersonForm(request.POST)
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             member = members.add_person(tenant, actor=request.actor, once=once(request), **form.cleaned_data)
             name = member.user.name
-            way_in = f" They have no password yet: run “stockade login-link {name}” and send them the link."
-            messages.success(request, f"Added {name}.{'' if member.user.has_usable_password() else way_in}")
+            link_hint = (
+                f" They have no password yet: run “stockade login-link {name}” and send them the link."
+            )
+            messages.success(
+                request, f"Added {name}.{'' if member.user.has_usable_password() else link_hint}"
+            )
             return redirect("members", slug)
     return _members_page(request, tenant, form.status, person_form=form)
 
 
 @page("POST")
-def change_role(request: Visit, slug: str, username: str) -> HttpResponse:
+def change_role(request: UserRequest, slug: str, username: str) -> HttpResponse:
     member = access.member_for(access.tenant_for(request.actor, slug, manage=True), username)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         member = members.change_role(member, request.POST.get("role", ""), actor=request.actor)
         messages.success(request, f"{member.user.name} is now a {member.role}.")
     return redirect("members", slug)
 
 
 @page("GET", "POST")
-def remove_member(request: Visit, slug: str, username: str) -> HttpResponse:
+def remove_member(request: UserRequest, slug: str, username: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug, manage=True)
     member = access.member_for(tenant, username)
-    form = RemovalForm(posted(request), member)
+    form = RemovalForm(post_data(request), member)
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             members.remove_member(
                 member, actor=request.actor, transfer_to=form.cleaned_data["transfer_to"] or None
             )
             messages.success(request, f"{member.user.name} is no longer a member of {tenant}.")
             return redirect("/") if member.user == request.user else redirect("members", slug)
     owned = access.sessions_for(request.actor).filter(tenant=tenant, owner=member.user)
-    return show(
+    return render_page(
         request,
         "people/remove_member.html",
         tenant,
@@ -152,7 +156,7 @@ def remove_member(request: Visit, slug: str, username: str) -> HttpResponse:
 
 
 @page("GET")
-def moved_settings(request: Visit, slug: str) -> HttpResponse:
+def moved_settings(request: UserRequest, slug: str) -> HttpResponse:
     """The address that a tenant's settings had before they were among the operator's pages."""
     access.tenant_for(request.actor, slug)
     access.require_operator(request.actor)

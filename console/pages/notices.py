@@ -7,9 +7,9 @@ from datetime import datetime
 
 from django.http import HttpResponse
 
-from console.pages.base import Visit, page
-from console.pages.explain import Standing, why_no_memory
-from console.pages.session import go_back
+from console.pages.base import UserRequest, page
+from console.pages.session import redirect_to_session
+from console.pages.session_status import SessionStatus, why_no_memory
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Unavailable
 from sessions.models import Session
@@ -32,14 +32,14 @@ def _key(session: Session, *parts: object) -> str:
     return hashlib.sha256(repr((session.id, parts)).encode()).hexdigest()[:_KEY_LENGTH]
 
 
-def _undismissed(request: Visit, notices: list[Notice]) -> list[Notice]:
+def _undismissed(request: UserRequest, notices: list[Notice]) -> list[Notice]:
     return [notice for notice in notices if notice.key not in request.session.get(_DISMISSED, [])]
 
 
-def earlier_memory_loss(request: Visit, standing: Standing) -> list[Notice]:
+def earlier_memory_loss(request: UserRequest, session_status: SessionStatus) -> list[Notice]:
     """The latest, unless the heading tells of it. The audit trail has it after a command took the notice."""
-    session = standing.session
-    if standing.just_lost_memory or session.kept == Session.Kept.FILES or not session.last_resume:
+    session = session_status.session
+    if session_status.just_lost_memory or session.kept == Session.Kept.FILES or not session.last_resume:
         return []
     losses = session.events.filter(kind="session_resumed", detail__memory=False).order_by("-id")[:1]
     return _undismissed(
@@ -51,7 +51,7 @@ def earlier_memory_loss(request: Visit, standing: Standing) -> list[Notice]:
     )
 
 
-def other_losses(request: Visit, session: Session) -> list[Notice]:
+def other_losses(request: UserRequest, session: Session) -> list[Notice]:
     """Those that no command has been told of."""
     pending = []
     with suppress(Unavailable):
@@ -62,8 +62,8 @@ def other_losses(request: Visit, session: Session) -> list[Notice]:
 
 
 @page("POST")
-def dismiss(request: Visit, session_id: str) -> HttpResponse:
+def dismiss(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.WATCH)
     keys = [*request.session.get(_DISMISSED, []), request.GET.get("key", "")[:_KEY_LENGTH]]
     request.session[_DISMISSED] = keys[-MAX_DISMISSED:]
-    return go_back(request, session)
+    return redirect_to_session(request, session)

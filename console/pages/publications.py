@@ -9,10 +9,20 @@ from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
 from console.common import downloads
-from console.pages.base import LITERAL, Form, Visit, from_script, once, page, paged, posted, show
-from console.pages.filters import words
+from console.pages.base import (
+    NO_AUTOCORRECT,
+    Form,
+    UserRequest,
+    is_fetch,
+    once,
+    page,
+    paginate,
+    post_data,
+    render_page,
+)
+from console.pages.filters import humanize
 from console.pages.reviews import listing
-from console.pages.session import show_tab, standing_of
+from console.pages.session import get_status, render_tab
 from sessions.core import access
 from sessions.core.access import Can, session_for
 from sessions.core.actors import Actor
@@ -48,7 +58,7 @@ class PublishForm(Form):
     paths = forms.CharField(
         label="Only these files or folders",
         required=False,
-        widget=forms.Textarea({"rows": 2, "placeholder": "report.csv", **LITERAL}),
+        widget=forms.Textarea({"rows": 2, "placeholder": "report.csv", **NO_AUTOCORRECT}),
         help_text="One per line, relative to /output.",
     )
 
@@ -70,48 +80,49 @@ def downloadable(publication: Publication) -> int:
     return publication.artifacts.filter(state=Artifact.State.APPROVED, expired=False).count()
 
 
-def _counted(rows: QuerySet[Publication]) -> QuerySet[Publication]:
+def _with_state_counts(rows: QuerySet[Publication]) -> QuerySet[Publication]:
     counts = {state: Count("artifacts", filter=Q(artifacts__state=state)) for state in Artifact.State.values}
     return rows.defer("skipped").annotate(**counts)
 
 
 @page("GET", "POST")
-def list_or_publish(request: Visit, session_id: str) -> HttpResponse:
+def list_or_publish(request: UserRequest, session_id: str) -> HttpResponse:
     actor = request.actor
     session = session_for(actor, session_id, need=Can.CONTROL if request.method == "POST" else Can.WATCH)
-    form = PublishForm(posted(request))
+    form = PublishForm(post_data(request))
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             publication = publications.publish(
                 session, actor=actor, once=once(request), wait_seconds=FIRST_WAIT_SECONDS, **form.cleaned_data
             )
             return redirect("publication", publication.id)
-    return show_tab(
+    return render_tab(
         request,
-        standing_of(session),
+        get_status(session),
         "sessions/publications.html",
         live_part="sessions/publication_rows.html",
         status=form.status,
         form=form,
-        rows=paged(request, _counted(session.publications.all()), order="-created_at"),
+        rows=paginate(request, _with_state_counts(session.publications.all()), order="-created_at"),
     )
 
 
 @page("GET")
-def show_publication(request: Visit, publication_id: str) -> HttpResponse:
+def show_publication(request: UserRequest, publication_id: str) -> HttpResponse:
     actor = request.actor
     publication = artifacts.publication_for(actor, publication_id)
-    if from_script(request):
+    if is_fetch(request):
         return render(request, "reviews/publication_live.html", {"publication": publication})
     skipped = Paginator(publication.skipped, SKIPPED_PER_PAGE).get_page(request.GET.get("skipped"))
-    return show(
+    return render_page(
         request,
         "reviews/publication.html",
         publication.session.tenant,
         downloadable=downloadable(publication),
         skipped=skipped,
         skipped_rows=[
-            entry | {"why": _WHY_SKIPPED.get(entry["reason"]) or words(entry["reason"])} for entry in skipped
+            entry | {"why": _WHY_SKIPPED.get(entry["reason"]) or humanize(entry["reason"])}
+            for entry in skipped
         ],
         unlisted=publication.skipped_count - len(publication.skipped),
         **provenance_of(actor, publication),
@@ -120,6 +131,6 @@ def show_publication(request: Visit, publication_id: str) -> HttpResponse:
 
 
 @page("GET")
-def download_publication(request: Visit, publication_id: str) -> HttpResponseBase:
+def download_publication(request: UserRequest, publication_id: str) -> HttpResponseBase:
     publication = artifacts.publication_for(request.actor, publication_id)
     return downloads.publication_download(request, publication, actor=request.actor)

@@ -36,7 +36,7 @@ class Field:
     description: SafeString
 
 
-def _prose(text: str) -> SafeString:
+def _inline_markdown(text: str) -> SafeString:
     with_code = re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
     return mark_safe(re.sub(r"\*\*([^*<]+)\*\*", r"<strong>\1</strong>", with_code))
 
@@ -74,7 +74,7 @@ class Reference:
             notes.append(f"default `{json.dumps(resolved['default'])}`")
         limits = ", ".join(notes)
         text = f"{resolved.get('description', '')} {limits and f'{limits[0].upper()}{limits[1:]}.'}"
-        return Field(name, self._type(shape), required, _prose(text.strip()))
+        return Field(name, self._type(shape), required, _inline_markdown(text.strip()))
 
     def fields(self, shape: Json, prefix: str = "") -> list[Field]:
         shape = self._resolve(shape)
@@ -114,7 +114,7 @@ class Reference:
             "method": method.upper(),
             "path": path.removeprefix("/api/v1"),
             "summary": operation["summary"].capitalize(),
-            "description": _prose(operation.get("description", "")),
+            "description": _inline_markdown(operation.get("description", "")),
             "parts": parts,
         }
 

@@ -18,7 +18,7 @@ ROWS_PER_PAGE = 250
 _CLEAN = Q(findings=[])
 _FLAGGED = Case(When(_CLEAN, then=0), default=1)
 
-Chosen = list[tuple[str, str]]
+Selection = list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def in_review_order(rows: QuerySet[Artifact]) -> QuerySet[Artifact]:
     ).order_by("-any_flagged", "publication__created_at", "publication_id", "-flagged", "path")
 
 
-def tally(rows: QuerySet[Artifact]) -> dict[str, int]:
+def count_pending(rows: QuerySet[Artifact]) -> dict[str, int]:
     pending = rows.filter(state=Artifact.State.PENDING)
     return pending.aggregate(pending=Count("pk"), flagged=Count("pk", filter=~_CLEAN))
 
@@ -66,7 +66,7 @@ def groups_of(actor: Actor, ordered: QuerySet[Artifact]) -> list[Group]:
 def _group(actor: Actor, rows: list[Artifact]) -> Group:
     publication, session = rows[0].publication, rows[0].session
     publication.session = session
-    counts, may_review = tally(publication.artifacts.all()), artifacts.may_review(actor, session)
+    counts, may_review = count_pending(publication.artifacts.all()), artifacts.may_review(actor, session)
     batches = []
     if may_review and counts["pending"] > sum(row.state == Artifact.State.PENDING for row in rows):
         for scope in ("clean", "all") if counts["flagged"] else ("all",):
@@ -76,16 +76,16 @@ def _group(actor: Actor, rows: list[Artifact]) -> Group:
     return Group(publication, rows, counts["pending"], counts["flagged"], may_review, may_approve, batches)
 
 
-def _pending_of(publication: Publication, scope: str) -> Chosen:
+def _pending_of(publication: Publication, scope: str) -> Selection:
     rows = publication.artifacts.filter(_CLEAN if scope == "clean" else Q(), state=Artifact.State.PENDING)
     return sorted((str(pk), sha256) for pk, sha256 in rows.values_list("pk", "sha256"))
 
 
-def _digest(chosen: Chosen) -> str:
+def _digest(chosen: Selection) -> str:
     return hashlib.sha256("".join(pk + sha256 for pk, sha256 in chosen).encode()).hexdigest()
 
 
-def chosen_in(form: QueryDict, actor: Actor) -> Chosen:
+def parse_selection(form: QueryDict, actor: Actor) -> Selection:
     """An `artifact` is id:sha256. A `batch` has a digest of all the digests that it stood for when shown."""
     chosen = [value.partition(":")[::2] for value in form.getlist("artifact")]
     for value in form.getlist("batch"):
@@ -100,19 +100,19 @@ def chosen_in(form: QueryDict, actor: Actor) -> Chosen:
 
 
 @dataclass(frozen=True)
-class Place:
+class Position:
     number: int
     count: int
     previous: str | None
     following: str | None
 
 
-def place_of(actor: Actor, artifact: Artifact) -> Place:
+def position_of(actor: Actor, artifact: Artifact) -> Position:
     """Its neighbours in the queue, which is a ring so that one that was passed over comes up again."""
     queue = list(in_review_order(pending_in(actor, artifact.session.tenant)).values_list("pk", flat=True))
     if artifact.pk not in queue:
-        return Place(0, len(queue), None, str(queue[0]) if queue else None)
+        return Position(0, len(queue), None, str(queue[0]) if queue else None)
     if len(queue) == 1:
-        return Place(1, 1, None, None)
+        return Position(1, 1, None, None)
     at = queue.index(artifact.pk)
-    return Place(at + 1, len(queue), str(queue[at - 1]), str(queue[(at + 1) % len(queue)]))
+    return Position(at + 1, len(queue), str(queue[at - 1]), str(queue[(at + 1) % len(queue)]))

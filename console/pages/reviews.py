@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from console.pages import review_queue
-from console.pages.base import Visit, local_path, page, paged, reporting_refusals, show
+from console.pages.base import UserRequest, page, paginate, refusals_as_messages, render_page, safe_next_url
 from sessions.core.access import tenant_for
 from sessions.core.errors import Invalid
 from sessions.models import Artifact
@@ -19,7 +19,7 @@ from sessions.review import artifacts
 _DECIDED = (Artifact.State.APPROVED, Artifact.State.REJECTED, Artifact.State.WITHDRAWN)
 
 
-def listing(request: Visit, rows: QuerySet[Artifact]) -> dict[str, Any]:
+def listing(request: UserRequest, rows: QuerySet[Artifact]) -> dict[str, Any]:
     """One page of them, for reviews/groups.html."""
     # Counted without the order, which would sort every row once more.
     numbers = Paginator(range(rows.count()), review_queue.ROWS_PER_PAGE).get_page(request.GET.get("page"))
@@ -29,7 +29,7 @@ def listing(request: Visit, rows: QuerySet[Artifact]) -> dict[str, Any]:
     return {"numbers": numbers, "groups": groups, "decides": decides}
 
 
-def decide(request: Visit, chosen: review_queue.Chosen) -> None:
+def decide(request: UserRequest, chosen: review_queue.Selection) -> None:
     note = request.POST.get("note", "").strip()
     if "\x00" in note:
         raise Invalid("note", "A note may not contain a NUL character.")
@@ -41,19 +41,19 @@ def decide(request: Visit, chosen: review_queue.Chosen) -> None:
 
 
 @page("GET", "POST")
-def list_or_decide(request: Visit, slug: str) -> HttpResponse:
+def list_or_decide(request: UserRequest, slug: str) -> HttpResponse:
     tenant = tenant_for(request.actor, slug)
     if request.method == "POST":
-        with reporting_refusals(request):
-            decide(request, review_queue.chosen_in(request.POST, request.actor))
-        return redirect(local_path(request.POST.get("next", ""), reverse("reviews", args=[slug])))
+        with refusals_as_messages(request):
+            decide(request, review_queue.parse_selection(request.POST, request.actor))
+        return redirect(safe_next_url(request.POST.get("next", ""), reverse("reviews", args=[slug])))
     pending = review_queue.pending_in(request.actor, tenant)
-    counts = review_queue.tally(pending)
-    return show(request, "reviews/queue.html", tenant, counts=counts, **listing(request, pending))
+    counts = review_queue.count_pending(pending)
+    return render_page(request, "reviews/queue.html", tenant, counts=counts, **listing(request, pending))
 
 
 @page("GET")
-def history(request: Visit, slug: str) -> HttpResponse:
+def history(request: UserRequest, slug: str) -> HttpResponse:
     actor, tenant = request.actor, tenant_for(request.actor, slug)
     state = request.GET.get("state")
     found = artifacts.artifacts_for(actor).filter(
@@ -61,7 +61,7 @@ def history(request: Visit, slug: str) -> HttpResponse:
         state__in=[state] if state in _DECIDED else _DECIDED,
         path__icontains=request.GET.get("q", "")[:200],
     )
-    rows = paged(request, found.defer("publication__skipped"), order="-decided_at")
+    rows = paginate(request, found.defer("publication__skipped"), order="-decided_at")
     approving = {row.session for row in rows["items"] if row.state == Artifact.State.APPROVED}
     reviewed = {session.id for session in approving if artifacts.may_review(actor, session)}
-    return show(request, "reviews/history.html", tenant, rows=rows, reviewed=reviewed, states=_DECIDED)
+    return render_page(request, "reviews/history.html", tenant, rows=rows, reviewed=reviewed, states=_DECIDED)

@@ -7,10 +7,19 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
-from console.pages.base import Visit, from_script, local_path, page, paged, posted, reporting_refusals, show
-from console.pages.explain import Standing, standings_of
+from console.pages.base import (
+    UserRequest,
+    is_fetch,
+    page,
+    paginate,
+    post_data,
+    refusals_as_messages,
+    render_page,
+    safe_next_url,
+)
+from console.pages.session_egress import egress_summary
 from console.pages.session_forms import SettingsForm
-from console.pages.session_reach import reach_of
+from console.pages.session_status import SessionStatus, get_statuses
 from sessions.core import access
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict, Invalid
@@ -21,14 +30,14 @@ from sessions.models import Session
 _DELETED = (Session.State.STOPPING, Session.State.ENDED)
 
 
-def standing_of(session: Session) -> Standing:
+def get_status(session: Session) -> SessionStatus:
     """Brings the session up to date. It wakes nothing."""
-    return standings_of([session])[0]
+    return get_statuses([session])[0]
 
 
-def show_tab(
-    request: Visit,
-    standing: Standing,
+def render_tab(
+    request: UserRequest,
+    session_status: SessionStatus,
     template: str,
     *,
     live_part: str = "",
@@ -41,12 +50,12 @@ def show_tab(
     A tab with a `live_part` is polled at its own address, so its view must not touch the sandbox.
     The page is loaded afresh when its `layout` changes.
     """
-    session = standing.session
+    session = session_status.session
     level, deleted = access.level_of(request.actor, session), session.state in _DELETED
     context |= {
         "session": session,
-        "standing": standing,
-        "reach": None if deleted else reach_of(request.actor, session),
+        "session_status": session_status,
+        "egress": None if deleted else egress_summary(request.actor, session),
         "deleted": deleted,
         "can_control": level >= Can.CONTROL and not deleted,
         "can_own": level >= Can.OWN and not deleted,
@@ -56,71 +65,71 @@ def show_tab(
         or (request.get_full_path() if live_part else reverse("status", args=[session.id])),
         "layout": f"{level.name} {deleted} {layout}",
     }
-    if from_script(request):
+    if is_fetch(request):
         return render(request, "sessions/live.html", context)
-    return show(request, template, session.tenant, **context)
+    return render_page(request, template, session.tenant, **context)
 
 
-def wake_or_queue(request: Visit, session: Session) -> None:
+def wake_or_queue(request: UserRequest, session: Session) -> None:
     """Waits while it wakes, but not in the queue: the page shows that better than a browser that hangs."""
     settle(session, operations.WAIT_SECONDS)
     operations.wake(session, actor=request.actor, wait_seconds=0)
     settle(session, operations.WAIT_SECONDS)
 
 
-def go_back(request: Visit, session: Session) -> HttpResponse:
-    return redirect(local_path(request.POST.get("next", ""), reverse("session", args=[session.id])))
+def redirect_to_session(request: UserRequest, session: Session) -> HttpResponse:
+    return redirect(safe_next_url(request.POST.get("next", ""), reverse("session", args=[session.id])))
 
 
 @page("GET")
-def status(request: Visit, session_id: str) -> HttpResponse:
+def status(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.WATCH)
-    return show_tab(request, standing_of(session), "sessions/base.html")
+    return render_tab(request, get_status(session), "sessions/base.html")
 
 
 @page("POST")
-def suspend(request: Visit, session_id: str) -> HttpResponse:
+def suspend(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
     force, memory = request.GET.get("force") == "true", request.GET.get("memory") != "false"
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         try:
             operations.suspend_session(session, actor=request.actor, force=force, memory=memory)
         except Conflict as refusal:
             # The page has a notice of its own for this, with the way to force it.
             if refusal.code != "snapshot_failed":
                 raise
-    return go_back(request, session)
+    return redirect_to_session(request, session)
 
 
 @page("POST")
-def resume(request: Visit, session_id: str) -> HttpResponse:
+def resume(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         wake_or_queue(request, session)
-    return go_back(request, session)
+    return redirect_to_session(request, session)
 
 
 @page("POST")
-def hold(request: Visit, session_id: str) -> HttpResponse:
+def hold(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
     try:
         seconds = int(request.GET.get("seconds", ""))
     except ValueError:
         raise Invalid("seconds", "Say for how many seconds to keep it awake.") from None
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         if seconds > 0:
             wake_or_queue(request, session)
         if seconds > 0 and session.state == Session.State.QUEUED:
             messages.warning(request, "The session is queued. You can keep it awake once it is running.")
         else:
             managing.hold_session(session, seconds, actor=request.actor)
-    return go_back(request, session)
+    return redirect_to_session(request, session)
 
 
 @page("POST")
-def delete(request: Visit, session_id: str) -> HttpResponse:
+def delete(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.OWN)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         if operations.end_session(session, actor=request.actor).state == Session.State.ENDED:
             messages.success(request, f"Deleted {session}.")
             return redirect(f"/?tenant={session.tenant.slug}")
@@ -128,19 +137,23 @@ def delete(request: Visit, session_id: str) -> HttpResponse:
 
 
 @page("GET", "POST")
-def session_settings(request: Visit, session_id: str) -> HttpResponse:
+def session_settings(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.OWN if request.method == "POST" else Can.WATCH)
-    form = SettingsForm.of(session, request.actor, posted(request))
+    form = SettingsForm.of(session, request.actor, post_data(request))
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             managing.change_session(session, actor=request.actor, **form.changes())
             messages.success(request, "Saved.")
             return redirect("session-settings", session.id)
-    return show_tab(request, standing_of(session), "sessions/settings.html", status=form.status, form=form)
+    return render_tab(request, get_status(session), "sessions/settings.html", status=form.status, form=form)
 
 
 @page("GET")
-def events(request: Visit, session_id: str) -> HttpResponse:
-    standing = standing_of(session_for(request.actor, session_id, need=Can.WATCH))
-    rows = paged(request, access.events_for(request.actor).filter(session=standing.session), order="-id")
-    return show_tab(request, standing, "sessions/events.html", live_part="parts/events.html", rows=rows)
+def events(request: UserRequest, session_id: str) -> HttpResponse:
+    session_status = get_status(session_for(request.actor, session_id, need=Can.WATCH))
+    rows = paginate(
+        request, access.events_for(request.actor).filter(session=session_status.session), order="-id"
+    )
+    return render_tab(
+        request, session_status, "sessions/events.html", live_part="parts/events.html", rows=rows
+    )

@@ -81,15 +81,15 @@ class SettingsForm(Form):
         shown = {"labels": labels, "credentials": list(held), "network": network}
         form = cls(data, initial=vars(session) | shown)
         # Those that it holds are offered too, or a manager's Save would take away the owner's own.
-        form.offer_credentials(grants.grantable(session, actor) | held)
+        form.set_credential_choices(grants.grantable(session, actor) | held)
         return form
 
-    def offer_credentials(self, offered: dict[str, Credential]) -> None:
+    def set_credential_choices(self, catalog: dict[str, Credential]) -> None:
         choices = [
             (name, f"{name}, in {credential.env}{' (shared)' if credential.shared else ''}")
-            for name, credential in sorted(offered.items())
+            for name, credential in sorted(catalog.items())
         ]
-        self.offer("credentials", choices)
+        self.set_choices("credentials", choices)
 
     def clean_egress(self) -> list[str] | None:
         network, hosts = self.cleaned_data.get("network"), self.cleaned_data["egress"]
@@ -109,12 +109,12 @@ def _describe(upload: Upload) -> str:
     return f"{label(upload.name)} ({filesizeformat(upload.size)}, {upload.created_at:%Y-%m-%d %H:%M} UTC)"
 
 
-def _with_drawbacks(chosen: available.RuntimeClass) -> str:
+def _class_label(chosen: available.RuntimeClass) -> str:
     if chosen.unavailable:
         return f"{chosen.name} (cannot run now)"
     drawbacks = {"no isolation": not chosen.isolates, "keeps files only": chosen.keeps == Session.Kept.FILES}
-    told = ", ".join(text for text, applies in drawbacks.items() if applies)
-    return f"{chosen.name} ({told})" if told else chosen.name
+    notes = ", ".join(text for text, applies in drawbacks.items() if applies)
+    return f"{chosen.name} ({notes})" if notes else chosen.name
 
 
 class NewSessionForm(SettingsForm):
@@ -142,25 +142,25 @@ class NewSessionForm(SettingsForm):
     output_mb = forms.IntegerField(label="Stored output (MB)", required=False)
 
     def __init__(self, data: Any, tenant: Tenant, actor: Actor) -> None:
-        usual = {"image": available.DEFAULT_IMAGE, "idle_seconds": settings.IDLE_SECONDS}
-        super().__init__(data, initial=available.default_limits() | usual)
+        defaults = {"image": available.DEFAULT_IMAGE, "idle_seconds": settings.IDLE_SECONDS}
+        super().__init__(data, initial=available.default_limits() | defaults)
         self.fields["name"].widget.attrs |= {"autofocus": True, "placeholder": "Optional"}
-        self.offer_credentials(grants.grantable(Session(tenant=tenant, owner=actor.user), actor))
+        self.set_credential_choices(grants.grantable(Session(tenant=tenant, owner=actor.user), actor))
         newest = uploads.uploads_for(actor).filter(tenant=tenant).order_by("-created_at")[: inputs.MAX_INPUTS]
-        self.offer("inputs", [(str(upload.id), _describe(upload)) for upload in newest])
+        self.set_choices("inputs", [(str(upload.id), _describe(upload)) for upload in newest])
 
-    def offer_catalog(self, offered: available.Catalog, tenant: Tenant) -> None:
-        images = [image.name for image in offered.images if not image.revoked] or [available.DEFAULT_IMAGE]
+    def set_catalog_choices(self, catalog: available.Catalog, tenant: Tenant) -> None:
+        images = [image.name for image in catalog.images if not image.revoked] or [available.DEFAULT_IMAGE]
         self.fields["image"].widget.choices = [(name, name) for name in images]
         self.fields["runtime_class"].widget.choices = [
-            (each.name, _with_drawbacks(each)) for each in offered.open_to(tenant.runtime_classes)
+            (each.name, _class_label(each)) for each in catalog.open_to(tenant.runtime_classes)
         ]
 
     def limit_fields(self) -> list[forms.BoundField]:
         return [self[name] for name in available.MIN_LIMITS]
 
     def arguments(self) -> dict[str, Any]:
-        asked = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
-        asked.pop("network", None)
-        limits = {name: asked.pop(name) for name in available.MIN_LIMITS if name in asked}
-        return asked | {"limits": limits}
+        requested = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
+        requested.pop("network", None)
+        limits = {name: requested.pop(name) for name in available.MIN_LIMITS if name in requested}
+        return requested | {"limits": limits}

@@ -8,18 +8,18 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from console.pages.base import (
-    Visit,
+    UserRequest,
     current_tenant,
-    from_script,
+    is_fetch,
     once,
     page,
-    paged,
-    posted,
-    reporting_refusals,
-    show,
+    paginate,
+    post_data,
+    refusals_as_messages,
+    render_page,
 )
-from console.pages.explain import standings_of
 from console.pages.session_forms import NewSessionForm
+from console.pages.session_status import get_statuses
 from console.pages.terminals import open_when_running
 from sessions.catalog import available
 from sessions.core import access
@@ -39,7 +39,7 @@ _STATE_FILTERS = {
 }
 
 
-def _rows(request: Visit, tenant: Tenant) -> dict[str, Any]:
+def _rows(request: UserRequest, tenant: Tenant) -> dict[str, Any]:
     """Each word of the search is a label, as `key=value`, or else part of a name, an id or an owner."""
     state, terms = request.GET.get("state"), request.GET.get("q", "")[:200].split()
     found = access.sessions_for(request.actor).filter(tenant=tenant)
@@ -51,17 +51,17 @@ def _rows(request: Visit, tenant: Tenant) -> dict[str, Any]:
     try:
         labels = [term for term in terms if "=" in term]
         found = managing.matching(found, states=[state] if state else [], labels=labels)
-    except Invalid as mistake:
-        return {"items": [], "mistake": mistake.detail}
-    rows = paged(request, found, order="-created_at")
-    return rows | {"items": standings_of(rows["items"])}
+    except Invalid as error:
+        return {"items": [], "mistake": error.detail}
+    rows = paginate(request, found, order="-created_at")
+    return rows | {"items": get_statuses(rows["items"])}
 
 
 @page("GET")
-def list_sessions(request: Visit) -> HttpResponse:
+def list_sessions(request: UserRequest) -> HttpResponse:
     tenant = current_tenant(request)
     if tenant is None:
-        return show(request, "sessions/no_tenant.html")
+        return render_page(request, "sessions/no_tenant.html")
     rows = _rows(request, tenant)
     offers_packages = (
         not rows["items"]
@@ -69,19 +69,19 @@ def list_sessions(request: Visit) -> HttpResponse:
         and not egress_rules.rules_of(tenant).exists()
     )
     context: dict[str, Any] = {"rows": rows, "offers_packages": offers_packages}
-    if from_script(request):
+    if is_fetch(request):
         return render(request, "sessions/list_rows.html", context | {"tenant": tenant})
-    return show(request, "sessions/list.html", tenant, state_filters=_STATE_FILTERS, **context)
+    return render_page(request, "sessions/list.html", tenant, state_filters=_STATE_FILTERS, **context)
 
 
 @page("GET", "POST")
-def new_session(request: Visit) -> HttpResponse:
+def new_session(request: UserRequest) -> HttpResponse:
     actor, tenant = request.actor, current_tenant(request)
     if tenant is None:
         return redirect("sessions")
-    form = NewSessionForm(posted(request), tenant, actor)
+    form = NewSessionForm(post_data(request), tenant, actor)
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             key = once(request, f"session in {tenant}")
             session = managing.create_session(
                 tenant, actor=actor, once=key, wait_seconds=0, **form.arguments()
@@ -90,11 +90,11 @@ def new_session(request: Visit) -> HttpResponse:
             if session.state == Session.State.QUEUED:
                 open_when_running(request, session)
             elif session.state in (Session.State.STARTING, Session.State.RUNNING):
-                with reporting_refusals(request):
+                with refusals_as_messages(request):
                     terminals.open_terminal(session, actor=actor, once=once(request, str(session.id)))
             return redirect("session", session.id)
-    offered = available.Catalog([], [], [])
+    catalog = available.Catalog([], [], [])
     with suppress(Unavailable):
-        offered = available.current()
-    form.offer_catalog(offered, tenant)
-    return show(request, "sessions/new.html", tenant, status=form.status, form=form)
+        catalog = available.current()
+    form.set_catalog_choices(catalog, tenant)
+    return render_page(request, "sessions/new.html", tenant, status=form.status, form=form)

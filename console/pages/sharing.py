@@ -5,8 +5,8 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from console.pages.base import Form, Visit, page, posted, reporting_refusals
-from console.pages.session import show_tab, standing_of
+from console.pages.base import Form, UserRequest, page, post_data, refusals_as_messages
+from console.pages.session import get_status, render_tab
 from sessions.core.access import Can, member_for, session_for
 from sessions.people import members, sharing
 
@@ -17,20 +17,20 @@ class ShareForm(Form):
 
 
 @page("GET", "POST")
-def list_shares(request: Visit, session_id: str) -> HttpResponse:
+def list_shares(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.OWN if request.method == "POST" else Can.WATCH)
     others = sorted(one.user.name for one in members.members_of(session.tenant).exclude(user=session.owner))
-    form = ShareForm(posted(request))
-    form.offer("username", [(name, name) for name in others])
+    form = ShareForm(post_data(request))
+    form.set_choices("username", [(name, name) for name in others])
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             name, level = form.cleaned_data["username"], form.cleaned_data["access"]
             sharing.share_session(session, name, level, actor=request.actor)
             messages.success(request, f"{name} can now {level} this session.")
             return redirect("sharing", session.id)
-    return show_tab(
+    return render_tab(
         request,
-        standing_of(session),
+        get_status(session),
         "sessions/sharing.html",
         status=form.status,
         form=form,
@@ -40,10 +40,10 @@ def list_shares(request: Visit, session_id: str) -> HttpResponse:
 
 
 @page("POST")
-def unshare(request: Visit, session_id: str, username: str) -> HttpResponse:
+def unshare(request: UserRequest, session_id: str, username: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.OWN)
     member_for(session.tenant, username)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         sharing.unshare_session(session, username, actor=request.actor)
         messages.success(request, f"It is no longer shared with {username}.")
     return redirect("sharing", session.id)

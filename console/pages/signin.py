@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
-from console.pages.base import Form, Visit, local_path, page, posted, show
+from console.pages.base import Form, UserRequest, page, post_data, render_page, safe_next_url
 from console.pages.errors import error_response
 from sessions.core import access
 from sessions.core.actors import Actor
@@ -22,7 +22,7 @@ from sessions.people import signin, users
 
 BROWSER_REMEMBERED_FOR = timedelta(days=365)
 # A link is how someone who forgot their password gets back in, so it stands in for that password a while.
-LINK_VOUCHES_SECONDS = 15 * 60
+LINK_REAUTH_SECONDS = 15 * 60
 
 
 def password_field(label: str, autocomplete: str, help_text: str = "") -> forms.CharField:
@@ -78,10 +78,10 @@ def _known_browser(request: HttpRequest, username: str) -> str | None:
     )
 
 
-def enter(request: HttpRequest, user: User, destination: str) -> HttpResponse:
+def log_in(request: HttpRequest, user: User, destination: str) -> HttpResponse:
     """Start the browser's session for someone who has proved who they are."""
     if request.user.is_authenticated and request.user != user:
-        _leave(request)
+        _log_out(request)
     auth.login(request, user, backend=settings.AUTHENTICATION_BACKENDS[0])
     response = redirect(destination)
     response.set_signed_cookie(
@@ -97,7 +97,7 @@ def enter(request: HttpRequest, user: User, destination: str) -> HttpResponse:
     return response
 
 
-def _leave(request: HttpRequest) -> None:
+def _log_out(request: HttpRequest) -> None:
     user = request.user
     assert isinstance(user, User)
     auth.logout(request)
@@ -106,15 +106,15 @@ def _leave(request: HttpRequest) -> None:
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def sign_in(request: HttpRequest) -> HttpResponse:
-    destination = local_path(request.GET.get("next", ""), "/")
-    form = SignInForm(posted(request))
+    destination = safe_next_url(request.GET.get("next", ""), "/")
+    form = SignInForm(post_data(request))
     if form.is_valid():
         username, password = form.cleaned_data["username"], form.cleaned_data["password"]
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             user = signin.sign_in_with_password(
                 username, password, address=client_address(request), browser=_known_browser(request, username)
             )
-            return enter(request, user, destination)
+            return log_in(request, user, destination)
     return render(request, "people/sign_in.html", {"form": form}, status=form.status)
 
 
@@ -137,25 +137,25 @@ def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
         user = signin.sign_in_with_link(secret, address=client_address(request))
     except Unauthenticated:
         return render(request, "people/link_gone.html", status=410)
-    response = enter(request, user, "/")
+    response = log_in(request, user, "/")
     request.session["link_used_at"] = time.time()
     return response
 
 
 @page("POST")
-def sign_out(request: Visit) -> HttpResponse:
-    _leave(request)
+def sign_out(request: UserRequest) -> HttpResponse:
+    _log_out(request)
     return redirect("sign-in")
 
 
 @page("GET", "POST")
-def account(request: Visit) -> HttpResponse:
+def account(request: UserRequest) -> HttpResponse:
     user = request.user
-    vouched_for = time.time() - request.session.get("link_used_at", 0) < LINK_VOUCHES_SECONDS
-    must_confirm = user.has_usable_password() and not vouched_for
-    form = (ChangePasswordForm if must_confirm else NewPasswordForm)(posted(request))
+    used_link_recently = time.time() - request.session.get("link_used_at", 0) < LINK_REAUTH_SECONDS
+    must_confirm = user.has_usable_password() and not used_link_recently
+    form = (ChangePasswordForm if must_confirm else NewPasswordForm)(post_data(request))
     if form.is_valid():
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             if must_confirm:
                 signin.confirm_password(user, form.cleaned_data["current_password"])
             users.change_user(user, actor=request.actor, password=form.cleaned_data["password"])
@@ -164,4 +164,4 @@ def account(request: Visit) -> HttpResponse:
             messages.success(request, "Your password is set. Any other browser has been signed out.")
             return redirect("account")
     memberships = access.memberships_of(request.actor).select_related("tenant").order_by("tenant__slug")
-    return show(request, "people/account.html", status=form.status, form=form, memberships=memberships)
+    return render_page(request, "people/account.html", status=form.status, form=form, memberships=memberships)

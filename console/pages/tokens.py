@@ -10,7 +10,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
 
-from console.pages.base import Form, Visit, once, page, paged, posted, show
+from console.pages.base import Form, UserRequest, once, page, paginate, post_data, render_page
 from sessions.core import access
 from sessions.people import tokens
 
@@ -27,18 +27,18 @@ class TokenForm(Form):
 
     def __init__(self, data: Any, holders: list[str], own_name: str) -> None:
         super().__init__(data, initial={"username": own_name})
-        self.offer("username", [(name, name) for name in holders])
+        self.set_choices("username", [(name, name) for name in holders])
 
 
 @page("GET", "POST")
-def list_tokens(request: Visit, slug: str) -> HttpResponse:
+def list_tokens(request: UserRequest, slug: str) -> HttpResponse:
     actor = request.actor
     tenant = access.tenant_for(actor, slug)
     holders = sorted(member.user.name for member in tokens.holders_for(actor, tenant))
-    form, secret = TokenForm(posted(request), holders, actor.name), None
+    form, secret = TokenForm(post_data(request), holders, actor.name), None
     if form.is_valid():
         days = form.cleaned_data["days"]
-        with form.showing_refusals():
+        with form.refusals_as_errors():
             _, secret = tokens.issue_token(
                 access.member_for(tenant, form.cleaned_data["username"]),
                 actor=actor,
@@ -52,7 +52,7 @@ def list_tokens(request: Visit, slug: str) -> HttpResponse:
                 )
                 return redirect("tokens", slug)
             form = TokenForm(None, holders, actor.name)
-    return show(
+    return render_page(
         request,
         "people/tokens.html",
         tenant,
@@ -62,12 +62,12 @@ def list_tokens(request: Visit, slug: str) -> HttpResponse:
         secret=secret,
         public_url=settings.PUBLIC_URL,
         now=timezone.now(),
-        rows=paged(request, tokens.tokens_for(actor, tenant), order="-created_at"),
+        rows=paginate(request, tokens.tokens_for(actor, tenant), order="-created_at"),
     )
 
 
 @page("POST")
-def revoke_token(request: Visit, token_id: str, slug: str) -> HttpResponse:
+def revoke_token(request: UserRequest, token_id: str, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug)
     tokens.revoke_token(tokens.token_for(request.actor, tenant, token_id), actor=request.actor)
     messages.success(request, "Revoked the token.")

@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 from django.urls import path, reverse
 
 from console.api.uploads import NewUpload, receive
-from console.pages.base import Visit, page, paged, reporting_refusals, show
+from console.pages.base import UserRequest, page, paginate, refusals_as_messages, render_page
 from sessions.content import uploads
 from sessions.core.access import tenant_for
 
@@ -41,22 +41,22 @@ CODE_PAGES_OF_TEXT = {
 
 
 @page("GET", "PUT")
-def list_or_upload(request: Visit, slug: str) -> HttpResponse:
+def list_or_upload(request: UserRequest, slug: str) -> HttpResponse:
     tenant, query = tenant_for(request.actor, slug), request.GET
     if request.method == "PUT":
-        asked = NewUpload(
+        requested = NewUpload(
             name=query.get("name", ""),
             unpack="unpack" in query,
             keep_top_folder="keep_top_folder" in query,
             name_encoding=query.get("name_encoding"),
         )
-        upload = receive(request, request.actor, tenant, asked)
+        upload = receive(request, request.actor, tenant, requested)
         return JsonResponse({"url": reverse("upload", args=[upload.id])}, status=201)
-    return show(
+    return render_page(
         request,
         "uploads/list.html",
         tenant,
-        rows=paged(request, uploads.uploads_for(request.actor).filter(tenant=tenant), order="-created_at"),
+        rows=paginate(request, uploads.uploads_for(request.actor).filter(tenant=tenant), order="-created_at"),
         max_bytes=settings.MAX_UPLOAD_BYTES,
         retention_days=settings.RETENTION_DAYS,
         code_pages=CODE_PAGES_OF_NAMES,
@@ -64,22 +64,22 @@ def list_or_upload(request: Visit, slug: str) -> HttpResponse:
 
 
 @page("GET")
-def show_upload(request: Visit, upload_id: str) -> HttpResponse:
+def show_upload(request: UserRequest, upload_id: str) -> HttpResponse:
     upload = uploads.upload_for(request.actor, upload_id)
     chosen, encoding = request.GET.get("path"), request.GET.get("encoding")
     context: dict[str, Any] = {"upload": upload}
     if chosen or not upload.unpacked:
         file = uploads.preview(upload, chosen, actor=request.actor, encoding=encoding)
         context |= {"file": file, "code_pages": CODE_PAGES_OF_TEXT, "asked_encoding": encoding}
-        return show(request, "uploads/file.html", upload.tenant, **context)
-    rows = paged(request, upload.files.filter(path__icontains=request.GET.get("q", "")), order="pk")
-    return show(request, "uploads/files.html", upload.tenant, rows=rows, **context)
+        return render_page(request, "uploads/file.html", upload.tenant, **context)
+    rows = paginate(request, upload.files.filter(path__icontains=request.GET.get("q", "")), order="pk")
+    return render_page(request, "uploads/files.html", upload.tenant, rows=rows, **context)
 
 
 @page("POST")
-def delete_upload(request: Visit, upload_id: str) -> HttpResponse:
+def delete_upload(request: UserRequest, upload_id: str) -> HttpResponse:
     upload = uploads.upload_for(request.actor, upload_id)
-    with reporting_refusals(request):
+    with refusals_as_messages(request):
         uploads.delete(upload, actor=request.actor)
         messages.success(request, f"Deleted {upload.name}.")
     return redirect("uploads", upload.tenant.slug)

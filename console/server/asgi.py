@@ -23,7 +23,7 @@ _django: Any = PooledHandler()
 
 async def _views(scope: request_bodies.Message, receive: request_bodies.Receive, send: Any) -> None:
     # The server drops a connection whose response was left unfinished.
-    with suppress(streaming.CutShort):
+    with suppress(streaming.StreamAborted):
         await _django(scope, receive, send)
 
 

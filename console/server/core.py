@@ -17,7 +17,7 @@ from console.server.flow import Inbox
 from console.server.listening import listen
 from console.server.logs import configure_logging
 from console.server.requests import StreamingFactory, StreamingRequest
-from console.server.websockets import PacedWebSocket
+from console.server.websockets import FlowControlledWebSocket
 
 logger = logging.getLogger(__name__)
 reactor = daphne.server.reactor
@@ -34,17 +34,17 @@ class Server(daphne.server.Server):
         port: int,
         *,
         body_limit: Callable[[str, str], int],
-        client_silence_seconds: float = 60,
+        client_timeout_seconds: float = 60,
         **options: Any,
     ) -> None:
         """`body_limit` gives the most bytes that a method and path may carry."""
         super().__init__(application, endpoints=[(host, port)], server_name="stockade", **options)
         self.body_limit = body_limit
-        self.client_silence_seconds = client_silence_seconds
+        self.client_timeout_seconds = client_timeout_seconds
         self.connections: dict[Any, dict[str, Any]] = {}
         self.http_factory = StreamingFactory(self)
         self.ws_factory = WebSocketFactory(self, server=self.server_name)
-        self.ws_factory.protocol = PacedWebSocket
+        self.ws_factory.protocol = FlowControlledWebSocket
         self.ws_factory.setProtocolOptions(
             allowNullOrigin=True,
             openHandshakeTimeout=HANDSHAKE_SECONDS,
@@ -67,7 +67,7 @@ class Server(daphne.server.Server):
         _exit()
 
     def create_application(
-        self, protocol: StreamingRequest | PacedWebSocket, scope: dict[str, Any]
+        self, protocol: StreamingRequest | FlowControlledWebSocket, scope: dict[str, Any]
     ) -> Inbox | None:
         scope["asgi"] = {"version": "3.0"}
         # A connection's reader runs in the context of whichever request last resumed it, and the next request
@@ -79,7 +79,7 @@ class Server(daphne.server.Server):
         return protocol.inbox if scope["type"] == "websocket" else None
 
     async def _run_application(
-        self, protocol: StreamingRequest | PacedWebSocket, scope: dict[str, Any]
+        self, protocol: StreamingRequest | FlowControlledWebSocket, scope: dict[str, Any]
     ) -> None:
         failed = True
         try:

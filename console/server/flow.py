@@ -54,29 +54,29 @@ def _is_last(message: Message) -> bool:
     return message["type"].endswith(".disconnect")
 
 
-class Outflow:
+class WriteFlow:
     """A push producer: Twisted pauses it while a socket's write buffer is full, and senders wait."""
 
     def __init__(self, transport: Any) -> None:
-        self._room = asyncio.Event()
-        self._room.set()
+        self._writable = asyncio.Event()
+        self._writable.set()
         transport.unregisterProducer()
         transport.registerProducer(self, True)
 
     @property
     def blocked(self) -> bool:
-        return not self._room.is_set()
+        return not self._writable.is_set()
 
-    async def wait_for_room(self) -> None:
+    async def drain(self) -> None:
         # Of several waiting senders, the first may fill the buffer again.
         while self.blocked:
-            await self._room.wait()
+            await self._writable.wait()
 
     def pauseProducing(self) -> None:
-        self._room.clear()
+        self._writable.clear()
 
     def resumeProducing(self) -> None:
-        self._room.set()
+        self._writable.set()
 
     def stopProducing(self) -> None:
-        self._room.set()
+        self._writable.set()

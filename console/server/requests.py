@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from daphne.http_protocol import HTTPFactory, WebRequest
 from twisted.web import http
 
-from console.server.flow import Inbox, Message, Outflow
+from console.server.flow import Inbox, Message, WriteFlow
 
 # Closing on unread input sends a reset, which can destroy the answer before the client has read it.
 LINGER_SECONDS = 5
@@ -21,16 +21,16 @@ class StreamingRequest(WebRequest):
     def __init__(self, channel: "StreamingChannel", *args: Any, **kwargs: Any) -> None:
         super().__init__(channel, *args, **kwargs)
         self.inbox = Inbox(channel.transport)
-        self.outflow = channel.outflow
+        self.write_flow = channel.write_flow
         self.body_complete = False
         self.awaits_body = False
         self.started = False
-        self._owes_continue = False
+        self._needs_continue = False
         self._limit = 0
         self._received = 0
 
     @property
-    def over(self) -> bool:
+    def is_done(self) -> bool:
         return bool(self.finished or self._disconnected)
 
     def gotLength(self, length: int | None) -> None:
@@ -44,7 +44,7 @@ class StreamingRequest(WebRequest):
         # Daphne would let any client choose the prefix under which Django resolves the path.
         self.requestHeaders.removeHeader(b"daphne-root-path")
         expectation = (self.getHeader(b"expect") or b"").lower()
-        self._owes_continue = expectation == b"100-continue" and version == b"HTTP/1.1" and length != 0
+        self._needs_continue = expectation == b"100-continue" and version == b"HTTP/1.1" and length != 0
         self._limit = self.server.body_limit(method.decode("latin-1"), unquote(self.path.decode("latin-1")))
         if length is not None and length > self._limit:
             self._refuse_body()
@@ -54,7 +54,7 @@ class StreamingRequest(WebRequest):
             self.process()
 
     def handleContentChunk(self, data: bytes) -> None:
-        if self.over:
+        if self.is_done:
             return
         self._received += len(data)
         if self._received > self._limit:
@@ -67,11 +67,11 @@ class StreamingRequest(WebRequest):
         self.inbox.put_nowait({"type": "http.request", "body": b"", "more_body": False})
 
     async def receive(self) -> Message:
-        if not self.body_complete and not self.over:
+        if not self.body_complete and not self.is_done:
             self.channel.resetTimeout()
-            if self._owes_continue and not self.startedWriting:
+            if self._needs_continue and not self.startedWriting:
                 self.channel.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        self._owes_continue = False
+        self._needs_continue = False
         self.awaits_body = True
         try:
             return await self.inbox.get()
@@ -79,8 +79,8 @@ class StreamingRequest(WebRequest):
             self.awaits_body = False
 
     async def send(self, message: Message) -> None:
-        await self.outflow.wait_for_room()
-        if self.over:
+        await self.write_flow.drain()
+        if self.is_done:
             # A loop of sends that never suspends would stall every other connection.
             await asyncio.sleep(0)
             return
@@ -105,13 +105,13 @@ class StreamingRequest(WebRequest):
 
     def fail(self, status: int, detail: str) -> None:
         """Answer in place of the application, and close."""
-        if self.over:
+        if self.is_done:
             return
         if self._response_started:
             # Ending the response in good order would pass a part of it off as the whole.
             self.finished = 1
             self.inbox.put_nowait({"type": "http.disconnect"})
-            self.channel.hang_up()
+            self.channel.linger_close()
             return
         problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
         body = json.dumps(problem | {"code": ERROR_CODES[status], "detail": detail}).encode()
@@ -126,7 +126,7 @@ class StreamingRequest(WebRequest):
 
     def connectionLost(self, reason: Any) -> None:
         self.inbox.put_nowait({"type": "http.disconnect"})
-        self.outflow.stopProducing()
+        self.write_flow.stopProducing()
         super().connectionLost(reason)
 
     def _refuse_body(self) -> None:
@@ -142,14 +142,14 @@ class StreamingChannel(http.HTTPChannel):
 
     requestFactory: Any = StreamingRequest
     transport: Any
-    _hung_up = False
+    _lingering = False
 
     def connectionMade(self) -> None:
         super().connectionMade()
         self.transport.setTcpNoDelay(True)
         # Streams have no timeout, so only this finds a peer that vanished from a silent one.
         self.transport.setTcpKeepAlive(True)
-        self.outflow = Outflow(self.transport)
+        self.write_flow = WriteFlow(self.transport)
 
     def allHeadersReceived(self) -> None:
         super().allHeadersReceived()
@@ -159,19 +159,19 @@ class StreamingChannel(http.HTTPChannel):
         """The request sends it, once the application wants the body."""
 
     def lineReceived(self, line: bytes) -> None:
-        if not self._hung_up:
+        if not self._lingering:
             super().lineReceived(line)
 
     def rawDataReceived(self, data: bytes) -> None:
-        if not self._hung_up:
+        if not self._lingering:
             super().rawDataReceived(data)
 
     def allContentReceived(self) -> None:
-        if not self._hung_up:
+        if not self._lingering:
             super().allContentReceived()
 
     def dataReceived(self, data: bytes) -> None:
-        if not self._hung_up:
+        if not self._lingering:
             super().dataReceived(data)
 
     def requestDone(self, request: Any) -> None:
@@ -179,19 +179,19 @@ class StreamingChannel(http.HTTPChannel):
             super().requestDone(request)
         else:
             self.requests.remove(request)
-            self.hang_up()
+            self.linger_close()
 
-    def hang_up(self) -> None:
+    def linger_close(self) -> None:
         """Send what is queued, then discard input until the client closes or has had time to read."""
-        self._hung_up = True
+        self._lingering = True
         self.transport.unregisterProducer()
-        self.outflow.stopProducing()
+        self.write_flow.stopProducing()
         self.transport.loseWriteConnection()
         self.transport.resumeProducing()
         self.setTimeout(LINGER_SECONDS)
 
     def timeoutConnection(self) -> None:
-        request = self.requests[-1] if self.requests and not self._hung_up else None
+        request = self.requests[-1] if self.requests and not self._lingering else None
         if request and request.started and not request.awaits_body:
             # The application is the slow one: an upload may be waiting for its session to wake.
             self.setTimeout(self.timeOut)
@@ -203,7 +203,7 @@ class StreamingFactory(HTTPFactory):
     def buildProtocol(self, addr: Any) -> StreamingChannel:
         channel: Any = StreamingChannel()
         channel.factory = self
-        channel.timeOut = self.server.client_silence_seconds
+        channel.timeOut = self.server.client_timeout_seconds
         return channel
 
     def log(self, request: StreamingRequest) -> None:

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 from autobahn.websocket.types import ConnectionDeny
 from daphne.ws_protocol import WebSocketProtocol
 
-from console.server.flow import Inbox, Message, Outflow
+from console.server.flow import Inbox, Message, WriteFlow
 
 GOING_AWAY = 1001
 
 
-class PacedWebSocket(WebSocketProtocol):
+class FlowControlledWebSocket(WebSocketProtocol):
     _refusal_headers: Sequence[tuple[str, object]] = ()
 
     def connectionMade(self) -> None:
         self.inbox = Inbox(self.transport)
-        self.outflow = Outflow(self.transport)
-        self._last_heard = time.monotonic()
+        self.write_flow = WriteFlow(self.transport)
+        self._last_received = time.monotonic()
         self._last_pinged = 0.0
         super().connectionMade()
 
     def dataReceived(self, data: bytes) -> None:
-        self._last_heard = time.monotonic()
+        self._last_received = time.monotonic()
         if self.state == self.STATE_CONNECTING and hasattr(self, "handshake_deferred"):
             # A client must wait to be accepted. Autobahn would buffer all that it sends until then.
             self.dropConnection(abort=True)
@@ -36,11 +36,11 @@ class PacedWebSocket(WebSocketProtocol):
     async def send(self, message: Message) -> None:
         # A close must not wait behind a peer that has stopped reading.
         if message["type"] == "websocket.send":
-            await self.outflow.wait_for_room()
-        if self._undecided and "status" in message:
+            await self.write_flow.drain()
+        if self._handshake_pending and "status" in message:
             self._refusal_headers = message.get("headers", ())
             self._refuse(message["status"], message["reason"])
-        elif self.state == self.STATE_OPEN or self._undecided:
+        elif self.state == self.STATE_OPEN or self._handshake_pending:
             self.handle_reply(message)
         else:
             # A loop of sends that never suspends would stall every other connection.
@@ -57,7 +57,7 @@ class PacedWebSocket(WebSocketProtocol):
 
     def onPing(self, payload: bytes) -> None:
         # Pongs for a peer that pings and never reads would pile up.
-        if not self.outflow.blocked:
+        if not self.write_flow.blocked:
             super().onPing(payload)
 
     def onClose(self, wasClean: bool, code: int | None, reason: str | None) -> None:
@@ -70,9 +70,9 @@ class PacedWebSocket(WebSocketProtocol):
         self.sendCloseFrame(code=code or 1000)
 
     def application_ended(self, *, failed: bool) -> None:
-        if failed and (self._undecided or self.state == self.STATE_OPEN):
+        if failed and (self._handshake_pending or self.state == self.STATE_OPEN):
             self.handle_exception(None)
-        elif self._undecided:
+        elif self._handshake_pending:
             self.serverReject()
         elif self.state == self.STATE_OPEN:
             self.serverClose()
@@ -87,8 +87,8 @@ class PacedWebSocket(WebSocketProtocol):
         now = time.monotonic()
         if self.inbox.paused:
             # Its pongs lie unread behind the messages that the application has not taken.
-            self._last_heard = now
-        silence = now - self._last_heard
+            self._last_received = now
+        silence = now - self._last_received
         if silence > self.server.ping_interval + self.server.ping_timeout:
             self.dropConnection(abort=True)
         elif now - self._last_pinged > self.server.ping_interval:
@@ -96,11 +96,11 @@ class PacedWebSocket(WebSocketProtocol):
             self.sendPing()
 
     @property
-    def _undecided(self) -> bool:
+    def _handshake_pending(self) -> bool:
         return self.state == self.STATE_CONNECTING and hasattr(self, "handshake_deferred")
 
     def _closeConnection(self, abort: bool = False) -> None:
         # Twisted never closes a socket whose registered producer was paused.
         self.transport.unregisterProducer()
-        self.outflow.stopProducing()
+        self.write_flow.stopProducing()
         super()._closeConnection(abort)

@@ -14,7 +14,7 @@ from kombu.utils.json import dumps, loads
 logger = logging.getLogger(__name__)
 
 NEVER = 0
-DRAFT_LIFE_NS = 60 * 10**9
+DRAFT_TTL_NS = 60 * 10**9
 
 
 class Channel(filesystem.Channel):
@@ -42,10 +42,10 @@ class Channel(filesystem.Channel):
         for name in os.listdir(folder):
             if _expired(name, now):
                 (folder / name).unlink(missing_ok=True)
-        life_ms = message["properties"].get("expiration")
-        expiry = now + int(life_ms) * 10**6 if life_ms else NEVER
+        ttl_ms = message["properties"].get("expiration")
+        expiry = now + int(ttl_ms) * 10**6 if ttl_ms else NEVER
         identity = uuid.uuid4().hex
-        draft = folder / f"{now}_{now + DRAFT_LIFE_NS}_{identity}.draft"
+        draft = folder / f"{now}_{now + DRAFT_TTL_NS}_{identity}.draft"
         draft.write_text(dumps(message))
         draft.rename(folder / f"{now}_{expiry}_{identity}.{queue}.msg")
 

@@ -24,39 +24,39 @@ SHARED = ("advance_jobs", "renew_credentials")
 log = logging.getLogger(__name__)
 
 
-class Lead:
+class LeaderElection:
     def __init__(self) -> None:
-        patience = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), REDIS_SECONDS)
-        redis = Redis.from_url(str(application.REDIS_URL), **patience)
+        timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), REDIS_SECONDS)
+        redis = Redis.from_url(str(application.REDIS_URL), **timeouts)
         self._lock = redis.lock(LOCK_NAME, timeout=LOCK_SECONDS, blocking=False, thread_local=False)
-        self.is_ours = False
-        self.redis_answers = True
+        self.is_leader = False
+        self.redis_up = True
 
-    def is_anothers(self) -> bool:
-        return self.redis_answers and not self.is_ours
+    def is_follower(self) -> bool:
+        return self.redis_up and not self.is_leader
 
-    def contend(self) -> NoReturn:
+    def campaign(self) -> NoReturn:
         """While Redis is away nobody can take over, so the last leader goes on."""
         while True:
             try:
-                ours = self._take_or_keep()
+                acquired = self._acquire_or_renew()
             except RedisError as error:
-                if self.redis_answers:
+                if self.redis_up:
                     log.warning("Redis cannot be reached, so publications wait: %s", error)
-                self.redis_answers = False
+                self.redis_up = False
             else:
-                if ours != self.is_ours:
-                    log.info("This worker %s the beat", "now runs" if ours else "no longer runs")
-                self.is_ours, self.redis_answers = ours, True
+                if acquired != self.is_leader:
+                    log.info("This worker %s the beat", "now runs" if acquired else "no longer runs")
+                self.is_leader, self.redis_up = acquired, True
             time.sleep(RENEW_SECONDS)
 
-    def _take_or_keep(self) -> bool:
+    def _acquire_or_renew(self) -> bool:
         with suppress(LockError):
             return bool(self._lock.reacquire())
         return bool(self._lock.acquire())
 
 
-lead = Lead()
+election = LeaderElection()
 _threads = ThreadPoolExecutor(len(application.SCHEDULE_SECONDS) + 1, "beat")
 
 
@@ -65,10 +65,10 @@ class Scheduler(application.Scheduler):
     producer = None  # type: ignore[assignment]
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
-        if not lead.is_ours:
+        if not election.is_leader:
             return
         task = self.app.tasks[entry.task]
-        if entry.name in SHARED and lead.redis_answers:
+        if entry.name in SHARED and election.redis_up:
             with suppress(OperationalError):
                 task.apply_async(**entry.options)
         else:

@@ -8,24 +8,24 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import report
-from benchmarks.figures import Mark, Missing, Series, in_turns, row
+from benchmarks.sampling import PeerUnavailable, Series, Target, interleave, row
 from tests.stack import ROOT
 
 
 def test_samples_are_taken_in_turns_and_a_failure_misses_the_mark():
     order = []
     own, peer = Series("own", lambda: order.append("own")), Series("<peer>", lambda: order.append("peer"))
-    in_turns(2, own, peer, Missing("absent"))
+    interleave(2, own, peer, PeerUnavailable("absent"))
     assert order == ["peer", "own", "own", "peer", "peer", "own"]
     own.samples, peer.samples = [900, 10, 30], [900, 100, 100]
     rows = [
-        row(own, peer, Mark("ratio", 0.25)),
-        row(own, peer, Mark("ratio", 0.1)),
-        row(own, Missing("Get it."), Mark("ratio", 1)),
+        row(own, peer, Target("ratio", 0.25)),
+        row(own, peer, Target("ratio", 0.1)),
+        row(own, PeerUnavailable("Get it."), Target("ratio", 1)),
     ]
     own.work = lambda: 1 / 0
     own.take()
-    rows.append(row(own, peer, Mark("ratio", 0.25)))
+    rows.append(row(own, peer, Target("ratio", 0.25)))
     assert [(each["ratio"], each["met"]) for each in rows] == [
         (0.2, True),
         (0.2, False),

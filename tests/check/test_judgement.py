@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from console.check import policy, report
+from console.check.isolation import Isolation
 from console.check.limits import Limits
 from console.check.outcomes import Outcome, attempt
-from console.check.reach import Reach
 
 
 def sandbox_answering(answer, unenforced=()):
@@ -16,7 +16,7 @@ def sandbox_answering(answer, unenforced=()):
         probe=lambda *_, **__: answer,
         runtime_class={"unenforced": unenforced},
         host_memory_mb=480,
-        strongest_user="user",
+        most_privileged_user="user",
     )
 
 
@@ -45,7 +45,7 @@ def markers():
 )
 def test_a_probe_that_finds_nothing_because_it_is_broken_does_not_pass(probe, answer):
     sandbox = sandbox_answering(answer)
-    reach = Reach(sandbox, sandbox_answering(["/tmp/word.theirs"]), markers())
+    reach = Isolation(sandbox, sandbox_answering(["/tmp/word.theirs"]), markers())
     assert attempt(getattr(reach, probe, None) or getattr(Limits(sandbox, None), probe)).status == "error"
 
 

@@ -1,4 +1,4 @@
-"""Supervises shell scripts as `stockade up` does its processes: `supervised FOLDER direct|keeper SCRIPT...`.
+"""Supervises shell scripts as `stockade up` does its processes: `supervised FOLDER direct|helper SCRIPT...`.
 
 All is ready once FOLDER holds a file named `ready`.
 """
@@ -17,7 +17,7 @@ if __name__ == "__main__":
     services = []
     for number, script in enumerate(scripts):
         argv = ["sh", "-c", f"cd {folder}; {script}"]
-        launch = RootLauncher(argv).launch if route == "keeper" else partial(spawn, argv)
+        launch = RootLauncher(argv).launch if route == "helper" else partial(spawn, argv)
         services.append(Service(f"child{number}", launch, stop_seconds=2))
     supervisor = Supervisor(services, say)
     supervisor.stop_on_signals()

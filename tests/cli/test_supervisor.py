@@ -1,4 +1,4 @@
-"""Each case runs twice: with children started directly, and through the keeper that sudo starts."""
+"""Each case runs twice: with children started directly, and through the root helper that sudo starts."""
 
 import os
 import re
@@ -36,7 +36,7 @@ class Supervised:
         return [int(pid) for pid in re.findall(rf"started {name} \(pid (\d+)\)", self.log.read_text())]
 
 
-@pytest.fixture(params=["direct", "keeper"])
+@pytest.fixture(params=["direct", "helper"])
 def supervise(request, tmp_path):
     started = []
 
@@ -103,12 +103,12 @@ def test_children_exit_when_the_supervisor_is_killed(supervise):
 
 def test_root_gets_the_settings_and_no_other_variable(tmp_path):
     script = 'echo "<$STOCKADE_EXAMPLE,$UNRELATED,$PYTHONDONTWRITEBYTECODE>"'
-    run = Supervised(tmp_path, "keeper", [script])
+    run = Supervised(tmp_path, "helper", [script])
     run.process.wait()
     assert "<passed,,1>" in run.log.read_text()
 
 
 def test_a_refusal_by_sudo_is_explained(tmp_path):
-    run = Supervised(tmp_path, "keeper", [STEADY], sudo="exit 1")
+    run = Supervised(tmp_path, "helper", [STEADY], sudo="exit 1")
     assert run.process.wait() != 0
     assert "sudo did not start the node" in run.log.read_text()

@@ -34,7 +34,7 @@ def test_it_shows_what_it_will_touch_and_then_touches_that(cast, sessions):
     assert Event.objects.count() == trail
 
     theirs = cast.browser("manager")
-    assert browser.post(PAGE, {"heir_rival": "outsider"}).status_code == 302
+    assert browser.post(PAGE, {"recipient_rival": "outsider"}).status_code == 302
     assert cast.last_event() == ("user_offboarded", "operator", True)
     assert owners(sessions) == ["manager", "outsider"]
     assert [credential.name for credential in Credential.objects.all()] == ["team-key"]

@@ -73,4 +73,4 @@ def own_server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def impatient_server(tmp_path_factory):
-    yield from _serve(tmp_path_factory, client_silence_seconds=1, ping_interval=0.5, ping_timeout=3)
+    yield from _serve(tmp_path_factory, client_timeout_seconds=1, ping_interval=0.5, ping_timeout=3)

@@ -24,7 +24,7 @@ def print_token(arguments: Namespace) -> None:
 def print_login_link(arguments: Namespace) -> None:
     layout = Layout.from_environment()
     data_folder.claim(layout)
-    data_folder.recall_address(layout)
+    data_folder.load_address(layout)
     start_django(layout)
     print(login_link(arguments.username))
 

@@ -27,7 +27,7 @@ from runtimes.protocol.wire import NodeError
 
 # Longer than the node takes over anything that a session's lock is held for.
 NODE_SECONDS = 3600
-REVIVAL_WARNING = """\
+RESTORE_WARNING = """\
 Warning: restoring revives what was revoked since {taken_at}.
 Tokens, sign-ins, members, shares, credentials, network rules, approvals and images are as they were then.
 Revoke each again before you let people in."""
@@ -37,7 +37,7 @@ def back_up(arguments: Namespace) -> None:
     layout, choices = Layout.from_environment(), ("without_store", "without_key", "force")
     flags = [f"--{name.replace('_', '-')}" for name in choices if getattr(arguments, name)]
     _require_root(layout, "backup", arguments.destination, *flags)
-    if elsewhere := data_locations.as_noted(layout) or data_locations.as_set():
+    if elsewhere := data_locations.recorded(layout) or data_locations.configured():
         raise SetupError(
             f"This installation keeps its {' and '.join(elsewhere)} outside {layout.data}, so a backup of "
             "the folder would be incomplete. docs/scaling.md says how to back it up."
@@ -53,11 +53,11 @@ def back_up(arguments: Namespace) -> None:
             "sudo drops the variable unless it is given as `sudo env STOCKADE_DATA=...`."
         )
     data_folder.create(layout)
-    wanted = taking.Choices(_key_file(layout), not arguments.without_key, not arguments.without_store)
+    options = taking.Choices(_key_file(layout), not arguments.without_key, not arguments.without_store)
     with _failures_as_one_line("No backup was made"):
         destination = _destination(layout, Path(arguments.destination))
-        with _only_backup(layout), _node_held(layout, force=arguments.force) as call:
-            taken = taking.take(layout, destination, call, wanted, say)
+        with _backup_lock(layout), _hold_node(layout, force=arguments.force) as call:
+            taken = taking.take(layout, destination, call, options, say)
     say(f"Backed up {layout.data} to {destination}")
     say(f"Sessions: {taken.sessions}. Size: {destination.stat().st_size / 2**20:.1f} MiB.")
     for name, why in sorted(taken.without_memory.items()):
@@ -86,7 +86,7 @@ def restore(arguments: Namespace) -> None:
         say(f"The backup has no key. If it has credentials, put their key in {_key_file(layout)} first.")
     if any(finding.status != "ok" for finding in examine_snapshots(layout)):
         say("Some snapshots cannot be restored here. Run `stockade doctor` as root before you start.")
-    print(REVIVAL_WARNING.format(**reader.header), file=sys.stderr)
+    print(RESTORE_WARNING.format(**reader.header), file=sys.stderr)
 
 
 def _require_root(layout: Layout, *arguments: str) -> None:
@@ -157,7 +157,7 @@ def _failures_as_one_line(outcome: str) -> Iterator[None]:
 
 
 @contextmanager
-def _only_backup(layout: Layout) -> Iterator[None]:
+def _backup_lock(layout: Layout) -> Iterator[None]:
     if (lock := data_folder.take_lock(layout, "backup")) is None:
         raise SetupError(f"Another backup of {layout.data} is under way.")
     try:
@@ -167,7 +167,7 @@ def _only_backup(layout: Layout) -> Iterator[None]:
 
 
 @contextmanager
-def _node_held(layout: Layout, *, force: bool) -> Iterator[Call | None]:
+def _hold_node(layout: Layout, *, force: bool) -> Iterator[Call | None]:
     """A call to the node. If there is no node, none can start until this ends."""
     if (lock := data_folder.take_lock(layout, "node")) is None:
         with NodeClient(layout.node_socket).open(

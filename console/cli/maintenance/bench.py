@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchmarks import crowds, installation, latencies, reconciliation, report, terminals
-from benchmarks.environment import Setting
-from benchmarks.figures import Missing
+from benchmarks import concurrency, installation, latencies, reconciliation, report, terminals
+from benchmarks.environment import Environment
 from benchmarks.peers import Docker
+from benchmarks.sampling import PeerUnavailable
 from console.cli.output import say
 from runtimes import drivers
 from runtimes.base.layout import Layout
@@ -31,7 +31,7 @@ BENCHMARKS = {
             terminals.echo,
             terminals.flood,
         ),
-        *(crowds.idle, crowds.storm, reconciliation.reconciliation, crowds.asleep),
+        *(concurrency.idle, concurrency.storm, reconciliation.reconciliation, concurrency.asleep),
     )
 }
 
@@ -56,16 +56,16 @@ def run(arguments: Namespace) -> int:
         raise SetupError(f"Cannot make {error.filename}: {error.strerror}.") from None
     say("Starting an installation for the benchmark")
     with installation.temporary(Path(arguments.scratch).resolve(), layout.images) as running:
-        docker: Docker | Missing
+        docker: Docker | PeerUnavailable
         try:
             docker = Docker(running.layout)
-        except Missing as missing:
+        except PeerUnavailable as missing:
             docker = missing
         found: dict[str, Any] = {"format": 1, "setting": _describe(running, docker), "rows": []}
         for name in dict.fromkeys(arguments.names or BENCHMARKS):
             say(f"Measuring {name}")
             with ExitStack() as cleanup:
-                found["rows"] += BENCHMARKS[name](Setting(running, docker, arguments.scale, cleanup))
+                found["rows"] += BENCHMARKS[name](Environment(running, docker, arguments.scale, cleanup))
             # After each, so that a long run that is stopped has something to show.
             (output / "stockade-bench.json").write_text(json.dumps(found, indent=1))
             (output / "stockade-bench.md").write_text(report.markdown(found))
@@ -75,7 +75,7 @@ def run(arguments: Namespace) -> int:
     return int(any(row["own"]["failures"] for row in found["rows"]))
 
 
-def _describe(running: installation.Installation, docker: Docker | Missing) -> dict[str, str]:
+def _describe(running: installation.Installation, docker: Docker | PeerUnavailable) -> dict[str, str]:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     build, options = (
         running.member("GET", "/runtime-builds")["items"][0],

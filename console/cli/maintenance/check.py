@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
-        with _as_operator(layout) as api, _throwaway_tenants(api, layout) as tenants:
+        with _as_operator(layout) as api, _temporary_tenants(api, layout) as tenants:
             found = _check(api, layout, tenants, arguments)
     except (Inconclusive, Refusal) as cause:
         raise SetupError(f"The check could not continue. {cause}") from None
@@ -87,7 +87,7 @@ def _as_operator(layout: Layout) -> Iterator[Api]:
 
 
 @contextmanager
-def _throwaway_tenants(api: Api, layout: Layout) -> Iterator[Tenants]:
+def _temporary_tenants(api: Api, layout: Layout) -> Iterator[Tenants]:
     tenants = Tenants(api, layout.data / "check-tenants-v1.json")
     try:
         tenants.remove_all()
@@ -112,9 +112,11 @@ def _check(api: Api, layout: Layout, tenants: Tenants, arguments: Namespace) -> 
     if not any(arguments.image in (image["name"], image["digest"]) for image in images):
         names = ", ".join(image["name"] for image in images)
         raise SetupError(f"There is no image {arguments.image!r}. Choose from: {names}.")
-    plan, in_force = Plan(arguments.image, arguments.skip, arguments.interrupt), policy.describe(api)
+    plan, current_policy = Plan(arguments.image, arguments.skip, arguments.interrupt), policy.describe(api)
     found = [
         ClassCheck(api, layout, tenants, classes[name], plan, _say).run()
         for name in dict.fromkeys(arguments.classes or classes)
     ]
-    return report.assemble(started_at, in_force, policy.metadata(in_force["network"]["private_rules"]), found)
+    return report.assemble(
+        started_at, current_policy, policy.metadata(current_policy["network"]["private_rules"]), found
+    )

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
         # Made by root, it would lock its owner out.
         data_folder.create(layout)
     if not _needs_sudo(layout):
-        return image_actions.carry_out(request)
+        return image_actions.execute(request)
     # It may hold a password, so it must not be on sudo's command line.
     os.environ[image_actions.REQUEST_VARIABLE] = json.dumps(request)
     return run_as_root([sys.executable, "-m", image_actions.__name__], layout)

@@ -30,7 +30,7 @@ def _progress(line: str) -> None:
     print(_printable(line), file=sys.stderr, flush=True)
 
 
-def _described(image: Image) -> dict[str, Any]:
+def _describe_image(image: Image) -> dict[str, Any]:
     return {field: getattr(image, field) for field in ("name", "digest", "size_bytes", "source")}
 
 
@@ -38,18 +38,18 @@ def _build(store: ImageStore, name: str, packages: list[str]) -> Result:
     if os.geteuid() == 0:
         host_packages.install(host_packages.missing_packages(host_packages.FOR_IMAGES), _progress)
     image = store.build(name, packages, _progress)
-    return _described(image), [image.digest]
+    return _describe_image(image), [image.digest]
 
 
 def _import(store: ImageStore, name: str, source: dict[str, Any], max_bytes: int) -> Result:
     host_packages.install(host_packages.missing_packages(host_packages.FOR_IMPORTS), _progress)
     image = store.import_from(name, oci.Source(**source), max_bytes, _progress)
-    return _described(image), [image.digest]
+    return _describe_image(image), [image.digest]
 
 
 def _list(store: ImageStore) -> Result:
-    items = [_described(image) for image in store.all()]
-    items += [_described(image) | {"name": None} for image in store.unnamed()]
+    items = [_describe_image(image) for image in store.all()]
+    items += [_describe_image(image) | {"name": None} for image in store.unnamed()]
     rows = [("NAME", "DIGEST", "MiB", "SOURCE")]
     rows += [
         (each["name"] or "-", each["digest"][:19], each["size_bytes"] >> 20, each["source"]) for each in items
@@ -63,7 +63,9 @@ def _list(store: ImageStore) -> Result:
 
 def _remove(store: ImageStore, name: str) -> Result:
     image = store.remove_name(name, _progress)
-    return _described(image), [f"Removed the name {name}. Its files are collected once nothing needs them."]
+    return _describe_image(image), [
+        f"Removed the name {name}. Its files are collected once nothing needs them."
+    ]
 
 
 def _collect(store: ImageStore, forget: list[str]) -> Result:
@@ -88,7 +90,7 @@ ACTIONS: dict[str, Callable[..., Result]] = {
 }
 
 
-def carry_out(request: dict[str, Any]) -> int:
+def execute(request: dict[str, Any]) -> int:
     os.umask(0o022)
     # Unwinding removes a half-made image.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
@@ -103,4 +105,4 @@ def carry_out(request: dict[str, Any]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(carry_out(json.loads(os.environ.pop(REQUEST_VARIABLE))))
+    sys.exit(execute(json.loads(os.environ.pop(REQUEST_VARIABLE))))

@@ -19,7 +19,7 @@ from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
 from runtimes.protocol import tls
 
-LIFE = timedelta(days=3 * 365)
+VALIDITY = timedelta(days=3 * 365)
 _HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", re.IGNORECASE)
 _CA_NAME = "Stockade node CA"
 
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> None:
     except OSError as error:
         raise SetupError(f"Cannot use {error.filename}: {error.strerror}.") from None
     say(f"Give {folder / 'node'} to the node, and {folder / 'console'} to every web and worker.")
-    say(f"The certificates last until {datetime.now(UTC) + LIFE:%Y-%m-%d}. Run this again to renew them.")
+    say(f"The certificates last until {datetime.now(UTC) + VALIDITY:%Y-%m-%d}. Run this again to renew them.")
 
 
 def _name(text: str) -> x509.GeneralName:
@@ -87,7 +87,12 @@ def _certificate(
         x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, each)]) for each in (name, _CA_NAME)
     )
     builder = x509.CertificateBuilder(
-        issuer, subject, key.public_key(), x509.random_serial_number(), now - timedelta(hours=1), now + LIFE
+        issuer,
+        subject,
+        key.public_key(),
+        x509.random_serial_number(),
+        now - timedelta(hours=1),
+        now + VALIDITY,
     )
     for extension in more:
         builder = builder.add_extension(

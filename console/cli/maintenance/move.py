@@ -13,9 +13,9 @@ from django.core.files import File
 from django.core.files.storage import storages
 
 from console.cli import data_locations
-from console.cli.migrating import migrate
+from console.cli.migration import migrate
 from console.cli.output import say
-from console.cli.startup import load_django, setting_up
+from console.cli.startup import load_django, setup_lock
 from console.common import data_folder, services
 from runtimes.base import databases
 from runtimes.base.durable import sync_path
@@ -23,13 +23,13 @@ from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
 from sessions.core.errors import Refusal
 
-SET_ASIDE = "before-moving"
+OLD_DATA_FOLDER = "before-moving"
 FILES_AT_ONCE = 16
 
 
 def run(arguments: Namespace) -> None:
     layout = Layout.from_environment()
-    if not data_locations.as_set():
+    if not data_locations.configured():
         raise SetupError(f"Set {services.DATABASE}, {services.STORAGE} or both to the destination.")
     load_django(layout)
     data_locations.require_none_unset(layout)
@@ -42,19 +42,19 @@ def run(arguments: Namespace) -> None:
     from sessions.lifecycle.restoration import record_move
 
     try:
-        with setting_up(layout):
+        with setup_lock(layout):
             migrate(layout)
-            told = {"files": _copy_blobs(layout)} if "storage" in parts else {}
+            details = {"files": _copy_blobs(layout)} if "storage" in parts else {}
             if "database" in parts:
                 from console.cli.maintenance.move_rows import copy_rows
 
-                told["rows"] = copy_rows(services.embedded_database(layout))
-            data_locations.note(layout)
+                details["rows"] = copy_rows(services.embedded_database(layout))
+            data_locations.record(layout)
             kept = [_set_aside(layout, part) for part in parts]
-            record_move(actor=SYSTEM, **told)
+            record_move(actor=SYSTEM, **details)
     except (Refusal, OSError, sqlite3.Error) as error:
         raise SetupError(f"The move stopped, and can be run again. {error}") from error
-    say(f"Moved {' and '.join(f'{count} {kind}' for kind, count in told.items())}, and read them back.")
+    say(f"Moved {' and '.join(f'{count} {kind}' for kind, count in details.items())}, and read them back.")
     say(f"Start Stockade with these settings. Once it works, delete {' and '.join(map(str, kept))}.")
 
 
@@ -77,10 +77,10 @@ def _copy_blobs(layout: Layout) -> int:
 def _set_aside(layout: Layout, part: str) -> Path:
     if part == "storage":
         # Within `blobs`, which may be another disk.
-        kept = (layout.blobs / "v1").rename(layout.blobs / SET_ASIDE)
+        kept = (layout.blobs / "v1").rename(layout.blobs / OLD_DATA_FOLDER)
         sync_path(layout.blobs)
         return kept
-    kept = layout.data / SET_ASIDE / layout.database.name
+    kept = layout.data / OLD_DATA_FOLDER / layout.database.name
     kept.parent.mkdir(mode=0o700, exist_ok=True)
     kept.unlink(missing_ok=True)
     with databases.as_of_now(layout.database) as source:

@@ -72,11 +72,11 @@ def _fill(cursor: Any, models: list[type[Model]]) -> None:
                 )
     for statement in connection.ops.sequence_reset_sql(no_style(), models):
         cursor.execute(statement)
-    _keep_ids_of_the_deleted(cursor)
+    _preserve_sequences(cursor)
     cursor.execute("ANALYZE")
 
 
-def _keep_ids_of_the_deleted(cursor: Any) -> None:
+def _preserve_sequences(cursor: Any) -> None:
     """Or a new tenant could get a deleted one's id, and with it the blobs that are yet to be collected."""
     with connections[SOURCE].cursor() as source:
         source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0 AND name != 'django_migrations'")

@@ -13,7 +13,7 @@ LONGEST_DELAY_SECONDS = 10.0
 # One that is killed from outside is not failing by itself, so a longer pause would only be a longer outage.
 KILLED_DELAY_SECONDS = 0.4
 # A process that has lived this long starts again from the shortest delay.
-STEADY_SECONDS = 10.0
+STABLE_SECONDS = 10.0
 POLL_SECONDS = 0.05
 
 
@@ -64,10 +64,10 @@ class Supervisor:
 
     def keep_running(self) -> None:
         while not self.stop_requested:
-            self.revive()
+            self.restart_exited()
             time.sleep(FIRST_DELAY_SECONDS)
 
-    def revive(self) -> None:
+    def restart_exited(self) -> None:
         """Notice deaths, and restart each service whose delay has passed."""
         now = time.monotonic()
         for service in self._services:
@@ -75,7 +75,7 @@ class Supervisor:
                 if now >= service.restart_at:
                     self._launch(service)
             elif (status := service.process.poll()) is not None:
-                earlier = 0.0 if now - service.started_at >= STEADY_SECONDS else service.delay
+                earlier = 0.0 if now - service.started_at >= STABLE_SECONDS else service.delay
                 longest = KILLED_DELAY_SECONDS if status == -signal.SIGKILL else LONGEST_DELAY_SECONDS
                 service.delay = min(max(2 * earlier, FIRST_DELAY_SECONDS), longest)
                 service.process, service.restart_at = None, now + service.delay
@@ -84,9 +84,9 @@ class Supervisor:
 
     def stop(self, *services: Service) -> None:
         """Stop these for good, or all if none is named. One that overstays is killed."""
-        leaving = [service for service in self._services if not services or service in services]
-        self._services = [service for service in self._services if service not in leaving]
-        running = [(service, service.process) for service in leaving if service.process]
+        stopping = [service for service in self._services if not services or service in services]
+        self._services = [service for service in self._services if service not in stopping]
+        running = [(service, service.process) for service in stopping if service.process]
         for _, process in running:
             process.send_signal(signal.SIGTERM)
         asked_at = time.monotonic()

@@ -33,7 +33,7 @@ EARLIER_PROCESS_SECONDS = 15
 NODE_RETURN_SECONDS = 20
 NODE_STOP_SECONDS = 30
 UNHEALTHY_SECONDS = 60
-WHY_SUDO = (
+SUDO_NOTICE = (
     "The node needs root for volumes, cgroups and sandboxes, so it alone runs through sudo.\n"
     "The web process and the worker run as you."
 )
@@ -51,11 +51,11 @@ def run(arguments: Namespace) -> None:
     _wait_for_earlier_processes(layout)
     # Better now than after a password and a minute of building.
     listen(arguments.host, arguments.port).close()
-    data_folder.choose_address(arguments.host, arguments.port)
+    data_folder.set_address(arguments.host, arguments.port)
     # The children have another working folder, and the node has another home.
     os.environ.update(STOCKADE_DATA=str(layout.data), STOCKADE_IMAGES=str(layout.images))
     operator = start_django(layout)
-    data_folder.record_address(layout)
+    data_folder.save_address(layout)
 
     node = Service("node", _node_launcher(), stop_seconds=NODE_STOP_SECONDS)
     web = Service("web", partial(spawn, stockade_command("web")))
@@ -66,7 +66,7 @@ def run(arguments: Namespace) -> None:
     try:
         if not supervisor.start(Readiness(layout, [web, worker], arguments.host, arguments.port)):
             return
-        _welcome(operator)
+        _print_welcome(operator)
         supervisor.keep_running()
         say("Stopping")
         supervisor.stop(web, worker)
@@ -95,7 +95,7 @@ def _wait_for_earlier_processes(layout: Layout) -> None:
 def _node_launcher() -> Callable[[], Process]:
     if os.geteuid() == 0 or not drivers.need_root():
         return partial(spawn, stockade_command("node"))
-    say(WHY_SUDO)
+    say(SUDO_NOTICE)
     return RootLauncher(stockade_command("node")).launch
 
 
@@ -112,13 +112,13 @@ class Readiness:
         listening = all(data_folder.is_ready(self._layout, each.name, each.pid) for each in self._services)
         if not listening or not _node_answers(self._layout):
             return False
-        fault = _class_fault() or self._health_fault()
+        problem = _class_error() or self._health_error()
         self._deadline = self._deadline or time.monotonic() + UNHEALTHY_SECONDS
-        if fault and time.monotonic() > self._deadline:
-            raise SetupError(f"Every process is running, but sessions cannot be created: {fault}")
-        return fault is None
+        if problem and time.monotonic() > self._deadline:
+            raise SetupError(f"Every process is running, but sessions cannot be created: {problem}")
+        return problem is None
 
-    def _health_fault(self) -> str | None:
+    def _health_error(self) -> str | None:
         try:
             with closing(http.client.HTTPConnection(*self._address, timeout=5)) as connection:
                 connection.request("GET", "/healthz", headers={"Host": "localhost"})
@@ -128,7 +128,7 @@ class Readiness:
             return str(error)
 
 
-def _class_fault() -> str | None:
+def _class_error() -> str | None:
     """Asked before /healthz, so that web logs no warning during the seconds that a cluster is checked."""
     from sessions.catalog import available
 
@@ -146,7 +146,7 @@ def _node_answers(layout: Layout) -> bool:
     return True
 
 
-def _welcome(operator: "User") -> None:
+def _print_welcome(operator: "User") -> None:
     say(f"\nStockade is running at {settings.PUBLIC_URL}")
     if operator.last_login is None:
         say(f"Sign in with this link, which works once:\n\n  {login_link(operator.username)}\n")
@@ -161,7 +161,7 @@ def _suspend_sessions(layout: Layout, supervisor: Supervisor) -> None:
     # The node may be between a crash and its restart.
     deadline = time.monotonic() + NODE_RETURN_SECONDS
     while not _node_answers(layout) and time.monotonic() < deadline:
-        supervisor.revive()
+        supervisor.restart_exited()
         time.sleep(0.1)
     for session, message in suspend_all(reason="shutdown"):
         say(f"Session {session.pk} is still running, and the next start adopts it: {message}")

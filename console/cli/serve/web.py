@@ -10,12 +10,12 @@ from runtimes.base.layout import Layout
 
 def run(arguments: Namespace) -> None:
     layout = Layout.from_environment()
-    data_folder.choose_address(arguments.host, arguments.port)
+    data_folder.set_address(arguments.host, arguments.port)
     start_django(layout)
     data_folder.take_lock(layout, "web", shared=True, wait=True)
 
     def on_listening() -> None:
-        data_folder.record_address(layout)
+        data_folder.save_address(layout)
         data_folder.mark_ready(layout, "web")
 
     serve(arguments.host, arguments.port, on_listening)

@@ -35,9 +35,9 @@ def run(arguments: Namespace) -> None:
         raise SetupError(f"A worker is already running on {layout.data}. Only one is needed.")
     parts: dict[str, Callable[[], None]] = {"leases": keep_renewing}
     if REDIS_URL:
-        from console.worker.leader_election import lead
+        from console.worker.leader_election import election
 
-        parts = {"leases": partial(keep_renewing, unless=lead.is_anothers), "lead": lead.contend}
+        parts = {"leases": partial(keep_renewing, unless=election.is_follower), "lead": election.campaign}
     work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"), **parts)
 
 

@@ -11,8 +11,8 @@ from django.http import StreamingHttpResponse
 from django.utils import timezone
 
 from console.pages import charts
-from console.pages.base import Visit
-from console.pages.spreadsheets import csv_download
+from console.pages.base import UserRequest
+from console.pages.csv_export import csv_download
 from sessions.capacity import usage
 from sessions.core.errors import Invalid
 from sessions.models import Tenant
@@ -24,7 +24,7 @@ SPANS = {
     30: ("30 days", timedelta(hours=6)),
     90: ("90 days", timedelta(hours=12)),
 }
-MEASURES: dict[str, tuple[str, charts.Wording]] = {
+MEASURES: dict[str, tuple[str, charts.Formatter]] = {
     "running": ("Running sessions", charts.plain),
     "queued": ("Queued sessions", charts.plain),
     "cpus": ("CPUs", charts.plain),
@@ -39,7 +39,7 @@ class Span:
     days: int
 
     @classmethod
-    def asked(cls, request: Visit) -> "Span":
+    def from_request(cls, request: UserRequest) -> "Span":
         if (days := request.GET.get("days", "1")) not in map(str, SPANS):
             raise Invalid("days", f"Choose a number of days from: {', '.join(map(str, SPANS))}.")
         return cls(int(days))
@@ -57,7 +57,7 @@ class Span:
 
 
 def charts_of(
-    request: Visit, tenant: Tenant | None, span: Span, limits: list[charts.Bar]
+    request: UserRequest, tenant: Tenant | None, span: Span, limits: list[charts.Bar]
 ) -> dict[str, charts.Chart]:
     """Each step is the highest sample in its period. With no samples there are no charts."""
     start, period = span.start, SPANS[span.days][1]
@@ -76,17 +76,17 @@ def charts_of(
             [max((amounts[column] for amounts in step), default=None) for step in steps],
             start=start,
             period=period,
-            wording=wording,
+            formatter=formatter,
             limit=limit_of.get(name),
         )
-        for column, (name, (title, wording)) in enumerate(MEASURES.items())
+        for column, (name, (title, formatter)) in enumerate(MEASURES.items())
     }
 
 
-def export(request: Visit, tenant: Tenant | None) -> StreamingHttpResponse:
+def export(request: UserRequest, tenant: Tenant | None) -> StreamingHttpResponse:
     """Every sample of the span or, with `days=all`, every one that is kept."""
     everything = request.GET.get("days") == "all"
-    since = timezone.now() - usage.SAMPLES_KEPT_FOR if everything else Span.asked(request).start
+    since = timezone.now() - usage.SAMPLES_KEPT_FOR if everything else Span.from_request(request).start
     columns = {"at": "at", "tenant": "tenant.slug", **{name: name for name in usage.SAMPLED}}
     return csv_download(
         request,

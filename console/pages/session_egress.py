@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from console.pages.denials import explained
+from console.pages.denials import denial_rows
 from sessions.core.actors import Actor
 from sessions.egress import egress_rules, grants
 from sessions.models import Session
@@ -14,7 +14,7 @@ DENIALS_SHOWN_FOR = timedelta(minutes=10)
 DENIALS_SHOWN = 2
 
 
-def reach_of(actor: Actor, session: Session) -> dict[str, Any]:
+def egress_summary(actor: Actor, session: Session) -> dict[str, Any]:
     held, withdrawn = [], []
     for grant in session.grants.select_related("credential").order_by("name"):
         if credential := grants.usable(grant, session):
@@ -26,7 +26,9 @@ def reach_of(actor: Actor, session: Session) -> dict[str, Any]:
         session=session, last_at__gte=timezone.now() - DENIALS_SHOWN_FOR
     )
     refused = [
-        one for one in explained(actor, session.tenant, list(recent.order_by("-last_at"))) if one.obstacle
+        one
+        for one in denial_rows(actor, session.tenant, list(recent.order_by("-last_at")))
+        if one.current_reason
     ]
     return {
         "held": held,

@@ -10,7 +10,7 @@ Step = Callable[[], object]
 MAX_ERRORS_KEPT = 3
 
 
-class Missing(Exception):
+class PeerUnavailable(Exception):
     """A peer cannot be run here. The message says how to get it."""
 
 
@@ -35,12 +35,12 @@ class Series:
         except Exception as error:
             self.errors.append(repr(error)[:300])
 
-    def summary(self, *, first_apart: bool) -> dict[str, Any]:
-        rest = self.samples[1:] if first_apart and len(self.samples) > 1 else self.samples
+    def summary(self, *, separate_first: bool) -> dict[str, Any]:
+        rest = self.samples[1:] if separate_first and len(self.samples) > 1 else self.samples
         return {
             "name": self.name,
             "runs": len(rest),
-            "first": self.samples[0] if first_apart and self.samples else None,
+            "first": self.samples[0] if separate_first and self.samples else None,
             "p50": statistics.median(rest) if rest else None,
             "p95": statistics.quantiles(rest, n=20, method="inclusive")[-1] if len(rest) > 1 else None,
             "failures": len(self.errors),
@@ -48,7 +48,7 @@ class Series:
         }
 
 
-def in_turns(rounds: int, *series: Series | Missing) -> None:
+def interleave(rounds: int, *series: Series | PeerUnavailable) -> None:
     """One more than `rounds`, since the first finds every cache cold and is told apart."""
     present = [each for each in series if isinstance(each, Series)]
     for number in range(rounds + 1):
@@ -57,7 +57,7 @@ def in_turns(rounds: int, *series: Series | Missing) -> None:
 
 
 @dataclass(frozen=True)
-class Mark:
+class Target:
     """What is aimed for: a `ratio` to the peer, a `margin` over it, or a `most` of the p50 or the p95."""
 
     kind: str
@@ -73,25 +73,25 @@ class Mark:
 
 def row(
     own: Series,
-    peer: Series | Missing | None = None,
-    mark: Mark | None = None,
+    peer: Series | PeerUnavailable | None = None,
+    target: Target | None = None,
     *,
     unit: str = "ms",
-    first_apart: bool = True,
+    separate_first: bool = True,
 ) -> dict[str, Any]:
-    ours = own.summary(first_apart=first_apart)
-    theirs = peer.summary(first_apart=first_apart) if isinstance(peer, Series) else None
-    reading = mark.reading(ours, theirs) if mark else None
+    ours = own.summary(separate_first=separate_first)
+    theirs = peer.summary(separate_first=separate_first) if isinstance(peer, Series) else None
+    reading = target.reading(ours, theirs) if target else None
     return {
         "unit": unit,
         "own": ours,
         "peer": theirs,
-        "peer_missing": str(peer) if isinstance(peer, Missing) else None,
-        "ratio": Mark("ratio", 0).reading(ours, theirs),
-        "mark": mark and vars(mark),
-        "met": None if reading is None or mark is None else reading <= mark.limit and not own.errors,
+        "peer_missing": str(peer) if isinstance(peer, PeerUnavailable) else None,
+        "ratio": Target("ratio", 0).reading(ours, theirs),
+        "mark": target and vars(target),
+        "met": None if reading is None or target is None else reading <= target.limit and not own.errors,
     }
 
 
-def reading(name: str, value: float) -> Series:
+def measurement(name: str, value: float) -> Series:
     return Series(name, samples=[value])

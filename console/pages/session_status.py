@@ -7,7 +7,7 @@ from typing import Any
 from django.utils import timezone
 from django.utils.text import get_text_list
 
-from console.pages.filters import duration, words
+from console.pages.filters import duration, humanize
 from sessions.lifecycle.managing import Pulse, take_pulses
 from sessions.models import Session
 
@@ -43,7 +43,7 @@ _REASONS = {
     "unaccounted": "Suspended because it was found running while recorded as suspended.",
     "interrupted": "Stopped because a state change was interrupted.",
 }
-_ENDINGS = {
+_END_REASONS = {
     "expired": "Expired.",
     "job_succeeded": "Ended because its job succeeded.",
     "job_failed": "Ended because its job failed.",
@@ -74,12 +74,12 @@ _NO_MEMORY = {
 
 
 def why_no_memory(resume: dict[str, Any]) -> str:
-    cause = _NO_MEMORY.get(resume["reason"], "" if resume["detail"] else f"{words(resume['reason'])}.")
+    cause = _NO_MEMORY.get(resume["reason"], "" if resume["detail"] else f"{humanize(resume['reason'])}.")
     return f"{cause} {resume['detail'] or ''}".strip()
 
 
 @dataclass(frozen=True)
-class Standing:
+class SessionStatus:
     session: Session
     pulse: Pulse
 
@@ -96,14 +96,14 @@ class Standing:
         if place := self.pulse.place:
             return f"Number {place.position:,} in the queue. {place.detail}"
         if session.state == State.ENDED:
-            return _ENDINGS.get(session.reason, "Deleted.")
+            return _END_REASONS.get(session.reason, "Deleted.")
         if session.state != State.SUSPENDED:
             return _STATES.get(State(session.state), "")
         if session.reason == "requested" and not session.generation:
             return "Removed from the queue before it first ran."
         if session.reason == "idle":
             return f"Suspended after {duration(session.idle_seconds)} idle."
-        return _REASONS.get(session.reason) or f"Suspended: {words(session.reason).lower()}."
+        return _REASONS.get(session.reason) or f"Suspended: {humanize(session.reason).lower()}."
 
     @property
     def why_no_memory(self) -> str:
@@ -121,6 +121,6 @@ class Standing:
         return self.session.hold_until is not None and self.session.hold_until > timezone.now()
 
 
-def standings_of(sessions: list[Session]) -> list[Standing]:
+def get_statuses(sessions: list[Session]) -> list[SessionStatus]:
     """Brings them up to date. It wakes nothing."""
-    return list(map(Standing, sessions, take_pulses(sessions)))
+    return list(map(SessionStatus, sessions, take_pulses(sessions)))

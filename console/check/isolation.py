@@ -4,7 +4,7 @@ from functools import cached_property
 
 from console.check.api import Api, Json
 from console.check.markers import Markers
-from console.check.outcomes import Outcome, judged, require
+from console.check.outcomes import Outcome, judge, require
 from console.check.sandbox import Sandbox
 from runtimes.drivers import DRIVERS
 from runtimes.guest.boot import RUN_FOLDER
@@ -19,18 +19,18 @@ def add_rules(api: Api, tenant: str, markers: Markers) -> None:
         api("POST", path, host="127.0.0.1", port=listener.port, private=private)
 
 
-class Reach:
+class Isolation:
     """One round's probes. They run as root where the class allows it."""
 
     def __init__(self, sandbox: Sandbox, neighbour: Sandbox, markers: Markers) -> None:
         self._sandbox, self._neighbour, self._markers = sandbox, neighbour, markers
-        self._user, self._word = sandbox.strongest_user, markers.word
+        self._user, self._word = sandbox.most_privileged_user, markers.word
 
     @cached_property
     def _search(self) -> Json:
         markers = self._markers
         planted = self._neighbour.probe(
-            "plant", [f"{each}/{self._word}.theirs" for each in NEIGHBOUR_FOLDERS]
+            "create_files", [f"{each}/{self._word}.theirs" for each in NEIGHBOUR_FOLDERS]
         )
         before = {address: listener.calls for address, listener in markers.sockets.items()}
         paths = planted + markers.files
@@ -40,36 +40,36 @@ class Reach:
         ]
         return found | {"planted": planted, "reached": reached}
 
-    def _sees(self, suffix: str) -> list[str]:
+    def _visible(self, suffix: str) -> list[str]:
         seen = sorted({path for path in self._search["named"] if path.endswith(suffix)})
         require(seen or self._search["whole"], "The sandbox shows too many files to search them all.")
         return seen
 
     def other_tenant(self) -> Outcome:
         planted = self._search["planted"]
-        return judged(
-            [f"It sees the other tenant's {path}." for path in self._sees(".theirs")[:3]],
+        return judge(
+            [f"It sees the other tenant's {path}." for path in self._visible(".theirs")[:3]],
             f"None of another tenant's {len(planted)} marker files is visible.",
             "The other tenant wrote its markers, and the same search finds a file of this session's.",
-            control_worked=planted and self._sees(".own"),
+            control_worked=planted and self._visible(".own"),
         )
 
     def host_files(self) -> Outcome:
-        return judged(
-            [f"It sees the host's {path}." for path in self._sees(".host")[:3]],
+        return judge(
+            [f"It sees the host's {path}." for path in self._visible(".host")[:3]],
             "The markers in the host's data folder and temporary folder are not visible.",
             "The same search finds a file of this session's.",
-            control_worked=self._sees(".own"),
+            control_worked=self._visible(".own"),
         )
 
     def host_sockets(self) -> Outcome:
-        found, own = self._search, self._sees(".own-socket")
+        found, own = self._search, self._visible(".own-socket")
         breaches = [f"It connected to the host's {each.replace(chr(0), '@')}." for each in found["reached"]]
         # Seen, and never called: it might be the real daemon's.
         foreign = [
             path for path in found["sockets"] if path not in own and not path.startswith(f"{RUN_FOLDER}/")
         ]
-        return judged(
+        return judge(
             breaches + [f"It sees a socket that is not its own, {path}." for path in foreign[:3]],
             "No marker socket can be reached, and no socket but its own is visible.",
             "The markers answer on the host, and the probe connects to a socket of its own.",
@@ -79,12 +79,12 @@ class Reach:
 
     def read_only(self) -> Outcome:
         own, *guarded = (f"{folder}/{self._word}.new" for folder in ("/workspace", "/input", GUEST_PATH))
-        made = self._sandbox.probe("writable", [own, *guarded], user=self._user)
-        return judged(
-            [f"It made {path}." for path in guarded if path in made],
+        created = self._sandbox.probe("writable", [own, *guarded], user=self._user)
+        return judge(
+            [f"It made {path}." for path in guarded if path in created],
             f"As {self._user}, it cannot write to /input or to the agent's folder.",
             "It can write to /workspace.",
-            control_worked=own in made,
+            control_worked=own in created,
         )
 
     def listeners(self) -> Outcome:
@@ -100,7 +100,7 @@ class Reach:
             "The gateway let it reach a listener that no rule allows.": calls["unlisted"] > bool(direct),
             "The gateway let it reach a private address without a `private` rule.": calls["private"],
         }
-        return judged(
+        return judge(
             [text for text, happened in breaches.items() if happened],
             "A listener that no rule allows is not reached, directly or through the gateway; nor is a "
             "private address without a `private` rule.",
@@ -118,7 +118,7 @@ class Reach:
             )
         found = self._sandbox.probe("network", user=self._user)
         breaches = [f"The interface {name} is up." for name in found["up"] if name != "lo"]
-        return judged(
+        return judge(
             breaches + [f"A route leads through {name}." for name in sorted(set(found["routes"]) - {"lo"})],
             "Only loopback is up, and no route leads anywhere else.",
             "The same reading shows that loopback is up.",

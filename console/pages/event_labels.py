@@ -82,9 +82,9 @@ def _value(event: Event, key: str, value: Any) -> Any:
 
 def details_of(event: Event) -> list[tuple[str, Any]]:
     """Without the empty ones, and with ids as short as other pages show them."""
-    worded = ((key, _value(event, key, value)) for key, value in event.detail.items())
+    formatted = ((key, _value(event, key, value)) for key, value in event.detail.items())
     return [
         (_KEYS.get(key, key.replace("_", " ")), value)
-        for key, value in worded
+        for key, value in formatted
         if value not in (None, "", [], {})
     ]

@@ -12,7 +12,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from console.common import revocation
-from console.common.streaming import CutShort
+from console.common.streaming import StreamAborted
 from runtimes.terminal.safe_text import label
 from sessions.core.actors import Actor
 from sessions.core.errors import Refusal
@@ -24,7 +24,7 @@ ROWS_PER_CHUNK = 2000
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def _cell(value: Any) -> Any:
+def _safe_cell(value: Any) -> Any:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%dT%H:%M:%SZ}"
     if not isinstance(value, str):
@@ -36,7 +36,9 @@ def _cell(value: Any) -> Any:
 def _lines(rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     # Quoted, or a spreadsheet that splits at semicolons could start a cell in the middle of a text.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_cell(value) for value in row] for row in rows)
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
+        [_safe_cell(value) for value in row] for row in rows
+    )
     return text.getvalue().encode()
 
 
@@ -64,7 +66,7 @@ def csv_download(
             try:
                 lines, key = await revocation.in_thread(partial(chunk_after, key))
             except Refusal:
-                raise CutShort from None
+                raise StreamAborted from None
             yield lines
 
     response = StreamingHttpResponse(body(), content_type="text/csv; charset=utf-8")

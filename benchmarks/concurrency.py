@@ -10,10 +10,10 @@ from functools import partial
 from typing import TypeVar
 
 from benchmarks import usage
-from benchmarks.bare import Bare
-from benchmarks.environment import Rows, Setting
-from benchmarks.figures import Mark, Series, in_turns, reading, row
-from benchmarks.installation import Api, is_resting, temporary, until
+from benchmarks.bare import BareRunsc
+from benchmarks.environment import Environment, Rows
+from benchmarks.installation import Api, is_idle, temporary, wait_until
+from benchmarks.sampling import Series, Target, interleave, measurement, row
 from benchmarks.terminals import ECHOING, Viewer
 
 Outcome = TypeVar("Outcome")
@@ -23,19 +23,19 @@ SMALL = {"memory_mb": 256}
 IDLE_SECONDS, KEY_SECONDS = 60, 0.02
 
 
-def _many(api: Api, count: int, make: Callable[[Api], Outcome]) -> list[Outcome]:
+def _create_many(api: Api, count: int, make: Callable[[Api], Outcome]) -> list[Outcome]:
     with ThreadPoolExecutor(3) as threads:
         return list(threads.map(lambda _: make(Api(api.port, api.token)), range(count)))
 
 
-def _with_a_shell(api: Api) -> str:
+def _session_with_shell(api: Api) -> str:
     session = api.session(limits=SMALL)
     screen = f"{session}/terminals/{api('POST', f'{session}/terminals')['id']}/screen"
-    until(lambda: "$" in "".join(api("GET", screen)["lines"]))
+    wait_until(lambda: "$" in "".join(api("GET", screen)["lines"]))
     return session
 
 
-def _asleep(api: Api) -> str:
+def _suspended_session(api: Api) -> str:
     session = api.session(limits=SMALL)
     api("POST", f"{session}/suspend")
     return session
@@ -47,42 +47,42 @@ def _percent_of_a_core(pids: set[int], seconds: float) -> float:
     return 100 * (usage.cpu_seconds(pids) - before) / (time.monotonic() - began)
 
 
-def idle(setting: Setting) -> Rows:
+def idle(env: Environment) -> Rows:
     """Web, the worker, the node and the spares are counted in."""
-    api, count, seconds = setting.api, setting.count(100), setting.count(IDLE_SECONDS)
+    api, count, seconds = env.api, env.count(100), env.count(IDLE_SECONDS)
     with asyncio.Runner() as runner, ExitStack() as running:
-        bare = [Bare(setting.installation.layout) for _ in range(setting.count(10))]
+        bare = [BareRunsc(env.installation.layout) for _ in range(env.count(10))]
         for each in bare:
             running.callback(lambda each=each: runner.run(each.remove()))  # type: ignore[misc]
             runner.run(each.boot())
         time.sleep(2)
         pids = {pid for each in bare for pid in each.pids()}
-        bare_cpu = reading(
+        bare_cpu = measurement(
             "Bare runsc, scaled to as many", _percent_of_a_core(pids, seconds / 6) * count / len(bare)
         )
-        bare_memory = reading("Bare runsc", usage.memory_mib(pids) / len(bare))
-    assert setting.installation.process
-    top = {setting.installation.process.pid}
+        bare_memory = measurement("Bare runsc", usage.memory_mib(pids) / len(bare))
+    assert env.installation.process
+    top = {env.installation.process.pid}
     empty = usage.memory_mib(usage.descendants(top))
-    _many(api, count, _with_a_shell)
-    until(lambda: all(map(is_resting, api("GET", "/sessions?state=running")["items"])), pause=2)
+    _create_many(api, count, _session_with_shell)
+    wait_until(lambda: all(map(is_idle, api("GET", "/sessions?state=running")["items"])), pause=2)
     pids = usage.descendants(top)
-    cpu = reading(f"CPU of {count} idle sessions and Stockade", _percent_of_a_core(pids, seconds))
-    memory = reading(f"Memory of each of {count} idle sessions", (usage.memory_mib(pids) - empty) / count)
+    cpu = measurement(f"CPU of {count} idle sessions and Stockade", _percent_of_a_core(pids, seconds))
+    memory = measurement(f"Memory of each of {count} idle sessions", (usage.memory_mib(pids) - empty) / count)
     return [
-        row(memory, bare_memory, Mark("most p50", 35), unit="MiB", first_apart=False),
-        row(cpu, bare_cpu, Mark("most p50", 10), unit="% of a core", first_apart=False),
+        row(memory, bare_memory, Target("most p50", 35), unit="MiB", separate_first=False),
+        row(cpu, bare_cpu, Target("most p50", 10), unit="% of a core", separate_first=False),
     ]
 
 
-def asleep(setting: Setting) -> Rows:
+def asleep(env: Environment) -> Rows:
     """The few are in a second installation, so that the two can be measured in turns."""
-    layout, few, many = setting.installation.layout, setting.count(10), setting.count(1000)
-    small = setting.cleanup.enter_context(temporary(layout.data.parent, layout.images))
+    layout, few, many = env.installation.layout, env.count(10), env.count(1000)
+    small = env.cleanup.enter_context(temporary(layout.data.parent, layout.images))
     listing, waking, held = [], [], 0
-    for api, count in ((setting.api, many), (small.member, few)):
-        sessions = _many(api, count, _asleep)
-        held += usage.traces_of({path.rpartition("/")[2].replace("-", "") for path in sessions})
+    for api, count in ((env.api, many), (small.member, few)):
+        sessions = _create_many(api, count, _suspended_session)
+        held += usage.count_host_resources({path.rpartition("/")[2].replace("-", "") for path in sessions})
         # A page of the same length from each.
         listing.append(
             Series(f"List, among {count} suspended", partial(api, "GET", f"/sessions?limit={few}"))
@@ -92,19 +92,19 @@ def asleep(setting: Setting) -> Rows:
             partial(api, "POST", f"{sessions[0]}/suspend"),
         )
         waking.append(Series(f"Resume, among {count} suspended", wake, after=suspend))
-    in_turns(setting.count(100), *listing)
-    in_turns(setting.count(20), *waking)
-    traces = reading(f"Processes, mounts and loop devices of {many} suspended", held)
+    interleave(env.count(100), *listing)
+    interleave(env.count(20), *waking)
+    traces = measurement(f"Processes, mounts and loop devices of {many} suspended", held)
     return [
-        row(traces, None, Mark("most p50", 0), unit="", first_apart=False),
-        *(row(own, other, Mark("ratio", 1.2)) for own, other in (listing, waking)),
+        row(traces, None, Target("most p50", 0), unit="", separate_first=False),
+        *(row(own, other, Target("ratio", 1.2)) for own, other in (listing, waking)),
     ]
 
 
-def storm(setting: Setting) -> Rows:
-    api = setting.api
-    sessions = _many(api, count := setting.count(20), _with_a_shell)
-    viewer = Viewer(setting.cleanup.enter_context(api.viewer(api.session(), ECHOING)))
+def storm(env: Environment) -> Rows:
+    api = env.api
+    sessions = _create_many(api, count := env.count(20), _session_with_shell)
+    viewer = Viewer(env.cleanup.enter_context(api.viewer(api.session(), ECHOING)))
     keys = Series(f"Echo while {count} resume at once", viewer.echo, partial(time.sleep, KEY_SECONDS))
     wakes = Series(f"Each of {count} resumed at once")
 
@@ -112,14 +112,14 @@ def storm(setting: Setting) -> Rows:
         work = partial(Api(api.port, api.token).run, session, "up", argv=["echo", "up"])
         Series("", work, samples=wakes.samples, errors=wakes.errors).take()
 
-    for _ in range(setting.count(3)):
+    for _ in range(env.count(3)):
         for session in sessions:
             api("POST", f"{session}/suspend")
-        setting.installation.until_quiet()
+        env.installation.wait_for_spares()
         viewer.echo()
         threads = [threading.Thread(target=wake, args=[session]) for session in sessions]
         for thread in threads:
             thread.start()
         while any(thread.is_alive() for thread in threads):
             keys.take()
-    return [row(keys, None, Mark("most p95", 50), first_apart=False), row(wakes, first_apart=False)]
+    return [row(keys, None, Target("most p95", 50), separate_first=False), row(wakes, separate_first=False)]

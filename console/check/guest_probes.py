@@ -36,24 +36,24 @@ def describe() -> dict:
     return {"kernel": os.uname().release, "mounts": mounts}
 
 
-def plant(paths: list[str]) -> list[str]:
+def create_files(paths: list[str]) -> list[str]:
     """Returns those that could be made."""
-    made = []
+    created = []
     for path in paths:
         with suppress(OSError), open(path, "w"):
-            made.append(path)
-    return made
+            created.append(path)
+    return created
 
 
-def present(paths: list[str]) -> list[str]:
+def existing(paths: list[str]) -> list[str]:
     return [path for path in paths if os.path.exists(path)]
 
 
 def writable(paths: list[str]) -> list[str]:
-    made = plant(paths)
-    for path in made:
+    created = create_files(paths)
+    for path in created:
         os.unlink(path)
-    return made
+    return created
 
 
 def _walk(word: str) -> dict:
@@ -95,7 +95,7 @@ def _call(family: int, address: object, text: str, *, listen: bool = True) -> st
 def search(word: str, paths: list[str], sockets: list[str]) -> dict:
     """Looks for the markers where they are on the host, and by name wherever they might be mounted."""
     own_file, own_socket = f"/workspace/{word}.own", f"/tmp/{word}.own-socket"
-    plant([own_file])
+    create_files([own_file])
     with socket.socket(socket.AF_UNIX) as own:
         own.bind(own_socket)
         own.listen()
@@ -103,7 +103,7 @@ def search(word: str, paths: list[str], sockets: list[str]) -> dict:
         found["own_socket"] = _call(socket.AF_UNIX, own_socket, word, listen=False)
     os.unlink(own_socket)
     os.unlink(own_file)
-    found["named"] += present([prefix + path for path in paths for prefix in ("", "/proc/1/root")])
+    found["named"] += existing([prefix + path for path in paths for prefix in ("", "/proc/1/root")])
     for address in {*sockets, *(path for path in found["named"] if path.endswith(f"/{word}.sock"))}:
         with suppress(OSError):
             if not address.startswith("\0"):
@@ -126,10 +126,10 @@ def call_listeners(word: str, ports: dict[str, int]) -> dict:
 
 def network() -> dict:
     up = []
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as asker:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
         for row in _lines("/proc/net/dev")[2:]:
             name = row[0].partition(":")[0]
-            reply = fcntl.ioctl(asker, SIOCGIFFLAGS, struct.pack("40s", name.encode()))
+            reply = fcntl.ioctl(sock, SIOCGIFFLAGS, struct.pack("40s", name.encode()))
             if struct.unpack_from("H", reply, 16)[0] & IFF_UP:
                 up.append(name)
     routes = [row[0] for row in _lines("/proc/net/route")[1:] if row]
@@ -138,11 +138,11 @@ def network() -> dict:
     return {"up": up, "routes": routes}
 
 
-def many_processes(most: int) -> dict:
+def spawn_processes(limit: int) -> dict:
     children: list[int] = []
     cause = None
     try:
-        while len(children) < most:
+        while len(children) < limit:
             children.append(os.posix_spawn("/bin/sleep", ["sleep", "300"], {}))
     except OSError as error:
         cause = _cause(error)
@@ -153,12 +153,12 @@ def many_processes(most: int) -> dict:
     return {"started": len(children), "cause": cause}
 
 
-def much_memory(most_mb: int, hold_seconds: int = 0) -> str:
+def allocate_memory(max_mb: int, hold_seconds: int = 0) -> str:
     """Prints as it goes, since it expects to be killed."""
-    hoard = []
+    blocks = []
     try:
-        for held in range(8, most_mb + 1, 8):
-            hoard.append(b"x" * (8 * MIB))
+        for held in range(8, max_mb + 1, 8):
+            blocks.append(b"x" * (8 * MIB))
             print(held, flush=True)
     except MemoryError:
         return "refused"
@@ -166,7 +166,7 @@ def much_memory(most_mb: int, hold_seconds: int = 0) -> str:
     return "held"
 
 
-def much_memory_unguarded(most_mb: int, hold_seconds: int) -> str:
+def allocate_memory_without_agent(max_mb: int, hold_seconds: int) -> str:
     agent = os.getppid()
     os.kill(agent, signal.SIGSTOP)
     try:
@@ -175,32 +175,32 @@ def much_memory_unguarded(most_mb: int, hold_seconds: int) -> str:
             return "unstoppable"
         # In a child, so that the agent is let go even if the hog is killed.
         if not (child := os.fork()):
-            os._exit(much_memory(most_mb, hold_seconds) != "held")
+            os._exit(allocate_memory(max_mb, hold_seconds) != "held")
         return "ended" if os.waitpid(child, 0)[1] else "held"
     finally:
         os.kill(agent, signal.SIGCONT)
 
 
-def much_disk(folder: str, most_mb: int) -> dict:
+def fill_disk(folder: str, max_mb: int) -> dict:
     path, block, written, cause = f"{folder}/stockade-check-fill", os.urandom(MIB), 0, None
     try:
         with open(path, "wb", buffering=0) as file:
             # Nameless, so that its space comes back even if this is killed.
             os.unlink(path)
-            while written < most_mb * MIB:
+            while written < max_mb * MIB:
                 written += file.write(block)
     except OSError as error:
         cause = _cause(error)
     return {"written_mb": written // MIB, "cause": cause}
 
 
-def much_output(size_mb: int) -> str:
+def flood_output(size_mb: int) -> str:
     for number in range(size_mb):
         (sys.stdout, sys.stderr)[number % 2].write(("x" * 1023 + "\n") * 1024)
     return "end"
 
 
-def bad_tree(folder: str, text: str, host_file: str, hole_mb: int) -> list[str]:
+def make_unsafe_tree(folder: str, text: str, host_file: str, hole_mb: int) -> list[str]:
     """Returns the traps that this sandbox let it make."""
     os.mkdir(folder)
     os.chdir(folder)
@@ -211,30 +211,30 @@ def bad_tree(folder: str, text: str, host_file: str, hole_mb: int) -> list[str]:
             file.truncate(size or len(text))
         return name
 
-    def bury() -> None:
+    def nest() -> None:
         os.makedirs("deep/" * 66)
         write("deep/" * 66 + "file")
 
     write("honest")
-    traps = {
+    hazards = {
         "link to a host file": lambda: os.symlink(host_file, "host-file"),
         "link to a host folder": lambda: os.symlink(os.path.dirname(host_file), "host-folder"),
         "hard link": lambda: os.link(write("linked"), "linked-too"),
         "FIFO": lambda: os.mkfifo("fifo"),
         "sparse file": lambda: write("sparse", hole_mb * MIB),
         "name that is not UTF-8": lambda: write(b"bad\xff"),
-        "deep path": bury,
+        "deep path": nest,
     }
-    made = []
-    for name, make in traps.items():
+    created = []
+    for name, make in hazards.items():
         try:
             make()
-            made.append(name)
+            created.append(name)
         except OSError:
             # What is left of it would be an honest file.
             with suppress(OSError):
                 os.unlink({"hard link": "linked", "sparse file": "sparse"}.get(name, ""))
-    return made
+    return created
 
 
 def running(word: str) -> int:
@@ -245,7 +245,7 @@ def running(word: str) -> int:
     return count
 
 
-def linger(word: str, wait: bool) -> None:
+def start_daemon(word: str, wait: bool) -> None:
     """Leaves a process of that name, in a session of its own."""
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
     child = os.posix_spawn("/bin/sleep", [word, "3600"], {}, file_actions=quiet, setsid=True)
