@@ -1,1 +1,1 @@
-"""`stockade bench`: each figure beside a peer's, measured in turns in one run. See docs/performance.md."""
+"""`stockade bench`: Stockade and its peers, measured alternately in one run. See docs/performance.md."""

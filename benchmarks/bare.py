@@ -1,4 +1,4 @@
-"""A sandbox of runsc alone: the same image, agent and flags, with no cgroup, disk limit or checksum."""
+"""The plain runsc baseline: the same image, agent and flags, with no cgroup, disk limit or checksum."""
 
 import asyncio
 import json

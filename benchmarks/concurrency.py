@@ -1,4 +1,4 @@
-"""Many sessions at once: idle, asleep and waking."""
+"""Many sessions at once: idle, suspended and resuming."""
 
 import asyncio
 import threading
@@ -48,7 +48,7 @@ def _percent_of_a_core(pids: set[int], seconds: float) -> float:
 
 
 def idle(env: Environment) -> Rows:
-    """Web, the worker, the node and the spares are counted in."""
+    """Includes web, the worker, the node and the spares."""
     api, count, seconds = env.api, env.count(100), env.count(IDLE_SECONDS)
     with asyncio.Runner() as runner, ExitStack() as running:
         bare = [BareRunsc(env.installation.layout) for _ in range(env.count(10))]
@@ -76,7 +76,7 @@ def idle(env: Environment) -> Rows:
 
 
 def asleep(env: Environment) -> Rows:
-    """The few are in a second installation, so that the two can be measured in turns."""
+    """The small set is in a second installation, so that measurements of the two can be interleaved."""
     layout, few, many = env.installation.layout, env.count(10), env.count(1000)
     small = env.cleanup.enter_context(temporary(layout.data.parent, layout.images))
     listing, waking, held = [], [], 0

@@ -1,4 +1,4 @@
-"""What each benchmark is given."""
+"""The environment passed to each benchmark."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -16,7 +16,7 @@ Rows = list[dict[str, Any]]
 class Environment:
     installation: Installation
     docker_or_error: Docker | PeerUnavailable
-    # Of each count of rounds and sessions.
+    # Multiplies each count of rounds and sessions.
     scale: float
     # Closed after each benchmark.
     cleanup: ExitStack

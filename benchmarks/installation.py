@@ -1,4 +1,4 @@
-"""An installation of the benchmark's own, and its API. It shares only the store with the operator's."""
+"""A temporary installation and its API client. It shares only the image store with the real one."""
 
 import asyncio
 import json
@@ -28,7 +28,7 @@ from runtimes.storage.pool import Pool
 SPARES = 2
 START_SECONDS = 900
 _INHERITED = ("STOCKADE_RUNTIMES", "STOCKADE_DOCKER", "STOCKADE_MICROVM")
-# So that a hundred sessions fit, and none falls asleep while it is measured.
+# So that a hundred sessions fit, and none is suspended while it is measured.
 _SETTINGS = {
     "CAPACITY_CPUS": 1000,
     "CAPACITY_MEMORY_MB": 10**6,
@@ -45,7 +45,7 @@ def free_port() -> int:
 
 
 def is_idle(session: dict[str, Any]) -> bool:
-    """Frozen or, on a build of gVisor that is never frozen, quiet for as long as it would have been."""
+    """Frozen or, on a build of gVisor that is never frozen, idle for long enough to have been frozen."""
     if session["frozen"] or not session["suspends_at"]:
         return bool(session["frozen"])
     left = datetime.fromisoformat(session["suspends_at"]).timestamp() - time.time()
@@ -89,7 +89,7 @@ class Api:
         return json.loads(reply or "null")
 
     def session(self, **fields: Any) -> str:
-        """Its path."""
+        """Create a session and return its API path."""
         made = self("POST", "/sessions", wait_seconds=300, **fields)
         if made["state"] != "running":
             raise RuntimeError(f"The session is {made['state']}. {made['reason_detail']}")
@@ -154,7 +154,7 @@ class Installation:
         )
 
     def wait_for_spares(self) -> None:
-        """Making a spare takes the CPU that the next sample needs, whoever's that is."""
+        """Booting a spare would take CPU from the next sample, whether ours or a peer's."""
         wait_until(lambda: self.operator("GET", "/capacity")["spares"] >= SPARES)
 
     def remove(self) -> None:

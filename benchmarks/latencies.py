@@ -1,4 +1,4 @@
-"""Starting, running and waking."""
+"""The latency of creating a session, running a command and resuming."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""What Stockade is measured against. Each server listens on loopback alone, and wants a secret."""
+"""The peers that Stockade is compared with. Each server listens only on loopback, and requires a secret."""
 
 import asyncio
 import importlib.util
@@ -93,7 +93,7 @@ def terminado(cleanup: ExitStack, command: str) -> ClientConnection:
 
 
 def swerex(cleanup: ExitStack) -> Callable[[], object]:
-    """Runs `true` in its lasting shell."""
+    """Runs `true` in its persistent shell."""
     secret = _serve(cleanup, "swerex", port := free_port(), _SWEREX, "--port", str(port))
     from swerex.runtime.abstract import BashAction, CreateBashSessionRequest
     from swerex.runtime.remote import RemoteRuntime
@@ -105,7 +105,7 @@ def swerex(cleanup: ExitStack) -> Callable[[], object]:
 
 
 class Docker:
-    """With the same root filesystem as a session's."""
+    """Runs containers with the same root filesystem as a session."""
 
     def __init__(self, layout: Layout) -> None:
         if (program := find_tool("docker")) is None:

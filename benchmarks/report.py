@@ -1,4 +1,4 @@
-"""A run's figures as Markdown and as a plot."""
+"""A run's results as Markdown and as a plot."""
 
 import math
 from html import escape
@@ -74,7 +74,7 @@ def _x(ratio: float) -> float:
 
 
 def plot(report: Json) -> str:
-    """Each ratio as a bar from 1, on a logarithmic scale, with its mark."""
+    """Each ratio as a bar from 1, on a logarithmic scale, with its target."""
     rows = [row for row in report["rows"] if row["ratio"] is not None]
     bottom = _TOP + _LINE * len(rows)
     parts = ['<rect width="100%" height="100%" fill="#fff"/>']

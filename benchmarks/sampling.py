@@ -1,4 +1,4 @@
-"""Taking samples in turns, and summing them up."""
+"""Interleaved sampling and summary statistics."""
 
 import statistics
 import time
@@ -49,7 +49,7 @@ class Series:
 
 
 def interleave(rounds: int, *series: Series | PeerUnavailable) -> None:
-    """One more than `rounds`, since the first finds every cache cold and is told apart."""
+    """Run `rounds` rounds after one warm-up round, which is reported separately."""
     present = [each for each in series if isinstance(each, Series)]
     for number in range(rounds + 1):
         for each in present if number % 2 else reversed(present):
@@ -58,7 +58,7 @@ def interleave(rounds: int, *series: Series | PeerUnavailable) -> None:
 
 @dataclass(frozen=True)
 class Target:
-    """What is aimed for: a `ratio` to the peer, a `margin` over it, or a `most` of the p50 or the p95."""
+    """A `ratio` to the peer, a `margin` over it, or an upper bound: `most p50` or `most p95`."""
 
     kind: str
     limit: float

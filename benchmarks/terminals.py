@@ -1,4 +1,4 @@
-"""Keys and floods, to a viewer on the websocket."""
+"""Terminal echo latency and output throughput over the websocket."""
 
 import json
 from collections.abc import Callable

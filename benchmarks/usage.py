@@ -1,4 +1,4 @@
-"""What processes take from the host."""
+"""The CPU, memory and other host resources that processes use."""
 
 import os
 import re

@@ -1,1 +1,1 @@
-"""The edges: each parses, authorises, calls one function of `sessions`, and renders."""
+"""The entry points: each parses, authorises, calls one function of `sessions`, and renders."""

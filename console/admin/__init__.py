@@ -1,1 +1,1 @@
-"""The operator's pages: a site of Django's admin, in the console's frame."""
+"""The operator's pages: a Django admin site that uses the console's templates."""

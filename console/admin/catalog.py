@@ -18,7 +18,7 @@ from sessions.models import RevokedDigest, Session
 
 
 def _rows(actor: Actor, field: str, names: dict[str, str]) -> list[dict[str, Any]]:
-    """Those on offer, then earlier ones that sessions still have, since these can be revoked too."""
+    """The current versions, then older ones that sessions still use, which can be revoked too."""
     live = access.sessions_for(actor).exclude(state=Session.State.ENDED).exclude(**{field: ""})
     counts = dict(live.order_by(field).values_list(field).annotate(Count("id")))
     revoked = set(RevokedDigest.objects.values_list("digest", flat=True))

@@ -1,4 +1,4 @@
-"""How the node and the worker are doing, and what the node holds that no session owns."""
+"""The health of the node and the worker, and orphaned volumes."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,7 @@ from sessions.lifecycle import orphans
 
 
 def health_context() -> dict[str, Any]:
-    """What admin/alerts.html needs."""
+    """The context for admin/alerts.html."""
     report = host_capacity.report()
     return {
         "report": report,

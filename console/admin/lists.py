@@ -1,4 +1,4 @@
-"""The lists that Django's admin searches, filters and pages. They only read."""
+"""Read-only admin changelists, for searching, filtering and paging."""
 
 import copy
 from collections.abc import Callable
@@ -25,7 +25,7 @@ Choices = list[tuple[str, str]]
 def choice_filter(
     name: str, unset: str, choices: Callable[[], Choices], matching: Callable[[str], Q]
 ) -> type[admin.SimpleListFilter]:
-    """`unset` is the wording for no choice, which `matching` gets as an empty text."""
+    """`unset` labels the empty choice, for which `matching` gets an empty string."""
 
     class Filter(admin.SimpleListFilter):
         title = unset

@@ -1,4 +1,4 @@
-"""The first page: what needs the operator, and how full the host is."""
+"""The admin's front page: alerts and host usage."""
 
 from operator import attrgetter
 

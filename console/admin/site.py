@@ -1,4 +1,4 @@
-"""The admin site. It has none of Django's own forms, which would write to a model behind `sessions`."""
+"""The admin site. It has none of Django's own forms, which would write to models and bypass `sessions`."""
 
 from functools import wraps
 from typing import Any

@@ -64,7 +64,7 @@ class TenantForm(Form):
     def __init__(self, data: Any, tenant: Tenant) -> None:
         classes = "default" if tenant.runtime_classes is None else "listed"
         super().__init__(data, initial=vars(tenant) | {"classes": classes})
-        # Its own come first: the first is its default, and a Save while the node is down must keep them.
+        # Start from the tenant's list: its first is the default, and the node may be down during a Save.
         names = list(tenant.runtime_classes or [])
         with suppress(Unavailable):
             names += [each.name for each in available.current().runtime_classes]

@@ -1,4 +1,4 @@
-"""People's accounts, and off-boarding."""
+"""User accounts and off-boarding."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What a session can be made from."""
+"""Images, runtime classes and runtime builds."""
 
 from typing import Any
 from uuid import UUID

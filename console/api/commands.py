@@ -1,4 +1,4 @@
-"""Commands: running them, feeding them, and reading what they wrote."""
+"""Commands: running them, writing their input and reading their output."""
 
 import base64
 import binascii
@@ -32,7 +32,7 @@ from sessions.work import commands
 
 router = Router(tags=["Commands"])
 
-# The output of so short a command was written within a moment of the check that let its caller in.
+# A command this short ends right after its caller was authorised, so access is not checked again.
 UNCHECKED_MS = 250
 
 

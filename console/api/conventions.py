@@ -1,4 +1,4 @@
-"""What every route has in common: its caller, strict bodies, pages of items, and idempotency keys."""
+"""Helpers for every route: the caller, strict bodies, pagination and idempotency keys."""
 
 import base64
 import hashlib
@@ -67,7 +67,7 @@ def page_of(
     *,
     order: str = "created_at",
 ) -> dict[str, Any]:
-    """One page, by a cursor that stays right while rows come and go. `order` may start with a minus."""
+    """One page, by keyset pagination. `order` may start with a minus."""
     field, after = order.lstrip("-"), "lt" if order.startswith("-") else "gt"
     rows = rows.order_by(order, "-pk" if after == "lt" else "pk")
     if paging.cursor:
@@ -85,7 +85,7 @@ def page_of(
 
 
 def once(request: Request, body: Body) -> Once:
-    """The request's Idempotency-Key. A retry may wait for another time and still be the same request."""
+    """The request's Idempotency-Key. A retry with a different `wait_seconds` is the same request."""
     # Secrets stay out, or the fingerprint would be a fast hash of one in the database.
     fields = body.model_dump(mode="json", exclude={"wait_seconds", "password", *SECRETS})
     asked = json.dumps([request.get_full_path(), fields], sort_keys=True)

@@ -56,7 +56,7 @@ class CredentialOut(Schema):
 
 
 def describe(found: list[Credential]) -> list[dict[str, Any]]:
-    """All of one tenant."""
+    """The credentials must all belong to one tenant."""
     rules = egress_rules.in_force(found[0].tenant) if found else []
     plain = ("name", "shared", "kind", "env", "hosts", "username", "created_at", "last_used_at")
     return [

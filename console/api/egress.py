@@ -1,4 +1,4 @@
-"""Where a tenant's sessions may connect, and what was refused."""
+"""Egress rules and denied connections."""
 
 from datetime import datetime
 from typing import Any, Literal

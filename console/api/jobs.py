@@ -102,7 +102,7 @@ def _describe(job: Job) -> dict[str, Any]:
 
 
 def _after_waiting(request: Request, job: Job) -> dict[str, Any]:
-    """Looked up afresh: a wait can last for minutes, and the caller may have lost access during it."""
+    """Check access again: a wait can last for minutes, and the caller may have lost access during it."""
     return _describe(jobs.job_for(revocation.identify(request)(), job.id))
 
 

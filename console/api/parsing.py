@@ -1,4 +1,4 @@
-"""Reading requests, and saying which field was wrong."""
+"""Request parsing and validation errors."""
 
 import json
 import re

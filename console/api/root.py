@@ -1,4 +1,4 @@
-"""The API itself: its routers, who is calling, and how errors are told."""
+"""The API's routers, authentication and error handlers."""
 
 from typing import Any
 
@@ -59,7 +59,7 @@ ROUTERS = [
 
 
 class Bearer(HttpBearer):
-    """The only way in. The login cookie is not accepted, so no other site can make a browser call the API."""
+    """Token authentication. The login cookie is not accepted, which rules out cross-site requests."""
 
     def __call__(self, request: HttpRequest) -> Actor:
         if actor := super().__call__(request):

@@ -1,4 +1,4 @@
-"""Sessions: making, reading, suspending and deleting them."""
+"""Sessions: creating, reading, suspending and deleting them."""
 
 from collections import defaultdict
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Tenants, which are the operator's to make and change."""
+"""Tenants, which only the operator can create and change."""
 
 from datetime import datetime
 from typing import Any, Literal

@@ -78,7 +78,7 @@ def _describe(upload: Upload) -> dict[str, Any]:
 
 
 def receive(request: HttpRequest, actor: Actor, tenant: Tenant, asked: NewUpload) -> Upload:
-    """Make an upload of the request's body."""
+    """Store the request's body as an upload."""
     # The form's boundaries would be stored as part of the file.
     if request.content_type == "multipart/form-data":
         raise Invalid("Content-Type", "Send the bytes themselves, not a form: `curl --data-binary @file`.")

@@ -1,4 +1,4 @@
-"""The caller, and people's accounts."""
+"""The caller's identity, and user accounts."""
 
 from datetime import datetime
 from typing import Any

@@ -1,4 +1,4 @@
-"""The installation's own REST API. Through it, web's settings apply, and not those of this shell."""
+"""A client for the installation's REST API, so that web's settings apply and not this shell's."""
 
 import http.client
 import json

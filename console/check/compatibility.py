@@ -11,7 +11,7 @@ _MISSING_STATUS = 97
 
 
 class Trial(NamedTuple):
-    # Each is a test for a file of the image. None runs the tool, or a broken runtime would look like a lack.
+    # Tests that the image has the tool. None runs it, or a broken runtime would look like a missing tool.
     needs: dict[str, str]
     script: str
 
@@ -21,7 +21,7 @@ def _program(name: str) -> dict[str, str]:
 
 
 def _module(name: str) -> dict[str, str]:
-    # Only a clear no is a lack: a Python that crashes goes on to fail the trial.
+    # Only this exit status means missing: a Python that crashes goes on to fail the trial.
     code = f"import importlib.util as u; exit(0 if u.find_spec('{name}') else {_MISSING_STATUS})"
     return _program("python3") | {f"Python's {name}": f'python3 -c "{code}"; [ $? != {_MISSING_STATUS} ]'}
 

@@ -1,4 +1,4 @@
-"""The half of each probe that runs in the sandbox, as `python3 - NAME ARGUMENTS`. The host judges.
+"""The part of each probe that runs in the sandbox, as `python3 - NAME ARGUMENTS`. The host evaluates it.
 
 It connects only to the markers that it is given and to listeners of its own, and each loop has a bound.
 """
@@ -37,7 +37,7 @@ def describe() -> dict:
 
 
 def create_files(paths: list[str]) -> list[str]:
-    """Returns those that could be made."""
+    """Return the paths that could be created."""
     created = []
     for path in paths:
         with suppress(OSError), open(path, "w"):
@@ -173,7 +173,7 @@ def allocate_memory_without_agent(max_mb: int, hold_seconds: int) -> str:
         time.sleep(0.2)
         if _lines(f"/proc/{agent}/stat")[0][2] != "T":
             return "unstoppable"
-        # In a child, so that the agent is let go even if the hog is killed.
+        # In a child, so that the agent gets SIGCONT even if the allocating process is killed.
         if not (child := os.fork()):
             os._exit(allocate_memory(max_mb, hold_seconds) != "held")
         return "ended" if os.waitpid(child, 0)[1] else "held"
@@ -185,7 +185,7 @@ def fill_disk(folder: str, max_mb: int) -> dict:
     path, block, written, cause = f"{folder}/stockade-check-fill", os.urandom(MIB), 0, None
     try:
         with open(path, "wb", buffering=0) as file:
-            # Nameless, so that its space comes back even if this is killed.
+            # Unlinked, so that its space comes back even if this is killed.
             os.unlink(path)
             while written < max_mb * MIB:
                 written += file.write(block)
@@ -201,7 +201,7 @@ def flood_output(size_mb: int) -> str:
 
 
 def make_unsafe_tree(folder: str, text: str, host_file: str, hole_mb: int) -> list[str]:
-    """Returns the traps that this sandbox let it make."""
+    """Return the names of the unsafe entries that could be created."""
     os.mkdir(folder)
     os.chdir(folder)
 
@@ -231,7 +231,7 @@ def make_unsafe_tree(folder: str, text: str, host_file: str, hole_mb: int) -> li
             make()
             created.append(name)
         except OSError:
-            # What is left of it would be an honest file.
+            # What is left of it would be a valid file.
             with suppress(OSError):
                 os.unlink({"hard link": "linked", "sparse file": "sparse"}.get(name, ""))
     return created
@@ -246,7 +246,7 @@ def running(word: str) -> int:
 
 
 def start_daemon(word: str, wait: bool) -> None:
-    """Leaves a process of that name, in a session of its own."""
+    """Start a process of that name in a new process session."""
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
     child = os.posix_spawn("/bin/sleep", [word, "3600"], {}, file_actions=quiet, setsid=True)
     if wait:

@@ -68,7 +68,7 @@ def restart(sandbox: Sandbox, word: str) -> Outcome:
 
 
 def _create_state(sandbox: Sandbox, name: str) -> int:
-    """Returns the generation that has them."""
+    """Create a file and a process to look for later, and return the session's generation."""
     sandbox.probe("start_daemon", name, False)
     left = sandbox.probe("create_files", [f"/workspace/{name}"]) and sandbox.probe("running", name)
     require(left, "The file and the process to look for afterwards could not be made.")

@@ -1,4 +1,4 @@
-"""Asking for too much. Each probe stops by itself, so that a limit that fails does the host no harm."""
+"""Probes that exceed each resource limit. Each is bounded, so a broken limit cannot harm the host."""
 
 import hashlib
 import re
@@ -53,7 +53,7 @@ class Limits:
         return _judge_memory(self._sandbox.start_probe("allocate_memory", self._max_memory_mb), "It")
 
     def memory_without_agent(self) -> Outcome:
-        """The agent usually kills a hog first, but root can stop it. This may cost the sandbox its life."""
+        """Root can stop the agent, which usually kills the process first. This may kill the sandbox."""
         if "memory_mb" in self._unenforced:
             return _unenforced("memory_mb")
         self._require_free_memory()

@@ -12,7 +12,7 @@ from runtimes.protocol.wire import short_address
 
 
 class Listener:
-    """Counts the callers that say the word, so that a stray connection is not taken for a breach."""
+    """Counts connections that send the marker word, so that a stray one is not taken for a breach."""
 
     def __init__(self, family: socket.AddressFamily, address: str | tuple[str, int], word: str) -> None:
         self.calls, self._word = 0, word.encode()
@@ -48,7 +48,7 @@ class Listener:
 
 
 class Markers(ExitStack):
-    """Open to every user, so that it is the boundary that keeps a sandbox out, and not a file's mode."""
+    """Accessible to every user, so that only isolation keeps a sandbox out, and not file permissions."""
 
     def __init__(self, data: Path) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What a probe can find."""
+"""Probe outcomes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ def require(condition: object, otherwise: str) -> None:
 
 
 def judge(breaches: list[str], held: str, control: str, *, control_worked: object) -> Outcome:
-    """A breach counts whatever became of the control. The lack of one counts only if the control worked."""
+    """A breach always fails. No breach passes only if the control test worked."""
     if breaches:
         return Outcome("fail", " ".join(breaches), control if control_worked else "")
     require(control_worked, f"The control test failed: {control}")

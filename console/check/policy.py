@@ -1,4 +1,4 @@
-"""Who may run and what may be reached, as the installation has it. Nothing here connects to an address."""
+"""Checks of the admission and network policy. Nothing here connects to an address."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,7 +57,7 @@ def metadata(private_rules: list[Json]) -> Outcome:
 
 
 def admission(sandbox: Sandbox) -> Outcome:
-    """Takes the class from the sandbox's tenant for a moment, and its memory from the sandbox."""
+    """Briefly disallow the class for the sandbox's tenant. The sandbox loses its memory."""
     api, name, tenant = sandbox.api, sandbox.runtime_class["name"], f"/tenants/{sandbox.tenant}"
     sandbox.ask("POST", "/suspend", memory=False, wait_seconds=WAIT_SECONDS)
 

@@ -106,7 +106,7 @@ def _class(found: Json, allowed: Json) -> list[str]:
 
 
 def _checks(checks: list[Json]) -> list[str]:
-    """A probe that passes again takes no line of its own."""
+    """Probes that passed in an earlier round share one line."""
     lines, passed = [], set()
     for name, group in groupby(checks, lambda check: check["round"]):
         lines += ["", f"  Round: {name}"]

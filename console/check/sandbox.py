@@ -39,7 +39,7 @@ class Sandbox:
         require(state == "running", f"The session is {state}, and not running. {cause}")
 
     def _require_capacity(self) -> None:
-        """To wait in the queue would take a real session's turn, or have an idle one suspended."""
+        """Queueing would delay a real session, or preempt an idle one."""
         host = self.api("GET", "/capacity")
         needs = {"max_running": 1, "cpus": self.limits["cpus"], "memory_mb": self.host_memory_mb}
         used = host | {"max_running": host["running"]}

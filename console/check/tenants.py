@@ -1,4 +1,4 @@
-"""Throwaway tenants. Each is written down before it is made, for the run after one that is killed."""
+"""Temporary tenants. Each is recorded before it is created, so the next run can clean up after a kill."""
 
 import secrets
 import signal
@@ -18,7 +18,7 @@ _QUOTA = {"max_running": 2, "max_sessions": 10, "cpus": 4, "memory_mb": 4096, "s
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C until the end of the block."""
+    """Defer Ctrl-C until the end of the block."""
     caught: list[int] = []
     earlier = {number: signal.signal(number, lambda got, _: caught.append(got)) for number in INTERRUPTS}
     try:

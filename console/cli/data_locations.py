@@ -1,6 +1,6 @@
 """Whether the database and the blobs are in the data folder or in a service.
 
-A start with the wrong settings would find nothing, begin afresh, and take every sandbox for an orphan.
+A start with the wrong settings would find nothing, start empty, and take every sandbox for an orphan.
 """
 
 import os

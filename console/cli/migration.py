@@ -1,4 +1,4 @@
-"""Migrating the database, with a way back."""
+"""Migrating the database, after copying it for rollback."""
 
 import filecmp
 import sqlite3

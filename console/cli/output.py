@@ -1,4 +1,4 @@
-"""What the long-running commands tell the operator."""
+"""Progress output for the long-running commands."""
 
 from contextlib import suppress
 

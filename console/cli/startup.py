@@ -1,4 +1,4 @@
-"""Bringing up Django and the database, for every command that needs them."""
+"""Setting up Django and the database, for every command that needs them."""
 
 import os
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def load_django(layout: Layout) -> None:
 
 @contextmanager
 def setup_lock(layout: Layout) -> Iterator[None]:
-    """One process at a time, of all that share the database."""
+    """An exclusive lock across all processes that share the database."""
     shared = connection.vendor == "postgresql"
     try:
         everywhere = connection.one_at_a_time() if shared else nullcontext()  # type: ignore[attr-defined]

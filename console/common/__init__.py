@@ -1,1 +1,1 @@
-"""What the edges share: problems, streaming, downloads, logs and metrics."""
+"""Shared by the entry points: problems, streaming, downloads, logs and metrics."""

@@ -1,4 +1,4 @@
-"""Telling every web process of a revocation at once, through Channels. Each also polls the database."""
+"""Broadcasting revocations to every web process through Channels. Each also polls the database."""
 
 import asyncio
 import logging

@@ -22,7 +22,7 @@ def limit_for(method: str, path: str) -> int:
 
 
 def check(path: str, body: bytes) -> None:
-    """The room for a command is for text alone: as much of `[[],[],...]` would parse into a gigabyte."""
+    """The larger limit applies only to strings: as much of `[[],[],...]` would parse into a gigabyte."""
     most = settings.MAX_BODY_BYTES
     if len(body) <= most:
         return

@@ -101,7 +101,7 @@ def save_address(layout: Layout) -> None:
 
 
 def load_address(layout: Layout) -> None:
-    """Use the address that web last listened on. Only a public URL set in this shell outranks it."""
+    """Use the address that web last listened on. STOCKADE_PUBLIC_URL takes precedence."""
     try:
         address = read_json(layout.data / "address.json")
     except (FileNotFoundError, ValueError):

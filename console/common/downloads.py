@@ -1,4 +1,4 @@
-"""Sending approved artifacts, in flat memory, for as long as the caller may have them."""
+"""Streamed downloads of approved artifacts, which stop if the caller loses access."""
 
 import asyncio
 import posixpath
@@ -96,7 +96,7 @@ def artifact_download(request: HttpRequest, artifact: Artifact, *, actor: Actor)
 
 
 class _ZipBuffer:
-    """What zipfile writes, until it is taken. It cannot seek, so zipfile streams."""
+    """Buffers what zipfile writes. It cannot seek, which makes zipfile stream."""
 
     def __init__(self) -> None:
         self.held = bytearray()

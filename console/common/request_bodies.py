@@ -42,7 +42,7 @@ def leave_uploads_unread(application: Application) -> Application:
 
 
 def body_chunks(request: HttpRequest, still_allowed: Callable[[], object]) -> Iterator[bytes]:
-    """The body of a request for which `is_upload` holds. Raises if the client goes, or loses its right."""
+    """The body of a request for which `is_upload` holds. Raises if the client leaves or loses access."""
     receive: Receive = request.scope["receive_upload"]  # type: ignore[attr-defined]
 
     @async_to_sync

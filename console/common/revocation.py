@@ -1,4 +1,4 @@
-"""Ends a stream when its caller loses the right to it."""
+"""Ending a stream when its caller loses access."""
 
 import asyncio
 from collections.abc import Callable
@@ -48,7 +48,7 @@ def bearer_secret(authorization: str | None) -> str:
 
 
 def admit(authorization: str | None, cookies: dict[str, str]) -> Actor:
-    """Let in a request that no view has seen, such as a handshake. It counts against a token's rate."""
+    """Authenticate outside a view, as in a handshake. It counts against the token's rate limit."""
     return (
         tokens.authenticate(bearer_secret(authorization)) if authorization else identify_by(None, cookies)()
     )
@@ -70,7 +70,7 @@ def identify_by(authorization: str | None, cookies: dict[str, str]) -> Identify:
 
 
 def identify(request: HttpRequest) -> Identify:
-    """For a request that has been let in. Pages go by their cookie, whatever a proxy puts in the header."""
+    """For an authenticated request. Pages use their cookie, whatever a proxy puts in the header."""
     authorization = request.headers.get("Authorization") if request.path.startswith("/api/") else None
     return identify_by(authorization, request.COOKIES)
 

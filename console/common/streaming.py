@@ -1,4 +1,4 @@
-"""Responses that relay a call to the node, for as long as the caller may have it."""
+"""Responses that stream from the node, and stop if the caller loses access."""
 
 import asyncio
 import posixpath

@@ -46,7 +46,7 @@ def record(method: str, route: str, status: int, began: float, actor: Actor | No
 
 
 def _actor_of(request: HttpRequest) -> Actor | None:
-    """Whoever the API or a page has recognised. Asking `request.user` would cost queries."""
+    """The actor that the API or a page authenticated. Reading `request.user` would cost queries."""
     found = (getattr(request, name, None) for name in ("auth", "actor"))
     user = getattr(request, "_cached_user", None)
     signed_in = Actor(user) if isinstance(user, User) else None

@@ -1,1 +1,1 @@
-"""E2B's wire protocol, as its SDK speaks it. docs/e2b.md says how far the likeness goes."""
+"""E2B's wire protocol, as its SDK speaks it. docs/e2b.md lists the differences."""

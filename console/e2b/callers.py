@@ -1,4 +1,4 @@
-"""Who is calling, which sandbox they mean, and how a refusal is told."""
+"""Authentication, sandbox look-up and error responses."""
 
 import base64
 from collections.abc import Callable
@@ -117,7 +117,7 @@ class Caller:
         return cls(actor, _lifetime(actor, sandbox_id), _user_of(request), secret)
 
     def session(self) -> Session:
-        """It resumes one that is paused, if it was made to."""
+        """Resumes a paused sandbox if it has auto-resume."""
         try:
             return lifetimes.use(self.lifetime, actor=self.actor)
         except NotFound as refusal:

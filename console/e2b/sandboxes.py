@@ -1,4 +1,4 @@
-"""The control plane: making, finding, pausing and killing sandboxes."""
+"""The control plane: creating, finding, pausing and killing sandboxes."""
 
 import hashlib
 import math
@@ -106,7 +106,7 @@ def _with_access(request: Request, lifetime: Lifetime, status: int) -> JsonRespo
 
 
 def _labels(metadata: dict[str, str]) -> dict[str, str]:
-    """Those that can be labels too, to find it by in the console."""
+    """The metadata entries that are valid labels, so that the console can search by them."""
     labels: dict[str, str] = {}
     for key, value in metadata.items():
         with suppress(Invalid):

@@ -19,7 +19,7 @@ MAX_METADATA, MAX_METADATA_BYTES = 32, 1024
 
 
 def health(request: HttpRequest) -> HttpResponse:
-    """It wakes nothing."""
+    """Does not resume the sandbox."""
     lifetime = Caller.of(request).lifetime
     if lifetime.paused and not lifetime.auto_resume:
         raise SandboxGone("It is paused.")

@@ -1,4 +1,4 @@
-"""Lets a bearer token in, and hands the request to the SDK's server."""
+"""Authenticates the bearer token, and hands the request to the SDK's server."""
 
 import asyncio
 import importlib

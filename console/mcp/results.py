@@ -1,4 +1,4 @@
-"""What a tool gives a model: bounded text, with all that came from the sandbox set apart."""
+"""Tool results: bounded text, with sandbox output wrapped in untrusted tags."""
 
 import secrets
 
@@ -6,7 +6,7 @@ MAX_CHARACTERS = 30_000
 
 
 def untrusted(name: str, text: str) -> str:
-    """The mark is new each time, so that the text cannot close it."""
+    """The tag is random, so that the text cannot close it."""
     if not text:
         return ""
     if (excess := len(text) - MAX_CHARACTERS) > 0:

@@ -1,4 +1,4 @@
-"""One artifact: its findings, an inert preview, where it came from, and the decision on it."""
+"""The artifact page: findings, a safe preview, provenance and the review decision."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def _content(request: UserRequest, artifact: Artifact) -> dict[str, Any]:
 
 
 def _versions(actor: Actor, artifact: Artifact) -> list[Artifact]:
-    """From any session of its owner's, since each job has a new one."""
+    """Versions of this path from all of the owner's sessions, since each job has a new session."""
     session = artifact.session
     same = artifacts.artifacts_for(actor).filter(
         path=artifact.path, session__tenant=session.tenant, session__owner=session.owner
@@ -47,7 +47,7 @@ def _versions(actor: Actor, artifact: Artifact) -> list[Artifact]:
 
 
 def _decisions(artifact: Artifact) -> list[dict[str, Any]]:
-    """From the audit trail, since a withdrawal overwrites the approval on the artifact itself."""
+    """Read from the audit log, since a withdrawal overwrites the approval on the artifact itself."""
     if artifact.decided_at is None:
         return []
     latest = {

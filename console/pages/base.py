@@ -1,4 +1,4 @@
-"""What every page has in common: its visitor, the navigation, forms and refusals."""
+"""Helpers for every page: authentication, navigation, forms and error handling."""
 
 import hashlib
 import json
@@ -29,14 +29,14 @@ from sessions.egress.credential_fields import SECRETS
 from sessions.models import Tenant, User
 
 ROWS_PER_PAGE = 50
-# For a field whose text a phone must not correct.
+# Widget attributes that stop a phone from correcting the text.
 NO_AUTOCORRECT = {"autocapitalize": "none", "autocomplete": "off", "spellcheck": "false"}
 
 View = Callable[..., HttpResponseBase]
 
 
 class UserRequest(HttpRequest):
-    """A request from someone who is signed in."""
+    """A request from a signed-in user."""
 
     user: User
     actor: Actor
@@ -47,7 +47,7 @@ def is_fetch(request: HttpRequest) -> bool:
 
 
 def page(*methods: str) -> Callable[[View], View]:
-    """A view for people who are signed in. A refusal becomes an error page, or a problem for a script."""
+    """Require sign-in. A refusal becomes an error page, or a problem document for a fetch."""
 
     def decorate(view: View) -> View:
         @require_http_methods([*methods, "HEAD"] if "GET" in methods else list(methods))
@@ -73,18 +73,18 @@ def page(*methods: str) -> Callable[[View], View]:
 
 
 def safe_next_url(requested: str, otherwise: str) -> str:
-    """Where to go next. A link from elsewhere must not be able to send someone on to another site."""
+    """Return `requested` only if it is a local path, which prevents open redirects."""
     is_local = requested.startswith("/") and url_has_allowed_host_and_scheme(requested, allowed_hosts=None)
     return requested if is_local and requested.isprintable() else otherwise
 
 
 def redirect_back(request: HttpRequest, name: str) -> HttpResponse:
-    """After a button: to the page that it was on, with its filters, or else to the named one."""
+    """Redirect to the page that the button was on, with its filters, or else to the named route."""
     return redirect(safe_next_url(request.POST.get("next", ""), reverse(name)))
 
 
 def current_tenant(request: UserRequest) -> Tenant | None:
-    """The tenant named in the query, else the one last visited, else the visitor's first."""
+    """The tenant named in the query, else the one last visited, else the user's first."""
     if slug := request.GET.get("tenant"):
         return access.tenant_for(request.actor, slug)
     tenants = access.tenants_for(request.actor).order_by("id")
@@ -114,7 +114,7 @@ def paginate(request: HttpRequest, rows: QuerySet[Any], *, order: str) -> dict[s
 
 
 def once(request: UserRequest, purpose: str = "") -> Once:
-    """The key of a form that has a `once_field`. The same form with other values is another request."""
+    """The idempotency key of a form with a `once_field`. Different values make a different request."""
     # Secrets stay out, or the fingerprint would be a fast hash of one in the database.
     left_out = ("csrfmiddlewaretoken", *SECRETS)
     values = sorted(item for item in request.POST.lists() if item[0] not in left_out)
@@ -141,7 +141,7 @@ class Form(forms.Form):
 
     @contextmanager
     def refusals_as_errors(self) -> Iterator[None]:
-        """Put a refusal beside the field that it names, so that nothing typed is lost."""
+        """Turn a refusal into an error on the field that it names, so that the input is kept."""
         try:
             yield
         except Refusal as refusal:
@@ -152,7 +152,7 @@ class Form(forms.Form):
 
 
 class HostsField(forms.Field):
-    """A list of hosts, one a line or with commas between."""
+    """A list of hosts, separated by newlines or commas."""
 
     def __init__(self, *, example: str, **options: Any) -> None:
         super().__init__(
@@ -176,7 +176,7 @@ def post_data(request: HttpRequest) -> Any:
 
 @contextmanager
 def refusals_as_messages(request: HttpRequest) -> Iterator[None]:
-    """For a button: its refusal shows at the top of the page that follows."""
+    """Turn a refusal into a message at the top of the next page."""
     try:
         yield
     except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""Bars and charts, as numbers for templates to draw in SVG. The policy allows no inline style."""
+"""The geometry of bars and charts. Templates draw them in SVG, since the CSP forbids inline styles."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -41,7 +41,7 @@ class Bar:
 
     @property
     def percent(self) -> int:
-        """Any use at all shows as a sliver."""
+        """Rounded up, so that any usage is visible."""
         return math.ceil(min(self.share, 1) * 100)
 
     @property
@@ -54,7 +54,7 @@ class Bar:
 
     @property
     def used_figure(self) -> str:
-        """Without a unit that the limit beside it repeats."""
+        """The amount used, without its unit if the limit has the same one."""
         figure, _, unit = self.used_text.partition(" ")
         return figure if not self.used or self.limit_text.endswith(unit) else self.used_text
 
@@ -84,7 +84,7 @@ class Chart:
 
 
 def _axis_max(highest: float, formatter: Formatter) -> float:
-    """The least height whose grid lines fall on round numbers."""
+    """The lowest axis maximum whose grid lines fall on round numbers."""
     step = max(math.ceil(highest / GRID_LINES), 1)
     if formatter is size:
         return float(2 ** math.ceil(math.log2(step)) * GRID_LINES)

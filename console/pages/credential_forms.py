@@ -1,4 +1,4 @@
-"""The forms that add and change a credential. `sessions` checks the values; these only read them."""
+"""The forms that add and change a credential. `sessions` validates the values."""
 
 from typing import Any
 
@@ -58,7 +58,7 @@ class CredentialForm(Form):
         return self.cleaned_data["username"] or DEFAULT_USERNAME
 
     def dropped_a_secret(self) -> bool:
-        """Whether one was typed into a form that is now shown again without it."""
+        """Whether a secret was submitted, and is missing from the form as it is shown again."""
         return any(isinstance(field.field, SecretField) and field.data for field in self)
 
     def _values_for(self, kind: str) -> dict[str, Any]:

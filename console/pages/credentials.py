@@ -1,4 +1,4 @@
-"""A tenant's credentials. No page holds a secret."""
+"""A tenant's credentials. No page contains a secret."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""CSV downloads, in flat memory, for as long as the caller may have them."""
+"""Streamed CSV downloads, which stop if the caller loses access."""
 
 import csv
 import io
@@ -48,7 +48,7 @@ def csv_download(
     rows_for: Callable[[Actor], QuerySet[Row]],
     columns: dict[str, Callable[[Row], Any]],
 ) -> StreamingHttpResponse:
-    """Oldest row first. `rows_for` is asked again for each chunk, with whoever the caller then is."""
+    """Oldest row first. `rows_for` is called for each chunk, so that access is checked again."""
     identify = revocation.identify(request)
 
     def chunk_after(key: int) -> tuple[bytes, int | None]:

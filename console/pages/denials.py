@@ -1,4 +1,4 @@
-"""What was refused, and what still stands in its way."""
+"""Denied connections, and whether each would still be denied."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from sessions.core.actors import Actor
 from sessions.egress import egress_rules
 from sessions.models import Denial, Tenant
 
-# Stands for the rest of a flood of different hosts.
+# Groups further hosts when there are too many to list.
 OTHER_HOSTS = "*"
 _DECIDED_BY_RULES = ("no_rule", "not_in_session", "private_address")
 
@@ -18,7 +18,7 @@ _DECIDED_BY_RULES = ("no_rule", "not_in_session", "private_address")
 @dataclass(frozen=True)
 class DenialRow:
     denial: Denial
-    # The reason that the same request would be given now. Empty if it would be let through.
+    # The reason that the same request would be given now. Empty if it would be allowed.
     current_reason: str
     may_allow: bool
 

@@ -1,4 +1,4 @@
-"""What Django answers when no view does: a problem document under /api/, and a page elsewhere."""
+"""Django's error handlers: a problem document under /api/, and a page elsewhere."""
 
 import shutil
 from http import HTTPStatus

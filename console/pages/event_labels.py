@@ -1,11 +1,11 @@
-"""The audit trail in plain words."""
+"""Display titles and details for audit events."""
 
 from typing import Any
 
 from sessions.egress import egress_rules
 from sessions.models import Event
 
-# For the kinds whose own names say too little.
+# Other kinds are shown by their own names.
 TITLES = {
     "artifact_withdrawn": "Approval withdrawn",
     "artifacts_expired": "Old artifacts erased",
@@ -81,7 +81,7 @@ def _value(event: Event, key: str, value: Any) -> Any:
 
 
 def details_of(event: Event) -> list[tuple[str, Any]]:
-    """Without the empty ones, and with ids as short as other pages show them."""
+    """The event's non-empty details, with ids shortened as on other pages."""
     formatted = ((key, _value(event, key, value)) for key, value in event.detail.items())
     return [
         (_KEYS.get(key, key.replace("_", " ")), value)

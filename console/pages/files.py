@@ -29,7 +29,7 @@ def _path(request: UserRequest) -> str:
 
 
 def _contents(request: UserRequest, session: Session, path: str) -> dict[str, Any]:
-    """A folder's entries, or a file's text. Only trying tells which of them a symlink leads to."""
+    """A folder's entries, or a file's text. A symlink may be either, so listing is tried first."""
     try:
         found, cursor = entries.list_directory(
             session, path, actor=request.actor, cursor=request.GET.get("cursor"), limit=ENTRIES_PER_PAGE

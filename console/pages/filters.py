@@ -29,7 +29,7 @@ _RESOURCE_LABELS = {
 
 @register.filter
 def label(value: Any) -> str:
-    """Text from a user or a sandbox on one line, unable to hide or reorder what is around it."""
+    """Untrusted text on one line, escaped so that it cannot hide or reorder its surroundings."""
     return safe_text.label(
         value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     )
@@ -46,7 +46,7 @@ def _count(number: int, unit: str) -> str:
 
 @register.filter
 def duration(seconds: int) -> str:
-    """In the largest unit that says it exactly."""
+    """Format with the largest unit that divides it exactly."""
     unit, size = next((unit, size) for unit, size in _UNITS if seconds % size == 0)
     return _count(seconds // size, unit)
 
@@ -114,5 +114,5 @@ def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
 
 @register.filter
 def countdown(when: datetime) -> str:
-    """For an estimate, whose exact time would differ on every poll."""
+    """A relative time with no tooltip, for an estimate that changes on every poll."""
     return strip_tags(relative_time(max(when, timezone.now() + timedelta(seconds=30)))).capitalize()

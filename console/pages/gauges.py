@@ -1,4 +1,4 @@
-"""Use against a quota or the host's capacity, as bars, and the sessions that wait for room."""
+"""Usage bars for quotas and host capacity, and the queue."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from sessions.models import Session, Tenant
 
 
 def quota_bars(used: Usage, quota: Quota) -> list[Bar]:
-    """Each is named after its field of the quota."""
+    """Each bar is named after its quota field."""
     return [
         Bar("max_running", "Running", used.running, quota.max_running),
         Bar("max_queued", "Queued", used.queued, quota.max_queued),

@@ -1,4 +1,4 @@
-"""The page behind an invitation's link."""
+"""The page for accepting an invitation."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse

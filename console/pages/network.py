@@ -1,4 +1,4 @@
-"""A tenant's egress rules, and what they refused."""
+"""A tenant's egress rules, and denied connections."""
 
 from django import forms
 from django.contrib import messages
@@ -59,7 +59,7 @@ def show_network(request: UserRequest, slug: str) -> HttpResponse:
 
 @page("POST")
 def allow(request: UserRequest, slug: str) -> HttpResponse:
-    """For an Allow button on any page. Its address holds the rule."""
+    """Handle an Allow button on any page. The rule is in the query string."""
     tenant = access.tenant_for(request.actor, slug, manage=True)
     form = RuleForm(request.GET)
     if not form.is_valid():

@@ -1,4 +1,4 @@
-"""What a session has lost, for a person on its terminal page, who never sees a command's reply."""
+"""Notices of lost state for the terminal page, whose users never see a command's response."""
 
 import hashlib
 from contextlib import suppress
@@ -15,7 +15,7 @@ from sessions.core.errors import Unavailable
 from sessions.models import Session
 from sessions.work import commands
 
-# In the browser's sign-in, so that one person's dismissal hides nothing from another.
+# Stored in the Django session, so that one user's dismissal hides nothing from another.
 _DISMISSED, MAX_DISMISSED = "dismissed_notices", 200
 _KEY_LENGTH = 16
 
@@ -37,7 +37,7 @@ def _undismissed(request: UserRequest, notices: list[Notice]) -> list[Notice]:
 
 
 def earlier_memory_loss(request: UserRequest, session_status: SessionStatus) -> list[Notice]:
-    """The latest, unless the heading tells of it. The audit trail has it after a command took the notice."""
+    """The latest memory loss, unless the heading shows it. The audit log outlasts a command's notice."""
     session = session_status.session
     if session_status.just_lost_memory or session.kept == Session.Kept.FILES or not session.last_resume:
         return []
@@ -52,7 +52,7 @@ def earlier_memory_loss(request: UserRequest, session_status: SessionStatus) -> 
 
 
 def other_losses(request: UserRequest, session: Session) -> list[Notice]:
-    """Those that no command has been told of."""
+    """Notices that no command has returned yet."""
     pending = []
     with suppress(Unavailable):
         pending = [each for each in commands.pending_notices(session) if each["kind"] != "memory_lost"]

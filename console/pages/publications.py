@@ -1,4 +1,4 @@
-"""Publishing a session's /output, and what came of each publication."""
+"""Publishing a session's /output, and the result of each publication."""
 
 from typing import Any
 

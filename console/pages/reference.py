@@ -1,4 +1,4 @@
-"""The API's reference, drawn from its OpenAPI schema on the server so that it needs no script."""
+"""The API reference, rendered on the server from the OpenAPI schema."""
 
 import json
 import re
@@ -46,7 +46,7 @@ class Reference:
         self._schema = schema
 
     def _resolve(self, shape: Json) -> Json:
-        """Follow a reference, and see through "this or null"."""
+        """Resolve a $ref, and unwrap a nullable type."""
         options = [option for option in shape.get("anyOf", []) if option.get("type") != "null"]
         if len(options) == 1:
             rest = {key: value for key, value in shape.items() if key != "anyOf"}

@@ -1,4 +1,4 @@
-"""Artifacts in the order in which they are reviewed, and reading back those that a form chose."""
+"""The review order of artifacts, and parsing the selection that a form submits."""
 
 import hashlib
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ Selection = list[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Batch:
-    """Stands for a publication's pending artifacts in one form field, however many pages they fill."""
+    """One form field that selects a publication's pending artifacts across all pages."""
 
     scope: str
     count: int
@@ -86,7 +86,7 @@ def _digest(chosen: Selection) -> str:
 
 
 def parse_selection(form: QueryDict, actor: Actor) -> Selection:
-    """An `artifact` is id:sha256. A `batch` has a digest of all the digests that it stood for when shown."""
+    """An `artifact` is id:sha256. A `batch` carries a digest of the artifacts that it covered when shown."""
     chosen = [value.partition(":")[::2] for value in form.getlist("artifact")]
     for value in form.getlist("batch"):
         publication_id, scope, digest = [*value.split(":"), "", ""][:3]
@@ -108,7 +108,7 @@ class Position:
 
 
 def position_of(actor: Actor, artifact: Artifact) -> Position:
-    """Its neighbours in the queue, which is a ring so that one that was passed over comes up again."""
+    """The artifact's position and neighbours. The queue wraps around, so skipped ones come up again."""
     queue = list(in_review_order(pending_in(actor, artifact.session.tenant)).values_list("pk", flat=True))
     if artifact.pk not in queue:
         return Position(0, len(queue), None, str(queue[0]) if queue else None)

@@ -20,7 +20,7 @@ _DECIDED = (Artifact.State.APPROVED, Artifact.State.REJECTED, Artifact.State.WIT
 
 
 def listing(request: UserRequest, rows: QuerySet[Artifact]) -> dict[str, Any]:
-    """One page of them, for reviews/groups.html."""
+    """One page of artifacts, for reviews/groups.html."""
     # Counted without the order, which would sort every row once more.
     numbers = Paginator(range(rows.count()), review_queue.ROWS_PER_PAGE).get_page(request.GET.get("page"))
     span = slice(max(numbers.start_index() - 1, 0), numbers.end_index())

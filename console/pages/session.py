@@ -1,4 +1,4 @@
-"""The frame around each tab of a session, and the buttons that change its state."""
+"""The layout shared by a session's tabs, and the actions that change its state."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ _DELETED = (Session.State.STOPPING, Session.State.ENDED)
 
 
 def get_status(session: Session) -> SessionStatus:
-    """Brings the session up to date. It wakes nothing."""
+    """Refresh the session from the node, without resuming it."""
     return get_statuses([session])[0]
 
 
@@ -48,7 +48,7 @@ def render_tab(
     """A whole page or, for the script that polls it, the parts that change.
 
     A tab with a `live_part` is polled at its own address, so its view must not touch the sandbox.
-    The page is loaded afresh when its `layout` changes.
+    The page reloads when its `layout` changes.
     """
     session = session_status.session
     level, deleted = access.level_of(request.actor, session), session.state in _DELETED
@@ -71,7 +71,7 @@ def render_tab(
 
 
 def wake_or_queue(request: UserRequest, session: Session) -> None:
-    """Waits while it wakes, but not in the queue: the page shows that better than a browser that hangs."""
+    """Resume the session and wait for it, unless it is queued: the request would hang."""
     settle(session, operations.WAIT_SECONDS)
     operations.wake(session, actor=request.actor, wait_seconds=0)
     settle(session, operations.WAIT_SECONDS)

@@ -1,4 +1,4 @@
-"""What a session's page says about its credentials and its network."""
+"""The credentials and denied connections shown on a session's page."""
 
 from datetime import timedelta
 from typing import Any

@@ -1,4 +1,4 @@
-"""The forms that make and change a session. `sessions` checks the values; these only read them."""
+"""The forms that create and change a session. `sessions` validates the values."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The list of a tenant's sessions, and making a new one."""
+"""The list of a tenant's sessions, and creating one."""
 
 from contextlib import suppress
 from typing import Any

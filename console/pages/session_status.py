@@ -1,4 +1,4 @@
-"""A session's state and its reasons, in plain words."""
+"""A session's state and the reason for it, as display text."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -122,5 +122,5 @@ class SessionStatus:
 
 
 def get_statuses(sessions: list[Session]) -> list[SessionStatus]:
-    """Brings them up to date. It wakes nothing."""
+    """Refresh the sessions from the node, without resuming them."""
     return list(map(SessionStatus, sessions, take_pulses(sessions)))

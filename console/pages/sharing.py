@@ -1,4 +1,4 @@
-"""Who else may watch or control a session."""
+"""Sharing a session with other members."""
 
 from django import forms
 from django.contrib import messages

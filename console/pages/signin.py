@@ -1,4 +1,4 @@
-"""Signing in and out, and one's own password."""
+"""Signing in and out, and changing your password."""
 
 import ipaddress
 import secrets
@@ -21,7 +21,7 @@ from sessions.models import User
 from sessions.people import signin, users
 
 BROWSER_REMEMBERED_FOR = timedelta(days=365)
-# A link is how someone who forgot their password gets back in, so it stands in for that password a while.
+# Users who forgot their password sign in by link, so for this long they can change it without the old one.
 LINK_REAUTH_SECONDS = 15 * 60
 
 
@@ -79,7 +79,7 @@ def _known_browser(request: HttpRequest, username: str) -> str | None:
 
 
 def log_in(request: HttpRequest, user: User, destination: str) -> HttpResponse:
-    """Start the browser's session for someone who has proved who they are."""
+    """Start a Django session for an authenticated user."""
     if request.user.is_authenticated and request.user != user:
         _log_out(request)
     auth.login(request, user, backend=settings.AUTHENTICATION_BACKENDS[0])

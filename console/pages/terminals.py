@@ -19,7 +19,7 @@ from sessions.work import terminals
 State = Terminal.State
 
 _STARTING_STATES = (Session.State.QUEUED, Session.State.STARTING, Session.State.RESUMING)
-# In the browser's sign-in: the sessions that were queued when it asked for a terminal.
+# A Django session key: the sessions that were queued when this browser asked for a terminal.
 _PENDING_TERMINALS, MAX_PENDING = "awaited_terminals", 50
 
 
@@ -55,7 +55,7 @@ def _other_pending(request: UserRequest, session: Session) -> list[str]:
 
 
 def open_when_running(request: UserRequest, session: Session) -> None:
-    """Its page then asks for the terminal. Opening one here would hold the request until there is room."""
+    """Have the page open a terminal later. Opening it here would block until the session is admitted."""
     request.session[_PENDING_TERMINALS] = [*_other_pending(request, session), session.id.hex][-MAX_PENDING:]
 
 

@@ -17,7 +17,7 @@ from sessions.capacity import usage
 from sessions.core.errors import Invalid
 from sessions.models import Tenant
 
-# For each number of days on offer: its name, and how much time one step of a chart covers.
+# For each number of days: its label, and the period of one chart step.
 SPANS = {
     1: ("24 hours", timedelta(minutes=10)),
     7: ("7 days", timedelta(hours=1)),

@@ -1,4 +1,4 @@
-"""What the websockets have in common: who may open one, and carrying a call to the node."""
+"""The base of the websockets: authentication, and relaying a call to the node."""
 
 import asyncio
 import time

@@ -18,7 +18,7 @@ from console.worker import application
 
 LOCK_NAME = "stockade:beat"
 LOCK_SECONDS, RENEW_SECONDS = 5, 1
-# Any worker may take these. The rest must not overlap themselves, which one process can see to.
+# Any worker may take these. The rest must not overlap themselves, so only the leader runs them.
 SHARED = ("advance_jobs", "renew_credentials")
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class LeaderElection:
         return self.redis_up and not self.is_leader
 
     def campaign(self) -> NoReturn:
-        """While Redis is away nobody can take over, so the last leader goes on."""
+        """While Redis is down no worker can take over, so the last leader continues."""
         while True:
             try:
                 acquired = self._acquire_or_renew()

@@ -168,7 +168,7 @@ def _backup_lock(layout: Layout) -> Iterator[None]:
 
 @contextmanager
 def _hold_node(layout: Layout, *, force: bool) -> Iterator[Call | None]:
-    """A call to the node. If there is no node, none can start until this ends."""
+    """Yield the backup call to the node. If no node is running, keep one from starting instead."""
     if (lock := data_folder.take_lock(layout, "node")) is None:
         with NodeClient(layout.node_socket).open(
             "hold_for_backup", patience=NODE_SECONDS, force=force

@@ -1,4 +1,4 @@
-"""`stockade image`: all that is read with the caller's own rights, and asking sudo for the rest."""
+"""`stockade image`: reads its input as the caller, then uses sudo to change the store."""
 
 import argparse
 import getpass
@@ -59,7 +59,7 @@ def _request(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _source(arguments: argparse.Namespace) -> oci.Source:
-    """Root has another working folder and another home, so every path is made whole."""
+    """Root has another working folder and another home, so every path is made absolute."""
     reference = arguments.source
     if reference.startswith(oci.FILE_TRANSPORTS):
         transport, _, rest = reference.partition(":")

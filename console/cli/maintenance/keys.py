@@ -66,7 +66,7 @@ def _name(text: str) -> x509.GeneralName:
 
 
 def _shared_keys(folder: Path) -> dict[str, bytes]:
-    """Those that `folder` lacks. An installation keeps its own, or it would lose its credentials."""
+    """The keys that `folder` lacks. Existing keys are reused, or stored credentials would be lost."""
     data, found = Layout.from_environment().data, {}
     for name, variable, new in (
         ("secret.key", "STOCKADE_SECRET_KEY_FILE", secrets.token_hex(32).encode()),

@@ -20,7 +20,7 @@ SOURCE = "embedded"
 
 
 def copy_rows(embedded: dict[str, Any]) -> int:
-    """Returns how many there are. It passes if an earlier run has copied the very same rows."""
+    """Return the number of rows. Succeeds if an earlier run has already copied the same rows."""
     connections.settings[SOURCE] = connections.configure_settings({DEFAULT_DB_ALIAS: embedded})[
         DEFAULT_DB_ALIAS
     ]
@@ -77,7 +77,7 @@ def _fill(cursor: Any, models: list[type[Model]]) -> None:
 
 
 def _preserve_sequences(cursor: Any) -> None:
-    """Or a new tenant could get a deleted one's id, and with it the blobs that are yet to be collected."""
+    """Without this, a new tenant could get a deleted one's id, and with it any uncollected blobs."""
     with connections[SOURCE].cursor() as source:
         source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0 AND name != 'django_migrations'")
         for table, last in source.fetchall():

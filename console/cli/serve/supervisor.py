@@ -49,7 +49,7 @@ class Supervisor:
             signal.signal(signal.SIGHUP, request_stop)
 
     def start(self, is_ready: Callable[[], bool]) -> bool:
-        """Return True once all is ready, or False if asked to stop first. A death so early is an error."""
+        """Return True once all is ready, or False if asked to stop first. An exit this early is an error."""
         for service in self._services:
             self._launch(service)
         while not self.stop_requested:
@@ -68,7 +68,7 @@ class Supervisor:
             time.sleep(FIRST_DELAY_SECONDS)
 
     def restart_exited(self) -> None:
-        """Notice deaths, and restart each service whose delay has passed."""
+        """Detect exits, and restart each service whose delay has passed."""
         now = time.monotonic()
         for service in self._services:
             if service.process is None:
@@ -83,7 +83,7 @@ class Supervisor:
                 self._say(f"{service.name} {how}; restarting it in {service.delay:g} s")
 
     def stop(self, *services: Service) -> None:
-        """Stop these for good, or all if none is named. One that overstays is killed."""
+        """Stop these services, or all if none is named. One that misses its deadline is killed."""
         stopping = [service for service in self._services if not services or service in services]
         self._services = [service for service in self._services if service not in stopping]
         running = [(service, service.process) for service in stopping if service.process]
