@@ -75,17 +75,7 @@ site.routes = [
     _route("audit.csv", "audit-csv", audit.export_audit, GET),
 ]
 
-
-def _moved(address: str, name: str) -> URLPattern:
-    return path(address, site.view(RedirectView.as_view(pattern_name=name, query_string=True), *GET))
-
-
 urlpatterns = [
     path("admin/", site.urls),
-    _moved("admin", "admin:index"),
-    _moved("operator/tenants", "admin:tenants"),
-    _moved("operator/people", "admin:users"),
-    _moved("operator/tokens", "admin:tokens"),
-    _moved("operator/images", "admin:catalog"),
-    _moved("operator/audit", "admin:audit"),
+    path("admin", site.view(RedirectView.as_view(pattern_name="admin:index", query_string=True), *GET)),
 ]

@@ -153,11 +153,3 @@ def remove_member(request: UserRequest, slug: str, username: str) -> HttpRespons
         member=member,
         session_count=owned.exclude(state=Session.State.ENDED).count(),
     )
-
-
-@page("GET")
-def moved_settings(request: UserRequest, slug: str) -> HttpResponse:
-    """The address that a tenant's settings had before they were among the operator's pages."""
-    access.tenant_for(request.actor, slug)
-    access.require_operator(request.actor)
-    return redirect("admin:tenant", slug)

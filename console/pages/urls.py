@@ -63,7 +63,6 @@ _TENANT = [
     path("audit.csv", audit.export_tenant_audit, name="audit-csv"),
     path("usage", usage.show_usage, name="usage"),
     path("usage.csv", usage.export_usage, name="usage-csv"),
-    path("settings", members.moved_settings),
 ]
 
 urlpatterns = [

@@ -68,8 +68,7 @@ def test_every_route_is_for_the_operator_alone(cast):
     for path in ("login/", "password_change/", "sandboxes/user/add/", "sandboxes/tenant/1/change/"):
         assert operator.get(f"/admin/{path}").status_code == 404
     assert Event.objects.count() == trail
-    assert operator.get("/operator/audit?kind=token").url == "/admin/audit?kind=token"
-    assert operator.get("/operator/people").url == "/admin/users"
+    assert operator.get("/admin").url == "/admin/"
 
 
 def test_pages_show_with_the_node_down_and_their_queries_do_not_grow(cast):

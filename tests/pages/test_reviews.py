@@ -193,7 +193,7 @@ def test_a_change_is_shown_as_a_diff_and_its_owner_cannot_approve_it(stack, owne
 
 @pytest.mark.soak
 def test_a_tenants_review_settings_and_a_new_sessions_uploads(owner, page, operator_page):
-    operator_page.goto(f"/tenants/{owner.tenant}/settings")
+    operator_page.goto(f"/admin/tenants/{owner.tenant}")
     operator_page.get_by_label("Allow self review").check()
     operator_page.get_by_label("Approve files without findings").check()
     press(operator_page, "Save")

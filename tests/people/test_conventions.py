@@ -125,7 +125,7 @@ def test_every_response_is_guarded(cast, path):
         ("/tenants/acme/audit", [200, 200, 200, 404]),
         ("/tenants/acme/members/teammate/remove", [200, 200, 403, 404]),
         ("/tenants/acme/usage", [200, 200, 403, 404]),
-        ("/tenants/acme/settings", [302, 403, 403, 404]),
+        ("/admin/tenants/acme", [200, 403, 403, 403]),
         ("/admin/tenants", [200, 403, 403, 403]),
         ("/admin/users", [200, 403, 403, 403]),
         ("/admin/tokens", [200, 403, 403, 403]),
