@@ -33,6 +33,11 @@ IDEMPOTENT = {
         }
     ]
 }
+BINARY_BODY = {
+    "requestBody": {
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    }
+}
 
 
 def returns_media(media_type: str) -> dict[str, Any]:

@@ -8,19 +8,13 @@ from django.http import StreamingHttpResponse
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console.api.conventions import Page, Paging, Request, returns_media
+from console.api.conventions import BINARY_BODY, Page, Paging, Request, returns_media
 from console.common import request_bodies, streaming
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict
 from sessions.work import entries, files
 
 router = Router(tags=["Files"])
-
-_TAKES_BYTES = {
-    "requestBody": {
-        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-    }
-}
 
 
 class Written(Schema):
@@ -46,7 +40,7 @@ class Entry(Schema):
     target: str | None = Field(description="Where a symlink points.")
 
 
-@router.put("/sessions/{session_id}/files", response=Written, openapi_extra=_TAKES_BYTES)
+@router.put("/sessions/{session_id}/files", response=Written, openapi_extra=BINARY_BODY)
 def write_file(
     request: Request, session_id: str, path: str, executable: bool | None = None
 ) -> dict[str, Any]:

@@ -78,9 +78,13 @@ class JobOut(JobSummary):
     publication: PublicationOut | None
 
 
-def _summaries(found: list[Job]) -> list[dict[str, Any]]:
+def queue_places(found: list[Job]) -> list[queue.Place | None]:
     places = queue.places() if any(job.session.state == Session.State.QUEUED for job in found) else {}
-    return [_summarise(job, places.get(job.session_id)) for job in found]
+    return [places.get(job.session_id) for job in found]
+
+
+def _summaries(found: list[Job]) -> list[dict[str, Any]]:
+    return list(map(_summarise, found, queue_places(found)))
 
 
 def _summarise(job: Job, place: queue.Place | None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from django.http import HttpRequest
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console.api.conventions import IDEMPOTENT, Page, Paging, Request, page_of
+from console.api.conventions import BINARY_BODY, IDEMPOTENT, Page, Paging, Request, page_of
 from console.common import revocation
 from console.common.request_bodies import body_chunks
 from sessions.content import uploads
@@ -22,12 +22,6 @@ from sessions.core.idempotency import Once
 from sessions.models import Tenant, Upload
 
 router = Router(tags=["Uploads"])
-
-_TAKES_BYTES = {
-    "requestBody": {
-        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-    }
-}
 
 
 class NewUpload(Schema):
@@ -102,7 +96,7 @@ def receive(request: HttpRequest, actor: Actor, tenant: Tenant, asked: NewUpload
     )
 
 
-@router.post("/uploads", response={201: UploadOut}, openapi_extra=IDEMPOTENT | _TAKES_BYTES)
+@router.post("/uploads", response={201: UploadOut}, openapi_extra=IDEMPOTENT | BINARY_BODY)
 def create_upload(request: Request, asked: Query[NewUpload], tenant: str | None = None) -> Status[Any]:
     """Send the file as the raw body. An archive is unpacked in full or rejected, and is not itself kept."""
     return Status(201, _describe(receive(request, request.auth, tenant_for(request.auth, tenant), asked)))

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import Any
 
 from console.check.outcomes import Inconclusive
+from console.server.listening import connectable
 
 # For a node that is restarting, or a token that has used up its rate.
 RETRY_SECONDS = 90
@@ -25,7 +26,7 @@ class Refused(Inconclusive):
 
 class Api:
     def __init__(self, host: str, port: int, token: str) -> None:
-        self._address = ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+        self._address = (connectable(host), port)
         self._token = token
 
     def __call__(self, method: str, path: str, /, **body: Any) -> Json:

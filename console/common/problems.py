@@ -26,6 +26,11 @@ def status_of(refusal: errors.Refusal) -> int:
     return next(status for kind, status in _STATUSES.items() if isinstance(refusal, kind))
 
 
+def message_of(refusal: errors.Refusal) -> str:
+    field = refusal.field if isinstance(refusal, errors.Invalid) else ""
+    return f"{field}: {refusal.detail}" if field else refusal.detail
+
+
 def problem(status: int, code: str, detail: str, **extra: Any) -> HttpResponse:
     title = HTTPStatus(status).phrase
     document = {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail}
@@ -35,7 +40,7 @@ def problem(status: int, code: str, detail: str, **extra: Any) -> HttpResponse:
 def problem_for(refusal: errors.Refusal) -> HttpResponse:
     status = status_of(refusal)
     if isinstance(refusal, errors.Invalid):
-        return problem(status, refusal.code, f"{refusal.field}: {refusal.detail}", field=refusal.field)
+        return problem(status, refusal.code, message_of(refusal), field=refusal.field)
     if isinstance(refusal, errors.SnapshotFailed):
         return problem(status, refusal.code, refusal.detail, holders=refusal.holders)
     response = problem(status, refusal.code, refusal.detail)

@@ -43,14 +43,6 @@ class SandboxGone(Refusal):
         super().__init__("sandbox_gone", f"The sandbox was not found. {why}")
 
 
-def message_of(refusal: Refusal) -> str:
-    return (
-        f"{refusal.field}: {refusal.detail}"
-        if isinstance(refusal, Invalid) and refusal.field
-        else refusal.detail
-    )
-
-
 def _status_of(refusal: Refusal) -> int:
     if isinstance(refusal, SandboxGone):
         return 502
@@ -64,7 +56,7 @@ def _status_of(refusal: Refusal) -> int:
 
 def refused(refusal: Refusal) -> JsonResponse:
     status = _status_of(refusal)
-    response = JsonResponse({"code": status, "message": message_of(refusal)}, status=status)
+    response = JsonResponse({"code": status, "message": problems.message_of(refusal)}, status=status)
     if refusal.code not in ("rate_limited", "node_unavailable"):
         response["Should-Retry"] = "false"
     return response

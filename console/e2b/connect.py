@@ -16,7 +16,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from console.common import body_limits, problems, request_bodies
-from console.e2b.callers import WRONG_ARGUMENTS, Caller, SandboxGone, View, message_of, refused
+from console.e2b.callers import WRONG_ARGUMENTS, Caller, SandboxGone, View, refused
 from console.e2b.shapes import Shape, parse
 from sessions.core.errors import Invalid, Refusal
 
@@ -47,7 +47,7 @@ def _error(refusal: Refusal) -> tuple[Json, int]:
         code, status = _CODES.get(
             422 if refusal.code in WRONG_ARGUMENTS else problems.status_of(refusal), _CODES[409]
         )
-    return {"code": code, "message": message_of(refusal)}, status
+    return {"code": code, "message": problems.message_of(refusal)}, status
 
 
 def frame(message: Json, flag: int = _MESSAGE) -> bytes:

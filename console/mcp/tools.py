@@ -16,13 +16,13 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from console.api.parsing import refuse_unstorable
-from console.common import revocation
+from console.common import problems, revocation
 from console.mcp.results import result
 from runtimes.terminal.safe_text import label
 from sessions.core import access
 from sessions.core.access import Can
 from sessions.core.actors import Actor
-from sessions.core.errors import Invalid, Refusal
+from sessions.core.errors import Refusal
 from sessions.lifecycle import managing
 from sessions.models import Command, Session, Terminal
 from sessions.people import tokens
@@ -73,9 +73,8 @@ async def _as_caller(context: Context, work: Callable[[Actor], str], session: st
                 access.session_for(identify(), session, need=Can.WATCH)
             return answer
         except Refusal as refusal:
-            field = f"{refusal.field}: " if isinstance(refusal, Invalid) else ""
-            # A refusal can quote the sandbox.
-            raise ToolError(result(f"Refused: {refusal.code}.", detail=field + refusal.detail)) from None
+            detail = problems.message_of(refusal)  # It can quote the sandbox.
+            raise ToolError(result(f"Refused: {refusal.code}.", detail=detail)) from None
         finally:
             connection.close()
 

@@ -7,20 +7,15 @@ from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
+from console.api.jobs import queue_places
 from console.pages.base import UserRequest, is_fetch, page, paginate, refusals_as_messages, render_page
 from console.pages.publications import downloadable
 from sessions.core import access
 from sessions.core.access import Can, tenant_for
-from sessions.lifecycle import queue
-from sessions.models import Job, Session
+from sessions.models import Job
 from sessions.review import jobs
 
 RESULTS_SHOWN = 20
-
-
-def _places(shown: list[Job]) -> list[queue.Place | None]:
-    places = queue.places() if any(job.session.state == Session.State.QUEUED for job in shown) else {}
-    return [places.get(job.session_id) for job in shown]
 
 
 @page("GET")
@@ -28,7 +23,7 @@ def list_jobs(request: UserRequest, slug: str) -> HttpResponse:
     tenant = tenant_for(request.actor, slug)
     found = jobs.jobs_for(request.actor).filter(session__tenant=tenant).defer("publication__skipped")
     rows = paginate(request, found.annotate(step_count=Count("steps")), order="-created_at")
-    rows["items"] = list(zip(rows["items"], _places(rows["items"]), strict=True))
+    rows["items"] = list(zip(rows["items"], queue_places(rows["items"]), strict=True))
     context: dict[str, Any] = {"rows": rows, "public_url": settings.PUBLIC_URL}
     if is_fetch(request):
         return render(request, "jobs/rows.html", context | {"tenant": tenant})
@@ -41,7 +36,7 @@ def show_job(request: UserRequest, job_id: str) -> HttpResponse:
     unfinished = job.state in Job.UNFINISHED
     context: dict[str, Any] = {
         "job": job,
-        "place": _places([job])[0],
+        "place": queue_places([job])[0],
         "steps": jobs.view_steps(job),
         "unfinished": unfinished,
         "may_cancel": unfinished and access.level_of(request.actor, job.session) >= Can.OWN,

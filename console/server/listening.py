@@ -21,3 +21,8 @@ def listen(host: str, port: int) -> socket.socket:
         raise SetupError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --host or --port."
         ) from error
+
+
+def connectable(host: str) -> str:
+    """The address to connect to, for a server on this machine that listens on `host`."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

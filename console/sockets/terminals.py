@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from console.common.problems import message_of
 from console.common.revocation import Identify, in_thread
 from console.common.streaming import Check
 from console.sockets.relay import GONE, RelaySocket
@@ -55,9 +56,7 @@ class TerminalSocket(RelaySocket):
         try:
             message = bytes_data if text_data is None else _parse(text_data)
         except Invalid as refusal:
-            await self._tell(
-                {"type": "error", "code": refusal.code, "detail": f"{refusal.field}: {refusal.detail}"}
-            )
+            await self._tell({"type": "error", "code": refusal.code, "detail": message_of(refusal)})
             return
         if message and (self._can_type or (isinstance(message, dict) and message["type"] == "ack")):
             await self.relay.send(message)

@@ -53,7 +53,7 @@ def test_a_credential_is_added_used_from_the_terminal_and_rotated(stack, visitor
         assert SECRET not in page.content()
         fill(page, Hosts=f"{api.authority}\nother.example.com")
         press(page, "Save")
-        says(page, "It is needed again when hosts changes.")
+        says(page, "It is required again when hosts changes.")
         fill(page, Secret="the-next-secret")
         press(page, "Save")
         says(page, "Saved key.")

@@ -18,7 +18,7 @@ from console.cli.serve.supervisor import Service, Supervisor
 from console.cli.startup import start_django
 from console.common import data_folder
 from console.common.children import Process, spawn, stockade_command
-from console.server.listening import listen
+from console.server.listening import connectable, listen
 from runtimes import drivers
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
@@ -105,7 +105,7 @@ class Readiness:
     def __init__(self, layout: Layout, services: list[Service], host: str, port: int) -> None:
         self._layout = layout
         self._services = services
-        self._address = ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+        self._address = (connectable(host), port)
         self._deadline: float | None = None
 
     def __call__(self) -> bool:
