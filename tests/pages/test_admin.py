@@ -37,7 +37,7 @@ def test_a_quota_set_in_the_list_queues_a_session_until_the_operator_makes_room(
     follow(page, "Sessions")
     expect(page.get_by_role("row", name="second")).to_contain_text("Number 1 in the queue")
     press(page, "New session")
-    says(page, "may have 1 sessions waiting")
+    says(page, "is at its quota of 1 queued sessions")
     page.goto(second.path)
     press(page, "Leave the queue")
     says(page, "Removed from the queue before it first ran.")
@@ -45,7 +45,7 @@ def test_a_quota_set_in_the_list_queues_a_session_until_the_operator_makes_room(
     says(page, "Its terminal opens here as soon as it runs.")
 
     follow(admin, "Queue and capacity")
-    expect(admin.get_by_role("row", name="second")).to_contain_text("Quota: a place to run")
+    expect(admin.get_by_role("row", name="second")).to_contain_text("Quota: running sessions")
     admin.goto(f"/admin/sessions?in={owner.tenant}")
     press(admin, "Suspend first")
     says(admin, "first is suspended.")

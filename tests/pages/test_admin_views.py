@@ -12,7 +12,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from console.admin.urls import site
-from console.common.streaming import CutShort
+from console.common.streaming import StreamAborted
 from console.pages import csv_export
 from sessions.capacity import quotas
 from sessions.core import audit
@@ -185,5 +185,5 @@ def test_a_long_export_comes_in_chunks_and_stops_with_its_reader_s_rights(cast, 
     assert ids == sorted(Event.objects.filter(tenant__slug="acme").values_list("id", flat=True))
     begun = browser.get("/tenants/acme/audit.csv")
     cast.api("operator")("DELETE", "/tenants/acme/members/manager")
-    with pytest.raises(CutShort):
+    with pytest.raises(StreamAborted):
         table_of(begun)
