@@ -96,9 +96,7 @@ def plot(report: Json) -> str:
         )
         parts.append(f'<text x="{_LEFT + _WIDTH + 12}" y="{y + 8}">{row["ratio"]:.2f}</text>')
         if row["mark"] and row["mark"]["kind"] == "ratio":
-            parts.append(
-                f'<path d="M{_x(row["target"]["limit"])} {y - 7}v21" stroke="#000" stroke-width="2"/>'
-            )
+            parts.append(f'<path d="M{_x(row["mark"]["limit"])} {y - 7}v21" stroke="#000" stroke-width="2"/>')
     size = f'width="{_LEFT + _WIDTH + 60}" height="{bottom + 28}"'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">\n'

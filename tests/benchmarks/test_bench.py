@@ -12,7 +12,7 @@ from benchmarks.sampling import PeerUnavailable, Series, Target, interleave, row
 from tests.stack import ROOT
 
 
-def test_samples_are_taken_in_turns_and_a_failure_misses_the_mark():
+def test_samples_are_interleaved_and_a_failure_misses_the_target():
     order = []
     own, peer = Series("own", lambda: order.append("own")), Series("<peer>", lambda: order.append("peer"))
     interleave(2, own, peer, PeerUnavailable("absent"))
