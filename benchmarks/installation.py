@@ -90,10 +90,10 @@ class Api:
 
     def session(self, **fields: Any) -> str:
         """Create a session and return its API path."""
-        made = self("POST", "/sessions", wait_seconds=300, **fields)
-        if made["state"] != "running":
-            raise RuntimeError(f"The session is {made['state']}. {made['reason_detail']}")
-        return f"/sessions/{made['id']}"
+        created = self("POST", "/sessions", wait_seconds=300, **fields)
+        if created["state"] != "running":
+            raise RuntimeError(f"The session is {created['state']}. {created['reason_detail']}")
+        return f"/sessions/{created['id']}"
 
     def run(self, session: str, expected: str = "", **fields: Any) -> str:
         done = self("POST", f"{session}/commands", wait_seconds=300, **fields)

@@ -68,14 +68,14 @@ def resume(env: Environment) -> Rows:
     env.cleanup.callback(lambda: run(bare.remove()))
     run(bare.boot())
     run(bare.suspend())
-    alone = Series(
+    baseline = Series(
         "Bare runsc restore", lambda: run(bare.restore_and_echo()), after=lambda: run(bare.suspend())
     )
     cold = Series("Resume to first output", wake, suspend, require_memory)
     warm = Series("Resume, its page opened first", wake, open_page, require_memory)
     env.installation.wait_for_spares()
-    interleave(env.count(20), cold, alone, warm)
-    return [row(cold, alone, Target("ratio", 1.3)), row(warm, alone, Target("ratio", 0.7))]
+    interleave(env.count(20), cold, baseline, warm)
+    return [row(cold, baseline, Target("ratio", 1.3)), row(warm, baseline, Target("ratio", 0.7))]
 
 
 def frozen(env: Environment) -> Rows:

@@ -60,7 +60,7 @@ def _serve(cleanup: ExitStack, package: str, port: int, script: str, *arguments:
         raise PeerUnavailable(
             f"{package} is not installed. Run `pip install --no-deps -r requirements/bench.txt`."
         )
-    secret, nowhere = secrets.token_hex(16), subprocess.DEVNULL
+    secret, devnull = secrets.token_hex(16), subprocess.DEVNULL
     env = {
         "SECRET": secret,
         "PATH": "/usr/bin:/bin",
@@ -68,7 +68,7 @@ def _serve(cleanup: ExitStack, package: str, port: int, script: str, *arguments:
         "PYTHONPATH": ":".join(sys.path),
     }
     process = subprocess.Popen(
-        [sys.executable, "-c", script, *arguments], env=env, stdin=nowhere, stdout=nowhere, stderr=nowhere
+        [sys.executable, "-c", script, *arguments], env=env, stdin=devnull, stdout=devnull, stderr=devnull
     )
     cleanup.callback(process.wait)
     cleanup.callback(process.kill)

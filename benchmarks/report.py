@@ -25,10 +25,10 @@ def _target(row: Json) -> str:
     if not (target := row["mark"]):
         return ""
     limit = f"{target['limit']:g}"
-    aim = {"ratio": f"{limit}x", "margin": f"{limit} {row['unit']} more", "most p95": f"p95 {limit}"}.get(
+    goal = {"ratio": f"{limit}x", "margin": f"{limit} {row['unit']} more", "most p95": f"p95 {limit}"}.get(
         target["kind"], limit
     )
-    return aim + {True: ", met", False: ", **missed**", None: ""}[row["met"]]
+    return goal + {True: ", met", False: ", **missed**", None: ""}[row["met"]]
 
 
 def table(rows: list[Json]) -> str:

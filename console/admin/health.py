@@ -30,7 +30,7 @@ def show_health(request: UserRequest) -> HttpResponse:
     context: dict[str, Any] = health_context() | {"min_free_mb": settings.MIN_FREE_DISK_MB}
     if context["report"].node_healthy:
         with suppress(Unavailable):
-            context["offered"] = available.current()
+            context["catalog"] = available.current()
     if is_fetch(request):
         return render(request, "admin/health_parts.html", context)
     return render_page(request, "admin/health.html", **context)

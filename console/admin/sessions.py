@@ -20,8 +20,8 @@ def list_sessions(request: UserRequest) -> HttpResponse:
 
 def _report(request: UserRequest, session: Session) -> None:
     settled = session.state in (Session.State.SUSPENDED, Session.State.ENDED)
-    tell = messages.success if settled else messages.warning
-    tell(request, f"{session} is {'' if settled else 'still '}{session.state}.")
+    add_message = messages.success if settled else messages.warning
+    add_message(request, f"{session} is {'' if settled else 'still '}{session.state}.")
 
 
 def suspend(request: UserRequest, session_id: str) -> HttpResponse:

@@ -129,8 +129,8 @@ def describe_publication(publication: Publication) -> dict[str, Any]:
 def publish(request: Request, session_id: str, body: NewPublication | None = None) -> Status[Any]:
     """Imports /output for review. A suspended session is not resumed; a running one pauses for the copy."""
     session, body = session_for(request.auth, session_id, need=Can.CONTROL), body or NewPublication()
-    made = publications.publish(session, actor=request.auth, once=once(request, body), **body.model_dump())
-    return Status(201, describe_publication(made))
+    created = publications.publish(session, actor=request.auth, once=once(request, body), **body.model_dump())
+    return Status(201, describe_publication(created))
 
 
 @router.get("/publications", response=Page[PublicationSummary])

@@ -98,8 +98,8 @@ def list_runtime_classes(request: Request) -> dict[str, Any]:
 @router.post("/runtime-classes", response={201: RuntimeClassOut}, openapi_extra=IDEMPOTENT)
 def create_runtime_class(request: Request, body: RuntimeClassIn) -> Status[available.RuntimeClass]:
     """Operator only. A tenant may use it once its `runtime_classes` names it."""
-    made = runtime_classes.create_class(**body.model_dump(), actor=request.auth, once=once(request, body))
-    return Status(201, available.current().runtime_class(made.name))
+    created = runtime_classes.create_class(**body.model_dump(), actor=request.auth, once=once(request, body))
+    return Status(201, available.current().runtime_class(created.name))
 
 
 @router.patch("/runtime-classes/{class_name}", response=RuntimeClassOut)

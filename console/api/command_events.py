@@ -45,8 +45,8 @@ class Events:
     def end(self, outcome: dict[str, Any]) -> Iterator[str]:
         for stream in self.offsets:
             yield from self._flush(stream)
-        told = {name: outcome[name] for name in ("state", "exit_code", "duration_ms", "notices")}
-        yield self.event("end", **told, reason=outcome["reason"] or None)
+        fields = {name: outcome[name] for name in ("state", "exit_code", "duration_ms", "notices")}
+        yield self.event("end", **fields, reason=outcome["reason"] or None)
 
     def error(self, refusal: Refusal) -> str:
         return self.event(

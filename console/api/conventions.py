@@ -93,7 +93,7 @@ def once(request: Request, body: Body) -> Once:
     """The request's Idempotency-Key. A retry with a different `wait_seconds` is the same request."""
     # Secrets stay out, or the fingerprint would be a fast hash of one in the database.
     fields = body.model_dump(mode="json", exclude={"wait_seconds", "password", *SECRETS})
-    asked = json.dumps([request.get_full_path(), fields], sort_keys=True)
+    params = json.dumps([request.get_full_path(), fields], sort_keys=True)
     return Once(
-        request.auth, request.headers.get("Idempotency-Key"), hashlib.sha256(asked.encode()).hexdigest()
+        request.auth, request.headers.get("Idempotency-Key"), hashlib.sha256(params.encode()).hexdigest()
     )

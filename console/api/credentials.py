@@ -82,10 +82,10 @@ def _look_up(request: Request, name: str, tenant: str | None, owner: str | None)
 @router.post("/credentials", response={201: CredentialOut}, openapi_extra=IDEMPOTENT)
 def create_credential(request: Request, body: NewCredential, tenant: str | None = None) -> Status[Any]:
     """For `oauth2` a first token is fetched at once, and `renewal_error` says if that failed."""
-    made = credentials.create_credential(
+    created = credentials.create_credential(
         tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **body.model_dump()
     )
-    return Status(201, describe([made])[0])
+    return Status(201, describe([created])[0])
 
 
 @router.get("/credentials", response=Page[CredentialOut])

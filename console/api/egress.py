@@ -64,8 +64,8 @@ def _describe_rule(rule: EgressRule) -> dict[str, Any]:
 
 def _describe_denial(denial: Denial) -> dict[str, Any]:
     session = denial.session
-    whose = {"tenant": session.tenant.slug, "session": session.id, "owner": session.owner.name}
-    return vars(denial) | whose | {"detail": egress_rules.REASONS[denial.reason]}
+    ownership = {"tenant": session.tenant.slug, "session": session.id, "owner": session.owner.name}
+    return vars(denial) | ownership | {"detail": egress_rules.REASONS[denial.reason]}
 
 
 @router.post("/egress-rules", response={201: RuleOut}, openapi_extra=IDEMPOTENT)

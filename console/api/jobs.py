@@ -89,7 +89,7 @@ def _summaries(found: list[Job]) -> list[dict[str, Any]]:
 
 def _summarise(job: Job, place: queue.Place | None) -> dict[str, Any]:
     session = job.session
-    whose = {"session": session.id, "tenant": session.tenant.slug, "owner": session.owner.name}
+    ownership = {"session": session.id, "tenant": session.tenant.slug, "owner": session.owner.name}
     why: dict[str, Any] = {
         "reason": job.reason or None,
         "reason_detail": job.reason_detail or None,
@@ -97,7 +97,7 @@ def _summarise(job: Job, place: queue.Place | None) -> dict[str, Any]:
     }
     if place:
         why = {"reason": place.reason, "reason_detail": place.detail, "queue_position": place.position}
-    return vars(job) | whose | why | {"name": session.name, "labels": session.labels}
+    return vars(job) | ownership | why | {"name": session.name, "labels": session.labels}
 
 
 def _describe(job: Job) -> dict[str, Any]:

@@ -169,10 +169,10 @@ def create_session(
     """Every field is optional."""
     body = body or NewSession()
     fields = body.model_dump(exclude_none=True)
-    made = managing.create_session(
+    created = managing.create_session(
         tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **fields
     )
-    return Status(201, describe([made])[0])
+    return Status(201, describe([created])[0])
 
 
 @router.get("/sessions", response=Page[SessionOut])

@@ -103,10 +103,10 @@ def describe(found: list[Tenant]) -> list[dict[str, Any]]:
 @router.post("/tenants", response={201: TenantOut}, openapi_extra=IDEMPOTENT)
 def create_tenant(request: Request, body: NewTenant) -> Status[Any]:
     """Operator only."""
-    made, _ = once(request, body).make(
+    created, _ = once(request, body).make(
         Tenant, lambda: tenants.create_tenant(actor=request.auth, **body.model_dump())
     )
-    return Status(201, describe([made])[0])
+    return Status(201, describe([created])[0])
 
 
 @router.get("/tenants", response=Page[TenantOut])

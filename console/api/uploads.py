@@ -71,7 +71,7 @@ def _describe(upload: Upload) -> dict[str, Any]:
     return _summarize(upload) | {"stripped_folder": upload.stripped_folder or None, "files": list(files)}
 
 
-def receive(request: HttpRequest, actor: Actor, tenant: Tenant, asked: NewUpload) -> Upload:
+def receive(request: HttpRequest, actor: Actor, tenant: Tenant, params: NewUpload) -> Upload:
     """Store the request's body as an upload."""
     # The form's boundaries would be stored as part of the file.
     if request.content_type == "multipart/form-data":
@@ -82,24 +82,26 @@ def receive(request: HttpRequest, actor: Actor, tenant: Tenant, asked: NewUpload
         tenant_for(identify(), tenant.slug)
 
     def once_for(sha256: str) -> Once:
-        whole = json.dumps(["upload", tenant.id, asked.model_dump(), sha256])
-        return Once(actor, request.headers.get("Idempotency-Key"), hashlib.sha256(whole.encode()).hexdigest())
+        fingerprint = json.dumps(["upload", tenant.id, params.model_dump(), sha256])
+        return Once(
+            actor, request.headers.get("Idempotency-Key"), hashlib.sha256(fingerprint.encode()).hexdigest()
+        )
 
     return uploads.create(
         tenant,
-        asked.name,
+        params.name,
         body_chunks(request, still_allowed),
         actor=actor,
-        unpacking=uploads.Unpacking(asked.keep_top_folder, asked.name_encoding) if asked.unpack else None,
+        unpacking=uploads.Unpacking(params.keep_top_folder, params.name_encoding) if params.unpack else None,
         once_for=once_for,
         still_allowed=still_allowed,
     )
 
 
 @router.post("/uploads", response={201: UploadOut}, openapi_extra=IDEMPOTENT | BINARY_BODY)
-def create_upload(request: Request, asked: Query[NewUpload], tenant: str | None = None) -> Status[Any]:
+def create_upload(request: Request, params: Query[NewUpload], tenant: str | None = None) -> Status[Any]:
     """Send the file as the raw body. An archive is unpacked in full or rejected, and is not itself kept."""
-    return Status(201, _describe(receive(request, request.auth, tenant_for(request.auth, tenant), asked)))
+    return Status(201, _describe(receive(request, request.auth, tenant_for(request.auth, tenant), params)))
 
 
 @router.get("/uploads", response=Page[UploadSummary])

@@ -97,7 +97,7 @@ def change_user(request: Request, username: str, body: UserChange) -> User:
     return user
 
 
-def _held(tenant: Tenant, key: object, name: str) -> dict[str, str]:
+def _item(tenant: Tenant, key: object, name: str) -> dict[str, str]:
     return {"tenant": tenant.slug, "id": str(key), "name": name}
 
 
@@ -107,13 +107,13 @@ def preview_offboarding(request: Request, username: str) -> dict[str, Any]:
     held = offboarding.footprint_of(users.person_for(request.auth, username), actor=request.auth)
     shared_sessions = [share.content_object for share in held.shares]
     return {
-        "memberships": [_held(one.tenant, one.tenant.slug, one.role) for one in held.memberships],
-        "sessions": [_held(one.tenant, one.id, one.name) for one in held.sessions],
-        "tokens": [_held(one.member.tenant, one.id, one.name) for one in held.tokens if one.member],
-        "credentials": [_held(one.tenant, one.id, one.name) for one in held.credentials if not one.shared],
-        "shared_credentials": [_held(one.tenant, one.id, one.name) for one in held.credentials if one.shared],
-        "shares": [_held(one.tenant, one.id, one.name) for one in shared_sessions],
-        "invitations": [_held(one.tenant, one.id, one.note) for one in held.invitations],
+        "memberships": [_item(one.tenant, one.tenant.slug, one.role) for one in held.memberships],
+        "sessions": [_item(one.tenant, one.id, one.name) for one in held.sessions],
+        "tokens": [_item(one.member.tenant, one.id, one.name) for one in held.tokens if one.member],
+        "credentials": [_item(one.tenant, one.id, one.name) for one in held.credentials if not one.shared],
+        "shared_credentials": [_item(one.tenant, one.id, one.name) for one in held.credentials if one.shared],
+        "shares": [_item(one.tenant, one.id, one.name) for one in shared_sessions],
+        "invitations": [_item(one.tenant, one.id, one.note) for one in held.invitations],
         "only_manager_of": [tenant.slug for tenant in held.only_manager_of],
     }
 

@@ -51,8 +51,8 @@ def setup_lock(layout: Layout) -> Iterator[None]:
     """An exclusive lock across all processes that share the database."""
     shared = connection.vendor == "postgresql"
     try:
-        everywhere = connection.one_at_a_time() if shared else nullcontext()  # type: ignore[attr-defined]
-        with data_folder.exclusive_lock(layout, "setup"), everywhere:
+        database_lock = connection.one_at_a_time() if shared else nullcontext()  # type: ignore[attr-defined]
+        with data_folder.exclusive_lock(layout, "setup"), database_lock:
             yield
     except DatabaseError as error:
         place = f"of {services.DATABASE}" if shared else f"in {layout.data}"

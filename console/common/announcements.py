@@ -25,14 +25,14 @@ def announce(**signal_arguments: Any) -> None:
         log.warning("A revocation was not announced, so other processes find it by polling: %r", error)
 
 
-async def listen(heard: asyncio.Event) -> NoReturn:
+async def listen(received: asyncio.Event) -> NoReturn:
     layer = get_channel_layer(LAYER)
     while True:
         try:
             await layer.group_add(GROUP, channel := await layer.new_channel())
             while True:
                 await layer.receive(channel)
-                heard.set()
+                received.set()
         except (RedisError, OSError):
             await layer.flush()
             await asyncio.sleep(RETRY_SECONDS)

@@ -23,10 +23,10 @@ def limit_for(method: str, path: str) -> int:
 
 def check(path: str, body: bytes) -> None:
     """The larger limit applies only to strings: as much of `[[],[],...]` would parse into a gigabyte."""
-    most = settings.MAX_BODY_BYTES
-    if len(body) <= most:
+    max_bytes = settings.MAX_BODY_BYTES
+    if len(body) <= max_bytes:
         return
     if not _TAKES_A_COMMAND.fullmatch(path):
-        raise TooLarge("body_too_large", f"This route takes a body of at most {most} bytes.")
-    if len(_STRING.sub(b'""', body, count=MAX_STRINGS)) > most:
-        raise TooLarge("body_too_large", f"Apart from a command's text, a body may have {most} bytes.")
+        raise TooLarge("body_too_large", f"This route takes a body of at most {max_bytes} bytes.")
+    if len(_STRING.sub(b'""', body, count=MAX_STRINGS)) > max_bytes:
+        raise TooLarge("body_too_large", f"Apart from a command's text, a body may have {max_bytes} bytes.")

@@ -65,12 +65,12 @@ def _read(content: IO[bytes], span: range) -> Chunks:
 
 def _requested_range(request: HttpRequest, size: int, etag: str) -> range | None:
     """One range, or None for the whole. Several ranges get the whole too, as HTTP allows."""
-    asked = _RANGE.fullmatch(request.headers.get("Range", ""))
-    if not asked or not any(asked.groups()) or request.headers.get("If-Range", etag) != etag:
+    match = _RANGE.fullmatch(request.headers.get("Range", ""))
+    if not match or not any(match.groups()) or request.headers.get("If-Range", etag) != etag:
         return None
-    if not asked[1]:
-        return range(max(0, size - int(asked[2])), size)
-    return range(int(asked[1]), min(size, int(asked[2]) + 1) if asked[2] else size)
+    if not match[1]:
+        return range(max(0, size - int(match[2])), size)
+    return range(int(match[1]), min(size, int(match[2]) + 1) if match[2] else size)
 
 
 def artifact_download(request: HttpRequest, artifact: Artifact, *, actor: Actor) -> HttpResponseBase:
@@ -99,17 +99,17 @@ class _ZipBuffer:
     """Buffers what zipfile writes. It cannot seek, which makes zipfile stream."""
 
     def __init__(self) -> None:
-        self.held = bytearray()
+        self.pending = bytearray()
 
     def write(self, data: bytes) -> int:
-        self.held += data
+        self.pending += data
         return len(data)
 
     def flush(self) -> None:
         pass
 
     def take(self) -> bytes:
-        taken, self.held = bytes(self.held), bytearray()
+        taken, self.pending = bytes(self.pending), bytearray()
         return taken
 
 
@@ -126,7 +126,7 @@ def _zipped(tenant_id: int, approved: list[Artifact]) -> Chunks:
             with archive.open(entry, "w") as member:
                 for chunk in _read(blobs.open_content(tenant_id, artifact.sha256), range(artifact.size)):
                     member.write(chunk)
-                    if len(buffer.held) >= CHUNK_BYTES:
+                    if len(buffer.pending) >= CHUNK_BYTES:
                         yield buffer.take()
     yield buffer.take()
 

@@ -18,7 +18,7 @@ _NAME = re.compile(rb'filename="((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb'\\([\\"])|%(22|[01][0-9A-F])')
 
 
-def gunzipped(chunks: Iterator[bytes], most_bytes: int) -> Iterator[bytes]:
+def gunzipped(chunks: Iterator[bytes], max_bytes: int) -> Iterator[bytes]:
     inflater, size = zlib.decompressobj(wbits=31), 0
     try:
         for chunk in chunks:
@@ -27,8 +27,8 @@ def gunzipped(chunks: Iterator[bytes], most_bytes: int) -> Iterator[bytes]:
                     inflater = zlib.decompressobj(wbits=31)
                 data = inflater.decompress(chunk, CHUNK_BYTES)
                 chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-                if (size := size + len(data)) > most_bytes:
-                    raise TooLarge("too_large", f"A file may have {most_bytes} bytes.")
+                if (size := size + len(data)) > max_bytes:
+                    raise TooLarge("too_large", f"A file may have {max_bytes} bytes.")
                 yield data
         yield inflater.flush()
     except zlib.error as error:
@@ -44,13 +44,13 @@ class Parts:
         self._chunks, self._headers = chunks, bytearray()
         # A name, then that file's bytes, then None.
         self._events: deque[str | bytes | None] = deque()
-        self._whole = False
+        self._finished = False
         callbacks: Any = {
             "on_header_value": self._on_header,
             "on_headers_finished": self._on_headers,
             "on_part_data": lambda data, start, end: self._events.append(bytes(data[start:end])),
             "on_part_end": lambda: self._events.append(None),
-            "on_end": lambda: setattr(self, "_whole", True),
+            "on_end": lambda: setattr(self, "_finished", True),
         }
         if not 0 < len(boundary) <= 70:
             raise Invalid("Content-Type", "It must have a boundary of 1 to 70 characters.")
@@ -68,7 +68,7 @@ class Parts:
         self._headers = bytearray()
 
     def _next(self) -> str | bytes | None:
-        while not self._events and not self._whole:
+        while not self._events and not self._finished:
             if (chunk := next(self._chunks, None)) is None:
                 raise Invalid("body", "It ends in the middle of a file, which was not written.")
             try:

@@ -11,7 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from console.api.conventions import Request
 from console.common import problems
-from console.e2b.shapes import unsupported
+from console.e2b.schemas import unsupported
 from sessions.core import access, validation
 from sessions.core.access import Can
 from sessions.core.actors import Actor
@@ -22,10 +22,10 @@ from sessions.people import tokens
 from sessions.work import files
 
 KEY_PREFIX = "e2b_"
-OWN_PORT = "49983"
+ENVD_PORT = "49983"
 HOMES = {"user": "/home/user", "root": "/root"}
 # Their status is 409, which the SDK takes to mean that the work was done already.
-WRONG_ARGUMENTS = (
+INVALID_ARGUMENT_CODES = (
     "is_a_directory",
     "not_a_directory",
     "not_a_file",
@@ -47,7 +47,7 @@ def _status_of(refusal: Refusal) -> int:
     if isinstance(refusal, SandboxGone):
         return 502
     wrong = isinstance(refusal, Invalid) or refusal.code in (
-        *WRONG_ARGUMENTS,
+        *INVALID_ARGUMENT_CODES,
         "snapshot_failed",
         "session_busy",
     )
@@ -101,7 +101,7 @@ class Caller:
         headers = request.headers
         if "signature" in request.GET:
             raise unsupported("signed URLs")
-        if headers.get("E2b-Sandbox-Port", OWN_PORT) != OWN_PORT:
+        if headers.get("E2b-Sandbox-Port", ENVD_PORT) != ENVD_PORT:
             raise unsupported("calls to a sandbox's own ports")
         secret, sandbox_id = headers.get("X-Access-Token", ""), headers.get("E2b-Sandbox-Id", "")
         actor = tokens.count_request(tokens.recognise_pass(secret, sandbox_id))

@@ -16,8 +16,8 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from console.common import body_limits, problems, request_bodies
-from console.e2b.callers import WRONG_ARGUMENTS, Caller, SandboxGone, View, refused
-from console.e2b.shapes import Shape, parse
+from console.e2b.callers import INVALID_ARGUMENT_CODES, Caller, SandboxGone, View, refused
+from console.e2b.schemas import Schema, parse
 from sessions.core.errors import Invalid, Refusal
 
 Json = dict[str, Any]
@@ -45,7 +45,7 @@ def _error(refusal: Refusal) -> tuple[Json, int]:
         code, status = _CODES[503]
     else:
         code, status = _CODES.get(
-            422 if refusal.code in WRONG_ARGUMENTS else problems.status_of(refusal), _CODES[409]
+            422 if refusal.code in INVALID_ARGUMENT_CODES else problems.status_of(refusal), _CODES[409]
         )
     return {"code": code, "message": problems.message_of(refusal)}, status
 
@@ -55,19 +55,19 @@ def frame(message: Json, flag: int = _MESSAGE) -> bytes:
     return _HEAD.pack(flag, len(data)) + data
 
 
-def unframe(chunks: Iterable[bytes], most_bytes: int = settings.MAX_BODY_BYTES) -> Iterator[bytes]:
-    held = bytearray()
+def unframe(chunks: Iterable[bytes], max_bytes: int = settings.MAX_BODY_BYTES) -> Iterator[bytes]:
+    buffer = bytearray()
     for chunk in chunks:
-        held += chunk
-        while len(held) >= _HEAD.size:
-            flag, length = _HEAD.unpack_from(held)
-            if flag != _MESSAGE or length > most_bytes:
-                raise Invalid("body", f"A message is not compressed, and has at most {most_bytes} bytes.")
-            if len(held) < _HEAD.size + length:
+        buffer += chunk
+        while len(buffer) >= _HEAD.size:
+            flag, length = _HEAD.unpack_from(buffer)
+            if flag != _MESSAGE or length > max_bytes:
+                raise Invalid("body", f"A message is not compressed, and has at most {max_bytes} bytes.")
+            if len(buffer) < _HEAD.size + length:
                 break
-            yield bytes(held[_HEAD.size : _HEAD.size + length])
-            del held[: _HEAD.size + length]
-    if held:
+            yield bytes(buffer[_HEAD.size : _HEAD.size + length])
+            del buffer[: _HEAD.size + length]
+    if buffer:
         raise Invalid("body", "It ends in the middle of a message.")
 
 
@@ -75,10 +75,10 @@ def _rpc(view: View) -> View:
     return csrf_exempt(require_POST(view))
 
 
-def unary(shape: type[Shape], work: Callable[[Caller, Any], Json | None]) -> View:
+def unary(schema: type[Schema], work: Callable[[Caller, Any], Json | None]) -> View:
     def view(request: HttpRequest) -> HttpResponseBase:
         try:
-            return JsonResponse(work(Caller.of(request), parse(shape, request.body)) or {})
+            return JsonResponse(work(Caller.of(request), parse(schema, request.body)) or {})
         except SandboxGone as gone:
             return refused(gone)
         except Refusal as refusal:
@@ -88,19 +88,19 @@ def unary(shape: type[Shape], work: Callable[[Caller, Any], Json | None]) -> Vie
     return _rpc(view)
 
 
-def _only_an_error(refusal: Refusal) -> HttpResponse:
+def _error_stream(refusal: Refusal) -> HttpResponse:
     return HttpResponse(frame({"error": _error(refusal)[0]}, _LAST), content_type=STREAM_TYPE)
 
 
-def server_stream(shape: type[Shape], begin: Callable[[Caller, Any], Messages], keepalive: Json) -> View:
+def server_stream(schema: type[Schema], begin: Callable[[Caller, Any], Messages], keepalive: Json) -> View:
     def view(request: HttpRequest) -> HttpResponseBase:
         try:
             caller = Caller.of(request)
             message = next(unframe([request.body], body_limits.limit_for("POST", request.path)), b"")
             body_limits.check(request.path, message)
-            messages = begin(caller, parse(shape, message))
+            messages = begin(caller, parse(schema, message))
         except Refusal as refusal:
-            return _only_an_error(refusal)
+            return _error_stream(refusal)
         limit = request.headers.get("Connect-Timeout-Ms", "")
         seconds = int(limit) / 1000 if limit.isascii() and limit.isdecimal() and len(limit) <= 10 else 0
         body = _frames(messages, keepalive, time.monotonic() + (seconds or math.inf))
@@ -109,14 +109,14 @@ def server_stream(shape: type[Shape], begin: Callable[[Caller, Any], Messages], 
     return _rpc(view)
 
 
-def client_stream(shape: type[Shape], work: Callable[[Caller, Iterator[Any]], None]) -> View:
+def client_stream(schema: type[Schema], work: Callable[[Caller, Iterator[Any]], None]) -> View:
     def view(request: HttpRequest) -> HttpResponseBase:
         try:
             caller = Caller.of(request)
             chunks = request_bodies.body_chunks(request, caller.still_allowed())
-            work(caller, (parse(shape, message) for message in unframe(chunks)))
+            work(caller, (parse(schema, message) for message in unframe(chunks)))
         except Refusal as refusal:
-            return _only_an_error(refusal)
+            return _error_stream(refusal)
         return HttpResponse(frame({}) + frame({}, _LAST), content_type=STREAM_TYPE)
 
     return _rpc(view)
@@ -125,18 +125,18 @@ def client_stream(shape: type[Shape], work: Callable[[Caller, Iterator[Any]], No
 async def _frames(messages: Messages, keepalive: Json, deadline: float) -> AsyncIterator[bytes]:
     async with aclosing(messages):
         while True:
-            coming = asyncio.ensure_future(anext(messages, None))
+            next_message = asyncio.ensure_future(anext(messages, None))
             try:
-                while (left := deadline - time.monotonic()) > 0 and not coming.done():
-                    if not (await asyncio.wait([coming], timeout=min(left, KEEPALIVE_SECONDS)))[0]:
+                while (left := deadline - time.monotonic()) > 0 and not next_message.done():
+                    if not (await asyncio.wait([next_message], timeout=min(left, KEEPALIVE_SECONDS)))[0]:
                         yield frame(keepalive)
-                if not coming.done():
+                if not next_message.done():
                     yield frame(
                         {"error": {"code": "deadline_exceeded", "message": "context deadline exceeded"}},
                         _LAST,
                     )
                     return
-                if (message := coming.result()) is None:
+                if (message := next_message.result()) is None:
                     yield frame({}, _LAST)
                     return
                 yield frame(message)
@@ -145,5 +145,5 @@ async def _frames(messages: Messages, keepalive: Json, deadline: float) -> Async
                 return
             finally:
                 # A generator cannot be closed while it runs.
-                if coming.cancel():
-                    await asyncio.wait([coming])
+                if next_message.cancel():
+                    await asyncio.wait([next_message])

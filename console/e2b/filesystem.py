@@ -8,7 +8,7 @@ from pydantic import Field
 from console.common import revocation, streaming
 from console.e2b.callers import Caller
 from console.e2b.connect import Json, Messages
-from console.e2b.shapes import Shape
+from console.e2b.schemas import Schema
 from runtimes.base.waiting import in_background
 from sessions.core.errors import Forbidden, NotFound, Refusal, TooLarge
 from sessions.work import entries
@@ -22,30 +22,30 @@ _MODES = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFL
 _OWNERS = {0: "root", 1000: "user"}
 
 
-class AtPath(Shape):
+class PathRequest(Schema):
     path: str = ""
 
 
-class Listing(AtPath):
+class ListRequest(PathRequest):
     depth: int = Field(1, ge=0)
 
 
-class Move(Shape):
+class Move(Schema):
     source: str
     destination: str
 
 
-class Watch(AtPath):
+class Watch(PathRequest):
     recursive: bool = False
     include_entry: bool = False
     allow_network_mounts: bool = False
 
 
-class Watcher(Shape):
+class Watcher(Schema):
     watcher_id: str = Field(max_length=64)
 
 
-def _how(caller: Caller) -> Json:
+def _call_options(caller: Caller) -> Json:
     return {"actor": caller.actor, "user": caller.user, "attributes": METADATA}
 
 
@@ -65,41 +65,43 @@ def _entry(entry: Json) -> Json:
     return described | ({"symlinkTarget": entry["target"], "isSymlink": True} if entry["target"] else {})
 
 
-def describe(caller: Caller, asked: AtPath) -> Json:
-    return {"entry": _entry(entries.describe(caller.session(), caller.path(asked.path), **_how(caller)))}
+def describe(caller: Caller, body: PathRequest) -> Json:
+    return {
+        "entry": _entry(entries.describe(caller.session(), caller.path(body.path), **_call_options(caller)))
+    }
 
 
-def make_directory(caller: Caller, asked: AtPath) -> Json:
-    session, path = caller.session(), caller.path(asked.path)
+def make_directory(caller: Caller, body: PathRequest) -> Json:
+    session, path = caller.session(), caller.path(body.path)
     return {"entry": _entry(entries.make_directory(session, path, actor=caller.actor, user=caller.user))}
 
 
-def move(caller: Caller, asked: Move) -> Json:
-    source, path = caller.path(asked.source), caller.path(asked.destination)
-    return {"entry": _entry(entries.move(caller.session(), source, path, **_how(caller)))}
+def move(caller: Caller, body: Move) -> Json:
+    source, path = caller.path(body.source), caller.path(body.destination)
+    return {"entry": _entry(entries.move(caller.session(), source, path, **_call_options(caller)))}
 
 
-def remove(caller: Caller, asked: AtPath) -> None:
-    session, path = caller.session(), caller.path(asked.path)
+def remove(caller: Caller, body: PathRequest) -> None:
+    session, path = caller.session(), caller.path(body.path)
     with suppress(NotFound):
         entries.delete_file(session, path, actor=caller.actor, user=caller.user, recursive=True)
 
 
-def list_directory(caller: Caller, asked: Listing) -> Json:
+def list_directory(caller: Caller, body: ListRequest) -> Json:
     session, found = caller.session(), []
-    waiting = [(caller.path(asked.path), 1)]
+    waiting = [(caller.path(body.path), 1)]
     for path, depth in waiting:
         cursor: str | None = ""
         try:
             while cursor is not None:
-                page, cursor = entries.list_directory(session, path, cursor=cursor, **_how(caller))
+                page, cursor = entries.list_directory(session, path, cursor=cursor, **_call_options(caller))
                 found += page
                 if len(found) > MAX_LISTED or (cursor and not page):
                     raise TooLarge("too_large", f"It has more than {MAX_LISTED} entries. Ask for less depth.")
                 waiting += [
                     (each["path"], depth + 1)
                     for each in page
-                    if each["type"] == "directory" and depth < asked.depth
+                    if each["type"] == "directory" and depth < body.depth
                 ]
         except (NotFound, Forbidden):
             if depth == 1:
@@ -108,30 +110,28 @@ def list_directory(caller: Caller, asked: Listing) -> Json:
 
 
 def _event(event: Json) -> Json:
-    told = {"name": event["name"], "type": f"EVENT_TYPE_{event['type'].upper()}"}
-    return told | ({"entry": _entry(event["entry"])} if event["entry"] else {})
+    fields = {"name": event["name"], "type": f"EVENT_TYPE_{event['type'].upper()}"}
+    return fields | ({"entry": _entry(event["entry"])} if event["entry"] else {})
 
 
-def create_watcher(caller: Caller, asked: Watch) -> Json:
-    session, path = caller.session(), caller.path(asked.path)
-    options: Json = {"recursive": asked.recursive, "entries": asked.include_entry}
-    return {"watcherId": entries.start_watch(session, path, **options | _how(caller))}
+def create_watcher(caller: Caller, body: Watch) -> Json:
+    session, path = caller.session(), caller.path(body.path)
+    options: Json = {"recursive": body.recursive, "entries": body.include_entry}
+    return {"watcherId": entries.start_watch(session, path, **options | _call_options(caller))}
 
 
-def watcher_events(caller: Caller, asked: Watcher) -> Json:
+def watcher_events(caller: Caller, body: Watcher) -> Json:
     return {
-        "events": list(
-            map(_event, entries.read_watch(caller.session(), asked.watcher_id, actor=caller.actor))
-        )
+        "events": list(map(_event, entries.read_watch(caller.session(), body.watcher_id, actor=caller.actor)))
     }
 
 
-def remove_watcher(caller: Caller, asked: Watcher) -> None:
-    entries.stop_watch(caller.session(), asked.watcher_id, actor=caller.actor)
+def remove_watcher(caller: Caller, body: Watcher) -> None:
+    entries.stop_watch(caller.session(), body.watcher_id, actor=caller.actor)
 
 
-def watch_directory(caller: Caller, asked: Watch) -> Messages:
-    return _stream(caller, create_watcher(caller, asked)["watcherId"])
+def watch_directory(caller: Caller, body: Watch) -> Messages:
+    return _stream(caller, create_watcher(caller, body)["watcherId"])
 
 
 async def _stream(caller: Caller, watch: str) -> Messages:

@@ -12,7 +12,7 @@ from console.common import streaming
 from console.common.revocation import in_thread
 from console.e2b.callers import Caller, SandboxGone
 from console.e2b.connect import Json, Messages
-from console.e2b.shapes import Shape
+from console.e2b.schemas import Schema
 from runtimes.terminal.filter import Filter
 from runtimes.terminal.safe_text import SafeText
 from sessions.core import validation
@@ -25,80 +25,80 @@ from sessions.work import commands, processes, terminals
 KEEPALIVE: Json = {"event": {"keepalive": {}}}
 
 
-class Config(Shape):
+class Config(Schema):
     cmd: str
     args: list[str] = []
     envs: dict[str, str] = {}
     cwd: str | None = None
 
 
-class Size(Shape):
+class Size(Schema):
     cols: int = 80
     rows: int = 24
 
 
-class Pty(Shape):
+class Pty(Schema):
     size: Size = Size()
 
 
-class Start(Shape):
+class Start(Schema):
     process: Config
     pty: Pty | None = None
     tag: str | None = None
     stdin: bool = True
 
 
-class Selector(Shape):
+class Selector(Schema):
     pid: int | None = None
     tag: str | None = None
 
 
-class Chosen(Shape):
+class ProcessRequest(Schema):
     process: Selector
 
 
-class Bytes(Shape):
+class Bytes(Schema):
     model_config = ConfigDict(val_json_bytes="base64")
 
     stdin: bytes = b""
     pty: bytes = b""
 
 
-class Input(Chosen):
+class Input(ProcessRequest):
     input: Bytes
 
 
-class Signal(Chosen):
+class Signal(ProcessRequest):
     signal: Literal["SIGNAL_SIGKILL", "SIGNAL_SIGTERM"]
 
 
-class Update(Chosen):
+class Update(ProcessRequest):
     pty: Pty
 
 
-class Piece(Shape):
+class InputChunk(Schema):
     input: Bytes
 
 
-class Streamed(Shape):
-    start: Chosen | None = None
-    data: Piece | None = None
+class StreamInput(Schema):
+    start: ProcessRequest | None = None
+    data: InputChunk | None = None
 
 
-def _find(caller: Caller, chosen: Chosen) -> processes.Process:
+def _find(caller: Caller, chosen: ProcessRequest) -> processes.Process:
     return processes.find(caller.session(), pid=chosen.process.pid, tag=chosen.process.tag)
 
 
-def start(caller: Caller, asked: Start) -> Messages:
-    session, config = caller.session(), asked.process
-    size = asked.pty.size.model_dump(include={"cols", "rows"}) if asked.pty else None
+def start(caller: Caller, body: Start) -> Messages:
+    session, config = caller.session(), body.process
+    size = body.pty.size.model_dump(include={"cols", "rows"}) if body.pty else None
     if size:
         terminals.check_size(**size)
     # The node keeps this for listings, which must stay small however long the scripts are.
     listed_args = [argument[: validation.MAX_ARGUMENT_BYTES] for argument in config.args]
     about = {
         "config": config.model_dump(exclude_none=True) | {"args": listed_args},
-        "tag": asked.tag and asked.tag[:256],
+        "tag": body.tag and body.tag[:256],
         "pty": size,
     }
     lifetimes.wake(session, actor=caller.actor)
@@ -110,15 +110,15 @@ def start(caller: Caller, asked: Start) -> Messages:
         env=config.envs,
         cwd=caller.path(config.cwd or "~"),
         user=caller.user,
-        stdin=asked.stdin,
+        stdin=body.stdin,
         pty=size,
         about=about,
     )
     return _follow(caller, processes.Process(view.command, view.pid, about, {"stdout": 0, "stderr": 0}))
 
 
-def connect(caller: Caller, asked: Chosen) -> Messages:
-    process = _find(caller, asked)
+def connect(caller: Caller, body: ProcessRequest) -> Messages:
+    process = _find(caller, body)
     lifetimes.wake(caller.session(), actor=caller.actor)
     return _follow(caller, process)
 
@@ -132,7 +132,7 @@ def _as_text() -> Callable[[bytes], bytes]:
     return lambda data: (text.feed(data) if data else text.finish()).encode()
 
 
-def _guards(process: processes.Process, raw: bool) -> dict[str, Callable[[bytes], bytes]]:
+def _output_filters(process: processes.Process, raw: bool) -> dict[str, Callable[[bytes], bytes]]:
     """What each stream's bytes go through. Each is given b"" at the end."""
     if size := process.about["pty"]:
         screen = Filter(size["cols"], size["rows"])
@@ -142,7 +142,7 @@ def _guards(process: processes.Process, raw: bool) -> dict[str, Callable[[bytes]
 
 async def _follow(caller: Caller, process: processes.Process) -> Messages:
     raw, offsets = caller.lifetime.session.tenant.exports == Tenant.Exports.OPEN, dict(process.offsets)
-    guards, check = _guards(process, raw), caller.still_allowed(raw=raw)
+    filters, check = _output_filters(process, raw), caller.still_allowed(raw=raw)
     names = {"stdout": "pty" if process.about["pty"] else "stdout", "stderr": "stderr"}
 
     def waiter() -> Actor:
@@ -163,18 +163,18 @@ async def _follow(caller: Caller, process: processes.Process) -> Messages:
                     "stderr", f"\n[{gap} bytes of {stream} were not read in time, and are lost]\n".encode()
                 )
             offsets[stream] = head["offset"] + len(data)
-            if data and stream in guards and (passed := guards[stream](data)):
+            if data and stream in filters and (passed := filters[stream](data)):
                 yield _data(names[stream], passed)
-    for stream, guard in guards.items():
-        if rest := guard(b""):
+    for stream, output_filter in filters.items():
+        if rest := output_filter(b""):
             yield _data(names[stream], rest)
     if head["state"] == "lost":
         await in_thread(check)
         raise Unavailable("lost", f"The process was lost with the sandbox's memory ({head['reason']}).")
-    yield {"event": {"end": _ending(head)}}
+    yield {"event": {"end": _end_event(head)}}
 
 
-def _ending(outcome: Json) -> Json:
+def _end_event(outcome: Json) -> Json:
     code = outcome["exit_code"]
     if code is None or outcome["reason"]:
         status = {137: "signal: killed", 143: "signal: terminated"}.get(code or 0)
@@ -185,7 +185,7 @@ def _ending(outcome: Json) -> Json:
     return {"exitCode": code, "exited": True, "status": status} | ({"error": status} if code else {})
 
 
-def list_all(caller: Caller, asked: Shape) -> Json:
+def list_all(caller: Caller, body: Schema) -> Json:
     found = processes.running(caller.session())
     return {
         "processes": [
@@ -194,11 +194,11 @@ def list_all(caller: Caller, asked: Shape) -> Json:
     }
 
 
-def send_input(caller: Caller, asked: Input) -> None:
-    processes.send_input(_find(caller, asked), asked.input.stdin + asked.input.pty, actor=caller.actor)
+def send_input(caller: Caller, body: Input) -> None:
+    processes.send_input(_find(caller, body), body.input.stdin + body.input.pty, actor=caller.actor)
 
 
-def stream_input(caller: Caller, messages: Iterator[Streamed]) -> None:
+def stream_input(caller: Caller, messages: Iterator[StreamInput]) -> None:
     process = None
     for message in messages:
         if message.start:
@@ -211,17 +211,17 @@ def stream_input(caller: Caller, messages: Iterator[Streamed]) -> None:
             )
 
 
-def close_stdin(caller: Caller, asked: Chosen) -> None:
-    process = _find(caller, asked)
+def close_stdin(caller: Caller, body: ProcessRequest) -> None:
+    process = _find(caller, body)
     if process.about["pty"]:
         raise Conflict("no_pty", "A PTY's input cannot be closed. Send Ctrl-D.")
     processes.send_input(process, b"", actor=caller.actor, close=True)
 
 
-def send_signal(caller: Caller, asked: Signal) -> None:
-    number = signal.Signals[asked.signal.removeprefix("SIGNAL_")]
-    processes.send_signal(_find(caller, asked), int(number), actor=caller.actor)
+def send_signal(caller: Caller, body: Signal) -> None:
+    number = signal.Signals[body.signal.removeprefix("SIGNAL_")]
+    processes.send_signal(_find(caller, body), int(number), actor=caller.actor)
 
 
-def update(caller: Caller, asked: Update) -> None:
-    processes.resize(_find(caller, asked), asked.pty.size.cols, asked.pty.size.rows, actor=caller.actor)
+def update(caller: Caller, body: Update) -> None:
+    processes.resize(_find(caller, body), body.pty.size.cols, body.pty.size.rows, actor=caller.actor)

@@ -14,7 +14,7 @@ from pydantic import Field
 from console.api.conventions import Paging, Request, page_of
 from console.e2b.callers import with_api_key
 from console.e2b.network import Network
-from console.e2b.shapes import Shape, parse, unsupported
+from console.e2b.schemas import Schema, parse, unsupported
 from runtimes.base.sizes import MIB
 from sessions.catalog import available
 from sessions.core import access, validation
@@ -33,11 +33,11 @@ DOMAIN = "use-stockade-forward.invalid"
 MAX_PAGE = 100
 
 
-class AutoResume(Shape):
+class AutoResume(Schema):
     enabled: bool = False
 
 
-class NewSandbox(Shape):
+class NewSandbox(Schema):
     template: str = Field(BASE_TEMPLATE, alias="templateID")
     timeout: int = 300
     metadata: dict[str, str] = {}
@@ -54,22 +54,22 @@ class NewSandbox(Shape):
     secure: bool | None = None
 
 
-class Connection(Shape):
+class Connection(Schema):
     timeout: int | None = None
     memory: bool = True
 
 
-class Pause(Shape):
+class Pause(Schema):
     memory: bool = True
     # No snapshot is ever taken of a sandbox whose agent does not answer.
     require_healthy_guest: bool | None = None
 
 
-class Timeout(Shape):
+class Timeout(Schema):
     timeout: int
 
 
-class Retention(Shape):
+class Retention(Schema):
     paused_retention_seconds: int | None
 
 
@@ -126,18 +126,18 @@ def create(request: Request) -> JsonResponse:
     }
     if unknown := set(own) - {"name", "credentials", "runtime_class", "tenant"}:
         raise unsupported(f"the metadata stockade.{min(unknown)[:100]}")
-    pausing = Lifetime.Then.SUSPEND if body.auto_pause_memory else Lifetime.Then.KEEP_FILES
-    asked = Lifetime(
+    pause_mode = Lifetime.Then.SUSPEND if body.auto_pause_memory else Lifetime.Then.KEEP_FILES
+    requested = Lifetime(
         seconds=body.timeout,
-        then=pausing if body.auto_pause else Lifetime.Then.END,
+        then=pause_mode if body.auto_pause else Lifetime.Then.END,
         auto_resume=body.auto_resume.enabled,
         retention_seconds=body.paused_retention_seconds,
         metadata=body.metadata,
     )
     limits = {"cpus": body.cpu_count, "memory_mb": body.memory_mb}
-    made = lifetimes.create(
+    created = lifetimes.create(
         access.tenant_for(actor, own.get("tenant") or ("default" if actor.is_operator else None)),
-        asked,
+        requested,
         actor=actor,
         once=Once(actor, request.headers.get("Idempotency-Key"), hashlib.sha256(request.body).hexdigest()),
         name=own.get("name"),
@@ -149,7 +149,7 @@ def create(request: Request) -> JsonResponse:
         labels=_labels(body.metadata),
         egress=body.network.egress(body.allow_internet_access),
     )
-    return _with_access(request, made, 201)
+    return _with_access(request, created, 201)
 
 
 def _number(request: Request, name: str, default: int) -> int:

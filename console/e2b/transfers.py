@@ -10,7 +10,7 @@ from console.common import request_bodies, streaming
 from console.e2b import bodies
 from console.e2b.callers import Caller, SandboxGone
 from console.e2b.filesystem import METADATA
-from console.e2b.shapes import unsupported
+from console.e2b.schemas import unsupported
 from sessions.core.errors import Invalid
 from sessions.work import files
 

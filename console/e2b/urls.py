@@ -5,24 +5,24 @@ from django.urls import URLPattern, path, re_path
 from console.e2b import filesystem, processes, sandboxes, transfers
 from console.e2b.callers import by_method
 from console.e2b.connect import client_stream, server_stream, unary
-from console.e2b.shapes import Shape
+from console.e2b.schemas import Schema
 
 _PROCESS = {
     "Start": server_stream(processes.Start, processes.start, processes.KEEPALIVE),
-    "Connect": server_stream(processes.Chosen, processes.connect, processes.KEEPALIVE),
-    "List": unary(Shape, processes.list_all),
+    "Connect": server_stream(processes.ProcessRequest, processes.connect, processes.KEEPALIVE),
+    "List": unary(Schema, processes.list_all),
     "SendInput": unary(processes.Input, processes.send_input),
-    "StreamInput": client_stream(processes.Streamed, processes.stream_input),
-    "CloseStdin": unary(processes.Chosen, processes.close_stdin),
+    "StreamInput": client_stream(processes.StreamInput, processes.stream_input),
+    "CloseStdin": unary(processes.ProcessRequest, processes.close_stdin),
     "SendSignal": unary(processes.Signal, processes.send_signal),
     "Update": unary(processes.Update, processes.update),
 }
 _FILESYSTEM = {
-    "Stat": unary(filesystem.AtPath, filesystem.describe),
-    "MakeDir": unary(filesystem.AtPath, filesystem.make_directory),
-    "ListDir": unary(filesystem.Listing, filesystem.list_directory),
+    "Stat": unary(filesystem.PathRequest, filesystem.describe),
+    "MakeDir": unary(filesystem.PathRequest, filesystem.make_directory),
+    "ListDir": unary(filesystem.ListRequest, filesystem.list_directory),
     "Move": unary(filesystem.Move, filesystem.move),
-    "Remove": unary(filesystem.AtPath, filesystem.remove),
+    "Remove": unary(filesystem.PathRequest, filesystem.remove),
     "CreateWatcher": unary(filesystem.Watch, filesystem.create_watcher),
     "GetWatcherEvents": unary(filesystem.Watcher, filesystem.watcher_events),
     "RemoveWatcher": unary(filesystem.Watcher, filesystem.remove_watcher),

@@ -43,7 +43,7 @@ Seconds = Annotated[float, Field(ge=0, le=300, description="How long to wait for
 Path = Annotated[str, Field(description="Relative to /workspace, or absolute.")]
 
 server = MCPServer("Stockade", instructions=INSTRUCTIONS, log_level="WARNING")
-_LOOKS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+_READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
 
 def session_manager() -> Any:
@@ -146,7 +146,7 @@ async def run(
     wait_seconds: Seconds = 45,
 ) -> str:
     """Run a shell command and return its exit code and output. It keeps running if the wait ends first."""
-    asked: dict[str, Any] = {
+    params: dict[str, Any] = {
         "shell": shell,
         "timeout_seconds": timeout_seconds,
         "wait_seconds": wait_seconds,
@@ -155,7 +155,7 @@ async def run(
     return await _in_session(
         context,
         session,
-        lambda found, actor: _outcome(commands.run_command(found, actor=actor, command=command, **asked)),
+        lambda found, actor: _outcome(commands.run_command(found, actor=actor, command=command, **params)),
     )
 
 
@@ -180,7 +180,7 @@ async def wait_for_command(
     return await _as_caller(context, work, session)
 
 
-@server.tool(structured_output=False, annotations=_LOOKS)
+@server.tool(structured_output=False, annotations=_READ_ONLY)
 async def read_file(
     context: Context,
     session: SessionId,
@@ -194,11 +194,11 @@ async def read_file(
 
     def work(found: Session, actor: Actor) -> str:
         read = files.read_text(found, path, actor=actor)
-        every = read.text.split("\n")
+        all_lines = read.text.split("\n")
         summary = f"It has {read.size} bytes."
         if read.truncated:
             summary += " Only its start and end were read. Use run with sed or grep for the rest."
-        return result(summary, file="\n".join(every[first_line - 1 :][:lines]))
+        return result(summary, file="\n".join(all_lines[first_line - 1 :][:lines]))
 
     return await _in_session(context, session, work)
 
@@ -216,7 +216,7 @@ async def write_file(context: Context, session: SessionId, path: Path, content: 
     return await _in_session(context, session, work)
 
 
-@server.tool(structured_output=False, annotations=_LOOKS)
+@server.tool(structured_output=False, annotations=_READ_ONLY)
 async def list_directory(context: Context, session: SessionId, path: Path = files.WORKSPACE) -> str:
     """List a folder: each entry's type, size in bytes and name."""
 
@@ -259,7 +259,7 @@ async def terminal(
             opened = terminals.open_terminal(found, actor=actor, cols=120, rows=40)
         if keys:
             terminals.type_text(opened, keys, actor=actor)
-        screen = _settled_screen(opened, wait_for, wait_seconds)
+        screen = _wait_for_screen(opened, wait_for, wait_seconds)
         return result(
             f"Terminal {opened.id} is {terminals.refresh_terminals(found, [opened])[0].state}.", screen=screen
         )
@@ -267,7 +267,7 @@ async def terminal(
     return await _in_session(context, session, work)
 
 
-def _settled_screen(opened: Terminal, wanted: str | None, seconds: float) -> str:
+def _wait_for_screen(opened: Terminal, wanted: str | None, seconds: float) -> str:
     deadline, before = time.monotonic() + seconds, None
     while True:
         screen = "\n".join(terminals.read_screen(opened)["lines"]).rstrip()
@@ -291,14 +291,12 @@ async def publish(
     """Send the files in /output to a person for review. They can be downloaded once that person approves."""
 
     def work(found: Session, actor: Actor) -> str:
-        made = publications.publish(found, actor=actor, paths=paths, note=note, wait_seconds=45)
-        listed = made.artifacts.order_by("path")[:MAX_LISTED]
+        row = publications.publish(found, actor=actor, paths=paths, note=note, wait_seconds=45)
+        listed = row.artifacts.order_by("path")[:MAX_LISTED]
         return result(
-            f"Publication {made.id} is {made.reason or made.state}, with {made.artifacts.count()} files.",
+            f"Publication {row.id} is {row.reason or row.state}, with {row.artifacts.count()} files.",
             files="\n".join(f"{each.state} {each.size} {label(each.path)}" for each in listed),
-            skipped="\n".join(
-                f"{each['reason']} {label(each['path'])}" for each in made.skipped[:MAX_LISTED]
-            ),
+            skipped="\n".join(f"{each['reason']} {label(each['path'])}" for each in row.skipped[:MAX_LISTED]),
         )
 
     return await _in_session(context, session, work)

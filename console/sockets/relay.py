@@ -35,7 +35,7 @@ def _require_own_origin(headers: dict[str, str]) -> None:
 class RelaySocket(AsyncWebsocketConsumer):
     relay: Guarded
     _opened_by: Actor | None = None
-    _carrying: asyncio.Task[None] | None = None
+    _pump_task: asyncio.Task[None] | None = None
 
     def __init__(self, route: str = traffic.NO_ROUTE) -> None:
         super().__init__()
@@ -55,8 +55,8 @@ class RelaySocket(AsyncWebsocketConsumer):
         try:
             await super().__call__(*arguments)
         finally:
-            if self._carrying:
-                self._carrying.cancel()
+            if self._pump_task:
+                self._pump_task.cancel()
                 self.relay.close()
 
     async def dispatch(self, message: dict[str, Any]) -> None:
@@ -77,7 +77,7 @@ class RelaySocket(AsyncWebsocketConsumer):
             return
         traffic.record("GET", self.route, 101, began, self._opened_by)
         self.relay = Guarded(await call.to_async(), check)
-        self._carrying = asyncio.create_task(self._carry())
+        self._pump_task = asyncio.create_task(self._pump())
 
     def _authorise(self) -> tuple[Call, Check]:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.scope["headers"]}
@@ -91,7 +91,7 @@ class RelaySocket(AsyncWebsocketConsumer):
         identify = revocation.identify_by(authorization, cookies)
         return self.open_call(identify, **self.scope["url_route"]["kwargs"])
 
-    async def _carry(self) -> None:
+    async def _pump(self) -> None:
         await self.accept()
         code = TRY_AGAIN
         try:

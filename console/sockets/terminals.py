@@ -47,7 +47,7 @@ class TerminalSocket(RelaySocket):
                 self._waking = True
                 in_background(self._wake())
         else:
-            await self._tell(
+            await self._send_json(
                 message | {"can_type": self._can_type} if message["type"] == "state" else message
             )
         return bool(message)
@@ -56,14 +56,14 @@ class TerminalSocket(RelaySocket):
         try:
             message = bytes_data if text_data is None else _parse(text_data)
         except Invalid as refusal:
-            await self._tell({"type": "error", "code": refusal.code, "detail": message_of(refusal)})
+            await self._send_json({"type": "error", "code": refusal.code, "detail": message_of(refusal)})
             return
         if message and (self._can_type or (isinstance(message, dict) and message["type"] == "ack")):
             await self.relay.send(message)
         elif message and isinstance(message, bytes):
             cause = {"code": "control_required", "detail": "You may only watch this terminal."}
-            await self._tell({"type": "input_dropped", "bytes": len(message), **cause})
-            await self._tell({"type": "input_ack", "bytes": len(message)})
+            await self._send_json({"type": "input_dropped", "bytes": len(message), **cause})
+            await self._send_json({"type": "input_ack", "bytes": len(message)})
 
     async def _wake(self) -> None:
         def wake() -> None:
@@ -77,12 +77,12 @@ class TerminalSocket(RelaySocket):
                 await in_thread(wake)
         except Refusal as refusal:
             cause = {"code": refusal.code, "detail": refusal.detail}
-            await self._tell({"type": "error", **cause})
+            await self._send_json({"type": "error", **cause})
             await self.relay.send({"type": "wake_refused", **cause})
         finally:
             self._waking = False
 
-    async def _tell(self, message: Fields) -> None:
+    async def _send_json(self, message: Fields) -> None:
         await self.send(text_data=json.dumps(message))
 
 

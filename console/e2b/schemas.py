@@ -8,10 +8,10 @@ from pydantic.alias_generators import to_camel
 from console.api.parsing import refuse_unstorable
 from sessions.core.errors import Invalid
 
-Parsed = TypeVar("Parsed", bound="Shape")
+Parsed = TypeVar("Parsed", bound="Schema")
 
 
-class Shape(BaseModel):
+class Schema(BaseModel):
     """An unknown option is refused unless it is empty, since ignoring it could drop a restriction."""
 
     model_config = ConfigDict(
@@ -23,7 +23,7 @@ class Shape(BaseModel):
             if value:
                 raise unsupported(f"the option {name[:100]}")
         for _, value in self:
-            if isinstance(value, Shape):
+            if isinstance(value, Schema):
                 value.refuse_unknown()
 
 
@@ -33,9 +33,9 @@ def unsupported(what: str) -> Invalid:
     )
 
 
-def parse(shape: type[Parsed], data: bytes) -> Parsed:
+def parse(schema: type[Parsed], data: bytes) -> Parsed:
     try:
-        parsed = shape.model_validate_json(data or b"{}")
+        parsed = schema.model_validate_json(data or b"{}")
     except ValidationError as failure:
         error: Any = failure.errors()[0]
         raise Invalid(".".join(map(str, error["loc"])) or "body", f"{error['msg']}.") from None
