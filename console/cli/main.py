@@ -1,18 +1,16 @@
 # PYTHON_ARGCOMPLETE_OK
-"""Parsing the command line. A command's module is imported only to run it, so the node loads no Django."""
+"""The `stockade` command with the server's commands added. Parsing them loads no Django."""
 
 import argparse
-import importlib
 import os
 import sys
 from collections.abc import Sequence
 
-from console.cli.client import parsers
 from console.cli.maintenance.image_arguments import add_actions
 from runtimes.base.tools import SetupError
 from runtimes.drivers import DRIVERS
-
-INTERRUPTED = 130
+from stockade.cli.main import parse, run
+from stockade.cli.parsers import Command
 
 
 def port_number(text: str) -> int:
@@ -21,18 +19,9 @@ def port_number(text: str) -> int:
     return int(text)
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="stockade",
-        description="A self-hosted console that gives each AI agent session its own sandbox.",
-        epilog="Settings are STOCKADE_* environment variables. STOCKADE_DATA names the data folder.",
-    )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
+def add_server_commands(add: Command) -> None:
     def command(name: str, target: str, summary: str) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=summary, description=summary)
-        subparser.set_defaults(target=target)
-        return subparser
+        return add(name, f"console.cli.{target}", summary)
 
     up = command("up", "serve.up:run", "Set up what is missing, then run web, node and worker.")
     web = command("web", "serve.web:run", "Run the web process alone.")
@@ -140,25 +129,14 @@ def build_parser() -> argparse.ArgumentParser:
             choices=list(DRIVERS),
             help="a driver to run, or repeated, several; default: STOCKADE_RUNTIMES, or gvisor",
         )
-    parsers.add_commands(command)
-    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
-    if "_ARGCOMPLETE" in os.environ:
-        importlib.import_module("argcomplete").autocomplete(parser)
-    arguments = parser.parse_args(argv)
+    arguments = parse(argv, add_server_commands)
     if chosen := getattr(arguments, "runtime", None):
         os.environ["STOCKADE_RUNTIMES"] = ",".join(chosen)
-    if arguments.target.startswith("client."):
-        # httpx and httpcore load these if they can, which would double the time that a command takes.
-        sys.modules.update(dict.fromkeys(("httpx._main", "anyio", "trio", "h2", "zstandard")))  # type: ignore[arg-type]
-    module, function = arguments.target.split(":")
     try:
-        return getattr(importlib.import_module(f"console.cli.{module}"), function)(arguments) or 0
+        return run(arguments)
     except SetupError as error:
         print(f"stockade: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return INTERRUPTED

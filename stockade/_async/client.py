@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from stockade import errors
 from stockade._async.session import AsyncSession
 from stockade._async.transport import AsyncTransport, Progress, chunks_of
-from stockade._patience import Wait
+from stockade._retries import Wait
 from stockade.models import Artifact, Json, SessionInfo, SessionOptions
 
 DEFAULT_URL = "http://127.0.0.1:8000"

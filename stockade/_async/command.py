@@ -8,7 +8,7 @@ from typing import Literal
 
 from stockade import errors
 from stockade._async.transport import CHUNK_BYTES, AsyncTransport
-from stockade._patience import Retries, Wait
+from stockade._retries import Retries, Wait
 from stockade.models import CommandInfo, Json, Output
 
 # For a server whose error events have no status.

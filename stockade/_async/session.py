@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 from stockade import errors
 from stockade._async.command import AsyncCommand
 from stockade._async.transport import AsyncTransport, Progress, chunks_of
-from stockade._patience import POLL_SECONDS, Wait
+from stockade._retries import POLL_SECONDS, Wait
 from stockade.models import CommandInfo, CommandOptions, Entry, Publication, SessionChanges, SessionInfo
 
 _UNSETTLED = ("queued", "starting", "suspending", "resuming", "stopping")

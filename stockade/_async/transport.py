@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from stockade import errors
-from stockade._patience import Retries
+from stockade._retries import Retries
 from stockade.models import Json
 
 CHUNK_BYTES = 256 * 1024

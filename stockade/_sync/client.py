@@ -8,7 +8,7 @@ from time import sleep
 from typing import Any, Self, Unpack
 
 from stockade import errors
-from stockade._patience import Wait
+from stockade._retries import Wait
 from stockade._sync.session import Session
 from stockade._sync.transport import Progress, Transport, chunks_of
 from stockade.models import Artifact, Json, SessionInfo, SessionOptions

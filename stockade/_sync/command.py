@@ -8,7 +8,7 @@ from time import sleep
 from typing import Literal
 
 from stockade import errors
-from stockade._patience import Retries, Wait
+from stockade._retries import Retries, Wait
 from stockade._sync.transport import CHUNK_BYTES, Transport
 from stockade.models import CommandInfo, Json, Output
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from stockade import errors
-from stockade._patience import POLL_SECONDS, Wait
+from stockade._retries import POLL_SECONDS, Wait
 from stockade._sync.command import Command
 from stockade._sync.transport import Progress, Transport, chunks_of
 from stockade.models import CommandInfo, CommandOptions, Entry, Publication, SessionChanges, SessionInfo

@@ -22,7 +22,7 @@ def test_the_wheel_holds_templates_static_files_and_the_command(tmp_path):
         files = {f"console/{path.relative_to(ROOT)}" for path in (ROOT / folder).rglob("*") if path.is_file()}
         assert files
         assert files <= names
-    assert "stockade/py.typed" in names
+    assert {"stockade/py.typed", "stockade/cli/main.py", "benchmarks/latencies.py"} <= names
     assert b"stockade = console.cli.main:main" in entry_points
 
 

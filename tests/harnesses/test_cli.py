@@ -12,8 +12,8 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from console.cli.client.common import Failure
-from console.cli.client.local_paths import inside
+from stockade.cli.common import Failure
+from stockade.cli.local_paths import inside
 from tests.client import eventually
 
 

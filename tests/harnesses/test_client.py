@@ -1,13 +1,11 @@
 import asyncio
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import stockade
 from tests.harnesses.flaky import Flaky
-from tests.stack import ROOT, free_port
+from tests.stack import free_port
 
 
 def test_broken_connections_make_nothing_twice_and_lose_nothing(stack, owner, tmp_path):
@@ -114,10 +112,3 @@ def test_a_wrong_address_or_token_is_named(stack):
     ]:
         with pytest.raises(kind, match=words):
             stockade.Client(url, token, retry_seconds=0).sessions()
-
-
-def test_neither_the_client_nor_its_commands_load_the_server():
-    script = "import sys, console.cli.main, console.cli.client.run, stockade; stockade.AsyncClient; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
-    assert "stockade._async" in loaded
-    assert not {"django", "sessions", "runtimes.node"} & set(loaded)

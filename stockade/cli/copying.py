@@ -12,9 +12,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from console.cli.client.common import Failure, print_json, warn, with_client
-from console.cli.client.local_paths import inside
 from stockade import Client, Entry, NotFound, Session
+from stockade.cli.common import Failure, print_json, warn, with_client
+from stockade.cli.local_paths import inside
 
 AT_ONCE = 8
 # A sandbox can make up folders without end.

@@ -8,10 +8,9 @@ from contextlib import closing, suppress
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from console.cli.client.common import Failure, print_json, warn, with_client
-from console.cli.client.sockets import open_socket
-from runtimes.base.waiting import first_of
 from stockade import Client, ReviewRequired, StockadeError
+from stockade.cli.common import Failure, print_json, warn, with_client
+from stockade.cli.sockets import first_of, open_socket
 
 # A websocket cannot be half closed, so a client that has said all gets this long for each further piece.
 ANSWER_SECONDS = 30

@@ -30,7 +30,7 @@ def _takes_session(parser: Any, name: str = "session", **options: Any) -> None:
 
 def add_commands(command: Command) -> None:
     def client(name: str, target: str, summary: str) -> argparse.ArgumentParser:
-        parser = command(name, f"client.{target}", summary)
+        parser = command(name, f"stockade.cli.{target}", summary)
         parser.epilog = "It reads STOCKADE_URL, STOCKADE_TOKEN and, for an operator's token, STOCKADE_TENANT."
         parser.add_argument("--json", action="store_true", help="print JSON, errors too")
         return parser
@@ -117,6 +117,6 @@ def add_commands(command: Command) -> None:
     artifacts.add_argument("--state", choices=("pending", "approved", "rejected", "withdrawn", "superseded"))
 
     completion = command(
-        "completion", "client.completion:run", "Print the code that completes this command in a shell."
+        "completion", "stockade.cli.completion:run", "Print the code that completes this command in a shell."
     )
     completion.add_argument("shell", choices=("bash", "zsh", "fish"))

@@ -4,9 +4,9 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from console.cli.client.common import Failure, print_json, print_table, warn, with_client
-from console.cli.client.local_paths import inside
 from stockade import Client, NotApproved
+from stockade.cli.common import Failure, print_json, print_table, warn, with_client
+from stockade.cli.local_paths import inside
 
 
 @with_client()

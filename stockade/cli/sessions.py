@@ -4,9 +4,8 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
-from console.cli.client.common import print_json, print_table, with_client
-from runtimes.terminal.safe_text import label
 from stockade import Client, Session, SessionInfo
+from stockade.cli.common import label, print_json, print_table, with_client
 
 
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Opening one of the API's websockets."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
@@ -40,3 +41,15 @@ async def open_socket(client: Client, path: str) -> AsyncIterator[ClientConnecti
         raise Unavailable("unreachable", f"Cannot reach Stockade at {client.url}: {error}") from None
     async with socket:
         yield socket
+
+
+async def first_of(*works: Awaitable[object]) -> None:
+    """Run them together until one ends, and raise its error if it has one."""
+    tasks = [asyncio.ensure_future(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        next(task for task in tasks if task in done).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from console.cli.client.common import Failure
+from stockade.cli.common import Failure
 
 
 def inside(folder: Path, relative: str) -> Path:

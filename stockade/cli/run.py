@@ -8,8 +8,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from console.cli.client.common import Failure, print_json, warn, with_client
 from stockade import Client, Command, CommandInfo, StockadeError
+from stockade.cli.common import Failure, print_json, warn, with_client
 
 # As `timeout` and `docker run` use them, so that they are not taken for the command's own.
 TIMED_OUT, FAILED, INTERRUPTED = 124, 125, 130

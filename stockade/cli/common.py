@@ -3,15 +3,17 @@
 import json
 import os
 import sys
+import unicodedata
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import wraps
 
-from runtimes.terminal.safe_text import label
 from stockade import Client, StockadeError
 
 RETRY_SECONDS = 30
 BROKEN_PIPE = 141
+_INVISIBLE_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelled with these.
 _ADVICE = {
     "tenant_required": "With this command, set STOCKADE_TENANT.",
     "unreachable": "Is it running, and is STOCKADE_URL right?",
@@ -53,6 +55,16 @@ def with_client(failed: int = 1) -> Callable[[Work], Callable[[Namespace], int]]
         return command
 
     return decorate
+
+
+def label(text: str) -> str:
+    """A name that a sandbox chose must not drive the terminal, so controls are shown as escapes."""
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in _INVISIBLE_CATEGORIES and character not in _JOINERS
+        else character
+        for character in text
+    )
 
 
 def warn(text: str) -> None:

@@ -14,11 +14,9 @@ from typing import Any
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from console.cli.client.common import RETRY_SECONDS, Failure, print_json, warn, with_client
-from console.cli.client.sockets import DENIED, GONE, open_socket
-from runtimes.base.waiting import first_of
-from runtimes.terminal.safe_text import label
 from stockade import Client, Unavailable
+from stockade.cli.common import RETRY_SECONDS, Failure, label, print_json, warn, with_client
+from stockade.cli.sockets import DENIED, GONE, first_of, open_socket
 
 # Whatever the program had turned on: the other screen, mouse and focus reports, pasting, keys and colours.
 RESTORE = (

@@ -1,1 +1,0 @@
-"""The commands that are a client of the REST API. They start quickly, since they load no Django."""
