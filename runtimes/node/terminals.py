@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from runtimes.base.durable import read_json, write_json
+from runtimes.base.waiting import in_background
+from runtimes.channel.flow import OUTPUT
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Stream, exit_code_of
 from runtimes.protocol.wire import Fields, NodeError
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 # Open ones and, while there is room, the latest that have ended.
 MAX_KEPT = 16
+CPU_BURST_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -33,24 +36,42 @@ class Host(Protocol):
     def report_from_guest(self, kind: str, **fields: object) -> None: ...
 
 
+class CpuShare:
+    """Holds a session's emulators, which run outside its cgroup, to one core between them."""
+
+    def __init__(self) -> None:
+        self._paid_until = 0.0
+
+    async def charge(self, cpu_seconds: float) -> None:
+        now = time.monotonic()
+        self._paid_until = max(self._paid_until, now - CPU_BURST_SECONDS) + cpu_seconds
+        await asyncio.sleep(self._paid_until - now)
+
+
 class Terminal(Stream):
     durable = True
 
-    def __init__(self, host: Host, folder: Path, record: Fields) -> None:
+    def __init__(self, host: Host, cpu: CpuShare, folder: Path, record: Fields) -> None:
         super().__init__()
-        self._host, self.folder, self.record = host, folder, record
+        self._host, self._cpu, self.folder, self.record = host, cpu, folder, record
         self.id = folder.name
         self.viewers: set[Viewer] = set()
         self.typing = asyncio.Lock()
+        self._catching_up: asyncio.Task[None] | None = None
 
     @cached_property
     def screen(self) -> Screen:
         try:
-            return Screen.open(self.folder)
+            return self.connect(Screen.open(self.folder))
         except OSError as error:
             # A lost picture must not cost the session: the program can draw it again.
             log.warning("Cannot read the screen in %s: %s", self.folder, error)
-            return Screen.create(self.folder, **self.record["first"])
+            return self.connect(Screen.create(self.folder, **self.record["first"]))
+
+    def connect(self, screen: Screen) -> Screen:
+        screen.on_reply = self.try_write
+        screen.on_lost = lambda output: self._each_viewer(lambda viewer: viewer.show(output, []))
+        return screen
 
     @property
     def running(self) -> bool:
@@ -62,12 +83,33 @@ class Terminal(Stream):
     def on_data(self, lane: int, offset: int, data: bytes) -> None:
         self.screen.raw_offset = offset
         fed = self.screen.feed(data)
-        self.consumed(lane, len(data))
-        self.try_write(fed.replies)
         self._host.touch("terminal")
         for kind in fed.blocked:
             self._host.report_from_guest("output_blocked", terminal=self.id, sequence=kind)
         self._each_viewer(lambda viewer: viewer.show(fed.output, fed.blocked))
+        self._keep_up()
+
+    def _keep_up(self) -> None:
+        """The guest gets no credit while the emulator is behind, or output would pile up in the node."""
+        if self._catching_up:
+            return
+        if self.screen.is_behind:
+            self._catching_up = in_background(self._catch_up(self.screen))
+        else:
+            self._give_credit(self.screen.raw_offset)
+
+    async def _catch_up(self, screen: Screen) -> None:
+        try:
+            offset = screen.raw_offset
+            await self._cpu.charge(await screen.catch_up())
+        finally:
+            self._catching_up = None
+        self._give_credit(offset)
+        self._keep_up()
+
+    def _give_credit(self, offset: int) -> None:
+        if self.attached:
+            self.consumed(OUTPUT, max(0, offset - self._inflows[OUTPUT].consumed))
 
     def on_result(self, result: Fields) -> None:
         if self.refusal:
@@ -81,6 +123,7 @@ class Terminal(Stream):
             self.tell(cols=cols, rows=rows)
             self._host.touch()
             self._each_viewer(lambda viewer: viewer.start_over())
+            self._keep_up()
 
     def finish(self, state: str, exit_code: int | None = None) -> None:
         if not self.running:
@@ -102,6 +145,8 @@ class Terminal(Stream):
             log.warning("Cannot store a terminal's state: %s", error)
 
     def unload(self) -> None:
+        if self._catching_up:
+            self._catching_up.cancel()
         if screen := self.__dict__.pop("screen", None):
             screen.close()
 
@@ -113,11 +158,12 @@ class Terminal(Stream):
 class Terminals:
     def __init__(self, host: Host, folder: Path, *, budget_bytes: int) -> None:
         self._host, self._folder, self._budget_bytes = host, folder, budget_bytes
+        self._cpu = CpuShare()
         self.all: dict[str, Terminal] = {}
         folder.mkdir(exist_ok=True)
         for path in folder.iterdir():
             with suppress(OSError, ValueError):
-                self.all[path.name] = Terminal(host, path, read_json(path / "record.json"))
+                self.all[path.name] = Terminal(host, self._cpu, path, read_json(path / "record.json"))
 
     @property
     def running(self) -> dict[str, Terminal]:
@@ -138,8 +184,8 @@ class Terminals:
             "recording_limit_bytes": self._budget_bytes // MAX_KEPT,
         }
         record = {"format": 1, "state": "running", "exit_code": None, "created": time.time(), "first": first}
-        terminal = Terminal(self._host, folder, record)
-        terminal.screen = Screen.create(folder, **first)
+        terminal = Terminal(self._host, self._cpu, folder, record)
+        terminal.screen = terminal.connect(Screen.create(folder, **first))
         try:
             link.open(terminal, request | {"name": terminal_id})
         except NodeError:

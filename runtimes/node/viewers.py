@@ -85,12 +85,13 @@ class Viewer:
 
     async def _send(self) -> None:
         while await self._changes.until(self._has_news) and not self._dismissed:
+            repainting = self._can_repaint()
+            # Nothing is awaited from here until the output is cleared, or what came meanwhile would be lost.
+            output = await self._terminal.screen.repaint() if repainting else bytes(self._output)
             messages: list[Message] = []
             if self._state() != self._told:
                 self._told = self._state()
                 messages.append(self._told)
-            repainting = self._can_repaint()
-            output = self._terminal.screen.repaint() if repainting else bytes(self._output)
             self._needs_repaint &= not repainting
             self._output.clear()
             self._unacked += len(output)

@@ -52,7 +52,7 @@ def _sgr(style: Any) -> str:
 
 
 class Emulator(Ghostty):
-    """Native code in a privileged process: feed it only filtered output."""
+    """Native code that parses what tenants choose. Only runtimes.terminal.fork_server may load it."""
 
     def __init__(self, cols: int, rows: int) -> None:
         # History is pruned a page of some hundred rows at a time, so an exact limit would keep too few.

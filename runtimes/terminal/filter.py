@@ -6,9 +6,9 @@ Output always ends between characters and between sequences, so it can be cut at
 import codecs
 import json
 import re
+import unicodedata
 from dataclasses import dataclass, field
 
-from runtimes.terminal.emulator import character_width
 from runtimes.terminal.sequences import (
     ALREADY_SAFE,
     Blocked,
@@ -43,6 +43,20 @@ _ALLOWED_CONTROLS = re.compile(r"[\x07-\x0f]")
 _OSC_BODY = re.compile(r"[^\x07\n\r\x18\x1a\x1b\x9c]*+")
 _STRING_BODY = re.compile(r"[^\n\r\x18\x1a\x1b\x9c]*+")
 _TMUX_BODY = re.compile(r"(?:[^\n\r\x18\x1a\x1b\x9c]++|\x1b\x1b)*+")
+_CONTROLS = re.compile(rf"[\x00-\x1f\x7f-\x9f{_BIDI}]")
+# An unassigned code point (Cn) may be a combining mark in the browser's newer Unicode.
+_ZERO_WIDTH_CATEGORIES = ("Cc", "Cf", "Cn", "Cs", "Me", "Mn", "Zl", "Zp")
+_JOINING_HANGUL = re.compile("[\u115f-\u11ff\u3164\ud7b0-\ud7ff\uffa0]")
+
+
+def takes_a_cell(character: str) -> bool:
+    return unicodedata.category(character) not in _ZERO_WIDTH_CATEGORIES and not _JOINING_HANGUL.match(
+        character
+    )
+
+
+def without_controls(line: str) -> str:
+    return _CONTROLS.sub("\ufffd", line)
 
 
 @dataclass
@@ -129,7 +143,7 @@ class Filter:
             self._in_overlong_csi = bool(sequence["csi"])
         elif sequence["csi"]:
             # xterm.js repeats a whole cluster, and a cluster of combining marks has no bound.
-            if body[-1] != "b" or character_width(self._last_character):
+            if body[-1] != "b" or takes_a_cell(self._last_character):
                 self._apply(judge_csi(body[1:], self.cols, self.rows))
         elif body in ("]", "P", "X", "^", "_"):
             self._string, self._string_chars = body, 0

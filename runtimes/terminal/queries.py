@@ -1,7 +1,7 @@
 """The one answerer of a program's queries. A reply holds only constants and numbers."""
 
-from runtimes.terminal.emulator import Emulator
-from runtimes.terminal.sequences import ANSI_MODES, CSI, PRIVATE_MODES, Asks, Query
+from runtimes.terminal.messages import STATUS
+from runtimes.terminal.sequences import CSI, Asks, Query
 
 # static/js/terminal-core.js draws with the same colours.
 FOREGROUND, BACKGROUND, CURSOR = "d8dee9", "11151c", "e5e9f0"
@@ -13,8 +13,10 @@ _THEME_COLORS = {10: FOREGROUND, 11: BACKGROUND, 12: CURSOR}
 _CUBE_LEVELS = (0, 95, 135, 175, 215, 255)
 
 
-def answer(query: Query, emulator: Emulator) -> bytes:
-    number = query.number
+def answer(query: Query, status: bytes) -> bytes:
+    """`status` is the emulator's answer to the query. Whatever it holds is read as numbers."""
+    cols, rows, row, column, is_set = STATUS.unpack_from(status.ljust(STATUS.size))
+    number, state = query.number, 0 if not query.is_for_known_mode else 1 if is_set else 2
     match query.asks:
         # What xterm.js says of itself, so that no program uses a feature that the browser lacks.
         case Asks.PRIMARY_ATTRIBUTES:
@@ -24,29 +26,20 @@ def answer(query: Query, emulator: Emulator) -> bytes:
         case Asks.STATUS:
             reply = f"{CSI}0n"
         case Asks.CURSOR:
-            reply = f"{CSI}{_cursor(emulator)}R"
+            reply = f"{CSI}{row};{column}R"
         case Asks.PRIVATE_CURSOR:
-            reply = f"{CSI}?{_cursor(emulator)}R"
+            reply = f"{CSI}?{row};{column}R"
         case Asks.ANSI_MODE:
-            state = 0 if number not in ANSI_MODES else 1 if emulator.mode(number, ansi=True) else 2
             reply = f"{CSI}{number};{state}$y"
         case Asks.PRIVATE_MODE:
-            state = 0 if number not in PRIVATE_MODES else 1 if emulator.mode(number) else 2
             reply = f"{CSI}?{number};{state}$y"
         case Asks.SIZE:
-            cols, rows = emulator.size
             reply = f"{CSI}8;{rows};{cols}t"
         case Asks.PALETTE_COLOR:
             reply = f"\x1b]4;{number};{_x11(_palette_color(number))}\x1b\\"
         case Asks.THEME_COLOR:
             reply = f"\x1b]{number};{_x11(bytes.fromhex(_THEME_COLORS[number]))}\x1b\\"
     return reply.encode()
-
-
-def _cursor(emulator: Emulator) -> str:
-    column, row = emulator.cursor
-    top = emulator.margins()[0] if emulator.mode(6) else 1
-    return f"{max(row + 2 - top, 1)};{column + 1}"
 
 
 def _palette_color(index: int) -> bytes:

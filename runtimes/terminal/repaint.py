@@ -8,9 +8,8 @@ from runtimes.terminal.emulator import SCROLLBACK_ROWS, Emulator, RowReader
 from runtimes.terminal.filter import Filter
 from runtimes.terminal.sequences import ALTERNATE_SCREEN_MODES, ANSI_MODES, CSI, MOUSE_MODES
 
-MAX_SCROLLBACK_BYTES = 256 * 1024
 # Past this many styles and clusters, rows take the library's faster, rougher form. Otherwise a screen
-# with a different colour in every cell would hold the node for a second.
+# with a different colour in every cell would take a second.
 MAX_LOOKUPS = 10_000
 
 PLAIN = f"{CSI}0m"
@@ -25,22 +24,22 @@ _WIDE_SPACE_MASK = _WIDTH_MASK << _WIDTH_SHIFT | _CONTENT_MASK << _CONTENT_SHIFT
 _WIDE_SPACE = _WIDE << _WIDTH_SHIFT | ord(" ") << _CONTENT_SHIFT
 
 
-def repaint(emulator: Emulator, scrollback_bytes: int = MAX_SCROLLBACK_BYTES) -> bytes:
+def repaint(emulator: Emulator, scrollback_bytes: int) -> bytes:
+    """The result is not yet filtered."""
     try:
         scratch = emulator.copy()
     except GhosttyError:
         # The library refuses to copy some screens that it made itself, such as one whose edge a resize
         # has put through a wide character. Read the original instead, and rebuild it from the result.
         picture = _paint(emulator, scrollback_bytes)
-        emulator.feed(picture)
+        emulator.feed(Filter(*emulator.size).feed(picture).output)
         return picture
     with scratch:
         return _paint(scratch, scrollback_bytes)
 
 
 def _paint(emulator: Emulator, scrollback_bytes: int) -> bytes:
-    text = _Painter(emulator).paint(scrollback_bytes)
-    return Filter(*emulator.size).feed(text.encode(errors="replace")).output
+    return _Painter(emulator).paint(scrollback_bytes).encode(errors="replace")
 
 
 def _content(cell: int) -> int:

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 MAGIC = b"stockade-terminal 1\n"
-MAX_TAIL_BYTES = 1024 * 1024
 SIZE = struct.Struct("<HH")
 
 _CHECKSUM = struct.Struct("<I")
@@ -120,7 +119,6 @@ class SegmentWriter:
         self._number = numbers[-1] if numbers else 0
         self._sizes = deque((number, segment_path(folder, number).stat().st_size) for number in numbers)
         self._total_bytes = sum(size for _, size in self._sizes)
-        self._checkpoint_bytes = 0
         self._file: BinaryIO | None = None
 
     @property
@@ -128,21 +126,15 @@ class SegmentWriter:
         """False after a failed write, until the next checkpoint: a record behind a torn one is lost."""
         return self._file is not None
 
-    @property
-    def is_full(self) -> bool:
-        # A tail shorter than its checkpoint would let a little output force a lot of repainting.
-        room = max(min(MAX_TAIL_BYTES, self.limit_bytes // 4), self._checkpoint_bytes)
-        return self._sizes[-1][1] - self._checkpoint_bytes >= room
-
     def resume(self, segment: Segment) -> None:
         """Go on with a segment that was read to its end, if it is the newest and undamaged."""
         if segment.number == self._number and segment.read_to_end:
             self._file = segment_path(self.folder, segment.number).open("ab", buffering=0)
-            self._checkpoint_bytes = segment.checkpoint_bytes
 
-    def start_segment(self, cols: int, rows: int, checkpoint: bytes) -> None:
+    def start_segment(self, cols: int, rows: int, records: bytes) -> None:
+        """`records` begin with a checkpoint."""
         header = Header(cols, rows, self.limit_bytes, follows_gap=not self.is_open)
-        data = MAGIC + encode(Kind.HEADER, json.dumps(asdict(header)).encode()) + checkpoint
+        data = MAGIC + encode(Kind.HEADER, json.dumps(asdict(header)).encode()) + records
         self.close()
         # Renamed into place so that neither a reader nor a restart meets half a checkpoint.
         unfinished = self.folder / "segment.new"
@@ -155,7 +147,6 @@ class SegmentWriter:
             raise
         self._number += 1
         self._sizes.append((self._number, 0))
-        self._checkpoint_bytes = len(data)
         self._account(len(data))
 
     def append(self, record: bytes) -> None:

@@ -48,6 +48,12 @@ class Query:
     asks: Asks
     number: int = 0
 
+    @property
+    def is_for_known_mode(self) -> bool:
+        return self.number in {Asks.ANSI_MODE: ANSI_MODES, Asks.PRIVATE_MODE: PRIVATE_MODES}.get(
+            self.asks, ()
+        )
+
 
 @dataclass(frozen=True)
 class Costly:

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from runtimes.terminal.terminal import Terminal
-from tests.terminal.support import HERE, Oracle
+from tests.terminal.support import HERE, BlockingTerminal, Oracle
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +24,7 @@ def new_terminal(tmp_path):
 
     def create(cols=80, rows=24, *, folder=None, limit=10_000_000):
         folder = folder or Path(tempfile.mkdtemp(dir=tmp_path))
-        terminals.append(Terminal.create(folder, cols=cols, rows=rows, recording_limit_bytes=limit))
+        terminals.append(BlockingTerminal.create(folder, cols, rows, limit))
         return terminals[-1]
 
     yield create

@@ -1,13 +1,16 @@
 """Inputs and small tools that the terminal tests share."""
 
+import asyncio
 import base64
 import json
 import random
 import subprocess
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 from runtimes.terminal.filter import Filter
+from runtimes.terminal.terminal import Terminal
 
 HERE = Path(__file__).parent
 # Raw output of real programs on a PTY of 80 by 24.
@@ -35,6 +38,62 @@ def cut(data, seed, pieces=20):
 def filtered(*chunks):
     output_filter = Filter(80, 24)
     return b"".join(output_filter.feed(chunk).output for chunk in chunks)
+
+
+run = asyncio.new_event_loop().run_until_complete
+
+
+class BlockingTerminal:
+    """Drives a Terminal as the node does, and waits for its emulator."""
+
+    def __init__(self, terminal):
+        self.inner, self._replies = terminal, []
+        terminal.on_reply = self._replies.append
+
+    @classmethod
+    def create(cls, folder, cols=80, rows=24, limit=10_000_000):
+        return cls(Terminal.create(folder, cols=cols, rows=rows, recording_limit_bytes=limit))
+
+    @classmethod
+    def open(cls, folder):
+        return cls(Terminal.open(folder))
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    def feed(self, raw):
+        self._replies.clear()
+        fed = self.inner.feed(raw)
+        if self.inner.is_behind:
+            run(self.inner.catch_up())
+        return SimpleNamespace(output=fed.output, blocked=fed.blocked, replies=b"".join(self._replies))
+
+    def repaint(self):
+        return run(self.inner.repaint())
+
+    def screen(self):
+        return run(self.inner.text())
+
+
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
+def fork_server_of(pid):
+    (server,) = (child for child in children(pid) if b"terminal.fork_server" in _command_line(child))
+    return server
+
+
+def emulators_of(pid):
+    return set(children(fork_server_of(pid)))
+
+
+def _command_line(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return b""
 
 
 class Oracle:

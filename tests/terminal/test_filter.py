@@ -1,8 +1,10 @@
+import sys
 import tracemalloc
 
 import pytest
 
-from runtimes.terminal.filter import MAX_BULK_STRING_CHARS, MAX_STRING_CHARS, Filter
+from runtimes.terminal.emulator import character_width
+from runtimes.terminal.filter import MAX_BULK_STRING_CHARS, MAX_STRING_CHARS, Filter, takes_a_cell
 from tests.terminal.support import CAPTURES, cut, filtered, noise, without
 
 ATTACKS = {
@@ -87,6 +89,14 @@ def test_a_flood_of_whole_screen_changes_is_cut_short():
     result = output_filter.feed(b"\x1bc" * 32_000 + b"later")
     assert (result.output, result.blocked) == (b"\x1bc" * 1000 + b"later", ["flood"])
     assert output_filter.feed(b"\x1bc").output == b"\x1bc"
+
+
+def test_nothing_that_the_emulator_joins_to_a_cluster_can_be_repeated():
+    joining = [
+        character for character in map(chr, range(sys.maxunicode + 1)) if not character_width(character)
+    ]
+    assert len(joining) > 2000
+    assert list(filter(takes_a_cell, joining)) == []
 
 
 def test_bells_are_throttled(new_terminal):

@@ -8,8 +8,7 @@ import pytest
 
 from runtimes.terminal.recording import MAX_CHUNK_BYTES, read_recording
 from runtimes.terminal.segments import UnreadableTerminal
-from runtimes.terminal.terminal import Terminal
-from tests.terminal.support import CAPTURES, cut, filtered
+from tests.terminal.support import CAPTURES, BlockingTerminal, cut, filtered
 
 
 def parse(chunks):
@@ -31,7 +30,7 @@ def state(terminal):
 
 
 def reopened_state(folder):
-    with closing(Terminal.open(folder)) as terminal:
+    with closing(BlockingTerminal.open(folder)) as terminal:
         return state(terminal)
 
 
@@ -108,7 +107,7 @@ def test_a_terminal_reopened_at_any_moment_carries_on_as_if_it_had_not_been(new_
     (folder / "record.json").write_text("{}")
     new_terminal(folder=folder, limit=16_000).close()
     for chunk in cut(CAPTURES[name], seed=1, pieces=40):
-        with closing(Terminal.open(folder)) as reopened:
+        with closing(BlockingTerminal.open(folder)) as reopened:
             assert reopened.feed(chunk).output.replace(b"\a", b"") == steady.feed(chunk).output.replace(
                 b"\a", b""
             )
@@ -118,7 +117,7 @@ def test_a_terminal_reopened_at_any_moment_carries_on_as_if_it_had_not_been(new_
 
 def test_a_string_stays_swallowed_across_a_restart(new_terminal, tmp_path):
     new_terminal(folder=tmp_path).feed(b"a\x1b]52;c;")
-    with closing(Terminal.open(tmp_path)) as terminal:
+    with closing(BlockingTerminal.open(tmp_path)) as terminal:
         assert terminal.feed(b"11;?\x07b").output == b"b"
 
 
@@ -138,7 +137,7 @@ def test_a_write_torn_at_any_byte_loses_only_itself(new_terminal, oracle, tmp_pa
                 other.unlink()
             path.write_bytes(data[:length] + padding)
             assert reopened_state(tmp_path) == before
-    with closing(Terminal.open(tmp_path)) as reopened:
+    with closing(BlockingTerminal.open(tmp_path)) as reopened:
         reopened.feed(b" again")
     assert reopened_state(tmp_path) == state(reopened)
     assert play(oracle, read_recording(tmp_path))["lines"][0] == "kept again"
@@ -158,7 +157,7 @@ def test_a_format_from_a_later_version_is_refused(new_terminal, tmp_path):
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes().replace(b"terminal 1\n", b"terminal 2\n"))
     with pytest.raises(UnreadableTerminal):
-        Terminal.open(tmp_path)
+        BlockingTerminal.open(tmp_path)
     with pytest.raises(UnreadableTerminal):
         list(read_recording(tmp_path))
 

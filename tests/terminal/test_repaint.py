@@ -3,8 +3,9 @@ import random
 import pytest
 
 from runtimes.terminal.emulator import SCROLLBACK_ROWS, Emulator
-from runtimes.terminal.repaint import MAX_SCROLLBACK_BYTES, repaint
-from runtimes.terminal.terminal import MAX_COLS, MAX_ROWS, ScreenText
+from runtimes.terminal.repaint import repaint
+from runtimes.terminal.screen import ScreenText
+from runtimes.terminal.terminal import MAX_COLS, MAX_ROWS, MAX_SCROLLBACK_BYTES
 from tests.terminal.support import CAPTURES, filtered, noise, without
 
 STALE = (
@@ -142,4 +143,4 @@ def test_a_flood_leaves_the_same_screen_and_history_whole_as_in_small_pieces(bef
             emulator.feed(before.encode())
             for start in range(0, len(flood), step):
                 emulator.feed(flood[start : start + step])
-        assert repaint(whole) == repaint(pieces)
+        assert repaint(whole, MAX_SCROLLBACK_BYTES) == repaint(pieces, MAX_SCROLLBACK_BYTES)

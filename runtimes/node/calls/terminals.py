@@ -54,7 +54,7 @@ async def type_text(context: Context, session: Session, *, terminal: str, text: 
 @session_call
 async def read_screen(context: Context, session: Session, *, terminal: str) -> Fields:
     screen = session.terminals.get(terminal).screen
-    text = screen.screen()
+    text = await screen.text()
     cursor = {"row": text.row, "col": text.col}
     return {"lines": text.lines, "cursor": cursor, "cols": screen.cols, "rows": screen.rows}
 
