@@ -1,29 +1,20 @@
-"""Token buckets, kept in this process's memory so that a request costs no write."""
+"""Rate limits, kept in this process's memory so that a request costs no database write."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Hashable
+from functools import cache
 
-MAX_BUCKETS = 50_000
+from throttled import MemoryStore, Throttled, per_min
+
+MAX_KEYS = 50_000
 
 
-class Buckets:
-    """Each holds a minute's requests, and refills evenly."""
+@cache
+def _limiter(per_minute: int) -> Throttled:
+    # The library's token bucket counts whole seconds and drops fractions of a token. GCRA refills evenly.
+    return Throttled(
+        using="gcra", quota=per_min(per_minute), store=MemoryStore(options={"MAX_SIZE": MAX_KEYS})
+    )
 
-    def __init__(self, most: int = MAX_BUCKETS) -> None:
-        self._most = most
-        self._lock = threading.Lock()
-        # What was left and when, with the least recently used first.
-        self._levels: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()
 
-    def spend(self, key: Hashable, per_minute: int, now: float) -> float:
-        """Take one request and return 0, or take nothing and return the seconds until there is one."""
-        with self._lock:
-            left, then = self._levels.pop(key, (per_minute, now))
-            # Threads read the clock before they queue here, so it may seem to go back.
-            now = max(now, then)
-            left = min(per_minute, left + (now - then) * per_minute / 60)
-            self._levels[key] = (left - 1 if left >= 1 else left, now)
-            if len(self._levels) > self._most:
-                self._levels.popitem(last=False)
-        return max(0, (1 - left) * 60 / per_minute)
+def spend(key: str, per_minute: int) -> float:
+    """Count one request and return 0, or return the seconds to wait. A burst may use a whole minute's."""
+    return _limiter(per_minute).limit(key).state.retry_after

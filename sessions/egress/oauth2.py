@@ -1,11 +1,12 @@
-"""Asking an OAuth 2 server for an access token (RFC 6749, sections 4.4 and 6)."""
+"""The client credentials and refresh token grants of OAuth 2 (RFC 6749, sections 4.4 and 6).
 
-import base64
+Authlib builds each request, and `fetch` sends it, so that it gets the gateway's address checks.
+"""
+
 import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import quote_plus, urlencode
 
 from runtimes.gateway import fetch
 from runtimes.protocol.leases import Denied
@@ -13,9 +14,11 @@ from sessions.core.errors import Invalid
 from sessions.egress import credential_fields
 from sessions.models import Credential
 
-# For a server that does not say.
+# For a reply without `expires_in`.
 ASSUMED_LIFETIME_SECONDS = 3600
 MAX_LIFETIME_SECONDS = 366 * 24 * 3600
+# The keys are stored with a credential's secrets.
+_AUTH_METHODS = {"basic": "client_secret_basic", "body": "client_secret_post"}
 _ERROR_CODES = {
     *("invalid_request", "invalid_client", "invalid_grant", "invalid_scope", "unauthorized_client"),
     *("unsupported_grant_type", "access_denied", "temporarily_unavailable", "server_error"),
@@ -35,7 +38,7 @@ class Token:
 
 def request_token(credential: Credential, secrets: dict[str, str], *, private: bool) -> Token:
     # Servers must take Basic, but some take only the body. Once one has worked, keep to it.
-    styles = [secrets["client_style"]] if "client_style" in secrets else ["basic", "body"]
+    styles = [secrets["client_style"]] if "client_style" in secrets else list(_AUTH_METHODS)
     for style in styles if "client_secret" in secrets else ["body"]:
         status, reply = _post(credential, secrets, style, private)
         if status == 200 and "access_token" in reply:
@@ -43,28 +46,28 @@ def request_token(credential: Credential, secrets: dict[str, str], *, private: b
         if status not in (200, 400, 401, 403) or reply.get("error") == "invalid_grant":
             break
     code = reply.get("error")
-    said = f" with {code}" if isinstance(code, str) and code in _ERROR_CODES else ""
+    cause = f" with {code}" if isinstance(code, str) and code in _ERROR_CODES else ""
     advice = " Enter a new refresh token." if code == "invalid_grant" else ""
-    raise RenewalFailed(f"The token server answered {status}{said}, and gave no token.{advice}")
+    raise RenewalFailed(f"The token server answered {status}{cause}, and gave no token.{advice}")
 
 
 def _post(credential: Credential, secrets: dict[str, str], style: str, private: bool) -> tuple[int, dict]:
-    form = {"grant_type": "client_credentials", "scope": credential.scope}
-    if "refresh_token" in secrets:
-        form |= {"grant_type": "refresh_token", "refresh_token": secrets["refresh_token"]}
-    headers = {
-        "Content-Type": "application/x-www-form-urlencoded",
-        "Accept": "application/json",
-        "User-Agent": "Stockade",
-    }
-    if style == "basic":
-        login = f"{quote_plus(credential.client_id)}:{quote_plus(secrets['client_secret'])}"
-        headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-    else:
-        form |= {"client_id": credential.client_id, "client_secret": secrets.get("client_secret", "")}
-    body = urlencode({name: value for name, value in form.items() if value}).encode()
+    # Imported late: it adds 0.1 s to every start.
+    from authlib.oauth2.auth import ClientAuth
+    from authlib.oauth2.client import DEFAULT_HEADERS
+    from authlib.oauth2.rfc6749.parameters import prepare_token_request
+
+    refresh_token, client_secret = secrets.get("refresh_token"), secrets.get("client_secret")
+    grant = "refresh_token" if refresh_token else "client_credentials"
+    form = prepare_token_request(grant, scope=credential.scope, refresh_token=refresh_token)
+    client = ClientAuth(
+        credential.client_id, client_secret, _AUTH_METHODS[style] if client_secret else "none"
+    )
+    url, headers, body = client.prepare(
+        "POST", credential.token_url, DEFAULT_HEADERS | {"User-Agent": "Stockade"}, form
+    )
     try:
-        status, text = fetch.post(credential.token_url, headers, body, private=private)
+        status, text = fetch.post(url, dict(headers), body.encode(), private=private)
     except Denied as denial:
         raise RenewalFailed(str(denial)) from None
     with suppress(ValueError, RecursionError):

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 import uuid
 from datetime import datetime, timedelta
 
@@ -27,7 +26,6 @@ MAX_LIFETIME = timedelta(days=365_250)
 LAST_USED_PRECISION = timedelta(minutes=1)
 
 logger = logging.getLogger(__name__)
-_buckets = rates.Buckets()
 
 
 def authenticate(secret: str) -> Actor:
@@ -37,7 +35,7 @@ def authenticate(secret: str) -> Actor:
 
 def count_request(actor: Actor) -> Actor:
     assert actor.token
-    if wait := _buckets.spend(actor.token.id, settings.REQUESTS_PER_MINUTE, time.monotonic()):
+    if wait := rates.spend(str(actor.token.id), settings.REQUESTS_PER_MINUTE):
         logger.info("rate_limited", extra={"fields": {"actor": actor.name, "token_id": str(actor.token.id)}})
         seconds = math.ceil(wait)
         raise TooMany(

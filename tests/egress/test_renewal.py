@@ -1,8 +1,14 @@
+import base64
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qsl, unquote_plus
 
 import pytest
 
+from runtimes.gateway import fetch
+from sessions.egress import oauth2
+from sessions.models import Credential
 from tests.client import eventually
 from tests.egress.support import CURL, add_oauth_credential
 from tests.servers import oauth_server
@@ -78,3 +84,44 @@ def test_a_renewal_under_way_cannot_undo_a_revocation(stack, owner):
         time.sleep(1)
         session.sh(f"{CURL} {oauth.url}")
         assert oauth.statuses == [401]
+
+
+def ask_for_token(monkeypatch, secrets, *replies):
+    """The outcome, and the Basic login and form of each request."""
+    sent, answers = [], iter(replies)
+
+    def post(url, headers, body, *, private):
+        login = base64.b64decode(headers.get("Authorization", "").removeprefix("Basic ")).decode()
+        sent.append(
+            ([unquote_plus(part) for part in login.split(":") if part], dict(parse_qsl(body.decode())))
+        )
+        status, reply = next(answers)
+        return status, json.dumps(reply).encode()
+
+    monkeypatch.setattr(fetch, "post", post)
+    credential = Credential(client_id="a:é", scope="read write", token_url="https://example.com/token")
+    try:
+        return oauth2.request_token(credential, secrets, private=False), sent
+    except oauth2.RenewalFailed as failure:
+        return str(failure), sent
+
+
+def test_a_client_secret_goes_in_the_header_and_then_in_the_body(monkeypatch):
+    secret, form = "+/ &=%€", {"grant_type": "client_credentials", "scope": "read write"}
+    granted = {"access_token": "t", "expires_in": "90.5"}
+    token, sent = ask_for_token(monkeypatch, {"client_secret": secret}, (401, {}), (200, granted))
+    assert sent == [(["a:é", secret], form), ([], form | {"client_id": "a:é", "client_secret": secret})]
+    assert token == oauth2.Token(90.5, {"access_token": "t", "client_style": "body"})
+
+
+def test_a_public_client_is_refused_in_words_that_repeat_no_secret(monkeypatch):
+    echo = {"error": "r+1", "error_description": "r+1"}
+    message, [(login, form)] = ask_for_token(monkeypatch, {"refresh_token": "r+1"}, (400, echo))
+    assert login == []
+    assert form == {
+        "grant_type": "refresh_token",
+        "refresh_token": "r+1",
+        "client_id": "a:é",
+        "scope": "read write",
+    }
+    assert message == "The token server answered 400, and gave no token."

@@ -3,22 +3,30 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from console.common import revocation
+from sessions.core import rates
 from sessions.core.errors import TooMany
-from sessions.core.rates import Buckets
 from sessions.people import tokens
 
 
-def test_a_bucket_holds_a_minute_and_refills_evenly():
-    buckets = Buckets()
-    assert [buckets.spend("a", 2, now) for now in (0, 0, 0, 15, 30, 30)] == [0, 0, 30, 15, 0, 30]
-    assert [buckets.spend("a", 2, 9000) for _ in range(3)] == [0, 0, 30]
+@pytest.fixture
+def spend_at(monkeypatch):
+    def spend(now, key, per_minute):
+        with monkeypatch.context() as patch:
+            patch.setattr("time.monotonic", lambda: 1000.0 + now)
+            return rates.spend(key, per_minute)
+
+    return spend
 
 
-def test_only_the_bucket_unused_for_longest_is_forgotten():
-    buckets = Buckets(most=2)
-    for key in "abac":
-        buckets.spend(key, 1, 0)
-    assert (buckets.spend("a", 1, 0), buckets.spend("b", 1, 0)) == (60, 0)
+def test_a_burst_may_use_a_minutes_requests_which_come_back_evenly(spend_at):
+    assert [spend_at(now, "even", 2) for now in (0, 0, 0, 15, 30, 30)] == [0, 0, 30, 15, 0, 30]
+    assert [spend_at(9000, "even", 2) for _ in range(3)] == [0, 0, 30]
+
+
+def test_only_the_key_unused_for_longest_is_forgotten(spend_at):
+    for key in ["kept", "forgotten", "kept", *map(str, range(rates.MAX_KEYS - 1))]:
+        spend_at(0, key, 1)
+    assert (spend_at(0, "kept", 1), spend_at(0, "forgotten", 1)) == (60, 0)
 
 
 def test_checking_an_open_stream_neither_spends_nor_trips_the_rate(db, settings):
