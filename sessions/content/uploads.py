@@ -22,10 +22,11 @@ from sessions.core import access, audit
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, NotFound, OutOfSpace
 from sessions.core.idempotency import Once, without_key
-from sessions.formats.archives import code_pages, paths
+from sessions.formats.archives import paths
 from sessions.formats.archives.entries import BadArchive, Limits
 from sessions.formats.archives.reader import read_files
 from sessions.formats.archives.spool import Content, Spool
+from sessions.formats.encoding import code_page, decode_text
 from sessions.models import Role, Session, Tenant, Upload, UploadedFile
 
 PREVIEW_BYTES = 256 * 1024
@@ -85,7 +86,7 @@ def _file_name(name: str) -> str:
 
 def _code_page(field: str, name: str | None) -> str | None:
     try:
-        return code_pages.code_page(name) if name else None
+        return code_page(name) if name else None
     except ValueError as error:
         raise Invalid(field, str(error)) from None
 
@@ -187,7 +188,7 @@ def preview(upload: Upload, path: str | None, *, actor: Actor, encoding: str | N
     with blobs.open_content(upload.tenant_id, file.sha256) as content:
         data = content.read(PREVIEW_BYTES)
     whole = file.size <= PREVIEW_BYTES
-    text, encoding = code_pages.decode_text(data, encoding, whole=whole)
+    text, encoding = decode_text(data, encoding, whole=whole)
     _record("upload_previewed", upload, actor, {"path": file.path})
     if "\0" in text:
         return Preview(file.path, file.size, "", truncated=True, encoding=None)

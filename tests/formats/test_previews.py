@@ -7,7 +7,8 @@ import pytest
 import zstandard
 from PIL import Image
 
-from sessions.formats.inspection import listing, previews, rendering
+from sessions.formats.archives import listing
+from sessions.formats.inspection import previews, rendering
 from sessions.formats.inspection.previews import render_image
 from tests.formats.support import IMAGE_FORMATS, animation, image, notes, pages, tarred, view, zipped
 

@@ -9,7 +9,6 @@ import stat
 import tarfile
 from collections.abc import Iterator
 
-from sessions.formats.archives.code_pages import decode_name
 from sessions.formats.archives.compression import reporting_damage
 from sessions.formats.archives.entries import (
     CHUNK_BYTES,
@@ -22,6 +21,7 @@ from sessions.formats.archives.entries import (
     damaged,
     quoted,
 )
+from sessions.formats.encoding import decode_name
 
 BLOCK = tarfile.BLOCKSIZE
 MAX_HEADER_BYTES = MIB

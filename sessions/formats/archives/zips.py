@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from sessions.formats.archives.code_pages import decode_name
 from sessions.formats.archives.compression import Method, decompressed, reporting_damage
 from sessions.formats.archives.entries import CHUNK_BYTES, MIB, BadArchive, Entry, Limits, amount, damaged
+from sessions.formats.encoding import decode_name
 
 MAX_DIRECTORY_BYTES = 24 * MIB
 

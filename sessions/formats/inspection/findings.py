@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import IO
 
+from sessions.formats.archives.listing import list_archive
 from sessions.formats.inspection import media
 from sessions.formats.inspection.hooks import git_hooks, package_scripts
 from sessions.formats.inspection.images import outline_of
-from sessions.formats.inspection.listing import list_archive
 from sessions.formats.inspection.secrets import TooManyCandidates, find_secrets, without_secrets
 from sessions.formats.inspection.tables import NotWhollyRead, find_formulas
 from sessions.formats.inspection.text import (

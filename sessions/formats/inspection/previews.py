@@ -2,10 +2,10 @@
 
 from typing import IO, Any
 
+from sessions.formats.archives.listing import Entry, list_archive
 from sessions.formats.inspection import media, rendering
 from sessions.formats.inspection.diffs import diff
 from sessions.formats.inspection.images import outline_of
-from sessions.formats.inspection.listing import Entry, list_archive
 from sessions.formats.inspection.rendering import render_image
 from sessions.formats.inspection.tables import read_table, table_page
 from sessions.formats.inspection.text import (
