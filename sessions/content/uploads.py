@@ -26,7 +26,7 @@ from sessions.formats.archives import paths
 from sessions.formats.archives.entries import BadArchive, Limits
 from sessions.formats.archives.reader import read_files
 from sessions.formats.archives.spool import Content, Spool
-from sessions.formats.encoding import code_page, decode_text
+from sessions.formats.encoding import SAMPLE_BYTES, Encoding, code_page, detect
 from sessions.models import Role, Session, Tenant, Upload, UploadedFile
 
 PREVIEW_BYTES = 256 * 1024
@@ -186,13 +186,15 @@ def preview(upload: Upload, path: str | None, *, actor: Actor, encoding: str | N
     if file is None:
         raise access.not_found("file")
     with blobs.open_content(upload.tenant_id, file.sha256) as content:
-        data = content.read(PREVIEW_BYTES)
-    whole = file.size <= PREVIEW_BYTES
-    text, encoding = decode_text(data, encoding, whole=whole)
+        data = content.read(SAMPLE_BYTES)
+    whole, chosen = file.size <= PREVIEW_BYTES, detect(data)[1]
+    if encoding and not (chosen and chosen.bom):
+        chosen = Encoding(encoding)
+    text = chosen.decode_start(data[:PREVIEW_BYTES], whole=whole, errors="replace") if chosen else ""
     _record("upload_previewed", upload, actor, {"path": file.path})
-    if "\0" in text:
+    if not chosen or "\0" in text:
         return Preview(file.path, file.size, "", truncated=True, encoding=None)
-    return Preview(file.path, file.size, safe_text(text.encode()), truncated=not whole, encoding=encoding)
+    return Preview(file.path, file.size, safe_text(text.encode()), truncated=not whole, encoding=chosen.codec)
 
 
 @transaction.atomic

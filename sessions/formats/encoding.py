@@ -1,74 +1,91 @@
-"""Decodes names and text that do not say which encoding they are in."""
+"""Tells text from binary and finds its encoding, with chardet. A hostile file can steer the guess."""
 
 import codecs
 import re
+from dataclasses import dataclass
 
-from sessions.formats.archives.entries import BadArchive
+# Findings, previews and diffs all read at least this much, so they agree on what a file is.
+SAMPLE_BYTES = 1024 * 1024
+NAMES_SAMPLE_BYTES = 64 * 1024
 
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+_EAST_ASIAN = ["cp932", "gb18030", "big5hkscs", "cp949"]
+# What Windows saves. Each further candidate misreads more short files, and EBCDIC or UTF-7 would hide ASCII.
+_TEXT_ENCODINGS = [*_UNICODE, *_EAST_ASIAN, "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "ascii"]
+_NAME_ENCODINGS = [*_EAST_ASIAN, "cp850", "cp852", "cp866"]
 _CODE_PAGE = re.compile(
     r"utf-8|cp(437|7\d\d|8\d\d|9\d\d|125\d)|iso8859-\d+|koi8-[ru]|mac-\w+|shift_jis|euc_(jp|kr)|gb\w+|big5\w*"
 )
-# The letters on which the code pages of American and Western European Windows agree.
-_WESTERN_LETTERS = set("ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜáíóúñÑß")
-# UTF-32's mark starts with UTF-16's, so it has to be tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """`codec` has a fixed byte order, so that it decodes from the middle of a file."""
+
+    codec: str
+    bom: bytes = b""
+
+    @property
+    def name(self) -> str:
+        name = self.codec.upper().replace("CP125", "Windows-125").replace("-LE", "LE").replace("-BE", "BE")
+        return f"{name} with a byte-order mark" if self.bom else name
+
+    @property
+    def unit_bytes(self) -> int:
+        return len("\n".encode(self.codec))
+
+    def decode(self, data: bytes) -> str:
+        return data.decode(self.codec, "backslashreplace")
+
+    def decode_start(self, data: bytes, *, whole: bool, errors: str = "backslashreplace") -> str:
+        """The text of a file's first bytes, without the BOM or a character that the end cuts in two."""
+        return codecs.getincrementaldecoder(self.codec)(errors).decode(data[len(self.bom) :], whole)
+
+
+def detect(data: bytes) -> tuple[str, Encoding | None]:
+    """The media type of a file that starts with these bytes, and its encoding if it is text."""
+    import chardet  # Imported late: it adds 0.1 s to every start.
+
+    found = chardet.detect(
+        # chardet counts the escapes of a coloured log as signs of binary data.
+        data[:SAMPLE_BYTES].replace(b"\x1b", b" "),
+        # One byte short of the sample, or a character that the sample cuts in two rules its encoding out.
+        max_bytes=SAMPLE_BYTES - 1,
+        include_encodings=_TEXT_ENCODINGS,
+        compat_names=False,
+    )
+    media_type = found["mime_type"] or ""
+    match codec := found["encoding"]:
+        case None:
+            return media_type, None
+        case "utf-8-sig":
+            encoding = Encoding("utf-8", codecs.BOM_UTF8)
+        case "utf-16" | "utf-32":
+            codec += "-le" if data.startswith(codecs.BOM_LE) else "-be"
+            encoding = Encoding(codec, "\ufeff".encode(codec))
+        case _:
+            encoding = Encoding("utf-8" if codec == "ascii" else codec)
+    return media_type, encoding
+
+
+def detect_name_encoding(names: list[bytes]) -> str | None:
+    """The code page in which Windows wrote these names into a zip."""
+    import chardet
+
+    return chardet.detect(
+        b"\n".join(names),
+        max_bytes=NAMES_SAMPLE_BYTES,
+        include_encodings=_NAME_ENCODINGS,
+        compat_names=False,
+        no_match_encoding=None,
+    )["encoding"]
 
 
 def code_page(name: str) -> str:
-    """Python's name for it. Raises ValueError for codecs, such as `unicode_escape`, that are not one."""
+    """Python's name for a code page. Raises ValueError for other codecs, such as `unicode_escape`."""
     try:
         if re.fullmatch(r"[\w-]{1,20}", name) and _CODE_PAGE.fullmatch(found := codecs.lookup(name).name):
             return found
     except LookupError:
         pass
     raise ValueError("Name a code page, such as cp850, cp866, cp1252, cp932, gbk or utf-8.")
-
-
-def _looks_western(name: str) -> bool:
-    """Other scripts, read as code page 437, give symbols, or words that are half accents."""
-    if not all(letter.isascii() or letter in _WESTERN_LETTERS for letter in name):
-        return False
-    return all(
-        2 * sum(not letter.isascii() for letter in word) < len(word)
-        and (word[1:].islower() or word.isupper())
-        for word in re.findall(r"[^\W\d_]+", name)
-        if not word.isascii()
-    )
-
-
-def decode_name(raw: bytes, encoding: str | None, *, from_windows: bool = False) -> str:
-    """A wrong guess would silently give a file a name that no script opens, so in doubt this refuses."""
-    try:
-        return raw.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if from_windows and not encoding and _looks_western(name := raw.decode("cp437")):
-            return name
-    raise BadArchive(
-        f"has a name that is not {encoding or 'UTF-8'}. Set name_encoding to the code page of the computer "
-        "that made the archive, such as cp850 (Western European), cp866 (Cyrillic) or cp932 (Japanese).",
-        raw.decode(errors="backslashreplace"),
-    )
-
-
-def decode_text(data: bytes, encoding: str | None, *, whole: bool) -> tuple[str, str]:
-    """The text of a file or of its start, and the encoding that it was read in."""
-
-    def read_as(name: str, content: bytes = data) -> tuple[str, str]:
-        return codecs.getincrementaldecoder(name)("replace").decode(content, whole), name
-
-    for mark, marked in _MARKS:
-        if data.startswith(mark):
-            return read_as(marked, data.removeprefix(mark))
-    if encoding:
-        return read_as(encoding)
-    text = read_as("utf-8")[0]
-    wrong = text.count("\ufffd") - data.count("\ufffd".encode())
-    right = len(text) - len(text.encode("ascii", "ignore")) - wrong
-    # One stray byte must not garble all the other accents of a UTF-8 file.
-    return (text, "utf-8") if wrong <= right else read_as("cp1252")

@@ -138,8 +138,9 @@ def test_previews_are_decoded_bounded_and_inert(owner):
     for encoding in cases:
         shown = preview(owner, made, path=encoding)
         assert (shown["text"], shown["encoding"], shown["truncated"]) == (text, encoding, False)
-    assert preview(owner, made, path="russian", encoding="windows-1251")["text"] == "Итог"
-    assert preview(owner, made, path="stray")["text"] == "éé\ufffd"
+    assert preview(owner, made, path="russian")["text"] == "Итог"
+    assert preview(owner, made, path="russian", encoding="windows-1252")["text"] == "Èòîã"
+    assert preview(owner, made, path="stray", encoding="utf-8")["text"] == "éé\ufffd"
     assert preview(owner, made, path="hostile")["text"] == r"\x1b]0;title\x07\u202e"
     long = preview(owner, made, path="long")
     assert (long["text"], long["truncated"]) == ("x" + "é" * (128 * 1024 - 1), True)

@@ -11,6 +11,17 @@ from sessions.formats.inspection.findings import inspect
 from sessions.formats.inspection.previews import diff, preview
 
 IMAGE_FORMATS = ["PNG", "JPEG", "GIF", "WEBP", "BMP"]
+_GERMAN = "Name;Betrag\r\nMüller;1,50 €\r\nGröße;2,00 €\r\n"
+SAVED_TEXTS = {
+    **dict.fromkeys(["utf-8", "utf-16-le", "utf-16-be", "cp1252"], _GERMAN),
+    "cp1250": "miasto;opis\r\nŁódź;największe zakłady\r\nGdańsk;część wybrzeża\r\n",
+    "cp1251": "имя;город\r\nЮлия;Москва\r\n",
+    "cp1253": "όνομα;πόλη\r\nΜαρία;Αθήνα\r\n",  # noqa: RUF001
+    "cp932": "名前;住所\r\n山田さん;東京都の予定表\r\n",
+    "gbk": "姓名;城市\r\n张三;北京市的用户\r\n",
+    "cp950": "姓名;城市\r\n張三;臺北市的使用者\r\n",
+    "cp949": "이름;도시\r\n김민수;서울특별시\r\n",
+}
 
 
 def as_bytes(content):

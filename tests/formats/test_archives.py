@@ -92,12 +92,22 @@ def test_macos_and_windows_habits(pack):
 
 
 def test_names_with_no_utf8_flag():
-    for name, encoding in [("報告.txt", "utf-8"), ("Größe/Übersicht.csv", "cp850")]:
+    for name, encoding in [
+        ("報告.txt", "utf-8"),
+        ("Größe/Übersicht.csv", "cp850"),
+        ("søn", "cp850"),
+        ("café.txt", "cp437"),
+    ]:
         assert list(unpack(zip_with_raw_name(name.encode(encoding)))) == [name]
     # The second byte of 表 is a backslash.
-    for name, encoding in [("表.txt", "cp932"), ("dataテスト", "cp932"), ("Итог", "cp866"), ("søn", "cp850")]:
+    for name, encoding in [
+        ("予定表.txt", "cp932"),
+        ("dataテスト", "cp932"),
+        ("Итог", "cp866"),
+        ("łódź", "cp852"),
+    ]:
         data = zip_with_raw_name(name.encode(encoding))
-        refused(data, "name_encoding")
+        refused(data, f"It looks like {encoding}.")
         assert list(unpack(data, encoding)) == [name]
     old = tar_of({"café": b""}, format=tarfile.GNU_FORMAT, encoding="latin-1")
     refused(old, "name_encoding")

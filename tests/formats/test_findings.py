@@ -1,12 +1,18 @@
 import json
+import random
 import string
+import struct
+import zlib
 
 import pytest
 from PIL.PngImagePlugin import PngInfo
 
+from sessions.formats.encoding import SAMPLE_BYTES
 from sessions.formats.inspection.findings import MAX_FINDINGS, SCAN_BYTES
+from tests.content.support import zip_with_raw_name
 from tests.formats.support import (
     IMAGE_FORMATS,
+    SAVED_TEXTS,
     animation,
     details,
     image,
@@ -39,6 +45,7 @@ ORDINARY = {
     "src/hooks/useThing.js": "export const useThing = () => 1;\n",
     "results.xml": '<?xml version="1.0"?><testsuite/>',
     "lib.rs": "#![no_std]\n",
+    **{f"{encoding}.csv": text.encode(encoding) for encoding, text in SAVED_TEXTS.items()},
     "cars.csv": "BMW,MZ\n1,2\n",
     **{f"chart.{form.lower()}": image(form) for form in IMAGE_FORMATS},
 }
@@ -93,6 +100,27 @@ def test_a_disguised_secret_is_found(content):
     assert TOKEN[4:20] not in details("file", content)
 
 
+@pytest.mark.parametrize("encoding", [*SAVED_TEXTS, "utf-8-sig", "utf-16", "utf-32", "utf-32-be"])
+def test_no_guess_of_the_encoding_hides_a_secret(encoding):
+    chance = random.Random(encoding)
+    disguises = [b"", b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf", b"+/v8", b"\0", b"plain\n" * 1000]
+    disguises += [b'<meta charset="%s">' % name for name in (b"shift_jis", b"utf-16", b"utf-7", b"cp037")]
+    for sort, secret in SECRETS.items():
+        for head in disguises:
+            text = SAVED_TEXTS.get(encoding, SAVED_TEXTS["cp932"]) * chance.choice([1, 20])
+            at = chance.randint(0, len(text))
+            content = f"{text[:at]} {secret}\n{text[at:]}".encode(encoding)
+            assert sort in details("file", head + content + chance.choice([b"", b"\x81"])), (sort, head)
+
+
+def test_a_lead_byte_hides_neither_a_secret_nor_a_script():
+    japanese = "日本語のテキストです。".encode("cp932") * 9
+    assert "GitHub" in details("a.txt", japanese + b"\x83" + TOKEN.encode())
+    # Read as Shift JIS, the backslash is half of a letter, and the string ends at the quote after it.
+    manifest = b'{"a": "' + japanese + b'\x83\\", ", "scripts": {"install": "x"}}'
+    assert "scripts by itself: install" in details("package.json", manifest)
+
+
 def png_with_compressed_text():
     info = PngInfo()
     info.add_text("Comment", "unseen", zip=True)
@@ -118,6 +146,8 @@ CASES = [
     ("hidden_characters", "a.log", "\x1b[8mconcealed\n"),
     ("hidden_characters", "a.txt", "tag\U000e0041\n"),
     ("hidden_characters", "a.txt", "é" + "\ufe0f\u200d" * 4),
+    ("hidden_characters", "a.py", "x = 1  # \u202e caf".encode() + b"\xe9\n"),
+    ("hidden_characters", "a.txt", "tag\U000e0041 caf".encode() + b"\xe9\n"),
     ("hidden_characters", "a\u202etxt.sh", "words"),
     ("hidden_characters", "a\nb", "words"),
     ("hidden_characters", "a\udcff", "words"),
@@ -143,7 +173,7 @@ CASES = [
     *(("hidden_data", "picture", animation(form)) for form in ("PNG", "GIF", "WEBP")),
     ("opaque", "data.bin", bytes(range(256))),
     ("opaque", "paper.pdf", "%PDF-1.7\n"),
-    ("opaque", "a.txt", "ééééé".encode() + b"\xff."),
+    ("opaque", "a.txt", "é".encode() * SAMPLE_BYTES + b"\xff."),
     ("unscanned", "long.txt", "a line\n" * (SCAN_BYTES // 7 + 1)),
     ("unscanned", "near.txt", f"token={'a' * 20}\n" * 6000),
     ("unscanned", "cell.csv", f'a,b\n"{"x" * 200_000}",=1\n'),
@@ -187,6 +217,13 @@ def test_an_archive_is_listed_with_what_is_dangerous_in_it():
     assert "3 entries of 3 bytes: a.txt, ../up, link." in said
     assert "outside the folder they unpack in: ../up." in said
     assert "links: link." in said
+
+
+def test_both_names_of_a_zip_entry_are_checked():
+    for legacy, name in [(b"../up", b"plain"), (b"plain", b"../up")]:
+        field = struct.pack("<BL", 1, zlib.crc32(legacy)) + name
+        data = zip_with_raw_name(legacy, extra=struct.pack("<HH", 0x7075, len(field)) + field)
+        assert "unpack in: ../up." in details("a.zip", data)
 
 
 def test_office_macros():

@@ -13,7 +13,7 @@ import zstandard
 
 from sessions.formats.inspection.findings import KINDS, inspect
 from sessions.formats.inspection.previews import diff, preview, render_image
-from sessions.formats.inspection.text import MIB, shown
+from sessions.formats.inspection.text import MIB, escaped
 from tests.formats.support import IMAGE_FORMATS, Huge, animation, compare, image, report, tarred, view, zipped
 
 TABLE = 'sep=;\r\nTitle\r\n\r\na;b\r\n"x\ny";-1,5\r\né;=A1\r\n'
@@ -79,7 +79,7 @@ def test_mutated_files(seed):
 
 def test_every_control_and_format_character_is_escaped():
     unseen = [c for c in map(chr, range(sys.maxunicode + 1)) if unicodedata.category(c) in UNSEEN]
-    assert shown("a".join(unseen)).replace("\n", "").replace("\t", "").isascii()
+    assert escaped("a".join(unseen)).replace("\n", "").replace("\t", "").isascii()
 
 
 def tar_header(kind):

@@ -2,15 +2,29 @@ import bz2
 import gzip
 import io
 import lzma
+import tarfile
 
 import pytest
 import zstandard
 from PIL import Image
 
 from sessions.formats.archives import listing
+from sessions.formats.encoding import SAMPLE_BYTES
 from sessions.formats.inspection import previews, rendering
 from sessions.formats.inspection.previews import render_image
-from tests.formats.support import IMAGE_FORMATS, animation, image, notes, pages, tarred, view, zipped
+from tests.content.support import tar_entry, zip_with_raw_name
+from tests.formats.support import (
+    IMAGE_FORMATS,
+    SAVED_TEXTS,
+    Huge,
+    animation,
+    image,
+    notes,
+    pages,
+    tarred,
+    view,
+    zipped,
+)
 
 ROWS = [["Konto", "Betrag", "Notiz"], ["007", "-1,50", "Müller €"], ["1E5", "2,00", ""]]
 
@@ -40,7 +54,7 @@ def test_a_table_reads_the_same_however_it_was_saved(delimiter, end, encoding):
         ("a,b\n\n1,2\n", [], [["a", "b"], ["", ""], ["1", "2"]]),
         ("a,b\n1\n1,2,3\n4,5\n", [], [["a", "b", ""], ["1", "", ""], ["1", "2", "3"], ["4", "5", ""]]),
         ("a,b\n1,2,3\n", [], [["a", "b", ""], ["1", "2", "3"]]),
-        ('a,b\n"x\r\ny", 2 \n', [], [["a", "b"], ["x\ny", " 2 "]]),
+        ('a,b\n"x\r\ny", 2 \n', [], [["a", "b"], ["x\ny", "2 "]]),
         ('a, b\n1, "x, y"\n', [], [["a", "b"], ["1", "x, y"]]),
         ('"a;x",b\n"1;2",3\n', [], [["a;x", "b"], ["1;2", "3"]]),
         ("name\nann\n", [], [["name"], ["ann"]]),
@@ -52,6 +66,25 @@ def test_awkward_tables(content, titles, grid):
     table = view("a.csv", content)
     assert table["title_lines"] == titles
     assert [table["header"], *table["rows"]] == grid
+
+
+@pytest.mark.parametrize("encoding", SAVED_TEXTS)
+def test_a_short_table_in_each_common_encoding(encoding):
+    table = view("a.csv", SAVED_TEXTS[encoding].encode(encoding))
+    assert [table["header"], *table["rows"]] == [
+        line.split(";") for line in SAVED_TEXTS[encoding].splitlines()
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp932"])
+@pytest.mark.parametrize("padding", range(3))
+def test_a_character_that_the_sample_cuts_in_two_changes_no_guess(encoding, padding):
+    text = "x" * padding + "日本語のテキストです。" * (SAMPLE_BYTES // 20)
+    assert view("a.txt", text.encode(encoding))["text"][:50] == text[:50]
+
+
+def test_a_coloured_log_is_text():
+    assert view("a.log", "\x1b[32mok\x1b[0m\n" * 9)["text"] == "\\x1b[32mok\\x1b[0m\n" * 9
 
 
 def test_table_pages_hold_every_row_once():
@@ -117,6 +150,21 @@ def test_a_tar_is_listed(pack):
     assert len(shown["notes"]) == 1
 
 
+def test_a_large_plain_tar_is_listed_without_being_read():
+    head = tar_entry("large", size=Huge.size - 2048).tobuf(tarfile.GNU_FORMAT)
+    file = Huge(head=head, tail=tar_entry("last").tobuf() + bytes(1024))
+    shown = previews.preview("a.tar", file, file.size)
+    assert ([entry["path"] for entry in shown["entries"]], len(shown["notes"])) == (["large", "last"], 1)
+    assert file.bytes_read < 2 * SAMPLE_BYTES
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Größe.csv", "cp437"), ("予定表.txt", "cp932"), ("報告", "utf-8")]
+)
+def test_a_zip_is_listed_whatever_the_code_page_of_its_names(name, encoding):
+    assert view("a.zip", zip_with_raw_name(name.encode(encoding)))["entries"] == [{"path": name, "size": 1}]
+
+
 def test_a_zip_is_listed_in_pages_up_to_a_limit(monkeypatch):
     monkeypatch.setattr(listing, "MAX_ENTRIES", 600)
     found = pages("a.zip", zipped({str(n): b"" for n in range(700)}))
@@ -125,8 +173,8 @@ def test_a_zip_is_listed_in_pages_up_to_a_limit(monkeypatch):
 
 
 def test_a_listing_stops_expanding_a_bomb(monkeypatch):
-    monkeypatch.setattr(listing, "MAX_EXPANDED_BYTES", 100_000)
-    shown = view("a.tgz", gzip.compress(tarred({"zeros": bytes(200_000), "next": b""})))
+    monkeypatch.setattr(listing, "MAX_EXPANDED_BYTES", 1_000_000)
+    shown = view("a.tgz", gzip.compress(tarred({"zeros": bytes(2_000_000), "next": b""})))
     assert [entry["path"] for entry in shown["entries"]] == ["zeros"]
     assert "too large" in notes(shown)
 

@@ -1,1 +1,1 @@
-"""Reads untrusted zip and tar archives. Start at `reader.read_files`."""
+"""Reads untrusted zip and tar archives. `reader` unpacks them, and `listing` lists them."""

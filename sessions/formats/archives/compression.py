@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 
 import zstandard
 
-from sessions.formats.archives.entries import CHUNK_BYTES, BadArchive, Limits, amount, damaged
+from sessions.formats.archives.entries import CHUNK_BYTES, Limits, OverLimit, damaged, size_text
 
 Method = Literal["gzip", "deflate", "bzip2", "xz", "zstd"]
 
@@ -52,21 +52,21 @@ class _Zlib:
 class _Zstd:
     def __init__(self, memory: int) -> None:
         self._inner = zstandard.ZstdDecompressor(max_window_size=memory).decompressobj()
-        self._waiting = memoryview(b"")
+        self._pending = memoryview(b"")
         self.eof, self.needs_input, self.unused_data = False, True, b""
 
     def decompress(self, data: bytes, max_length: int) -> bytes:
-        waiting, out = memoryview(data) if data else self._waiting, bytearray()
-        while waiting and len(out) < max_length and not self._inner.eof:
-            out += self._inner.decompress(waiting[:ZSTD_STEP_BYTES])
-            waiting = waiting[ZSTD_STEP_BYTES:]
-        self._waiting, self.needs_input, self.eof = waiting, not waiting, self._inner.eof
+        pending, out = memoryview(data) if data else self._pending, bytearray()
+        while pending and len(out) < max_length and not self._inner.eof:
+            out += self._inner.decompress(pending[:ZSTD_STEP_BYTES])
+            pending = pending[ZSTD_STEP_BYTES:]
+        self._pending, self.needs_input, self.eof = pending, not pending, self._inner.eof
         if self.eof:
-            self.unused_data = self._inner.unused_data + bytes(waiting)
+            self.unused_data = self._inner.unused_data + bytes(pending)
         return bytes(out)
 
 
-def _start(method: Method, limits: Limits) -> _Decompressor:
+def _decompressor(method: Method, limits: Limits) -> _Decompressor:
     match method:
         case "gzip":
             return _Zlib(16 + zlib.MAX_WBITS)
@@ -88,7 +88,7 @@ def decompressed(read: Callable[[int], bytes], method: Method, limits: Limits) -
     """Use it inside `reporting_damage`. Parallel compressors write one stream after another."""
     data = read(READ_BYTES)
     while data:
-        stream = _start(method, limits)
+        stream = _decompressor(method, limits)
         while not stream.eof:
             if stream.needs_input and not data and not (data := read(READ_BYTES)):
                 raise EOFError
@@ -111,8 +111,8 @@ def reporting_damage(entry: str | None, limits: Limits) -> Iterator[None]:
     except (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
         if "memory" not in str(error).lower():
             raise damaged(entry) from None
-        raise BadArchive(
-            f"needs over {amount(limits.decompressor_bytes)} of memory to unpack. "
+        raise OverLimit(
+            f"needs over {size_text(limits.decompressor_bytes)} of memory to unpack. "
             "Compress it with a smaller dictionary or window.",
             entry,
         ) from None

@@ -1,7 +1,7 @@
-"""What the formats have in common: their entries, the limits, and the one refusal."""
+"""What zip and tar have in common: entries, limits and errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from runtimes.terminal.safe_text import label
@@ -25,6 +25,9 @@ class Limits:
     any_ratio_up_to_bytes: int = 8 * MIB
     # Enough for `xz -9` and `zstd --long`.
     decompressor_bytes: int = 128 * MIB
+    zip_directory_bytes: int = 24 * MIB
+    # All pax and long-name headers together.
+    tar_header_bytes: int = 64 * MIB
 
     @property
     def entries(self) -> int:
@@ -32,14 +35,26 @@ class Limits:
         return 3 * self.files
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
-    """As the archive tells it: the name is not yet known to be safe."""
+    """What the archive claims, unchecked. `chunks` can be read only until the next entry is asked for."""
 
+    # Bytes that could not be decoded are surrogate escapes.
     name: str
-    kind: Literal["file", "folder", "symbolic link", "hard link", "device or other special file"]
-    executable: bool
-    chunks: Iterator[bytes]
+    kind: Literal[
+        "file", "folder", "symbolic link", "hard link", "sparse file", "device or other special file"
+    ]
+    size: int = 0
+    chunks: Iterator[bytes] = field(default_factory=lambda: iter(()))
+    executable: bool = False
+    link_target: str = ""
+    guessed_encoding: str | None = None
+    # A zip can give an entry two names. Tools that do not know the Unicode one use this.
+    legacy_name: str = ""
+
+    @property
+    def is_link(self) -> bool:
+        return self.kind in ("symbolic link", "hard link")
 
 
 class BadArchive(Exception):
@@ -47,6 +62,22 @@ class BadArchive(Exception):
 
     def __init__(self, problem: str, entry: str | None = None) -> None:
         super().__init__(f"The archive {problem}" if entry is None else f"{quoted(entry)} {problem}")
+
+
+class OverLimit(BadArchive):
+    """Its headers, or its decompressor, need more than is allowed."""
+
+
+class UnknownFormat(BadArchive):
+    """It is neither a zip nor a tar."""
+
+
+def decode_name(raw: bytes, encoding: str | None = None) -> str:
+    return raw.decode(encoding or "utf-8", "surrogateescape")
+
+
+def is_utf8(raw: bytes) -> bool:
+    return raw.decode(errors="ignore").encode() == raw
 
 
 def quoted(name: str) -> str:
@@ -60,5 +91,5 @@ def damaged(entry: str | None = None) -> BadArchive:
     return BadArchive(f"is damaged or cut short. {MAKE_AGAIN}", entry)
 
 
-def amount(size: int) -> str:
+def size_text(size: int) -> str:
     return f"{size // MIB:,} MiB" if size % MIB == 0 else f"{size:,} bytes"

@@ -39,7 +39,7 @@ def _too_long(name: str, limits: Limits) -> BadArchive:
     return BadArchive(f"has a path of more than {limits.path_bytes:,} bytes. Shorten it.", name)
 
 
-def is_macos_litter(path: str) -> bool:
+def is_macos_metadata(path: str) -> bool:
     parts = path.split("/")
     return "__MACOSX" in parts or parts[-1] == ".DS_Store" or parts[-1].startswith("._")
 

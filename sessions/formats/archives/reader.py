@@ -1,17 +1,20 @@
 """An archive as a stream of regular files. Sizes are counted as bytes come out, never taken from headers."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from sessions.formats.archives import compression, paths, tars, zips
-from sessions.formats.archives.entries import CHUNK_BYTES, BadArchive, Entry, Limits, amount
+from sessions.formats.archives import paths, tars, zips
+from sessions.formats.archives.entries import BadArchive, Entry, Limits, size_text
 
-_LINK_FIXES = {
+_FIXES = {
     "symbolic link": "Leave it out, or store what it points to: `tar -h`, or `zip` without `-y`.",
     "hard link": "Store a copy instead, with `tar --hard-dereference`, or make a zip.",
+    "sparse file": "Make the archive without `--sparse`, or on macOS with `--no-read-sparse`.",
 }
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class File:
 class _Budget:
     def __init__(self, limits: Limits, archive_size: int) -> None:
         self._limits, self._total = limits, 0
-        self._most_expanded = max(limits.any_ratio_up_to_bytes, limits.ratio * archive_size)
+        self._max_expanded = max(limits.any_ratio_up_to_bytes, limits.ratio * archive_size)
 
     def counted(self, entry: Entry) -> Iterator[bytes]:
         limits, size = self._limits, 0
@@ -34,13 +37,13 @@ class _Budget:
             size += len(chunk)
             self._total += len(chunk)
             if size > limits.file_bytes:
-                raise BadArchive(f"is larger than {amount(limits.file_bytes)}. Split it.", entry.name)
+                raise BadArchive(f"is larger than {size_text(limits.file_bytes)}. Split it.", entry.name)
             if self._total > limits.total_bytes:
                 raise BadArchive(
-                    f"takes the files past {amount(limits.total_bytes)} in all. Split the archive.",
+                    f"takes the files past {size_text(limits.total_bytes)} in all. Split the archive.",
                     entry.name,
                 )
-            if self._total > self._most_expanded:
+            if self._total > self._max_expanded:
                 raise BadArchive(
                     f"expands the archive to over {limits.ratio} times its size, as a decompression bomb "
                     "does. If it is real data, make the archive without compression.",
@@ -52,24 +55,31 @@ class _Budget:
 def _entries(file: IO[bytes], size: int, limits: Limits, name_encoding: str | None) -> Iterator[Entry]:
     file.seek(0)
     start = file.read(tars.BLOCK)
-    file.seek(0)
-    # First, since a tar starts with a name, and that can look like any signature.
-    if tars.header_of(start):
-        return tars.tar_entries(iter(lambda: file.read(CHUNK_BYTES), b""), limits, name_encoding)
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08", b"PK00")):
+    # A tar starts with a name, and that can look like any signature.
+    if start.startswith(zips.SIGNATURES) and not tars.header_of(start):
         return zips.zip_entries(file, size, limits, name_encoding)
-    if method := compression.method_of(start):
-        return tars.tar_entries(compression.decompressed(file.read, method, limits), limits, name_encoding)
-    raise BadArchive(
-        "is neither a zip nor a tar (plain, gzip, bzip2, xz or zstd). "
-        "Make one of those, or upload the file without unpacking."
-    )
+    return tars.tar_entries(file, limits, name_encoding)
+
+
+def _check_name_encoding(entry: Entry, encoding: str | None) -> None:
+    """A wrong guess would give a file a name that no script opens, so only a Western one is taken."""
+    guess = entry.guessed_encoding
+    if _UNDECODED.search(entry.name) or (
+        guess and entry.name.encode(guess, "replace").decode("cp850") != entry.name
+    ):
+        hint = f" It looks like {guess}." if guess else ""
+        raise BadArchive(
+            f"has a name that is not {encoding or 'UTF-8'}. Set name_encoding to the code page of the "
+            "computer that made the archive, such as cp850 (Western European), cp866 (Cyrillic) "
+            f"or cp932 (Japanese).{hint}",
+            entry.name,
+        )
 
 
 def read_files(file: IO[bytes], limits: Limits, name_encoding: str | None = None) -> Iterator[File]:
     """Raises BadArchive at any point, even after the last file, so use nothing until this has ended.
 
-    `file` is seekable, and `name_encoding` comes from `code_pages.code_page`.
+    `file` is seekable, and `name_encoding` comes from `encoding.code_page`.
     """
     size = file.seek(0, os.SEEK_END)
     tree, budget = paths.Tree(limits), _Budget(limits, size)
@@ -78,10 +88,11 @@ def read_files(file: IO[bytes], limits: Limits, name_encoding: str | None = None
             raise BadArchive(
                 f"is past the limit of {limits.entries:,} entries. Split the archive.", entry.name
             )
+        _check_name_encoding(entry, name_encoding)
         path, chunks = paths.safe_path(entry.name, limits), budget.counted(entry)
         if entry.kind not in ("file", "folder"):
-            raise BadArchive(f"is a {entry.kind}. {_LINK_FIXES.get(entry.kind, 'Leave it out.')}", entry.name)
-        if not paths.is_macos_litter(path):
+            raise BadArchive(f"is a {entry.kind}. {_FIXES.get(entry.kind, 'Leave it out.')}", entry.name)
+        if not paths.is_macos_metadata(path):
             if entry.kind == "folder":
                 tree.add_folder(path, entry.name)
             else:

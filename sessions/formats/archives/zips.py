@@ -14,10 +14,20 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from sessions.formats.archives.compression import Method, decompressed, reporting_damage
-from sessions.formats.archives.entries import CHUNK_BYTES, MIB, BadArchive, Entry, Limits, amount, damaged
-from sessions.formats.encoding import decode_name
+from sessions.formats.archives.entries import (
+    CHUNK_BYTES,
+    BadArchive,
+    Entry,
+    Limits,
+    OverLimit,
+    damaged,
+    decode_name,
+    is_utf8,
+    size_text,
+)
+from sessions.formats.encoding import detect_name_encoding
 
-MAX_DIRECTORY_BYTES = 24 * MIB
+SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08", b"PK00")
 
 _DIRECTORY_RECORD = b"PK\x01\x02"
 _METHODS: dict[int, Method | None] = {0: None, 8: "deflate", 12: "bzip2", 93: "zstd", 95: "xz"}
@@ -27,13 +37,13 @@ _UNIX_SYSTEMS = (3, 19)
 _DOS_FOLDER = 0x10
 
 
-class _Guarded:
+class _BoundedFile:
     """zipfile reads the whole directory at once, and makes an object of each record, before any check."""
 
     def __init__(self, file: IO[bytes], size: int, limits: Limits) -> None:
         self._file, self._size, self._limits = file, size, limits
         self.tell, self.seekable = file.tell, file.seekable
-        self.listing = True
+        self.reading_directory = True
 
     def seek(self, offset: int, whence: int = 0) -> int:
         if whence == 0 and not 0 <= offset <= self._size:
@@ -41,12 +51,13 @@ class _Guarded:
         return self._file.seek(offset, whence)
 
     def read(self, size: int = -1) -> bytes:
-        if size > MAX_DIRECTORY_BYTES:
-            raise BadArchive(f"has a list of entries of over {amount(MAX_DIRECTORY_BYTES)}. Split it.")
-        data = self._file.read(size if size >= 0 else MAX_DIRECTORY_BYTES)
-        is_directory = self.listing and data.startswith(_DIRECTORY_RECORD)
+        limit = self._limits.zip_directory_bytes
+        if size > limit:
+            raise OverLimit(f"has a list of entries of over {size_text(limit)}. Split it.")
+        data = self._file.read(size if size >= 0 else limit)
+        is_directory = self.reading_directory and data.startswith(_DIRECTORY_RECORD)
         if is_directory and data.count(_DIRECTORY_RECORD) > self._limits.entries:
-            raise BadArchive(f"has over {self._limits.entries:,} entries. Leave some out, or split it.")
+            raise OverLimit(f"has over {self._limits.entries:,} entries. Leave some out, or split it.")
         return data
 
 
@@ -70,14 +81,21 @@ def _unicode_path(extra: bytes, raw_name: bytes) -> bytes | None:
     return None
 
 
-def _name(info: zipfile.ZipInfo, encoding: str | None) -> str:
+def _raw_name(info: zipfile.ZipInfo) -> bytes:
     # Not `filename`, which is cut at a NUL.
-    if info.flag_bits & _UTF8_FLAG:
-        return info.orig_filename
-    raw = info.orig_filename.encode("cp437")
-    if unicode_path := _unicode_path(info.extra, raw):
-        return decode_name(unicode_path, None)
-    return decode_name(raw, encoding, from_windows=info.create_system not in _UNIX_SYSTEMS)
+    return info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_FLAG else "cp437")
+
+
+def _needs_guess(info: zipfile.ZipInfo) -> bool:
+    """Whether Windows wrote the name in its own code page. macOS writes UTF-8 without the flag."""
+    raw = _raw_name(info)
+    return info.create_system not in _UNIX_SYSTEMS and not is_utf8(raw) and not _unicode_path(info.extra, raw)
+
+
+def _damaged_content(name: str) -> Iterator[bytes]:
+    """Raises only once it is read, so that a listing goes on to the next entry."""
+    yield from ()
+    raise damaged(name)
 
 
 def _content(archive: zipfile.ZipFile, info: zipfile.ZipInfo, name: str, limits: Limits) -> Iterator[bytes]:
@@ -105,31 +123,47 @@ def _content(archive: zipfile.ZipFile, info: zipfile.ZipInfo, name: str, limits:
         raise damaged(name)
 
 
-def _entry(archive: zipfile.ZipFile, info: zipfile.ZipInfo, name: str, limits: Limits) -> Entry:
-    mode, nothing = info.external_attr >> 16, iter(())
-    if stat.S_ISLNK(mode):
-        return Entry(name, "symbolic link", False, nothing)
-    if stat.S_IFMT(mode) not in (0, stat.S_IFREG, stat.S_IFDIR):
-        return Entry(name, "device or other special file", False, nothing)
-    if name.endswith(("/", "\\")) or stat.S_ISDIR(mode) or info.external_attr & _DOS_FOLDER:
-        # Taking it for a folder would silently lose the content.
-        if info.file_size:
-            raise damaged(name)
-        return Entry(name, "folder", False, nothing)
+def _entry(info: zipfile.ZipInfo, encoding: str | None, guess: str | None) -> Entry:
+    raw, mode = _raw_name(info), info.external_attr >> 16
+    if info.flag_bits & _UTF8_FLAG:
+        entry = Entry(info.orig_filename, "file")
+    elif unicode_path := _unicode_path(info.extra, raw):
+        entry = Entry(decode_name(unicode_path), "file", legacy_name=info.orig_filename)
+    elif guess and _needs_guess(info):
+        entry = Entry(decode_name(raw, guess), "file", guessed_encoding=guess)
+    else:
+        entry = Entry(decode_name(raw, encoding), "file")
+    entry.size = info.file_size
     # Windows keeps attributes of its own in the same bits.
-    executable = info.create_system in _UNIX_SYSTEMS and bool(mode & stat.S_IXUSR)
-    return Entry(name, "file", executable, _content(archive, info, name, limits))
+    entry.executable = info.create_system in _UNIX_SYSTEMS and bool(mode & stat.S_IXUSR)
+    if stat.S_ISLNK(mode):
+        entry.kind = "symbolic link"
+    elif stat.S_IFMT(mode) not in (0, stat.S_IFREG, stat.S_IFDIR):
+        entry.kind = "device or other special file"
+    elif entry.name.endswith(("/", "\\")) or stat.S_ISDIR(mode) or info.external_attr & _DOS_FOLDER:
+        entry.kind = "folder"
+    return entry
 
 
-def zip_entries(file: IO[bytes], size: int, limits: Limits, name_encoding: str | None) -> Iterator[Entry]:
-    guarded: Any = _Guarded(file, size, limits)
+def zip_entries(
+    file: IO[bytes], size: int, limits: Limits, name_encoding: str | None = None
+) -> Iterator[Entry]:
+    bounded: Any = _BoundedFile(file, size, limits)
     with _reading_headers(None):
-        archive = zipfile.ZipFile(guarded)
-    guarded.listing, claimed = False, 0
+        archive = zipfile.ZipFile(bounded)
+    bounded.reading_directory, claimed = False, 0
     with archive:
+        names = (
+            [] if name_encoding else [_raw_name(info) for info in archive.infolist() if _needs_guess(info)]
+        )
+        guess = detect_name_encoding(names) if names else None
         for info in archive.infolist():
-            name = _name(info, name_encoding)
-            # Entries that overlap could have the same bytes read thousands of times.
-            if (claimed := claimed + info.compress_size) > size:
-                raise damaged(name)
-            yield _entry(archive, info, name, limits)
+            entry = _entry(info, name_encoding, guess)
+            claimed += info.compress_size
+            # Entries that overlap could have the same bytes read thousands of times, and a folder's
+            # content would be lost in silence.
+            if claimed > size or (entry.kind == "folder" and entry.size):
+                entry.chunks = _damaged_content(entry.name)
+            elif entry.kind == "file":
+                entry.chunks = _content(archive, info, entry.name, limits)
+            yield entry

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import IO, Any
 
 from sessions.formats.inspection import media
-from sessions.formats.inspection.text import MIB, counted, line_end, read_at, shown, with_newlines
+from sessions.formats.inspection.text import MIB, counted, escaped, line_end, read_at, with_newlines
 
 MAX_BYTES = 4 * MIB
 MAX_LINES = 200_000
@@ -80,7 +80,7 @@ def diff(old: IO[bytes], old_size: int, new: IO[bytes], new_size: int) -> dict[s
         "lines": [
             {
                 "kind": kind,
-                "text": shown(text[:MAX_LINE_CHARACTERS]) + "…" * (len(text) > MAX_LINE_CHARACTERS),
+                "text": escaped(text[:MAX_LINE_CHARACTERS]) + "…" * (len(text) > MAX_LINE_CHARACTERS),
                 "old_line": old_line,
                 "new_line": new_line,
             }

@@ -1,22 +1,23 @@
 """What a reviewer should know about a file. No finding means that all of it was scanned, and looks plain."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO
 
 from sessions.formats.archives.listing import list_archive
+from sessions.formats.encoding import Encoding
 from sessions.formats.inspection import media
 from sessions.formats.inspection.hooks import git_hooks, package_scripts
-from sessions.formats.inspection.images import outline_of
+from sessions.formats.inspection.images import image_structure
 from sessions.formats.inspection.secrets import TooManyCandidates, find_secrets, without_secrets
-from sessions.formats.inspection.tables import NotWhollyRead, find_formulas
+from sessions.formats.inspection.tables import TableTooLarge, find_formulas
 from sessions.formats.inspection.text import (
     BIDI,
     HIDDEN,
     MIB,
-    Encoding,
     counted,
     line_at,
     line_end,
@@ -48,12 +49,16 @@ KINDS = {
 }
 
 _BIDI = re.compile(f"[{BIDI}]")
+# In UTF-8 these take three bytes or more. Text in a code page often has shorter ones by chance.
+_LONG_HIDDEN = re.compile(rf"(?=[^\0-\u07ff]){HIDDEN.pattern}")
 _PLAIN_ASCII = bytes([*b"\t\n\f", *range(0x20, 0x7F)])
+_WIDE_ASCII = re.compile(rb"\0[!-~](?:\0{1,3}[!-~]){3}")
 _SHEBANG = re.compile(r"#![ \t]{0,16}[/\w]")
 _RUN_WHEN_OPENED = re.compile(r"bat|cmd|ps1|vb[se]|jse|ws[fh]|scr|lnk|reg|url|scf|desktop|command|iqy|slk")
 _MARKUP_START = re.compile(r"\s*+<(?:!doctype\s++(html|svg)|(html|svg|head|body|script|iframe)[\s>/])", re.I)
 _MARKUP_IN_XML = re.compile(r"<(svg|html|script)[\s>]|www\.w3\.org/(?:2000/(svg)|1999/(xhtml))", re.I)
 _ACTIVE_TAG = re.compile(r"<(script|iframe|object|embed)[\s>/]", re.I)
+_OLE_SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _MACRO_PART = re.compile(r"vbaproject\.bin\Z|\Axl/macrosheets/|\Abasic/.{1,200}\.xml\Z", re.I)
 _ESCAPING_PATH = re.compile(r"\A[/\\]|\A[A-Za-z]:|(?:\A|[/\\])\.\.(?:[/\\]|\Z)")
 
@@ -77,20 +82,28 @@ def inspect(path: str, file: IO[bytes], size: int, *, executable: bool) -> Repor
     suffix = media.suffix_of(path)
     media_type = media.media_type(form, suffix)
     found = list(_in_name(path))
-    text = ""
+    text = source = ""
     if encoding:
         raw = encoding.decode_start(data, whole=whole)
         text = with_newlines(raw, line_end(raw))
         found += _in_text(text, suffix)
-        found += _in_undecoded(data, encoding, found, whole=whole)
+        found += _undecodable(data, encoding, whole=whole)
+        # Git, npm and editors read UTF-8 whatever the guess, and a code page can swallow a backslash.
+        source = text
+        if encoding.unit_bytes == 1 and encoding.codec != "utf-8":
+            source = with_newlines(data.decode("utf-8-sig", "replace"), line_end(raw))
+            found += _hidden_characters(source, _LONG_HIDDEN, _BIDI)
         if markup := _markup_type(text, suffix):
             media_type = markup
             found.append(Finding("markup", "A browser that opens this file may run scripts or load content."))
     else:
         found += _in_binary(form, data, file, size)
+    found += _secrets_in(data, text if encoding else None)
+    if data.startswith(_OLE_SIGNATURE) and "_VBA_PROJECT".encode("utf-16le") in data:
+        found.append(Finding("macro", "This Office file holds macros."))
     found += _executable(form, text, suffix, executable)
-    found += (Finding("git_hook", detail) for detail in git_hooks(path, text))
-    found += (Finding("package_script", detail) for detail in package_scripts(path, text))
+    found += (Finding("git_hook", detail) for detail in git_hooks(path, source))
+    found += (Finding("package_script", detail) for detail in package_scripts(path, source))
     if size and media.contradicts(form, suffix):
         found.append(Finding("type_mismatch", f"The name ends in .{suffix}, but the content is {form.name}."))
     if not whole:
@@ -99,27 +112,27 @@ def inspect(path: str, file: IO[bytes], size: int, *, executable: bool) -> Repor
 
 
 def _within_limits(found: list[Finding]) -> list[Finding]:
-    """Takes turns among the kinds, so that a flood of one cannot push another out."""
+    """Shares the limit among the kinds, so that a flood of one cannot push another out."""
     if not found:
         return []
-    groups = [[finding.detail for finding in found if finding.kind == kind] for kind in KINDS]
-    room = MAX_PER_KIND
-    while sum(min(len(details), room) for details in groups) > MAX_FINDINGS:
-        room -= 1
+    groups = [[finding.detail for finding in dict.fromkeys(found) if finding.kind == kind] for kind in KINDS]
+    per_kind = MAX_PER_KIND
+    while sum(min(len(details), per_kind) for details in groups) > MAX_FINDINGS:
+        per_kind -= 1
     findings = []
     for kind, details in zip(KINDS, groups, strict=True):
-        if len(details) > room:
-            details[room - 1] += " There are more."
-        findings += [Finding(kind, one_line(detail, MAX_DETAIL_CHARACTERS)) for detail in details[:room]]
+        if len(details) > per_kind:
+            details[per_kind - 1] += " There are more."
+        findings += [Finding(kind, one_line(detail, MAX_DETAIL_CHARACTERS)) for detail in details[:per_kind]]
     return findings
 
 
 def _character(character: str) -> str:
     if _BIDI.match(character):
-        sort = "a bidirectional control, which can reorder what is shown"
+        kind = "a bidirectional control, which can reorder what is shown"
     else:
-        sort = "a control character" if character <= "\x9f" else "an invisible character"
-    return f"U+{ord(character):04X}, {sort}"
+        kind = "a control character" if character <= "\x9f" else "an invisible character"
+    return f"U+{ord(character):04X}, {kind}"
 
 
 def _in_name(path: str) -> Iterator[Finding]:
@@ -129,39 +142,59 @@ def _in_name(path: str) -> Iterator[Finding]:
         yield Finding("secret", "The name holds what looks like a key or a token.")
 
 
-def _secrets(text: str, place: str) -> Iterator[Finding]:
-    secrets: list[tuple[int, str]] = []
-    try:
-        secrets.extend(find_secrets(text))
-    except TooManyCandidates:
-        yield Finding("unscanned", "So many values look like secrets that not all of them were checked.")
-    details = (f"{place.format(line=line)} holds what looks like {sort}." for line, sort in sorted(secrets))
-    yield from (Finding("secret", detail) for detail in dict.fromkeys(details))
+def _readings(data: bytes, text: str | None) -> Iterator[tuple[str, str]]:
+    """The text and every other way to read ASCII in the bytes, so that no wrong guess hides a secret.
+
+    A false BOM makes ASCII read as Chinese, a stray byte takes the next letter with it in Shift JIS, and
+    UTF-16 can be appended to anything.
+    """
+    if text:
+        yield "Line {line}", text
+    place = "The binary data" if text is None else "Read another way, line {line}"
+    if (as_bytes := data.decode("latin-1")) != text:
+        yield place, as_bytes
+    if "\0" in as_bytes:
+        yield place, as_bytes.replace("\0", "")
+    if _WIDE_ASCII.search(data):
+        for codec in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
+            yield place, data.decode(codec, "replace")
+
+
+def _secrets_in(data: bytes, text: str | None) -> Iterator[Finding]:
+    reported: Counter[str] = Counter()
+    for place, reading in _readings(data, text):
+        secrets: list[tuple[int, str]] = []
+        try:
+            secrets.extend(find_secrets(reading))
+        except TooManyCandidates:
+            yield Finding("unscanned", "So many values look like secrets that not all of them were checked.")
+        # The readings number lines differently, so a later one reports only the kinds that it has more of.
+        counts = Counter(kind for _, kind in secrets)
+        for line, kind in sorted(secrets):
+            if counts[kind] > reported[kind]:
+                yield Finding("secret", f"{place.format(line=line)} holds what looks like {kind}.")
+        reported |= counts
+
+
+def _hidden_characters(text: str, *patterns: re.Pattern[str]) -> Iterator[Finding]:
+    text = text.replace("\f", " ")
+    for offset in sorted({found.start() for pattern in patterns if (found := pattern.search(text))}):
+        detail = f"Line {line_at(text, offset)} is the first to hold {_character(text[offset])}."
+        yield Finding("hidden_characters", detail)
 
 
 def _in_text(text: str, suffix: str) -> Iterator[Finding]:
-    yield from _secrets(text, "Line {line}")
     if not text.isascii() or text.encode().translate(None, _PLAIN_ASCII):
-        text_without_page_breaks = text.replace("\f", " ")
-        first, bidi = HIDDEN.search(text_without_page_breaks), _BIDI.search(text)
-        for offset in sorted({hidden.start() for hidden in (first, bidi) if hidden}):
-            detail = f"Line {line_at(text, offset)} is the first to hold {_character(text[offset])}."
-            yield Finding("hidden_characters", detail)
+        yield from _hidden_characters(text, HIDDEN, _BIDI)
     if suffix in media.TABLE_SUFFIXES:
         try:
             for row, column in islice(find_formulas(text, suffix), MAX_PER_KIND + 1):
                 yield Finding("formula", f"A spreadsheet may run row {row}, column {column} as a formula.")
-        except NotWhollyRead:
+        except TableTooLarge:
             yield Finding("unscanned", "Not every cell was checked for formulas: too many, or too long.")
 
 
-def _in_undecoded(data: bytes, encoding: Encoding, found: list[Finding], *, whole: bool) -> Iterator[Finding]:
-    """Two bytes of mark make any ASCII read as Chinese, and UTF-16 can be appended to other text."""
-    if not any(finding.kind == "secret" for finding in found):
-        if encoding.unit > 1:
-            yield from _secrets(data.decode("latin-1"), "Read as ASCII, line {line}")
-        elif b"\0" in data:
-            yield from _secrets(data.replace(b"\0", b"").decode("latin-1"), "Read as UTF-16, line {line}")
+def _undecodable(data: bytes, encoding: Encoding, *, whole: bool) -> Iterator[Finding]:
     try:
         data.decode(encoding.codec)
     except UnicodeDecodeError as error:
@@ -194,23 +227,19 @@ def _executable(form: media.Format, text: str, suffix: str, mode_bit: bool) -> I
 
 
 def _in_binary(form: media.Format, data: bytes, file: IO[bytes], size: int) -> Iterator[Finding]:
-    secrets = list(_secrets(data.decode("latin-1"), "The binary data"))
-    yield from secrets or _secrets(data.replace(b"\0", b"").decode("latin-1"), "The binary data")
     if form.family is media.Family.IMAGE:
-        for sentence in outline_of(form, data).unseen(size, whole=len(data) >= size):
+        for sentence in image_structure(form, data).hidden_data(size, whole=len(data) >= size):
             yield Finding("hidden_data", sentence)
     elif form.family is media.Family.ARCHIVE:
         yield from _in_archive(form, file, size)
     elif form.family is media.Family.OPAQUE:
         yield Finding("opaque", f"This is {form.name}, whose content cannot be checked.")
-        if form is media.OLE and "_VBA_PROJECT".encode("utf-16le") in data:
-            yield Finding("macro", "This Office file holds macros.")
 
 
 def _in_archive(form: media.Format, file: IO[bytes], size: int) -> Iterator[Finding]:
-    listing = list_archive(form, file, size)
-    paths = [entry.path for entry in listing.entries]
-    sentences = [f"This is {form.name}, whose contents were not scanned.", listing.shortfall]
+    listing = list_archive(file, size, is_zip=form is media.ZIP)
+    paths = [entry.name for entry in listing.entries]
+    sentences = [f"This is {form.name}, whose contents were not scanned.", listing.note]
     if paths:
         total = counted(sum(entry.size for entry in listing.entries), "byte")
         more = ", …" if len(paths) > 5 else "."
@@ -218,9 +247,10 @@ def _in_archive(form: media.Format, file: IO[bytes], size: int) -> Iterator[Find
             f"It lists {counted(len(paths), 'entry', 'entries')} of {total}: {_names(paths)}{more}"
         )
     yield Finding("archive", " ".join(filter(None, sentences)))
+    paths += [entry.legacy_name for entry in listing.entries if entry.legacy_name]
     if escaping := [path for path in paths if _ESCAPING_PATH.search(path[:1000])]:
         yield Finding("archive", f"Some entries point outside the folder they unpack in: {_names(escaping)}.")
-    if links := [entry.path for entry in listing.entries if entry.link is not None]:
+    if links := [entry.name for entry in listing.entries if entry.is_link]:
         yield Finding("archive", f"Some entries are links: {_names(links)}.")
     if form is media.ZIP and (macros := [path for path in paths if _MACRO_PART.search(path)]):
         yield Finding("macro", f"This Office file holds macros: {_names(macros)}.")

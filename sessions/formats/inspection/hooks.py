@@ -105,7 +105,7 @@ def _manifest(name: str, text: str) -> Iterator[str]:
     if manifest is None:
         yield "This manifest is malformed or too large to check, and may run code during an install."
     elif name == "pyproject.toml":
-        if hooks := [key for key in _BUILD_HOOKS if _holds(manifest, key.split("."))]:
+        if hooks := [key for key in _BUILD_HOOKS if _has_key(manifest, key.split("."))]:
             yield f"Building or installing this project runs code that it chooses: {', '.join(hooks)}."
     elif isinstance(manifest.get("scripts"), dict) and (
         scripts := [script for script in manifest["scripts"] if _LIFECYCLE.fullmatch(script)]
@@ -128,9 +128,9 @@ def _parsed(name: str, text: str) -> dict[str, Any] | None:
     return manifest if isinstance(manifest, dict) else None
 
 
-def _holds(table: object, keys: list[str]) -> bool:
+def _has_key(table: object, keys: list[str]) -> bool:
     if not keys:
         return True
     if not isinstance(table, dict):
         return False
-    return any(_holds(value, keys[1:]) for key, value in table.items() if keys[0] in (key, "*"))
+    return any(_has_key(value, keys[1:]) for key, value in table.items() if keys[0] in (key, "*"))

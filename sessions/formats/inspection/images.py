@@ -20,7 +20,7 @@ _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
 @dataclass
-class Outline:
+class Structure:
     width: int = 0
     height: int = 0
     end: int | None = None  # None if the walk did not get there.
@@ -28,7 +28,7 @@ class Outline:
     metadata_bytes: int = 0
     unreadable_metadata: bool = False
 
-    def unseen(self, size: int, *, whole: bool) -> list[str]:
+    def hidden_data(self, size: int, *, whole: bool) -> list[str]:
         """Sentences about what the file holds besides one picture."""
         sentences = []
         if self.end is not None and self.end < size:
@@ -48,37 +48,37 @@ class Outline:
         return sentences
 
 
-def _png(data: bytes, outline: Outline) -> None:
-    outline.width, outline.height = struct.unpack_from(">II", data, 16)
+def _png(data: bytes, image: Structure) -> None:
+    image.width, image.height = struct.unpack_from(">II", data, 16)
     at = 33
     for _ in range(MAX_PARTS):
         length, name = struct.unpack_from(">I4s", data, at)
         if name == b"IEND":
-            outline.end = at + 12
+            image.end = at + 12
             return
         if name in (b"acTL", b"fcTL", b"fdAT"):
-            outline.animated = True
+            image.animated = True
         elif name != b"IDAT":
-            outline.metadata_bytes += length
+            image.metadata_bytes += length
             compressed = name == b"iTXt" and data[at + 8 : at + 90].partition(b"\0")[2].startswith(b"\1")
-            outline.unreadable_metadata |= compressed or name not in _PNG_METADATA
+            image.unreadable_metadata |= compressed or name not in _PNG_METADATA
         at += length + 12
 
 
-def _jpeg(data: bytes, outline: Outline) -> None:
+def _jpeg(data: bytes, image: Structure) -> None:
     at = 2
     for _ in range(MAX_PARTS):
         if not (found := _JPEG_MARKER.search(data, at)):
             return
         marker, at = found[0][1], found.end()
         if marker == 0xD9:
-            outline.end = at
+            image.end = at
             return
         (length,) = struct.unpack_from(">H", data, at)
         if marker in _JPEG_FRAMES:
-            outline.height, outline.width = struct.unpack_from(">HH", data, at + 3)
+            image.height, image.width = struct.unpack_from(">HH", data, at + 3)
         elif marker >= 0xE0:
-            outline.metadata_bytes += length
+            image.metadata_bytes += length
         at += length
 
 
@@ -86,8 +86,8 @@ def _gif_palette_bytes(flags: int) -> int:
     return 6 << (flags & 7) if flags & 0x80 else 0
 
 
-def _gif(data: bytes, outline: Outline) -> None:
-    outline.width, outline.height, flags = struct.unpack_from("<HHB", data, 6)
+def _gif(data: bytes, image: Structure) -> None:
+    image.width, image.height, flags = struct.unpack_from("<HHB", data, 6)
     at = 13 + _gif_palette_bytes(flags)
     frames = 0
     part = 0
@@ -95,71 +95,71 @@ def _gif(data: bytes, outline: Outline) -> None:
         if part:
             length = data[at]
             at += length + 1
-            outline.metadata_bytes += length if part == 0x21 else 0
+            image.metadata_bytes += length if part == 0x21 else 0
             part = part if length else 0
         elif (part := data[at]) == 0x21:
             at += 2
         elif part == 0x2C:
             frames += 1
-            outline.animated = frames > 1
+            image.animated = frames > 1
             at += 11 + _gif_palette_bytes(data[at + 9])
         else:
-            outline.end = at + 1 if part == 0x3B else None
+            image.end = at + 1 if part == 0x3B else None
             return
 
 
-def _webp(data: bytes, outline: Outline) -> None:
+def _webp(data: bytes, image: Structure) -> None:
     end = struct.unpack_from("<I", data, 4)[0] + 8
     at = 12
     pictures = 0
     for _ in range(MAX_PARTS):
         if at >= end:
-            outline.end = end
+            image.end = end
             return
         name, length = struct.unpack_from("<4sI", data, at)
         body = data[at + 8 : at + 18]
         if name == b"VP8X":
-            outline.width, outline.height = (int.from_bytes(body[i : i + 3], "little") + 1 for i in (4, 7))
-        elif name == b"VP8 " and not outline.width:
-            outline.width, outline.height = (side & 0x3FFF for side in struct.unpack_from("<HH", body, 6))
-        elif name == b"VP8L" and not outline.width:
+            image.width, image.height = (int.from_bytes(body[i : i + 3], "little") + 1 for i in (4, 7))
+        elif name == b"VP8 " and not image.width:
+            image.width, image.height = (side & 0x3FFF for side in struct.unpack_from("<HH", body, 6))
+        elif name == b"VP8L" and not image.width:
             (bits,) = struct.unpack_from("<I", body, 1)
-            outline.width, outline.height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+            image.width, image.height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
         if name in (b"VP8 ", b"VP8L", b"ANMF"):
             pictures += 1
-            outline.animated = pictures > 1
+            image.animated = pictures > 1
         elif name != b"ALPH":
-            outline.metadata_bytes += length
-            outline.unreadable_metadata |= name not in (b"VP8X", b"ANIM", b"ICCP", b"EXIF", b"XMP ")
+            image.metadata_bytes += length
+            image.unreadable_metadata |= name not in (b"VP8X", b"ANIM", b"ICCP", b"EXIF", b"XMP ")
         at += 8 + length + length % 2
 
 
-def _bmp(data: bytes, outline: Outline) -> None:
+def _bmp(data: bytes, image: Structure) -> None:
     start, header = struct.unpack_from("<II", data, 10)
     if header == 12:
         width, height, _, depth, compression, length = *struct.unpack_from("<HHHH", data, 18), 0, 0
     else:
         width, height, _, depth, compression, length = struct.unpack_from("<iiHHII", data, 18)
-    outline.width, outline.height, outline.metadata_bytes = abs(width), abs(height), start
+    image.width, image.height, image.metadata_bytes = abs(width), abs(height), start
     if compression in (0, 3):
-        length = (outline.width * depth + 31) // 32 * 4 * outline.height
+        length = (image.width * depth + 31) // 32 * 4 * image.height
     # Photoshop pads the file to a multiple of four bytes.
-    outline.end = len(data) if data[start + length : start + length + 3] == b"\0\0" else start + length
+    image.end = len(data) if data[start + length : start + length + 3] == b"\0\0" else start + length
 
 
-_WALKS: dict[media.Format, Callable[[bytes, Outline], None]] = {
-    media.PNG: _png,
-    media.JPEG: _jpeg,
-    media.GIF: _gif,
-    media.WEBP: _webp,
-    media.BMP: _bmp,
+_PARSERS: dict[str, Callable[[bytes, Structure], None]] = {
+    "image/png": _png,
+    "image/jpeg": _jpeg,
+    "image/gif": _gif,
+    "image/webp": _webp,
+    "image/bmp": _bmp,
 }
 
 
-def outline_of(form: media.Format, data: bytes) -> Outline:
-    outline = Outline()
+def image_structure(form: media.Format, data: bytes) -> Structure:
+    image = Structure()
     try:
-        _WALKS[form](data, outline)
+        _PARSERS[form.media_type](data, image)
     except (struct.error, IndexError):
-        outline.end = None
-    return outline
+        image.end = None
+    return image

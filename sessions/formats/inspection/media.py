@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from sessions.formats.inspection.text import Encoding, encoding_of
+from sessions.formats.encoding import Encoding, detect
 
 
 class Family(Enum):
@@ -27,66 +27,47 @@ def _format(family: Family, media_type: str, name: str, suffixes: str = "") -> F
     return Format(family, media_type, name, frozenset(suffixes.split()))
 
 
-PNG = _format(Family.IMAGE, "image/png", "a PNG image", "png apng")
-JPEG = _format(Family.IMAGE, "image/jpeg", "a JPEG image", "jpg jpeg jfif")
-GIF = _format(Family.IMAGE, "image/gif", "a GIF image", "gif")
-WEBP = _format(Family.IMAGE, "image/webp", "a WebP image", "webp")
-BMP = _format(Family.IMAGE, "image/bmp", "a BMP image", "bmp")
+TEXT = _format(Family.TEXT, "text/plain", "text")
+BINARY = _format(Family.OPAQUE, "application/octet-stream", "binary data", "doc xls ppt msi")
 ZIP = _format(
     Family.ARCHIVE,
     "application/zip",
     "a zip archive",
     "zip jar whl apk epub npz docx docm xlsx xlsm xlsb pptx pptm odt ods odp",
 )
-TAR = _format(Family.ARCHIVE, "application/x-tar", "a tar archive", "tar")
-GZIP = _format(Family.ARCHIVE, "application/gzip", "a gzip file", "gz tgz")
-BZIP2 = _format(Family.ARCHIVE, "application/x-bzip2", "a bzip2 file", "bz2 tbz2")
-XZ = _format(Family.ARCHIVE, "application/x-xz", "an xz file", "xz txz")
-ZSTD = _format(Family.ARCHIVE, "application/zstd", "a Zstandard file", "zst tzst")
-PDF = _format(Family.OPAQUE, "application/pdf", "a PDF document", "pdf")
-OLE = _format(Family.OPAQUE, "application/x-ole-storage", "an Office 97 or installer file", "doc xls ppt msi")
-BINARY = _format(Family.OPAQUE, "application/octet-stream", "binary data")
-TEXT = _format(Family.TEXT, "text/plain", "text")
-
-_SIGNATURES = [
-    (rb"\x89PNG\r\n\x1a\n", PNG),
-    (rb"\xff\xd8\xff", JPEG),
-    (rb"GIF8[79]a", GIF),
-    (rb"RIFF.{4}WEBP", WEBP),
-    (rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", BMP),
-    (rb"PK\x03\x04|PK\x05\x06|PK\x07\x08", ZIP),
-    (rb"\x1f\x8b\x08", GZIP),
-    (rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", BZIP2),
-    (rb"\xfd7zXZ\0", XZ),
-    (rb"\x28\xb5\x2f\xfd", ZSTD),
-    (rb"7z\xbc\xaf\x27\x1c", _format(Family.ARCHIVE, "application/x-7z-compressed", "a 7z archive", "7z")),
-    (rb"Rar!\x1a\x07", _format(Family.ARCHIVE, "application/vnd.rar", "a RAR archive", "rar")),
-    (rb"\x7fELF", _format(Family.PROGRAM, "application/x-elf", "an ELF program or library")),
-    (
-        rb"MZ.{0,61}\0",
+_FORMATS = {
+    form.media_type: form
+    for form in [
+        _format(Family.IMAGE, "image/png", "a PNG image", "png apng"),
+        _format(Family.IMAGE, "image/jpeg", "a JPEG image", "jpg jpeg jfif"),
+        _format(Family.IMAGE, "image/gif", "a GIF image", "gif"),
+        _format(Family.IMAGE, "image/webp", "a WebP image", "webp"),
+        _format(Family.IMAGE, "image/bmp", "a BMP image", "bmp"),
+        ZIP,
+        _format(Family.ARCHIVE, "application/x-tar", "a tar archive", "tar"),
+        _format(Family.ARCHIVE, "application/gzip", "a gzip file", "gz tgz"),
+        _format(Family.ARCHIVE, "application/x-bzip2", "a bzip2 file", "bz2 tbz2"),
+        _format(Family.ARCHIVE, "application/x-xz", "an xz file", "xz txz"),
+        _format(Family.ARCHIVE, "application/zstd", "a Zstandard file", "zst tzst"),
+        _format(Family.ARCHIVE, "application/x-7z-compressed", "a 7z archive", "7z"),
+        _format(Family.ARCHIVE, "application/vnd.rar", "a RAR archive", "rar"),
+        _format(Family.PROGRAM, "application/x-elf", "an ELF program or library"),
         _format(
             Family.PROGRAM,
             "application/vnd.microsoft.portable-executable",
             "a Windows (PE) program or library",
             "exe dll",
         ),
-    ),
-    (
-        rb"\xfe\xed\xfa[\xce\xcf]|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba[\xbe\xbf]\0\0\0[\0-\x20]",
         _format(Family.PROGRAM, "application/x-mach-binary", "a Mach-O program or library", "dylib"),
-    ),
-    (rb"\xca\xfe\xba\xbe", _format(Family.PROGRAM, "application/java-vm", "a Java class")),
-    (rb"\0asm", _format(Family.PROGRAM, "application/wasm", "a WebAssembly module", "wasm")),
-    (rb"%PDF-", PDF),
-    (rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", OLE),
-    (
-        rb"SQLite format 3\0",
-        _format(Family.OPAQUE, "application/vnd.sqlite3", "an SQLite database", "sqlite"),
-    ),
-    (rb".{257}ustar(?:\0|  \0)", TAR),
-]
-_SIGNATURE = re.compile(b"|".join(b"(%s)" % pattern for pattern, _ in _SIGNATURES), re.DOTALL)
-_BINARY_SUFFIXES = frozenset().union(*(form.suffixes for _, form in _SIGNATURES))
+        _format(Family.PROGRAM, "application/java-vm", "a Java class"),
+        _format(Family.PROGRAM, "application/wasm", "a WebAssembly module", "wasm"),
+        _format(Family.OPAQUE, "application/pdf", "a PDF document", "pdf"),
+        _format(Family.OPAQUE, "application/x-sqlite3", "an SQLite database", "sqlite"),
+        BINARY,
+    ]
+}
+_BINARY_SUFFIXES = frozenset().union(*(form.suffixes for form in _FORMATS.values()))
+_ZIP_BASED = re.compile(r"\+zip|-archive|openxmlformats|opendocument")
 
 TABLE_SUFFIXES = frozenset({"csv", "tsv", "tab", "psv"})
 MARKUP_TYPES = {
@@ -121,10 +102,10 @@ def suffix_of(path: str) -> str:
 
 def identify(data: bytes) -> tuple[Format, Encoding | None]:
     """The format of a file that starts with these bytes, and its encoding if it is text."""
-    if (found := _SIGNATURE.match(data)) and found.lastindex:
-        return _SIGNATURES[found.lastindex - 1][1], None
-    encoding = encoding_of(data)
-    return (TEXT if encoding else BINARY), encoding
+    detected, encoding = detect(data)
+    if encoding:
+        return TEXT, encoding
+    return _FORMATS.get(detected, ZIP if _ZIP_BASED.search(detected) else BINARY), None
 
 
 def media_type(form: Format, suffix: str) -> str:

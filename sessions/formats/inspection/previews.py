@@ -2,20 +2,20 @@
 
 from typing import IO, Any
 
-from sessions.formats.archives.listing import Entry, list_archive
+from sessions.formats.archives.entries import Entry
+from sessions.formats.archives.listing import list_archive
+from sessions.formats.encoding import SAMPLE_BYTES, Encoding
 from sessions.formats.inspection import media, rendering
 from sessions.formats.inspection.diffs import diff
-from sessions.formats.inspection.images import outline_of
+from sessions.formats.inspection.images import image_structure
 from sessions.formats.inspection.rendering import render_image
 from sessions.formats.inspection.tables import read_table, table_page
 from sessions.formats.inspection.text import (
     MIB,
-    SAMPLE_BYTES,
-    Encoding,
+    escaped,
     line_end,
     one_line,
     read_at,
-    shown,
     with_newlines,
 )
 
@@ -42,7 +42,7 @@ def preview(path: str, file: IO[bytes], size: int, *, page: int = 1, as_text: bo
     if encoding:
         view = _table(file, size, encoding, suffix, page) if not as_text else None
         view = view or _text(file, size, encoding, line_end(encoding.decode(head)), page)
-        view["notes"].insert(0, encoding.note)
+        view["notes"].insert(0, _encoding_note(encoding))
         if suffix in media.MARKUP_TYPES:
             view["notes"].append("HTML and SVG are shown as source, never rendered.")
     elif form.family is media.Family.IMAGE and not as_text:
@@ -52,6 +52,12 @@ def preview(path: str, file: IO[bytes], size: int, *, page: int = 1, as_text: bo
     else:
         view = _binary(form, file, size, page)
     return {"page": page, **view}
+
+
+def _encoding_note(encoding: Encoding) -> str:
+    if encoding.bom or encoding.codec == "utf-8":
+        return f"Read as {encoding.name}."
+    return f"Read as {encoding.name}, a guess: the file is not UTF-8 and has no byte-order mark."
 
 
 def _table(file: IO[bytes], size: int, encoding: Encoding, suffix: str, page: int) -> dict[str, Any] | None:
@@ -66,14 +72,14 @@ def _table(file: IO[bytes], size: int, encoding: Encoding, suffix: str, page: in
 def _text(file: IO[bytes], size: int, encoding: Encoding, ending: str, page: int) -> dict[str, Any]:
     start, end = (_page_start(file, size, encoding, ending, number) for number in (page, page + 1))
     raw = with_newlines(encoding.decode(read_at(file, start, end - start)), ending)
-    text = shown(raw)
+    text = escaped(raw)
     notes = []
     if text != raw:
         notes.append("Control and invisible characters are shown as escapes, such as \\x1b.")
     if end < size and not raw.endswith("\n"):
         notes.append("The last line continues on the next page.")
     first_line = None
-    if start <= MAX_COUNTED_BYTES // encoding.unit:
+    if start <= MAX_COUNTED_BYTES // encoding.unit_bytes:
         first_line = 1 + sum(
             _count_lines(read_at(file, at, min(MIB, start - at)), encoding, ending)
             for at in range(0, start, MIB)
@@ -84,7 +90,7 @@ def _text(file: IO[bytes], size: int, encoding: Encoding, ending: str, page: int
 
 
 def _count_lines(data: bytes, encoding: Encoding, ending: str) -> int:
-    if encoding.unit == 1:
+    if encoding.unit_bytes == 1:
         return data.count(ending.encode())
     return data.decode(encoding.codec, "ignore").count(ending)
 
@@ -92,18 +98,18 @@ def _count_lines(data: bytes, encoding: Encoding, ending: str) -> int:
 def _page_start(file: IO[bytes], size: int, encoding: Encoding, ending: str, page: int) -> int:
     """Just after a fixed offset, between lines or else characters, so that any page is one seek away."""
     if page == 1:
-        return len(encoding.mark)
+        return len(encoding.bom)
     offset = (page - 1) * TEXT_PAGE_BYTES
     if offset >= size:
         return size
     window = read_at(file, offset, LINE_SEARCH_BYTES)
     wanted = ending.encode(encoding.codec)
-    for at in range(0, len(window), encoding.unit):
+    for at in range(0, len(window), encoding.unit_bytes):
         if window.startswith(wanted, at):
-            return offset + at + encoding.unit
+            return offset + at + encoding.unit_bytes
     if encoding.codec == "utf-8":
         return offset + next((at for at, byte in enumerate(window[:4]) if byte & 0xC0 != 0x80), 0)
-    if encoding.unit == 2:
+    if encoding.unit_bytes == 2:
         unit = int.from_bytes(window[:2], "little" if encoding.codec.endswith("le") else "big")
         return offset + 2 * (0xDC00 <= unit <= 0xDFFF)
     return offset
@@ -111,20 +117,20 @@ def _page_start(file: IO[bytes], size: int, encoding: Encoding, ending: str, pag
 
 def _image(form: media.Format, file: IO[bytes], size: int, page: int) -> dict[str, Any]:
     whole = size <= rendering.MAX_IMAGE_BYTES
-    outline = outline_of(form, read_at(file, 0, size if whole else SAMPLE_BYTES))
-    notes = outline.unseen(size, whole=whole)
-    if not whole or outline.width * outline.height > rendering.MAX_PIXELS:
+    image = image_structure(form, read_at(file, 0, size if whole else SAMPLE_BYTES))
+    notes = image.hidden_data(size, whole=whole)
+    if not whole or image.width * image.height > rendering.MAX_PIXELS:
         notes.append("The image is too large to show.")
-    elif outline.width and outline.height:
+    elif image.width and image.height:
         notes.append("This is a fresh copy of the pixels. The file's metadata is not shown.")
-        if max(outline.width, outline.height) > rendering.MAX_SIDE:
+        if max(image.width, image.height) > rendering.MAX_SIDE:
             notes.append(f"It is scaled down to {rendering.MAX_SIDE:,} pixels on its longer side.")
         return {
             "kind": "image",
             "has_more": False,
             "notes": notes,
-            "width": outline.width,
-            "height": outline.height,
+            "width": image.width,
+            "height": image.height,
         }
     view = _binary(form, file, size, page)
     view["notes"] += notes
@@ -132,22 +138,22 @@ def _image(form: media.Format, file: IO[bytes], size: int, page: int) -> dict[st
 
 
 def _archive(form: media.Format, file: IO[bytes], size: int, page: int) -> dict[str, Any]:
-    listing = list_archive(form, file, size)
+    listing = list_archive(file, size, is_zip=form is media.ZIP)
     end = page * ENTRIES_PER_PAGE
     entries = [
         {"path": one_line(_entry_name(entry), MAX_PATH_CHARACTERS), "size": entry.size}
         for entry in listing.entries[end - ENTRIES_PER_PAGE : end]
     ]
     notes = [f"This is {form.name}. Names and sizes are as it claims them, and contents are not shown."]
-    if listing.shortfall:
-        notes.append(listing.shortfall)
+    if listing.note:
+        notes.append(listing.note)
     if any(len(str(entry["path"])) == MAX_PATH_CHARACTERS for entry in entries):
         notes.append(f"Names are cut at {MAX_PATH_CHARACTERS} characters.")
     return {"kind": "archive", "has_more": end < len(listing.entries), "notes": notes, "entries": entries}
 
 
 def _entry_name(entry: Entry) -> str:
-    return entry.path if entry.link is None else f"{entry.path} -> {entry.link or '(a link)'}"
+    return f"{entry.name} -> {entry.link_target or '(a link)'}" if entry.is_link else entry.name
 
 
 def _binary(form: media.Format, file: IO[bytes], size: int, page: int) -> dict[str, Any]:

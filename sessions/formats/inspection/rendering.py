@@ -1,4 +1,4 @@
-"""Has an image encoded afresh by a child process, so that no decoder runs in the web server."""
+"""Re-encodes an image in a child process, so that no decoder runs in the web server."""
 
 import subprocess
 import sys
@@ -16,14 +16,14 @@ MAX_SECONDS = 15
 
 _PROGRAM = Path(__file__).with_name("reencode.py")
 # A page of thumbnails would otherwise start a decoder for each at once, each with its own allowance.
-_turns = threading.BoundedSemaphore(2)
+_decoder_slots = threading.BoundedSemaphore(2)
 
 
 def render_image(file: IO[bytes]) -> bytes | None:
     """The first frame as a new PNG with no metadata and no side over `MAX_SIDE`, or None."""
     if media.identify(read_at(file, 0, 512))[0].family is not media.Family.IMAGE:
         return None
-    if not _turns.acquire(timeout=MAX_SECONDS):
+    if not _decoder_slots.acquire(timeout=MAX_SECONDS):
         return None
     try:
         data = read_at(file, 0, MAX_IMAGE_BYTES + 1)
@@ -41,5 +41,9 @@ def render_image(file: IO[bytes]) -> bytes | None:
     except (subprocess.TimeoutExpired, OSError):
         return None
     finally:
-        _turns.release()
-    return child.stdout if child.returncode == 0 and media.identify(child.stdout)[0] is media.PNG else None
+        _decoder_slots.release()
+    return (
+        child.stdout
+        if child.returncode == 0 and media.identify(child.stdout)[0].media_type == "image/png"
+        else None
+    )

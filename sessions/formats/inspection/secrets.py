@@ -1,4 +1,4 @@
-"""Finds what looks like a secret, and names its sort but never its value.
+"""Finds what looks like a secret, and names its kind but never its value.
 
 Each pattern opens with a literal, which `re` finds quickly, and its repeats are possessive or short, so no
 text makes it slow.
@@ -52,7 +52,7 @@ _ASSIGNMENTS = [
     ),
     *(re.compile(rf"{scheme} {_VALUE}", re.A) for scheme in ("bearer", ": basic")),
 ]
-# Any lookup table has keys. Only these sorts of key open something.
+# Any lookup table has keys. Only these kinds of key open something.
 _SECRET_KEY = re.compile(
     r"(?:api|access|secret|private|account|signing|encryption|master|app|license)[_.-]?\Z"
 )
@@ -60,7 +60,7 @@ _NOT_A_SECRET_NAME = re.compile(
     r"author(?!ization)|tokeniz|\w{0,24}[_-](?:id|url|uri|path|file|name|sha\d*)\b"
 )
 _PLACEHOLDER = re.compile(r"stockade_[0-9a-f]{32}(?![0-9A-Za-z])")
-_STAND_IN = re.compile(
+_DUMMY_PASSWORD = re.compile(
     r"[$%{\[*].*|x+|\.+|(?:your|my)?[_-]?(?:pass(?:w(?:or)?d)?|pwd?|secret|token)|changeme|redacted", re.I
 )
 _HEX = re.compile(r"[0-9a-fA-F-]{24,}")
@@ -101,42 +101,42 @@ def _is_assigned(found: re.Match[str], text: str) -> bool:
 
 
 def _is_password(found: re.Match[str], text: str) -> bool:
-    return not (_STAND_IN.fullmatch(found[1]) or _PLACEHOLDER.fullmatch(found[1]))
+    return not (_DUMMY_PASSWORD.fullmatch(found[1]) or _PLACEHOLDER.fullmatch(found[1]))
 
 
-def _is_filled_in(found: re.Match[str], text: str) -> bool:
+def _is_varied(found: re.Match[str], text: str) -> bool:
     return len(set(found[0][-20:])) > 4
 
 
-_Judge = Callable[[re.Match[str], str], bool]
-_RULES: list[tuple[str, re.Pattern[str], _Judge]] = [
-    *((sort, pattern, _is_filled_in) for sort, pattern in _FORMATS),
+_Check = Callable[[re.Match[str], str], bool]
+_RULES: list[tuple[str, re.Pattern[str], _Check]] = [
+    *((kind, pattern, _is_varied) for kind, pattern in _FORMATS),
     ("a URL with a password", _URL, _is_password),
     *(("a long random value given to a secret's name", pattern, _is_assigned) for pattern in _ASSIGNMENTS),
 ]
 
 
 def find_secrets(text: str) -> Iterator[tuple[int, str]]:
-    """Yield a line and a sort, once for each line. Raises `TooManyCandidates` where it has to give up."""
+    """Yield a line and a kind, once for each line. Raises `TooManyCandidates` where it has to give up."""
     # `str.lower` makes some text longer, which would shift every offset after it.
     lowered = text.encode("ascii", "replace").lower().decode()
     lines = set()
     candidates = 0
-    for sort, pattern, judge in _RULES:
-        subject = lowered if judge is _is_assigned else text
+    for kind, pattern, check in _RULES:
+        subject = lowered if check is _is_assigned else text
         if not (first := pattern.search(subject)):
             continue
         offsets = []
         for found in islice(pattern.finditer(subject, first.start()), MAX_CANDIDATES + 1):
             candidates += 1
-            if judge(found, text):
+            if check(found, text):
                 offsets.append(found.start())
             if len(offsets) == MAX_PER_PATTERN or candidates > MAX_CANDIDATES:
                 break
         for line in (line_at(text, offset) for offset in offsets):
             if line not in lines:
                 lines.add(line)
-                yield line, sort
+                yield line, kind
         if candidates > MAX_CANDIDATES:
             raise TooManyCandidates
         if len(lines) >= MAX_PER_PATTERN:

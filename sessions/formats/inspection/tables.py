@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from itertools import islice, pairwise
 from statistics import median_low
 from typing import Any
 
-from sessions.formats.inspection.text import counted, shown
+from sessions.formats.inspection.text import counted, escaped
 
 ROWS_PER_PAGE = 200
 MAX_COLUMNS = 200
@@ -21,9 +20,12 @@ MAX_TITLE_ROWS = 30
 MAX_SCANNED_ROWS = 200_000
 SAMPLE_CHARACTERS = 64 * 1024
 SAMPLE_ROWS = 200
+# CleverCSV's time grows with the cube of a line's length, and with the square of the sample's.
+DIALECT_SAMPLE_CHARACTERS = 2048
+DIALECT_LINE_CHARACTERS = 256
 
-# In order of preference: a comma is the likeliest of them to be part of a value.
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas"}
+_DELIMITER_BY_SUFFIX = {"tsv": "\t", "tab": "\t", "psv": "|"}
 _DECLARED = re.compile(r'"?sep=([^\r\n"])"?[,;\t]{0,200}(?:\r\n|\r|\n)', re.I)
 _NUMBER = r"[\d.,]++(?:[eE][+-]?\d++)?"
 # A cheap first pass, so that a table of plain values is never parsed.
@@ -34,7 +36,7 @@ _OPERATION = re.compile(r"[|!+*/^&=\[]|\w\(|^.\(|^.\$?[A-Z]{1,3}\$?\d+\Z")
 _FORMULA_AFTER_DELIMITER = re.compile(r'[,;\t\r\n]"?(?:=[^\s=]|[+@-][\w.+]{1,40}+[(|])')
 
 
-class NotWhollyRead(Exception):
+class TableTooLarge(Exception):
     pass
 
 
@@ -44,17 +46,10 @@ class Table:
     delimiter: str
     declared: bool = False
 
-    def rows(self, characters: int | None = None) -> Iterator[list[str]]:
+    def rows(self, characters: int | None = None, *, trim: bool = True) -> Iterator[list[str]]:
+        """Without `trim`, the space in `a, "b, c"` makes the quotes literal, as in a spreadsheet."""
         source = io.StringIO(self.text[:characters], newline="")
-        return csv.reader(source, delimiter=self.delimiter, skipinitialspace=self.padded)
-
-    @property
-    def padded(self) -> bool:
-        """Whether it was typed as `a, "b, c"`, where the space would make the quotes part of the value."""
-        sample = self.text[:SAMPLE_CHARACTERS]
-        if self.delimiter == " " or f'{self.delimiter} "' not in sample or f'{self.delimiter}"' in sample:
-            return False
-        return all(f"{self.delimiter} " in line for line in sample.splitlines()[:2])
+        return csv.reader(source, delimiter=self.delimiter, skipinitialspace=trim and self.delimiter != " ")
 
     def sample(self) -> list[list[str]]:
         rows: list[list[str]] = []
@@ -66,21 +61,14 @@ class Table:
 def read_table(text: str, suffix: str) -> Table:
     if declared := _DECLARED.match(text):
         return Table(text[declared.end() :], declared[1], declared=True)
-    usual = Table(text, {"tsv": "\t", "tab": "\t", "psv": "|"}.get(suffix, ","))
-    sample = text[:SAMPLE_CHARACTERS]
-    tables = [Table(text, delimiter) for delimiter in _DELIMITERS if delimiter in sample]
-    fit, best = max(((_fit(table), table) for table in tables), key=lambda pair: pair[0], default=(0, usual))
-    return best if fit else usual
+    import clevercsv  # Imported late: it adds 0.2 s to every start.
 
-
-def _fit(table: Table) -> float:
-    """Counts the rows that the delimiter splits, with more for those that it splits alike and cleanly."""
-    rows = [row for row in table.sample() if any(row)]
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths or (widths.total() * 2 < len(rows) and len(rows) > MAX_TITLE_ROWS):
-        return 0
-    torn = sum(any(cell.endswith('"') and cell.count('"') % 2 for cell in row) for row in rows)
-    return widths.total() + (max(widths.values()) - torn) / 2
+    # CleverCSV refuses a NUL.
+    lines = text[:SAMPLE_CHARACTERS].replace("\0", "").splitlines()
+    sample = "\n".join(line[:DIALECT_LINE_CHARACTERS] for line in lines)[:DIALECT_SAMPLE_CHARACTERS]
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(_DELIMITERS))
+    # One column has no delimiter. The quote is always that of a spreadsheet, or it could hide a formula.
+    return Table(text, (dialect and dialect.delimiter) or _DELIMITER_BY_SUFFIX.get(suffix, ","))
 
 
 def _filled(row: list[str]) -> int:
@@ -117,9 +105,7 @@ def table_page(table: Table, page: int, *, whole: bool) -> dict[str, Any] | None
     top = list(islice(reader, at))
     rows: list[list[str]] = []
     header: list[str] = []
-    notes = [_delimiter_note(table)]
-    if table.padded:
-        notes.append("Spaces at the start of a cell are not shown.")
+    notes = [_delimiter_note(table), "Spaces at the start of a cell are not shown."]
     try:
         header = next(reader)
         rows.extend(islice(reader, skipped, skipped + ROWS_PER_PAGE + 1))
@@ -140,7 +126,7 @@ def table_page(table: Table, page: int, *, whole: bool) -> dict[str, Any] | None
     if width > MAX_COLUMNS:
         notes.append(f"Only {MAX_COLUMNS} of {width:,} columns are shown. The plain text has the rest.")
         width = MAX_COLUMNS
-    grid = _shown_cells(
+    grid = _displayed_cells(
         [*titles, *(row[:width] + [""] * (width - len(row)) for row in [header, *rows])], notes
     )
     return {
@@ -154,11 +140,11 @@ def table_page(table: Table, page: int, *, whole: bool) -> dict[str, Any] | None
 
 
 def _delimiter_note(table: Table) -> str:
-    name = _DELIMITERS.get(table.delimiter) or f'"{shown(table.delimiter)}"'
+    name = _DELIMITERS.get(table.delimiter) or f'"{escaped(table.delimiter)}"'
     return f"Cells are separated by {name}{', as the first line (sep=) says' if table.declared else ''}."
 
 
-def _shown_cells(grid: list[list[str]], notes: list[str]) -> list[list[str]]:
+def _displayed_cells(grid: list[list[str]], notes: list[str]) -> list[list[str]]:
     lengths = [len(cell) for row in grid for cell in row]
     limit = MAX_CELL_CHARACTERS
     while sum(min(length, limit) for length in lengths) > MAX_PAGE_CHARACTERS:
@@ -168,7 +154,7 @@ def _shown_cells(grid: list[list[str]], notes: list[str]) -> list[list[str]]:
             f"This page cuts {counted(cut, 'cell')} at {limit:,} characters. The plain text is whole."
         )
     return [
-        [shown(cell[:limit].replace("\r\n", "\n")) + "…" * (len(cell) > limit) for cell in row]
+        [escaped(cell[:limit].replace("\r\n", "\n")) + "…" * (len(cell) > limit) for cell in row]
         for row in grid
     ]
 
@@ -183,20 +169,20 @@ def _is_formula(cell: str) -> bool:
 
 
 def find_formulas(text: str, suffix: str) -> Iterator[tuple[int, int]]:
-    """Yield the row and column of each formula. Raises `NotWhollyRead` where it has to give up."""
+    """Yield the row and column of each formula. Raises `TableTooLarge` where it has to give up."""
     if not _MAYBE_FORMULA.search(text) and not _DECLARED.match(text):
         return
     table = read_table(text, suffix)
     cells = 0
     try:
-        for number, row in enumerate(table.rows(), 1):
+        for number, row in enumerate(table.rows(trim=False), 1):
             if number > MAX_SCANNED_ROWS:
-                raise NotWhollyRead
+                raise TableTooLarge
             if not _MAYBE_FORMULA.search("\n".join(row)):
                 continue
             cells += len(row)
             if cells > 2 * MAX_SCANNED_ROWS:
-                raise NotWhollyRead
+                raise TableTooLarge
             yield from ((number, column) for column, cell in enumerate(row, 1) if _is_formula(cell))
     except csv.Error:
-        raise NotWhollyRead from None
+        raise TableTooLarge from None
