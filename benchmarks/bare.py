@@ -16,8 +16,8 @@ from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB
 from runtimes.drivers import fifos, with_defaults
 from runtimes.drivers.gvisor import bundle, flags, root
-from runtimes.drivers.gvisor.choosing import Chooser
 from runtimes.drivers.gvisor.runsc import Runsc
+from runtimes.drivers.gvisor.selection import BuildSelector
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Transfer
 from runtimes.images.agents import AgentStore, boot_argv
@@ -38,7 +38,7 @@ class BareRunsc:
         store, folder = self._layout.images, self._folder
         image, build, agents = (
             ImageStore(store).named(DEFAULT_NAME),
-            await asyncio.to_thread(Chooser(self._layout, print).choose, fetch=False),
+            await asyncio.to_thread(BuildSelector(self._layout, print).choose, fetch=False),
             AgentStore(store),
         )
         agent = agents.by_digest(agents.ensure_current())
@@ -55,7 +55,7 @@ class BareRunsc:
         (folder / bundle.AGENT).symlink_to(agent)
         root.mount(image, volume, folder / bundle.ROOT)
         configuration = bundle.for_new_sandbox(boot_argv(agent), LIMITS, keep_replaced_files=False)
-        (folder / "config.json").write_text(json.dumps(bundle.placed(configuration, folder, cgroup="")))
+        (folder / "config.json").write_text(json.dumps(bundle.with_paths(configuration, folder, cgroup="")))
         self._runsc.use(
             build.binary,
             [

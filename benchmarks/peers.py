@@ -18,8 +18,8 @@ from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
 from runtimes.base.tools import find_tool
 from runtimes.drivers.docker.address import Address
-from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import Engine
+from runtimes.drivers.docker.image_cache import ImageCache
 from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 
 HARDENED = (
@@ -116,9 +116,9 @@ class Docker:
                 raise PeerUnavailable("The Docker engine must be on this machine.")
             image = ImageStore(layout.images).named(DEFAULT_NAME)
             assert image
-            with self._engine.failures_explained():
+            with self._engine.translating_errors():
                 self.version = self._engine.describe()["ServerVersion"]
-                self._image = Copies(self._engine, layout.images, "bench").image(image)
+                self._image = ImageCache(self._engine, layout.images, "bench").image(image)
         except RuntimeFailure as failure:
             raise PeerUnavailable(f"{failure} Set STOCKADE_DOCKER_HOST.") from None
         self._url, self._command = address.url, [str(program), "--host", address.url]

@@ -4,15 +4,15 @@ import functools
 from concurrent.futures import ThreadPoolExecutor
 
 from runtimes.base.layout import Layout
-from runtimes.drivers.gvisor.choosing import Chooser
 from runtimes.drivers.gvisor.features import features_of
+from runtimes.drivers.gvisor.selection import BuildSelector
 from runtimes.images.builds import HELPERS, BuildStore
 from tests.stack import shared_store
 
 
 @functools.cache
 def current():
-    chooser = Chooser(Layout(shared_store(), shared_store()), print)
+    chooser = BuildSelector(Layout(shared_store(), shared_store()), print)
     # In a thread, since a browser's event loop may be running in this one.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(chooser.choose, fetch=False).result()
@@ -37,4 +37,4 @@ def later(folder):
 
 if __name__ == "__main__" and not debians():
     with BuildStore(shared_store()).locked(print):
-        Chooser(Layout(shared_store(), shared_store()), print).unpack_package()
+        BuildSelector(Layout(shared_store(), shared_store()), print).unpack_package()

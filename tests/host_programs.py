@@ -70,7 +70,7 @@ def _unpack(packages):
     root.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         apt = PrivateApt(Path(scratch, "apt"), host_sources())
-        apt.unpack_with_needs(packages, Path(scratch, "root"), beside=Path("/var/lib/dpkg/status"))
+        apt.unpack_with_dependencies(packages, Path(scratch, "root"), installed=Path("/var/lib/dpkg/status"))
         Path(scratch, "root").rename(root)
 
 

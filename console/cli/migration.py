@@ -56,7 +56,7 @@ def _copy_database(layout: Layout) -> Path:
         folder.mkdir(mode=0o700, exist_ok=True)
         for abandoned in folder.glob("draft*"):
             abandoned.unlink()
-        with databases.as_of_now(layout.database) as source:
+        with databases.read_snapshot(layout.database) as source:
             databases.copy(source, draft)
         # A supervisor restarts a failing migration without end, and each try would add a copy.
         latest = max(folder.glob("stockade-*.sqlite3"), default=None)

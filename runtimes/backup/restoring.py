@@ -15,7 +15,7 @@ from runtimes.base.durable import sync_filesystem, sync_path
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
 from runtimes.images import collection
-from runtimes.images.digest_store import Shelf
+from runtimes.images.digest_store import DigestStore
 
 
 def require_empty(layout: Layout) -> None:
@@ -94,13 +94,13 @@ def _draft_store_entries(layout: Layout, reader: Reader, stack: ExitStack) -> di
     drafts = {}
     for name in reader.sizes:
         if name.startswith(f"{STORE}/") and name.count("/") == 2:
-            _, shelf, entry = name.split("/")
-            if not os.path.lexists(layout.images / shelf / entry):
-                if shelf not in scratch:
-                    Shelf(layout.images / shelf).claim()
-                    folder = TemporaryDirectory(prefix=".restore-", dir=layout.images / shelf)
-                    scratch[shelf] = Path(stack.enter_context(folder))
-                drafts[f"{shelf}/{entry}"] = scratch[shelf] / entry
+            _, kind, entry = name.split("/")
+            if not os.path.lexists(layout.images / kind / entry):
+                if kind not in scratch:
+                    DigestStore(layout.images / kind).ensure_private()
+                    folder = TemporaryDirectory(prefix=".restore-", dir=layout.images / kind)
+                    scratch[kind] = Path(stack.enter_context(folder))
+                drafts[f"{kind}/{entry}"] = scratch[kind] / entry
     return drafts
 
 

@@ -106,10 +106,10 @@ def _copy_databases(
         # Most of those that were made meanwhile, so that writers wait for few.
         holder.hold_new()
         # With no writer, no session is made, no key is rotated and no journal entry is taken in.
-        with databases.without_writers(layout.database):
+        with databases.write_locked(layout.database):
             holder.hold_new()
             paths = [*layout.data.glob("*.sqlite3"), *layout.node.glob("*.sqlite3")]
-            views = {path: stack.enter_context(databases.as_of_now(path)) for path in paths}
+            views = {path: stack.enter_context(databases.read_snapshot(path)) for path in paths}
             key = choices.key_file.read_bytes() if choices.with_key and choices.key_file.exists() else b""
         if choices.with_key and not _opens_credentials(key, views[layout.database]):
             raise SetupError(
@@ -230,7 +230,7 @@ def _add_store(writer: Writer, store: Path, records: list[Record], say: Progress
             say(f"Warning: {match[0]} is missing from the store. `stockade doctor` says what needs it.")
         entries += found
     writer.add_folder(STORE, store)
-    for shelf in sorted({path.parent for path in entries + pointers}):
-        writer.add_folder(f"{STORE}/{shelf.name}", shelf)
+    for parent in sorted({path.parent for path in entries + pointers}):
+        writer.add_folder(f"{STORE}/{parent.name}", parent)
     for path in entries + pointers:
         writer.add_tree(f"{STORE}/{path.relative_to(store)}", path)

@@ -17,14 +17,14 @@ def _connect(path: Path, options: str) -> closing[sqlite3.Connection]:
 
 
 @contextmanager
-def without_writers(path: Path) -> Iterator[None]:
+def write_locked(path: Path) -> Iterator[None]:
     with _connect(path, "mode=rw") as connection:
         connection.execute("BEGIN IMMEDIATE")
         yield
 
 
 @contextmanager
-def as_of_now(path: Path) -> Iterator[sqlite3.Connection]:
+def read_snapshot(path: Path) -> Iterator[sqlite3.Connection]:
     """A connection that sees no later commit, and delays none."""
     with _connect(path, "mode=rw") as connection:
         connection.execute("BEGIN")
@@ -32,7 +32,7 @@ def as_of_now(path: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def only_to_look(path: Path) -> closing[sqlite3.Connection]:
+def read_only(path: Path) -> closing[sqlite3.Connection]:
     # Even a read-only connection would leave a log and its index beside a database that has none.
     return _connect(path, "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1")
 

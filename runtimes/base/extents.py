@@ -27,11 +27,11 @@ def data_extents(descriptor: int) -> Iterator[tuple[int, int]]:
             yield start, end - start
 
 
-def data_pieces(descriptor: int, most_bytes: int) -> Iterator[tuple[int, bytes]]:
+def data_pieces(descriptor: int, max_bytes: int) -> Iterator[tuple[int, bytes]]:
     """The offset and content of everything that is not a hole."""
     for offset, length in data_extents(descriptor):
-        for start in range(offset, offset + length, most_bytes):
-            yield start, os.pread(descriptor, min(most_bytes, offset + length - start), start)
+        for start in range(offset, offset + length, max_bytes):
+            yield start, os.pread(descriptor, min(max_bytes, offset + length - start), start)
 
 
 def device_extents(descriptor: int, start: int = 0) -> Iterator[tuple[int, int]]:

@@ -18,7 +18,7 @@ class Finding:
     fix: str = ""
 
 
-def is_closed(folder: Path) -> bool:
+def is_unreadable(folder: Path) -> bool:
     try:
         os.listdir(folder)
     except OSError as error:
@@ -26,6 +26,6 @@ def is_closed(folder: Path) -> bool:
     return False
 
 
-def unseen(subject: str, layout: Layout) -> Finding:
+def not_checked(subject: str, layout: Layout) -> Finding:
     detail = f"Not checked: only root may look inside {layout.images}."
     return Finding(subject, "warn", detail, "Run this as root, with STOCKADE_IMAGES set to that folder.")

@@ -105,40 +105,40 @@ class _Import:
 
     def run(self, paths: list[str] | None) -> None:
         if paths is None:
-            self._take_top()
+            self._import_top()
         for path in paths or []:
             *parents, name = parts = tuple(path.encode().split(b"/"))
             try:
                 with self._top.below(tuple(parents)) as folder:
-                    self._take(folder, name, parts)
+                    self._import_entry(folder, name, parts)
             except OSError:
                 self._skip(parts, "not_found")
         # Shallow files first, so that a deep pile of junk cannot use up the budget before a report.
         while self._folders:
-            with self._unless_closed(parts := self._folders.popleft()):
-                self._take_folder(parts)
+            with self._skipping_unreadable(parts := self._folders.popleft()):
+                self._import_folder(parts)
 
     @contextmanager
-    def _unless_closed(self, parts: Parts) -> Iterator[None]:
+    def _skipping_unreadable(self, parts: Parts) -> Iterator[None]:
         """In a Pod the importer is not root, and the guest may have closed a file to its own user."""
         try:
             yield
         except PermissionError:
             self._skip(parts, "unreadable")
 
-    def _take_top(self) -> None:
-        most = self._files_left * TOP_ENTRIES_PER_FILE
-        names = sorted(self._top.names(most + 1))
-        if len(names) > most:
+    def _import_top(self) -> None:
+        limit = self._files_left * TOP_ENTRIES_PER_FILE
+        names = sorted(self._top.names(limit + 1))
+        if len(names) > limit:
             self._skip((b".",), "too_many_files")
         if len(names) > self._files_left:
             # Not all can be taken, and a flood is mostly of small files.
             names.sort(key=lambda name: -self._top.status(name).st_size)
         for name in names:
             if not name.startswith(REPLACED_FILES):
-                self._take(self._top, name, (name,))
+                self._import_entry(self._top, name, (name,))
 
-    def _take_folder(self, parts: Parts) -> None:
+    def _import_folder(self, parts: Parts) -> None:
         with self._top.below(parts) as folder:
             room = min(self._files_left, self._entries_left)
             names = sorted(folder.names(room + 1))
@@ -149,19 +149,19 @@ class _Import:
                 return
             self._entries_left -= len(names)
             for name in names:
-                self._take(folder, name, (*parts, name))
+                self._import_entry(folder, name, (*parts, name))
 
-    def _take(self, folder: Folder, name: bytes, parts: Parts) -> None:
+    def _import_entry(self, folder: Folder, name: bytes, parts: Parts) -> None:
         status = folder.status(name)
-        if reason := self._objection(status, parts):
+        if reason := self._reason_to_skip(status, parts):
             self._skip(parts, reason)
         elif stat.S_ISDIR(status.st_mode):
             self._folders.append(parts)
         else:
-            with self._unless_closed(parts):
-                self._list(folder.copy(name, status, self._pack), status, parts)
+            with self._skipping_unreadable(parts):
+                self._record(folder.copy(name, status, self._pack), status, parts)
 
-    def _objection(self, status: os.stat_result, parts: Parts) -> str | None:
+    def _reason_to_skip(self, status: os.stat_result, parts: Parts) -> str | None:
         path = b"/".join(parts)
         if len(parts) > MAX_DEPTH or len(path) > MAX_PATH_BYTES:
             return "path_too_long"
@@ -169,7 +169,7 @@ class _Import:
             return "name_not_utf8"
         if stat.S_ISDIR(status.st_mode):
             return None
-        objections = {
+        reasons = {
             "symlink": stat.S_ISLNK(status.st_mode),
             "not_a_regular_file": not stat.S_ISREG(status.st_mode),
             "hard_link": status.st_nlink > 1,
@@ -177,9 +177,9 @@ class _Import:
             "too_large": status.st_size > self._bytes_left,
             "too_many_files": not self._files_left,
         }
-        return next((reason for reason, holds in objections.items() if holds), None)
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
-    def _list(self, copied: int, seen: os.stat_result, parts: Parts) -> None:
+    def _record(self, copied: int, seen: os.stat_result, parts: Parts) -> None:
         self._files_left -= 1
         self._bytes_left -= copied
         entry = {"path": b"/".join(parts).decode(), "size": copied, "executable": bool(seen.st_mode & 0o111)}

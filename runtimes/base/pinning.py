@@ -27,6 +27,6 @@ def blobs_pinned(layout: Layout) -> AbstractContextManager[bool]:
     return _locked(layout, fcntl.LOCK_EX)
 
 
-def blobs_unless_pinned(layout: Layout) -> AbstractContextManager[bool]:
+def try_lock_for_erasing(layout: Layout) -> AbstractContextManager[bool]:
     """Gives True if blobs may be erased until it ends."""
     return _locked(layout, fcntl.LOCK_SH | fcntl.LOCK_NB)

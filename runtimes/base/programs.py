@@ -42,9 +42,9 @@ async def run(
     With `stdio` it gets those two descriptors and no stderr: a sandbox inherits all three, and could fill
     the host's disk through a file.
     """
-    with tempfile.TemporaryFile() as printed:
-        nowhere = subprocess.DEVNULL
-        stdin, stdout, stderr = (*stdio, nowhere) if stdio else (nowhere, printed.fileno(), printed.fileno())
+    with tempfile.TemporaryFile() as output:
+        devnull = subprocess.DEVNULL
+        stdin, stdout, stderr = (*stdio, devnull) if stdio else (devnull, output.fileno(), output.fileno())
         try:
             process = subprocess.Popen(
                 argv,
@@ -67,8 +67,8 @@ async def run(
                 process.kill()
                 await wait_for_exit(process.pid)
                 process.poll()
-        printed.seek(0)
-        text = printed.read(64 * 1024).decode(errors="replace").strip()
+        output.seek(0)
+        text = output.read(64 * 1024).decode(errors="replace").strip()
     if process.returncode:
         raise RuntimeFailure(text or f"{Path(argv[0]).name} exited with {process.returncode}.")
     return text

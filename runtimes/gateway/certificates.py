@@ -24,8 +24,8 @@ from runtimes.base.durable import sync_path
 from runtimes.base.hosts import is_address
 
 # A program that has loaded it may sleep in a snapshot for months, so it is not replaced lightly.
-CA_LIFE = timedelta(days=20 * 365)
-HOST_LIFE = timedelta(days=30)
+CA_LIFETIME = timedelta(days=20 * 365)
+HOST_LIFETIME = timedelta(days=30)
 _SECONDS_A_DAY = 24 * 3600
 
 Key = ec.EllipticCurvePrivateKey
@@ -35,7 +35,7 @@ def _named(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
-def _draft(subject: x509.Name, key: Key, life: timedelta, *, is_ca: bool) -> x509.CertificateBuilder:
+def _builder(subject: x509.Name, key: Key, lifetime: timedelta, *, is_ca: bool) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     usage = x509.KeyUsage(True, False, False, False, False, is_ca, is_ca, False, False)
     return (
@@ -44,7 +44,7 @@ def _draft(subject: x509.Name, key: Key, life: timedelta, *, is_ca: bool) -> x50
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
-        .not_valid_after(now + life)
+        .not_valid_after(now + lifetime)
         .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
@@ -68,7 +68,9 @@ class Authority:
     @staticmethod
     def _create(path: Path) -> None:
         key, name = ec.generate_private_key(ec.SECP256R1()), _named(f"Stockade gateway {os.urandom(4).hex()}")
-        certificate = _draft(name, key, CA_LIFE, is_ca=True).issuer_name(name).sign(key, hashes.SHA256())
+        certificate = (
+            _builder(name, key, CA_LIFETIME, is_ca=True).issuer_name(name).sign(key, hashes.SHA256())
+        )
         draft = path.with_suffix(".new")
         draft.touch(0o600)
         draft.write_bytes(_pem(key, certificate))
@@ -88,7 +90,7 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.IPAddress(ip_address(host)) if is_address(host) else x509.DNSName(host)
         certificate = (
-            _draft(_named(host[-64:]), key, HOST_LIFE, is_ca=False)
+            _builder(_named(host[-64:]), key, HOST_LIFETIME, is_ca=False)
             .issuer_name(self._certificate.subject)
             .add_extension(x509.SubjectAlternativeName([name]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)

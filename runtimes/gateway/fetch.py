@@ -9,7 +9,7 @@ import h11
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
 from runtimes.gateway import upstream
-from runtimes.gateway.conversation import Conversation
+from runtimes.gateway.http_connection import HttpConnection
 from runtimes.protocol.leases import Denied
 
 SECONDS = 10
@@ -36,7 +36,7 @@ async def _post(url: str, headers: dict[str, str], body: bytes, private: bool) -
     parts = urlsplit(url)
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     fields = {"Host": parts.netloc, "Content-Length": str(len(body)), "Connection": "close", **headers}
-    server = Conversation(
+    server = HttpConnection(
         (await upstream.connect(destination_of(url), private=private, tls=True)).pipe, h11.CLIENT
     )
     try:

@@ -7,15 +7,15 @@ from runtimes.protocol.leases import Secret
 
 Header = tuple[bytes, bytes]
 
-_ONE_HOP = {b"connection", b"keep-alive", b"upgrade", b"te", b"trailer", b"http2-settings"}
-_ONE_HOP |= {b"proxy-connection", b"proxy-authorization", b"proxy-authenticate"}
+_HOP_BY_HOP = {b"connection", b"keep-alive", b"upgrade", b"te", b"trailer", b"http2-settings"}
+_HOP_BY_HOP |= {b"proxy-connection", b"proxy-authorization", b"proxy-authenticate"}
 # A secret in one of these would change where the request goes, or where it ends.
 _FRAMING = {b"host", b"content-length", b"transfer-encoding"}
 # A shorter value would be found by chance in headers that have nothing to do with it.
-MIN_HIDDEN_BYTES = 8
+MIN_REDACTED_BYTES = 8
 
 
-def onward(headers: Iterable[Header]) -> list[Header]:
+def for_next_hop(headers: Iterable[Header]) -> list[Header]:
     """The headers for the next hop. An upgrade passes only to a websocket: HTTP/2 would go unread."""
     headers = list(headers)
     listed = {
@@ -24,7 +24,7 @@ def onward(headers: Iterable[Header]) -> list[Header]:
         if name.lower() == b"connection"
         for part in value.split(b",")
     }
-    dropped = (_ONE_HOP | listed) - _FRAMING
+    dropped = (_HOP_BY_HOP | listed) - _FRAMING
     kept = [(name, value) for name, value in headers if name.lower() not in dropped]
     if any((name.lower(), value.lower()) == (b"upgrade", b"websocket") for name, value in headers):
         kept += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
@@ -48,17 +48,17 @@ def mentions(headers: list[Header], secret: Secret) -> bool:
     )
 
 
-class Swap:
+class SecretSwap:
     """Puts secrets into a request's headers, and takes them out of the response's."""
 
     def __init__(self, secrets: list[Secret]) -> None:
         self._pairs = [(secret.placeholder.encode(), str(secret.value).encode()) for secret in secrets]
-        self._hidden = [pair for pair in self._pairs if len(pair[1]) >= MIN_HIDDEN_BYTES]
+        self._redacted = [pair for pair in self._pairs if len(pair[1]) >= MIN_REDACTED_BYTES]
 
-    def reveal(self, headers: list[Header]) -> list[Header]:
-        return [(name, value if name.lower() in _FRAMING else self._reveal(value)) for name, value in headers]
+    def inject(self, headers: list[Header]) -> list[Header]:
+        return [(name, value if name.lower() in _FRAMING else self._inject(value)) for name, value in headers]
 
-    def _reveal(self, value: bytes) -> bytes:
+    def _inject(self, value: bytes) -> bytes:
         login = _basic_login(value)
         text = login or value
         for placeholder, secret in self._pairs:
@@ -68,16 +68,16 @@ class Swap:
         if text == login:
             return value
         encoded = base64.b64encode(text)
-        self._hidden.append((base64.b64encode(login), encoded))
+        self._redacted.append((base64.b64encode(login), encoded))
         return b"Basic " + encoded
 
-    def conceal(self, headers: list[Header]) -> list[Header]:
+    def redact(self, headers: list[Header]) -> list[Header]:
         """Servers echo headers such as Origin and X-Request-Id, into which a placeholder can be put."""
         return [
-            (name, value if name.lower() in _FRAMING else self.conceal_in(value)) for name, value in headers
+            (name, value if name.lower() in _FRAMING else self.redact_value(value)) for name, value in headers
         ]
 
-    def conceal_in(self, value: bytes) -> bytes:
-        for placeholder, secret in self._hidden:
+    def redact_value(self, value: bytes) -> bytes:
+        for placeholder, secret in self._redacted:
             value = value.replace(secret, placeholder)
         return value

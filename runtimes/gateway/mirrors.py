@@ -14,7 +14,7 @@ from runtimes.base.tools import SetupError
 from runtimes.images import apt_sources
 
 # pip's settings, and for its default index the second host, which serves the files.
-_ASK_PIP = """
+_PIP_QUERY = """
 from pip._internal.commands import create_command
 from pip._internal.models.index import PyPI
 options = create_command("install").parse_args([])[0]
@@ -31,7 +31,7 @@ class Mirrors:
     env: dict[str, str]
 
 
-def _printed(*argv: str) -> str:
+def _output_of(*argv: str) -> str:
     with suppress(OSError, subprocess.SubprocessError):
         # Not from the current folder, whose own settings files would count.
         return subprocess.run(argv, capture_output=True, text=True, timeout=30, cwd="/", check=True).stdout
@@ -58,7 +58,7 @@ def _web_urls(text: str) -> list[str]:
 
 def _npm_urls() -> list[str]:
     # `npm config get` refuses a URL with a password, which the listing masks. The notifier would connect.
-    listing = _printed("npm", "config", "list", "--long", "--no-update-notifier")
+    listing = _output_of("npm", "config", "list", "--long", "--no-update-notifier")
     return _web_urls(" ".join(re.findall(r'^registry = "(.*)"', listing, re.MULTILINE)))
 
 
@@ -72,7 +72,7 @@ def _apt_urls() -> list[str]:
 def discover() -> Mirrors:
     pythons = filter(None, (sys.executable, shutil.which("python3"), "/usr/bin/python3"))
     indexes, _, file_hosts = next(
-        filter(None, (_printed(python, "-c", _ASK_PIP) for python in pythons)), ""
+        filter(None, (_output_of(python, "-c", _PIP_QUERY) for python in pythons)), ""
     ).partition("\n")
     pip, npm = _web_urls(indexes), _npm_urls()
     env: dict[str, str] = {}

@@ -44,15 +44,15 @@ class SocketPipe:
         self._writer.transport.abort()
 
 
-class Rewound:
+class PrefixedPipe:
     """A pipe with bytes put back that were read too early."""
 
-    def __init__(self, pipe: Pipe, early: bytes) -> None:
-        self._pipe, self._early = pipe, early
+    def __init__(self, pipe: Pipe, prefix: bytes) -> None:
+        self._pipe, self._prefix = pipe, prefix
 
     async def read(self) -> bytes:
-        early, self._early = self._early, b""
-        return early or await self._pipe.read()
+        prefix, self._prefix = self._prefix, b""
+        return prefix or await self._pipe.read()
 
     async def write(self, data: bytes) -> None:
         await self._pipe.write(data)
@@ -74,7 +74,7 @@ class TlsPipe:
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
         self._writing = asyncio.Lock()
 
-    async def shake_hands(self) -> "TlsPipe":
+    async def handshake(self) -> "TlsPipe":
         await self._retry(self._tls.do_handshake)
         await self._flush()
         return self
@@ -122,7 +122,7 @@ class TlsPipe:
                 await self._pipe.write(data)
 
 
-async def pour(source: Pipe, target: Pipe) -> None:
+async def pump(source: Pipe, target: Pipe) -> None:
     while data := await source.read():
         await target.write(data)
     await target.write_eof()

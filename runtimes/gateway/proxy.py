@@ -8,15 +8,15 @@ import h11
 
 from runtimes.base.hosts import Destination, is_address
 from runtimes.base.waiting import first_of
-from runtimes.gateway import hello, upstream
-from runtimes.gateway.conversation import Conversation
-from runtimes.gateway.pipes import Pipe, Rewound, TlsPipe, pour
-from runtimes.gateway.relay import Relay, bad_request, explain, parse_destination
+from runtimes.gateway import client_hello, upstream
+from runtimes.gateway.http_connection import HttpConnection
+from runtimes.gateway.pipes import Pipe, PrefixedPipe, TlsPipe, pump
+from runtimes.gateway.relay import Relay, bad_request, parse_destination, send_denial
 from runtimes.gateway.route import Route, Warden
 from runtimes.protocol.leases import DEFAULT_PORTS, Denied
 
 # SSH and mail servers speak first. A client that is silent for this long is taken to be waiting for one.
-FIRST_WORD_SECONDS = 1.0
+FIRST_BYTE_SECONDS = 1.0
 # How long a server may go on after the client has finished sending.
 HALF_CLOSED_SECONDS = 60
 
@@ -25,7 +25,7 @@ _HTTP_START = re.compile(rb"[A-Z]{3,10} (/|\*|https?:)")
 
 async def serve(pipe: Pipe, warden: Warden, route: Route) -> None:
     """Returns when the connection has ended in good order, and raises OSError when it was cut off."""
-    client = Conversation(pipe, h11.SERVER)
+    client = HttpConnection(pipe, h11.SERVER)
     try:
         last = await Relay(client, warden, route).serve(await client.next_event())
         if isinstance(last, h11.Request):
@@ -33,11 +33,11 @@ async def serve(pipe: Pipe, warden: Warden, route: Route) -> None:
     except h11.ProtocolError as error:
         if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             raise ConnectionError("The HTTP exchange broke off.") from error
-        await explain(client, bad_request("The request is not valid HTTP/1.1."))
+        await send_denial(client, bad_request("The request is not valid HTTP/1.1."))
 
 
-async def _connect(client: Conversation, request: h11.Request, warden: Warden, route: Route) -> None:
-    to, reached = None, None
+async def _connect(client: HttpConnection, request: h11.Request, warden: Warden, route: Route) -> None:
+    to, connected = None, None
     try:
         to = parse_destination(request.target, 443)
         await client.next_event()
@@ -46,64 +46,66 @@ async def _connect(client: Conversation, request: h11.Request, warden: Warden, r
         route.to, route.tls, route.public, route.secret_ids = to, True, True, set()
         if not lease.secrets_for(to, tls=True):
             route.tunnelled = True
-            reached = await upstream.connect(to, private=private, tunnel=True)
-            route.public = reached.public
+            connected = await upstream.connect(to, private=private, tunnel=True)
+            route.public = connected.public
             if not route.allowed_by(warden.lease()):
                 raise ConnectionError("Its rule has just been removed.")
         await client.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
-        await _carry(client.as_pipe(), reached.pipe if reached else None, to, warden, route)
+        await _serve_tunnel(client.as_pipe(), connected.pipe if connected else None, to, warden, route)
     except Denied as denial:
         if to:
             warden.on_denied(to, denial)
         if client.http.our_state is not h11.SEND_RESPONSE:
             raise ConnectionError(str(denial)) from None
-        await explain(client, denial)
+        await send_denial(client, denial)
     finally:
-        if reached:
-            reached.pipe.close()
+        if connected:
+            connected.pipe.close()
 
 
-async def _carry(client: Pipe, server: Pipe | None, to: Destination, warden: Warden, route: Route) -> None:
+async def _serve_tunnel(
+    client: Pipe, server: Pipe | None, to: Destination, warden: Warden, route: Route
+) -> None:
     """`server` is None for a credential's host, whose TLS the gateway ends."""
     any_protocol = server is not None and to.port not in DEFAULT_PORTS
     first = None
     with suppress(TimeoutError):
-        first = await asyncio.wait_for(client.read(), FIRST_WORD_SECONDS if any_protocol else None)
+        first = await asyncio.wait_for(client.read(), FIRST_BYTE_SECONDS if any_protocol else None)
     if first == b"":
         return
-    client = Rewound(client, first or b"")
-    if first and first[0] != hello.HANDSHAKE_RECORD and (_HTTP_START.match(first) or not any_protocol):
+    client = PrefixedPipe(client, first or b"")
+    if first and first[0] != client_hello.HANDSHAKE_RECORD and (_HTTP_START.match(first) or not any_protocol):
         # Some clients, Node's among them, tunnel plain HTTP too.
         if server:
             server.close()
         route.tunnelled = False
         await _relay(client, to, warden, route, tls=False)
     elif server is None:
-        checked = await _with_agreed_name(client, to)
-        secured = await TlsPipe(checked, warden.authority.context_for(to.host)).shake_hands()
+        checked = await _require_matching_sni(client, to)
+        secured = await TlsPipe(checked, warden.authority.context_for(to.host)).handshake()
         await _relay(secured, to, warden, route, tls=True)
         await secured.write_eof()
     else:
-        await first_of(pour(server, client), _pour_checked(client, server, to))
+        await first_of(pump(server, client), _pump_checked(client, server, to))
 
 
 async def _relay(pipe: Pipe, to: Destination, warden: Warden, route: Route, *, tls: bool) -> None:
-    client = Conversation(pipe, h11.SERVER)
+    client = HttpConnection(pipe, h11.SERVER)
     await Relay(client, warden, route, fixed=to, tls=tls).serve(await client.next_event())
 
 
-async def _pour_checked(client: Pipe, server: Pipe, to: Destination) -> None:
+async def _pump_checked(client: Pipe, server: Pipe, to: Destination) -> None:
     first = await client.read()
-    client = Rewound(client, first)
-    if first and first[0] == hello.HANDSHAKE_RECORD:
-        client = await _with_agreed_name(client, to)
-    await pour(client, server)
+    client = PrefixedPipe(client, first)
+    if first and first[0] == client_hello.HANDSHAKE_RECORD:
+        client = await _require_matching_sni(client, to)
+    await pump(client, server)
     await asyncio.sleep(HALF_CLOSED_SECONDS)
 
 
-async def _with_agreed_name(client: Pipe, to: Destination) -> Pipe:
+async def _require_matching_sni(client: Pipe, to: Destination) -> Pipe:
     """An allowed name often shares its address with others, which the server tells apart by this one."""
-    name, client = await hello.server_name(client)
+    name, client = await client_hello.server_name(client)
     if (name.lower().removesuffix(".") != to.host) if name else not is_address(to.host):
         raise Denied("host_mismatch", f"The TLS greeting names another server than {to.host}.")
     return client

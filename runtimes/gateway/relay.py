@@ -11,9 +11,9 @@ from runtimes.base import hosts
 from runtimes.base.hosts import Destination
 from runtimes.base.waiting import first_of
 from runtimes.gateway import headers, upstream
-from runtimes.gateway.conversation import Conversation
-from runtimes.gateway.headers import Header, Swap
-from runtimes.gateway.pipes import pour
+from runtimes.gateway.headers import Header, SecretSwap
+from runtimes.gateway.http_connection import HttpConnection
+from runtimes.gateway.pipes import pump
 from runtimes.gateway.route import Route, Warden
 from runtimes.protocol.leases import Denied, Secret
 
@@ -35,7 +35,7 @@ def parse_destination(authority: bytes, default_port: int) -> Destination:
         raise bad_request("The request's host is not a host name or an IP address.") from None
 
 
-async def explain(client: Conversation, denial: Denied, method: bytes = b"GET") -> None:
+async def send_denial(client: HttpConnection, denial: Denied, method: bytes = b"GET") -> None:
     """Answer in the server's place. Many tools show only the status line, so the cause is there too."""
     text = f"Stockade: {denial}".encode("ascii", "replace")
     fields = [
@@ -56,7 +56,7 @@ class Relay:
 
     def __init__(
         self,
-        client: Conversation,
+        client: HttpConnection,
         warden: Warden,
         route: Route,
         *,
@@ -65,7 +65,7 @@ class Relay:
     ) -> None:
         self._client, self._warden, self._route = client, warden, route
         self._fixed, self._fixed_tls = fixed, tls
-        self._server: Conversation | None = None
+        self._server: HttpConnection | None = None
         self._proxy_headers: list[Header] | None = None
         self._idle_read: asyncio.Task[bytes] | None = None
 
@@ -78,27 +78,27 @@ class Relay:
                 request = await self._client.next_event()
             return request
         finally:
-            self._hang_up()
+            self._close_upstream()
 
     async def _answer(self, request: h11.Request) -> bool:
         to = None
         try:
             to, tls, target = self._locate(request)
             fields = self._checked_headers(request, to, tls)
-            reused = await self._reach(to, tls)
+            reused = await self._connect_upstream(to, tls)
             secrets = await self._secrets_for(request, fields, to, tls)
         except Denied as denial:
             if to:
                 self._warden.on_denied(to, denial)
-            await explain(self._client, denial, request.method)
+            await send_denial(self._client, denial, request.method)
             return False
         for secret in secrets:
             self._route.secret_ids.add(secret.id)
             self._warden.on_used(secret, to, request.method.decode(), target.partition(b"?")[0].decode())
-        swap = Swap(secrets)
+        swap = SecretSwap(secrets)
         if self._proxy_headers is not None:
             target = f"http://{to}".encode() + target
-        fields = swap.reveal(fields) + (self._proxy_headers or [])
+        fields = swap.inject(fields) + (self._proxy_headers or [])
         try:
             return await self._exchange(
                 h11.Request(method=request.method, target=target, headers=fields), swap
@@ -108,7 +108,7 @@ class Relay:
                 raise
             # A kept connection may close just as it is used. Clients try again when theirs does.
             if not reused:
-                await explain(
+                await send_denial(
                     self._client, Denied("unreachable", f"{to} gave no answer.", status=502), request.method
                 )
             return False
@@ -130,7 +130,7 @@ class Relay:
         named = dict(request.headers)
         if b"content-length" in named and b"transfer-encoding" in named:
             raise bad_request("A request may not have both Content-Length and Transfer-Encoding.")
-        fields = headers.onward(request.headers.raw_items())
+        fields = headers.for_next_hop(request.headers.raw_items())
         if b"host" not in named:
             return [(b"Host", str(to).encode()), *fields]
         # A shared front end goes by this header, and would hand the request and its secret to another site.
@@ -138,7 +138,7 @@ class Relay:
             raise Denied("host_mismatch", f"The Host header names {claimed}, but the connection is to {to}.")
         return fields
 
-    async def _reach(self, to: Destination, tls: bool) -> bool:
+    async def _connect_upstream(self, to: Destination, tls: bool) -> bool:
         """Have a connection to the server. True if it has been used before."""
         private, route = self._warden.lease().admit(to), self._route
         if self._idle_read and not self._idle_read.done() and (route.to, route.tls) == (to, tls):
@@ -146,12 +146,15 @@ class Relay:
             idle_read.cancel()
             await asyncio.wait([idle_read])
             return True
-        self._hang_up()
+        self._close_upstream()
         route.to, route.tls, route.public = to, tls, True
         route.secret_ids.clear()
-        reached = await upstream.connect(to, private=private, tls=tls)
-        self._server, self._proxy_headers = Conversation(reached.pipe, h11.CLIENT), reached.proxy_headers
-        route.public = reached.public
+        connected = await upstream.connect(to, private=private, tls=tls)
+        self._server, self._proxy_headers = (
+            HttpConnection(connected.pipe, h11.CLIENT),
+            connected.proxy_headers,
+        )
+        route.public = connected.public
         return False
 
     async def _secrets_for(
@@ -187,27 +190,27 @@ class Relay:
                 )
         return secrets
 
-    async def _exchange(self, request: h11.Request, swap: Swap) -> bool:
+    async def _exchange(self, request: h11.Request, swap: SecretSwap) -> bool:
         client, server = self._client, self._server
         assert server
         await server.send(request)
         # Both at once: a server may answer before it has read the body, or ask for it with a 100.
         sending = asyncio.create_task(self._send_body(server))
         try:
-            switched = await self._pass_response(server, swap)
+            switched = await self._forward_response(server, swap)
         finally:
             sending.cancel()
             await asyncio.gather(sending, return_exceptions=True)
         if switched:
-            await first_of(pour(client.as_pipe(), server.as_pipe()), pour(server.as_pipe(), client.as_pipe()))
+            await first_of(pump(client.as_pipe(), server.as_pipe()), pump(server.as_pipe(), client.as_pipe()))
             return False
         if server.start_next() and not server.http.trailing_data[0]:
             self._idle_read = asyncio.create_task(self._read_while_idle(server))
         return client.start_next()
 
-    async def _send_body(self, server: Conversation) -> None:
+    async def _send_body(self, server: HttpConnection) -> None:
         try:
-            await self._client.pass_body_to(server)
+            await self._client.forward_body_to(server)
             # Listen on, so that the server learns when the client gives up on a slow answer.
             if not (more := await self._client.pipe.read()):
                 await server.pipe.write_eof()
@@ -215,16 +218,16 @@ class Relay:
         except h11.ProtocolError:
             server.pipe.close()
 
-    async def _pass_response(self, server: Conversation, swap: Swap) -> bool:
+    async def _forward_response(self, server: HttpConnection, swap: SecretSwap) -> bool:
         """True if the connection has become a websocket."""
         while isinstance(head := await server.next_event(), h11.InformationalResponse | h11.Response):
-            fields = swap.conceal(headers.onward(head.headers.raw_items()))
+            fields = swap.redact(headers.for_next_hop(head.headers.raw_items()))
             if isinstance(head, h11.Response):
-                reason = swap.conceal_in(head.reason)
+                reason = swap.redact_value(head.reason)
                 await self._client.send(
                     h11.Response(status_code=head.status_code, reason=reason, headers=fields)
                 )
-                await server.pass_body_to(self._client)
+                await server.forward_body_to(self._client)
                 return False
             await self._client.send(h11.InformationalResponse(status_code=head.status_code, headers=fields))
             if head.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
@@ -232,13 +235,13 @@ class Relay:
         raise ConnectionError("The server hung up.")
 
     @staticmethod
-    async def _read_while_idle(server: Conversation) -> bytes:
+    async def _read_while_idle(server: HttpConnection) -> bytes:
         """Ends when the server closes a kept connection."""
         with suppress(OSError):
             return await server.pipe.read()
         return b""
 
-    def _hang_up(self) -> None:
+    def _close_upstream(self) -> None:
         if self._idle_read:
             self._idle_read.cancel()
         if self._server:

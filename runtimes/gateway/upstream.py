@@ -19,7 +19,7 @@ import h11
 
 from runtimes.base.hosts import Destination, is_address
 from runtimes.gateway import addresses
-from runtimes.gateway.conversation import Conversation
+from runtimes.gateway.http_connection import HttpConnection
 from runtimes.gateway.pipes import READ_BYTES, Pipe, SocketPipe, TlsPipe
 from runtimes.protocol.leases import Denied
 
@@ -108,7 +108,7 @@ async def connect(to: Destination, *, private: bool, tls: bool = False, tunnel: 
 
 async def _secure(upstream: Upstream, to: Destination) -> Upstream:
     try:
-        pipe = await TlsPipe(upstream.pipe, client_context(), server_name=to.host).shake_hands()
+        pipe = await TlsPipe(upstream.pipe, client_context(), server_name=to.host).handshake()
     except BaseException:
         upstream.pipe.close()
         raise
@@ -131,7 +131,7 @@ async def _connect(to: Destination, private: bool, *, tunnel: bool) -> Upstream:
     if not tunnel:
         return Upstream(pipe, public, headers)
     try:
-        return Upstream(await _ask_for_tunnel(pipe, to, headers), public)
+        return Upstream(await _open_tunnel(pipe, to, headers), public)
     except BaseException:
         pipe.close()
         raise
@@ -168,8 +168,8 @@ async def _open_proxy(url: str) -> tuple[Pipe, list[Header]]:
     return pipe, [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))]
 
 
-async def _ask_for_tunnel(pipe: Pipe, to: Destination, headers: list[Header]) -> Pipe:
-    proxy, target = Conversation(pipe, h11.CLIENT), str(to).encode()
+async def _open_tunnel(pipe: Pipe, to: Destination, headers: list[Header]) -> Pipe:
+    proxy, target = HttpConnection(pipe, h11.CLIENT), str(to).encode()
     await proxy.send(h11.Request(method=b"CONNECT", target=target, headers=[(b"Host", target), *headers]))
     await proxy.send(h11.EndOfMessage())
     answer = await proxy.next_event()

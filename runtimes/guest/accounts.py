@@ -58,7 +58,7 @@ def acting_for(request: Message) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def becoming(account: Account) -> Iterator[None]:
+def switched_to(account: Account) -> Iterator[None]:
     """Be the account, for a child started meanwhile. It may then signal the agent, so keep it short."""
     if UNPRIVILEGED:
         yield

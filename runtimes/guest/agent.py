@@ -56,7 +56,7 @@ class Agent:
         self._decoder = Decoder()
         self._streams: dict[int, Stream] = {}
         self._proxy = proxy.Proxy(self._streams)
-        self._greeted = False
+        self._connected = False
 
     def read_channel(self) -> None:
         try:
@@ -68,7 +68,7 @@ class Agent:
             time.sleep(0.05)
         for frame in self._decoder.feed(data):
             if frame.kind == Kind.HELLO:
-                self._greet(frame.epoch, unpack(frame.payload))
+                self._on_hello(frame.epoch, unpack(frame.payload))
             elif frame.epoch != uplink.epoch:
                 # An engine may still be passing on what an earlier node sent.
                 continue
@@ -81,21 +81,21 @@ class Agent:
                 )
                 opened.attempt(opened.start)
             elif frame.kind == Kind.MESSAGE and frame.stream == 0:
-                self._proxy.obey(unpack(frame.payload))
+                self._proxy.on_message(unpack(frame.payload))
             elif frame.kind == Kind.CLOSE and frame.stream in self._streams:
                 closed = self._streams.pop(frame.stream)
                 closed.attempt(closed.close)
             elif stream := self._streams.get(frame.stream):
                 stream.attempt(self._deliver, stream, frame)
 
-    def _greet(self, epoch: int, hello: Message) -> None:
-        self._proxy.obey({"accept": False})
+    def _on_hello(self, epoch: int, hello: Message) -> None:
+        self._proxy.on_message({"accept": False})
         for stream in [stream for stream in self._streams.values() if stream.name is None]:
             self._streams.pop(stream.id).close()
         guard.start(hello["memory_bytes"])
-        if hello["allow_root"] and not self._greeted:
+        if hello["allow_root"] and not self._connected:
             sudo.serve()
-        self._greeted = True
+        self._connected = True
         uplink.begin(epoch)
         kept = [{"id": s.id, "name": s.name, "received": s.received} for s in self._streams.values()]
         welcome = {"version": VERSION, "streams": kept, "trust": proxy.Trust.sha256}
@@ -105,10 +105,10 @@ class Agent:
 
     def _pong(self, ping: Frame) -> None:
         answer: Message = {}
-        asked = unpack(ping.payload)
-        if asked.get("usage"):
+        request = unpack(ping.payload)
+        if request.get("usage"):
             answer |= {"cpu_seconds": processes.cpu_seconds(), "memory_bytes": memory.used_bytes()}
-        if asked.get("busy"):
+        if request.get("busy"):
             living = processes.living()
             answer["busy"] = any(process.state == "R" for process in living)
             answer["only_shells"] = all(process.name in ("bash", "sh") for process in living)

@@ -22,7 +22,7 @@ def prepare_system() -> None:
         _hide_from_workload()
         return
     os.setgroups([])
-    for step in (_make_shared_folders, _name_hosts, _finish_rescued_layer):
+    for step in (_make_shared_folders, _write_hosts_file, _finish_rescued_layer):
         # Whatever the session has done to its files, it must start, or nobody could reach them.
         with suppress(OSError, RecursionError):
             step()
@@ -34,7 +34,7 @@ def _make_shared_folders() -> None:
         os.chmod(folder, 0o777 | stat.S_ISVTX)
 
 
-def _name_hosts() -> None:
+def _write_hosts_file() -> None:
     """Unless the session has edited the file."""
     with open("/etc/hosts", "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as hosts:
         unedited = hosts.read(4096) == HOSTS.encode()

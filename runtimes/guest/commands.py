@@ -11,7 +11,7 @@ from runtimes.guest.loop import loop
 from runtimes.guest.memory import guard, kills_by_kernel
 from runtimes.guest.pumps import Sink, Source
 from runtimes.guest.streams import Message, Stream
-from runtimes.guest.windows import windows
+from runtimes.guest.window_sizes import window_sizes
 
 # `program > >(tee log)` still writes for a moment after the command itself has exited.
 LATE_OUTPUT_SECONDS = 0.05
@@ -26,7 +26,7 @@ class Command(Stream):
         self.cancelled = False
         self._pid = 0
         self._sources: list[Source] = []
-        self._must_leave_nothing = request.get("leave_nothing")
+        self._kills_leftovers = request.get("leave_nothing")
         self._tree_gone = False
         self._signalled = 0
         self._kills_before = kills_by_kernel()
@@ -42,36 +42,36 @@ class Command(Stream):
             self.request["argv"][self.request["script_index"]] = f". {self.long_script}"
         account = account_named(self.request["user"])
         cwd = processes.directory_for(account, self.request)
-        theirs: list[int] = []
+        child_fds: list[int] = []
         try:
-            self.open_stdio(account, theirs)
+            self.open_stdio(account, child_fds)
             self._pid = processes.spawn(
                 self.request["argv"],
                 account=account,
                 cwd=cwd,
                 env=processes.environment_for(account, self.request),
-                stdio=(theirs[0], theirs[1], theirs[2]),
+                stdio=(child_fds[0], child_fds[1], child_fds[2]),
                 mark=self.mark,
                 on_exit=self.on_exit,
                 take_terminal="pty" in self.request,
             )
         finally:
-            for fd in theirs:
+            for fd in child_fds:
                 os.close(fd)
         self.tell(started=True, pid=self._pid)
 
-    def open_stdio(self, account: Account, theirs: list[int]) -> None:
-        """Add the program's three descriptors to `theirs`, which is closed even if this fails."""
+    def open_stdio(self, account: Account, child_fds: list[int]) -> None:
+        """Add the program's three descriptors to `child_fds`, which is closed even if this fails."""
         if self.request["stdin"]:
             reading, writing = os.pipe()
-            theirs.append(reading)
+            child_fds.append(reading)
             self.stdin.open(writing)
             os.fchown(reading, account.uid, account.uid)
         else:
-            theirs.append(os.open(os.devnull, os.O_RDONLY))
+            child_fds.append(os.open(os.devnull, os.O_RDONLY))
         for lane in (OUTPUT, ERRORS):
             reading, writing = os.pipe()
-            theirs.append(writing)
+            child_fds.append(writing)
             self.collect(lane, reading)
             # Or `echo > /dev/stderr` would be refused.
             os.fchown(writing, account.uid, account.uid)
@@ -103,7 +103,7 @@ class Command(Stream):
     def on_exit(self, exit_code: int) -> None:
         self.exit_code = exit_code
         self.stdin.close()
-        if self._must_leave_nothing and not self.cancelled:
+        if self._kills_leftovers and not self.cancelled:
             self.end_processes()
         self._finish_if_done()
         if self.result is None:
@@ -116,7 +116,7 @@ class Command(Stream):
     def _finish_if_done(self) -> None:
         if self.exit_code is None or not all(source.ended for source in self._sources):
             return
-        if self._tree_gone or not (self.cancelled or self._must_leave_nothing):
+        if self._tree_gone or not (self.cancelled or self._kills_leftovers):
             by_kernel = self.exit_code == 128 + signal.SIGKILL and kills_by_kernel() > self._kills_before
             killed = by_kernel or self.mark in guard.killed_marks
             guard.killed_marks.discard(self.mark)
@@ -140,22 +140,22 @@ class PtyCommand(Command):
 
     _master = -1
 
-    def open_stdio(self, account: Account, theirs: list[int]) -> None:
+    def open_stdio(self, account: Account, child_fds: list[int]) -> None:
         self._master, replica = ptys.open_pty(account, self.request["pty"])
-        theirs += (replica, os.dup(replica), os.dup(replica))
+        child_fds += (replica, os.dup(replica), os.dup(replica))
         self.stdin = Keyboard(self)
         self.stdin.open(os.dup(self._master))
         self.collect(OUTPUT, os.dup(self._master))
 
     def send(self, lane: int, data: bytes) -> None:
         super().send(lane, data)
-        windows.check_soon()
+        window_sizes.check_soon()
 
     def on_message(self, message: Message) -> None:
         if "cols" in message and self._master >= 0:
-            windows.check()
+            window_sizes.check()
             ptys.set_size(self._master, message)
-            windows.check()
+            window_sizes.check()
         super().on_message(message)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ _LOWEST_FD = 1000
 
 
 @cache
-def stand_in_fds() -> tuple[int, ...]:
+def substitute_fds() -> tuple[int, ...]:
     """The descriptor that a terminal's first program must have open on it, if any. The agent reserves it."""
     if UNPRIVILEGED or tty_probes.has_dev_tty():
         return ()

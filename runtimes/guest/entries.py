@@ -14,7 +14,7 @@ from runtimes.guest.accounts import acting_for
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused, Stream
 
-REMOVALS_PER_TURN = 100
+REMOVALS_PER_BATCH = 100
 MAX_ATTRIBUTES, MAX_ATTRIBUTE_BYTES = 32, 1024
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 
@@ -117,7 +117,7 @@ class Remove(Stream):
 
     def _remove_some(self) -> None:
         with acting_for(self.request):
-            removed = sum(islice(self._steps, REMOVALS_PER_TURN))
+            removed = sum(islice(self._steps, REMOVALS_PER_BATCH))
         if removed:
             loop.later(0, lambda: self.attempt(self._remove_some))
         else:

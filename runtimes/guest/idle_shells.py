@@ -38,9 +38,9 @@ class ReleaseShells(Stream):
         os.chown(folder, shell.account.uid, shell.account.uid)
         if "cwd" in held:
             # Not to a parent, where a command's `rm *` would take what it was never meant to.
-            shell.step_aside(held["cwd"], folder)
+            shell.leave_deleted_directory(held["cwd"], folder)
         if outdated:
-            shell.say(f"{{ {_PRINT_STATE}; }} >|{folder}/state || :\n")
+            shell.send_line(f"{{ {_PRINT_STATE}; }} >|{folder}/state || :\n")
             # What bash has read ahead goes with it, so the new one is told nothing sooner.
             again = f"\\builtin exec {image.shell()} {' '.join(shells.OPTIONS)}"
             shell.when_done(partial(self._restore, shell, folder), then=again)
@@ -52,7 +52,7 @@ class ReleaseShells(Stream):
         if shell not in shells.idle():
             self._on_done(shell, folder)
             return
-        shell.say(f"{shells.SET_UP}\\builtin source {folder}/state\n")
+        shell.send_line(f"{shells.SET_UP}\\builtin source {folder}/state\n")
         shell.when_done(partial(self._on_done, shell, folder))
 
     def _on_done(self, shell: shells.Shell, folder: str) -> None:

@@ -11,7 +11,7 @@ from runtimes.guest.modes import IUTF8, Modes, get_modes
 from runtimes.guest.pumps import Sink
 from runtimes.guest.slow_clock import slow_clock
 from runtimes.guest.streams import Stream
-from runtimes.guest.windows import windows
+from runtimes.guest.window_sizes import window_sizes
 
 MAX_LINE_CHARACTERS = 4096
 # What gVisor queues, if every line is empty.
@@ -59,7 +59,7 @@ class Keyboard(Sink):
 
     def write(self, data: bytes) -> None:
         # These keys may split a tmux pane, whose size before that must be known.
-        windows.check()
+        window_sizes.check()
         super().write(data)
 
     def _flush(self) -> None:

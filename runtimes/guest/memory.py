@@ -11,7 +11,7 @@ from runtimes.guest.streams import uplink
 # What gVisor spends on the host for each process. /proc/meminfo does not show it.
 PROCESS_COST_BYTES = 1024 * 1024
 # Each look costs CPU in a sandbox that is never frozen, so it waits as long as a hog would need.
-HOG_BYTES_PER_SECOND, LEAST_SECONDS, MOST_SECONDS = 1536 * 1024 * 1024, 0.02, 1.0
+FASTEST_BYTES_PER_SECOND, MIN_SECONDS, MAX_SECONDS = 1536 * 1024 * 1024, 0.02, 1.0
 
 
 def _counters(*paths: str) -> dict[str, int]:
@@ -40,11 +40,11 @@ class MemoryGuard:
         self.limit_bytes = 0
         self.killed_marks: set[int] = set()
         self._victim = 0
-        self._kills_told = 0
+        self._kills_reported = 0
 
     def start(self, limit_bytes: int) -> None:
         if not self.limit_bytes:
-            loop.later(LEAST_SECONDS, self._check)
+            loop.later(MIN_SECONDS, self._check)
         self.limit_bytes = limit_bytes
 
     def _check(self) -> None:
@@ -52,24 +52,24 @@ class MemoryGuard:
         try:
             used = used_bytes()
             # At native speed a hog can reach the container's limit between two checks.
-            if (kills := kills_by_kernel()) > self._kills_told:
-                self._kills_told = kills
+            if (kills := kills_by_kernel()) > self._kills_reported:
+                self._kills_reported = kills
                 uplink.notify(notice="out_of_memory", process="a process")
             if used > self.limit_bytes:
                 self._kill_largest()
         finally:
-            seconds = (self.limit_bytes - used) / HOG_BYTES_PER_SECOND
-            loop.later(min(max(seconds, LEAST_SECONDS), MOST_SECONDS), self._check)
+            seconds = (self.limit_bytes - used) / FASTEST_BYTES_PER_SECOND
+            loop.later(min(max(seconds, MIN_SECONDS), MAX_SECONDS), self._check)
 
     def _kill_largest(self) -> None:
         # The last victim's memory takes a moment to come back. Killing again now would hit a bystander.
         dying = processes.read_process(self._victim)
         if dying and dying.state != "Z":
             return
-        everyone = processes.living()
-        if not everyone or used_bytes() <= self.limit_bytes:
+        running = processes.living()
+        if not running or used_bytes() <= self.limit_bytes:
             return
-        largest = max(everyone, key=lambda process: process.resident_pages)
+        largest = max(running, key=lambda process: process.resident_pages)
         self._victim = largest.pid
         processes.send_signal([largest.pid], signal.SIGKILL)
         self.killed_marks.add(largest.mark)

@@ -26,7 +26,7 @@ WORKLOAD = f"{CGROUPS}/workload"
 WRITING_STREAMS = ("command", "shell_command", "terminal", "write_file", "remove")
 MAX_OPEN_FILES = 8192
 # The host's time is old by when it is read, so a clock that seems a little ahead is right.
-MOST_AHEAD_SECONDS, MOST_BEHIND_SECONDS = 5, 0.02
+MAX_AHEAD_SECONDS, MAX_BEHIND_SECONDS = 5, 0.02
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE.
 CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 10)
 DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9), "tty": (5, 0)}
@@ -97,8 +97,8 @@ def _set_up_machine(settings: Message) -> None:
 def _mount_session_disks(settings: Message) -> None:
     disk = _device("block", "serial", "volume")
     _mount(disk, VOLUME, "ext4", _PLAIN | _NO_ATIME, "discard,noinit_itable,errors=remount-ro")
-    _fill_disk(disk)
-    with _with_reserve(disk):
+    _grow_filesystem(disk)
+    with _using_reserved_blocks(disk):
         _empty_tmp()
         upper, work = root_layer.prepare(VOLUME, settings["image"])
         _mount(
@@ -116,7 +116,7 @@ def _mount_session_disks(settings: Message) -> None:
     _mount(_device("block", "serial", "input"), f"{ROOT}/input", "ext4", _READ_ONLY | _PLAIN)
 
 
-def _fill_disk(disk: str) -> None:
+def _grow_filesystem(disk: str) -> None:
     """The host enlarges a volume's file, and leaves the filesystem in it alone."""
     with open(disk, "rb", buffering=0) as device:
         blocks = device.seek(0, os.SEEK_END) // _BLOCK_BYTES
@@ -130,7 +130,7 @@ def _fill_disk(disk: str) -> None:
 
 
 @contextmanager
-def _with_reserve(disk: str) -> Iterator[None]:
+def _using_reserved_blocks(disk: str) -> Iterator[None]:
     """Lends the blocks that ext4 keeps from every writer, so that a full volume can still start."""
     setting = f"/sys/fs/ext4/{os.path.basename(disk)}/reserved_clusters"
     with open(setting) as file:
@@ -170,8 +170,8 @@ def _enter_container(settings: Message, channel: int) -> None:
     _mount("tmpfs", "/run/stockade", "tmpfs", _PLAIN, "mode=755,size=32m")
     os.dup2(channel, 0)
     os.dup2(channel, 1)
-    os.dup2(nowhere := os.open("/dev/null", os.O_WRONLY), 2)
-    os.close(nowhere)
+    os.dup2(devnull := os.open("/dev/null", os.O_WRONLY), 2)
+    os.close(devnull)
     os.close(channel)
     resource.setrlimit(resource.RLIMIT_NPROC, (settings["processes"],) * 2)
     resource.setrlimit(resource.RLIMIT_NOFILE, (MAX_OPEN_FILES,) * 2)
@@ -196,7 +196,7 @@ def _make_durable(request: Message) -> None:
         os.sync()
 
 
-def _hold() -> None:
+def _freeze_workload() -> None:
     _write(f"{WORKLOAD}/cgroup.freeze", 1)
     for _ in range(200):
         with open(f"{WORKLOAD}/cgroup.events", "rb") as events:
@@ -206,7 +206,7 @@ def _hold() -> None:
 
 
 def _wake(now: float, seed: bytes) -> None:
-    if not -MOST_AHEAD_SECONDS < now - time.time() < MOST_BEHIND_SECONDS:
+    if not -MAX_AHEAD_SECONDS < now - time.time() < MAX_BEHIND_SECONDS:
         time.clock_settime(time.CLOCK_REALTIME, now)
     with open("/dev/urandom", "wb", buffering=0) as random:
         fcntl.ioctl(random, _ADD_ENTROPY, struct.pack("ii", 8 * len(seed), len(seed)) + seed)
@@ -216,11 +216,11 @@ def _wake(now: float, seed: bytes) -> None:
 
 def _requests(port: int, ended: list[int]) -> Iterator[Message]:
     """Until a descriptor in `ended` is ready. Each is answered when the next is asked for."""
-    heard = b""
+    buffer = b""
     while select.select([port, *ended], [], [])[0] == [port]:
         if not (data := os.read(port, 4096)):
             time.sleep(0.01)
-        *lines, heard = (heard + data).split(b"\n")
+        *lines, buffer = (buffer + data).split(b"\n")
         for line in lines:
             try:
                 request = json.loads(line)
@@ -239,7 +239,7 @@ def main(settings: Message) -> None:
     channel = os.open(_device("virtio-ports", "name", "channel"), os.O_RDWR)
     for request in _requests(port, ended=agent):
         if request["do"] == "hold":
-            _hold()
+            _freeze_workload()
         if request["do"] in ("hold", "flush"):
             os.sync()
         if request["do"] == "wake":

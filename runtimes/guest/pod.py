@@ -40,33 +40,33 @@ class _Flow:
     """It reads only when it has passed on what it read before."""
 
     def __init__(self, source: int, target: int) -> None:
-        self.source, self.target, self._held = source, target, b""
+        self.source, self.target, self._buffer = source, target, b""
 
     def waits_for(self) -> tuple[int, int]:
-        return (self.target, select.POLLOUT) if self._held else (self.source, select.POLLIN)
+        return (self.target, select.POLLOUT) if self._buffer else (self.source, select.POLLIN)
 
     def move(self) -> None:
         with suppress(BlockingIOError):
-            if not self._held:
-                self._held = os.read(self.source, _CHUNK_BYTES)
-                if not self._held:
+            if not self._buffer:
+                self._buffer = os.read(self.source, _CHUNK_BYTES)
+                if not self._buffer:
                     raise EOFError
-            self._held = self._held[os.write(self.target, self._held) :]
+            self._buffer = self._buffer[os.write(self.target, self._buffer) :]
 
 
 def carry() -> None:
     """Ends with the agent. What is on its way when an exec goes is lost, and the channel sends it again."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with socket.socket(socket.AF_UNIX) as door:
-        door.bind(_ATTACH)
-        door.listen()
+    with socket.socket(socket.AF_UNIX) as control:
+        control.bind(_ATTACH)
+        control.listen()
         with socket.create_server(_AGENT) as listener:
             agent = listener.accept()[0]
         agent.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         agent.setblocking(False)
-        while door.fileno() in _wait({door.fileno(): select.POLLIN, agent.fileno(): select.POLLRDHUP}):
-            with door.accept()[0] as attached, suppress(OSError, EOFError):
-                _carry_for(attached, agent.fileno(), door.fileno())
+        while control.fileno() in _wait({control.fileno(): select.POLLIN, agent.fileno(): select.POLLRDHUP}):
+            with control.accept()[0] as attached, suppress(OSError, EOFError):
+                _relay_for(attached, agent.fileno(), control.fileno())
 
 
 def _wait(events: dict[int, int]) -> dict[int, int]:
@@ -76,7 +76,7 @@ def _wait(events: dict[int, int]) -> dict[int, int]:
     return dict(poller.poll())
 
 
-def _carry_for(attached: socket.socket, agent: int, door: int) -> None:
+def _relay_for(attached: socket.socket, agent: int, control: int) -> None:
     stdio = socket.recv_fds(attached, 1, 2)[1]
     try:
         if len(stdio) != 2:
@@ -84,12 +84,12 @@ def _carry_for(attached: socket.socket, agent: int, door: int) -> None:
         for descriptor in stdio:
             os.set_blocking(descriptor, False)
         attached.send(b".")
-        flows, enders = (_Flow(stdio[0], agent), _Flow(agent, stdio[1])), (door, attached.fileno())
+        flows, interrupts = (_Flow(stdio[0], agent), _Flow(agent, stdio[1])), (control, attached.fileno())
         while True:
-            events = dict.fromkeys(enders, select.POLLIN)
+            events = dict.fromkeys(interrupts, select.POLLIN)
             for descriptor, mask in map(_Flow.waits_for, flows):
                 events[descriptor] = events.get(descriptor, 0) | mask
-            if not _wait(events).keys().isdisjoint(enders):
+            if not _wait(events).keys().isdisjoint(interrupts):
                 return
             for flow in flows:
                 flow.move()
@@ -100,9 +100,9 @@ def _carry_for(attached: socket.socket, agent: int, door: int) -> None:
 
 def attach() -> None:
     """Run by exec: lend its standard streams, and last as long as they are used."""
-    with socket.socket(socket.AF_UNIX) as door:
-        door.connect(_ATTACH)
-        socket.send_fds(door, [b"."], [0, 1])
-        if door.recv(1):
+    with socket.socket(socket.AF_UNIX) as control:
+        control.connect(_ATTACH)
+        socket.send_fds(control, [b"."], [0, 1])
+        if control.recv(1):
             os.write(2, ATTACHED)
-            door.recv(1)
+            control.recv(1)

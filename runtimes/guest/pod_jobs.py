@@ -68,8 +68,8 @@ def send_output() -> None:
     """Takes a line of {paths, budget}. The pack goes to stdout, and then [listing, summary] to stderr."""
     from runtimes.base import importer
 
-    asked, listing = json.loads(sys.stdin.buffer.readline()), io.StringIO()
+    request, listing = json.loads(sys.stdin.buffer.readline()), io.StringIO()
     with importer.folder_at(Path(VOLUME, "output")) as top:
-        budget = importer.Budget(**asked["budget"])
-        summary = importer.copy_tree(top, sys.stdout.buffer, listing, asked["paths"], budget)
+        budget = importer.Budget(**request["budget"])
+        summary = importer.copy_tree(top, sys.stdout.buffer, listing, request["paths"], budget)
     json.dump([listing.getvalue(), summary], sys.stderr)

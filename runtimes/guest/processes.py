@@ -18,7 +18,7 @@ from functools import partial
 from typing import NamedTuple
 
 from runtimes.guest import dev_tty, image, proxy
-from runtimes.guest.accounts import WORKSPACE, Account, acting_as, becoming
+from runtimes.guest.accounts import WORKSPACE, Account, acting_as, switched_to
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused
 
@@ -143,10 +143,10 @@ def _start_as(
     if not take_terminal:
         # A fork of Python costs 40 ms under gVisor, and a vfork a few. But a vfork's child cannot change its
         # user, so the agent lends it the right one. The saved id that leads back to root goes at the exec.
-        with suppress(BlockingIOError), becoming(account):
+        with suppress(BlockingIOError), switched_to(account):
             return start()
     # This fork counts against root's limit, so the user can still run `kill` when theirs is reached.
-    copies = dev_tty.stand_in_fds() if take_terminal else ()
+    copies = dev_tty.substitute_fds() if take_terminal else ()
     set_up = partial(_take_terminal, copies) if take_terminal else None
     return start(user=account.uid, group=account.uid, preexec_fn=set_up, pass_fds=copies)
 
@@ -177,23 +177,23 @@ def watch_children() -> None:
     loop.readers[wakeups] = reap
 
 
-def tree_of(mark: int, *, spare: int = 0) -> set[int]:
+def tree_of(mark: int, *, exclude: int = 0) -> set[int]:
     """The processes with a mark, and their descendants, one of which may have changed the limit."""
-    everyone = [process for process in living() if process.pid != spare]
-    tree = {process.pid for process in everyone if process.mark == mark}
-    while more := {process.pid for process in everyone if process.parent in tree} - tree:
+    running = [process for process in living() if process.pid != exclude]
+    tree = {process.pid for process in running if process.mark == mark}
+    while more := {process.pid for process in running if process.parent in tree} - tree:
         tree |= more
     return tree
 
 
-def end_tree(mark: int, on_gone: Callable[[], object], *, leader: int = 0, spare: int = 0) -> None:
+def end_tree(mark: int, on_gone: Callable[[], object], *, leader: int = 0, exclude: int = 0) -> None:
     """Ask a command's processes to end, then make them, and call back when none is left."""
     deadline = time.monotonic() + TERM_GRACE_SECONDS
 
     def signal_tree(number: int) -> set[int]:
         # The group goes first and all at once: a fork loop could refill the table during a scan.
         send_signal([-leader] if leader else [], number)
-        tree = tree_of(mark, spare=spare)
+        tree = tree_of(mark, exclude=exclude)
         if leader in _on_exit:
             tree.add(leader)
         send_signal(tree, number)

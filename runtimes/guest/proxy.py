@@ -108,7 +108,7 @@ class Proxy:
             with open(path, "w") as file:
                 file.write(text)
 
-    def obey(self, message: Message) -> None:
+    def on_message(self, message: Message) -> None:
         """Around a snapshot, new connections wait in the backlog and go through on waking."""
         self._accepting = message["accept"]
         self._update()

@@ -73,13 +73,13 @@ class Source:
             self.close()
             self._end()
         elif not self._discarding:
-            self._pass_on(data)
+            self._send(data)
             if self._left_over is not None:
                 self._left_over -= len(data)
                 if self._left_over <= 0:
                     self.discard()
 
-    def _pass_on(self, data: bytes) -> None:
+    def _send(self, data: bytes) -> None:
         if self._merging is None or not (self._merging or len(data) >= _FLOOD_BYTES):
             self._stream.send(self._lane, data)
             return

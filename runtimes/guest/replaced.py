@@ -16,9 +16,9 @@ ENABLED = "KEEP_REPLACED_FILES" in os.environ
 FOLDER = ".stockade-held-"
 SWEEP_SECONDS = 20
 # A rename cannot leave its mount. The last is on the root filesystem, and open to every user.
-_TOPS = ("/workspace", "/home/user", "/output", "/var/tmp")
+_MOUNTS = ("/workspace", "/home/user", "/output", "/var/tmp")
 # A link to the name that a file had, for as long as nothing else has that name.
-_WAS = ".was"
+_LINK_SUFFIX = ".was"
 
 _sweep_is_due = False
 
@@ -32,12 +32,12 @@ def rename_over(source: str, target: str, held: Container[str]) -> None:
     if os.path.isdir(source) or os.path.isdir(target) or not (slot := _slot_for(target, held)):
         os.rename(source, target)
         return
-    os.symlink(_real(target), slot + _WAS)
+    os.symlink(_real(target), slot + _LINK_SUFFIX)
     try:
         os.rename(target, slot)
         os.rename(source, target)
     finally:
-        _settle(slot + _WAS)
+        _finish_replacement(slot + _LINK_SUFFIX)
 
 
 def remove(path: str, held: Container[str], *, is_directory: bool) -> None:
@@ -56,7 +56,7 @@ def _slot_for(path: str, held: Container[str]) -> str | None:
     global _sweep_is_due
     if not held or (path := _real(path)) not in held or holders.IN_SANDBOX.match(path) or FOLDER in path:
         return None
-    top = next((top for top in _TOPS if path.startswith(f"{top}/")), _TOPS[-1])
+    top = next((top for top in _MOUNTS if path.startswith(f"{top}/")), _MOUNTS[-1])
     folder = f"{top}/{FOLDER}{os.geteuid()}"
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -72,18 +72,18 @@ def _slot_for(path: str, held: Container[str]) -> str | None:
     return f"{folder}/{os.urandom(6).hex()}"
 
 
-def _settle(note: str) -> None:
+def _finish_replacement(link: str) -> None:
     """A replacement that was cut short puts the old file back."""
-    if not os.path.lexists(target := os.readlink(note)):
+    if not os.path.lexists(target := os.readlink(link)):
         with suppress(FileNotFoundError):
-            os.rename(note.removesuffix(_WAS), target)
-    os.unlink(note)
+            os.rename(link.removesuffix(_LINK_SUFFIX), target)
+    os.unlink(link)
 
 
 def sweep() -> None:
     global _sweep_is_due
     _sweep_is_due = False
-    for top in _TOPS:
+    for top in _MOUNTS:
         for account in (USER, ROOT):
             folder = f"{top}/{FOLDER}{account.uid}"
             # One that another user made could lead root to move that user's files anywhere.
@@ -99,8 +99,8 @@ def sweep() -> None:
 def _empty(folder: str, held: Container[str]) -> bool:
     """Return whether something in it is still held."""
     for name in os.listdir(folder):
-        if name.endswith(_WAS):
-            _settle(f"{folder}/{name}")
+        if name.endswith(_LINK_SUFFIX):
+            _finish_replacement(f"{folder}/{name}")
     paths = [f"{folder}/{name}" for name in os.listdir(folder) if name != ".gitignore"]
     if not any(path in held for path in paths):
         shutil.rmtree(folder)

@@ -34,20 +34,20 @@ class Shell:
         self.id = os.urandom(8).hex()
         self.command: ShellCommand | None = None
         # What the session has given it. A credential that is added later must reach it too.
-        self.given: dict[str, str] = request["env"]
-        self._heard = b""
+        self.env: dict[str, str] = request["env"]
+        self._buffer = b""
         self._on_done: Callable[[], None] | None = None
         self._deleted_directory = ""
-        their_input, self._input = os.pipe()
-        self._statuses, their_output = os.pipe()
-        nowhere = os.open(os.devnull, os.O_WRONLY)
+        child_stdin, self._input = os.pipe()
+        self._statuses, child_stdout = os.pipe()
+        devnull = os.open(os.devnull, os.O_WRONLY)
         try:
             self.pid = processes.spawn(
                 ["/bin/bash", *OPTIONS],
                 account=account,
                 cwd=WORKSPACE,
                 env=processes.environment_for(account, request),
-                stdio=(their_input, their_output, nowhere),
+                stdio=(child_stdin, child_stdout, devnull),
                 mark=processes.new_mark(),
                 on_exit=self._on_exit,
             )
@@ -56,33 +56,33 @@ class Shell:
             os.close(self._statuses)
             raise
         finally:
-            for fd in (their_input, their_output, nowhere):
+            for fd in (child_stdin, child_stdout, devnull):
                 os.close(fd)
         os.set_blocking(self._input, False)
         os.set_blocking(self._statuses, False)
         loop.readers[self._statuses] = self._read_statuses
-        self.say(SET_UP)
+        self.send_line(SET_UP)
 
-    def say(self, line: str) -> None:
+    def send_line(self, line: str) -> None:
         with suppress(BrokenPipeError, BlockingIOError):
             os.write(self._input, os.fsencode(line))
 
     def when_done(self, callback: Callable[[], None], then: str = "") -> None:
         """Call back once it has carried out all that it has been told, and is about to run `then`."""
         self._on_done = callback
-        self.say(f"\\builtin echo done; {then}\n")
+        self.send_line(f"\\builtin echo done; {then}\n")
 
     def _call_back(self) -> None:
         callback, self._on_done = self._on_done, None
         if callback:
             callback()
 
-    def step_aside(self, deleted_directory: str, folder: str) -> None:
+    def leave_deleted_directory(self, deleted_directory: str, folder: str) -> None:
         """Leave a deleted directory until its next command."""
         self._deleted_directory = deleted_directory
-        self.say(f'__stockade=("${{PWD-}}" "${{OLDPWD-}}"); \\builtin cd {folder} || :\n')
+        self.send_line(f'__stockade=("${{PWD-}}" "${{OLDPWD-}}"); \\builtin cd {folder} || :\n')
 
-    def step_back(self) -> None:
+    def return_to_deleted_directory(self) -> None:
         """It is made for a moment, so that the shell finds all as Linux would have left it."""
         if not (path := self._deleted_directory):
             return
@@ -95,7 +95,7 @@ class Shell:
             make, remove = f"mkdir -p {shlex.quote(path)}", f"rmdir {shlex.join(missing)}"
             steps = [f"\\builtin command -p {make}", *steps, f"\\builtin command -p {remove}"]
         names = "PWD=${__stockade[0]} OLDPWD=${__stockade[1]}; \\builtin unset __stockade"
-        self.say(f"{' && '.join(steps)} || :; {names}\n")
+        self.send_line(f"{' && '.join(steps)} || :; {names}\n")
 
     def _read_statuses(self) -> None:
         try:
@@ -104,7 +104,7 @@ class Shell:
             return
         if not data:
             del loop.readers[self._statuses]
-        *lines, self._heard = (self._heard[-64:] + data).split(b"\n")
+        *lines, self._buffer = (self._buffer[-64:] + data).split(b"\n")
         for line in lines:
             if line == b"done":
                 self._call_back()
@@ -155,7 +155,7 @@ class ShellCommand(Command):
         self.claim_script()
         shell = _shell_for(self.request)
         script = self._script(shell)
-        shell.given = self.request["env"]
+        shell.env = self.request["env"]
         with open(self._path("script"), "w", encoding="utf-8") as file:
             file.write(script)
         for lane, name in ((OUTPUT, "out"), (ERRORS, "err")):
@@ -165,8 +165,8 @@ class ShellCommand(Command):
             stdin = self._path("in")
             self._held_stdin = self._open_fifo("in", shell.account, os.O_RDWR)
         self._shell, shell.command = shell, self
-        shell.step_back()
-        shell.say(
+        shell.return_to_deleted_directory()
+        shell.send_line(
             f"\\builtin ulimit -S -m {self.mark // 1024}; "
             f"{{ \\builtin echo {self.mark} began >&99; \\builtin source {self._path('script')} 99>&-; }}"
             f" 99>&1 <{stdin} >|{self._path('out')} 2>|{self._path('err')}\n"
@@ -175,11 +175,11 @@ class ShellCommand(Command):
         self.tell(started=True, shell_id=shell.id)
 
     def _script(self, shell: Shell) -> str:
-        news = {name: value for name, value in self.request["env"].items() if shell.given.get(name) != value}
+        changed = {name: value for name, value in self.request["env"].items() if shell.env.get(name) != value}
         # All on the first line, so that bash's errors give the command's own line numbers.
         steps = [
             f"\\builtin export {shlex.quote(f'{name}={value}')}; "
-            for name, value in (news | self.request["exports"]).items()
+            for name, value in (changed | self.request["exports"]).items()
         ]
         if self.request.get("cwd"):
             directory = processes.directory_for(account_named(self.request["user"]), self.request)
@@ -196,7 +196,7 @@ class ShellCommand(Command):
         return os.open(self._path(name), mode | os.O_NONBLOCK)
 
     def _ask_for_status(self, shell: Shell) -> None:
-        shell.say(f"\\builtin echo {self.mark} $?\n")
+        shell.send_line(f"\\builtin echo {self.mark} $?\n")
 
     def on_began(self) -> None:
         # Only now: if the input ended before the shell opened the FIFO, its open would wait for ever.
@@ -210,8 +210,8 @@ class ShellCommand(Command):
         processes.send_signal([shell.pid], signal.SIGUSR1)
         # The shell's own `read` waits on through a trap.
         self.stdin.close()
-        processes.end_tree(self.mark, lambda: self._await_shell(shell), spare=shell.pid)
-        loop.later(INTERRUPT_SECONDS, lambda: self._give_up_on(shell))
+        processes.end_tree(self.mark, lambda: self._await_shell(shell), exclude=shell.pid)
+        loop.later(INTERRUPT_SECONDS, lambda: self._kill_shell(shell))
 
     def _await_shell(self, shell: Shell) -> None:
         if shell.command is self:
@@ -220,25 +220,25 @@ class ShellCommand(Command):
         else:
             self.on_tree_gone()
 
-    def _give_up_on(self, shell: Shell) -> None:
+    def _kill_shell(self, shell: Shell) -> None:
         if shell.command is self:
             processes.send_signal([shell.pid], signal.SIGKILL)
 
     def on_exit(self, exit_code: int) -> None:
-        self._tidy()
+        self._clean_up()
         if self._shell:
             self._shell.command = None
             if self.cancelled:
                 # Once more, for what the shell started between the first sweep and the interrupt.
-                processes.end_tree(self.mark, self.on_tree_gone, spare=self._shell.pid)
+                processes.end_tree(self.mark, self.on_tree_gone, exclude=self._shell.pid)
         super().on_exit(exit_code)
 
     def close(self) -> None:
         super().close()
         if self._shell is None:
-            self._tidy()
+            self._clean_up()
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         self.on_began()
         for name in ("script", "in", "out", "err"):
             with suppress(FileNotFoundError):

@@ -31,7 +31,7 @@ class Caller:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
         self._connection = connection
-        self._heard = b""
+        self._buffer = b""
         self._fds: list[int] = []
         self._pid = 0
         loop.readers[connection.fileno()] = self._read
@@ -43,18 +43,18 @@ class Caller:
                 # Or every later command would inherit it.
                 os.set_inheritable(fd, False)
             self._fds += fds
-            if not data or len(self._heard) > MAX_REQUEST_BYTES:
+            if not data or len(self._buffer) > MAX_REQUEST_BYTES:
                 raise ConnectionError
-            *lines, self._heard = (self._heard + data).split(b"\n")
+            *lines, self._buffer = (self._buffer + data).split(b"\n")
             for line in lines:
-                self._obey(json.loads(line))
+                self._handle(json.loads(line))
         except BlockingIOError:
             return
         except (Refused, OSError, ValueError, LookupError, TypeError) as error:
             processes.send_signal([-self._pid] if self._pid else [], signal.SIGHUP)
             self._answer(error=str(error))
 
-    def _obey(self, request: Message) -> None:
+    def _handle(self, request: Message) -> None:
         if self._pid:
             processes.send_signal([-self._pid], request["signal"])
             return

@@ -10,7 +10,7 @@ from runtimes.guest.keyboard import Keyboard
 from runtimes.guest.loop import loop
 from runtimes.guest.pumps import Source
 from runtimes.guest.streams import Message, Stream
-from runtimes.guest.windows import windows
+from runtimes.guest.window_sizes import window_sizes
 
 
 class Terminal(Stream):
@@ -48,16 +48,16 @@ class Terminal(Stream):
 
     def send(self, lane: int, data: bytes) -> None:
         super().send(lane, data)
-        windows.check_soon()
+        window_sizes.check_soon()
 
     def on_input(self, data: bytes) -> None:
         self._keys.write(data)
 
     def on_message(self, message: Message) -> None:
         if "cols" in message and self._master >= 0:
-            windows.check()
+            window_sizes.check()
             ptys.set_size(self._master, message)
-            windows.check()
+            window_sizes.check()
 
     def _on_exit(self, exit_code: int) -> None:
         self._exit_code = exit_code

@@ -62,7 +62,7 @@ class Watch:
             with acting_for(request):
                 if not stat.S_ISDIR(os.stat(self._top).st_mode):
                     raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
-                self._add(b"", announce=False)
+                self._add(b"", report_existing=False)
         except BaseException:
             os.close(self._fd)
             raise
@@ -72,7 +72,7 @@ class Watch:
         del loop.readers[self._fd]
         os.close(self._fd)
 
-    def _add(self, first: bytes, *, announce: bool) -> None:
+    def _add(self, first: bytes, *, report_existing: bool) -> None:
         """What was made in a new folder before its watch began would otherwise go untold."""
         waiting = [first]
         for folder in waiting:
@@ -91,11 +91,11 @@ class Watch:
             for entry in found:
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(os.path.join(folder, entry.name))
-                if announce and not entry.name.startswith(DRAFT.encode()):
-                    self._note(name := os.path.join(folder, entry.name), "create")
+                if report_existing and not entry.name.startswith(DRAFT.encode()):
+                    self._add_event(name := os.path.join(folder, entry.name), "create")
                     with suppress(OSError):
                         if entry.is_file(follow_symlinks=False) and entry.stat().st_size:
-                            self._note(name, "write")
+                            self._add_event(name, "write")
 
     def read(self) -> None:
         with suppress(BlockingIOError), acting_for(self._request):
@@ -104,13 +104,13 @@ class Watch:
                 folder, mask, cookie, length = _HEAD.unpack_from(data, offset)
                 offset += _HEAD.size + length
                 try:
-                    self._take(folder, mask, cookie, data[offset - length : offset].rstrip(b"\0"))
+                    self._on_inotify_event(folder, mask, cookie, data[offset - length : offset].rstrip(b"\0"))
                 except (Refused, OSError):
                     self.overflowed = True
         if self.on_events and (self.events or self.overflowed):
             self.on_events()
 
-    def _take(self, folder: int, mask: int, cookie: int, name: bytes) -> None:
+    def _on_inotify_event(self, folder: int, mask: int, cookie: int, name: bytes) -> None:
         self.overflowed |= bool(mask & _OVERFLOW)
         if mask & _IGNORED:
             self._folders.pop(folder, None)
@@ -122,14 +122,14 @@ class Watch:
             self._upload = (cookie, name.endswith(NEW.encode())) if mask & _MOVED_FROM else self._upload
         elif mask & _MOVED_TO and cookie == self._upload[0]:
             for kind in ("create", "write") if self._upload[1] else ("write",):
-                self._note(path, kind)
+                self._add_event(path, kind)
         else:
             for kind in (kind for bit, kind in _KINDS.items() if mask & bit):
-                self._note(path, kind)
+                self._add_event(path, kind)
             if mask & _IS_FOLDER and mask & (_CREATE | _MOVED_TO) and self._request["recursive"]:
-                self._add(path, announce=bool(mask & _CREATE))
+                self._add(path, report_existing=bool(mask & _CREATE))
 
-    def _note(self, name: bytes, kind: str) -> None:
+    def _add_event(self, name: bytes, kind: str) -> None:
         event: Message = {"name": name.decode(errors="backslashreplace"), "type": kind}
         if self._request["entries"]:
             with suppress(OSError):

@@ -11,7 +11,7 @@ from pathlib import Path
 from runtimes import drivers
 from runtimes.base import packages, syscalls
 from runtimes.base.errors import Unsupported
-from runtimes.base.findings import Finding, is_closed, unseen
+from runtimes.base.findings import Finding, is_unreadable, not_checked
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError, find_tool, run_tool
 from runtimes.drivers import cgroups
@@ -149,13 +149,13 @@ def _packages() -> Finding:
 
 
 def _image(layout: Layout) -> Finding:
-    if is_closed(layout.images / "images"):
-        return unseen("default image", layout)
+    if is_unreadable(layout.images / "images"):
+        return not_checked("default image", layout)
     try:
         if image := ImageStore(layout.images).current_default():
             return Finding("default image", "ok", f"{image.digest[:19]}, {image.size_bytes // 2**20} MiB")
-        if os.geteuid() != 0 and not drivers.need_root() and (why := unprivileged_build.obstacle()):
-            return Finding("default image", "fail", why, unprivileged_build.INSTEAD)
+        if os.geteuid() != 0 and not drivers.need_root() and (why := unprivileged_build.why_unavailable()):
+            return Finding("default image", "fail", why, unprivileged_build.IMPORT_ADVICE)
         return Finding(
             "default image", "pending", f"The first start builds it from {host_sources()[0].suite}."
         )

@@ -72,7 +72,7 @@ def _examine(layout: Layout) -> list[Finding]:
 def _revoked_digests(layout: Layout) -> set[str]:
     if not layout.database.exists():
         return set()
-    with databases.only_to_look(layout.database) as database:
+    with databases.read_only(layout.database) as database:
         return {digest for (digest,) in database.execute("SELECT digest FROM sandboxes_revokeddigest")}
 
 
@@ -103,7 +103,7 @@ def _as_origin(fields: dict[str, object], spec: dict[str, object]) -> dict[str, 
 
 def _entry(layout: Layout, kind: str, digest: str) -> Path:
     name = digest.removeprefix("sha256:")
-    of_microvm = layout.images / microvm_builds.SHELF / name
+    of_microvm = layout.images / microvm_builds.FOLDER / name
     return of_microvm if of_microvm.exists() else layout.images / f"{kind}s" / name
 
 
@@ -112,7 +112,7 @@ def _trouble_with(layout: Layout, kind: str, digest: str, revoked: set[str]) -> 
     if digest in revoked:
         return f"its {name} {digest} is revoked", f"If the {name} is safe, reinstate it before the next wake."
     put_back = f"Put {entry} back, from a backup or the earlier store, before the next wake."
-    builds = microvm_builds.BuildStore if entry.parent.name == microvm_builds.SHELF else BuildStore
+    builds = microvm_builds.BuildStore if entry.parent.name == microvm_builds.FOLDER else BuildStore
     find = {
         "build": builds(layout.images).by_digest,
         "image": ImageStore(layout.images).by_digest,

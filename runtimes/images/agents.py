@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtimes.base.durable import sync_path
 from runtimes.images import interpreter
-from runtimes.images.digest_store import Shelf
+from runtimes.images.digest_store import DigestStore
 from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 
 GUEST_PATH = "/.stockade"
@@ -36,11 +36,11 @@ def boot_argv(folder: Path) -> list[str]:
 
 class AgentStore:
     def __init__(self, root: Path) -> None:
-        self._shelf = Shelf(root / "agents")
+        self._entries = DigestStore(root / "agents")
         self._images = ImageStore(root)
 
     def by_digest(self, digest: str) -> Path | None:
-        folder = self._shelf.entry(digest)
+        folder = self._entries.entry(digest)
         return folder if folder.is_dir() else None
 
     def ensure_current(self) -> str:
@@ -56,18 +56,18 @@ class AgentStore:
         digest = hashlib.sha256(
             repr((sources, image and image.digest, interpreter.RECIPE)).encode()
         ).hexdigest()
-        self._shelf.folder.mkdir(parents=True, exist_ok=True)
-        with self._shelf.locked(lambda _: None):
+        self._entries.folder.mkdir(parents=True, exist_ok=True)
+        with self._entries.locked(lambda _: None):
             if self.by_digest(digest) is None:
                 if image:
                     with image.tree() as tree:
                         python = interpreter.files_from(tree)
                     sources |= {Path("python", name): content for name, content in python.items()}
-                with self._shelf.draft() as draft:
+                with self._entries.draft() as draft:
                     self._fill(draft, sources)
-                    draft.rename(self._shelf.entry(digest))
-                sync_path(self._shelf.folder)
-            self._shelf.touch(digest)
+                    draft.rename(self._entries.entry(digest))
+                sync_path(self._entries.folder)
+            self._entries.touch(digest)
         return f"sha256:{digest}"
 
     def _fill(self, draft: Path, sources: dict[Path, bytes]) -> None:

@@ -10,7 +10,7 @@ from datetime import date
 from pathlib import Path
 
 from runtimes.base.tools import Progress, SetupError, run_tool
-from runtimes.images.digest_store import Shelf, read_manifest, write_manifest
+from runtimes.images.digest_store import DigestStore, read_manifest, write_manifest
 
 OLDEST_RELEASE = 20240729
 # The folder of programs that a release keeps beside runsc.
@@ -62,16 +62,16 @@ def _digest_of(binary: Path) -> str:
 
 class BuildStore:
     def __init__(self, root: Path) -> None:
-        self.shelf = Shelf(root / "builds")
+        self.entries = DigestStore(root / "builds")
 
     def by_digest(self, digest: str) -> Build | None:
-        manifest = self.shelf.manifest(digest)
+        manifest = self.entries.manifest(digest)
         if manifest is None:
             return None
-        return Build(digest, manifest["version"], self.shelf.entry(digest) / "runsc")
+        return Build(digest, manifest["version"], self.entries.entry(digest) / "runsc")
 
     def all(self) -> list[Build]:
-        return [build for build in map(self.by_digest, self.shelf.digests()) if build]
+        return [build for build in map(self.by_digest, self.entries.digests()) if build]
 
     def offered(self) -> list[Build]:
         """Those that any installation may choose, the newest first."""
@@ -82,8 +82,8 @@ class BuildStore:
         return next(iter(self.offered()), None)
 
     def locked(self, progress: Progress) -> AbstractContextManager[None]:
-        self.shelf.claim()
-        return self.shelf.locked(progress)
+        self.entries.ensure_private()
+        return self.entries.locked(progress)
 
     def keep(self, binary: Path, progress: Progress, *, offer: bool = True) -> Build:
         """Copy a runsc and its helpers in. The caller holds the lock."""
@@ -93,15 +93,15 @@ class BuildStore:
             for path in files.values()
         ]
         # Hashing them again would add a second to every start.
-        note = self.shelf.folder / ("last-offered.json" if offer else "last-named.json")
-        seen = read_manifest(note)
-        if seen and seen["identity"] == identity and (build := self.by_digest(seen["digest"])):
+        cache_file = self.entries.folder / ("last-offered.json" if offer else "last-named.json")
+        cached = read_manifest(cache_file)
+        if cached and cached["identity"] == identity and (build := self.by_digest(cached["digest"])):
             return build
         version = version_of(binary)
         if release_of(version) < OLDEST_RELEASE:
             raise SetupError(f"Its version is {version}, and {OLDEST_RELEASE} or later is needed.")
         progress(f"Keeping a copy of gVisor {version}")
-        with self.shelf.draft() as draft:
+        with self.entries.draft() as draft:
             (draft / HELPERS).mkdir()
             for name, path in files.items():
                 shutil.copyfile(path, draft / name)
@@ -111,11 +111,11 @@ class BuildStore:
             if not offer:
                 (draft / "only-by-name").touch()
             digest = _digest_of(draft / "runsc")
-            self.shelf.publish(draft, digest, version=version)
+            self.entries.publish(draft, digest, version=version)
         if offer:
-            (self.shelf.entry(digest) / "only-by-name").unlink(missing_ok=True)
-        write_manifest(note, identity=identity, digest=digest)
-        return Build(digest, version, self.shelf.entry(digest) / "runsc")
+            (self.entries.entry(digest) / "only-by-name").unlink(missing_ok=True)
+        write_manifest(cache_file, identity=identity, digest=digest)
+        return Build(digest, version, self.entries.entry(digest) / "runsc")
 
     def _has_helpers(self, build: Build) -> bool:
         return len(_files_of(build.binary)) > 1

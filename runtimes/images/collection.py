@@ -20,14 +20,14 @@ from runtimes.base.durable import read_json, write_json
 from runtimes.base.layout import Layout
 from runtimes.base.tools import Progress, SetupError
 from runtimes.images.builds import BuildStore
-from runtimes.images.digest_store import Shelf, read_manifest, write_manifest
+from runtimes.images.digest_store import DigestStore, read_manifest, write_manifest
 from runtimes.images.image_store import ImageStore
 
 # Between the choice of an image and the session's row, or of an agent and the node's note, nothing says so.
 GRACE_SECONDS = 300
 KINDS = ("image", "agent", "build")
 _REPORT = "needed-v1.json"
-_UNENDED = "SELECT DISTINCT image_digest, runtime_build FROM sandboxes_session WHERE state != 'ended'"
+_LIVE_SESSIONS = "SELECT DISTINCT image_digest, runtime_build FROM sandboxes_session WHERE state != 'ended'"
 
 
 @dataclass
@@ -37,22 +37,25 @@ class Collected:
     waiting: list[dict[str, str]] = field(default_factory=list)
 
 
-def _note_of(store: Path, data: Path) -> tuple[Path, str]:
+def _registration_of(store: Path, data: Path) -> tuple[Path, str]:
     # A store inside its data folder moves with it.
-    place = os.path.relpath(data, store) if store.is_relative_to(data) else str(data)
-    return store / "installations" / f"{hashlib.sha256(os.fsencode(place)).hexdigest()[:32]}.json", place
+    location = os.path.relpath(data, store) if store.is_relative_to(data) else str(data)
+    return (
+        store / "installations" / f"{hashlib.sha256(os.fsencode(location)).hexdigest()[:32]}.json",
+        location,
+    )
 
 
 def enrol(layout: Layout, current: Iterable[str] = ()) -> None:
     """`current` is what its node gives new sandboxes."""
-    note, place = _note_of(layout.images, layout.data)
-    Shelf(note.parent).claim()
-    write_manifest(note, data=place, current=sorted(current))
+    registration, location = _registration_of(layout.images, layout.data)
+    DigestStore(registration.parent).ensure_private()
+    write_manifest(registration, data=location, current=sorted(current))
 
 
 def forget(store: Path, data: Path) -> None:
     try:
-        _note_of(store, data)[0].unlink()
+        _registration_of(store, data)[0].unlink()
     except FileNotFoundError:
         raise SetupError(f"No installation in {data} is known to use {store}.") from None
 
@@ -68,11 +71,11 @@ def needed(store: Path) -> tuple[set[str], float]:
     digests = {image.digest for image in ImageStore(store).all()}
     if build := BuildStore(store).newest():
         digests.add(build.digest)
-    for note in filter(None, map(read_manifest, sorted(store.glob("installations/*.json")))):
-        layout = Layout(Path(os.path.normpath(store / note["data"])), store)
+    for registration in filter(None, map(read_manifest, sorted(store.glob("installations/*.json")))):
+        layout = Layout(Path(os.path.normpath(store / registration["data"])), store)
         try:
             named, named_at = _named_by_rows(layout)
-            digests |= {*note["current"], *named, *_named_by_records(layout)}
+            digests |= {*registration["current"], *named, *_named_by_records(layout)}
             as_of = min(as_of, named_at)
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
@@ -88,8 +91,8 @@ def _named_by_rows(layout: Layout) -> tuple[set[str], float]:
     if not layout.database.exists() and (layout.node / _REPORT).exists():
         report = read_json(layout.node / _REPORT)
         return set(report["digests"]), report["at"]
-    with databases.only_to_look(layout.database) as database:
-        return {digest for row in database.execute(_UNENDED) for digest in row}, math.inf
+    with databases.read_only(layout.database) as database:
+        return {digest for row in database.execute(_LIVE_SESSIONS) for digest in row}, math.inf
 
 
 def _named_by_records(layout: Layout) -> set[str]:
@@ -108,18 +111,18 @@ def _named_by_records(layout: Layout) -> set[str]:
 
 
 def collect(store: Path, progress: Progress, *, grace_seconds: float = GRACE_SECONDS) -> Collected:
-    shelves = {kind: Shelf(store / f"{kind}s") for kind in KINDS if (store / f"{kind}s").is_dir()}
+    stores = {kind: DigestStore(store / f"{kind}s") for kind in KINDS if (store / f"{kind}s").is_dir()}
     collected = Collected()
     with ExitStack() as locks:
-        for shelf in shelves.values():
-            locks.enter_context(shelf.locked(progress))
+        for entries in stores.values():
+            locks.enter_context(entries.locked(progress))
         keep, as_of = needed(store)
-        settled = as_of - grace_seconds
-        for kind, shelf in shelves.items():
-            for digest in sorted(set(shelf.digests()) - keep):
-                if shelf.touched_at(digest) > settled:
+        cutoff = as_of - grace_seconds
+        for kind, entries in stores.items():
+            for digest in sorted(set(entries.digests()) - keep):
+                if entries.touched_at(digest) > cutoff:
                     collected.waiting.append({"kind": kind, "digest": digest})
                 else:
-                    shelf.discard(digest)
+                    entries.discard(digest)
                     collected.removed.append({"kind": kind, "digest": digest})
     return collected

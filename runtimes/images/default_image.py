@@ -77,7 +77,7 @@ findmnt --list --noheadings --output TARGET | grep -E '/node/([a-z]+/[0-9a-f]{32
 exec "$@"
 """
 # The build's mounts and processes live in namespaces that end with it, even if the node is killed.
-CONTAINED = (
+IN_NAMESPACES = (
     *("setpriv", "--pdeathsig=KILL", "unshare", "--mount-proc", "--pid", "--fork", "--kill-child"),
     *("--propagation=private", "sh", "-c", _WITHOUT_VOLUMES, "sh"),
 )
@@ -122,11 +122,11 @@ def build(rootfs: Path, scratch: Path, progress: Progress, *extra: str) -> None:
         _run_inside(
             rootfs, f"/usr/bin/{python}", "-I", "-c", COMPILE_STANDARD_LIBRARY, purpose="compile Python"
         )
-    forget_host(rootfs, for_guests(sources, distribution))
-    furnish(rootfs)
+    remove_host_traces(rootfs, for_guests(sources, distribution))
+    write_files(rootfs)
 
 
-def reporter(progress: Progress) -> Progress:
+def progress_reporter(progress: Progress) -> Progress:
     def report(line: str) -> None:
         for start, step in STEPS.items():
             if line.startswith(start):
@@ -144,9 +144,9 @@ def _install_packages(
     options = ["--mode=root", "--variant=minbase", "--format=directory", "--include=" + ",".join(names)]
     options.append(f"--aptopt={scratch / 'apt.conf'}")
     run_tool(
-        [*CONTAINED, "mmdebstrap", *options, sources[0].suite, rootfs, scratch / "host.list"],
+        [*IN_NAMESPACES, "mmdebstrap", *options, sources[0].suite, rootfs, scratch / "host.list"],
         purpose="build the image; check that `apt-get update` works and that 1 GB of disk is free",
-        on_line=reporter(progress),
+        on_line=progress_reporter(progress),
     )
     rootfs.chmod(0o755)
 
@@ -169,7 +169,7 @@ def _run_inside(rootfs: Path, *argv: str, purpose: str) -> None:
     run_tool(["chroot", rootfs, *argv], purpose=purpose)
 
 
-def forget_host(rootfs: Path, guest_sources: Sequence[Source]) -> None:
+def remove_host_traces(rootfs: Path, guest_sources: Sequence[Source]) -> None:
     """Remove what the build copied or logged: mirror and proxy passwords, host paths, device nodes."""
     for pattern in TRACES:
         for path in list(rootfs.glob(pattern)):
@@ -179,7 +179,7 @@ def forget_host(rootfs: Path, guest_sources: Sequence[Source]) -> None:
     (rootfs / "etc/apt/sources.list").chmod(0o644)
 
 
-def furnish(rootfs: Path) -> None:
+def write_files(rootfs: Path) -> None:
     for name, content in FILES.items():
         path = rootfs / name
         # Writing through an absolute link, as resolv.conf often is, would change the host's own file.

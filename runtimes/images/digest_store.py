@@ -41,7 +41,7 @@ def write_manifest(path: Path, **fields: Any) -> None:
     write_json(path, {"format": MANIFEST_FORMAT, **fields})
 
 
-class Shelf:
+class DigestStore:
     """Entries appear and vanish whole, by a rename, so readers take no lock."""
 
     def __init__(self, folder: Path) -> None:
@@ -59,7 +59,7 @@ class Shelf:
         names = os.listdir(self.folder) if self.folder.is_dir() else []
         return sorted(digest for name in names if DIGEST.fullmatch(digest := f"sha256:{name}"))
 
-    def claim(self) -> None:
+    def ensure_private(self) -> None:
         """Close the folder to other users: images hold setuid files, and root runs the builds."""
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)

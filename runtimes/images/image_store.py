@@ -18,7 +18,7 @@ from typing import BinaryIO
 from runtimes.base.durable import sync_path
 from runtimes.base.tools import Progress, SetupError, search_path
 from runtimes.images import default_image, interpreter, layers, oci, provisioning, unprivileged_build
-from runtimes.images.digest_store import Shelf, read_manifest, write_manifest
+from runtimes.images.digest_store import DigestStore, read_manifest, write_manifest
 from runtimes.images.tree import Tree
 
 DEFAULT_NAME = "default"
@@ -44,7 +44,7 @@ class Image:
         if self.rootfs.exists():
             yield Tree.of_folder(self.rootfs)
         else:
-            with layers.stacked([self._tar], self._tar.parent, 2 * self._tar.stat().st_size) as tree:
+            with layers.unpacked([self._tar], self._tar.parent, 2 * self._tar.stat().st_size) as tree:
                 yield tree
 
     def write_tar(self, file: BinaryIO) -> None:
@@ -68,7 +68,7 @@ def check_name(name: str) -> None:
 
 class ImageStore:
     def __init__(self, root: Path) -> None:
-        self.root, self._shelf = root, Shelf(root / "images")
+        self.root, self._entries = root, DigestStore(root / "images")
 
     def named(self, name: str) -> Image | None:
         """The image that `name` stands for today."""
@@ -77,10 +77,10 @@ class ImageStore:
         return replace(image, name=name, source=pointer.get("source", "")) if pointer and image else None
 
     def by_digest(self, digest: str) -> Image | None:
-        manifest = self._shelf.manifest(digest)
+        manifest = self._entries.manifest(digest)
         if manifest is None:
             return None
-        rootfs = self._shelf.entry(digest) / "rootfs"
+        rootfs = self._entries.entry(digest) / "rootfs"
         return Image(manifest["name"], digest, rootfs, manifest["size_bytes"], manifest.get("source", ""))
 
     def pinned(self, name: str, digest: str) -> Image | None:
@@ -89,12 +89,12 @@ class ImageStore:
 
     def all(self) -> list[Image]:
         """The current image of every name. Those that they replaced are found by digest only."""
-        pointers = sorted(self._shelf.folder.glob("*" + NAME_SUFFIX))
+        pointers = sorted(self._entries.folder.glob("*" + NAME_SUFFIX))
         images = (self.named(pointer.name.removesuffix(NAME_SUFFIX)) for pointer in pointers)
         return [image for image in images if image]
 
     def unnamed(self) -> list[Image]:
-        digests = set(self._shelf.digests()) - {image.digest for image in self.all()}
+        digests = set(self._entries.digests()) - {image.digest for image in self.all()}
         return [image for image in map(self.by_digest, sorted(digests)) if image]
 
     def current_default(self) -> Image | None:
@@ -107,14 +107,14 @@ class ImageStore:
         return self.named(DEFAULT_NAME)
 
     def ensure_default(self, progress: Progress) -> Image:
-        self._shelf.claim()
+        self._entries.ensure_private()
         if image := self.current_default():
             return image
-        with self._shelf.locked(progress):
+        with self._entries.locked(progress):
             return self.current_default() or self._build(DEFAULT_NAME, (), progress)
 
     def build(self, name: str, packages: Sequence[str], progress: Progress) -> Image:
-        with self._changing(name, progress):
+        with self._locked_for(name, progress):
             return self._build(name, packages, progress)
 
     def _build(self, name: str, packages: Sequence[str], progress: Progress) -> Image:
@@ -132,8 +132,8 @@ class ImageStore:
         def fill(draft: Path, scratch: Path) -> str:
             fetched = oci.fetch(source, scratch, progress)
             progress("Unpacking")
-            with layers.stacked(fetched.layers, scratch, max_bytes) as tree:
-                provisioning.furnish(tree, fetched.variables, progress)
+            with layers.unpacked(fetched.layers, scratch, max_bytes) as tree:
+                provisioning.provision(tree, fetched.variables, progress)
                 if name == DEFAULT_NAME:
                     # Better now than when the node next starts.
                     interpreter.files_from(tree)
@@ -141,42 +141,42 @@ class ImageStore:
             unpinned = source.reference.startswith("docker://") and "@" not in source.reference
             return f"{source.reference}@{fetched.manifest_digest}" if unpinned else source.reference
 
-        with self._changing(name, progress):
+        with self._locked_for(name, progress):
             return self._add(name, fill, progress)
 
     def remove_name(self, name: str, progress: Progress) -> Image:
         """The image itself stays until it is collected."""
         if name == DEFAULT_NAME:
             raise SetupError("The default image cannot be removed. Build or import another under its name.")
-        with self._changing(name, progress):
+        with self._locked_for(name, progress):
             if (image := self.named(name)) is None:
                 raise SetupError(f"There is no image {name!r}. `stockade image ls` lists them.")
-            self._shelf.touch(image.digest)
+            self._entries.touch(image.digest)
             self._pointer(name).unlink()
-            sync_path(self._shelf.folder)
+            sync_path(self._entries.folder)
         return image
 
     @contextmanager
-    def _changing(self, name: str, progress: Progress) -> Iterator[None]:
+    def _locked_for(self, name: str, progress: Progress) -> Iterator[None]:
         check_name(name)
-        self._shelf.claim()
-        with self._shelf.locked(progress):
+        self._entries.ensure_private()
+        with self._entries.locked(progress):
             yield
 
     def _add(self, name: str, fill: Callable[[Path, Path], str], progress: Progress) -> Image:
         """`fill` gets the draft and a scratch folder, and says where the image came from."""
-        with self._shelf.draft() as draft, self._shelf.draft() as scratch:
+        with self._entries.draft() as draft, self._entries.draft() as scratch:
             source = fill(draft, scratch)
             digest, size_bytes = _measure(draft)
-            self._shelf.publish(draft, digest, name=name, size_bytes=size_bytes, source=source)
+            self._entries.publish(draft, digest, name=name, size_bytes=size_bytes, source=source)
         if replaced := self.named(name):
-            self._shelf.touch(replaced.digest)
+            self._entries.touch(replaced.digest)
         write_manifest(self._pointer(name), digest=digest, recipe=default_image.RECIPE, source=source)
         progress(f"The {name} image is ready ({size_bytes // 2**20} MiB)")
-        return Image(name, digest, self._shelf.entry(digest) / "rootfs", size_bytes, source)
+        return Image(name, digest, self._entries.entry(digest) / "rootfs", size_bytes, source)
 
     def _pointer(self, name: str) -> Path:
-        return self._shelf.folder / (name + NAME_SUFFIX)
+        return self._entries.folder / (name + NAME_SUFFIX)
 
 
 def _write(tree: Tree, draft: Path) -> None:

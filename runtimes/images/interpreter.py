@@ -29,7 +29,7 @@ PACKAGES = (
     "sysconfig",
     "urllib",
 )
-UNWANTED = re.compile(r"encodings/(?!__init__|aliases|ascii|idna|latin_1|utf_8)|_?pyd|_sysconfig|turtle|site")
+EXCLUDED = re.compile(r"encodings/(?!__init__|aliases|ascii|idna|latin_1|utf_8)|_?pyd|_sysconfig|turtle|site")
 _LOAD, _DYNAMIC, _INTERP, _NEEDED, _STRTAB = 1, 2, 3, 1, 5
 
 
@@ -45,7 +45,7 @@ def files_from(tree: Tree) -> dict[str, bytes]:
     for name, node in _children(tree, f"{library}/lib-dynload").items():
         if EXTENSIONS.match(name) and node.kind == "file":
             files[f"lib/python{version}/lib-dynload/{name}"] = node.read()
-    loader = _needs(files["bin/python3"])[0]
+    loader = _dependencies(files["bin/python3"])[0]
     if "ld-linux" not in loader:
         raise SetupError("The default image's Python must be linked with glibc, as Debian's is.")
     # A session's own /etc/ld.so.preload lasts, and could keep its agent from ever starting again.
@@ -56,7 +56,7 @@ def files_from(tree: Tree) -> dict[str, bytes]:
     ]
     unexamined = list(files.values())
     while unexamined:
-        for name in _needs(unexamined.pop())[1]:
+        for name in _dependencies(unexamined.pop())[1]:
             if f"lib/{name}" not in files and not loader.endswith(name):
                 files[f"lib/{name}"] = _read(tree, [f"{folder}/{name}" for folder in folders])
                 unexamined.append(files[f"lib/{name}"])
@@ -84,21 +84,21 @@ def _children(tree: Tree, path: str) -> dict[str, Node]:
     return dict(sorted(folder.children.items())) if folder else {}
 
 
-def _read(tree: Tree, places: list[str]) -> bytes:
-    for node in filter(None, map(tree.find, places)):
+def _read(tree: Tree, paths: list[str]) -> bytes:
+    for node in filter(None, map(tree.find, paths)):
         return node.read()
-    raise SetupError(f"The default image lacks {places[0].rpartition('/')[2]!r}, which its Python needs.")
+    raise SetupError(f"The default image lacks {paths[0].rpartition('/')[2]!r}, which its Python needs.")
 
 
 def _modules(tree: Tree, library: str, tag: str) -> Iterator[tuple[str, Node]]:
     for package in ("", *(f"{name}/" for name in PACKAGES)):
         for name, source in _children(tree, f"{library}/{package}").items():
-            if name.endswith(".py") and source.kind == "file" and not UNWANTED.match(package + name):
+            if name.endswith(".py") and source.kind == "file" and not EXCLUDED.match(package + name):
                 compiled = tree.find(f"{library}/{package}__pycache__/{name[:-3]}.cpython-{tag}.pyc")
                 yield (f"{package}{name}c", compiled) if compiled else (package + name, source)
 
 
-def _needs(elf: bytes) -> tuple[str, list[str]]:
+def _dependencies(elf: bytes) -> tuple[str, list[str]]:
     """The loader and the libraries that a 64-bit ELF file names. `ldd` would run the image's code."""
 
     def text_at(offset: int) -> str:

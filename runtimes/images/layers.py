@@ -22,22 +22,22 @@ DEFAULT_MAX_BYTES = 16 * 2**30
 MAX_ENTRIES = 1_000_000
 MAX_PATH_BYTES = 2048
 MAX_HEADER_BYTES = 2**20
-KEPT_FREE_BYTES = 2**30
+RESERVED_BYTES = 2**30
 WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
 _UNREADABLE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError, EOFError, RecursionError)
 
 
-class _Rationed(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
     """tarfile reads a header of any length into memory."""
 
     def __init__(self, source: Any) -> None:
-        self._source, self.allowance, self.total = source, MAX_HEADER_BYTES, 0
+        self._source, self.bytes_left, self.total = source, MAX_HEADER_BYTES, 0
 
     def read(self, size: int = -1) -> bytes:
         data: bytes = self._source.read(size)
-        self.allowance -= len(data)
+        self.bytes_left -= len(data)
         self.total += len(data)
-        if self.allowance < 0:
+        if self.bytes_left < 0:
             raise SetupError(f"A layer has a header of more than {MAX_HEADER_BYTES} bytes.")
         return data
 
@@ -54,18 +54,20 @@ class _Section(io.RawIOBase):
 
 
 @contextmanager
-def stacked(layers: list[Path], scratch: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> Iterator[Tree]:
+def unpacked(layers: list[Path], scratch: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> Iterator[Tree]:
     with tempfile.TemporaryFile(dir=scratch) as spool:
         # The content is on the disk twice until the image is in place.
-        stack = _Stack(spool, max_bytes, room=(shutil.disk_usage(scratch).free - KEPT_FREE_BYTES) // 2)
+        unpacker = _Unpacker(
+            spool, max_bytes, free_bytes=(shutil.disk_usage(scratch).free - RESERVED_BYTES) // 2
+        )
         for number, layer in enumerate(layers, 1):
             try:
                 with layer.open("rb") as file:
-                    stack.apply(_Rationed(_decompressed(file)))
+                    unpacker.apply(_LimitedReader(_decompressed(file)))
             except (*_UNREADABLE, ValueError, OverflowError) as error:
                 raise SetupError(f"Layer {number} is not a readable tar archive: {error!s:.200}") from error
         spool.flush()
-        yield stack.tree
+        yield unpacker.tree
 
 
 def _decompressed(file: io.BufferedReader) -> Any:
@@ -76,22 +78,22 @@ def _decompressed(file: io.BufferedReader) -> Any:
     return file
 
 
-class _Stack:
-    def __init__(self, spool: IO[bytes], max_bytes: int, room: int) -> None:
+class _Unpacker:
+    def __init__(self, spool: IO[bytes], max_bytes: int, free_bytes: int) -> None:
         self.tree = Tree()
-        self._spool, self._max_bytes, self._room = spool, max_bytes, room
+        self._spool, self._max_bytes, self._free_bytes = spool, max_bytes, free_bytes
         self._entries = self._bytes = 0
         # What the present layer has put in each folder. A whiteout hides only what lies below.
-        self._fresh: set[tuple[Node, str]] = set()
+        self._added: set[tuple[Node, str]] = set()
 
-    def apply(self, source: _Rationed) -> None:
-        self._fresh, counted = set(), 0
+    def apply(self, source: _LimitedReader) -> None:
+        self._added, counted = set(), 0
         with tarfile.open(fileobj=source, mode="r|") as tar:
             while member := tar.next():
                 self._count(source.total - counted + member.size)
-                source.allowance = member.size + MAX_HEADER_BYTES
+                source.bytes_left = member.size + MAX_HEADER_BYTES
                 self._add(member, tar)
-                source.allowance, counted = MAX_HEADER_BYTES, source.total
+                source.bytes_left, counted = MAX_HEADER_BYTES, source.total
                 # Or tarfile would keep every header.
                 vars(tar).update(members=[], pax_headers={})
         self._count(0)
@@ -102,7 +104,7 @@ class _Stack:
             raise SetupError(f"The image has more than {MAX_ENTRIES} files and folders.")
         if self._bytes > self._max_bytes:
             raise SetupError(f"The image unpacks to more than {self._max_bytes // 2**20} MiB. See --max-mb.")
-        if self._bytes > self._room:
+        if self._bytes > self._free_bytes:
             raise SetupError("The store's disk is too full: an image needs twice its size, and 1 GiB more.")
 
     def _add(self, member: tarfile.TarInfo, tar: tarfile.TarFile) -> None:
@@ -125,13 +127,13 @@ class _Stack:
             node = earlier
         if node:
             folder.children[name] = node
-            self._fresh.add((folder, name))
+            self._added.add((folder, name))
 
     def _hide(self, folder: Node, name: str) -> None:
         if node := folder.children.get(name):
             for child in list(node.children):
                 self._hide(node, child)
-            if not node.children and (folder, name) not in self._fresh:
+            if not node.children and (folder, name) not in self._added:
                 del folder.children[name]
 
     def _node_for(self, member: tarfile.TarInfo, tar: tarfile.TarFile) -> Node | None:

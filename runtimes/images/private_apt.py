@@ -55,7 +55,7 @@ class PrivateApt:
         listing = self._run("apt-cache", "madison", package, purpose=f"look up {package}")
         return [line.split("|")[1].strip() for line in listing.splitlines() if line.count("|") == 2]
 
-    def needs(self, package: str) -> list[str]:
+    def dependencies(self, package: str) -> list[str]:
         """The packages that `package` depends on. There are none if the sources do not offer it."""
         if not self.versions(package):
             return []
@@ -69,9 +69,9 @@ class PrivateApt:
         self._run("dpkg-deb", "--extract", archive.name, package, purpose=f"unpack {package}")
         return self.folder / package
 
-    def unpack_with_needs(self, packages: Sequence[str], root: Path, *, beside: Path) -> None:
-        """Unpack the packages into `root`, with all that they need and the dpkg status `beside` lacks."""
-        shutil.copy(beside, self.folder / "status")
+    def unpack_with_dependencies(self, packages: Sequence[str], root: Path, *, installed: Path) -> None:
+        """Unpack the packages into `root`, with all that they need and the dpkg status `installed` lacks."""
+        shutil.copy(installed, self.folder / "status")
         root.mkdir(exist_ok=True)
         self._run("apt-get", "update", purpose="read the package lists from the mirror")
         options = ("--yes", "--download-only", "--no-install-recommends")

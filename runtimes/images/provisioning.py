@@ -14,7 +14,7 @@ SHARED_FILES = ("etc/hostname", "etc/hosts", "etc/resolv.conf", "tmp/.keep")
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 
-def furnish(tree: Tree, variables: list[str], progress: Progress) -> None:
+def provision(tree: Tree, variables: list[str], progress: Progress) -> None:
     for path in (*USER_FOLDERS, *ROOT_FOLDERS, "run/stockade", "proc", "sys", "dev"):
         owner = USER_ID if path in USER_FOLDERS else 0
         if path in (*USER_FOLDERS, "input") and (covered := tree.find(path)) and covered.children:

@@ -75,28 +75,28 @@ class Tree:
                     del folder.children[name]
 
     def _follow(self, path: str, *, make: bool) -> Node | None:
-        trail, ahead, links = [self.root], path.split("/")[::-1], 0
-        while ahead:
-            name = ahead.pop()
-            if trail[-1].kind != "folder":
+        ancestors, remaining, links = [self.root], path.split("/")[::-1], 0
+        while remaining:
+            name = remaining.pop()
+            if ancestors[-1].kind != "folder":
                 return None
             if name == "..":
-                trail = trail[:-1] or trail
+                ancestors = ancestors[:-1] or ancestors
             elif name not in ("", "."):
-                if make and name not in trail[-1].children:
-                    trail[-1].children[name] = Node("folder")
+                if make and name not in ancestors[-1].children:
+                    ancestors[-1].children[name] = Node("folder")
                     self.folders_made += 1
-                if (node := trail[-1].children.get(name)) is None:
+                if (node := ancestors[-1].children.get(name)) is None:
                     return None
                 if node.kind == "link":
                     links += 1
-                    ahead += node.target.split("/")[::-1]
-                    trail = [self.root] if node.target.startswith("/") else trail
+                    remaining += node.target.split("/")[::-1]
+                    ancestors = [self.root] if node.target.startswith("/") else ancestors
                 else:
-                    trail.append(node)
-            if links > MAX_LINKS_FOLLOWED or len(trail) > MAX_DEPTH:
+                    ancestors.append(node)
+            if links > MAX_LINKS_FOLLOWED or len(ancestors) > MAX_DEPTH:
                 raise SetupError(f"The image's path {path[:200]!r} loops, or is over {MAX_DEPTH} deep.")
-        return trail[-1]
+        return ancestors[-1]
 
     def walk(self) -> Iterator[tuple[str, Node]]:
         """Every path, after its parent, which is always a real folder."""

@@ -13,14 +13,14 @@ from runtimes.images.apt_sources import Distribution, for_guests, host_sources
 from runtimes.images.private_apt import connection_settings, write_sources
 from runtimes.images.tree import Tree
 
-INSTEAD = (
+IMPORT_ADVICE = (
     "Import an image instead. As the default, take one with glibc and Python 3.11 or later:\n"
     "  docker pull python:3.12\n"
     "  stockade image --runtime docker import default docker-daemon:python:3.12"
 )
 
 
-def obstacle() -> str | None:
+def why_unavailable() -> str | None:
     """Why this user cannot build here."""
     if not all(map(find_tool, ("apt-get", "mmdebstrap", "newuidmap"))):
         return "Without root, building an image needs Debian or Ubuntu with mmdebstrap and uidmap."
@@ -33,8 +33,8 @@ def obstacle() -> str | None:
 
 @contextmanager
 def built(scratch: Path, progress: Progress, extra: Sequence[str]) -> Iterator[Tree]:
-    if why := obstacle():
-        raise SetupError(f"{why} {INSTEAD}")
+    if why := why_unavailable():
+        raise SetupError(f"{why} {IMPORT_ADVICE}")
     sources, distribution = host_sources(), Distribution.of_host()
     progress(f"Building an image from {sources[0].suite}; this takes a minute or more")
     write_sources(scratch / "host.list", sources)
@@ -55,15 +55,15 @@ def built(scratch: Path, progress: Progress, extra: Sequence[str]) -> Iterator[T
             ["mmdebstrap", *options, sources[0].suite, scratch / "built.tar", scratch / "host.list"],
             purpose="build the image in a user namespace",
             cwd=Path("/"),
-            on_line=default_image.reporter(progress),
+            on_line=default_image.progress_reporter(progress),
         )
     except SetupError as error:
-        raise SetupError(f"{error}\n{INSTEAD}") from error
-    with layers.stacked([scratch / "built.tar"], scratch) as tree:
+        raise SetupError(f"{error}\n{IMPORT_ADVICE}") from error
+    with layers.unpacked([scratch / "built.tar"], scratch) as tree:
         tree.remove_files(default_image.TRACES)
         guest_sources = for_guests(sources, distribution)
         tree.write("etc/apt/sources.list", "".join(source.line() + "\n" for source in guest_sources))
         for path, text in default_image.FILES.items():
             tree.write(path, text)
-        provisioning.furnish(tree, [], progress)
+        provisioning.provision(tree, [], progress)
         yield tree

@@ -35,7 +35,7 @@ def bypass_cache(mount_point: Path) -> None:
         _control(mount_point, _SET_DIRECT_IO, 1)
 
 
-def take_new_size(mount_point: Path) -> None:
+def refresh_capacity(mount_point: Path) -> None:
     _control(mount_point, _SET_CAPACITY, 0)
 
 

@@ -23,12 +23,12 @@ FILE, FOLDER = "pool-v1.xfs", "pool"
 # The free space that it keeps ahead of the writers. It outlasts a restart of the node at a fast disk's speed.
 HEADROOM_BYTES = 4096 * MIB
 # On a short disk it takes half of the room, and all of it rather than have less than this.
-LEAST_HEADROOM_BYTES = 512 * MIB
+MIN_HEADROOM_BYTES = 512 * MIB
 # Never taken, so that the database can still be written.
-HOST_KEEPS_BYTES = 256 * MIB
+HOST_RESERVE_BYTES = 256 * MIB
 STEP_BYTES = 32 * MIB
 # XFS grows by groups of the size that it was made with, and thousands of them would slow it.
-GROUPS_IN_HOST_DISK, LEAST_GROUP_BYTES = 64, 256 * MIB
+GROUPS_IN_HOST_DISK, MIN_GROUP_BYTES = 64, 256 * MIB
 
 
 def _free_bytes(path: Path) -> int:
@@ -57,7 +57,7 @@ class Pool:
 
     def room_bytes(self) -> int:
         """How much more it could hold."""
-        return self.free_bytes() + max(0, _free_bytes(self._host) - HOST_KEEPS_BYTES)
+        return self.free_bytes() + max(0, _free_bytes(self._host) - HOST_RESERVE_BYTES)
 
     def attach(self, headroom_bytes: int = HEADROOM_BYTES) -> None:
         self._host.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,11 +65,11 @@ class Pool:
             if self.is_attached:
                 return
             if not self.exists:
-                self._make()
+                self._create()
             # One that has shut down replays its log when it is mounted again.
             loop.unmount(self.mount_point)
             self._mount(self._file)
-            self._match_holes()
+            self._punch_balloon_holes()
         self.balance(headroom_bytes)
 
     def detach(self, seconds: float = loop.UNMOUNT_SECONDS) -> None:
@@ -93,7 +93,7 @@ class Pool:
     def shortfall_bytes(self, headroom_bytes: int = HEADROOM_BYTES) -> int:
         """What it should take from the host now or, if negative, give back. This is quick."""
         free, room = self.free_bytes(), self.room_bytes()
-        wanted = min(headroom_bytes, room, max(LEAST_HEADROOM_BYTES, room // 2))
+        wanted = min(headroom_bytes, room, max(MIN_HEADROOM_BYTES, room // 2))
         steps = int((wanted - free) / STEP_BYTES)
         # Growing waits for a flush, so it is done in few, large steps.
         return 0 if wanted * 7 // 8 < free < wanted else steps * STEP_BYTES
@@ -103,7 +103,7 @@ class Pool:
         with self._locked():
             status = self._file.stat()
             if (status.st_blocks + self._balloon.stat().st_blocks) * 512 < status.st_size:
-                self._match_holes()
+                self._punch_balloon_holes()
 
     def balance(self, headroom_bytes: int = HEADROOM_BYTES) -> None:
         with self._locked():
@@ -118,12 +118,12 @@ class Pool:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def _make(self) -> None:
+    def _create(self) -> None:
         # Under another name until it is whole, or a crash would leave a pool that never mounts.
         draft = self._file.with_suffix(".new")
         loop.unmount(self.mount_point)
         draft.unlink(missing_ok=True)
-        group_bytes = max(LEAST_GROUP_BYTES, shutil.disk_usage(self._host).total // GROUPS_IN_HOST_DISK)
+        group_bytes = max(MIN_GROUP_BYTES, shutil.disk_usage(self._host).total // GROUPS_IN_HOST_DISK)
         draft.touch(0o600)
         os.truncate(draft, 2 * group_bytes // MIB * MIB)
         shape = ["-qK", "-m", "reflink=1,rmapbt=0", "-d", "agcount=2", "-l", "size=64m"]
@@ -147,7 +147,7 @@ class Pool:
         )
         loop.bypass_cache(self.mount_point)
 
-    def _match_holes(self) -> None:
+    def _punch_balloon_holes(self) -> None:
         with open(self._file, "r+b") as file, open(self._balloon, "rb") as balloon:
             os.fsync(balloon.fileno())
             holes, end = sorted(device_extents(balloon.fileno())), 0
@@ -168,10 +168,10 @@ class Pool:
             for offset, length in device_extents(balloon.fileno(), start):
                 syscalls.punch_hole(file.fileno(), offset, length)
 
-    def _deflate(self, most_bytes: int) -> int:
+    def _deflate(self, max_bytes: int) -> int:
         with open(self._file, "r+b") as file, open(self._balloon, "r+b") as balloon:
             size = self._balloon.stat().st_size
-            left = max(0, size - most_bytes)
+            left = max(0, size - max_bytes)
             for offset, length in device_extents(balloon.fileno(), left):
                 syscalls.allocate(file.fileno(), offset, length)
             os.fsync(file.fileno())
@@ -183,5 +183,5 @@ class Pool:
             with open(self._file, "r+b") as file:
                 syscalls.allocate(file.fileno(), self._file.stat().st_size, size_bytes)
                 os.fsync(file.fileno())
-            loop.take_new_size(self.mount_point)
+            loop.refresh_capacity(self.mount_point)
             run_tool(["xfs_growfs", "-d", self.mount_point], purpose="grow the pool of volumes")

@@ -32,7 +32,7 @@ def _checksum(path: Path) -> str:
 
 
 @contextmanager
-def _whole_or_absent(path: Path) -> Iterator[IO[bytes]]:
+def _atomic_write(path: Path) -> Iterator[IO[bytes]]:
     draft = path.with_name(path.name + ".new")
     try:
         with open(draft, "wb") as file:
@@ -95,14 +95,14 @@ class Snapshot:
         return packed
 
     def replace_with_packed(self, path: Path, packed: IO[bytes]) -> None:
-        with _whole_or_absent(path.with_name(path.name + PACKED)) as file:
+        with _atomic_write(path.with_name(path.name + PACKED)) as file:
             shutil.copyfileobj(packed, file)
         path.unlink()
 
     def _unpack(self, path: Path) -> None:
         if (packed := path.with_name(path.name + PACKED)).exists():
             try:
-                with open(packed, "rb") as source, _whole_or_absent(path) as file:
+                with open(packed, "rb") as source, _atomic_write(path) as file:
                     zstandard.ZstdDecompressor().copy_stream(source, file)
             except zstandard.ZstdError as error:
                 raise Damaged(f"Its file {packed.name} cannot be unpacked: {error}.") from error

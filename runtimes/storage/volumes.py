@@ -16,7 +16,7 @@ from runtimes.base.extents import data_pieces
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.waiting import to_the_end
 from runtimes.storage import loop
-from runtimes.storage.pool import LEAST_HEADROOM_BYTES, Pool
+from runtimes.storage.pool import MIN_HEADROOM_BYTES, Pool
 
 USER_ID = 1000
 REPAIR_SECONDS = 600
@@ -37,24 +37,24 @@ class VolumeFile:
         self._draft = self.pooled.with_suffix(".new")
 
     @property
-    def _outside(self) -> Path | None:
+    def _unpooled(self) -> Path | None:
         return next(filter(Path.exists, (self._folder / VERSION_2, self._folder / VERSION_1)), None)
 
     @property
     def path(self) -> Path:
-        return self.pooled if self.pooled.exists() else self._outside or self.pooled
+        return self.pooled if self.pooled.exists() else self._unpooled or self.pooled
 
     async def ensure(self, size_mb: int, *, features: str = "", host_mounts: bool) -> None:
         """The host's tools never read a filesystem that a guest's kernel wrote, so that guest grows it."""
         if not self._pool.is_attached:
             await asyncio.to_thread(self._pool.attach)
-        outside = self._outside
+        unpooled = self._unpooled
         if not self.pooled.exists():
             # Under another name until it is whole, or a crash would leave a volume that never mounts.
             try:
-                if outside:
-                    await self._copy_in(outside)
-                    if self._enlarge(outside) and host_mounts:
+                if unpooled:
+                    await self._copy_in(unpooled)
+                    if self._enlarge(unpooled) and host_mounts:
                         await repair(self._draft)
                         await programs.run(["resize2fs", "-f", self._draft], seconds=REPAIR_SECONDS)
                     await asyncio.to_thread(sync_path, self._draft)
@@ -64,21 +64,21 @@ class VolumeFile:
             finally:
                 self._draft.unlink(missing_ok=True)
             await asyncio.to_thread(sync_path, self._pool.volumes)
-        if outside:
-            await asyncio.to_thread(outside.unlink)
+        if unpooled:
+            await asyncio.to_thread(unpooled.unlink)
 
     async def _format(self, size_mb: int, features: str) -> None:
         with open(self._draft, "wb") as file:
             file.truncate(size_mb * MIB)
-        lazily = "lazy_itable_init=1,lazy_journal_init=1,nodiscard"
-        shape = [
+        lazy_init = "lazy_itable_init=1,lazy_journal_init=1,nodiscard"
+        options = [
             "-qF",
             "-m0",
             "-b4096",
             "-i8192",
             "-I256",
             "-E",
-            lazily,
+            lazy_init,
             *(["-O", features] if features else []),
         ]
         with tempfile.TemporaryDirectory() as skeleton:
@@ -86,10 +86,10 @@ class VolumeFile:
                 (folder := Path(skeleton, name)).mkdir()
                 folder.chmod(0o755)
                 os.chown(folder, USER_ID, USER_ID)
-            await programs.run(["mkfs.ext4", *shape, "-d", skeleton, self._draft])
+            await programs.run(["mkfs.ext4", *options, "-d", skeleton, self._draft])
 
     async def _copy_in(self, source: Path) -> None:
-        if (needed := allocated_bytes(source) + LEAST_HEADROOM_BYTES) > self._pool.room_bytes():
+        if (needed := allocated_bytes(source) + MIN_HEADROOM_BYTES) > self._pool.room_bytes():
             raise RuntimeFailure(
                 f"Moving its volume into the pool needs {needed // MIB} MB free on the host."
             )
@@ -97,7 +97,7 @@ class VolumeFile:
             copy.truncate(source.stat().st_size)
             pieces = data_pieces(original.fileno(), _COPY_BYTES)
 
-            def copy_a_piece() -> bool:
+            def copy_chunk() -> bool:
                 if self._pool.shortfall_bytes() > 0:
                     self._pool.balance()
                 if piece := next(pieces, None):
@@ -105,7 +105,7 @@ class VolumeFile:
                     copy.write(piece[1])
                 return piece is not None
 
-            while await to_the_end(asyncio.to_thread(copy_a_piece)):
+            while await to_the_end(asyncio.to_thread(copy_chunk)):
                 pass
 
     def _enlarge(self, source: Path) -> bool:
@@ -150,7 +150,7 @@ class Volume:
             if self.has_failed():
                 raise RuntimeFailure("The session's volume has errors that could not be repaired.")
 
-    async def attach_to_read(self) -> None:
+    async def attach_read_only(self) -> None:
         try:
             await self._mount("ro")
         except RuntimeFailure:
@@ -185,7 +185,7 @@ class Volume:
         return False
 
     @contextmanager
-    def with_reserve(self) -> Iterator[None]:
+    def using_reserved_blocks(self) -> Iterator[None]:
         """Lends the blocks that ext4 keeps from every writer, so that a full volume can still start."""
         setting = self._setting("reserved_clusters")
         reserved = setting.read_text()

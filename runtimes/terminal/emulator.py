@@ -66,16 +66,16 @@ class Emulator(Ghostty):
         return self._t[0]
 
     def feed(self, data: bytes) -> None:
-        self._write(self._without_lines_that_pass(data) if len(data) > _FLOOD_BYTES else data)
+        self._write(self._without_scrolled_off_lines(data) if len(data) > _FLOOD_BYTES else data)
 
-    def _without_lines_that_pass(self, data: bytes) -> bytes:
+    def _without_scrolled_off_lines(self, data: bytes) -> bytes:
         """Scrolling is most of the cost, and plain lines that scroll out of the history leave no trace."""
         rows = self.size[1]
-        passing, *staying = data.rsplit(b"\r\n", SCROLLBACK_ROWS + 2 * rows)
+        dropped, *kept = data.rsplit(b"\r\n", SCROLLBACK_ROWS + 2 * rows)
         plain = not any(control in data for control in b"\x1b\x0e\x0f")
-        if len(staying) < SCROLLBACK_ROWS + 2 * rows or not plain or self.margins() != (1, rows):
+        if len(kept) < SCROLLBACK_ROWS + 2 * rows or not plain or self.margins() != (1, rows):
             return data
-        return data[len(passing) :]
+        return data[len(dropped) :]
 
     def _write(self, data: bytes) -> None:
         # When a line is exactly full, an erase to its end takes the last character in libghostty-vt and
@@ -110,10 +110,10 @@ class Emulator(Ghostty):
             check(lib.ghostty_snapshot_decoder_new_buf(ffi.NULL, decoder, data[0], size[0]), "decoder")
             cleanup.callback(lib.ghostty_snapshot_decoder_free, decoder[0])
             check(lib.ghostty_snapshot_decoder_decode(decoder[0], handle), "decode")
-        twin = Emulator.__new__(Emulator)
-        twin._t = handle
-        twin._free = weakref.finalize(twin, lib.ghostty_terminal_free, handle[0])
-        return twin
+        copy = Emulator.__new__(Emulator)
+        copy._t = handle
+        copy._free = weakref.finalize(copy, lib.ghostty_terminal_free, handle[0])
+        return copy
 
     def on_alternate_screen(self) -> bool:
         return self.get("active_screen", "GhosttyTerminalScreen") == lib.GHOSTTY_TERMINAL_SCREEN_ALTERNATE
@@ -193,15 +193,15 @@ class RowReader:
         self._last_column = emulator.size[0] - 1
         self._formatter = _Formatter(emulator)
         self._style = init_sized("GhosttyStyle")
-        self._place = init_sized("GhosttyGridRef")
+        self._grid_ref = init_sized("GhosttyGridRef")
         self._word, self._flag, self._size = ffi.new("uint64_t*"), ffi.new("bool*"), ffi.new("size_t*")
         self._codepoints = ffi.new("uint32_t[]", 128)
 
     def seek(self, row: int, area: str = "active") -> None:
-        self._place = self._emulator.ref(0, row, area)
+        self._grid_ref = self._emulator.ref(0, row, area)
 
     def wraps(self) -> bool:
-        check(lib.ghostty_grid_ref_row(self._place, self._word), "row")
+        check(lib.ghostty_grid_ref_row(self._grid_ref, self._word), "row")
         check(lib.ghostty_row_get(self._word[0], lib.GHOSTTY_ROW_DATA_WRAP, self._flag), "wrap")
         return self._flag[0]
 
@@ -228,5 +228,5 @@ class RowReader:
         return self._formatter.format()
 
     def _at(self, column: int) -> Any:
-        self._place.x = column
-        return self._place
+        self._grid_ref.x = column
+        return self._grid_ref

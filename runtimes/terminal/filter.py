@@ -15,10 +15,10 @@ from runtimes.terminal.sequences import (
     Costly,
     Query,
     Verdict,
-    carries_bulk,
-    judge_csi,
-    judge_escape,
-    judge_string,
+    classify_csi,
+    classify_escape,
+    classify_string,
+    is_bulk_string,
 )
 
 MAX_SEQUENCE_CHARS = 256
@@ -144,11 +144,11 @@ class Filter:
         elif sequence["csi"]:
             # xterm.js repeats a whole cluster, and a cluster of combining marks has no bound.
             if body[-1] != "b" or takes_a_cell(self._last_character):
-                self._apply(judge_csi(body[1:], self.cols, self.rows))
+                self._apply(classify_csi(body[1:], self.cols, self.rows))
         elif body in ("]", "P", "X", "^", "_"):
             self._string, self._string_chars = body, 0
         else:
-            self._apply(judge_escape(body))
+            self._apply(classify_escape(body))
         return sequence.end()
 
     def _swallow_csi(self, text: str, position: int) -> int:
@@ -159,7 +159,7 @@ class Filter:
 
     def _swallow_string(self, text: str, position: int) -> int:
         start = self._string[:32] + text[position : position + 32]
-        limit = MAX_BULK_STRING_CHARS if carries_bulk(start[:32]) else MAX_STRING_CHARS
+        limit = MAX_BULK_STRING_CHARS if is_bulk_string(start[:32]) else MAX_STRING_CHARS
         wrapped = start.startswith("Ptmux;")
         pattern = _TMUX_BODY if wrapped else _OSC_BODY if start[0] == "]" else _STRING_BODY
         body = pattern.match(text, position, position + limit - self._string_chars)
@@ -172,7 +172,7 @@ class Filter:
         if wrapped and end == len(text) - 1 and text[end] == "\x1b":
             self._partial_sequence = "\x1b"  # Only the next character tells a doubled ESC from the end.
             return len(text)
-        self._apply(judge_string(self._string))
+        self._apply(classify_string(self._string))
         self._string = ""
         if text[end] in "\x07\x9c":
             return end + 1

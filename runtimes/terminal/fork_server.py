@@ -18,7 +18,7 @@ from runtimes.terminal.confinement import drop_privileges, restrict_system_calls
 from runtimes.terminal.emulator import Emulator
 from runtimes.terminal.messages import CURSOR, HEADER, STATUS, Question, Repaint, Text
 from runtimes.terminal.repaint import repaint
-from runtimes.terminal.sequences import Asks, Query
+from runtimes.terminal.sequences import Query, QueryKind
 
 MAX_MEMORY_BYTES = 192 * MIB
 _F_SETSIG = 10
@@ -34,7 +34,7 @@ def _answer(question: Question, emulator: Emulator) -> bytes:
         case Query():
             top = emulator.margins()[0] if emulator.mode(6) else 1
             is_set = question.is_for_known_mode and emulator.mode(
-                question.number, question.asks == Asks.ANSI_MODE
+                question.number, question.kind == QueryKind.ANSI_MODE
             )
             return STATUS.pack(*emulator.size, max(row + 2 - top, 1), column + 1, is_set)
     return b""

@@ -1,7 +1,7 @@
 """The one answerer of a program's queries. A reply holds only constants and numbers."""
 
 from runtimes.terminal.messages import STATUS
-from runtimes.terminal.sequences import CSI, Asks, Query
+from runtimes.terminal.sequences import CSI, Query, QueryKind
 
 # static/js/terminal-core.js draws with the same colours.
 FOREGROUND, BACKGROUND, CURSOR = "d8dee9", "11151c", "e5e9f0"
@@ -17,27 +17,27 @@ def answer(query: Query, status: bytes) -> bytes:
     """`status` is the emulator's answer to the query. Whatever it holds is read as numbers."""
     cols, rows, row, column, is_set = STATUS.unpack_from(status.ljust(STATUS.size))
     number, state = query.number, 0 if not query.is_for_known_mode else 1 if is_set else 2
-    match query.asks:
+    match query.kind:
         # What xterm.js says of itself, so that no program uses a feature that the browser lacks.
-        case Asks.PRIMARY_ATTRIBUTES:
+        case QueryKind.PRIMARY_ATTRIBUTES:
             reply = f"{CSI}?1;2c"
-        case Asks.SECONDARY_ATTRIBUTES:
+        case QueryKind.SECONDARY_ATTRIBUTES:
             reply = f"{CSI}>0;276;0c"
-        case Asks.STATUS:
+        case QueryKind.STATUS:
             reply = f"{CSI}0n"
-        case Asks.CURSOR:
+        case QueryKind.CURSOR:
             reply = f"{CSI}{row};{column}R"
-        case Asks.PRIVATE_CURSOR:
+        case QueryKind.PRIVATE_CURSOR:
             reply = f"{CSI}?{row};{column}R"
-        case Asks.ANSI_MODE:
+        case QueryKind.ANSI_MODE:
             reply = f"{CSI}{number};{state}$y"
-        case Asks.PRIVATE_MODE:
+        case QueryKind.PRIVATE_MODE:
             reply = f"{CSI}?{number};{state}$y"
-        case Asks.SIZE:
+        case QueryKind.SIZE:
             reply = f"{CSI}8;{rows};{cols}t"
-        case Asks.PALETTE_COLOR:
+        case QueryKind.PALETTE_COLOR:
             reply = f"\x1b]4;{number};{_x11(_palette_color(number))}\x1b\\"
-        case Asks.THEME_COLOR:
+        case QueryKind.THEME_COLOR:
             reply = f"\x1b]{number};{_x11(bytes.fromhex(_THEME_COLORS[number]))}\x1b\\"
     return reply.encode()
 

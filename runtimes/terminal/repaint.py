@@ -124,7 +124,7 @@ class _Painter:
         lines = []
         for row in reversed(range(count)[-SCROLLBACK_ROWS:]):
             self.reader.seek(row, "history")
-            line = self._rough_row()
+            line = self._formatted_row()
             budget_bytes -= len(line.encode())
             if budget_bytes < 0:
                 break
@@ -137,12 +137,12 @@ class _Painter:
             self.reader.seek(row)
             last = row == self.rows - 1
             if self.lookups > MAX_LOOKUPS:
-                lines.append(self.reader.formatted() if last else self._rough_row())
+                lines.append(self.reader.formatted() if last else self._formatted_row())
             else:
                 lines.append(self._cells(cells) + ("" if last else self._line_break()))
         return "".join(lines)
 
-    def _rough_row(self) -> str:
+    def _formatted_row(self) -> str:
         text = self.reader.formatted()
         return text + self._line_break() if text else "\r\n"
 

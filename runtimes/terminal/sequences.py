@@ -28,7 +28,7 @@ class Blocked(StrEnum):
     FLOOD = "flood"
 
 
-class Asks(Enum):
+class QueryKind(Enum):
     PRIMARY_ATTRIBUTES = auto()
     SECONDARY_ATTRIBUTES = auto()
     STATUS = auto()
@@ -45,13 +45,13 @@ class Asks(Enum):
 class Query:
     """Holds no text, so a reply cannot echo anything that the program chose."""
 
-    asks: Asks
+    kind: QueryKind
     number: int = 0
 
     @property
     def is_for_known_mode(self) -> bool:
-        return self.number in {Asks.ANSI_MODE: ANSI_MODES, Asks.PRIVATE_MODE: PRIVATE_MODES}.get(
-            self.asks, ()
+        return self.number in {QueryKind.ANSI_MODE: ANSI_MODES, QueryKind.PRIVATE_MODE: PRIVATE_MODES}.get(
+            self.kind, ()
         )
 
 
@@ -70,12 +70,12 @@ _PLAIN_STYLES = frozenset(
     + [base + color for base in (90, 100) for color in range(8)]
 )
 _CSI_QUERIES = {
-    ("c", 0): Query(Asks.PRIMARY_ATTRIBUTES),
-    (">c", 0): Query(Asks.SECONDARY_ATTRIBUTES),
-    ("n", 5): Query(Asks.STATUS),
-    ("n", 6): Query(Asks.CURSOR),
-    ("?n", 6): Query(Asks.PRIVATE_CURSOR),
-    ("t", 18): Query(Asks.SIZE),
+    ("c", 0): Query(QueryKind.PRIMARY_ATTRIBUTES),
+    (">c", 0): Query(QueryKind.SECONDARY_ATTRIBUTES),
+    ("n", 5): Query(QueryKind.STATUS),
+    ("n", 6): Query(QueryKind.CURSOR),
+    ("?n", 6): Query(QueryKind.PRIVATE_CURSOR),
+    ("t", 18): Query(QueryKind.SIZE),
 }
 # The server's emulator and xterm.js disagree on what DECSTR resets, so it is spelled out for both.
 _SOFT_RESET = "\x1b[0m\x1b(B\x1b)B\x0f\x1b[4l\x1b[?1l\x1b[?7h\x1b[?25h\x1b[?45l\x1b>\x1b7\x1b[r\x1b8"
@@ -95,7 +95,7 @@ ALREADY_SAFE = (
 )
 
 
-def judge_escape(body: str) -> list[Verdict]:
+def classify_escape(body: str) -> list[Verdict]:
     """`body` is what follows ESC in a sequence that is neither a CSI nor a string."""
     if body in ("7", "8", "D", "E", "H", "M", "=", ">", "(0", ")0"):
         return [ESC + body]
@@ -106,7 +106,7 @@ def judge_escape(body: str) -> list[Verdict]:
     return []
 
 
-def judge_csi(body: str, cols: int, rows: int) -> list[Verdict]:
+def classify_csi(body: str, cols: int, rows: int) -> list[Verdict]:
     """`body` is what follows `ESC [`."""
     parts = _CSI_PARTS.fullmatch(body)
     if not parts:
@@ -151,7 +151,7 @@ def judge_csi(body: str, cols: int, rows: int) -> list[Verdict]:
         case "?h" | "?l":
             return [_private_mode(mode, final) for mode in numbers if mode in PRIVATE_MODES]
         case "$p" | "?$p" if first <= 0xFFFF:
-            return [Query(Asks.PRIVATE_MODE if prefix else Asks.ANSI_MODE, first)]
+            return [Query(QueryKind.PRIVATE_MODE if prefix else QueryKind.ANSI_MODE, first)]
         case "t" if first in (20, 21):
             return [Blocked.TITLE_REPORT]
     query = _CSI_QUERIES.get((name, first))
@@ -197,19 +197,19 @@ _PALETTE_QUERIES = re.compile(rf"\]4(?:;{_BYTE};\?)+")
 _THEME_QUERIES = re.compile(r"\](1[012])((?:;\?)+)")
 
 
-def carries_bulk(start: str) -> bool:
+def is_bulk_string(start: str) -> bool:
     """Whether a string that starts so holds an image or a clipboard, and may honestly be long."""
     return bool(_BULK_STRING.match(start))
 
 
-def judge_string(start: str) -> list[Verdict]:
+def classify_string(start: str) -> list[Verdict]:
     """`start` is the beginning of an OSC, DCS, APC, PM or SOS, without its ESC. None of them passes."""
     for pattern, kind in _DANGEROUS_STRINGS:
         if pattern.match(start):
             return [kind]
     if _PALETTE_QUERIES.fullmatch(start):
-        return [Query(Asks.PALETTE_COLOR, int(index)) for index in start.split(";")[1::2]]
+        return [Query(QueryKind.PALETTE_COLOR, int(index)) for index in start.split(";")[1::2]]
     if asked := _THEME_QUERIES.fullmatch(start):
         numbers = range(int(asked[1]), 13)[: asked[2].count("?")]
-        return [Query(Asks.THEME_COLOR, number) for number in numbers]
+        return [Query(QueryKind.THEME_COLOR, number) for number in numbers]
     return []

@@ -23,7 +23,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from runtimes.base.durable import sync_filesystem
-from runtimes.base.pinning import blobs_unless_pinned
+from runtimes.base.pinning import try_lock_for_erasing
 from sessions.models import Artifact, Blob, UploadedFile
 
 # Longer than any upload or import takes.
@@ -113,7 +113,7 @@ def open_content(tenant_id: int, sha256: str) -> IO[bytes]:
 
 
 def collect() -> None:
-    with blobs_unless_pinned(settings.LAYOUT) as free:
+    with try_lock_for_erasing(settings.LAYOUT) as free:
         if free:
             _erase_unused()
 

@@ -12,7 +12,7 @@ from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import F, Q
 
-from runtimes.gateway import tools
+from runtimes.gateway import tool_env
 from runtimes.protocol.leases import Lease, Secret
 from sessions import admission
 from sessions.catalog import available
@@ -76,12 +76,12 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
         text, credential = grants.placeholder_of(grant), grants.usable(grant, session)
         origins = origins_of(credential.hosts) if credential else []
         placeholders.append(
-            tools.Placeholder(grant.env, text, origins, credential.username if credential else "")
+            tool_env.Placeholder(grant.env, text, origins, credential.username if credential else "")
         )
         if credential:
             secrets.append(Secret(credential.id.hex, credential.name, text, origins, **_value_of(credential)))
     mirrors = {name: value for rule in rules for name, value in rule.env.items()}
-    env = mirrors | tools.environment(placeholders)
+    env = mirrors | tool_env.environment(placeholders)
     return {"rules": egress_rules.expand(rules), "only_hosts": session.egress, "secrets": secrets, "env": env}
 
 

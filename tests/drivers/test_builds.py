@@ -14,7 +14,7 @@ import pytest
 from console.cli.main import main
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
-from runtimes.drivers.gvisor import choosing, download, host
+from runtimes.drivers.gvisor import download, host, selection
 from runtimes.images.apt_sources import Distribution, Source
 from runtimes.images.builds import BuildStore, newest_usable
 from runtimes.images.image_store import ImageStore
@@ -92,7 +92,7 @@ def machine(tmp_path, monkeypatch):
 
     with Server(Mirror, tls=False, files={}, paths=[], cuts_off=False) as mirror:
         made = Host(tmp_path, mirror)
-        monkeypatch.setattr(choosing, "host_sources", no_sources)
+        monkeypatch.setattr(selection, "host_sources", no_sources)
         monkeypatch.delenv("STOCKADE_RUNSC", raising=False)
         monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
         monkeypatch.setenv("no_proxy", "*")
@@ -118,7 +118,7 @@ def test_version_choice(offered, choice):
 @pytest.mark.parametrize(("codename", "suite"), [("bookworm", "bookworm-backports"), ("trixie", "trixie")])
 def test_only_debian_12_needs_backports(codename, suite):
     sources = [Source("http://mirror.example.com", codename, ("main",))]
-    assert choosing.sources_with_runsc(sources, Distribution("debian", codename)) == [
+    assert selection.sources_with_runsc(sources, Distribution("debian", codename)) == [
         Source("http://mirror.example.com", suite, ("main",))
     ]
 
@@ -139,7 +139,7 @@ def test_the_latest_release_is_installed_once_a_download_is_whole(machine, monke
 
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
         patch.setenv("STOCKADE_GVISOR_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        patch.setattr(download, "CONTACT_SECONDS", 0.1)
+        patch.setattr(download, "CONNECT_SECONDS", 0.1)
         assert machine.start() == old.version
     assert machine.has_said("did not answer")
     assert BuildStore(machine.layout.images).all() == [old]
@@ -166,7 +166,7 @@ def test_an_old_build_is_warned_of_and_one_command_upgrades_it(machine, monkeypa
     with monkeypatch.context() as patch:
         patch.setenv("STOCKADE_GVISOR_URL", "none")
         # The features of a 2024 build would be wrong for a later one behind the script.
-        patch.setattr(choosing.trial, "run", lambda *_: None)
+        patch.setattr(selection.trial, "run", lambda *_: None)
         assert machine.start() == OLD
         assert main(["doctor"]) == 0
     for text in (machine.said[-1], machine.runtime.builds()[0]["warning"], capsys.readouterr().out):

@@ -244,11 +244,11 @@ def test_an_engine_is_reached_over_tls(docker_engine, tmp_path, monkeypatch):
 def test_copies_that_the_store_has_lost_leave_the_engine(api, tmp_path):
     runtime = host.prepare(Layout(tmp_path / "data", tmp_path / "store"), print)
     (folder := tmp_path / "agent").mkdir()
-    volume = runtime.copies.agent("sha256:" + "0" * 64, folder)
-    image = runtime.copies.image(Image("gone", "sha256:" + "1" * 64, folder, 0))
+    volume = runtime.image_cache.agent("sha256:" + "0" * 64, folder)
+    image = runtime.image_cache.image(Image("gone", "sha256:" + "1" * 64, folder, 0))
     api.tag(image, "not-ours")
     other = api.create_volume("not-ours")["Name"]
-    runtime.copies.remove_unkept()
+    runtime.image_cache.prune()
     assert api.inspect_image("not-ours")["RepoTags"] == ["not-ours:latest"]
     left = {each["Name"] for each in api.volumes()["Volumes"]}
     assert (volume in left, other in left) == (False, True)

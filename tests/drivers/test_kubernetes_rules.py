@@ -9,7 +9,7 @@ import pytest
 from runtimes.base.errors import Unsupported
 from runtimes.base.importer import Budget
 from runtimes.base.tools import SetupError
-from runtimes.drivers.kubernetes import files, fitness, statuses
+from runtimes.drivers.kubernetes import files, preflight, statuses
 from runtimes.drivers.kubernetes.settings import Settings
 
 GIVEN_UP = [{"type": "DisruptionTarget", "reason": "DeletionByPodGC"}]
@@ -63,9 +63,9 @@ def policies(*specs):
     ],
 )
 def test_policies_must_deny_all_and_open_nothing(specs, cause):
-    fitness.require_deny_all(policies(DENY_ALL, CONTROL))
+    preflight.require_deny_all(policies(DENY_ALL, CONTROL))
     with pytest.raises(Unsupported, match=cause):
-        fitness.require_deny_all(policies(*specs))
+        preflight.require_deny_all(policies(*specs))
 
 
 def test_a_readers_list_is_taken_only_if_it_is_safe_and_matches_its_bytes(tmp_path):

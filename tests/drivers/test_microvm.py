@@ -172,7 +172,7 @@ def test_output_is_copied_as_from_a_folder_with_no_help_from_the_guest(vm, layou
     (twin := layout.data / "twin").mkdir()
     subprocess.run(["python3", "-c", AWKWARD_TREE], cwd=twin, check=True)
     assert vm.sh(f"cd /output && python3 -IS - <<'END' && echo made\n{AWKWARD_TREE}\nEND") == "made"
-    monkeypatch.setattr(control, "tell", lambda *_: None)
+    monkeypatch.setattr(control, "send", lambda *_: None)
     monkeypatch.setattr("runtimes.drivers.microvm.driver.HOLD_SECONDS", 0.1)
 
     def both(paths):

@@ -70,7 +70,7 @@ def unpack_in(session):
 
 def _add_packages(root, scratch):
     apt = PrivateApt(scratch, host_sources())
-    apt.unpack_with_needs(FROM_APT, root, beside=_image().rootfs / "var/lib/dpkg/status")
+    apt.unpack_with_dependencies(FROM_APT, root, installed=_image().rootfs / "var/lib/dpkg/status")
     for folder in [found for pattern in UNUSED for found in root.glob(pattern)]:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -14,13 +14,13 @@ from tests.images.making import entry, folder, hard_link, layer, link
 
 @pytest.fixture
 def unpack(tmp_path):
-    def unpack(*contents, name="root", furnish=False):
+    def unpack(*contents, name="root", provision=False):
         paths = [tmp_path / f"layer{number}" for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content)
-        with layers.stacked(paths, tmp_path, 8 * 2**20) as tree:
-            if furnish:
-                provisioning.furnish(tree, [], print)
+        with layers.unpacked(paths, tmp_path, 8 * 2**20) as tree:
+            if provision:
+                provisioning.provision(tree, [], print)
             tree.write_folder(tmp_path / name)
         return tmp_path / name
 
@@ -59,7 +59,7 @@ def test_links_and_absolute_paths_stay_inside(unpack, outside):
         layer(link("etc", outside), link("up", f"{'../' * 20}{outside}"), link("file", outside / "passwd")),
         layer(entry("etc/.wh.passwd"), entry("etc/a"), entry("up/b"), entry(f"{outside}/c")),
         layer(hard_link("same", "file"), entry("file", b"ours"), link("workspace", outside)),
-        furnish=True,
+        provision=True,
     )
     inside = root / outside.relative_to("/")
     assert {"a", "b", "c"} < set(os.listdir(inside))
@@ -118,7 +118,7 @@ def test_random_layers_unpack_inside_or_are_refused(unpack, outside):
         if number % 5 == 0:
             content[chance.randrange(2560)] = chance.randrange(256)
         try:
-            unpacked += unpack(content, name=str(number), furnish=True).is_dir()
+            unpacked += unpack(content, name=str(number), provision=True).is_dir()
         except SetupError:
             continue
     assert unpacked > 20

@@ -46,7 +46,9 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
         == "hi\nuser\n/home/user /bin/sh"
     )
     volume = f"{own_stack.node_folder(session.id).name}/volume"
-    seen_by_a_build = subprocess.check_output([*default_image.CONTAINED, "cat", "/proc/mounts"], text=True)
+    seen_by_a_build = subprocess.check_output(
+        [*default_image.IN_NAMESPACES, "cat", "/proc/mounts"], text=True
+    )
     assert volume not in seen_by_a_build
     assert volume in Path("/proc/mounts").read_text()
     assert session.sh("sudo id -un; sudo greet") == "root\nhi"

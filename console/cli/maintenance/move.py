@@ -83,7 +83,7 @@ def _set_aside(layout: Layout, part: str) -> Path:
     kept = layout.data / OLD_DATA_FOLDER / layout.database.name
     kept.parent.mkdir(mode=0o700, exist_ok=True)
     kept.unlink(missing_ok=True)
-    with databases.as_of_now(layout.database) as source:
+    with databases.read_snapshot(layout.database) as source:
         databases.copy(source, kept)
     sync_path(kept.parent)
     for path in sorted(layout.data.glob(f"{layout.database.name}*")):

@@ -21,28 +21,31 @@ class Demultiplexer(asyncio.StreamReaderProtocol):
     def __init__(self, reader: asyncio.StreamReader) -> None:
         super().__init__(reader)
         self.status: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._held = b""
-        self._left, self._wanted = 0, False
+        self._buffer = b""
+        self._remaining, self._is_stdout = 0, False
 
     def data_received(self, data: bytes) -> None:
-        data, self._held, at = self._held + data, b"", 0
+        data, self._buffer, at = self._buffer + data, b"", 0
         if not self.status.done():
             reply, whole, data = data.partition(b"\r\n\r\n")
             if not whole and len(reply) < MAX_REPLY_BYTES:
-                self._held = reply
+                self._buffer = reply
                 return
             self.status.set_result(reply.partition(b"\r\n")[0].decode(errors="replace")[:100])
         while at < len(data):
-            if self._left:
-                piece = data[at : at + self._left]
-                at, self._left = at + len(piece), self._left - len(piece)
-                if self._wanted:
+            if self._remaining:
+                piece = data[at : at + self._remaining]
+                at, self._remaining = at + len(piece), self._remaining - len(piece)
+                if self._is_stdout:
                     super().data_received(piece)
             elif len(data) - at < _HEADER_BYTES:
-                self._held = data[at:]
+                self._buffer = data[at:]
                 return
             else:
-                self._wanted, self._left = data[at] == _STDOUT, int.from_bytes(data[at + 4 : at + 8], "big")
+                self._is_stdout, self._remaining = (
+                    data[at] == _STDOUT,
+                    int.from_bytes(data[at + 4 : at + 8], "big"),
+                )
                 at += _HEADER_BYTES
 
     def eof_received(self) -> bool:

@@ -8,25 +8,25 @@ from pathlib import Path
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
-from runtimes.drivers.docker import places
+from runtimes.drivers.docker import session_resources
 from runtimes.drivers.docker.address import Address
-from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import Engine
+from runtimes.drivers.docker.image_cache import ImageCache
 from runtimes.drivers.docker.volumes import Volumes
 
 
 @contextmanager
 def saved_files(layout: Layout, session: str, scratch: Path) -> Iterator[Path | None]:
     """A file for the session's folder that stands for its volumes. The session is held still."""
-    installation = places.installation_of(layout)
-    place = places.Place(layout, installation, session)
+    installation = session_resources.installation_of(layout)
+    resources = session_resources.SessionResources(layout, installation, session)
     try:
-        if not place.state().has_files:
-            yield place.saved_files if place.saved_files.exists() else None
+        if not resources.state().has_files:
+            yield resources.saved_files if resources.saved_files.exists() else None
             return
-        engine, target = Engine(Address.from_environment()), scratch / place.saved_files.name
-        with engine.failures_explained():
-            Volumes(engine, Copies(engine, layout.images, installation), place).save(target)
+        engine, target = Engine(Address.from_environment()), scratch / resources.saved_files.name
+        with engine.translating_errors():
+            Volumes(engine, ImageCache(engine, layout.images, installation), resources).save(target)
     except RuntimeFailure as failure:
         raise SetupError(
             f"No backup was made, since the files of session {uuid.UUID(session)} cannot be read. {failure} "

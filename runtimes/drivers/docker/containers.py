@@ -50,7 +50,7 @@ def _hardened(image: str, argv: list[str], labels: Json, mounts: list[Json], **h
     }
 
 
-def resources(spec: Spec, oci_runtime: str) -> Json:
+def resource_limits(spec: Spec, oci_runtime: str) -> Json:
     limits = spec.limits
     memory_bytes = host_memory_mb(limits.memory_mb, spec.overhead_mb) * MIB
     # The agent is one more. Under gVisor a process takes up to four of the host's tasks.
@@ -90,7 +90,7 @@ def sandbox(
         # Or the guest would be shown the host's name servers and domains.
         Dns=["127.0.0.1"],
         DnsSearch=["."],
-        **resources(spec, oci_runtime),
+        **resource_limits(spec, oci_runtime),
     )
     # With StdinOnce, the agent's input would end for good when the node restarts.
     return settings | {

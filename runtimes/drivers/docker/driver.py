@@ -16,9 +16,9 @@ from runtimes.base.layout import Layout
 from runtimes.base.waiting import in_background, to_the_end
 from runtimes.drivers import with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
-from runtimes.drivers.docker import attach, containers, fitness, places
-from runtimes.drivers.docker.copies import Copies
+from runtimes.drivers.docker import attach, containers, fitness, session_resources
 from runtimes.drivers.docker.engine import Engine, Json
+from runtimes.drivers.docker.image_cache import ImageCache
 from runtimes.drivers.docker.jobs import Jobs
 from runtimes.drivers.docker.sandbox import Sandbox
 from runtimes.drivers.docker.usage import Usage
@@ -29,7 +29,7 @@ from runtimes.protocol.specs import Capabilities, Options, Origin, Spec
 
 # Each of two pools, so that a crowd of slow starts cannot hold up a freeze.
 THREADS = 32
-INFO_SECONDS, TIDY_SECONDS = 10, 600
+INFO_SECONDS, PRUNE_SECONDS = 10, 600
 
 Outcome = TypeVar("Outcome")
 log = logging.getLogger(__name__)
@@ -40,40 +40,43 @@ class DockerRuntime:
 
     def __init__(self, layout: Layout, engine: Engine) -> None:
         self._layout, self._engine = layout, engine
-        self._installation = places.installation_of(layout)
+        self._installation = session_resources.installation_of(layout)
         self._images, self._agents = ImageStore(layout.images), AgentStore(layout.images)
         self._agent = self._agents.ensure_current()
-        self.copies = Copies(engine, layout.images, self._installation)
-        self._jobs = Jobs(engine, self.copies, self._agent, self._agent_folder(self._agent))
+        self.image_cache = ImageCache(engine, layout.images, self._installation)
+        self._jobs = Jobs(engine, self.image_cache, self._agent, self._agent_folder(self._agent))
         self._usage = Usage(engine, self._installation)
-        self._quick, self._slow = ThreadPoolExecutor(THREADS, "docker"), ThreadPoolExecutor(THREADS, "docker")
+        self._fast_threads, self._slow_threads = (
+            ThreadPoolExecutor(THREADS, "docker"),
+            ThreadPoolExecutor(THREADS, "docker"),
+        )
         self._info: Json = {}
-        self._asking: asyncio.Task[Json] | None = None
-        self._ask_at = self._tidy_at = 0.0
+        self._info_request: asyncio.Task[Json] | None = None
+        self._refresh_at = self._prune_at = 0.0
 
     async def _call(
         self, threads: ThreadPoolExecutor, work: Callable[..., Outcome], *arguments: Any
     ) -> Outcome:
-        def explained() -> Outcome:
-            with self._engine.failures_explained():
+        def translated() -> Outcome:
+            with self._engine.translating_errors():
                 return work(*arguments)
 
-        return await asyncio.get_running_loop().run_in_executor(threads, explained)
+        return await asyncio.get_running_loop().run_in_executor(threads, translated)
 
     async def _describe_engine(self) -> Json:
         now = time.monotonic()
-        if self._asking is None or (self._asking.done() and now >= self._ask_at):
-            self._asking = asyncio.create_task(self._call(self._quick, self._engine.describe))
-            self._ask_at = now + INFO_SECONDS
-        self._info = await asyncio.shield(self._asking)
-        if now >= self._tidy_at:
-            self._tidy_at = now + TIDY_SECONDS
-            in_background(self._tidy())
+        if self._info_request is None or (self._info_request.done() and now >= self._refresh_at):
+            self._info_request = asyncio.create_task(self._call(self._fast_threads, self._engine.describe))
+            self._refresh_at = now + INFO_SECONDS
+        self._info = await asyncio.shield(self._info_request)
+        if now >= self._prune_at:
+            self._prune_at = now + PRUNE_SECONDS
+            in_background(self._prune())
         return self._info
 
-    async def _tidy(self) -> None:
+    async def _prune(self) -> None:
         try:
-            await self._call(self._slow, self.copies.remove_unkept)
+            await self._call(self._slow_threads, self.image_cache.prune)
         except RuntimeFailure as failure:
             log.warning("Unused images and agents were left in the engine. %s", failure)
 
@@ -90,15 +93,15 @@ class DockerRuntime:
             await self._describe_engine()
 
     async def sessions(self) -> list[str]:
-        root = places.root_of(self._layout)
+        root = session_resources.root_of(self._layout)
         return await asyncio.to_thread(lambda: [folder.name for folder in root.glob("?" * 32)])
 
     async def stored_bytes(self, session: str) -> int:
-        place = self._place(session)
-        if not place.folder.exists():
+        resources = self._resources(session)
+        if not resources.folder.exists():
             return 0
         with suppress(FileNotFoundError):
-            return place.saved_files.stat().st_blocks * 512
+            return resources.saved_files.stat().st_blocks * 512
         return await self._usage.stored_bytes(session)
 
     async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
@@ -108,10 +111,12 @@ class DockerRuntime:
         build = fitness.build_of(self._info)["digest"]
         if origin and origin["build"] != build:
             raise OriginGone("The version of Docker that it was taken with is gone.")
-        return await to_the_end(self._call(self._slow, self._create, session, spec, origin, inputs, build))
+        return await to_the_end(
+            self._call(self._slow_threads, self._create, session, spec, origin, inputs, build)
+        )
 
     def _create(self, session: str, spec: Spec, origin: Origin | None, inputs: Path, build: str) -> Origin:
-        place, sandbox, volumes = self._place(session), self._sandbox(session), self._volumes(session)
+        resources, sandbox, volumes = self._resources(session), self._sandbox(session), self._volumes(session)
         state = sandbox.state()
         if state.get("Status", "exited") != "exited":
             raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
@@ -120,18 +125,25 @@ class DockerRuntime:
         oci_runtime = with_defaults(self.name, spec.options)["oci_runtime"]
         volumes.ensure()
         volumes.ensure_input(inputs)
-        place.update(disk_mb=spec.limits.disk_mb)
+        resources.update(disk_mb=spec.limits.disk_mb)
         if origin and state and sandbox.has_checkpoint():
-            limits = containers.resources(spec, oci_runtime)
-            self._engine.request("POST", f"/containers/{place.sandbox}/update", json=limits)
+            limits = containers.resource_limits(spec, oci_runtime)
+            self._engine.request("POST", f"/containers/{resources.sandbox}/update", json=limits)
             return origin
         sandbox.remove()
         mounts = volumes.mounts()
-        mounts.append(containers.mount(self.copies.agent(agent, agent_folder), GUEST_PATH, read_only=True))
-        settings = containers.sandbox(
-            spec, oci_runtime, self.copies.image(image), boot_argv(agent_folder), place.labels, mounts
+        mounts.append(
+            containers.mount(self.image_cache.agent(agent, agent_folder), GUEST_PATH, read_only=True)
         )
-        self._engine.api().create_container_from_config(settings, place.sandbox)
+        settings = containers.sandbox(
+            spec,
+            oci_runtime,
+            self.image_cache.image(image),
+            boot_argv(agent_folder),
+            resources.labels,
+            mounts,
+        )
+        self._engine.api().create_container_from_config(settings, resources.sandbox)
         return origin or {"build": build, "image": image.digest, "agent": agent}
 
     def _image_for(self, spec: Spec, origin: Origin | None) -> Image:
@@ -149,14 +161,16 @@ class DockerRuntime:
         raise OriginGone("The agent that it was taken with is gone.")
 
     async def start(self, session: str) -> None:
-        await self._call(self._slow, lambda: self._engine.api().start(self._place(session).sandbox))
+        await self._call(
+            self._slow_threads, lambda: self._engine.api().start(self._resources(session).sandbox)
+        )
 
     async def restore(self, session: str, folder: Path) -> None:
-        await self._call(self._slow, self._sandbox(session).restore, folder)
+        await self._call(self._slow_threads, self._sandbox(session).restore, folder)
 
     async def connect(self, session: str) -> ByteStream:
-        version = await self._call(self._quick, lambda: self._engine.api().api_version)
-        stream = await attach.connect(self._engine.address, version, self._place(session).sandbox)
+        version = await self._call(self._fast_threads, lambda: self._engine.api().api_version)
+        stream = await attach.connect(self._engine.address, version, self._resources(session).sandbox)
         # Only afterwards: the engine attaches to a stopped container too, and waits for it to start.
         if not (await self.inspect(session)).alive:
             stream.close()
@@ -165,21 +179,21 @@ class DockerRuntime:
 
     async def inspect(self, session: str) -> Inspection:
         try:
-            state = await self._call(self._quick, self._sandbox(session).state)
+            state = await self._call(self._fast_threads, self._sandbox(session).state)
         except RuntimeFailure:
             # The node then stops it, or quarantines it if that cannot be confirmed.
             return Inspection(alive=False)
         if not state.get("Running"):
             # While it runs, the flag means only that the kernel has killed one of its processes.
             return Inspection(alive=False, out_of_memory=bool(state.get("OOMKilled")))
-        sample = self._usage.of(self._place(session).sandbox, frozen=state["Paused"])
+        sample = self._usage.of(self._resources(session).sandbox, frozen=state["Paused"])
         return Inspection(True, sample.cpu_seconds, sample.memory_bytes)
 
     async def freeze(self, session: str) -> None:
-        await self._call(self._quick, self._sandbox(session).pause)
+        await self._call(self._fast_threads, self._sandbox(session).pause)
 
     async def thaw(self, session: str) -> None:
-        await self._call(self._quick, self._sandbox(session).unpause)
+        await self._call(self._fast_threads, self._sandbox(session).unpause)
 
     async def flush(self, session: str) -> None:
         await self.freeze(session)
@@ -189,30 +203,30 @@ class DockerRuntime:
     ) -> None:
         sandbox = self._sandbox(session)
 
-        def behind_fence() -> None:
+        def copy_while_paused() -> None:
             self._volumes(session).ensure()
             sandbox.pause()
-            if not sandbox.is_still():
+            if not sandbox.is_paused_or_stopped():
                 raise RuntimeFailure("The Docker engine did not pause the sandbox.")
-            self._jobs.copy_output(self._place(session), draft, paths, budget)
-            if not sandbox.is_still():
+            self._jobs.copy_output(self._resources(session), draft, paths, budget)
+            if not sandbox.is_paused_or_stopped():
                 raise RuntimeFailure("The sandbox was thawed while its files were read.")
 
-        await self._call(self._slow, behind_fence)
+        await self._call(self._slow_threads, copy_while_paused)
 
     async def snapshot(self, session: str, folder: Path) -> None:
         sandbox = self._sandbox(session)
         await self.freeze(session)
-        oci_runtime = (await self._call(self._quick, sandbox.state)).get("Runtime", "runc")
+        oci_runtime = (await self._call(self._fast_threads, sandbox.state)).get("Runtime", "runc")
         if not (await self.capabilities({"oci_runtime": oci_runtime})).keeps_memory:
             raise RuntimeFailure(
                 "The Docker engine can save memory only with runsc, and if it is experimental."
             )
-        await self._call(self._slow, sandbox.checkpoint, folder)
-        await self._call(self._slow, self._jobs.flush, self._place(session))
+        await self._call(self._slow_threads, sandbox.checkpoint, folder)
+        await self._call(self._slow_threads, self._jobs.flush, self._resources(session))
 
     async def proceed(self, session: str) -> None:
-        await self._call(self._quick, self._sandbox(session).go_on)
+        await self._call(self._fast_threads, self._sandbox(session).resume)
 
     async def stop(self, session: str) -> None:
         await self._end(session, self._sandbox(session).stop)
@@ -221,23 +235,23 @@ class DockerRuntime:
         def erase() -> None:
             self._sandbox(session).remove()
             self._volumes(session).remove()
-            shutil.rmtree(self._place(session).folder)
+            shutil.rmtree(self._resources(session).folder)
 
         await self._end(session, erase)
 
     async def _end(self, session: str, how: Callable[[], None]) -> None:
-        place = self._place(session)
+        resources = self._resources(session)
         # Another driver's session must not wait for this engine.
-        if place.folder.exists():
-            await self._call(self._slow, self._engine.remove_container, place.job)
-            await self._call(self._slow, how)
-        self._usage.forget(place.sandbox)
+        if resources.folder.exists():
+            await self._call(self._slow_threads, self._engine.remove_container, resources.job)
+            await self._call(self._slow_threads, how)
+        self._usage.forget(resources.sandbox)
 
-    def _place(self, session: str) -> places.Place:
-        return places.Place(self._layout, self._installation, session)
+    def _resources(self, session: str) -> session_resources.SessionResources:
+        return session_resources.SessionResources(self._layout, self._installation, session)
 
     def _sandbox(self, session: str) -> Sandbox:
-        return Sandbox(self._engine, self._place(session))
+        return Sandbox(self._engine, self._resources(session))
 
     def _volumes(self, session: str) -> Volumes:
-        return Volumes(self._engine, self.copies, self._place(session))
+        return Volumes(self._engine, self.image_cache, self._resources(session))

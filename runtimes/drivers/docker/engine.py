@@ -52,7 +52,7 @@ class Engine:
         return client
 
     @contextmanager
-    def failures_explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except APIError as error:

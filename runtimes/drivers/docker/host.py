@@ -23,12 +23,12 @@ def prepare(layout: Layout, progress: Progress) -> Runtime:
         raise SetupError(str(failure)) from failure
     runtime = DockerRuntime(layout, engine)
     try:
-        with engine.failures_explained():
+        with engine.translating_errors():
             fitness.require_fit(engine.describe())
             image = ImageStore(layout.images).named(DEFAULT_NAME)
-            if image and not runtime.copies.has_image(image):
+            if image and not runtime.image_cache.has_image(image):
                 progress("Copying the default image into Docker; this happens once")
-                runtime.copies.image(image)
+                runtime.image_cache.image(image)
     except RuntimeFailure as failure:
         if drivers.enabled() == [runtime.name]:
             raise SetupError(f"{failure} {HOW_TO_REACH}") from failure
@@ -39,7 +39,7 @@ def prepare(layout: Layout, progress: Progress) -> Runtime:
 def examine(layout: Layout) -> list[Finding]:
     try:
         engine = Engine(address := Address.from_environment())
-        with engine.failures_explained():
+        with engine.translating_errors():
             info = engine.describe()
         can = fitness.capabilities(info, "runc")
     except RuntimeFailure as failure:

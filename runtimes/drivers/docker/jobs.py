@@ -17,9 +17,9 @@ from runtimes.base import importer
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.sizes import MIB
 from runtimes.drivers.docker import containers, tars
-from runtimes.drivers.docker.copies import Copies
 from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine
-from runtimes.drivers.docker.places import Place
+from runtimes.drivers.docker.image_cache import ImageCache
+from runtimes.drivers.docker.session_resources import SessionResources
 from runtimes.images.agents import GUEST_PATH, importer_sources, python_argv
 
 _DRAFT_FILES = ("pack", "files.jsonl", "summary.json")
@@ -41,39 +41,46 @@ _FLUSH = "durable.sync_filesystem(output)"
 
 
 class Jobs:
-    def __init__(self, engine: Engine, copies: Copies, agent: str, agent_folder: Path) -> None:
-        self._engine, self._copies, self._agent, self._agent_folder = engine, copies, agent, agent_folder
+    def __init__(self, engine: Engine, image_cache: ImageCache, agent: str, agent_folder: Path) -> None:
+        self._engine, self._image_cache, self._agent, self._agent_folder = (
+            engine,
+            image_cache,
+            agent,
+            agent_folder,
+        )
         self._code = importer_sources()
 
     def copy_output(
-        self, place: Place, draft: Path, paths: list[str] | None, budget: importer.Budget
+        self, resources: SessionResources, draft: Path, paths: list[str] | None, budget: importer.Budget
     ) -> None:
-        with self._finished(place, _IMPORT, paths=paths, budget=asdict(budget)):
+        with self._finished(resources, _IMPORT, paths=paths, budget=asdict(budget)):
             for name in _DRAFT_FILES:
-                self._fetch(place.job, f"/job/{name}", draft / name)
+                self._fetch(resources.job, f"/job/{name}", draft / name)
 
-    def flush(self, place: Place) -> None:
+    def flush(self, resources: SessionResources) -> None:
         """Flush the engine's filesystem, which the API has no call for."""
-        with self._finished(place, _FLUSH):
+        with self._finished(resources, _FLUSH):
             pass
 
     @contextmanager
-    def _finished(self, place: Place, step: str, **request: object) -> Iterator[None]:
+    def _finished(self, resources: SessionResources, step: str, **request: object) -> Iterator[None]:
         engine = self._engine
         mounts = [
-            containers.mount(self._copies.agent(self._agent, self._agent_folder), GUEST_PATH, read_only=True),
-            containers.mount(place.volume("output"), "/output", read_only=True),
-            containers.mount("", "/job", labels=place.labels),
+            containers.mount(
+                self._image_cache.agent(self._agent, self._agent_folder), GUEST_PATH, read_only=True
+            ),
+            containers.mount(resources.volume("output"), "/output", read_only=True),
+            containers.mount("", "/job", labels=resources.labels),
         ]
         argv = [*python_argv(self._agent_folder), "-B", "-c", _PROGRAM.format(step=step, first=_FIRST_ERRNO)]
-        settings = containers.job(self._copies.empty_image(), argv, place.labels, mounts)
-        engine.remove_container(place.job)
+        settings = containers.job(self._image_cache.empty_image(), argv, resources.labels, mounts)
+        engine.remove_container(resources.job)
         try:
-            engine.api().create_container_from_config(settings, place.job)
+            engine.api().create_container_from_config(settings, resources.job)
             files = self._code | {"request.json": json.dumps(request).encode()}
-            engine.api().put_archive(place.job, "/job", tars.of_files(files))
-            engine.api().start(place.job)
-            status = engine.api().wait(place.job, timeout=TRANSFER_SECONDS)["StatusCode"]
+            engine.api().put_archive(resources.job, "/job", tars.of_files(files))
+            engine.api().start(resources.job)
+            status = engine.api().wait(resources.job, timeout=TRANSFER_SECONDS)["StatusCode"]
             if status:
                 cause = (
                     os.strerror(status - _FIRST_ERRNO) if _FIRST_ERRNO < status < 126 else f"status {status}"
@@ -81,7 +88,7 @@ class Jobs:
                 raise RuntimeFailure(f"The Docker engine could not work on the session's files: {cause}.")
             yield
         finally:
-            engine.remove_container(place.job)
+            engine.remove_container(resources.job)
 
     def _fetch(self, container: str, path: str, target: Path) -> None:
         try:

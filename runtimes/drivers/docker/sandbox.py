@@ -14,21 +14,21 @@ from runtimes.base.durable import write_json
 from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers.docker.engine import REMOVAL_SECONDS, TRANSFER_SECONDS, Engine, Json
 from runtimes.drivers.docker.fitness import NATIVE
-from runtimes.drivers.docker.places import Place
+from runtimes.drivers.docker.session_resources import SessionResources
 
-NOTE = "docker-checkpoint-v1.json"
+CHECKPOINT_FILE = "docker-checkpoint-v1.json"
 
 
 class Sandbox:
-    def __init__(self, engine: Engine, place: Place) -> None:
-        self._engine, self._place, self._name = engine, place, place.sandbox
+    def __init__(self, engine: Engine, resources: SessionResources) -> None:
+        self._engine, self._resources, self._name = engine, resources, resources.sandbox
 
     def state(self) -> Json:
         """Empty if there is no container. One that is paused is also `Running`."""
         found = self._engine.container(self._name)
         return found["State"] | {"Runtime": found["HostConfig"]["Runtime"]} if found else {}
 
-    def is_still(self) -> bool:
+    def is_paused_or_stopped(self) -> bool:
         state = self.state()
         return bool(state.get("Paused") or not state.get("Running"))
 
@@ -36,7 +36,7 @@ class Sandbox:
         try:
             self._engine.api().pause(self._name)
         except APIError:
-            if not self.is_still():
+            if not self.is_paused_or_stopped():
                 raise
 
     def unpause(self) -> None:
@@ -46,7 +46,7 @@ class Sandbox:
             if self.state().get("Paused"):
                 raise
 
-    def go_on(self) -> None:
+    def resume(self) -> None:
         self._drop_checkpoints()
         self.unpause()
         if not self.state().get("Running"):
@@ -56,23 +56,23 @@ class Sandbox:
         # Unpaused, it would run on after the checkpoint and repeat those writes when restored.
         self.pause()
         name = self._save(and_exit=False)
-        write_json(folder / NOTE, name)
-        self._place.update(checkpoint={"name": name, "note": str(folder / NOTE)})
+        write_json(folder / CHECKPOINT_FILE, name)
+        self._resources.update(checkpoint={"name": name, "note": str(folder / CHECKPOINT_FILE)})
 
     def has_checkpoint(self) -> bool:
-        return "ended" in self._place.state().checkpoint
+        return "ended" in self._resources.state().checkpoint
 
     def restore(self, folder: Path) -> None:
-        checkpoint = self._place.state().checkpoint
-        if "ended" not in checkpoint or Path(checkpoint["note"]) != folder / NOTE:
+        checkpoint = self._resources.state().checkpoint
+        if "ended" not in checkpoint or Path(checkpoint["note"]) != folder / CHECKPOINT_FILE:
             raise RuntimeFailure("The Docker engine no longer has its memory.")
-        self._place.update(checkpoint={})
+        self._resources.update(checkpoint={})
         path = f"/containers/{self._name}/start"
         self._engine.request("POST", path, TRANSFER_SECONDS, params={"checkpoint": checkpoint["name"]})
         self._drop_checkpoints()
 
     def stop(self) -> None:
-        checkpoint = self._place.state().checkpoint
+        checkpoint = self._resources.state().checkpoint
         # The note goes when the node discards the snapshot, and then so must the memory.
         if checkpoint and Path(checkpoint["note"]).exists() and self._end_at_checkpoint(checkpoint):
             return
@@ -84,8 +84,8 @@ class Sandbox:
         if state.get("Paused") and state["Runtime"] not in NATIVE:
             self.unpause()
         self._engine.remove_container(self._name)
-        if self._place.state().checkpoint:
-            self._place.update(checkpoint={})
+        if self._resources.state().checkpoint:
+            self._resources.update(checkpoint={})
 
     def _end_at_checkpoint(self, checkpoint: dict[str, str]) -> bool:
         """End it with no further instruction run. If that is in any doubt, its memory is given up."""
@@ -95,7 +95,7 @@ class Sandbox:
                     return False
                 # The one way to kill it while paused. It comes second, since it kills even if it fails.
                 spare = self._save(and_exit=True)
-                self._place.update(checkpoint=checkpoint | {"ended": "yes"})
+                self._resources.update(checkpoint=checkpoint | {"ended": "yes"})
                 self._engine.request("DELETE", f"/containers/{self._name}/checkpoints/{spare}")
             with suppress(APIError):
                 self._engine.api().unpause(self._name)
@@ -105,13 +105,13 @@ class Sandbox:
         return True
 
     def _save(self, *, and_exit: bool) -> str:
-        asked = {"CheckpointID": secrets.token_hex(8), "Exit": and_exit}
-        self._engine.request("POST", f"/containers/{self._name}/checkpoints", TRANSFER_SECONDS, json=asked)
-        return str(asked["CheckpointID"])
+        body = {"CheckpointID": secrets.token_hex(8), "Exit": and_exit}
+        self._engine.request("POST", f"/containers/{self._name}/checkpoints", TRANSFER_SECONDS, json=body)
+        return str(body["CheckpointID"])
 
     def _drop_checkpoints(self) -> None:
-        if self._place.state().checkpoint:
-            self._place.update(checkpoint={})
+        if self._resources.state().checkpoint:
+            self._resources.update(checkpoint={})
         # An engine that is not experimental has no such call.
         with suppress(APIError):
             path = f"/containers/{self._name}/checkpoints"

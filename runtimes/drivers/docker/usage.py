@@ -14,14 +14,14 @@ from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine, Json
 # A sample holds its thread until the engine's next round, which comes once a second.
 SAMPLERS = 64
 # Measuring walks every volume in the engine, so it gets at most a twentieth of the time.
-DISK_SECONDS, DISK_REST, FIRST_DISK_WAIT_SECONDS = 30, 20, 2
+DISK_SECONDS, DISK_INTERVAL_FACTOR, FIRST_DISK_WAIT_SECONDS = 30, 20, 2
 
 
 @dataclass
 class Sample:
     cpu_seconds: float = 0.0
     memory_bytes: int = 0
-    asking: Future[None] | None = None
+    request: Future[None] | None = None
     # An answer that comes later is dropped, so that a frozen sandbox's figures stand still.
     frozen: bool = False
 
@@ -38,15 +38,15 @@ class Usage:
     def of(self, container: str, *, frozen: bool) -> Sample:
         sample = self._samples.setdefault(container, Sample())
         sample.frozen = frozen
-        if not frozen and (sample.asking is None or sample.asking.done()):
-            sample.asking = self._threads.submit(self._take, container, sample)
+        if not frozen and (sample.request is None or sample.request.done()):
+            sample.request = self._threads.submit(self._sample, container, sample)
         return sample
 
     def forget(self, container: str) -> None:
         self._samples.pop(container, None)
 
-    def _take(self, container: str, sample: Sample) -> None:
-        with suppress(RuntimeFailure, KeyError), self._engine.failures_explained():
+    def _sample(self, container: str, sample: Sample) -> None:
+        with suppress(RuntimeFailure, KeyError), self._engine.translating_errors():
             path, once = f"/containers/{container}/stats", {"stream": "0", "one-shot": "1"}
             stats = self._engine.request("GET", path, 5, params=once).json()
             memory = stats["memory_stats"]
@@ -64,16 +64,18 @@ class Usage:
 
     def _measure(self) -> None:
         began, stored = time.monotonic(), Counter[str]()
-        with suppress(RuntimeFailure), self._engine.failures_explained():
+        with suppress(RuntimeFailure), self._engine.translating_errors():
             for volume in self._volumes():
                 labels = volume["Labels"] or {}
                 if labels.get(containers.INSTALLATION) == self._installation:
                     stored[labels.get(containers.SESSION, "")] += max(0, volume["UsageData"]["Size"])
             self._stored = stored
-        self._measure_at = time.monotonic() + max(DISK_SECONDS, (time.monotonic() - began) * DISK_REST)
+        self._measure_at = time.monotonic() + max(
+            DISK_SECONDS, (time.monotonic() - began) * DISK_INTERVAL_FACTOR
+        )
 
     def _volumes(self) -> list[Json]:
-        asked = {"type": "volume", "verbose": "1"}
-        usage = self._engine.request("GET", "/system/df", TRANSFER_SECONDS, params=asked).json()
+        params = {"type": "volume", "verbose": "1"}
+        usage = self._engine.request("GET", "/system/df", TRANSFER_SECONDS, params=params).json()
         # From API 1.52 the list has moved, is sent only when verbose, and is left out when empty.
         return usage.get("VolumeUsage", {}).get("Items") or usage.get("Volumes") or []

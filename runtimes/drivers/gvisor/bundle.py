@@ -85,7 +85,7 @@ def for_new_sandbox(argv: list[str], limits: Limits, *, keep_replaced_files: boo
     return configuration
 
 
-def placed(configuration: Configuration, folder: Path, cgroup: str) -> Configuration:
+def with_paths(configuration: Configuration, folder: Path, cgroup: str) -> Configuration:
     def absolute(path: str) -> str:
         return os.path.normpath(folder / path)
 

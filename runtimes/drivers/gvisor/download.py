@@ -22,8 +22,8 @@ from runtimes.images.builds import HELPERS
 
 SETTING, OFFICIAL = "STOCKADE_GVISOR_URL", "https://storage.googleapis.com/gvisor/releases"
 # With no route, a start waits no longer than this.
-CONTACT_SECONDS = 5
-SILENCE_SECONDS, DOWNLOAD_SECONDS = 30, 1800
+CONNECT_SECONDS = 5
+READ_SECONDS, DOWNLOAD_SECONDS = 30, 1800
 MAX_BYTES = 2048 * MIB
 
 _WANTED = re.compile(rf"runsc|{HELPERS}/\w[\w.-]*")
@@ -43,9 +43,7 @@ def archive_url() -> str | None:
 def _get(url: str) -> Iterator[httpx.Response]:
     shown, trusted = without_credentials(url), ssl.create_default_context()
     try:
-        with httpx.stream(
-            "GET", url, verify=trusted, follow_redirects=True, timeout=SILENCE_SECONDS
-        ) as reply:
+        with httpx.stream("GET", url, verify=trusted, follow_redirects=True, timeout=READ_SECONDS) as reply:
             if reply.status_code != 200:
                 raise SetupError(f"{shown} answered {reply.status_code}.")
             yield reply
@@ -66,9 +64,9 @@ def published_checksum(url: str) -> str:
     # In a thread, since no timeout covers the look-up of a name.
     threading.Thread(target=ask, daemon=True).start()
     try:
-        answer = answers.get(timeout=CONTACT_SECONDS)
+        answer = answers.get(timeout=CONNECT_SECONDS)
     except queue.Empty:
-        answer = SetupError(f"{without_credentials(url)}.sha512 did not answer in {CONTACT_SECONDS} s.")
+        answer = SetupError(f"{without_credentials(url)}.sha512 did not answer in {CONNECT_SECONDS} s.")
     if isinstance(answer, SetupError):
         raise answer
     if not (found := re.match(rb"[0-9a-f]{128}\b", answer)):

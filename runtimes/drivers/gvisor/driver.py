@@ -18,7 +18,7 @@ from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.waiting import in_background
 from runtimes.drivers import cgroup_tree, cgroups, fifos, with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
-from runtimes.drivers.gvisor import bundle, flags, handshakes, loans, processes, root
+from runtimes.drivers.gvisor import bundle, flags, handshakes, memory_bursts, processes, root
 from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, Feature, features_of, warning_for
 from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
 from runtimes.images.agents import AgentStore, boot_argv
@@ -35,14 +35,14 @@ from runtimes.protocol.specs import (
     has_lasting_root,
     host_memory_mb,
 )
-from runtimes.storage import loop, views
+from runtimes.storage import bind_mounts, loop
 from runtimes.storage.pool import Pool
 from runtimes.storage.volumes import Volume
 
 # In the node's folder: the digest of a build that was installed while the node ran.
-UPGRADE_NOTE = "gvisor-upgrade.json"
+UPGRADE_FILE = "gvisor-upgrade.json"
 # A checkpoint copies each deleted file that is still open, slowly and at many times its size in memory.
-MOST_DELETED_BYTES, HEAP_PER_DELETED_BYTE = 64 * MIB, 40
+MAX_DELETED_BYTES, HEAP_PER_DELETED_BYTE = 64 * MIB, 40
 # For the rest of a sandbox's state.
 CHECKPOINT_HEAP_BYTES, LARGE_HEAP_BYTES = 1024 * MIB, 128 * MIB
 # A restore that takes longer than these allow, for each whole CPU, has hung.
@@ -55,7 +55,7 @@ def host_tasks(limits: Limits) -> int:
     return 2 * 4 * limits.processes + 256
 
 
-async def _all(*steps: Awaitable[object]) -> None:
+async def _gather_all(*steps: Awaitable[object]) -> None:
     """Run steps together and wait for every one, so that none is still at work during the clean-up."""
     for outcome in await asyncio.gather(*steps, return_exceptions=True):
         if isinstance(outcome, BaseException):
@@ -72,15 +72,15 @@ class GvisorRuntime:
         self._images, self._builds = ImageStore(layout.images), BuildStore(layout.images)
         self._agents = AgentStore(layout.images)
         self._chosen, self._agent = build, self._agents.ensure_current()
-        self._upgrade_note = layout.node / UPGRADE_NOTE
+        self._upgrade_file = layout.node / UPGRADE_FILE
         self._features_of = cache(self._read_features)
-        self._loans = loans.Loans()
+        self._bursts = memory_bursts.MemoryBursts()
         self._creating = 0
 
     @property
     def _build(self) -> Build:
         with suppress(FileNotFoundError):
-            return self._builds.by_digest(read_json(self._upgrade_note)) or self._chosen
+            return self._builds.by_digest(read_json(self._upgrade_file)) or self._chosen
         return self._chosen
 
     async def capabilities(self, options: Options) -> Capabilities:
@@ -100,13 +100,13 @@ class GvisorRuntime:
     async def recover(self) -> None:
         # Sandboxes become our children. Under an init that reaps slowly, they would linger as zombies.
         syscalls.become_subreaper()
-        self._upgrade_note.unlink(missing_ok=True)
+        self._upgrade_file.unlink(missing_ok=True)
         await self._cgroups.hold()
         await wait_for_calls_under(self._root)
         await asyncio.to_thread(self._pool.attach)
         for pid_file in self._root.glob("*/run/pid"):
             with suppress(OSError, ValueError):
-                self._open_account(pid_file.parents[1].name)
+                self._track_memory(pid_file.parents[1].name)
         # A node that was killed while it read a sleeping session's volume has left it mounted.
         for mount_point in self._root.glob("*/volume"):
             if not self._run_folder(mount_point.parent.name).exists():
@@ -133,41 +133,43 @@ class GvisorRuntime:
             await volume.attach(limits.disk_mb)
             # gVisor reports the limit that it finds now as the guest's MemTotal. The margin comes after.
             cgroup.create(cpus=limits.cpus, memory_bytes=limits.memory_mb * MIB, tasks=host_tasks(limits))
-            views.mount_read_only(agent, folder / bundle.AGENT)
-            views.mount_read_only(inputs, folder / bundle.INPUT)
+            bind_mounts.mount_read_only(agent, folder / bundle.AGENT)
+            bind_mounts.mount_read_only(inputs, folder / bundle.INPUT)
             tmp = volume.mount_point / bundle.TMP
-            with volume.with_reserve():
+            with volume.using_reserved_blocks():
                 root.empty_tmp(tmp)
                 if has_lasting_root(origin):
                     root.mount(image, volume.mount_point, folder / bundle.ROOT)
                     configuration, overlay = json.loads(origin["configuration"]), "none"
                 else:
-                    views.mount_read_only(image.rootfs, folder / bundle.ROOT)
+                    bind_mounts.mount_read_only(image.rootfs, folder / bundle.ROOT)
                     configuration, overlay = bundle.of_version_1(boot_argv(agent), limits), f"root:dir={tmp}"
-            (folder / "config.json").write_text(json.dumps(bundle.placed(configuration, folder, cgroup.path)))
+            (folder / "config.json").write_text(
+                json.dumps(bundle.with_paths(configuration, folder, cgroup.path))
+            )
             own_mb = host_memory_mb(limits.memory_mb, spec.overhead_mb)
             write_json(folder / "memory.json", [own_mb * MIB, limits.memory_mb * MIB], sync=False)
             (folder / "cpus").write_text(str(limits.cpus))
             runsc.use(build.binary, [*chosen, f"--overlay2={overlay}"])
             with fifos.guest_ends(folder) as stdio:
-                await _all(
+                await _gather_all(
                     runsc("create", "--bundle", folder, "--pid-file", folder / "pid", stdio=stdio),
                     asyncio.to_thread(loop.bypass_cache, volume.mount_point),
                 )
-            self._open_account(session)
+            self._track_memory(session)
         except OSError as error:
             raise RuntimeFailure(f"The sandbox could not be set up: {error}") from error
         finally:
             self._creating -= 1
         return origin
 
-    def _open_account(self, session: str) -> None:
-        cgroup, note = self._cgroup(session), self._run_folder(session) / "memory.json"
-        if not note.exists():
+    def _track_memory(self, session: str) -> None:
+        cgroup, limits_file = self._cgroup(session), self._run_folder(session) / "memory.json"
+        if not limits_file.exists():
             # Adopted from a version 1 node, so it has never been lent anything.
-            write_json(note, [cgroup.memory_limit(), cgroup.memory_limit() * 3 // 4], sync=False)
-        own, guest = read_json(note)
-        self._loans.open(session, cgroup, own_bytes=own, guest_bytes=guest)
+            write_json(limits_file, [cgroup.memory_limit(), cgroup.memory_limit() * 3 // 4], sync=False)
+        own, guest = read_json(limits_file)
+        self._bursts.open(session, cgroup, base_bytes=own, guest_bytes=guest)
 
     def _fresh_origin(self, spec: Spec) -> Origin:
         image = self._images.pinned(spec.image, spec.image_digest)
@@ -196,9 +198,11 @@ class GvisorRuntime:
         arguments = ("--detach", "--bundle", self._run_folder(session), "--image-path", folder)
         seconds = RESTORE_SECONDS + allocated_bytes(folder) / SLOWEST_RESTORE_BYTES_PER_SECOND
         seconds /= min(1, float((self._run_folder(session) / "cpus").read_text()))
-        heap_bytes = min(HEAP_PER_DELETED_BYTE * allocated_bytes(folder / STATE_FILE), loans.MOST_BYTES)
+        heap_bytes = min(
+            HEAP_PER_DELETED_BYTE * allocated_bytes(folder / STATE_FILE), memory_bursts.MAX_BURST_BYTES
+        )
         # It writes /tmp and its deleted files back, to a volume that they may have filled.
-        with self._volume(session).with_reserve(), self._loans.promised(session, heap_bytes):
+        with self._volume(session).using_reserved_blocks(), self._bursts.reserved(session, heap_bytes):
             await self._runsc(session)("restore", *arguments, seconds=min(seconds, TRANSFER_SECONDS))
         if heap_bytes > LARGE_HEAP_BYTES:
             in_background(self._runsc(session).collect_garbage())
@@ -214,7 +218,7 @@ class GvisorRuntime:
                 alive=int((self._run_folder(session) / "pid").read_text()) in cgroup.pids(),
                 cpu_seconds=cgroup.cpu_seconds(),
                 memory_bytes=cgroup.memory_bytes(),
-                out_of_memory=cgroup.oom_kills() > 0 or self._loans.is_overdue(session),
+                out_of_memory=cgroup.oom_kills() > 0 or self._bursts.is_exceeded(session),
                 disk_failed=self._volume(session).has_failed(),
                 freezes_when_idle=self._has(session, Feature.SURVIVES_FREEZER),
             )
@@ -259,7 +263,7 @@ class GvisorRuntime:
             if not (cgroup.is_frozen() or self._runsc(session).is_paused):
                 raise RuntimeFailure("The sandbox was thawed while its files were read.")
             return
-        await volume.attach_to_read()
+        await volume.attach_read_only()
         try:
             yield volume.mount_point / "output"
         finally:
@@ -272,19 +276,19 @@ class GvisorRuntime:
         await runsc.pause()
         # Without --leave-running, a checkpoint that fails destroys the sandbox.
         arguments = ("--leave-running", "--compression=none", "--image-path", folder)
-        with self._loans.promised(
+        with self._bursts.reserved(
             session, CHECKPOINT_HEAP_BYTES + await self._heap_for_deleted_files(session)
         ):
             await runsc("checkpoint", *arguments, seconds=TRANSFER_SECONDS)
-        await _all(self._require_restorable(session, folder), self._volume(session).flush())
+        await _gather_all(self._require_restorable(session, folder), self._volume(session).flush())
 
     async def _heap_for_deleted_files(self, session: str) -> int:
         """Measured on the host and after the pause, so no file can be missed."""
         if not self._has(session, Feature.SAVES_DELETED_FILES):
             return 0
         size_bytes = await asyncio.to_thread(processes.deleted_bytes, self._runsc(session).pids())
-        spare_bytes = max(0, loans.spare_host_bytes())
-        tolerated = min(MOST_DELETED_BYTES, spare_bytes // HEAP_PER_DELETED_BYTE)
+        spare_bytes = max(0, memory_bursts.spare_host_bytes())
+        tolerated = min(MAX_DELETED_BYTES, spare_bytes // HEAP_PER_DELETED_BYTE)
         if size_bytes > tolerated:
             raise HoldsDeletedFiles(
                 f"Processes hold {size_bytes / MIB:.0f} MB of deleted or replaced files, "
@@ -301,17 +305,17 @@ class GvisorRuntime:
 
     async def proceed(self, session: str) -> None:
         self._cgroup(session).set_frozen(False)
-        await self._runsc(session).go_on()
+        await self._runsc(session).ensure_running()
 
     async def stop(self, session: str) -> None:
         folder, runsc, volume = self._run_folder(session), self._runsc(session), self._volume(session)
-        self._loans.close(session)
+        self._bursts.close(session)
         await processes.kill(self._cgroup(session), runsc.pids())
         try:
             # A sandbox from a version 1 volume may have the last two.
             for name in (bundle.ROOT, "scratch", "state/null-netns"):
                 await asyncio.to_thread(loop.unmount, folder / name)
-            views.remove_all(folder / "views")
+            bind_mounts.remove_all(folder / "views")
         except OSError as error:
             raise RuntimeFailure(f"A folder of the sandbox is still mounted: {error}") from error
         # The snapshot has a copy, if there is one.

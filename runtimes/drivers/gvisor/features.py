@@ -33,20 +33,22 @@ class Span:
     since: int = 0
     until: int = 99999999
     # What an operator is told that a build without it cannot do.
-    lack: str = ""
+    missing: str = ""
 
 
 _RELEASES = {
-    Feature.DEV_TTY: Span(20241007, lack="open /dev/tty under tmux"),
-    Feature.LINK_ATTRIBUTES: Span(20241021, lack="list a symbolic link without a false error"),
-    Feature.HALF_OPEN_RESTORE: Span(20250106, lack="snapshot a session during a TCP handshake"),
+    Feature.DEV_TTY: Span(20241007, missing="open /dev/tty under tmux"),
+    Feature.LINK_ATTRIBUTES: Span(20241021, missing="list a symbolic link without a false error"),
+    Feature.HALF_OPEN_RESTORE: Span(20250106, missing="snapshot a session during a TCP handshake"),
     Feature.SAVES_DELETED_FILES: Span(20250304),
-    Feature.PTY_PACKET_MODE: Span(20250319, lack="run GNU screen"),
+    Feature.PTY_PACKET_MODE: Span(20250319, missing="run GNU screen"),
     Feature.SURVIVES_FREEZER: Span(until=20250625),
     Feature.SAVES_REPLACED_FILES: Span(
-        20250721, lack="snapshot a process that holds a deleted or replaced file"
+        20250721, missing="snapshot a process that holds a deleted or replaced file"
     ),
-    Feature.NEW_GLIBC_TERMINALS: Span(20260316, lack="give a terminal to an image with glibc 2.42 or later"),
+    Feature.NEW_GLIBC_TERMINALS: Span(
+        20260316, missing="give a terminal to an image with glibc 2.42 or later"
+    ),
     Feature.TCFLUSH: Span(20260413),
     Feature.USER_ATTRIBUTES: Span(20260520),
 }
@@ -66,7 +68,7 @@ def warning_for(build: Build) -> str:
     if build.age_days <= OLD_AFTER_DAYS:
         return ""
     has = features_of(build.version)
-    lacks = [span.lack for feature, span in _RELEASES.items() if span.lack and feature not in has]
+    lacks = [span.missing for feature, span in _RELEASES.items() if span.missing and feature not in has]
     text = f"gVisor {build.version} is {build.age_days * 12 // 365} months old"
     text += ", and lacks the security fixes made since."
     return f"{text} It cannot: {'; '.join(lacks)}." if lacks else text

@@ -3,12 +3,12 @@
 import os
 
 from runtimes.base.durable import write_json
-from runtimes.base.findings import Finding, is_closed, unseen
+from runtimes.base.findings import Finding, is_unreadable, not_checked
 from runtimes.base.layout import Layout
 from runtimes.base.tools import Progress, SetupError, find_tool
 from runtimes.drivers.contract import Runtime
-from runtimes.drivers.gvisor import choosing, download
-from runtimes.drivers.gvisor.driver import UPGRADE_NOTE, GvisorRuntime
+from runtimes.drivers.gvisor import download, selection
+from runtimes.drivers.gvisor.driver import UPGRADE_FILE, GvisorRuntime
 from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, warning_for
 from runtimes.images.builds import Build, BuildStore, release_of
 from runtimes.images.image_store import ImageStore
@@ -17,7 +17,7 @@ from runtimes.images.image_store import ImageStore
 def prepare(layout: Layout, progress: Progress) -> Runtime:
     # A node that comes back to running sandboxes must not keep them waiting for a download.
     restarting = any(layout.node.glob("gvisor/*/run"))
-    build = choosing.Chooser(layout, progress).choose(fetch=not restarting)
+    build = selection.BuildSelector(layout, progress).choose(fetch=not restarting)
     if warning := warning_for(build):
         progress(f"Warning: {warning} {UPGRADE_ADVICE}")
     return GvisorRuntime(layout, build)
@@ -25,18 +25,18 @@ def prepare(layout: Layout, progress: Progress) -> Runtime:
 
 def upgrade(layout: Layout, progress: Progress) -> Build:
     """Fetch and try the latest release. A running node gives it to its next sandbox."""
-    if binary := choosing.named_binary():
-        raise SetupError(f"{choosing.NAMED} names {binary}. Unset it, or put a later release there.")
+    if binary := selection.named_binary():
+        raise SetupError(f"{selection.RUNSC_SETTING} names {binary}. Unset it, or put a later release there.")
     if binary := find_tool("runsc"):
         raise SetupError(f"{binary} is on PATH, and so comes first. Remove it, or put a later release there.")
     if ImageStore(layout.images).current_default() is None:
         raise SetupError(f"There is no store in {layout.images} yet. The first start fetches gVisor.")
-    latest = choosing.Chooser(layout, progress).latest_release()
+    latest = selection.BuildSelector(layout, progress).latest_release()
     build = max([latest, *BuildStore(layout.images).offered()], key=lambda each: release_of(each.version))
     if build != latest:
         raise SetupError(f"The mirror has {latest.version}, and the store already has {build.version}.")
     if layout.node.exists():
-        write_json(layout.node / UPGRADE_NOTE, build.digest)
+        write_json(layout.node / UPGRADE_FILE, build.digest)
     return build
 
 
@@ -48,17 +48,17 @@ def examine(layout: Layout) -> list[Finding]:
 
 
 def _examine(layout: Layout) -> list[Finding]:
-    if is_closed(layout.images / "builds"):
-        return [unseen("gVisor", layout)]
-    binary, url = choosing.named_binary() or find_tool("runsc"), download.archive_url()
+    if is_unreadable(layout.images / "builds"):
+        return [not_checked("gVisor", layout)]
+    binary, url = selection.named_binary() or find_tool("runsc"), download.archive_url()
     if not (binary or BuildStore(layout.images).newest()):
         source = "gVisor's latest release, or else " if url else ""
         return [Finding("gVisor", "pending", f"The first start fetches {source}the distribution's package.")]
     if os.geteuid() != 0 or ImageStore(layout.images).current_default() is None:
         return [Finding("gVisor", "pending", f"The first start tries {binary or 'it'} on a real sandbox.")]
-    said: list[str] = []
-    build = choosing.Chooser(layout, said.append, again=True).choose(fetch=False)
-    findings = [Finding("gVisor", "warn", line) for line in said if line.startswith("Passing over")]
+    lines: list[str] = []
+    build = selection.BuildSelector(layout, lines.append, again=True).choose(fetch=False)
+    findings = [Finding("gVisor", "warn", line) for line in lines if line.startswith("Passing over")]
     findings.append(Finding("gVisor", "ok", f"{build.version} started, snapshotted and restored a sandbox"))
     if warning := warning_for(build):
         findings.append(Finding("gVisor", "warn", warning, UPGRADE_ADVICE))

@@ -46,7 +46,7 @@ class Runsc:
                 argv, seconds=seconds, stdio=stdio, cwd=self.binary.parent, env=_HELPERS
             )
         except (RuntimeFailure, FileNotFoundError) as failure:
-            raise _explained(_last_error(log) or str(failure)) from None
+            raise _to_failure(_last_error(log) or str(failure)) from None
 
     @property
     def is_paused(self) -> bool:
@@ -60,7 +60,7 @@ class Runsc:
         if self.is_paused:
             await self("resume")
 
-    async def go_on(self) -> None:
+    async def ensure_running(self) -> None:
         await self.resume()
         if (status := json.loads(await self("state"))["status"]) != "running":
             raise RuntimeFailure(f"The sandbox is {status}, and cannot go on.")
@@ -100,7 +100,7 @@ def _last_error(log: Path) -> str:
     return ""
 
 
-def _explained(error: str) -> RuntimeFailure:
+def _to_failure(error: str) -> RuntimeFailure:
     if held := re.search(
         r'gofer\.\w+\("(.*?)"\)\.(beforeSave: deleted|prepareSaveDead: (only|invalid))', error
     ):

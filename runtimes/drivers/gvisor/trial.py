@@ -58,7 +58,7 @@ def run(store: Path, build: Build) -> None:
     layout = Layout(store / "builds/trial", store)
     try:
         with _step("set up a sandbox"):
-            asyncio.run(_run_and_clear_up(layout, build))
+            asyncio.run(_run_and_clean_up(layout, build))
     finally:
         cgroup_tree.tree_of(layout.node).release()
         Pool(layout.node).detach()
@@ -73,7 +73,7 @@ def _step(what: str) -> Iterator[None]:
         raise SetupError(f"It could not {what}: {str(error) or 'it took too long.'}") from error
 
 
-async def _run_and_clear_up(layout: Layout, build: Build) -> None:
+async def _run_and_clean_up(layout: Layout, build: Build) -> None:
     runtime = GvisorRuntime(layout, build)
     await runtime.recover()
     await runtime.destroy(_SESSION)

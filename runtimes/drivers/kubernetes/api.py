@@ -80,7 +80,7 @@ class Api:
             raise Unreachable(f"Kubernetes could not answer: {message[:400]}")
         raise Refused(reply.status_code, message)
 
-    async def _unless_gone(self, method: str, path: str, **options: Any) -> Json | None:
+    async def _unless_not_found(self, method: str, path: str, **options: Any) -> Json | None:
         try:
             return (await self._send(method, path, **options)).json()
         except Refused as refusal:
@@ -89,7 +89,7 @@ class Api:
         return None
 
     async def get(self, path: str) -> Json | None:
-        return await self._unless_gone("GET", path)
+        return await self._unless_not_found("GET", path)
 
     async def items(self, path: str, **selectors: str) -> list[Json]:
         return (await self._send("GET", path, params=selectors)).json()["items"]
@@ -104,11 +104,11 @@ class Api:
         return None
 
     async def delete(self, path: str, **options: Any) -> None:
-        await self._unless_gone("DELETE", path, json=options)
+        await self._unless_not_found("DELETE", path, json=options)
 
     async def patch(self, path: str, change: Json) -> None:
         headers = {"Content-Type": "application/strategic-merge-patch+json"}
-        await self._unless_gone("PATCH", path, json=change, headers=headers)
+        await self._unless_not_found("PATCH", path, json=change, headers=headers)
 
     async def execute(self, pod: str, container: str, argv: list[str]) -> ClientConnection:
         # A request first, which has lightkube renew a token that has expired.

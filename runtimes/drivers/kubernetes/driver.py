@@ -18,9 +18,9 @@ from runtimes.drivers import with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
 from runtimes.drivers.kubernetes import execs, files, manifests, statuses
 from runtimes.drivers.kubernetes.api import Api, Unreachable, attempts
-from runtimes.drivers.kubernetes.fitness import NOT_ENFORCED, Fitness
 from runtimes.drivers.kubernetes.manifests import ROLE, SESSION, Manifests, command, name_of
 from runtimes.drivers.kubernetes.pods import START_SECONDS, Pods
+from runtimes.drivers.kubernetes.preflight import NOT_ENFORCED, Preflight
 from runtimes.drivers.kubernetes.repository import Repository
 from runtimes.drivers.kubernetes.settings import Settings
 from runtimes.drivers.kubernetes.state import State
@@ -32,10 +32,10 @@ from runtimes.protocol.specs import Capabilities, Options, Origin, Spec
 # The API says nothing of the runtime's version, and no snapshot depends on it.
 BUILD = {"digest": f"sha256:{hashlib.sha256(b'Kubernetes').hexdigest()}", "version": "cluster"}
 # Of the time that an agent may be silent: for a kubelet to confirm a stop, and to open an exec again.
-STOP_PATIENCE, EXEC_PATIENCE = 2, 4
+STOP_TIMEOUT_FACTOR, EXEC_TIMEOUT_FACTOR = 2, 4
 # Nothing can be stopped while the API server is away, so giving up sooner would only quarantine everything.
 OUTAGE_SECONDS = 1800
-PLACEMENT_SECONDS = 1
+SCHEDULING_POLL_SECONDS = 1
 _NO_FREEZER = "Kubernetes can neither freeze a Pod nor save its memory."
 
 log = logging.getLogger(__name__)
@@ -53,13 +53,13 @@ class KubernetesRuntime:
         agent_folder = agents.by_digest(self._agent)
         assert agent_folder
         self.repository = Repository(settings, pushed, agent_folder)
-        self._pods = Pods(self._api, STOP_PATIENCE * agent_seconds)
-        self._fitness = Fitness(self._api, self._pods, self._manifests)
-        self._exec_seconds = EXEC_PATIENCE * agent_seconds
+        self._pods = Pods(self._api, STOP_TIMEOUT_FACTOR * agent_seconds)
+        self._preflight = Preflight(self._api, self._pods, self._manifests)
+        self._exec_seconds = EXEC_TIMEOUT_FACTOR * agent_seconds
         self._inputs: dict[str, Path] = {}
         # Why each has no machine, as last seen.
         self._unplaced: dict[str, str] = {}
-        self._placements: asyncio.Task[None] | None = None
+        self._scheduling_poll: asyncio.Task[None] | None = None
         self._listener: asyncio.Server | None = None
 
     async def _manifests(self, runtime_class: str) -> Manifests:
@@ -70,11 +70,11 @@ class KubernetesRuntime:
     def _state(self, session: str) -> State:
         return State.load(self._root / session)
 
-    async def _note(self, session: str, **changes: object) -> None:
+    async def _update_state(self, session: str, **changes: object) -> None:
         await asyncio.to_thread(State.update, self._root / session, **changes)
 
     async def capabilities(self, options: Options) -> Capabilities:
-        return self._fitness.last_known(with_defaults(self.name, options)["runtime_class"])
+        return self._preflight.last_known(with_defaults(self.name, options)["runtime_class"])
 
     def builds(self) -> list[dict[str, str]]:
         return [BUILD]
@@ -108,9 +108,9 @@ class KubernetesRuntime:
             raise RuntimeFailure(f"The image {spec.image} is not on this node.")
         runtime_class = with_defaults(self.name, spec.options)["runtime_class"]
         try:
-            await self._fitness.require(runtime_class)
+            await self._preflight.require(runtime_class)
         except Unplaced:
-            await self._note(session, runtime_class=runtime_class)
+            await self._update_state(session, runtime_class=runtime_class)
             raise
         reference = await asyncio.to_thread(self.repository.reference, image)
         manifest = (await self._manifests(runtime_class)).sandbox(
@@ -119,9 +119,9 @@ class KubernetesRuntime:
         await self._ensure_claim(session, state, spec, inputs)
         self._inputs[session] = inputs
         for _ in range(2):
-            await self._note(session, runtime_class=runtime_class, may_have_pod=True, probed=False)
+            await self._update_state(session, runtime_class=runtime_class, may_have_pod=True, probed=False)
             if made := await self._api.create(self._api.pods, manifest):
-                await self._note(session, pod_uid=made["metadata"]["uid"])
+                await self._update_state(session, pod_uid=made["metadata"]["uid"])
                 return {"build": BUILD["digest"], "image": image.digest, "agent": self._agent}
             # One that was never released, or that an older copy of the node's folder knows nothing of.
             await self.stop(session)
@@ -132,7 +132,7 @@ class KubernetesRuntime:
             await self._require_claim(session)
             return
         size_mb = spec.limits.disk_mb + math.ceil(await asyncio.to_thread(allocated_bytes, inputs) / MIB)
-        await self._note(session, claimed_mb=size_mb)
+        await self._update_state(session, claimed_mb=size_mb)
         await self._api.create(self._api.claims, manifests.claim(self._settings, session, size_mb))
 
     async def _require_claim(self, session: str) -> None:
@@ -147,7 +147,7 @@ class KubernetesRuntime:
             self._unplaced[session] = str(why)
             raise
         except RuntimeFailure:
-            self.repository.doubt()
+            self.repository.clear_cache()
             raise
         # Each machine enforces the policy for itself, and may be late to.
         probe = command(pod_jobs.probe, *self._settings.canary, pod_jobs.BLOCKED)
@@ -162,45 +162,45 @@ class KubernetesRuntime:
             if any(inputs.iterdir()):
                 filler = await self._api.execute(name, "channel", command(pod_jobs.fill_input))
                 await files.send_input(filler, inputs)
-        await self._note(session, probed=True, has_folders=True, has_input=True)
+        await self._update_state(session, probed=True, has_folders=True, has_input=True)
 
     async def connect(self, session: str) -> ByteStream:
         if not self._state(session).probed:
             await self.start(session)
-        name, last_away = name_of(session), 0.0
+        name, last_outage = name_of(session), 0.0
         async for elapsed in attempts(OUTAGE_SECONDS):
             try:
-                if not (await self._look_at(session)).alive:
+                if not (await self._inspect_pod(session)).alive:
                     raise Unsupported("The sandbox is not running.")
             except Unreachable:
-                last_away = elapsed
+                last_outage = elapsed
                 continue
             try:
                 return await execs.attach(await self._api.execute(name, "channel", command(pod.attach)))
             except RuntimeFailure:
-                if elapsed - last_away > self._exec_seconds:
+                if elapsed - last_outage > self._exec_seconds:
                     raise
         raise RuntimeFailure(f"Kubernetes could not be reached for {OUTAGE_SECONDS} s.")
 
     async def inspect(self, session: str) -> Inspection:
         if why := self._unplaced.get(session):
-            if self._placements is None or self._placements.done():
-                self._placements = in_background(self._review_placements())
+            if self._scheduling_poll is None or self._scheduling_poll.done():
+                self._scheduling_poll = in_background(self._poll_scheduling())
             return Inspection(alive=True, unplaced=why)
         if (state := self._state(session)).runtime_class and not state.may_have_pod:
-            return Inspection(alive=False, unplaced=self._fitness.why_canary_waits(state.runtime_class))
+            return Inspection(alive=False, unplaced=self._preflight.why_canary_waits(state.runtime_class))
         try:
-            return await self._look_at(session)
+            return await self._inspect_pod(session)
         except RuntimeFailure:
             return Inspection(alive=True)
 
-    async def _look_at(self, session: str) -> Inspection:
+    async def _inspect_pod(self, session: str) -> Inspection:
         found = await self._pods.get(name_of(session)) if self._state(session).may_have_pod else None
         if found is None:
             return Inspection(alive=False)
         return Inspection(not statuses.why_ended(found), out_of_memory=statuses.ran_out_of_memory(found))
 
-    async def _review_placements(self) -> None:
+    async def _poll_scheduling(self) -> None:
         """One request for all of them, however many wait."""
         asked, began = list(self._unplaced), time.monotonic()
         with suppress(RuntimeFailure):
@@ -213,7 +213,7 @@ class KubernetesRuntime:
                     self._unplaced[session] = why[session]
                 else:
                     del self._unplaced[session]
-        await asyncio.sleep(max(PLACEMENT_SECONDS / 2, time.monotonic() - began))
+        await asyncio.sleep(max(SCHEDULING_POLL_SECONDS / 2, time.monotonic() - began))
 
     async def flush(self, session: str) -> None:
         await self.freeze(session)
@@ -240,10 +240,10 @@ class KubernetesRuntime:
         if (state := self._state(session)).may_have_pod:
             raise RuntimeFailure("Its Pod has not been seen to stop, and may still be writing.")
         if not state.has_folders:
-            files.write_nothing(draft, budget)
+            files.write_empty(draft, budget)
             return
         await self._require_claim(session)
-        async with self._pods.errand((await self._manifests(state.runtime_class)).reader(session)) as name:
+        async with self._pods.temporary((await self._manifests(state.runtime_class)).reader(session)) as name:
             await self._pods.wait(name, statuses.is_running, unplaced_seconds=START_SECONDS / 2)
             reader = await self._api.execute(name, "reader", command(pod_jobs.send_output))
             await files.fetch_output(reader, draft, paths, budget)
@@ -254,7 +254,7 @@ class KubernetesRuntime:
         if (state := self._state(session)).may_have_pod:
             await self._pods.stop(name_of(session), state.pod_uid)
             # Before the Pod goes, and its kubelet's word with it.
-            await self._note(session, may_have_pod=False, pod_uid="", probed=False)
+            await self._update_state(session, may_have_pod=False, pod_uid="", probed=False)
             try:
                 await self._pods.release(name_of(session))
             except RuntimeFailure as failure:
@@ -266,7 +266,7 @@ class KubernetesRuntime:
             return
         await self.stop(session)
         if await self._pods.get(name_of(session)):
-            await self._note(session, may_have_pod=True)
+            await self._update_state(session, may_have_pod=True)
             await self.stop(session)
         await self._pods.delete_all(f"{SESSION}={session}")
         await self._api.delete(claim := f"{self._api.claims}/{name_of(session)}")

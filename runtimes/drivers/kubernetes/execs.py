@@ -17,7 +17,7 @@ from runtimes.guest.pod import ATTACHED
 
 STDIN, STDOUT, STDERR, STATUS = b"\0", b"\1", b"\2", b"\3"
 CHUNK_BYTES = 256 * 1024
-SILENCE_SECONDS = 300
+IDLE_SECONDS = 300
 MAX_STDERR_BYTES = 64 * 1024
 
 
@@ -52,7 +52,7 @@ async def finish(
     connection: ClientConnection,
     given: Iterable[bytes] = (),
     on_output: Callable[[bytes], object] = lambda _: None,
-    most_stderr: int = MAX_STDERR_BYTES,
+    max_stderr: int = MAX_STDERR_BYTES,
 ) -> Finished:
     """The program reads all that it is given before it says much."""
     stderr = bytearray()
@@ -60,9 +60,9 @@ async def finish(
         async with connection:
             with suppress(ConnectionClosed):
                 for chunk in given:
-                    await asyncio.wait_for(connection.send(STDIN + chunk), SILENCE_SECONDS)
-            while len(stderr) <= most_stderr:
-                stream, data = await asyncio.wait_for(_next(connection), SILENCE_SECONDS)
+                    await asyncio.wait_for(connection.send(STDIN + chunk), IDLE_SECONDS)
+            while len(stderr) <= max_stderr:
+                stream, data = await asyncio.wait_for(_next(connection), IDLE_SECONDS)
                 if stream == STDOUT:
                     on_output(data)
                 elif stream == STDERR:
@@ -78,10 +78,10 @@ async def finish(
 class Attachment:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
-    _carrying: asyncio.Task[None]
+    _relaying: asyncio.Task[None]
 
     def close(self) -> None:
-        self._carrying.cancel()
+        self._relaying.cancel()
         self.writer.transport.abort()
 
 
@@ -101,10 +101,10 @@ async def attach(connection: ClientConnection) -> Attachment:
             raise RuntimeFailure("The sandbox's channel did not answer.") from error
         raise
     near, far = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
-    return Attachment(*near, in_background(_carry(connection, *far)))
+    return Attachment(*near, in_background(_relay(connection, *far)))
 
 
-async def _carry(
+async def _relay(
     connection: ClientConnection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     async def inwards() -> None:

@@ -45,12 +45,12 @@ async def fetch_output(
             if pack.write(data) and pack.tell() > budget.bytes:
                 raise RuntimeFailure("The reader sent more than a publication may hold.")
 
-        asked = _line({"paths": paths, "budget": asdict(budget)})
-        most = (budget.files + 2 * importer.MAX_SKIPPED_LISTED) * _LISTED_BYTES
-        told = (await execs.finish(reader, [asked], keep, most)).require_success("read /output")
+        request = _line({"paths": paths, "budget": asdict(budget)})
+        max_bytes = (budget.files + 2 * importer.MAX_SKIPPED_LISTED) * _LISTED_BYTES
+        reported = (await execs.finish(reader, [request], keep, max_bytes)).require_success("read /output")
         size = pack.tell()
     try:
-        listing, summary = json.loads(told)
+        listing, summary = json.loads(reported)
         write_list(draft, list(map(json.loads, listing.splitlines())), summary, size, budget)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise RuntimeFailure(f"The reader's copy of /output is not whole: {error!r:.200}") from error
@@ -72,6 +72,6 @@ def write_list(draft: Path, entries: list[dict], summary: dict, size: int, budge
     write_json(draft / "summary.json", counted, sync=False)
 
 
-def write_nothing(draft: Path, budget: importer.Budget) -> None:
+def write_empty(draft: Path, budget: importer.Budget) -> None:
     (draft / "pack").touch()
     write_list(draft, [], {"skipped": [], "skipped_count": 0}, 0, budget)

@@ -44,12 +44,12 @@ def examine(layout: Layout) -> list[Finding]:
 
 
 async def _examine(settings: Settings) -> list[Finding]:
-    from runtimes.drivers.kubernetes import fitness
+    from runtimes.drivers.kubernetes import preflight
     from runtimes.drivers.kubernetes.api import Api
 
     api = Api(settings.namespace)
-    can = await fitness.capabilities_of(api, settings.runtime_class)
-    await fitness.check_policies(api)
+    can = await preflight.capabilities_of(api, settings.runtime_class)
+    await preflight.check_policies(api)
     return [
         Finding("Kubernetes", "ok", f"{api.server}, in {settings.namespace}: {can.boundary}"),
         Finding("Kubernetes network", "pending", "The policy is there. The node tests it with a canary Pod."),

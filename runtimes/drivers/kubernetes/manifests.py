@@ -16,11 +16,11 @@ ROLE, SESSION = "stockade/role", "stockade/session"
 # It keeps the Pod, and so the kubelet's last word on it, until the node has read that.
 FINALIZER = "stockade/confirm-stop"
 # Whatever a container writes to this file is copied into the Pod's status, so it lies in a closed folder.
-CLOSED_FOLDER = f"{GUEST_PATH}/closed"
+PRIVATE_FOLDER = f"{GUEST_PATH}/closed"
 CHANNEL_MB, READER_MB = 48, 512
 # As on one machine, CPUs are promised several times over, and memory is not.
 CPUS_PER_CPU_REQUESTED = 8
-ERRAND_SECONDS = 3600
+TEMPORARY_POD_SECONDS = 3600
 
 
 def name_of(session: str) -> str:
@@ -49,7 +49,7 @@ def _container(
         "command": argv,
         "workingDir": "/",
         "volumeMounts": mounts,
-        "terminationMessagePath": f"{CLOSED_FOLDER}/message",
+        "terminationMessagePath": f"{PRIVATE_FOLDER}/message",
         "resources": {"limits": limits, "requests": limits | {"cpu": f"{requested_cpu}m"}},
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -103,10 +103,14 @@ class Manifests:
             },
         }
 
-    def _errand(self, role: str, container: Json, labels: Json, **spec: object) -> Json:
+    def _temporary_pod(self, role: str, container: Json, labels: Json, **spec: object) -> Json:
         name = f"stockade-{role}-{secrets.token_hex(6)}"
         return self._pod(
-            name, {ROLE: role, **labels}, containers=[container], activeDeadlineSeconds=ERRAND_SECONDS, **spec
+            name,
+            {ROLE: role, **labels},
+            containers=[container],
+            activeDeadlineSeconds=TEMPORARY_POD_SECONDS,
+            **spec,
         )
 
     def sandbox(self, session: str, spec: Spec, image: str, *, is_first: bool) -> Json:
@@ -125,18 +129,16 @@ class Manifests:
         ]
         of_channel = [_mount("files", "/input", subPath="input"), _mount("attach", pod.ATTACH_FOLDER)]
         sizes = {name: size for name, (_, size) in scratch.items()} | {"attach": 1}
-        most_mb = host_memory_mb(memory_mb, max(0, spec.overhead_mb - CHANNEL_MB))
+        max_mb = host_memory_mb(memory_mb, max(0, spec.overhead_mb - CHANNEL_MB))
         make_folders = command(pod_jobs.make_folders)
-        first = _container(
-            "folders", self.tools, make_folders, [_mount("files", pod_jobs.VOLUME)], 1, most_mb
-        )
+        first = _container("folders", self.tools, make_folders, [_mount("files", pod_jobs.VOLUME)], 1, max_mb)
         manifest = self._pod(
             name_of(session),
             {ROLE: "sandbox", SESSION: session},
             initContainers=[first] if is_first else [],
             containers=[
                 _container("channel", self.tools, command(pod.carry), of_channel, 1, CHANNEL_MB),
-                _container("sandbox", image, command(pod.run_agent), mounts, spec.limits.cpus, most_mb),
+                _container("sandbox", image, command(pod.run_agent), mounts, spec.limits.cpus, max_mb),
             ],
             volumes=[
                 _claimed(session, read_only=False),
@@ -154,13 +156,13 @@ class Manifests:
         container = _container("reader", self.tools, command(pod_jobs.wait), mounts, 1, READER_MB)
         # The room that its sandbox has just left must be enough.
         container["resources"]["requests"]["memory"] = "128Mi"
-        return self._errand(
+        return self._temporary_pod(
             "reader", container, {SESSION: session}, volumes=[_claimed(session, read_only=True)]
         )
 
-    def prober(self, role: str, expected: int) -> Json:
+    def probe_pod(self, role: str, expected: int) -> Json:
         argv = command(pod_jobs.probe, *self.settings.canary, expected)
-        return self._errand(role, _container("probe", self.tools, argv, [], 1, 2 * CHANNEL_MB), {})
+        return self._temporary_pod(role, _container("probe", self.tools, argv, [], 1, 2 * CHANNEL_MB), {})
 
 
 def claim(settings: Settings, session: str, size_mb: int) -> Json:

@@ -59,7 +59,7 @@ class Pods:
         return None
 
     @asynccontextmanager
-    async def errand(self, manifest: Json) -> AsyncIterator[str]:
+    async def temporary(self, manifest: Json) -> AsyncIterator[str]:
         """A Pod that writes nothing, so that nothing depends on its being gone."""
         name = manifest["metadata"]["name"]
         try:

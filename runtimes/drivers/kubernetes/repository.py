@@ -18,7 +18,7 @@ from runtimes.base import durable
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.tools import SetupError, run_tool
 from runtimes.drivers.kubernetes.api import Json
-from runtimes.drivers.kubernetes.manifests import CLOSED_FOLDER
+from runtimes.drivers.kubernetes.manifests import PRIVATE_FOLDER
 from runtimes.drivers.kubernetes.settings import Settings
 from runtimes.images.agents import GUEST_PATH, importer_sources
 from runtimes.images.image_store import Image
@@ -79,7 +79,7 @@ class Repository:
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._seen: dict[str, str] = {}
 
-    def doubt(self) -> None:
+    def clear_cache(self) -> None:
         """A Pod did not start, and the registry may have collected its image."""
         self._seen = {}
 
@@ -134,7 +134,7 @@ class Repository:
         top = Path(GUEST_PATH.lstrip("/"))
         folders = {top / parent: 0o755 for name in contents for parent in Path(name).parents}
         with tarfile.open(fileobj=file, mode="w|") as tar:
-            for path, mode in sorted((folders | {Path(CLOSED_FOLDER.lstrip("/")): 0o700}).items()):
+            for path, mode in sorted((folders | {Path(PRIVATE_FOLDER.lstrip("/")): 0o700}).items()):
                 member = tarfile.TarInfo(str(path))
                 member.type, member.mode = tarfile.DIRTYPE, mode
                 tar.addfile(member)

@@ -2,7 +2,7 @@
 
 from runtimes.drivers.kubernetes.api import Json
 
-_HOPELESS = (
+_FATAL_REASONS = (
     "ImagePullBackOff",
     "InvalidImageName",
     "ErrImageNeverPull",
@@ -59,7 +59,7 @@ def why_ended(pod: Json) -> str:
     if "deletionTimestamp" in pod["metadata"]:
         return "Its Pod was deleted."
     for state in states(pod, "waiting"):
-        if state.get("reason") in _HOPELESS:
+        if state.get("reason") in _FATAL_REASONS:
             return f"Its Pod cannot start: {state['reason']}: {state.get('message', '')!s:.300}"
     for each in pod.get("status", {}).get("containerStatuses", ()):
         if ended := each.get("state", {}).get("terminated"):

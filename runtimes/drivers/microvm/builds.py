@@ -11,11 +11,11 @@ from pathlib import Path
 
 from runtimes.base.tools import Progress, SetupError, run_tool
 from runtimes.images.apt_sources import host_sources
-from runtimes.images.digest_store import Shelf, read_manifest, write_manifest
+from runtimes.images.digest_store import DigestStore, read_manifest, write_manifest
 from runtimes.images.image_store import NAME_SUFFIX, measure_tree
 from runtimes.images.private_apt import PrivateApt
 
-SHELF = "microvm-builds"
+FOLDER = "microvm-builds"
 KERNEL_PACKAGE = "linux-image-cloud-amd64"
 LOADER = "ld-linux-x86-64.so.2"
 FIRMWARE = ("bios-microvm.bin", "linuxboot_dma.bin", "kvmvapic.bin", "pvh.bin")
@@ -40,42 +40,44 @@ class Build:
 
 class BuildStore:
     def __init__(self, root: Path) -> None:
-        self._shelf = Shelf(root / SHELF)
-        self.pointer = self._shelf.folder / f"current{NAME_SUFFIX}"
+        self._entries = DigestStore(root / FOLDER)
+        self.pointer = self._entries.folder / f"current{NAME_SUFFIX}"
 
     def by_digest(self, digest: str) -> Build | None:
-        manifest = self._shelf.manifest(digest)
-        return Build(digest, manifest["version"], self._shelf.entry(digest) / "files") if manifest else None
+        manifest = self._entries.manifest(digest)
+        return Build(digest, manifest["version"], self._entries.entry(digest) / "files") if manifest else None
 
     def all(self) -> list[Build]:
-        return [build for build in map(self.by_digest, self._shelf.digests()) if build]
+        return [build for build in map(self.by_digest, self._entries.digests()) if build]
 
     def current(self) -> Build | None:
         pointer = read_manifest(self.pointer)
         return self.by_digest(pointer["digest"]) if pointer else None
 
     def ensure_current(self, progress: Progress) -> Build:
-        self._shelf.claim()
-        with self._shelf.locked(progress):
+        self._entries.ensure_private()
+        with self._entries.locked(progress):
             return self.current() or self._fetch(progress)
 
     def _fetch(self, progress: Progress) -> Build:
         sources = host_sources()
         progress(f"Fetching QEMU and a guest kernel from {sources[0].suite}")
-        with self._shelf.draft() as draft, self._shelf.draft() as scratch:
+        with self._entries.draft() as draft, self._entries.draft() as scratch:
             apt, files = PrivateApt(scratch / "apt", sources), draft / "files"
             (nothing := scratch / "nothing-installed").touch()
-            apt.unpack_with_needs(["qemu-system-x86", "busybox-static"], scratch / "root", beside=nothing)
-            kernel = _take_kernel(apt, files)
-            qemu = _take_qemu(scratch / "root", files)
+            apt.unpack_with_dependencies(
+                ["qemu-system-x86", "busybox-static"], scratch / "root", installed=nothing
+            )
+            kernel = _extract_kernel(apt, files)
+            qemu = _extract_qemu(scratch / "root", files)
             shutil.copy(_find(scratch / "root", "bin/busybox"), files / "initramfs")
             # QEMU reads them as a user of its own.
             for path in (files, *files.rglob("*")):
                 path.chmod(0o755)
             digest, version = measure_tree(files)[0], f"QEMU {qemu}, Linux {kernel}"
-            self._shelf.publish(draft, digest, version=version)
+            self._entries.publish(draft, digest, version=version)
         write_manifest(self.pointer, digest=digest)
-        return Build(digest, version, self._shelf.entry(digest) / "files")
+        return Build(digest, version, self._entries.entry(digest) / "files")
 
 
 def _find(root: Path, pattern: str) -> Path:
@@ -85,8 +87,10 @@ def _find(root: Path, pattern: str) -> Path:
     raise SetupError(f"The distribution's packages lack {pattern}, which a microVM needs.")
 
 
-def _take_kernel(apt: PrivateApt, files: Path) -> str:
-    package = next((name for name in apt.needs(KERNEL_PACKAGE) if name.startswith("linux-image-")), None)
+def _extract_kernel(apt: PrivateApt, files: Path) -> str:
+    package = next(
+        (name for name in apt.dependencies(KERNEL_PACKAGE) if name.startswith("linux-image-")), None
+    )
     if package is None:
         raise SetupError(f"The microVM needs Debian's {KERNEL_PACKAGE}, which the host's mirror lacks.")
     version = apt.versions(package)[0]
@@ -100,7 +104,7 @@ def _take_kernel(apt: PrivateApt, files: Path) -> str:
     return version
 
 
-def _take_qemu(root: Path, files: Path) -> str:
+def _extract_qemu(root: Path, files: Path) -> str:
     """With every library, so that no upgrade of the host changes it."""
     qemu, loader = _find(root, "bin/qemu-system-x86_64"), _find(root, LOADER)
     folders = ":".join(str(root / name) for name in ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu"))

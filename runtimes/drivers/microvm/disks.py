@@ -20,8 +20,8 @@ _PIECE = struct.Struct("<QI")  # offset, length
 def _format(disk: Path, source: Path, size_bytes: int, *options: str) -> None:
     with open(disk, "wb") as file:
         file.truncate(size_bytes)
-    lazily = "lazy_itable_init=1,lazy_journal_init=1,nodiscard"
-    shape = ["-qF", "-m0", f"-b{BLOCK_BYTES}", "-I256", "-E", lazily, *options]
+    lazy_init = "lazy_itable_init=1,lazy_journal_init=1,nodiscard"
+    shape = ["-qF", "-m0", f"-b{BLOCK_BYTES}", "-I256", "-E", lazy_init, *options]
     run_tool(["mkfs.ext4", *shape, "-d", source, disk], purpose=f"make the disk {disk.name}")
 
 

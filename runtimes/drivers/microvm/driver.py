@@ -68,7 +68,7 @@ class MicrovmRuntime:
             keeps_memory=True,
             enforces=LIMIT_NAMES,
             overhead_mb=qemu.KERNEL_MB + qemu.QEMU_MB,
-            boundary="A KVM virtual machine with its own kernel" if isolates else qemu.NO_BOUNDARY,
+            boundary="A KVM virtual machine with its own kernel" if isolates else qemu.EMULATION_BOUNDARY,
             isolates=isolates,
         )
 
@@ -146,13 +146,13 @@ class MicrovmRuntime:
         with _failing_as("The sandbox could not be started"):
             if machine.plan.accelerator == "kvm":
                 await machine.boot()
-            elif prewarm.take(place := prewarm.place_for(self._store, machine)):
-                await machine.load(place)
+            elif prewarm.touch(saved := prewarm.path_for(self._store, machine)):
+                await machine.load(saved)
             else:
                 await machine.boot()
-                await machine.save(draft := prewarm.new_draft(place))
+                await machine.save(draft := prewarm.new_draft(saved))
                 await machine.unpause()
-                await asyncio.to_thread(prewarm.keep, draft, place)
+                await asyncio.to_thread(prewarm.keep, draft, saved)
             await machine.wake()
 
     async def restore(self, session: str, folder: Path) -> None:
@@ -181,7 +181,7 @@ class MicrovmRuntime:
         machine = self._machine(session)
         try:
             # A frozen guest is never run again only to write out its cache.
-            await self._ask_if_awake(machine, "flush", FLUSH_SECONDS)
+            await self._request_if_awake(machine, "flush", FLUSH_SECONDS)
         finally:
             # Waited for, or the next call would ask something of a guest that is about to freeze.
             with suppress(RuntimeFailure):
@@ -190,17 +190,17 @@ class MicrovmRuntime:
     async def thaw(self, session: str) -> None:
         machine = self._machine(session)
         if machine.running.exists():
-            control.tell(machine.folder, "wake")
+            control.send(machine.folder, "wake")
         with suppress(FileNotFoundError):
             machine.cgroup.set_frozen(False)
 
-    async def _ask_if_awake(self, machine: Machine, do: str, seconds: float) -> None:
+    async def _request_if_awake(self, machine: Machine, action: str, seconds: float) -> None:
         if machine.is_awake():
-            await control.ask(machine.folder, do, seconds)
+            await control.call(machine.folder, action, seconds)
 
     async def flush(self, session: str) -> None:
         machine = self._machine(session)
-        await self._ask_if_awake(machine, "hold", HOLD_SECONDS)
+        await self._request_if_awake(machine, "hold", HOLD_SECONDS)
         await cgroups.confirm_frozen(machine.cgroup)
 
     async def copy_output(self, session: str, draft: Path, paths: list[str] | None, budget: Budget) -> None:
@@ -214,7 +214,7 @@ class MicrovmRuntime:
     async def snapshot(self, session: str, folder: Path) -> None:
         machine = self._machine(session)
         await self.thaw(session)
-        await self._ask_if_awake(machine, "hold", HOLD_SECONDS)
+        await self._request_if_awake(machine, "hold", HOLD_SECONDS)
         with _failing_as("The snapshot could not be written"):
             await machine.save(folder)
             await asyncio.to_thread(sync_path, machine.volume)
@@ -228,7 +228,7 @@ class MicrovmRuntime:
 
     async def stop(self, session: str) -> None:
         machine = self._machine(session)
-        await self._ask_if_awake(machine, "hold", FLUSH_SECONDS)
+        await self._request_if_awake(machine, "hold", FLUSH_SECONDS)
         await self._kill(machine.cgroup)
         with suppress(FileNotFoundError):
             # Its user's number will be another's.

@@ -78,14 +78,14 @@ class Filesystem:
     def inode(self, number: int) -> Inode:
         group, index = divmod(number - 1, self._per_group)
         block, offset = divmod(group * _GROUP_BYTES, BLOCK_BYTES)
-        (table,) = struct.unpack_from("<8xI", self.block(self._place_of_descriptors(block)), offset)
+        (table,) = struct.unpack_from("<8xI", self.block(self._descriptor_block(block)), offset)
         block, offset = divmod(index * _INODE_BYTES, BLOCK_BYTES)
         fields = struct.unpack_from("<H2xI18xHI8x60s8xI4xH", self.block(table + block), offset)
         mode, size, links, sectors, extent_root, size_high, sectors_high = fields
         basics = (mode, number, 0, links, 0, 0, size | size_high << 32, 0, 0, 0)
         return Inode(os.stat_result(basics, {"st_blocks": sectors | sectors_high << 32}), extent_root)
 
-    def _place_of_descriptors(self, index: int) -> int:
+    def _descriptor_block(self, index: int) -> int:
         """Once a volume has grown, each later block of them lies at the start of its own groups."""
         blocks_per_group, features, first_moved = struct.unpack_from("<32xI60xI160xI", self.block(0), 1024)
         if not features & _META_BG or index < max(1, first_moved):
@@ -103,9 +103,9 @@ class Filesystem:
             if blocks <= _UNWRITTEN:
                 yield Extent(first, blocks, on_disk)
 
-    def _leaves(self, node: bytes, most_depth: int) -> Iterator[Extent]:
+    def _leaves(self, node: bytes, max_depth: int) -> Iterator[Extent]:
         magic, count, depth = struct.unpack_from("<HH2xH", node)
-        if magic != 0xF30A or depth > most_depth or 12 * (count + 1) > len(node):
+        if magic != 0xF30A or depth > max_depth or 12 * (count + 1) > len(node):
             raise Damaged("a file's extent tree is wrong")
         for offset in range(12, 12 * (count + 1), 12):
             if depth:

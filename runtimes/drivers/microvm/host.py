@@ -1,7 +1,7 @@
 """Whether this host can run microVMs, and fetching what they need."""
 
 from runtimes.base.errors import Unsupported
-from runtimes.base.findings import Finding, is_closed, unseen
+from runtimes.base.findings import Finding, is_unreadable, not_checked
 from runtimes.base.layout import Layout
 from runtimes.base.tools import Progress, SetupError
 from runtimes.drivers.contract import Runtime
@@ -35,18 +35,18 @@ def _accelerator() -> Finding:
     except Unsupported as error:
         return Finding("microVM", "fail", str(error))
     fix = f"Unset {qemu.EMULATION} before it runs anything that you do not trust."
-    return Finding("microVM", "warn", f"It runs on {qemu.NO_BOUNDARY}.", fix)
+    return Finding("microVM", "warn", f"It runs on {qemu.EMULATION_BOUNDARY}.", fix)
 
 
 def _build(layout: Layout) -> Finding:
-    if is_closed(layout.images / builds.SHELF):
-        return unseen("QEMU", layout)
+    if is_unreadable(layout.images / builds.FOLDER):
+        return not_checked("QEMU", layout)
     try:
         if build := builds.BuildStore(layout.images).current():
             return Finding("QEMU", "ok", f"{build.version} in {layout.images}")
         if Distribution.of_host().family != "debian":
             detail = f"The guest's kernel is Debian's {builds.KERNEL_PACKAGE}, and this host is not Debian."
-            return Finding("QEMU", "fail", detail, f"Copy {builds.SHELF} from the store of a Debian host.")
+            return Finding("QEMU", "fail", detail, f"Copy {builds.FOLDER} from the store of a Debian host.")
         return Finding("QEMU", "pending", f"The first start fetches it from {host_sources()[0].suite}.")
     except SetupError as error:
         return Finding("QEMU", "fail", str(error))

@@ -30,7 +30,7 @@ def _mount(source: str, target: str, flags: int, kind: bytes = b"", options: byt
     )
 
 
-def _show(source: str, name: str, flags: int) -> None:
+def _bind_mount(source: str, name: str, flags: int) -> None:
     if os.path.isdir(source):
         os.mkdir(name)
     else:
@@ -51,10 +51,10 @@ def enter(
     os.chdir(place)
     os.mkdir("dev")
     for name, source in readable.items():
-        _show(source, name, _READ_ONLY)
+        _bind_mount(source, name, _READ_ONLY)
     for name, source in writable.items():
         os.chown(source, user, user)
-        _show(source, name, _NO_EXEC)
+        _bind_mount(source, name, _NO_EXEC)
     for device in devices:
         os.mknod(f".{device}", stat.S_IFCHR | 0o600, os.stat(device).st_rdev)
         os.chown(f".{device}", user, user)
@@ -70,7 +70,7 @@ def enter(
     _check(_libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))), "prctl")
 
 
-def _become(argv: list[str], env: dict[str, str], **jail: Any) -> None:
+def _exec_in_jail(argv: list[str], env: dict[str, str], **jail: Any) -> None:
     enter(**jail)
     os.execve(argv[0], argv, env)
 
@@ -78,6 +78,6 @@ def _become(argv: list[str], env: dict[str, str], **jail: Any) -> None:
 if __name__ == "__main__":
     try:
         # The node sends this only once the process is in its cgroup.
-        _become(**json.load(sys.stdin))
+        _exec_in_jail(**json.load(sys.stdin))
     except OSError as error:
         sys.exit(f"QEMU could not be confined: {error}")

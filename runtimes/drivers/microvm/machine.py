@@ -73,7 +73,7 @@ class Machine:
 
     async def boot(self) -> None:
         """Up to where the guest waits for its first `wake`."""
-        with self._explained():
+        with self._with_console_output():
             self._launch(restoring=False)
             self.running.touch()
             await self._require("nothing", BOOT_SECONDS, "The microVM did not boot.")
@@ -82,7 +82,7 @@ class Machine:
         if self.plan.overlay:
             size_mb = read_json(folder / "machine.json")["disk size"]
             await asyncio.to_thread(disks.unpack, folder / "overlay", self.overlay, size_mb)
-        with open(folder / "memory", "rb") as memory, self._explained():
+        with open(folder / "memory", "rb") as memory, self._with_console_output():
             self._launch(restoring=True)
             async with self.monitor() as qmp:
                 await qmp.transfer("migrate-incoming", memory)
@@ -92,7 +92,7 @@ class Machine:
 
     async def wake(self) -> None:
         """Only once the guest is listening, or the time that it is given would be stale."""
-        with self._explained():
+        with self._with_console_output():
             await self._require("wake", WAKE_SECONDS, "The microVM did not start the agent.")
 
     async def save(self, folder: Path) -> None:
@@ -117,16 +117,16 @@ class Machine:
                 # A node that was killed may have left its memory being saved.
                 if (await qmp("query-migrate")).get("status"):
                     await qmp("migrate_cancel")
-                    await qmp.settled()
+                    await qmp.wait_for_migration()
                 await qmp("cont")
         self.running.touch()
 
-    async def _require(self, do: str, seconds: float, otherwise: str) -> None:
-        if not await control.ask(self.folder, do, seconds):
+    async def _require(self, action: str, seconds: float, otherwise: str) -> None:
+        if not await control.call(self.folder, action, seconds):
             raise RuntimeFailure(otherwise)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _with_console_output(self) -> Iterator[None]:
         """A failure within the block is given what QEMU and the guest printed last."""
         # A pipe that drops what nobody reads, since a guest could fill the host's disk through a file.
         console = os.open(self.folder / "console.out", os.O_RDWR | os.O_NONBLOCK)
@@ -160,7 +160,7 @@ class Machine:
         writable |= own_disks
         largest_snapshot = 2 * qemu.guest_memory_mb(plan.limits) * MIB
         with monitor.listen(self.folder / "monitor") as listener:
-            orders = {
+            request = {
                 "argv": qemu.command(
                     plan.accelerator,
                     plan.limits,
@@ -188,7 +188,7 @@ class Machine:
         assert process.stdin
         with process.stdin:
             self.cgroup.add(process.pid)
-            process.stdin.write(json.dumps(orders, default=str).encode())
+            process.stdin.write(json.dumps(request, default=str).encode())
 
     def disk_has_failed(self) -> bool:
         """QEMU says so only once, so the answer is kept."""

@@ -19,7 +19,7 @@ MAX_LINE_BYTES = 64 * 1024
 
 class Monitor:
     def __init__(self, connection: socket.socket) -> None:
-        self._connection, self._heard = connection, b""
+        self._connection, self._buffer = connection, b""
 
     async def __call__(self, command: str, file: IO[bytes] | None = None, **arguments: Any) -> dict[str, Any]:
         request = json.dumps({"execute": command, "arguments": arguments}).encode()
@@ -42,13 +42,13 @@ class Monitor:
     async def _line(self) -> bytes:
         # A flood would otherwise keep the loop, and the timeout with it.
         await asyncio.sleep(0)
-        while b"\n" not in self._heard:
-            if len(self._heard) > MAX_LINE_BYTES:
+        while b"\n" not in self._buffer:
+            if len(self._buffer) > MAX_LINE_BYTES:
                 raise ValueError
             if not (data := await asyncio.get_running_loop().sock_recv(self._connection, MAX_LINE_BYTES)):
                 raise ConnectionError
-            self._heard += data
-        line, _, self._heard = self._heard.partition(b"\n")
+            self._buffer += data
+        line, _, self._buffer = self._buffer.partition(b"\n")
         return line
 
     async def transfer(self, command: str, file: IO[bytes]) -> None:
@@ -56,12 +56,12 @@ class Monitor:
         await self("migrate-set-parameters", None, **{"max-bandwidth": 2**40})
         await self("getfd", file, fdname="memory")
         await self(command, uri="fd:memory")
-        outcome = await self.settled()
+        outcome = await self.wait_for_migration()
         if outcome.get("status") != "completed":
             cause = str(outcome.get("error-desc", "QEMU gave no cause."))[:300]
             raise RuntimeFailure("The host's disk is full." if "No space left" in cause else cause)
 
-    async def settled(self) -> dict[str, Any]:
+    async def wait_for_migration(self) -> dict[str, Any]:
         try:
             async with asyncio.timeout(TRANSFER_SECONDS):
                 while True:

@@ -42,14 +42,12 @@ def main() -> None:
             open(draft / "files.jsonl", "w") as listing,
             open(draft / "summary.json", "w") as summary,
         ):
-            most_listed = (budget.files + 2 * importer.MAX_SKIPPED_LISTED) * MAX_LIST_BYTES_PER_FILE
-            jail.enter(
-                str(draft), readable={}, writable={}, devices=[], file_bytes=budget.bytes + most_listed
-            )
+            max_listed = (budget.files + 2 * importer.MAX_SKIPPED_LISTED) * MAX_LIST_BYTES_PER_FILE
+            jail.enter(str(draft), readable={}, writable={}, devices=[], file_bytes=budget.bytes + max_listed)
             # The limit on CPU ends it even if the node has been killed.
             limits = {resource.RLIMIT_AS: MEMORY_BYTES, resource.RLIMIT_CPU: request["seconds"]}
-            for name, most in (limits | {resource.RLIMIT_NPROC: 0}).items():
-                resource.setrlimit(name, (most, most))
+            for name, limit in (limits | {resource.RLIMIT_NPROC: 0}).items():
+                resource.setrlimit(name, (limit, limit))
             with ext4.Filesystem(disk.fileno()).root().below((b"output",)) as top:
                 json.dump(importer.copy_tree(top, pack, listing, request["paths"], budget), summary)
     except ext4.Damaged as damage:

@@ -14,10 +14,10 @@ from runtimes.base.durable import sync_path
 from runtimes.drivers.microvm import qemu
 from runtimes.drivers.microvm.machine import Machine
 
-MOST_KEPT = 8
+MAX_KEPT = 8
 
 
-def place_for(store: Path, machine: Machine) -> Path:
+def path_for(store: Path, machine: Machine) -> Path:
     """Named by all that the guest has seen by then."""
     plan = machine.plan
     seen = plan.identity() | {
@@ -30,28 +30,28 @@ def place_for(store: Path, machine: Machine) -> Path:
     return store / "microvm-head-starts" / name
 
 
-def take(place: Path) -> bool:
+def touch(saved: Path) -> bool:
     """Whether there is one. It is then the last to be dropped."""
     with suppress(FileNotFoundError):
-        os.utime(place)
+        os.utime(saved)
         return True
     return False
 
 
-def new_draft(place: Path) -> Path:
+def new_draft(saved: Path) -> Path:
     """One that is abandoned is dropped in its turn, like any other."""
-    place.parent.mkdir(mode=0o700, exist_ok=True)
-    return Path(tempfile.mkdtemp(dir=place.parent))
+    saved.parent.mkdir(mode=0o700, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=saved.parent))
 
 
-def keep(draft: Path, place: Path) -> None:
+def keep(draft: Path, saved: Path) -> None:
     for path in (*draft.iterdir(), draft):
         sync_path(path)
     try:
-        draft.rename(place)
+        draft.rename(saved)
     except OSError:
         # Another sandbox was first.
         shutil.rmtree(draft)
     with suppress(FileNotFoundError):
-        for old in sorted(place.parent.iterdir(), key=os.path.getmtime)[:-MOST_KEPT]:
+        for old in sorted(saved.parent.iterdir(), key=os.path.getmtime)[:-MAX_KEPT]:
             shutil.rmtree(old)

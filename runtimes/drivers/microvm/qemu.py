@@ -12,7 +12,7 @@ from runtimes.protocol.specs import Limits
 
 KVM = Path("/dev/kvm")
 EMULATION = "STOCKADE_MICROVM_EMULATION"
-NO_BOUNDARY = "QEMU's software emulation, which is no security boundary"
+EMULATION_BOUNDARY = "QEMU's software emulation, which is no security boundary"
 # The guest kernel's own memory, and QEMU's.
 KERNEL_MB, QEMU_MB = 64, 192
 ENVIRONMENT = {"QEMU_MODULE_DIR": "/build/lib"}

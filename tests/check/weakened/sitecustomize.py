@@ -53,9 +53,9 @@ def _limits(module):
 
 @weakens("runtimes.drivers.gvisor.bundle")
 def _mounts_and_network(module):
-    sound = module.placed
+    sound = module.with_paths
 
-    def placed(configuration, folder, cgroup):
+    def with_paths(configuration, folder, cgroup):
         if not (FOLDER / "agent").exists():
             ignore = shutil.ignore_patterns("processes.*.pyc")
             shutil.copytree(folder / module.AGENT, FOLDER / "agent", ignore=ignore)
@@ -70,7 +70,7 @@ def _mounts_and_network(module):
             made["linux"]["namespaces"].remove({"type": "network"})
         return made
 
-    module.placed = placed
+    module.with_paths = with_paths
 
 
 @weakens("runtimes.drivers.gvisor.runsc")
@@ -111,13 +111,13 @@ def _addresses(module):
 
 @weakens("runtimes.base.importer")
 def _importer(module):
-    sound = module._Import._objection
+    sound = module._Import._reason_to_skip
 
     def objection(self, status, parts):
         reason = sound(self, status, parts)
         return None if reason == "hard_link" else reason
 
-    module._Import._objection = objection
+    module._Import._reason_to_skip = objection
 
 
 @weakens("sessions.catalog.available")

@@ -16,7 +16,7 @@ from runtimes.images.digest_store import read_manifest, write_manifest
 from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 from runtimes.images.private_apt import PrivateApt
 
-NAMED = "STOCKADE_RUNSC"
+RUNSC_SETTING = "STOCKADE_RUNSC"
 # gVisor has a release most weeks. With a build that is younger than this, a start needs no network.
 RECENT_DAYS = 30
 HOW_TO_INSTALL = (
@@ -29,10 +29,10 @@ Candidate = tuple[str, Callable[[], Build]]
 
 
 def named_binary() -> Path | None:
-    if not (path := os.environ.get(NAMED, "").strip()):
+    if not (path := os.environ.get(RUNSC_SETTING, "").strip()):
         return None
     if not (os.path.isabs(path) and os.path.isfile(path)):
-        raise SetupError(f"{NAMED} must be the absolute path of a runsc, and {path!r} is not.")
+        raise SetupError(f"{RUNSC_SETTING} must be the absolute path of a runsc, and {path!r} is not.")
     return Path(path)
 
 
@@ -43,7 +43,7 @@ def sources_with_runsc(sources: Sequence[Source], distribution: Distribution) ->
     return list(sources)
 
 
-class Chooser:
+class BuildSelector:
     """With `again`, a build is tried even if it has passed on this kernel and image before."""
 
     def __init__(self, layout: Layout, progress: Progress, *, again: bool = False) -> None:
@@ -52,22 +52,22 @@ class Chooser:
 
     def choose(self, *, fetch: bool = True) -> Build:
         """The first build that passes its trial."""
-        faults = []
+        failures = []
         with self._builds.locked(self._progress):
             for name, get in self._candidates(fetch):
                 try:
-                    return self._tried(get())
+                    return self._verified(get())
                 except (SetupError, OSError) as error:
-                    faults.append(f"Passing over {name}. {error}")
-                    self._progress(faults[-1])
-        advice = f"Correct {NAMED}, or unset it." if named_binary() else HOW_TO_INSTALL
-        raise SetupError("\n  ".join(["No build of gVisor works on this host.", *faults, advice]))
+                    failures.append(f"Passing over {name}. {error}")
+                    self._progress(failures[-1])
+        advice = f"Correct {RUNSC_SETTING}, or unset it." if named_binary() else HOW_TO_INSTALL
+        raise SetupError("\n  ".join(["No build of gVisor works on this host.", *failures, advice]))
 
     def latest_release(self) -> Build:
         if (url := download.archive_url()) is None:
             raise SetupError(f"{download.SETTING} is `none`, so nothing is downloaded.")
         with self._builds.locked(self._progress):
-            return self._tried(self._download(url))
+            return self._verified(self._download(url))
 
     def _candidates(self, fetch: bool) -> Iterator[Candidate]:
         if binary := named_binary():
@@ -85,34 +85,37 @@ class Chooser:
             yield "the distribution's package", self.unpack_package
 
     def _download(self, url: str) -> Build:
-        checksum, note = download.published_checksum(url), self._builds.shelf.folder / "last-download.json"
-        last = read_manifest(note)
+        checksum, record_file = (
+            download.published_checksum(url),
+            self._builds.entries.folder / "last-download.json",
+        )
+        last = read_manifest(record_file)
         if last and last["sha512"] == checksum and (build := self._builds.by_digest(last["digest"])):
             return build
         self._progress("Downloading gVisor's latest release")
-        with self._builds.shelf.draft() as scratch:
+        with self._builds.entries.draft() as scratch:
             build = self._builds.keep(download.fetch(url, checksum, scratch), self._progress)
-        write_manifest(note, sha512=checksum, digest=build.digest)
+        write_manifest(record_file, sha512=checksum, digest=build.digest)
         return build
 
     def unpack_package(self) -> Build:
         sources = sources_with_runsc(host_sources(), Distribution.of_host())
         self._progress(f"Fetching gVisor (runsc) from {sources[0].suite}")
-        with self._builds.shelf.draft() as scratch:
+        with self._builds.entries.draft() as scratch:
             apt = PrivateApt(scratch, sources)
             if (version := newest_usable(apt.versions("runsc"))) is None:
                 raise SetupError(f"{sources[0].suite} has no runsc package that is new enough.")
             return self._builds.keep(apt.unpack("runsc", version) / "usr/bin/runsc", self._progress)
 
-    def _tried(self, build: Build) -> Build:
-        image, note = ImageStore(self._store).named(DEFAULT_NAME), build.binary.with_name("trial.json")
+    def _verified(self, build: Build) -> Build:
+        image, record_file = ImageStore(self._store).named(DEFAULT_NAME), build.binary.with_name("trial.json")
         conditions = [platform.node(), platform.release(), image and image.digest]
-        if self._again or (read_manifest(note) or {}).get("passed") != conditions:
+        if self._again or (read_manifest(record_file) or {}).get("passed") != conditions:
             self._progress(f"Trying gVisor {build.version} on a real sandbox")
-            note.unlink(missing_ok=True)
+            record_file.unlink(missing_ok=True)
             trial.run(self._store, build)
-            write_manifest(note, passed=conditions)
-        self._builds.shelf.touch(build.digest)
+            write_manifest(record_file, passed=conditions)
+        self._builds.entries.touch(build.digest)
         return build
 
 

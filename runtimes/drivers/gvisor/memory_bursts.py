@@ -15,15 +15,15 @@ from pathlib import Path
 from runtimes.base.sizes import MIB
 from runtimes.drivers.cgroups import Cgroup
 
-MOST_BYTES = 3072 * MIB
+MAX_BURST_BYTES = 3072 * MIB
 # The limit is kept this far ahead of a sandbox that has come near it.
-LEAD_BYTES = 512 * MIB
+HEADROOM_BYTES = 512 * MIB
 # No sandbox fills memory faster, so one that is far from its limit is seldom looked at.
 FASTEST_BYTES_PER_SECOND, TICK_SECONDS = 4096 * MIB, 0.03
 # A hog's use keeps moving until the agent has killed it. One that rests has nobody to kill it.
-RESTING_SECONDS = 10
+STEADY_SECONDS = 10
 # Time over the limit is earned back slowly, or a dip under it each minute would keep the loan for good.
-GUEST_SECONDS, EARNED_BACK_PER_SECOND = 60, 0.1
+GUEST_SECONDS, DECAY_PER_SECOND = 60, 0.1
 # Go takes minutes to give its heap back.
 HEAP_SECONDS = 1200
 
@@ -36,98 +36,98 @@ def spare_host_bytes() -> int:
 
 
 @dataclass
-class _Account:
+class _Usage:
     cgroup: Cgroup
-    own_bytes: int
+    base_bytes: int
     # What the guest may use. Up to there, it is not about to be killed.
     guest_bytes: int
     limit_bytes: int
-    promised_bytes: int = 0
-    look_at: float = 0.0
+    reserved_bytes: int = 0
+    check_at: float = 0.0
     seen_at: float = field(default_factory=time.monotonic)
     heap_within_at: float = field(default_factory=time.monotonic)
-    moved_at: float = field(default_factory=time.monotonic)
-    moved_to_bytes: int = 0
+    changed_at: float = field(default_factory=time.monotonic)
+    changed_to_bytes: int = 0
     guest_over_seconds: float = 0.0
-    overdue: bool = False
+    exceeded: bool = False
 
-    def note(self, heap: int, guest: int, now: float) -> None:
-        if heap + guest <= self.own_bytes or self.promised_bytes:
+    def record(self, heap: int, guest: int, now: float) -> None:
+        if heap + guest <= self.base_bytes or self.reserved_bytes:
             self.heap_within_at = now
-        over = guest > self.own_bytes
-        if not over or abs(guest - self.moved_to_bytes) > MIB:
-            self.moved_at, self.moved_to_bytes = now, guest
-        spent = (now - self.seen_at) * (1 if over else -EARNED_BACK_PER_SECOND)
+        over = guest > self.base_bytes
+        if not over or abs(guest - self.changed_to_bytes) > MIB:
+            self.changed_at, self.changed_to_bytes = now, guest
+        spent = (now - self.seen_at) * (1 if over else -DECAY_PER_SECOND)
         self.guest_over_seconds, self.seen_at = max(0.0, self.guest_over_seconds + spent), now
-        self.overdue |= (
-            now - self.moved_at > RESTING_SECONDS
+        self.exceeded |= (
+            now - self.changed_at > STEADY_SECONDS
             or self.guest_over_seconds > GUEST_SECONDS
             or now - self.heap_within_at > HEAP_SECONDS
         )
 
 
-class Loans:
+class MemoryBursts:
     """A thread watches the accounts, since the event loop may be busy for longer than a hog takes."""
 
     def __init__(self) -> None:
-        self._accounts: dict[str, _Account] = {}
+        self._usages: dict[str, _Usage] = {}
         self._lock = threading.Lock()
         self._watching = False
 
-    def open(self, session: str, cgroup: Cgroup, *, own_bytes: int, guest_bytes: int) -> None:
-        account = _Account(cgroup, own_bytes, guest_bytes, cgroup.memory_limit())
+    def open(self, session: str, cgroup: Cgroup, *, base_bytes: int, guest_bytes: int) -> None:
+        usage = _Usage(cgroup, base_bytes, guest_bytes, cgroup.memory_limit())
         with self._lock:
-            self._review(account)
-            self._accounts[session] = account
+            self._adjust(usage)
+            self._usages[session] = usage
             if not self._watching:
                 self._watching = True
                 threading.Thread(target=self._watch, name="loans", daemon=True).start()
 
     def close(self, session: str) -> None:
         with self._lock:
-            self._accounts.pop(session, None)
+            self._usages.pop(session, None)
 
-    def is_overdue(self, session: str) -> bool:
+    def is_exceeded(self, session: str) -> bool:
         """It has stayed past its limit, and is to be stopped as if the host had killed it."""
-        return bool((account := self._accounts.get(session)) and account.overdue)
+        return bool((usage := self._usages.get(session)) and usage.exceeded)
 
     @contextmanager
-    def promised(self, session: str, size_bytes: int) -> Iterator[None]:
+    def reserved(self, session: str, size_bytes: int) -> Iterator[None]:
         """Lends it beforehand, so that nothing rests on this process being quick, or alive."""
-        account = self._accounts[session]
+        usage = self._usages[session]
         with self._lock:
-            account.promised_bytes = size_bytes
-            self._review(account)
+            usage.reserved_bytes = size_bytes
+            self._adjust(usage)
         try:
             yield
         finally:
-            account.promised_bytes, account.look_at = 0, 0.0
+            usage.reserved_bytes, usage.check_at = 0, 0.0
 
     def _watch(self) -> None:
         while True:
             time.sleep(TICK_SECONDS)
             with self._lock:
-                if not self._accounts:
+                if not self._usages:
                     self._watching = False
                     return
                 now = time.monotonic()
-                for account in self._accounts.values():
-                    if account.look_at <= now:
+                for usage in self._usages.values():
+                    if usage.check_at <= now:
                         # Its cgroup has gone, or its use has just risen past the limit that it was to get.
                         with suppress(OSError):
-                            self._review(account)
+                            self._adjust(usage)
 
-    def _review(self, account: _Account) -> None:
-        (heap, guest), now = account.cgroup.held_bytes(), time.monotonic()
-        held, wanted = heap + guest, account.own_bytes + account.promised_bytes
-        if held > account.guest_bytes:
+    def _adjust(self, usage: _Usage) -> None:
+        (heap, guest), now = usage.cgroup.held_bytes(), time.monotonic()
+        used, wanted = heap + guest, usage.base_bytes + usage.reserved_bytes
+        if used > usage.guest_bytes:
             spare = spare_host_bytes()
-            reach = min(held + min(LEAD_BYTES, max(0, spare)), account.own_bytes + MOST_BYTES)
+            burst = min(used + min(HEADROOM_BYTES, max(0, spare)), usage.base_bytes + MAX_BURST_BYTES)
             # Never down onto what it holds, which would kill it at once.
-            wanted = max(wanted, reach, min(account.limit_bytes, held + LEAD_BYTES))
-            account.overdue |= guest > account.own_bytes and spare < 0
-        account.note(heap, guest, now)
-        account.look_at = now + (wanted - held - LEAD_BYTES // 4) / FASTEST_BYTES_PER_SECOND
-        if wanted != account.limit_bytes:
-            account.cgroup.set_memory(wanted)
-            account.limit_bytes = wanted
+            wanted = max(wanted, burst, min(usage.limit_bytes, used + HEADROOM_BYTES))
+            usage.exceeded |= guest > usage.base_bytes and spare < 0
+        usage.record(heap, guest, now)
+        usage.check_at = now + (wanted - used - HEADROOM_BYTES // 4) / FASTEST_BYTES_PER_SECOND
+        if wanted != usage.limit_bytes:
+            usage.cgroup.set_memory(wanted)
+            usage.limit_bytes = wanted

@@ -41,7 +41,7 @@ def _attached_to(paths: set[str]) -> set[int]:
     return found
 
 
-class Windows:
+class WindowSizes:
     def __init__(self) -> None:
         self._known: dict[str, bytes] = {}
         self._due = False
@@ -75,5 +75,5 @@ class Windows:
         self.check()
 
 
-windows = Windows()
-before_result.append(windows.after_work)
+window_sizes = WindowSizes()
+before_result.append(window_sizes.after_work)

@@ -15,10 +15,10 @@ from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine, Json, strea
 from runtimes.images.agents import AgentStore
 from runtimes.images.image_store import Image, ImageStore
 
-_WHOLE = "whole"
+_COMPLETE = "whole"
 
 
-class Copies:
+class ImageCache:
     def __init__(self, engine: Engine, store: Path, installation: str) -> None:
         self._engine, self._store = engine, store
         # With the host's name, since stores on several machines may use one engine.
@@ -37,11 +37,11 @@ class Copies:
     def agent(self, digest: str, folder: Path) -> str:
         """The name of a volume that holds it. Only its holder, which never runs, mounts that writable."""
         name = f"stockade-{self._id}-agent-{digest.removeprefix('sha256:')}"
-        if self._engine.has_file(name, f"/{_WHOLE}"):
+        if self._engine.has_file(name, f"/{_COMPLETE}"):
             return name
         image = self.empty_image()
         with self._locked(name):
-            if not self._engine.has_file(name, f"/{_WHOLE}"):
+            if not self._engine.has_file(name, f"/{_COMPLETE}"):
                 labels = self._labels_of(digest)
                 if self._engine.container(name) is None:
                     settings = containers.holder(
@@ -49,14 +49,14 @@ class Copies:
                     )
                     self._engine.api().create_container_from_config(settings, name)
                 # After `docker container prune` the volume may still be in use, and must not be rewritten.
-                if not self._engine.has_file(name, f"/agent/.{_WHOLE}"):
+                if not self._engine.has_file(name, f"/agent/.{_COMPLETE}"):
                     self._engine.api(TRANSFER_SECONDS).put_archive(name, "/", tars.of_folder(folder, "agent"))
                 self._engine.api().put_archive(
-                    name, "/", tars.of_files({f"agent/.{_WHOLE}": b"", _WHOLE: b""})
+                    name, "/", tars.of_files({f"agent/.{_COMPLETE}": b"", _COMPLETE: b""})
                 )
         return name
 
-    def remove_unkept(self) -> None:
+    def prune(self) -> None:
         """Remove what the store no longer has. The engine refuses while a container uses it."""
         api, ours = self._engine.api(), {"label": f"{containers.STORE}={self._id}"}
         images, agents = ImageStore(self._store), AgentStore(self._store)
@@ -80,10 +80,10 @@ class Copies:
             if not self._has(tag):
                 changes = [f"LABEL {name}={value}" for name, value in self._labels_of(digest).items()]
                 repository, _, version = tag.partition(":")
-                said = self._engine.api().import_image_from_data(iter(tar), repository, version, changes)
+                reply = self._engine.api().import_image_from_data(iter(tar), repository, version, changes)
                 # It reports a failure in the body of a successful reply.
                 if not self._has(tag):
-                    raise RuntimeFailure(f"The Docker engine could not import the image: {said[-500:]}")
+                    raise RuntimeFailure(f"The Docker engine could not import the image: {reply[-500:]}")
         return tag
 
     def _tag(self, digest: str) -> str:

@@ -41,7 +41,7 @@ class State:
     checkpoint: dict[str, str] = field(default_factory=dict)
 
 
-class Place:
+class SessionResources:
     def __init__(self, layout: Layout, installation: str, session: str) -> None:
         self.folder = root_of(layout) / session
         # What a restored backup has left, until the engine has it.

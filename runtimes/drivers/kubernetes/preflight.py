@@ -19,9 +19,9 @@ from runtimes.drivers.kubernetes.pods import Pods
 from runtimes.guest.pod_jobs import BLOCKED, REACHED
 from runtimes.protocol.specs import Capabilities
 
-REVIEW_SECONDS, CANARY_SECONDS = 10, 600
+RECHECK_SECONDS, CANARY_SECONDS = 10, 600
 # How long a canary waits for a machine: briefly while starts wait on it, then long enough for an autoscaler.
-HURRIED_SECONDS, PATIENT_SECONDS = 5, 30
+SHORT_WAIT_SECONDS, LONG_WAIT_SECONDS = 5, 30
 NOT_ENFORCED = "Its cluster does not enforce the deny-all NetworkPolicy: a Pod reached the node's listener."
 _CONTROL = {"matchLabels": {ROLE: "control"}}
 
@@ -73,73 +73,73 @@ async def capabilities_of(api: Api, runtime_class: str) -> Capabilities:
 
 
 @dataclass
-class _Standing:
+class _Status:
     verdict: Capabilities | str = "Its network is being checked, which takes a few seconds."
-    reviewing: asyncio.Task[None] | None = None
-    reviewed_at: float = -math.inf
+    checking: asyncio.Task[None] | None = None
+    checked_at: float = -math.inf
     canary_passed_at: float = -math.inf
     # Why the first canary has no machine. Sessions may queue meanwhile, and none may start.
     unplaced: str = ""
 
 
-class Fitness:
+class Preflight:
     def __init__(self, api: Api, pods: Pods, manifests: Callable[[str], Awaitable[Manifests]]) -> None:
         self._api, self._pods, self._manifests = api, pods, manifests
-        self._standings: dict[str, _Standing] = {}
+        self._statuses: dict[str, _Status] = {}
 
-    def review_if_due(self, runtime_class: str) -> _Standing:
-        standing = self._standings.setdefault(runtime_class, _Standing())
-        if not standing.reviewing and time.monotonic() - standing.reviewed_at > REVIEW_SECONDS:
-            standing.reviewing = asyncio.create_task(self._review(runtime_class, standing))
-        return standing
+    def check_if_due(self, runtime_class: str) -> _Status:
+        status = self._statuses.setdefault(runtime_class, _Status())
+        if not status.checking and time.monotonic() - status.checked_at > RECHECK_SECONDS:
+            status.checking = asyncio.create_task(self._check(runtime_class, status))
+        return status
 
     def last_known(self, runtime_class: str) -> Capabilities:
         """At once, so that a cluster that is away does not hold up the node's other drivers."""
-        if isinstance(verdict := self.review_if_due(runtime_class).verdict, str):
+        if isinstance(verdict := self.check_if_due(runtime_class).verdict, str):
             raise Unsupported(verdict)
         return verdict
 
     def why_canary_waits(self, runtime_class: str) -> str:
-        return self.review_if_due(runtime_class).unplaced
+        return self.check_if_due(runtime_class).unplaced
 
     async def require(self, runtime_class: str) -> None:
         """Before a start."""
-        standing = self.review_if_due(runtime_class)
-        if isinstance(standing.verdict, str) and standing.reviewing:
-            await asyncio.shield(standing.reviewing)
+        status = self.check_if_due(runtime_class)
+        if isinstance(status.verdict, str) and status.checking:
+            await asyncio.shield(status.checking)
         self.last_known(runtime_class)
-        if standing.unplaced:
-            raise Unplaced(standing.unplaced)
+        if status.unplaced:
+            raise Unplaced(status.unplaced)
         await check_policies(self._api)
 
-    async def _review(self, runtime_class: str, standing: _Standing) -> None:
+    async def _check(self, runtime_class: str, status: _Status) -> None:
         try:
             can = await capabilities_of(self._api, runtime_class)
             await check_policies(self._api)
             unplaced = ""
             try:
-                if time.monotonic() - standing.canary_passed_at > CANARY_SECONDS:
-                    await self._send_canary(runtime_class, standing)
+                if time.monotonic() - status.canary_passed_at > CANARY_SECONDS:
+                    await self._run_canary(runtime_class, status)
             except Unplaced as why:
                 # Once one has passed, a full cluster holds nothing back: each Pod is probed too.
-                if standing.canary_passed_at == -math.inf:
+                if status.canary_passed_at == -math.inf:
                     unplaced = f"The network's canary Pod must run first. {why}"
-            standing.verdict, standing.unplaced = can, unplaced
+            status.verdict, status.unplaced = can, unplaced
         except RuntimeFailure as failure:
-            if standing.verdict != str(failure):
+            if status.verdict != str(failure):
                 log.warning("No session can start under the RuntimeClass %s. %s", runtime_class, failure)
-            standing.verdict = str(failure)
+            status.verdict = str(failure)
             # An outage fails none that wait.
             if not isinstance(failure, Unreachable):
-                standing.canary_passed_at, standing.unplaced = -math.inf, ""
+                status.canary_passed_at, status.unplaced = -math.inf, ""
         finally:
-            standing.reviewing, standing.reviewed_at = None, time.monotonic()
+            status.checking, status.checked_at = None, time.monotonic()
 
-    async def _send_canary(self, runtime_class: str, standing: _Standing) -> None:
+    async def _run_canary(self, runtime_class: str, status: _Status) -> None:
         manifests = await self._manifests(runtime_class)
-        probes = (manifests.prober("canary", BLOCKED), manifests.prober("control", REACHED))
-        seconds = HURRIED_SECONDS if isinstance(standing.verdict, str) else PATIENT_SECONDS
-        async with self._pods.errand(probes[0]) as first, self._pods.errand(probes[1]) as second:
+        probes = (manifests.probe_pod("canary", BLOCKED), manifests.probe_pod("control", REACHED))
+        seconds = SHORT_WAIT_SECONDS if isinstance(status.verdict, str) else LONG_WAIT_SECONDS
+        async with self._pods.temporary(probes[0]) as first, self._pods.temporary(probes[1]) as second:
             canary, control = [await self._exit_status(name, seconds) for name in (first, second)]
         if canary == REACHED:
             raise Unsupported(NOT_ENFORCED)
@@ -148,7 +148,7 @@ class Fitness:
                 "The network check proves nothing: its control Pod did not reach the node's listener. "
                 "Check STOCKADE_KUBERNETES_CANARY, and the NetworkPolicy that lets that Pod out."
             )
-        standing.canary_passed_at = time.monotonic()
+        status.canary_passed_at = time.monotonic()
 
     async def _exit_status(self, name: str, unplaced_seconds: float) -> int:
         pod = await self._pods.wait(

@@ -2,12 +2,12 @@
 
 import h11
 
-from runtimes.gateway.pipes import Pipe, Rewound
+from runtimes.gateway.pipes import Pipe, PrefixedPipe
 
 MAX_HEAD_BYTES = 128 * 1024
 
 
-class Conversation:
+class HttpConnection:
     def __init__(self, pipe: Pipe, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.pipe = pipe
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD_BYTES)
@@ -21,7 +21,7 @@ class Conversation:
         if data := self.http.send(event):
             await self.pipe.write(data)
 
-    async def pass_body_to(self, other: "Conversation") -> None:
+    async def forward_body_to(self, other: "HttpConnection") -> None:
         """Each piece goes on as it comes. Trailers do not: they would be headers that nothing has checked."""
         while isinstance(event := await self.next_event(), h11.Data):
             await other.send(h11.Data(data=event.data))
@@ -36,4 +36,4 @@ class Conversation:
 
     def as_pipe(self) -> Pipe:
         """What follows a CONNECT or an upgrade."""
-        return Rewound(self.pipe, self.http.trailing_data[0])
+        return PrefixedPipe(self.pipe, self.http.trailing_data[0])
