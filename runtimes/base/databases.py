@@ -25,7 +25,7 @@ def write_locked(path: Path) -> Iterator[None]:
 
 @contextmanager
 def read_snapshot(path: Path) -> Iterator[sqlite3.Connection]:
-    """A connection that sees no later commit, and delays none."""
+    """A read transaction: it sees no later commit, and blocks no writer."""
     with _connect(path, "mode=rw") as connection:
         connection.execute("BEGIN")
         connection.execute("SELECT count(*) FROM sqlite_master").fetchall()

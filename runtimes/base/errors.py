@@ -1,4 +1,4 @@
-"""How a driver, or the storage under it, fails."""
+"""The errors that drivers and storage raise."""
 
 
 class RuntimeFailure(Exception):
@@ -18,12 +18,12 @@ class HoldsDeletedFiles(RuntimeFailure):
 
     def __init__(self, detail: str, tolerated_bytes: int | None = None) -> None:
         super().__init__(detail)
-        # None if it takes no deleted file at all, not even an empty one.
+        # None if it supports no deleted file at all, not even an empty one.
         self.tolerated_bytes = tolerated_bytes
 
 
 class HalfOpenSockets(RuntimeFailure):
-    """The snapshot caught a TCP handshake, and could never be restored. One taken later may be sound."""
+    """The snapshot caught a TCP handshake, and could never be restored. A later snapshot may succeed."""
 
 
 class Unplaced(RuntimeFailure):

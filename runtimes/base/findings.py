@@ -1,4 +1,4 @@
-"""One line of what `stockade doctor` says."""
+"""One result of `stockade doctor`."""
 
 import os
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from runtimes.base.layout import Layout
 
 @dataclass(frozen=True)
 class Finding:
-    """`pending` is a gap that the first start closes by itself. With a `fail`, no session can run."""
+    """`pending` means that the first start will fix it. With a `fail`, no session can run."""
 
     subject: str
     status: Literal["ok", "pending", "warn", "fail"]

@@ -1,4 +1,4 @@
-"""Host names in one spelling, so that a rule cannot be passed by another."""
+"""Normalises host names, so that another spelling cannot bypass a rule."""
 
 import ipaddress
 import re

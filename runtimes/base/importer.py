@@ -1,4 +1,4 @@
-"""Copies a fenced /output on the host. The guest chose every name and inode in it, so nothing is followed.
+"""Copies /output while its sandbox is frozen. The guest chose every name and inode, so no link is followed.
 
 The copy is `pack`, the files' bytes end to end; `files.jsonl`, a line for each in the same order; and
 `summary.json`.
@@ -23,7 +23,7 @@ MAX_DEPTH = 64
 MAX_PATH_BYTES = 1024
 MAX_SKIPPED_LISTED = 1000
 MAX_HOLE_BYTES = 64 * 1024 * 1024
-# The fence is held while the tree is read, so even looking is bounded. Both are per file of the budget.
+# The sandbox stays frozen while the tree is read, so listing is bounded too. Both are per budgeted file.
 ENTRIES_PER_FILE, TOP_ENTRIES_PER_FILE = 2, 10
 
 _NO_LINKS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -120,7 +120,7 @@ class _Import:
 
     @contextmanager
     def _skipping_unreadable(self, parts: Parts) -> Iterator[None]:
-        """In a Pod the importer is not root, and the guest may have closed a file to its own user."""
+        """In a Pod the importer is not root, and the guest may have made a file unreadable."""
         try:
             yield
         except PermissionError:
@@ -227,7 +227,7 @@ def copy_output(output: Path, target: Path, paths: list[str] | None, budget: Bud
 
 
 def seal(draft: Path, final: Path) -> None:
-    """Once the fence is lifted, this copy is all that there is of that moment."""
+    """Make the copy durable. It cannot be made again once the sandbox has resumed."""
     for path in (*draft.iterdir(), draft):
         sync_path(path)
     draft.rename(final)

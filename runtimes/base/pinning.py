@@ -28,5 +28,5 @@ def blobs_pinned(layout: Layout) -> AbstractContextManager[bool]:
 
 
 def try_lock_for_erasing(layout: Layout) -> AbstractContextManager[bool]:
-    """Gives True if blobs may be erased until it ends."""
+    """Yields True if blobs may be erased within the block."""
     return _locked(layout, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -9,7 +9,7 @@ MIB = 1024 * 1024
 
 
 def allocated_bytes(path: Path | str) -> int:
-    """Of a file, or of all below a folder. The holes of a sparse file take none, nor does what has gone."""
+    """Disk usage of a file or a tree. Holes and missing files count as zero."""
     with suppress(OSError):
         status = os.lstat(path)
         if stat.S_ISDIR(status.st_mode):

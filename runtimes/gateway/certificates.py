@@ -1,4 +1,4 @@
-"""The installation's CA. The gateway uses it to end TLS for a credential's own hosts, and for no others."""
+"""The installation's CA. The gateway terminates TLS with it for a credential's hosts, and for no others."""
 
 import os
 import ssl

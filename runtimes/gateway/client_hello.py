@@ -1,4 +1,4 @@
-"""Reading the server's name from the start of a TLS connection, with OpenSSL's own parser."""
+"""Reads the server name (SNI) from a TLS ClientHello, with OpenSSL's own parser."""
 
 import ssl
 from contextlib import suppress

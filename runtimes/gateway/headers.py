@@ -1,4 +1,4 @@
-"""What the gateway does to headers: drop those of one hop, and trade placeholders for secrets and back."""
+"""Header rewriting: drops hop-by-hop headers, and swaps placeholders for secrets and back."""
 
 import base64
 from collections.abc import Iterable

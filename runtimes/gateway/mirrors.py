@@ -80,7 +80,7 @@ def discover() -> Mirrors:
         env |= {"PIP_INDEX_URL": pip[0], "UV_DEFAULT_INDEX": pip[0]}
     if pip[1:]:
         env |= dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_INDEX"), " ".join(pip[1:]))
-    # Or pip would pass over them.
+    # Otherwise pip would pass over them.
     if plain := [urlsplit(url).netloc for url in pip if url.startswith("http://")]:
         env["PIP_TRUSTED_HOST"] = " ".join(plain)
     # npm masks a part of the path that looks like a token, and what is left leads nowhere.

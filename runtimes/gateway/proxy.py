@@ -66,7 +66,7 @@ async def _connect(client: HttpConnection, request: h11.Request, warden: Warden,
 async def _serve_tunnel(
     client: Pipe, server: Pipe | None, to: Destination, warden: Warden, route: Route
 ) -> None:
-    """`server` is None for a credential's host, whose TLS the gateway ends."""
+    """`server` is None for a credential's host, whose TLS the gateway terminates."""
     any_protocol = server is not None and to.port not in DEFAULT_PORTS
     first = None
     with suppress(TimeoutError):
@@ -104,7 +104,7 @@ async def _pump_checked(client: Pipe, server: Pipe, to: Destination) -> None:
 
 
 async def _require_matching_sni(client: Pipe, to: Destination) -> Pipe:
-    """An allowed name often shares its address with others, which the server tells apart by this one."""
+    """An allowed host often shares its address with others, and the server selects among them by SNI."""
     name, client = await client_hello.server_name(client)
     if (name.lower().removesuffix(".") != to.host) if name else not is_address(to.host):
         raise Denied("host_mismatch", f"The TLS greeting names another server than {to.host}.")

@@ -1,4 +1,4 @@
-"""Carrying HTTP requests, each checked on its own, with their bodies streamed and untouched."""
+"""Forwards HTTP requests. Each is checked separately, and bodies are streamed unchanged."""
 
 import asyncio
 import re
@@ -36,7 +36,7 @@ def parse_destination(authority: bytes, default_port: int) -> Destination:
 
 
 async def send_denial(client: HttpConnection, denial: Denied, method: bytes = b"GET") -> None:
-    """Answer in the server's place. Many tools show only the status line, so the cause is there too."""
+    """Send the denial as a response. Many tools show only the status line, so the cause is there too."""
     text = f"Stockade: {denial}".encode("ascii", "replace")
     fields = [
         (b"Content-Type", b"text/plain"),
@@ -70,7 +70,7 @@ class Relay:
         self._idle_read: asyncio.Task[bytes] | None = None
 
     async def serve(self, request: object) -> object:
-        """Go on from a first event. Returns the event that ends it, which may be a CONNECT."""
+        """Serve requests, starting with this event. Returns the last event, which may be a CONNECT."""
         try:
             while isinstance(request, h11.Request) and request.method != b"CONNECT":
                 if not await self._answer(request):
@@ -139,7 +139,7 @@ class Relay:
         return fields
 
     async def _connect_upstream(self, to: Destination, tls: bool) -> bool:
-        """Have a connection to the server. True if it has been used before."""
+        """Connect to the server, or reuse the idle connection. Returns True if it was reused."""
         private, route = self._warden.lease().admit(to), self._route
         if self._idle_read and not self._idle_read.done() and (route.to, route.tls) == (to, tls):
             idle_read, self._idle_read = self._idle_read, None

@@ -1,4 +1,4 @@
-"""The variables that give a sandbox's tools its placeholders."""
+"""The environment variables that pass credential placeholders to a sandbox's tools."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Reaching a server from the host: resolve its name, check the addresses, and connect to one of those."""
+"""Connects to an upstream server: resolves its name, checks the addresses, and uses only those."""
 
 import asyncio
 import base64

@@ -59,7 +59,7 @@ def acting_for(request: Message) -> AbstractContextManager[None]:
 
 @contextmanager
 def switched_to(account: Account) -> Iterator[None]:
-    """Be the account, for a child started meanwhile. It may then signal the agent, so keep it short."""
+    """Switch to the account, to start a child as it. It may then signal the agent, so keep it short."""
     if UNPRIVILEGED:
         yield
         return

@@ -45,7 +45,7 @@ STREAM_TYPES: dict[str, type[Stream]] = {
 
 
 class Unknown(Stream):
-    """What a later node asks of this agent, which an old snapshot has kept."""
+    """A request from a newer node, which this agent, restored from an old snapshot, does not know."""
 
     def start(self) -> None:
         raise Refused("agent_too_old", "This needs a newer agent. Restart the session from its files.")

@@ -1,4 +1,4 @@
-"""Finishing the image's root filesystem. These writes go to the session's own layer."""
+"""Prepares the root filesystem at boot. These writes go to the session's own layer."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ def _make_shared_folders() -> None:
 
 
 def _write_hosts_file() -> None:
-    """Unless the session has edited the file."""
+    """Rewrite /etc/hosts, unless the session has edited it."""
     with open("/etc/hosts", "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as hosts:
         unedited = hosts.read(4096) == HOSTS.encode()
     if unedited:

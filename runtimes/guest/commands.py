@@ -73,7 +73,7 @@ class Command(Stream):
             reading, writing = os.pipe()
             child_fds.append(writing)
             self.collect(lane, reading)
-            # Or `echo > /dev/stderr` would be refused.
+            # Otherwise `echo > /dev/stderr` would be refused.
             os.fchown(writing, account.uid, account.uid)
 
     def collect(self, lane: int, fd: int) -> None:

@@ -1,4 +1,4 @@
-"""A stand-in for /dev/tty, on a kernel that cannot open it.
+"""A substitute for /dev/tty, on a kernel that cannot open it.
 
 It links to a descriptor that a terminal's programs inherit. Any other program finds no such file, and fails
 as it would without a terminal. A link to stdin or stderr would let `> /dev/tty` truncate a redirected file.

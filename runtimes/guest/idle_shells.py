@@ -1,4 +1,4 @@
-"""Makes idle lasting shells let go of deleted files, which an older gVisor cannot snapshot."""
+"""Makes idle persistent shells release deleted files, which an older gVisor cannot snapshot."""
 
 import os
 import shutil

@@ -10,7 +10,7 @@ from runtimes.guest.streams import uplink
 
 # What gVisor spends on the host for each process. /proc/meminfo does not show it.
 PROCESS_COST_BYTES = 1024 * 1024
-# Each look costs CPU in a sandbox that is never frozen, so it waits as long as a hog would need.
+# Each check costs CPU in a sandbox that is never frozen, so it waits as long as filling memory would take.
 FASTEST_BYTES_PER_SECOND, MIN_SECONDS, MAX_SECONDS = 1536 * 1024 * 1024, 0.02, 1.0
 
 
@@ -51,7 +51,7 @@ class MemoryGuard:
         used = 0
         try:
             used = used_bytes()
-            # At native speed a hog can reach the container's limit between two checks.
+            # At native speed a process can reach the container's limit between two checks.
             if (kills := kills_by_kernel()) > self._kills_reported:
                 self._kills_reported = kills
                 uplink.notify(notice="out_of_memory", process="a process")

@@ -131,7 +131,7 @@ def _grow_filesystem(disk: str) -> None:
 
 @contextmanager
 def _using_reserved_blocks(disk: str) -> Iterator[None]:
-    """Lends the blocks that ext4 keeps from every writer, so that a full volume can still start."""
+    """Frees ext4's reserved blocks for a moment, so that a full volume can still start."""
     setting = f"/sys/fs/ext4/{os.path.basename(disk)}/reserved_clusters"
     with open(setting) as file:
         reserved = file.read()

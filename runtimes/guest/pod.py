@@ -99,7 +99,7 @@ def _relay_for(attached: socket.socket, agent: int, control: int) -> None:
 
 
 def attach() -> None:
-    """Run by exec: lend its standard streams, and last as long as they are used."""
+    """Run by exec. Passes its standard streams to `carry`, and exits when they are no longer used."""
     with socket.socket(socket.AF_UNIX) as control:
         control.connect(_ATTACH)
         socket.send_fds(control, [b"."], [0, 1])

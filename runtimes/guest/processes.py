@@ -131,7 +131,7 @@ def spawn(
         os.write(stderr, os.fsencode(f"{argv[0][:200]}: {error.strerror}\n"))
         loop.later(0, partial(on_exit, 127 if isinstance(error, FileNotFoundError) else 126))
         return 0
-    # Or `subprocess` would try to reap it too.
+    # Otherwise `subprocess` would try to reap it too.
     child.returncode = 0
     _on_exit[child.pid] = on_exit
     return child.pid

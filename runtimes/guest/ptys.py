@@ -17,7 +17,7 @@ def open_pty(account: Account, size: Message) -> tuple[int, int]:
     try:
         os.fchown(replica, account.uid, account.uid)
         modes = get_modes(replica)
-        # Or Backspace would erase one byte of a character.
+        # Otherwise Backspace would erase one byte of a character.
         set_modes(replica, modes._replace(input=modes.input | IUTF8))
         set_size(master, size)
     except BaseException:

@@ -9,7 +9,7 @@ from runtimes.guest.boot import RUN_FOLDER
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Stream
 
-# The folder has 32 MiB, and lasting shells need room there too.
+# The folder has 32 MiB, and persistent shells need room there too.
 MAX_UNREAD_BYTES = 16 * 1024 * 1024
 ROOM_CHECK_SECONDS = 0.05
 _PREFIX = "script-"
@@ -44,7 +44,7 @@ class Script(Stream):
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         _unclaimed[self._number] = path
         os.fchown(self._fd, account.uid, account.uid)
-        # It gives its room back as it starts. Only bash reads all of a file before it runs any.
+        # It truncates itself as it starts. Only bash reads all of a file before it runs any.
         # It is on the script's first line, so that errors give the script's own line numbers.
         self._write(f"case ${{BASH_VERSION-}} in ?*) \\builtin : >|{path};; esac; ".encode())
 

@@ -1,4 +1,4 @@
-"""Lasting shells, whose directory and variables carry over from one command to the next.
+"""Persistent shells, whose directory and variables carry over from one command to the next.
 
 Each is an interactive bash on pipes: only that kind survives a syntax error, and drops the rest of a command
 on an interrupt. A command is a sourced file with FIFOs of its own, so no output can pass for a status.
@@ -33,7 +33,7 @@ class Shell:
         # Not its pid, which the same shell may have again after a fresh start.
         self.id = os.urandom(8).hex()
         self.command: ShellCommand | None = None
-        # What the session has given it. A credential that is added later must reach it too.
+        # The variables that it has been sent. A credential that is added later must reach it too.
         self.env: dict[str, str] = request["env"]
         self._buffer = b""
         self._on_done: Callable[[], None] | None = None
@@ -68,7 +68,7 @@ class Shell:
             os.write(self._input, os.fsencode(line))
 
     def when_done(self, callback: Callable[[], None], then: str = "") -> None:
-        """Call back once it has carried out all that it has been told, and is about to run `then`."""
+        """Call back once it has run every line sent so far, and is about to run `then`."""
         self._on_done = callback
         self.send_line(f"\\builtin echo done; {then}\n")
 
@@ -83,7 +83,7 @@ class Shell:
         self.send_line(f'__stockade=("${{PWD-}}" "${{OLDPWD-}}"); \\builtin cd {folder} || :\n')
 
     def return_to_deleted_directory(self) -> None:
-        """It is made for a moment, so that the shell finds all as Linux would have left it."""
+        """Recreate the directory for a moment, so that the shell ends up in a deleted one, as on Linux."""
         if not (path := self._deleted_directory):
             return
         self._deleted_directory, missing, folder = "", [], path

@@ -1,4 +1,4 @@
-"""Keeps keys from vim while the clock is slow to read, as it is in gVisor's first second after a wake.
+"""Delays input to vim while the clock is slow to read, as it is in gVisor's first second after a wake.
 
 To poll for input, vim reads the clock twice and waits for zero minus the difference. If a millisecond has
 passed, it takes the negative result to mean for ever, and stops in mid-command until another key comes.

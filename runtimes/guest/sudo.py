@@ -40,7 +40,7 @@ class Caller:
         try:
             data, fds, _, _ = socket.recv_fds(self._connection, 65536, 3)
             for fd in fds:
-                # Or every later command would inherit it.
+                # Otherwise every later command would inherit it.
                 os.set_inheritable(fd, False)
             self._fds += fds
             if not data or len(self._buffer) > MAX_REQUEST_BYTES:

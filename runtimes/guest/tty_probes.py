@@ -1,4 +1,4 @@
-"""What this kernel's terminals do by themselves, found by trying. The agent makes up for the rest.
+"""Probes which terminal features this kernel has. The agent emulates the rest.
 
 A snapshot restores only on the kernel that took it, so each answer holds for the agent's life.
 """

@@ -73,7 +73,7 @@ class Watch:
         os.close(self._fd)
 
     def _add(self, first: bytes, *, report_existing: bool) -> None:
-        """What was made in a new folder before its watch began would otherwise go untold."""
+        """What was made in a new folder before its watch began would otherwise go unreported."""
         waiting = [first]
         for folder in waiting:
             if len(self._folders) >= MAX_FOLDERS:
@@ -117,7 +117,7 @@ class Watch:
         if not name or folder not in self._folders:
             return
         path = os.path.join(self._folders[folder], name)
-        # An upload is written aside and renamed. It is told as the plain write that it stands for.
+        # An upload is written aside and renamed. It is reported as the plain write that it stands for.
         if name.startswith(DRAFT.encode()):
             self._upload = (cookie, name.endswith(NEW.encode())) if mask & _MOVED_FROM else self._upload
         elif mask & _MOVED_TO and cookie == self._upload[0]:

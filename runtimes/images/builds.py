@@ -51,7 +51,7 @@ def _files_of(binary: Path) -> dict[str, Path]:
 
 
 def _digest_of(binary: Path) -> str:
-    """That of runsc itself, if it has no helpers."""
+    """A digest of all its files. Without helpers it is that of runsc itself."""
     hashes = {}
     for name, path in _files_of(binary).items():
         with path.open("rb") as file:
@@ -74,7 +74,7 @@ class BuildStore:
         return [build for build in map(self.by_digest, self.entries.digests()) if build]
 
     def offered(self) -> list[Build]:
-        """Those that any installation may choose, the newest first."""
+        """The builds that any installation may select, newest first."""
         builds = [build for build in self.all() if not build.binary.with_name("only-by-name").exists()]
         return sorted(builds, key=lambda build: (release_of(build.version), self._has_helpers(build)))[::-1]
 

@@ -1,6 +1,6 @@
 """Removing the images, agent copies and runsc builds that no installation on a store needs.
 
-Each installation leaves a note in the store, and its needs are read from its own files, running or not.
+Each installation registers in the store. What it uses is read from its own files, even while it is stopped.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from runtimes.images.builds import BuildStore
 from runtimes.images.digest_store import DigestStore, read_manifest, write_manifest
 from runtimes.images.image_store import ImageStore
 
-# Between the choice of an image and the session's row, or of an agent and the node's note, nothing says so.
+# An image or agent is chosen a moment before the row or record that refers to it is written.
 GRACE_SECONDS = 300
 KINDS = ("image", "agent", "build")
 _REPORT = "needed-v1.json"
@@ -66,7 +66,7 @@ def report_needs(layout: Layout, digests: list[str]) -> None:
 
 
 def needed(store: Path) -> tuple[set[str], float]:
-    """And the time as of which. When in doubt it raises, since a wrong answer would strand snapshots."""
+    """The digests in use, and as of when. Raises if unsure, since a wrong answer would break snapshots."""
     as_of = time.time()
     digests = {image.digest for image in ImageStore(store).all()}
     if build := BuildStore(store).newest():
@@ -96,7 +96,7 @@ def _named_by_rows(layout: Layout) -> tuple[set[str], float]:
 
 
 def _named_by_records(layout: Layout) -> set[str]:
-    """One that the database has lost has only the node's record."""
+    """A session that the database has lost has only the node's record."""
     digests: set[str] = set()
     folders = layout.node / "sessions"
     for name in os.listdir(folders) if folders.exists() else []:

@@ -60,7 +60,7 @@ class DigestStore:
         return sorted(digest for name in names if DIGEST.fullmatch(digest := f"sha256:{name}"))
 
     def ensure_private(self) -> None:
-        """Close the folder to other users: images hold setuid files, and root runs the builds."""
+        """Make the folder private: images hold setuid files, and root runs the builds."""
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
         status = self.folder.lstat()
@@ -86,7 +86,7 @@ class DigestStore:
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """A scratch folder on the shelf's own filesystem. The caller holds the lock."""
+        """A scratch folder on the same filesystem as the entries. The caller holds the lock."""
         folder = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=self.folder))
         try:
             yield folder

@@ -84,7 +84,7 @@ class ImageStore:
         return Image(manifest["name"], digest, rootfs, manifest["size_bytes"], manifest.get("source", ""))
 
     def pinned(self, name: str, digest: str) -> Image | None:
-        """A session's image. Once it has a digest, its name no longer counts."""
+        """A session's image. By digest if it has one, otherwise by name."""
         return self.by_digest(digest) if digest else self.named(name)
 
     def all(self) -> list[Image]:
@@ -100,7 +100,7 @@ class ImageStore:
     def current_default(self) -> Image | None:
         """The default image, unless it is missing or was built to an earlier recipe."""
         pointer = read_manifest(self._pointer(DEFAULT_NAME))
-        # A later recipe passes, or two versions that share a store would rebuild in turns.
+        # A later recipe is accepted, or two versions that share a store would keep rebuilding it.
         # One with a source is the operator's own choice.
         if pointer is None or (pointer["recipe"] < default_image.RECIPE and not pointer.get("source")):
             return None

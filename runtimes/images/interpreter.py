@@ -1,4 +1,4 @@
-"""The agent's own Python, cut out of an image with its loader and libraries, so that it needs no other."""
+"""The agent's own Python, extracted from an image with its loader and libraries, so it runs in any image."""
 
 import io
 import re
@@ -60,7 +60,7 @@ def files_from(tree: Tree) -> dict[str, bytes]:
             if f"lib/{name}" not in files and not loader.endswith(name):
                 files[f"lib/{name}"] = _read(tree, [f"{folder}/{name}" for folder in folders])
                 unexamined.append(files[f"lib/{name}"])
-    # One file, because each look-up of a name is dear under gVisor.
+    # One file, because each look-up of a name is slow under gVisor.
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, node in _modules(tree, library, tag := version.replace(".", "")):
             archive.writestr(zipfile.ZipInfo(name), node.read())

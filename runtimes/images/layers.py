@@ -1,4 +1,4 @@
-"""Applying an image's layers to a tree. They are hostile, and their content goes into one nameless file."""
+"""Applies an image's layers to a tree. They are untrusted, and their content goes into one temporary file."""
 
 import gzip
 import io
@@ -28,7 +28,7 @@ _UNREADABLE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, zstandard.ZstdErr
 
 
 class _LimitedReader(io.RawIOBase):
-    """tarfile reads a header of any length into memory."""
+    """Limits reads, since tarfile loads a header of any length into memory."""
 
     def __init__(self, source: Any) -> None:
         self._source, self.bytes_left, self.total = source, MAX_HEADER_BYTES, 0
@@ -94,7 +94,7 @@ class _Unpacker:
                 source.bytes_left = member.size + MAX_HEADER_BYTES
                 self._add(member, tar)
                 source.bytes_left, counted = MAX_HEADER_BYTES, source.total
-                # Or tarfile would keep every header.
+                # Otherwise tarfile would keep every header.
                 vars(tar).update(members=[], pax_headers={})
         self._count(0)
 
@@ -137,7 +137,7 @@ class _Unpacker:
                 del folder.children[name]
 
     def _node_for(self, member: tarfile.TarInfo, tar: tarfile.TarFile) -> Node | None:
-        """Devices and FIFOs give none. No setuid or setgid bit is kept."""
+        """None for a device or a FIFO. No setuid or setgid bit is kept."""
         mtime = min(max(int(member.mtime), 0), 2**32)
         make = partial(Node, mode=member.mode & 0o1777, uid=member.uid, gid=member.gid, mtime=mtime)
         if member.isdir():

@@ -1,4 +1,4 @@
-"""Giving a foreign image what a session expects: its user, its mount points and its own variables."""
+"""Adds to an imported image what a session expects: its user, its mount points and its own variables."""
 
 import json
 import shlex

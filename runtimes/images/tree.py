@@ -20,7 +20,7 @@ MAX_DEPTH = 128
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """One that stands in the tree twice is a hard link."""
+    """A file, folder or link. A node that appears twice in the tree is a hard link."""
 
     kind: Literal["folder", "file", "link"]
     mode: int = 0o755

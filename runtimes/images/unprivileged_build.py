@@ -21,7 +21,7 @@ IMPORT_ADVICE = (
 
 
 def why_unavailable() -> str | None:
-    """Why this user cannot build here."""
+    """Why this user cannot build an image here, or None."""
     if not all(map(find_tool, ("apt-get", "mmdebstrap", "newuidmap"))):
         return "Without root, building an image needs Debian or Ubuntu with mmdebstrap and uidmap."
     with suppress(OSError, KeyError):

@@ -1,4 +1,4 @@
-"""Views of a host folder that the host's own kernel keeps read-only.
+"""Bind mounts that the host's own kernel keeps read-only.
 
 runsc 20240729 guards an `ro` bind only inside the sandbox, where root can still empty a file by opening it
 with O_TRUNC. The agent's folder is shared by every tenant, so that is not enough.
@@ -18,7 +18,7 @@ def mount_read_only(source: Path, target: Path) -> None:
 
 
 def remove_all(folder: Path) -> None:
-    """Unmount every view in a folder, before erasing it would reach what they show."""
+    """Unmount everything in a folder, so that deleting the folder cannot reach the sources."""
     for target in folder.glob("*"):
         syscalls.unmount(target, lazily=True)
         target.rmdir()

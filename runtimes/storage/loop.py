@@ -29,7 +29,7 @@ def _control(mount_point: Path, request: int, argument: int) -> None:
 
 
 def bypass_cache(mount_point: Path) -> None:
-    """Or each write would be cached twice, and the second copy could fill its sandbox's memory."""
+    """Otherwise each write would be cached twice, and the second copy could fill its sandbox's memory."""
     # Not every filesystem has direct I/O.
     with suppress(OSError):
         _control(mount_point, _SET_DIRECT_IO, 1)

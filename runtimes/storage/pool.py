@@ -20,9 +20,9 @@ from runtimes.base.tools import run_tool
 from runtimes.storage import loop
 
 FILE, FOLDER = "pool-v1.xfs", "pool"
-# The free space that it keeps ahead of the writers. It outlasts a restart of the node at a fast disk's speed.
+# Free space kept in the pool: enough for writers on a fast disk to get through a restart of the node.
 HEADROOM_BYTES = 4096 * MIB
-# On a short disk it takes half of the room, and all of it rather than have less than this.
+# On a nearly full disk the pool takes half of the free space, but at least this much.
 MIN_HEADROOM_BYTES = 512 * MIB
 # Never taken, so that the database can still be written.
 HOST_RESERVE_BYTES = 256 * MIB
@@ -56,7 +56,7 @@ class Pool:
         return _free_bytes(self.mount_point)
 
     def room_bytes(self) -> int:
-        """How much more it could hold."""
+        """Its own free space, plus what it may still take from the host."""
         return self.free_bytes() + max(0, _free_bytes(self._host) - HOST_RESERVE_BYTES)
 
     def attach(self, headroom_bytes: int = HEADROOM_BYTES) -> None:
@@ -163,7 +163,7 @@ class Pool:
         with open(path, "r+b") as file, open(self._balloon, "r+b") as balloon:
             start = self._balloon.stat().st_size
             syscalls.allocate(balloon.fileno(), start, size_bytes)
-            # Or after a power cut XFS would take the holes for free space.
+            # Otherwise after a power cut XFS would take the holes for free space.
             os.fsync(balloon.fileno())
             for offset, length in device_extents(balloon.fileno(), start):
                 syscalls.punch_hole(file.fileno(), offset, length)

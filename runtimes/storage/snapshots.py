@@ -1,6 +1,6 @@
 """A session's one snapshot, and whether it may be restored.
 
-It is valid only while its manifest exists. The volume moves on as soon as anything runs, and old memory over
+It is valid only while its manifest exists. The volume changes as soon as anything runs, and old memory over
 newer files would corrupt them, so the manifest is durably removed first.
 """
 

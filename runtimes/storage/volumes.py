@@ -29,7 +29,7 @@ _COPY_BYTES = 16 * MIB
 
 
 class VolumeFile:
-    """Where a volume is. One from an earlier release or a backup enters the pool when it is first used."""
+    """A volume's file. One from an earlier release or a backup is moved into the pool on first use."""
 
     def __init__(self, pool: Pool, folder: Path) -> None:
         self._pool, self._folder = pool, folder
@@ -116,7 +116,7 @@ class VolumeFile:
 
     @contextmanager
     def clone(self) -> Iterator[IO[bytes]]:
-        """A nameless copy of one instant, which shares the volume's blocks."""
+        """An unnamed point-in-time copy, which shares the volume's blocks."""
         with open(self.pooled, "rb") as original, tempfile.TemporaryFile(dir=self._pool.volumes) as copy:
             fcntl.ioctl(copy, _FICLONE, original.fileno())
             yield copy
@@ -129,7 +129,7 @@ class VolumeFile:
 
 
 async def repair(image: Path) -> None:
-    # Its status also tells of repairs that went well, so what comes after it is the test.
+    # e2fsck also exits non-zero after a successful repair, so the next step is the real check.
     with suppress(RuntimeFailure):
         await programs.run(["e2fsck", "-fy", image], seconds=REPAIR_SECONDS)
 
@@ -186,7 +186,7 @@ class Volume:
 
     @contextmanager
     def using_reserved_blocks(self) -> Iterator[None]:
-        """Lends the blocks that ext4 keeps from every writer, so that a full volume can still start."""
+        """Frees ext4's reserved blocks for a moment, so that a full volume can still start."""
         setting = self._setting("reserved_clusters")
         reserved = setting.read_text()
         setting.write_text("0")

@@ -1,1 +1,1 @@
-"""What stands between a sandbox's output and a person: the filter, the screen and the recording."""
+"""Terminal output: the allow-list filter, the emulator's process, and the recording."""

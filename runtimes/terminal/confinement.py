@@ -43,7 +43,7 @@ def drop_privileges(memory_bytes: int) -> None:
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
     _check(_libc.capset(header, bytes(24)), "capset")
     _prctl(_SET_NO_NEW_PRIVS, 1)
-    # Or any process of the same user could read this one's memory.
+    # Otherwise any process of the same user could read this one's memory.
     _prctl(_SET_DUMPABLE, 0)
 
 

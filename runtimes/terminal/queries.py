@@ -1,4 +1,4 @@
-"""The one answerer of a program's queries. A reply holds only constants and numbers."""
+"""Replies to a program's terminal queries. A reply holds only constants and numbers."""
 
 from runtimes.terminal.messages import STATUS
 from runtimes.terminal.sequences import CSI, Query, QueryKind

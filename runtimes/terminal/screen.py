@@ -143,7 +143,7 @@ class Screen:
             except (OSError, EOFError) as error:
                 self._kill()
                 log.warning("A terminal's emulator failed: %r", error)
-                # Or output that always crashes it would keep the host busy forking.
+                # Otherwise output that always crashes it would keep the host busy forking.
                 await asyncio.sleep(RESTART_SECONDS)
                 if is_last_try:
                     raise ScreenLost from error

@@ -1,4 +1,4 @@
-"""The allow-list: what becomes of each complete escape sequence."""
+"""The allow-list: whether each complete escape sequence is rewritten, answered, blocked or dropped."""
 
 import re
 from dataclasses import dataclass
@@ -198,7 +198,7 @@ _THEME_QUERIES = re.compile(r"\](1[012])((?:;\?)+)")
 
 
 def is_bulk_string(start: str) -> bool:
-    """Whether a string that starts so holds an image or a clipboard, and may honestly be long."""
+    """Whether a string that starts so holds an image or a clipboard, and may legitimately be long."""
     return bool(_BULK_STRING.match(start))
 
 

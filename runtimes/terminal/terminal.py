@@ -1,4 +1,4 @@
-"""One terminal as the node holds it: raw output in; filtered output, replies and a lasting screen out."""
+"""One terminal in the node: filters and records its output, answers queries, and keeps its screen."""
 
 import logging
 import time

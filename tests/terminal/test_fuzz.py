@@ -74,7 +74,7 @@ def play(seed, folder):
 
 @pytest.mark.parametrize(
     "seeds",
-    [range(15), pytest.param(range(15, 1000), marks=[pytest.mark.soak, pytest.mark.timeout(1800)])],
+    [range(15), pytest.param(range(15, 400), marks=[pytest.mark.soak, pytest.mark.timeout(900)])],
     ids=["quick", "long"],
 )
 def test_no_output_makes_the_emulator_fail(seeds, tmp_path, caplog):

@@ -1,4 +1,4 @@
-"""Where the engine is."""
+"""The Docker engine's address and TLS settings."""
 
 import os
 import ssl
@@ -60,7 +60,7 @@ class Address:
 
 
 def _of_current_context() -> tuple[str, str | None]:
-    """Docker Desktop and rootless Docker announce themselves this way."""
+    """Docker Desktop and rootless Docker are configured through a context."""
     try:
         context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
     except (DockerException, OSError, ValueError) as error:

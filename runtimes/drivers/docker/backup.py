@@ -17,7 +17,7 @@ from runtimes.drivers.docker.volumes import Volumes
 
 @contextmanager
 def saved_files(layout: Layout, session: str, scratch: Path) -> Iterator[Path | None]:
-    """A file for the session's folder that stands for its volumes. The session is held still."""
+    """A tar of the session's volumes, for its folder in the backup. The session must be frozen or stopped."""
     installation = session_resources.installation_of(layout)
     resources = session_resources.SessionResources(layout, installation, session)
     try:

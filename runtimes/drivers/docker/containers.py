@@ -41,7 +41,7 @@ def _hardened(image: str, argv: list[str], labels: Json, mounts: list[Json], **h
             "SecurityOpt": ["no-new-privileges"],
             "LogConfig": {"Type": "none"},
             "RestartPolicy": {"Name": "no"},
-            # Said outright, since an engine's defaults may differ.
+            # Explicit, since an engine's defaults may differ.
             "IpcMode": "private",
             "CgroupnsMode": "private",
             "Init": False,
@@ -53,7 +53,7 @@ def _hardened(image: str, argv: list[str], labels: Json, mounts: list[Json], **h
 def resource_limits(spec: Spec, oci_runtime: str) -> Json:
     limits = spec.limits
     memory_bytes = host_memory_mb(limits.memory_mb, spec.overhead_mb) * MIB
-    # The agent is one more. Under gVisor a process takes up to four of the host's tasks.
+    # One extra for the agent. Under gVisor a process takes up to four of the host's tasks.
     tasks = limits.processes + 1 if oci_runtime in NATIVE else 4 * limits.processes + 256
     # Not NanoCpus, which is refused if it is more than the engine's cores.
     cpu = {"CpuPeriod": 100_000, "CpuQuota": round(limits.cpus * 100_000)}
@@ -87,7 +87,7 @@ def sandbox(
         ShmSize=spec.limits.memory_mb * MIB // 4,
         Ulimits=[{"Name": name, "Soft": value, "Hard": value} for name, value in ulimits.items()],
         ExtraHosts=["sandbox:127.0.0.1"],
-        # Or the guest would be shown the host's name servers and domains.
+        # Otherwise the guest would be shown the host's name servers and domains.
         Dns=["127.0.0.1"],
         DnsSearch=["."],
         **resource_limits(spec, oci_runtime),
@@ -107,7 +107,7 @@ def holder(image: str, labels: Json, mounts: list[Json]) -> Json:
 
 
 def job(image: str, argv: list[str], labels: Json, mounts: list[Json]) -> Json:
-    """It runs Stockade's own code alone, and must read files that the guest has closed to everyone."""
+    """It runs Stockade's own code alone, and must read files that the guest has made unreadable."""
     memory = dict.fromkeys(("Memory", "MemorySwap"), JOB_MEMORY_MB * MIB)
     host = {"Runtime": "runc", "CapAdd": ["DAC_OVERRIDE"], "PidsLimit": JOB_PROCESSES, **memory}
     return _hardened(image, argv, labels, mounts, **host) | {"User": "0:0"}

@@ -42,7 +42,7 @@ class Engine:
                 tls=self.address.tls_config() or False,
                 num_pools=1,
             )
-            # Kept only once the version is known, with the usual patience for sending.
+            # Kept only once the version is known, with the usual timeout for sending.
             if self._version == "auto":
                 self._version = client.api_version
                 client.close()

@@ -1,4 +1,4 @@
-"""Finding the engine, and giving it the default image."""
+"""Set-up and `stockade doctor` checks for the Docker driver."""
 
 from runtimes import drivers
 from runtimes.base.errors import RuntimeFailure

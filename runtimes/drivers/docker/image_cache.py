@@ -1,4 +1,4 @@
-"""The engine's copies of the store's images and agents. Installations that share a store share them."""
+"""Images and agents copied into the engine. Installations that share a store share these too."""
 
 import fcntl
 import hashlib

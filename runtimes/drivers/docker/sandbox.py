@@ -1,7 +1,7 @@
 """A session's container: pausing it, saving its memory and ending it.
 
 A checkpoint stays in the engine, which restores it only into the container that it was taken of. So that
-container is kept while the session sleeps, and the snapshot's folder holds just a note of the name.
+container is kept while the session sleeps, and the snapshot's folder holds only its name.
 """
 
 import secrets
@@ -73,7 +73,7 @@ class Sandbox:
 
     def stop(self) -> None:
         checkpoint = self._resources.state().checkpoint
-        # The note goes when the node discards the snapshot, and then so must the memory.
+        # That file is deleted when the node discards the snapshot. The checkpoint must then go too.
         if checkpoint and Path(checkpoint["note"]).exists() and self._end_at_checkpoint(checkpoint):
             return
         self.remove()

@@ -1,4 +1,4 @@
-"""What the node remembers of a session, and the names of its things in the engine."""
+"""A session's stored state on the node, and the names of its containers and volumes."""
 
 import hashlib
 import secrets

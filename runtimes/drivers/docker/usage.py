@@ -1,4 +1,4 @@
-"""What sandboxes use. The engine is slow to say, so these give its last answer and ask again."""
+"""CPU, memory and disk usage. The engine is slow, so each call returns the last sample and refreshes it."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ class Sample:
     cpu_seconds: float = 0.0
     memory_bytes: int = 0
     request: Future[None] | None = None
-    # An answer that comes later is dropped, so that a frozen sandbox's figures stand still.
+    # An answer that comes later is dropped, so that a frozen sandbox's figures do not change.
     frozen: bool = False
 
 

@@ -87,7 +87,7 @@ class Volumes:
             try:
                 self._engine.api().inspect_volume(self._resources.volume(name))
             except NotFound:
-                # The engine would make an empty one without a word.
+                # The engine would silently create an empty one.
                 raise RuntimeFailure(
                     f"The Docker engine has no volume {self._resources.volume(name)}. It was removed, "
                     "or the session was made with another engine or data folder."

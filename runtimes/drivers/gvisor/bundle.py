@@ -41,7 +41,7 @@ def _rlimit(name: str, value: int) -> Configuration:
 
 
 def of_version_1(argv: list[str], limits: Limits) -> Configuration:
-    """What a snapshot that has none of its own was taken under. It may never change."""
+    """The configuration of snapshots from release 0.1.0, which store none. It must never change."""
     return {
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
@@ -49,7 +49,7 @@ def of_version_1(argv: list[str], limits: Limits) -> Configuration:
         "process": {
             "args": argv,
             "cwd": "/",
-            # Fresh pages are dear under gVisor, so the agent keeps the buffers that it frees.
+            # Fresh pages are slow under gVisor, so the agent keeps the buffers that it frees.
             "env": [
                 "PATH=/usr/bin:/bin",
                 f"MALLOC_MMAP_THRESHOLD_={4 * MIB}",

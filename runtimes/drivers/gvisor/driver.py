@@ -166,7 +166,7 @@ class GvisorRuntime:
     def _track_memory(self, session: str) -> None:
         cgroup, limits_file = self._cgroup(session), self._run_folder(session) / "memory.json"
         if not limits_file.exists():
-            # Adopted from a version 1 node, so it has never been lent anything.
+            # Adopted from release 0.1.0, which never raised the limit.
             write_json(limits_file, [cgroup.memory_limit(), cgroup.memory_limit() * 3 // 4], sync=False)
         own, guest = read_json(limits_file)
         self._bursts.open(session, cgroup, base_bytes=own, guest_bytes=guest)
@@ -334,7 +334,7 @@ class GvisorRuntime:
             await asyncio.to_thread(shutil.rmtree, self._root / session)
 
     def _has(self, session: str, feature: Feature) -> bool:
-        """Of the build that its sandbox runs, which need not be the current one."""
+        """Whether the session's own build, which need not be the current one, has the feature."""
         return feature in self._features_of(self._runsc(session).binary.parent.name)
 
     def _read_features(self, entry: str) -> frozenset[Feature]:

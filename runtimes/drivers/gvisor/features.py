@@ -32,7 +32,7 @@ class Feature(Enum):
 class Span:
     since: int = 0
     until: int = 99999999
-    # What an operator is told that a build without it cannot do.
+    # What a build without the feature cannot do, for the warning to the operator.
     missing: str = ""
 
 

@@ -1,4 +1,4 @@
-"""The flags that give a runtime class's options, in the spelling that a build of runsc knows."""
+"""Translates a runtime class's options into the flags that a build of runsc supports."""
 
 import re
 from collections.abc import Collection
@@ -32,7 +32,7 @@ def choose(known: Collection[str], options: Options) -> list[str]:
     for name in (*needed, "overlay2"):
         if name not in known:
             raise Unsupported(f"This build of runsc has no --{name}, so Stockade cannot confine it as asked.")
-    # Said outright where a build has them, so that a new default cannot open the host to the guest.
+    # Set explicitly where a build has them, so that a new default cannot open the host to the guest.
     wanted = {"cpu-num-from-quota": "true", "host-uds": "none", "host-fifo": "none", "allow-suid": "false"}
     # The default leaves a mount in the state folder, which then cannot be removed.
     wanted["gofer-network-namespace"] = "new"

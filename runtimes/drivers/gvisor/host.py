@@ -1,4 +1,4 @@
-"""Getting a build of gVisor for the node, and saying what `stockade doctor` finds."""
+"""Set-up, upgrades and `stockade doctor` checks for the gVisor driver."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Lends a sandbox memory beyond its limit, for moments in which passing it would kill the whole sandbox.
+"""Raises a sandbox's memory limit for short bursts that would otherwise get the whole sandbox killed.
 
 gVisor cannot end a process in the middle of a system call, and one `read` can fill 2 GiB. It also copies a
 sandbox's state through its own heap, for a checkpoint and for a restore.
@@ -18,18 +18,18 @@ from runtimes.drivers.cgroups import Cgroup
 MAX_BURST_BYTES = 3072 * MIB
 # The limit is kept this far ahead of a sandbox that has come near it.
 HEADROOM_BYTES = 512 * MIB
-# No sandbox fills memory faster, so one that is far from its limit is seldom looked at.
+# No sandbox fills memory faster, so one that is far from its limit is seldom checked.
 FASTEST_BYTES_PER_SECOND, TICK_SECONDS = 4096 * MIB, 0.03
-# A hog's use keeps moving until the agent has killed it. One that rests has nobody to kill it.
+# Usage keeps changing until the agent kills the process. Steady usage means that the agent is not acting.
 STEADY_SECONDS = 10
-# Time over the limit is earned back slowly, or a dip under it each minute would keep the loan for good.
+# Time over the limit decays slowly, or a dip under it each minute would allow a permanent burst.
 GUEST_SECONDS, DECAY_PER_SECOND = 60, 0.1
 # Go takes minutes to give its heap back.
 HEAP_SECONDS = 1200
 
 
 def spare_host_bytes() -> int:
-    """What may be lent. It is negative once the host has less than a tenth of its memory left."""
+    """Memory available for bursts. Negative once the host has less than a tenth of its memory left."""
     text = Path("/proc/meminfo").read_text()
     total, available = map(int, re.findall(r"^Mem(?:Total|Available):\s+(\d+)", text, re.MULTILINE))
     return (available - total // 10) * 1024
@@ -67,7 +67,7 @@ class _Usage:
 
 
 class MemoryBursts:
-    """A thread watches the accounts, since the event loop may be busy for longer than a hog takes."""
+    """A thread watches usage, since the event loop may be busy for longer than it takes to fill memory."""
 
     def __init__(self) -> None:
         self._usages: dict[str, _Usage] = {}
@@ -81,7 +81,7 @@ class MemoryBursts:
             self._usages[session] = usage
             if not self._watching:
                 self._watching = True
-                threading.Thread(target=self._watch, name="loans", daemon=True).start()
+                threading.Thread(target=self._watch, name="memory-bursts", daemon=True).start()
 
     def close(self, session: str) -> None:
         with self._lock:
@@ -93,7 +93,7 @@ class MemoryBursts:
 
     @contextmanager
     def reserved(self, session: str, size_bytes: int) -> Iterator[None]:
-        """Lends it beforehand, so that nothing rests on this process being quick, or alive."""
+        """Raise the limit in advance, so that nothing depends on this process being fast, or alive."""
         usage = self._usages[session]
         with self._lock:
             usage.reserved_bytes = size_bytes
@@ -123,7 +123,7 @@ class MemoryBursts:
         if used > usage.guest_bytes:
             spare = spare_host_bytes()
             burst = min(used + min(HEADROOM_BYTES, max(0, spare)), usage.base_bytes + MAX_BURST_BYTES)
-            # Never down onto what it holds, which would kill it at once.
+            # Never lowered to its current usage, which would kill it at once.
             wanted = max(wanted, burst, min(usage.limit_bytes, used + HEADROOM_BYTES))
             usage.exceeded |= guest > usage.base_bytes and spare < 0
         usage.record(heap, guest, now)

@@ -1,4 +1,4 @@
-"""Which build of gVisor new sandboxes get."""
+"""Selects the build of gVisor for new sandboxes."""
 
 import os
 import platform
@@ -24,7 +24,7 @@ HOW_TO_INSTALL = (
     f"release of {OLDEST_RELEASE} or later as /usr/local/bin/runsc. Then start again."
 )
 
-# What to call it, and how to get it into the store.
+# A name for messages, and a function that puts the build in the store.
 Candidate = tuple[str, Callable[[], Build]]
 
 

@@ -1,4 +1,4 @@
-"""Whether a build can do a session's work on this host: start, snapshot and restore a real sandbox."""
+"""A smoke test of a build on this host: it starts, snapshots and restores a real sandbox."""
 
 import asyncio
 import shutil

@@ -25,7 +25,7 @@ _PROTOCOLS = [Subprotocol("v5.channel.k8s.io"), Subprotocol("v4.channel.k8s.io")
 
 
 class Unreachable(RuntimeFailure):
-    """It says nothing of any Pod."""
+    """The API server did not answer, so no Pod's state is known."""
 
 
 class Refused(RuntimeFailure):
@@ -35,7 +35,7 @@ class Refused(RuntimeFailure):
 
 
 async def attempts(seconds: float) -> AsyncIterator[float]:
-    """Gives the time so far: at once, and then ever more slowly until the time is up."""
+    """Yields the elapsed seconds, with exponential backoff, until `seconds` have passed."""
     began, pause = time.monotonic(), 0.05
     while (elapsed := time.monotonic() - began) < seconds:
         yield elapsed

@@ -31,7 +31,7 @@ from runtimes.protocol.specs import Capabilities, Options, Origin, Spec
 
 # The API says nothing of the runtime's version, and no snapshot depends on it.
 BUILD = {"digest": f"sha256:{hashlib.sha256(b'Kubernetes').hexdigest()}", "version": "cluster"}
-# Of the time that an agent may be silent: for a kubelet to confirm a stop, and to open an exec again.
+# Multiples of the agent's timeout: for a kubelet to confirm a stop, and for an exec to reopen.
 STOP_TIMEOUT_FACTOR, EXEC_TIMEOUT_FACTOR = 2, 4
 # Nothing can be stopped while the API server is away, so giving up sooner would only quarantine everything.
 OUTAGE_SECONDS = 1800
@@ -253,7 +253,7 @@ class KubernetesRuntime:
         self._inputs.pop(session, None)
         if (state := self._state(session)).may_have_pod:
             await self._pods.stop(name_of(session), state.pod_uid)
-            # Before the Pod goes, and its kubelet's word with it.
+            # Saved first: deleting the Pod also deletes the kubelet's confirmation.
             await self._update_state(session, may_have_pod=False, pod_uid="", probed=False)
             try:
                 await self._pods.release(name_of(session))

@@ -1,4 +1,4 @@
-"""Carrying /input into a session's volume, and a copy of /output out of it."""
+"""Copies /input into a session's volume, and a copy of /output out of it."""
 
 import json
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ async def send_input(filler: ClientConnection, folder: Path) -> None:
 async def fetch_output(
     reader: ClientConnection, draft: Path, paths: list[str] | None, budget: importer.Budget
 ) -> None:
-    """The importer runs beside the volume, on a machine that sandboxes share, so its word is checked too."""
+    """The importer runs beside the volume, on a machine that sandboxes share, so its output is checked."""
     with open(draft / "pack", "wb") as pack:
 
         def keep(data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Finding the cluster, and giving it the default image."""
+"""Set-up and `stockade doctor` checks for the Kubernetes driver."""
 
 import asyncio
 import importlib.util

@@ -13,18 +13,18 @@ from runtimes.protocol.specs import Spec, host_memory_mb
 from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
 
 ROLE, SESSION = "stockade/role", "stockade/session"
-# It keeps the Pod, and so the kubelet's last word on it, until the node has read that.
+# It keeps the Pod, and so its final status, until the node has read that.
 FINALIZER = "stockade/confirm-stop"
-# Whatever a container writes to this file is copied into the Pod's status, so it lies in a closed folder.
+# Whatever a container writes to this file is copied into the Pod's status, so the guest must not reach it.
 PRIVATE_FOLDER = f"{GUEST_PATH}/closed"
 CHANNEL_MB, READER_MB = 48, 512
-# As on one machine, CPUs are promised several times over, and memory is not.
+# As on one machine, CPU is overcommitted and memory is not.
 CPUS_PER_CPU_REQUESTED = 8
 TEMPORARY_POD_SECONDS = 3600
 
 
 def name_of(session: str) -> str:
-    """Of its claim, and of its sandbox. One name for every generation lets no two exist at once."""
+    """The name of its claim and its Pod. Every generation has the same, so two cannot exist at once."""
     return f"stockade-{session}"
 
 
@@ -89,7 +89,7 @@ class Manifests:
                 "enableServiceLinks": False,
                 "imagePullSecrets": [{"name": secret}] if secret else [],
                 "hostname": "sandbox",
-                # Or the guest would be shown the cluster's name servers and domains.
+                # Otherwise the guest would be shown the cluster's name servers and domains.
                 "dnsPolicy": "None",
                 "dnsConfig": {"nameservers": ["127.0.0.1"]},
                 "securityContext": {

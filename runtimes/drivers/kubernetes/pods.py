@@ -9,7 +9,7 @@ from runtimes.drivers.kubernetes import statuses
 from runtimes.drivers.kubernetes.api import Api, Json, Unreachable, attempts
 from runtimes.drivers.kubernetes.manifests import FINALIZER
 
-# On a session's claim, with its Pod's uid: the operator's word that the Pod's machine is switched off.
+# On a session's claim, with its Pod's uid: the operator's confirmation that the Pod's machine is off.
 FENCED = "stockade/fenced"
 # A new claim makes its Pod unschedulable for a moment.
 UNPLACED_SECONDS = 2
@@ -60,7 +60,7 @@ class Pods:
 
     @asynccontextmanager
     async def temporary(self, manifest: Json) -> AsyncIterator[str]:
-        """A Pod that writes nothing, so that nothing depends on its being gone."""
+        """Runs a Pod within the block. It must write nothing, since its deletion is not confirmed."""
         name = manifest["metadata"]["name"]
         try:
             await self._api.create(self._api.pods, manifest)
@@ -74,7 +74,7 @@ class Pods:
             await self._api.delete(f"{self._api.pods}/{pod['metadata']['name']}")
 
     async def stop(self, name: str, uid: str) -> None:
-        """`uid` is empty if no Pod is known to have been made. Absence proves nothing of one that was."""
+        """`uid` is empty if no Pod is known to have been made. A missing Pod is not proof that it stopped."""
         cause = "Its machine has not confirmed that its Pod has stopped."
         async for _ in attempts(self._stop_seconds):
             try:
@@ -101,7 +101,7 @@ class Pods:
         return claim is not None and claim["metadata"].get("annotations", {}).get(FENCED) == uid
 
     async def release(self, name: str) -> None:
-        """Only once it is known to be gone."""
+        """Delete the Pod and its finalizer. Call only once it is known to have stopped."""
         path = f"{self._api.pods}/{name}"
         await self._api.delete(path, gracePeriodSeconds=0)
         await self._api.patch(path, {"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}})

@@ -20,7 +20,7 @@ from runtimes.guest.pod_jobs import BLOCKED, REACHED
 from runtimes.protocol.specs import Capabilities
 
 RECHECK_SECONDS, CANARY_SECONDS = 10, 600
-# How long a canary waits for a machine: briefly while starts wait on it, then long enough for an autoscaler.
+# How long a canary waits to be scheduled: briefly while starts wait on it, otherwise for an autoscaler.
 SHORT_WAIT_SECONDS, LONG_WAIT_SECONDS = 5, 30
 NOT_ENFORCED = "Its cluster does not enforce the deny-all NetworkPolicy: a Pod reached the node's listener."
 _CONTROL = {"matchLabels": {ROLE: "control"}}
@@ -94,7 +94,7 @@ class Preflight:
         return status
 
     def last_known(self, runtime_class: str) -> Capabilities:
-        """At once, so that a cluster that is away does not hold up the node's other drivers."""
+        """The cached result, so that an unreachable cluster does not hold up the node's other drivers."""
         if isinstance(verdict := self.check_if_due(runtime_class).verdict, str):
             raise Unsupported(verdict)
         return verdict
@@ -103,7 +103,7 @@ class Preflight:
         return self.check_if_due(runtime_class).unplaced
 
     async def require(self, runtime_class: str) -> None:
-        """Before a start."""
+        """Raises unless a session may start now."""
         status = self.check_if_due(runtime_class)
         if isinstance(status.verdict, str) and status.checking:
             await asyncio.shield(status.checking)
@@ -129,7 +129,7 @@ class Preflight:
             if status.verdict != str(failure):
                 log.warning("No session can start under the RuntimeClass %s. %s", runtime_class, failure)
             status.verdict = str(failure)
-            # An outage fails none that wait.
+            # An outage must not fail the queued sessions.
             if not isinstance(failure, Unreachable):
                 status.canary_passed_at, status.unplaced = -math.inf, ""
         finally:

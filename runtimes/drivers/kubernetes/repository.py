@@ -95,7 +95,7 @@ class Repository:
         return f"{self._settings.repository}@{digest}"
 
     def _found(self, tag: str) -> str | None:
-        """By our own note of its digest, since others may be able to move a tag."""
+        """Looked up by our own record of its digest, since others may be able to move a tag."""
         with suppress(FileNotFoundError, SetupError):
             digest = durable.read_json(self._folder / f"{tag}.json")
             self._skopeo("inspect", "", "--raw", f"docker://{self._settings.repository}@{digest}")

@@ -1,4 +1,4 @@
-"""What the node durably remembers of a session's claim and Pod."""
+"""The node's stored state of a session's claim and Pod."""
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass

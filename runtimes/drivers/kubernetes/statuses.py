@@ -1,4 +1,4 @@
-"""What a Pod's status proves."""
+"""Interprets a Pod's status."""
 
 from runtimes.drivers.kubernetes.api import Json
 

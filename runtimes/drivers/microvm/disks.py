@@ -78,7 +78,7 @@ def identity(disk: Path) -> str:
 
 
 def pack(disk: Path, packed: Path) -> None:
-    """Without its holes, which would take longer to checksum than all the rest of a snapshot."""
+    """Copy a disk without its holes, which would take longer to checksum than all the rest of a snapshot."""
     with open(disk, "rb") as source, open(packed, "wb") as target:
         for offset, data in data_pieces(source.fileno(), MIB):
             target.write(_PIECE.pack(offset, len(data)) + data)

@@ -1,4 +1,4 @@
-"""Whether this host can run microVMs, and fetching what they need."""
+"""Set-up and `stockade doctor` checks for the microVM driver."""
 
 from runtimes.base.errors import Unsupported
 from runtimes.base.findings import Finding, is_unreadable, not_checked

@@ -72,7 +72,7 @@ class Machine:
         return False
 
     async def boot(self) -> None:
-        """Up to where the guest waits for its first `wake`."""
+        """Boot until the guest waits for its first `wake`."""
         with self._with_console_output():
             self._launch(restoring=False)
             self.running.touch()
@@ -91,7 +91,7 @@ class Machine:
             await self._require("nothing", WAKE_SECONDS, "The restored guest did not answer.")
 
     async def wake(self) -> None:
-        """Only once the guest is listening, or the time that it is given would be stale."""
+        """Call only once the guest is listening, or the time that it is sent would be stale."""
         with self._with_console_output():
             await self._require("wake", WAKE_SECONDS, "The microVM did not start the agent.")
 
@@ -127,7 +127,7 @@ class Machine:
 
     @contextmanager
     def _with_console_output(self) -> Iterator[None]:
-        """A failure within the block is given what QEMU and the guest printed last."""
+        """Adds the last lines of the console to a failure within the block."""
         # A pipe that drops what nobody reads, since a guest could fill the host's disk through a file.
         console = os.open(self.folder / "console.out", os.O_RDWR | os.O_NONBLOCK)
         try:

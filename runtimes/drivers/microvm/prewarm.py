@@ -1,6 +1,6 @@
-"""Emulated machines, saved once booted and before they have mounted anything of a session.
+"""Boot snapshots of emulated machines, taken before they have mounted a session's disks.
 
-They spare each start some seconds. Not for KVM: every guest would share one layout of kernel memory.
+They save each start some seconds. Not for KVM: every guest would share one layout of kernel memory.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ MAX_KEPT = 8
 
 
 def path_for(store: Path, machine: Machine) -> Path:
-    """Named by all that the guest has seen by then."""
+    """The cache path, keyed by everything that the guest has seen while booting."""
     plan = machine.plan
     seen = plan.identity() | {
         "input disk": os.path.getsize(plan.disks["input"]),
@@ -31,7 +31,7 @@ def path_for(store: Path, machine: Machine) -> Path:
 
 
 def touch(saved: Path) -> bool:
-    """Whether there is one. It is then the last to be dropped."""
+    """Mark a snapshot as recently used. Returns whether it exists."""
     with suppress(FileNotFoundError):
         os.utime(saved)
         return True
@@ -39,7 +39,7 @@ def touch(saved: Path) -> bool:
 
 
 def new_draft(saved: Path) -> Path:
-    """One that is abandoned is dropped in its turn, like any other."""
+    """An abandoned draft is evicted like any other entry."""
     saved.parent.mkdir(mode=0o700, exist_ok=True)
     return Path(tempfile.mkdtemp(dir=saved.parent))
 

@@ -20,7 +20,7 @@ READ_ONLY_DISKS = ("image", "agent", "input")
 
 
 def accelerator() -> str:
-    """Never the one because the other is missing."""
+    """`kvm` or `tcg`, by the setting. It never falls back from one to the other."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise Unsupported("The microVM needs Linux on x86-64.")
     setting = os.environ.get(EMULATION, "")
@@ -37,7 +37,7 @@ def accelerator() -> str:
 
 
 def guest_memory_mb(limits: Limits) -> int:
-    """The eighth is time for the agent to kill a hog before the guest's kernel does."""
+    """The extra eighth gives the agent time to kill the largest process before the guest's kernel does."""
     return limits.memory_mb + limits.memory_mb // 8 + KERNEL_MB
 
 
