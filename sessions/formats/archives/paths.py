@@ -51,7 +51,7 @@ def top_folder(paths: Iterable[str]) -> str | None:
     return name if slash else None
 
 
-class Tree:
+class PathTree:
     """The paths so far, which must all fit in one file system."""
 
     def __init__(self, limits: Limits) -> None:

@@ -26,12 +26,12 @@ class File:
     chunks: Iterator[bytes]
 
 
-class _Budget:
+class _SizeLimiter:
     def __init__(self, limits: Limits, archive_size: int) -> None:
         self._limits, self._total = limits, 0
         self._max_expanded = max(limits.any_ratio_up_to_bytes, limits.ratio * archive_size)
 
-    def counted(self, entry: Entry) -> Iterator[bytes]:
+    def limited(self, entry: Entry) -> Iterator[bytes]:
         limits, size = self._limits, 0
         for chunk in entry.chunks:
             size += len(chunk)
@@ -82,14 +82,14 @@ def read_files(file: IO[bytes], limits: Limits, name_encoding: str | None = None
     `file` is seekable, and `name_encoding` comes from `encoding.code_page`.
     """
     size = file.seek(0, os.SEEK_END)
-    tree, budget = paths.Tree(limits), _Budget(limits, size)
+    tree, limiter = paths.PathTree(limits), _SizeLimiter(limits, size)
     for count, entry in enumerate(_entries(file, size, limits, name_encoding), 1):
         if count > limits.entries:
             raise BadArchive(
                 f"is past the limit of {limits.entries:,} entries. Split the archive.", entry.name
             )
         _check_name_encoding(entry, name_encoding)
-        path, chunks = paths.safe_path(entry.name, limits), budget.counted(entry)
+        path, chunks = paths.safe_path(entry.name, limits), limiter.limited(entry)
         if entry.kind not in ("file", "folder"):
             raise BadArchive(f"is a {entry.kind}. {_FIXES.get(entry.kind, 'Leave it out.')}", entry.name)
         if not paths.is_macos_metadata(path):

@@ -15,7 +15,7 @@ class Content:
     sha256: str
 
 
-class _Part(io.RawIOBase):
+class _Slice(io.RawIOBase):
     def __init__(self, descriptor: int, content: Content) -> None:
         self._descriptor, self._content, self._at = descriptor, content, 0
 
@@ -49,4 +49,4 @@ class Spool:
 
     def open(self, content: Content) -> IO[bytes]:
         self._file.flush()
-        return io.BufferedReader(_Part(self._file.fileno(), content))
+        return io.BufferedReader(_Slice(self._file.fileno(), content))

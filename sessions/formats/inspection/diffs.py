@@ -6,7 +6,7 @@ from itertools import islice
 from typing import IO, Any
 
 from sessions.formats.inspection import media
-from sessions.formats.inspection.text import MIB, counted, escaped, line_end, read_at, with_newlines
+from sessions.formats.inspection.text import MIB, escaped, line_end, pluralize, read_at, with_newlines
 
 MAX_BYTES = 4 * MIB
 MAX_LINES = 200_000
@@ -73,7 +73,7 @@ def diff(old: IO[bytes], old_size: int, new: IO[bytes], new_size: int) -> dict[s
         )
     if cut := sum(len(line[1]) > MAX_LINE_CHARACTERS for line in lines):
         notes.append(
-            f"The diff cuts {counted(cut, 'line')} at {MAX_LINE_CHARACTERS:,} characters, "
+            f"The diff cuts {pluralize(cut, 'line')} at {MAX_LINE_CHARACTERS:,} characters, "
             "and a change may lie past the cut."
         )
     return {
@@ -105,14 +105,14 @@ def _line_ends(text: str) -> str:
     return " and ".join(name for name, count in counts.items() if count)
 
 
-def _shared_start(old: list[str], new: list[str]) -> int:
+def _common_prefix_length(old: list[str], new: list[str]) -> int:
     pairs = enumerate(zip(old, new, strict=False))
     return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
 def _lines(old: list[str], new: list[str], notes: list[str]) -> Iterator[Line]:
-    head = _shared_start(old, new)
-    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    head = _common_prefix_length(old, new)
+    tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
     matcher = _Matcher(old[head : len(old) - tail], new[head : len(new) - tail])
     middle = [(head + a, head + b, size) for a, b, size in matcher.get_matching_blocks() if size]
     if matcher.work_left < 0:
@@ -126,6 +126,6 @@ def _lines(old: list[str], new: list[str], notes: list[str]) -> Iterator[Line]:
         trail = max(size - CONTEXT_LINES, lead) if index < len(blocks) - 1 else size
         yield from (("same", old[a + i], a + i + 1, b + i + 1) for i in range(lead))
         if trail > lead:
-            yield "gap", counted(trail - lead, "unchanged line"), None, None
+            yield "gap", pluralize(trail - lead, "unchanged line"), None, None
         yield from (("same", old[a + i], a + i + 1, b + i + 1) for i in range(trail, size))
         old_at, new_at = a + size, b + size

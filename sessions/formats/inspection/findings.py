@@ -18,10 +18,10 @@ from sessions.formats.inspection.text import (
     BIDI,
     HIDDEN,
     MIB,
-    counted,
     line_at,
     line_end,
     one_line,
+    pluralize,
     read_at,
     with_newlines,
 )
@@ -81,12 +81,12 @@ def inspect(path: str, file: IO[bytes], size: int, *, executable: bool) -> Repor
     form, encoding = media.identify(data)
     suffix = media.suffix_of(path)
     media_type = media.media_type(form, suffix)
-    found = list(_in_name(path))
+    found = list(_name_findings(path))
     text = source = ""
     if encoding:
         raw = encoding.decode_start(data, whole=whole)
         text = with_newlines(raw, line_end(raw))
-        found += _in_text(text, suffix)
+        found += _text_findings(text, suffix)
         found += _undecodable(data, encoding, whole=whole)
         # Git, npm and editors read UTF-8 whatever the guess, and a code page can swallow a backslash.
         source = text
@@ -97,21 +97,21 @@ def inspect(path: str, file: IO[bytes], size: int, *, executable: bool) -> Repor
             media_type = markup
             found.append(Finding("markup", "A browser that opens this file may run scripts or load content."))
     else:
-        found += _in_binary(form, data, file, size)
-    found += _secrets_in(data, text if encoding else None)
+        found += _binary_findings(form, data, file, size)
+    found += _secret_findings(data, text if encoding else None)
     if data.startswith(_OLE_SIGNATURE) and "_VBA_PROJECT".encode("utf-16le") in data:
         found.append(Finding("macro", "This Office file holds macros."))
-    found += _executable(form, text, suffix, executable)
+    found += _executable_findings(form, text, suffix, executable)
     found += (Finding("git_hook", detail) for detail in git_hooks(path, source))
     found += (Finding("package_script", detail) for detail in package_scripts(path, source))
     if size and media.contradicts(form, suffix):
         found.append(Finding("type_mismatch", f"The name ends in .{suffix}, but the content is {form.name}."))
     if not whole:
         found.append(Finding("unscanned", f"Only the first {len(data):,} of {size:,} bytes were scanned."))
-    return Report(media_type, _within_limits(found))
+    return Report(media_type, _limit_findings(found))
 
 
-def _within_limits(found: list[Finding]) -> list[Finding]:
+def _limit_findings(found: list[Finding]) -> list[Finding]:
     """Shares the limit among the kinds, so that a flood of one cannot push another out."""
     if not found:
         return []
@@ -127,7 +127,7 @@ def _within_limits(found: list[Finding]) -> list[Finding]:
     return findings
 
 
-def _character(character: str) -> str:
+def _describe_character(character: str) -> str:
     if _BIDI.match(character):
         kind = "a bidirectional control, which can reorder what is shown"
     else:
@@ -135,9 +135,9 @@ def _character(character: str) -> str:
     return f"U+{ord(character):04X}, {kind}"
 
 
-def _in_name(path: str) -> Iterator[Finding]:
+def _name_findings(path: str) -> Iterator[Finding]:
     if hidden := _BIDI.search(path) or HIDDEN.search(path) or re.search("[\t\n]", path):
-        yield Finding("hidden_characters", f"The name holds {_character(hidden[0])}.")
+        yield Finding("hidden_characters", f"The name holds {_describe_character(hidden[0])}.")
     if without_secrets(path) != path:
         yield Finding("secret", "The name holds what looks like a key or a token.")
 
@@ -160,7 +160,7 @@ def _readings(data: bytes, text: str | None) -> Iterator[tuple[str, str]]:
             yield place, data.decode(codec, "replace")
 
 
-def _secrets_in(data: bytes, text: str | None) -> Iterator[Finding]:
+def _secret_findings(data: bytes, text: str | None) -> Iterator[Finding]:
     reported: Counter[str] = Counter()
     for place, reading in _readings(data, text):
         secrets: list[tuple[int, str]] = []
@@ -179,11 +179,11 @@ def _secrets_in(data: bytes, text: str | None) -> Iterator[Finding]:
 def _hidden_characters(text: str, *patterns: re.Pattern[str]) -> Iterator[Finding]:
     text = text.replace("\f", " ")
     for offset in sorted({found.start() for pattern in patterns if (found := pattern.search(text))}):
-        detail = f"Line {line_at(text, offset)} is the first to hold {_character(text[offset])}."
+        detail = f"Line {line_at(text, offset)} is the first to hold {_describe_character(text[offset])}."
         yield Finding("hidden_characters", detail)
 
 
-def _in_text(text: str, suffix: str) -> Iterator[Finding]:
+def _text_findings(text: str, suffix: str) -> Iterator[Finding]:
     if not text.isascii() or text.encode().translate(None, _PLAIN_ASCII):
         yield from _hidden_characters(text, HIDDEN, _BIDI)
     if suffix in media.TABLE_SUFFIXES:
@@ -215,7 +215,7 @@ def _markup_type(text: str, suffix: str) -> str | None:
     return "image/svg+xml" if found[found.lastindex or 0].lower() == "svg" else "text/html"
 
 
-def _executable(form: media.Format, text: str, suffix: str, mode_bit: bool) -> Iterator[Finding]:
+def _executable_findings(form: media.Format, text: str, suffix: str, mode_bit: bool) -> Iterator[Finding]:
     if form.family is media.Family.PROGRAM:
         yield Finding("executable", f"This is {form.name}.")
     elif _SHEBANG.match(text):
@@ -226,25 +226,25 @@ def _executable(form: media.Format, text: str, suffix: str, mode_bit: bool) -> I
         yield Finding("executable", "The file was marked as executable.")
 
 
-def _in_binary(form: media.Format, data: bytes, file: IO[bytes], size: int) -> Iterator[Finding]:
+def _binary_findings(form: media.Format, data: bytes, file: IO[bytes], size: int) -> Iterator[Finding]:
     if form.family is media.Family.IMAGE:
         for sentence in image_structure(form, data).hidden_data(size, whole=len(data) >= size):
             yield Finding("hidden_data", sentence)
     elif form.family is media.Family.ARCHIVE:
-        yield from _in_archive(form, file, size)
+        yield from _archive_findings(form, file, size)
     elif form.family is media.Family.OPAQUE:
         yield Finding("opaque", f"This is {form.name}, whose content cannot be checked.")
 
 
-def _in_archive(form: media.Format, file: IO[bytes], size: int) -> Iterator[Finding]:
+def _archive_findings(form: media.Format, file: IO[bytes], size: int) -> Iterator[Finding]:
     listing = list_archive(file, size, is_zip=form is media.ZIP)
     paths = [entry.name for entry in listing.entries]
     sentences = [f"This is {form.name}, whose contents were not scanned.", listing.note]
     if paths:
-        total = counted(sum(entry.size for entry in listing.entries), "byte")
+        total = pluralize(sum(entry.size for entry in listing.entries), "byte")
         more = ", …" if len(paths) > 5 else "."
         sentences.append(
-            f"It lists {counted(len(paths), 'entry', 'entries')} of {total}: {_names(paths)}{more}"
+            f"It lists {pluralize(len(paths), 'entry', 'entries')} of {total}: {_names(paths)}{more}"
         )
     yield Finding("archive", " ".join(filter(None, sentences)))
     paths += [entry.legacy_name for entry in listing.entries if entry.legacy_name]

@@ -101,7 +101,7 @@ def package_scripts(path: str, text: str) -> Iterator[str]:
 
 
 def _manifest(name: str, text: str) -> Iterator[str]:
-    manifest = _parsed(name, text)
+    manifest = _parse_manifest(name, text)
     if manifest is None:
         yield "This manifest is malformed or too large to check, and may run code during an install."
     elif name == "pyproject.toml":
@@ -113,7 +113,7 @@ def _manifest(name: str, text: str) -> Iterator[str]:
         yield f"The package manager runs these scripts by itself: {', '.join(scripts)}."
 
 
-def _parsed(name: str, text: str) -> dict[str, Any] | None:
+def _parse_manifest(name: str, text: str) -> dict[str, Any] | None:
     if len(text) > MAX_MANIFEST_CHARACTERS:
         return None
     try:

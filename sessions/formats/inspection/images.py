@@ -1,4 +1,4 @@
-"""Walks an image's containers for its size and for what a picture of it would not show. Decodes nothing."""
+"""Parses an image's container for its size and for hidden data. Decodes nothing."""
 
 import re
 import struct
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sessions.formats.inspection import media
-from sessions.formats.inspection.text import counted
+from sessions.formats.inspection.text import pluralize
 
 MAX_PARTS = 200_000
 MAX_METADATA_BYTES = 64 * 1024
@@ -23,17 +23,17 @@ _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 class Structure:
     width: int = 0
     height: int = 0
-    end: int | None = None  # None if the walk did not get there.
+    end: int | None = None  # None if parsing stopped early.
     animated: bool = False
     metadata_bytes: int = 0
     unreadable_metadata: bool = False
 
     def hidden_data(self, size: int, *, whole: bool) -> list[str]:
-        """Sentences about what the file holds besides one picture."""
+        """Describes what the file holds besides one picture."""
         sentences = []
         if self.end is not None and self.end < size:
             sentences.append(
-                f"The file goes on for {counted(size - self.end, 'byte')} after the image's end."
+                f"The file goes on for {pluralize(size - self.end, 'byte')} after the image's end."
             )
         if whole and (self.end is None or self.end > size or not self.width or not self.height):
             sentences.append("The image is damaged or cut short, so it may hold other data.")

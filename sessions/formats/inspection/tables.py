@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 from statistics import median_low
 from typing import Any
 
-from sessions.formats.inspection.text import counted, escaped
+from sessions.formats.inspection.text import escaped, pluralize
 
 ROWS_PER_PAGE = 200
 MAX_COLUMNS = 200
@@ -71,18 +71,18 @@ def read_table(text: str, suffix: str) -> Table:
     return Table(text, (dialect and dialect.delimiter) or _DELIMITER_BY_SUFFIX.get(suffix, ","))
 
 
-def _filled(row: list[str]) -> int:
+def _filled_cells(row: list[str]) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
 def _header_index(sample: list[list[str]]) -> int:
-    used = [(index, row) for index, row in enumerate(sample) if _filled(row)]
+    used = [(index, row) for index, row in enumerate(sample) if _filled_cells(row)]
     if not used or used[0][0] > MAX_TITLE_ROWS:
         return 0
     body = [row for _, row in used[len(used) // 2 :]]
-    width, filled = median_low(map(len, body)), median_low(map(_filled, body))
+    width, filled = median_low(map(len, body)), median_low(map(_filled_cells, body))
     for (index, row), (_, following) in pairwise([*used, (0, [])]):
-        count = _filled(row)
+        count = _filled_cells(row)
         above_numbers = any(cell.lstrip("-")[:1].isdigit() for cell in following)
         if index <= MAX_TITLE_ROWS and (
             count >= max(filled, min(width, 2))
@@ -120,8 +120,8 @@ def table_page(table: Table, page: int, *, whole: bool) -> dict[str, Any] | None
         if not has_more:
             del rows[-1:]  # It was cut short, and half a number reads as a whole one.
     if ragged := sum(1 for row in rows if row and len(row) != len(header)):
-        notes.append(f"This page has {counted(ragged, 'row')} with more or fewer cells than the header.")
-    titles = [[table.delimiter.join(row).rstrip(table.delimiter)] for row in top if _filled(row)]
+        notes.append(f"This page has {pluralize(ragged, 'row')} with more or fewer cells than the header.")
+    titles = [[table.delimiter.join(row).rstrip(table.delimiter)] for row in top if _filled_cells(row)]
     width = max(map(len, [header, *rows]))
     if width > MAX_COLUMNS:
         notes.append(f"Only {MAX_COLUMNS} of {width:,} columns are shown. The plain text has the rest.")
@@ -151,7 +151,7 @@ def _displayed_cells(grid: list[list[str]], notes: list[str]) -> list[list[str]]
         limit //= 2
     if cut := sum(length > limit for length in lengths):
         notes.append(
-            f"This page cuts {counted(cut, 'cell')} at {limit:,} characters. The plain text is whole."
+            f"This page cuts {pluralize(cut, 'cell')} at {limit:,} characters. The plain text is whole."
         )
     return [
         [escaped(cell[:limit].replace("\r\n", "\n")) + "…" * (len(cell) > limit) for cell in row]
