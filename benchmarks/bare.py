@@ -87,7 +87,7 @@ class BareRunsc:
             on_notice=print,
             on_broken=lambda _: None,
         )
-        if not await self._link.greet({"memory_bytes": LIMITS.memory_mb * MIB, "allow_root": True}, 60):
+        if not await self._link.handshake({"memory_bytes": LIMITS.memory_mb * MIB, "allow_root": True}, 60):
             raise RuntimeError("The bare sandbox did not answer.")
 
     async def restore_and_echo(self) -> None:

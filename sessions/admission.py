@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from runtimes.drivers import DRIVERS, with_defaults
 from runtimes.guest.root_layer import PREVIOUS
+from runtimes.protocol.records import Cause
 from sessions.catalog import available
 from sessions.catalog.available import Build, Image
 from sessions.core.errors import Forbidden
@@ -15,7 +16,7 @@ from sessions.models import Member, RuntimeClass, Session, Tenant, User
 from sessions.nodes import node
 
 # The fields that give a session the current image, build and class, and why its memory goes.
-Replacement = tuple[dict[str, Any], dict[str, str] | None]
+Replacement = tuple[dict[str, Any], Cause | None]
 
 
 def admit(tenant: Tenant, owner: User, runtime_class: str | None = None) -> None:
@@ -70,9 +71,9 @@ def replace_revoked(session: Session) -> Replacement:
         image = offered.image(session.image)
     require_unrevoked(image, build)
     kind = "image" if session.image_digest in revoked else "runtime"
-    why = {"reason": f"{kind}_revoked", "detail": f"The operator revoked the {kind} that it was running on."}
+    reason, detail = f"{kind}_revoked", f"The operator revoked the {kind} that it was running on."
     if kind == "image" and DRIVERS[chosen.driver].writable_root:
-        why["detail"] += f" What it had written outside its own folders is in /{PREVIOUS}."
+        detail += f" What it had written outside its own folders is in /{PREVIOUS}."
     if revoked and root_is_in_snapshot(session):
         raise Forbidden(
             f"{kind}_revoked",
@@ -81,15 +82,15 @@ def replace_revoked(session: Session) -> Replacement:
             "To give it up, add `force`.",
         )
     if not revoked:
-        why = {"reason": "class_changed", "detail": "The operator changed its runtime class."}
-    return fields | {"image_digest": image.digest, "runtime_build": build.digest}, why
+        reason, detail = "class_changed", "The operator changed its runtime class."
+    return fields | {"image_digest": image.digest, "runtime_build": build.digest}, Cause(reason, detail)
 
 
 def root_is_in_snapshot(session: Session) -> bool:
     """True of one that has not started afresh since it had a version 1 volume."""
     if session.kept != Session.Kept.SNAPSHOT:
         return False
-    return bool(node.ask("statuses", sessions=[session.id.hex])[session.id.hex]["root_is_in_memory"])
+    return node.status_of(session).root_is_in_memory
 
 
 def _is_outdated(name: str, runtime: dict[str, Any], classes: list[RuntimeClass]) -> bool:

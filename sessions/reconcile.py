@@ -4,23 +4,36 @@ import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
+from msgspec import to_builtins
 
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.events import (
+    CommandOutcome,
+    CredentialUsed,
+    EgressDenied,
+    JournalEntry,
+    ReadJournal,
+    TerminalOutcome,
+)
+from runtimes.protocol.lifecycle import Status
 from sessions import admission
 from sessions.capacity import host_capacity
 from sessions.core import audit
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal, Unavailable
+from sessions.core.fields import assign
 from sessions.egress import credentials, egress_rules
 from sessions.lifecycle import build_moves, lifetimes, operations, orphans, queue
 from sessions.lifecycle.transitions import move
 from sessions.models import Command, Node, Session, Terminal
 from sessions.nodes import node
+from sessions.nodes.node import node_named
 from sessions.work import commands, terminals
 
 State = Session.State
@@ -30,8 +43,6 @@ MAX_SUSPENDING = 8
 # What a search finds has been lost for minutes already.
 PASSES_PER_SEARCH = 30
 LONGEST_RETRY_SECONDS = 3600
-
-_TAKERS = {"egress_denied": egress_rules.record_denial, "credential_used": credentials.record_use}
 
 log = logging.getLogger(__name__)
 _passes = itertools.count()
@@ -106,22 +117,25 @@ def _move_builds() -> None:
             build_moves.advance(session)
 
 
-def _apply_idle_policy(sessions: list[Session], statuses: dict[str, Fields]) -> None:
+def _apply_idle_policy(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
     room = MAX_SUSPENDING - sum(session.state == State.SUSPENDING for session in sessions)
     for session in sessions:
-        quiet_seconds = statuses[session.id.hex].get("quiet_seconds")
-        if room <= 0 or session.state != State.RUNNING or quiet_seconds is None:
+        running = statuses[session.id].running
+        if room <= 0 or session.state != State.RUNNING or running is None:
             continue
-        if due := _suspension_due(session, quiet_seconds):
+        if reason := _suspension_due(session, running.quiet_seconds):
             room -= 1
             with _on_its_own(session):
-                operations.suspend_session(session, actor=SYSTEM, wait_seconds=0, **due)
+                idle_seconds = session.idle_seconds if reason == "idle" else None
+                operations.suspend_session(
+                    session, actor=SYSTEM, reason=reason, if_quiet_seconds=idle_seconds, wait_seconds=0
+                )
 
 
-def _make_way(sessions: list[Session], statuses: dict[str, Fields]) -> None:
+def _make_way(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
     """Suspend idle sessions early, the longest quiet first, where that lets a queued one start."""
     least = settings.CROWDED_IDLE_SECONDS
-    quiet = {session.pk: statuses[session.id.hex].get("quiet_seconds", 0) for session in sessions}
+    quiet = {key: status.running.quiet_seconds if status.running else 0 for key, status in statuses.items()}
     able = (session for session in sessions if session.state == State.RUNNING and not session.snapshot_error)
     idle = sorted((session for session in able if quiet[session.pk] >= least), key=lambda s: -quiet[s.pk])
     leaving = [each for each in sessions if each.charged and each.state in (State.SUSPENDING, State.STOPPING)]
@@ -132,15 +146,13 @@ def _make_way(sessions: list[Session], statuses: dict[str, Fields]) -> None:
             )
 
 
-def _suspension_due(session: Session, quiet_seconds: float) -> Fields | None:
+def _suspension_due(session: Session, quiet_seconds: float) -> str | None:
     now = timezone.now()
     awake_seconds = (now - (session.awake_since or now)).total_seconds()
-    due: Fields
     if session.max_awake_seconds and awake_seconds >= session.max_awake_seconds:
-        due, overdue_seconds = {"reason": "max_awake"}, 0.0
+        due, overdue_seconds = "max_awake", 0.0
     elif quiet_seconds >= session.idle_seconds:
-        due = {"reason": "idle", "if_quiet_seconds": session.idle_seconds}
-        overdue_seconds = quiet_seconds - session.idle_seconds
+        due, overdue_seconds = "idle", quiet_seconds - session.idle_seconds
     else:
         return None
     # It is frozen meanwhile, so little changes, and each try adds to its audit trail.
@@ -153,55 +165,50 @@ def _suspension_due(session: Session, quiet_seconds: float) -> Fields | None:
 def _read_journal() -> None:
     position = node.local_node()
     while True:
-        page = node.ask("journal", journal_id=position.journal_id, cursor=position.journal_cursor)
-        if not page["entries"]:
+        page = node_named(position.name).call(ReadJournal(position.journal_id, position.journal_cursor))
+        if page.cursor is None:
             return
         here = {"journal_id": position.journal_id, "journal_cursor": position.journal_cursor}
-        there = {"journal_id": page["journal_id"], "journal_cursor": page["entries"][-1]["number"]}
+        there = {"journal_id": page.journal_id, "journal_cursor": page.cursor}
         with transaction.atomic():
             if not Node.objects.filter(pk=position.pk, **here).update(**there):
                 return
-            for entry in page["entries"]:
+            for entry in page.entries:
                 try:
                     with transaction.atomic():
-                        _take_entry(entry)
+                        _apply_entry(entry)
                 except (LookupError, TypeError, ValueError):
                     # Left in place, one bad entry would keep every later one from being read.
-                    log.exception("Journal entry %s is dropped", entry["number"])
-        vars(position).update(there)
+                    log.exception("A journal entry of session %s is dropped", entry.session)
+        assign(position, there)
 
 
-def _take_entry(entry: Fields) -> None:
-    kind, session_id = entry.pop("kind"), entry.pop("session")
-    if kind == "command_finished":
-        for command in Command.objects.filter(
-            pk=entry["command"], session=session_id, state__in=Command.UNFINISHED
-        ):
-            commands.record_outcome(command, entry)
-    elif kind == "terminal_finished":
-        for terminal in Terminal.objects.filter(pk=entry["terminal"], session=session_id):
-            terminals.record_outcome(terminal, entry)
-    elif session := Session.objects.filter(pk=session_id).first():
-        session.generation = entry["generation"]
-        if taker := _TAKERS.get(kind):
-            taker(session, entry)
-            return
-        detail = {name: value for name, value in entry.items() if name not in ("at", "number", "generation")}
-        audit.record(kind, session, actor=SYSTEM, **detail)
+def _apply_entry(entry: JournalEntry) -> None:
+    event = entry.event
+    if isinstance(event, CommandOutcome):
+        for command in Command.objects.filter(pk=event.command, session=entry.session):
+            commands.record_outcome(command, event)
+    elif isinstance(event, TerminalOutcome):
+        for terminal in Terminal.objects.filter(pk=event.terminal, session=entry.session):
+            terminals.record_outcome(terminal, event)
+    elif session := Session.objects.filter(pk=entry.session).first():
+        session.generation, at = entry.generation, datetime.fromtimestamp(entry.at, UTC)
+        if isinstance(event, EgressDenied):
+            egress_rules.record_denial(session, event, at)
+        elif isinstance(event, CredentialUsed):
+            credentials.record_use(session, event, at)
+        else:
+            detail = to_builtins(event)
+            audit.record(detail.pop("kind"), session, actor=SYSTEM, **detail)
 
 
-def _find_undelivered(statuses: dict[str, Fields]) -> None:
+def _find_undelivered(statuses: dict[UUID, Status]) -> None:
     """Settle the commands and terminals of running sessions that the node is not running."""
-    known = {
-        name
-        for status in statuses.values()
-        for kind in ("commands", "terminals")
-        for name in status.get(kind, [])
-    }
+    known = {key for status in statuses.values() if status.running for key in status.running.programs}
     old = {"session__state": State.RUNNING, "created_at__lt": timezone.now() - commands.DELIVERY_TIME}
     for command in Command.objects.filter(state__in=Command.UNFINISHED, **old):
-        if command.id.hex not in known:
+        if command.id not in known:
             commands.view_commands(command.session, [command])
     for terminal in Terminal.objects.filter(state=Terminal.State.RUNNING, **old):
-        if terminal.id.hex not in known:
+        if terminal.id not in known:
             terminals.refresh_terminals(terminal.session, [terminal])

@@ -9,6 +9,7 @@ from functools import wraps
 from celery import shared_task
 from django.conf import settings
 
+from runtimes.protocol.node import CollectStore, ForgetEnded
 from sessions import reconcile as reconciler
 from sessions.capacity import host_capacity, storage, usage
 from sessions.catalog import available
@@ -17,7 +18,7 @@ from sessions.core import idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
 from sessions.lifecycle import spares
-from sessions.nodes import node
+from sessions.nodes.node import LOCAL, node_named
 from sessions.review import artifacts, importing, job_steps
 
 # A pass over thousands of sessions would otherwise take most of the worker's time, and of the node's.
@@ -97,5 +98,5 @@ def tidy() -> None:
     with suppress(Unavailable):
         blobs.collect()
     with suppress(Unavailable):
-        node.ask("forget_ended", patience=600)
-        node.ask("collect_store", in_use=available.digests_in_use(), patience=600)
+        node_named(LOCAL).call(ForgetEnded(), timeout=600)
+        node_named(LOCAL).call(CollectStore(available.digests_in_use()), timeout=600)

@@ -10,7 +10,7 @@ from runtimes.channel.frames import Frame, Kind, encode, pack
 from runtimes.images.image_store import ImageStore
 from runtimes.node import daemon
 from runtimes.protocol import tls
-from runtimes.protocol.specs import Capabilities
+from runtimes.protocol.specs import BuildInfo, Capabilities
 from tests.drivers.fakes import FakeRuntime
 
 
@@ -32,7 +32,7 @@ class Simulated(FakeRuntime):
         return Capabilities(keeps_memory=False, enforces=frozenset(), allows_root=False)
 
     def builds(self):
-        return [{"digest": self._origin["build"], "version": "simulated"}]
+        return [BuildInfo(self._origin["build"], "simulated")]
 
     async def create(self, *arguments, **options):
         return self._origin

@@ -5,13 +5,13 @@ import json
 import re
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Never
 
 from django.http import HttpRequest, StreamingHttpResponse
 
 from console.common import problems, revocation, streaming
-from runtimes.protocol.client import Call
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.commands import Chunk, OutputName, Stalled
+from runtimes.protocol.events import CommandOutcome
 from runtimes.terminal.safe_text import SafeText
 from sessions.core.access import Can
 from sessions.core.errors import Invalid, Refusal, Unavailable
@@ -25,7 +25,7 @@ class Events:
     def __init__(self, last_id: str) -> None:
         if not (found := re.fullmatch(r"([0-9]{1,16})-([0-9]{1,16})", last_id)):
             raise Invalid("Last-Event-ID", "Pass the id of an earlier event, unchanged.")
-        self.offsets = {"stdout": int(found[1]), "stderr": int(found[2])}
+        self.offsets: dict[OutputName, int] = {"stdout": int(found[1]), "stderr": int(found[2])}
         self._texts = {stream: SafeText() for stream in self.offsets}
 
     def event(self, name: str, **data: Any) -> str:
@@ -33,7 +33,7 @@ class Events:
         event_id = "-".join(str(self.offsets[stream] - text.held) for stream, text in self._texts.items())
         return f"id: {event_id}\nevent: {name}\ndata: {json.dumps(data)}\n\n"
 
-    def output(self, stream: str, offset: int, data: bytes) -> Iterator[str]:
+    def output(self, stream: OutputName, offset: int, data: bytes) -> Iterator[str]:
         if (start := self.offsets[stream]) < offset:
             yield from self._flush(stream)
             self.offsets[stream] = offset
@@ -42,49 +42,47 @@ class Events:
         if text := self._texts[stream].feed(data):
             yield self.event(stream, text=text)
 
-    def end(self, outcome: dict[str, Any]) -> Iterator[str]:
+    def end(self, outcome: CommandOutcome | Command) -> Iterator[str]:
         for stream in self.offsets:
             yield from self._flush(stream)
-        fields = {name: outcome[name] for name in ("state", "exit_code", "duration_ms", "notices")}
-        yield self.event("end", **fields, reason=outcome["reason"] or None)
+        fields = {name: getattr(outcome, name) for name in ("state", "exit_code", "duration_ms", "notices")}
+        yield self.event("end", **fields, reason=outcome.reason or None)
 
     def error(self, refusal: Refusal) -> str:
         return self.event(
             "error", code=refusal.code, detail=refusal.detail, status=problems.status_of(refusal)
         )
 
-    def _flush(self, stream: str) -> Iterator[str]:
+    def _flush(self, stream: OutputName) -> Iterator[str]:
         if text := self._texts[stream].finish():
             yield self.event(stream, text=text)
 
 
-async def next_head(relay: streaming.Guarded, command: Command, waiter: waking.Waiter) -> Fields:
-    """What comes before the next run of bytes, or the outcome. It wakes the session if the node asks."""
-    while isinstance(head := await relay.receive(), dict) and "stalled" in head:
+async def next_output(
+    relay: streaming.Guarded[Never, Chunk | Stalled | CommandOutcome], command: Command, waiter: waking.Waiter
+) -> Chunk | CommandOutcome:
+    """The next run of bytes, or the outcome. It wakes the session if the node asks."""
+    while isinstance(message := await relay.receive(), Stalled):
         # No time in the queue, which would hold one of the threads that all streams share.
         await revocation.in_thread(partial(waking.wake_for, command, waiter, queue_seconds=0))
-    assert isinstance(head, dict)
-    return head
+    return message
 
 
 async def _follow(
-    events: Events, call: Call, check: streaming.Check, command: Command, waiter: waking.Waiter
+    events: Events, call: commands.OutputCall, check: streaming.Check, command: Command, waiter: waking.Waiter
 ) -> AsyncIterator[str]:
     yield ": open\n\n"
     async with streaming.guarded(call, check) as relay:
         while True:
             # A task of its own: a timeout in the middle of a message would lose its first half.
-            receiving = asyncio.create_task(next_head(relay, command, waiter))
+            receiving = asyncio.create_task(next_output(relay, command, waiter))
             try:
                 while not (await asyncio.wait([receiving], timeout=HEARTBEAT_SECONDS))[0]:
                     yield ": heartbeat\n\n"
-                head = receiving.result()
-                if "state" in head:
-                    yield "".join(events.end(head))
+                if isinstance(message := receiving.result(), CommandOutcome):
+                    yield "".join(events.end(message))
                     return
-                data = await relay.receive()
-                assert isinstance(data, bytes)
-                yield "".join(events.output(head["stream"], head["offset"], data))
+                yield "".join(events.output(message.stream, message.offset, message.data))
             except Refusal as refusal:
                 yield events.error(refusal)
                 return
@@ -98,7 +96,7 @@ async def _without_output(events: Events, command: Command) -> AsyncIterator[str
         return
     for stream in events.offsets:
         yield "".join(events.output(stream, getattr(command, f"{stream}_bytes"), b""))
-    yield "".join(events.end(vars(command)))
+    yield "".join(events.end(command))
 
 
 def respond(request: HttpRequest, command: Command, *, wake: bool) -> StreamingHttpResponse:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from console.api.conventions import BINARY_BODY, Page, Paging, Request, returns_media
 from console.common import request_bodies, streaming
+from runtimes.protocol import files as protocol
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict
 from sessions.work import entries, files
@@ -43,7 +44,7 @@ class Entry(Schema):
 @router.put("/sessions/{session_id}/files", response=Written, openapi_extra=BINARY_BODY)
 def write_file(
     request: Request, session_id: str, path: str, executable: bool | None = None
-) -> dict[str, Any]:
+) -> protocol.Written:
     """Creates missing parent directories, and replaces the file atomically."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     return files.write_file(
@@ -80,7 +81,7 @@ def delete_file(request: Request, session_id: str, path: str, recursive: bool = 
 
 
 @router.get("/sessions/{session_id}/entry", response=Entry)
-def get_entry(request: Request, session_id: str, path: str) -> dict[str, Any]:
+def get_entry(request: Request, session_id: str, path: str) -> protocol.Entry:
     """Returns the path's metadata, following symlinks."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     return entries.describe(session, path, actor=request.auth, follow=True)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of, returns_media
 from console.common import streaming
+from runtimes.protocol import terminals as protocol
 from sessions.core.access import Can, session_for, terminal_for
 from sessions.models import Terminal
 from sessions.work import terminals
@@ -96,7 +97,7 @@ def type_text(request: Request, session_id: str, terminal_id: str, body: Keys) -
 
 
 @router.get("/sessions/{session_id}/terminals/{terminal_id}/screen", response=Screen)
-def read_screen(request: Request, session_id: str, terminal_id: str) -> dict[str, Any]:
+def read_screen(request: Request, session_id: str, terminal_id: str) -> protocol.Screen:
     """Works while the session is suspended, without waking it."""
     return terminals.read_screen(terminal_for(request.auth, session_id, terminal_id, need=Can.WATCH))
 

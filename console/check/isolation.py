@@ -112,7 +112,7 @@ class Isolation:
         )
 
     def routes(self) -> Outcome:
-        if DRIVERS[self._sandbox.runtime_class["driver"]].in_cluster:
+        if DRIVERS[self._sandbox.runtime_class["driver"]].has_network_interface:
             return Outcome(
                 "skipped", "A Pod always has an interface. The node probes its policy at each start."
             )

@@ -12,8 +12,9 @@ from console.check.outcomes import Inconclusive, Outcome, judge, require
 from console.check.sandbox import WAIT_SECONDS, Sandbox, describe_exit
 from runtimes.base.importer import MAX_HOLE_BYTES
 from runtimes.base.sizes import MIB
+from runtimes.protocol.node import GetSizes
 from sessions.core.errors import Refusal
-from sessions.nodes import node
+from sessions.nodes.node import LOCAL, node_named
 
 LIMITS = {"cpus": 1, "memory_mb": 256, "disk_mb": 64, "processes": 24, "output_mb": 4}
 MAX_PROCESSES = 2 * LIMITS["processes"]
@@ -90,9 +91,9 @@ class Limits:
         if "output_mb" in self._unenforced:
             return _unenforced("output_mb")
         command = self._sandbox.start_probe("flood_output", MAX_OUTPUT_MB)
-        name = uuid.UUID(self._sandbox.id).hex
+        key = uuid.UUID(self._sandbox.id)
         try:
-            kept = node.ask("stored_bytes", sessions=[name])[name]["output_bytes"]
+            kept = node_named(LOCAL).call(GetSizes([key]))[key].output_bytes
         except Refusal as refusal:
             raise Inconclusive(refusal.detail) from None
         limit = LIMITS["output_mb"]

@@ -4,13 +4,15 @@ import asyncio
 import posixpath
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Generic
 
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from console.common import revocation
-from runtimes.protocol.client import Call, NodeUnavailable
-from runtimes.protocol.wire import Message, NodeError, Peer
+from runtimes.protocol.client import Call, Download
+from runtimes.protocol.errors import NodeError, node_unavailable
+from runtimes.protocol.wire import Peer, Received, Sent
 from runtimes.terminal.safe_text import label
 from sessions.core import access
 from sessions.core.access import Can
@@ -27,25 +29,25 @@ class StreamAborted(Exception):
     """A body cannot be finished. The connection is dropped, so that a part cannot pass for the whole."""
 
 
-class Guarded:
+class Guarded(Generic[Sent, Received]):
     """A call whose `receive` raises a refusal once the node fails or the caller's access is gone."""
 
-    def __init__(self, peer: Peer, check: Check) -> None:
+    def __init__(self, peer: Peer[Sent, Received], check: Check) -> None:
         self._peer = peer
         self._watching = asyncio.create_task(revocation.until_refused(check))
         self._watching.add_done_callback(lambda _: peer.close())
 
-    async def receive(self) -> Message:
+    async def receive(self) -> Received:
         try:
             self._require_access()
             return await self._peer.receive()
         except ConnectionError:
             self._require_access()
-            raise node.refusal_for(NodeUnavailable()) from None
+            raise node.refusal_for(node_unavailable()) from None
         except NodeError as error:
             raise node.refusal_for(error) from None
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: Sent) -> None:
         """A failure shows in `receive`."""
         if not self._watching.done():
             with suppress(ConnectionError):
@@ -61,7 +63,7 @@ class Guarded:
 
 
 @asynccontextmanager
-async def guarded(call: Call, check: Check) -> AsyncIterator[Guarded]:
+async def guarded(call: Call[Sent, Received], check: Check) -> AsyncIterator[Guarded[Sent, Received]]:
     relay = Guarded(await call.to_async(), check)
     try:
         yield relay
@@ -82,7 +84,7 @@ def session_check(identify: revocation.Identify, session: Session, need: Can, *,
     return check
 
 
-async def _body(call: Call, check: Check, size: int | None) -> AsyncIterator[bytes]:
+async def _body(call: Download, check: Check, size: int | None) -> AsyncIterator[bytes]:
     sent = 0
     try:
         async with guarded(call, check) as relay:
@@ -99,7 +101,7 @@ async def _body(call: Call, check: Check, size: int | None) -> AsyncIterator[byt
 
 
 def attachment(
-    call: Call,
+    call: Download,
     check: Check,
     name: str,
     *,

@@ -10,6 +10,7 @@ from console.e2b.callers import Caller
 from console.e2b.connect import Json, Messages
 from console.e2b.schemas import Schema
 from runtimes.base.waiting import in_background
+from runtimes.protocol.files import Change, Entry
 from sessions.core.errors import Forbidden, NotFound, Refusal, TooLarge
 from sessions.work import entries
 
@@ -49,20 +50,20 @@ def _call_options(caller: Caller) -> Json:
     return {"actor": caller.actor, "user": caller.user, "attributes": METADATA}
 
 
-def _entry(entry: Json) -> Json:
+def _entry(entry: Entry) -> Json:
     described = {
-        "name": entry["name"],
-        "path": entry["path"],
-        "type": _TYPES.get(entry["target_type"] or entry["type"], "FILE_TYPE_FILE"),
-        "size": entry["size"],
-        "mode": entry["mode"] & 0o777,
-        "permissions": stat.filemode(_MODES.get(entry["type"], stat.S_IFREG) | entry["mode"]),
-        "owner": _OWNERS.get(entry["uid"], str(entry["uid"])),
-        "group": _OWNERS.get(entry["gid"], str(entry["gid"])),
-        "modifiedTime": entry["modified_at"],
-        "metadata": {name.removeprefix(METADATA): value for name, value in entry["attributes"].items()},
+        "name": entry.name,
+        "path": entry.path,
+        "type": _TYPES.get(entry.target_type or entry.type, "FILE_TYPE_FILE"),
+        "size": entry.size,
+        "mode": entry.mode & 0o777,
+        "permissions": stat.filemode(_MODES.get(entry.type, stat.S_IFREG) | entry.mode),
+        "owner": _OWNERS.get(entry.uid, str(entry.uid)),
+        "group": _OWNERS.get(entry.gid, str(entry.gid)),
+        "modifiedTime": entry.modified_at,
+        "metadata": {name.removeprefix(METADATA): value for name, value in entry.attributes.items()},
     }
-    return described | ({"symlinkTarget": entry["target"], "isSymlink": True} if entry["target"] else {})
+    return described | ({"symlinkTarget": entry.target, "isSymlink": True} if entry.target else {})
 
 
 def describe(caller: Caller, body: PathRequest) -> Json:
@@ -99,19 +100,17 @@ def list_directory(caller: Caller, body: ListRequest) -> Json:
                 if len(found) > MAX_LISTED or (cursor and not page):
                     raise TooLarge("too_large", f"It has more than {MAX_LISTED} entries. Ask for less depth.")
                 waiting += [
-                    (each["path"], depth + 1)
-                    for each in page
-                    if each["type"] == "directory" and depth < body.depth
+                    (each.path, depth + 1) for each in page if each.type == "directory" and depth < body.depth
                 ]
         except (NotFound, Forbidden):
             if depth == 1:
                 raise
-    return {"entries": [_entry(each) for each in sorted(found, key=lambda each: each["path"].split("/"))]}
+    return {"entries": [_entry(each) for each in sorted(found, key=lambda each: each.path.split("/"))]}
 
 
-def _event(event: Json) -> Json:
-    fields = {"name": event["name"], "type": f"EVENT_TYPE_{event['type'].upper()}"}
-    return fields | ({"entry": _entry(event["entry"])} if event["entry"] else {})
+def _event(event: Change) -> Json:
+    fields = {"name": event.name, "type": f"EVENT_TYPE_{event.type.upper()}"}
+    return fields | ({"entry": _entry(event.entry)} if event.entry else {})
 
 
 def create_watcher(caller: Caller, body: Watch) -> Json:
@@ -148,8 +147,7 @@ async def _stream(caller: Caller, watch: str) -> Messages:
             call = await revocation.in_thread(lambda: entries.await_watch(session, watch, WATCH_SECONDS))
             async with streaming.guarded(call, check) as relay:
                 found = await relay.receive()
-            assert isinstance(found, dict)
-            for event in entries.events_in(found):
+            for event in found:
                 yield {"filesystem": _event(event)}
     finally:
         in_background(revocation.in_thread(stop))

@@ -5,14 +5,18 @@ import signal
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+from msgspec import to_builtins
 from pydantic import ConfigDict
 
-from console.api.command_events import next_head
+from console.api.command_events import next_output
 from console.common import streaming
 from console.common.revocation import in_thread
 from console.e2b.callers import Caller, SandboxGone
 from console.e2b.connect import Json, Messages
 from console.e2b.schemas import Schema
+from runtimes.protocol import programs
+from runtimes.protocol.commands import Description, ProcessConfig
+from runtimes.protocol.events import CommandOutcome
 from runtimes.terminal.filter import Filter
 from runtimes.terminal.safe_text import SafeText
 from sessions.core import validation
@@ -91,16 +95,14 @@ def _find(caller: Caller, chosen: ProcessRequest) -> processes.Process:
 
 def start(caller: Caller, body: Start) -> Messages:
     session, config = caller.session(), body.process
-    size = body.pty.size.model_dump(include={"cols", "rows"}) if body.pty else None
+    size = programs.Size(body.pty.size.cols, body.pty.size.rows) if body.pty else None
     if size:
-        terminals.check_size(**size)
+        terminals.check_size(size.cols, size.rows)
     # The node keeps this for listings, which must stay small however long the scripts are.
     listed_args = [argument[: validation.MAX_ARGUMENT_BYTES] for argument in config.args]
-    about = {
-        "config": config.model_dump(exclude_none=True) | {"args": listed_args},
-        "tag": body.tag and body.tag[:256],
-        "pty": size,
-    }
+    about = Description(
+        ProcessConfig(config.cmd, listed_args, config.envs, config.cwd), body.tag and body.tag[:256], size
+    )
     lifetimes.wake(session, actor=caller.actor)
     view = commands.run_command(
         session,
@@ -134,8 +136,8 @@ def _as_text() -> Callable[[bytes], bytes]:
 
 def _output_filters(process: processes.Process, raw: bool) -> dict[str, Callable[[bytes], bytes]]:
     """What each stream's bytes go through. Each is given b"" at the end."""
-    if size := process.about["pty"]:
-        screen = Filter(size["cols"], size["rows"])
+    if size := process.about.pty:
+        screen = Filter(size.cols, size.rows)
         return {"stdout": lambda data: screen.feed(data).output}
     return {stream: bytes if raw else _as_text() for stream in process.offsets}
 
@@ -143,7 +145,7 @@ def _output_filters(process: processes.Process, raw: bool) -> dict[str, Callable
 async def _follow(caller: Caller, process: processes.Process) -> Messages:
     raw, offsets = caller.lifetime.session.tenant.exports == Tenant.Exports.OPEN, dict(process.offsets)
     filters, check = _output_filters(process, raw), caller.still_allowed(raw=raw)
-    names = {"stdout": "pty" if process.about["pty"] else "stdout", "stderr": "stderr"}
+    names = {"stdout": "pty" if process.about.pty else "stdout", "stderr": "stderr"}
 
     def waiter() -> Actor:
         # It raises once the sandbox is paused: a pause, unlike a suspension, lasts until it is lifted.
@@ -155,31 +157,30 @@ async def _follow(caller: Caller, process: processes.Process) -> Messages:
     if call is None:
         raise SandboxGone("The sandbox was killed or reached its end of life.")
     async with streaming.guarded(call, check) as relay:
-        while "state" not in (head := await next_head(relay, process.command, waiter)):
-            stream, data = head["stream"], await relay.receive()
-            assert isinstance(data, bytes)
-            if gap := head["offset"] - offsets[stream]:
+        while not isinstance(message := await next_output(relay, process.command, waiter), CommandOutcome):
+            stream, data = message.stream, message.data
+            if gap := message.offset - offsets[stream]:
                 yield _data(
                     "stderr", f"\n[{gap} bytes of {stream} were not read in time, and are lost]\n".encode()
                 )
-            offsets[stream] = head["offset"] + len(data)
+            offsets[stream] = message.offset + len(data)
             if data and stream in filters and (passed := filters[stream](data)):
                 yield _data(names[stream], passed)
-    for stream, output_filter in filters.items():
+    for name, output_filter in filters.items():
         if rest := output_filter(b""):
-            yield _data(names[stream], rest)
-    if head["state"] == "lost":
+            yield _data(names[name], rest)
+    if message.state == "lost":
         await in_thread(check)
-        raise Unavailable("lost", f"The process was lost with the sandbox's memory ({head['reason']}).")
-    yield {"event": {"end": _end_event(head)}}
+        raise Unavailable("lost", f"The process was lost with the sandbox's memory ({message.reason}).")
+    yield {"event": {"end": _end_event(message)}}
 
 
-def _end_event(outcome: Json) -> Json:
-    code = outcome["exit_code"]
-    if code is None or outcome["reason"]:
+def _end_event(outcome: CommandOutcome) -> Json:
+    code = outcome.exit_code
+    if code is None or outcome.reason:
         status = {137: "signal: killed", 143: "signal: terminated"}.get(code or 0)
         if status or code is None:
-            status = status or outcome["state"]
+            status = status or outcome.state
             return {"exitCode": -1, "exited": False, "status": status, "error": status}
     status = f"exit status {code}"
     return {"exitCode": code, "exited": True, "status": status} | ({"error": status} if code else {})
@@ -189,7 +190,8 @@ def list_all(caller: Caller, body: Schema) -> Json:
     found = processes.running(caller.session())
     return {
         "processes": [
-            {"pid": each.pid, "config": each.about["config"], "tag": each.about["tag"]} for each in found
+            {"pid": each.pid, "config": to_builtins(each.about.config), "tag": each.about.tag}
+            for each in found
         ]
     }
 
@@ -213,7 +215,7 @@ def stream_input(caller: Caller, messages: Iterator[StreamInput]) -> None:
 
 def close_stdin(caller: Caller, body: ProcessRequest) -> None:
     process = _find(caller, body)
-    if process.about["pty"]:
+    if process.about.pty:
         raise Conflict("no_pty", "A PTY's input cannot be closed. Send Ctrl-D.")
     processes.send_input(process, b"", actor=caller.actor, close=True)
 

@@ -211,7 +211,7 @@ async def write_file(context: Context, session: SessionId, path: Path, content: 
 
     def work(found: Session, actor: Actor) -> str:
         written = files.write_file(found, path, filter(None, [content.encode()]), actor=actor)
-        return f"Wrote {written['size']} bytes."
+        return f"Wrote {written.size} bytes."
 
     return await _in_session(context, session, work)
 
@@ -229,7 +229,7 @@ async def list_directory(context: Context, session: SessionId, path: Path = file
         )
         return result(
             summary,
-            entries="\n".join(f"{each['type']} {each['size']} {label(each['name'])}" for each in page),
+            entries="\n".join(f"{each.type} {each.size} {label(each.name)}" for each in page),
         )
 
     return await _in_session(context, session, work)
@@ -270,7 +270,7 @@ async def terminal(
 def _wait_for_screen(opened: Terminal, wanted: str | None, seconds: float) -> str:
     deadline, before = time.monotonic() + seconds, None
     while True:
-        screen = "\n".join(terminals.read_screen(opened)["lines"]).rstrip()
+        screen = "\n".join(terminals.read_screen(opened).lines).rstrip()
         if (wanted in screen if wanted else screen and screen == before) or time.monotonic() >= deadline:
             return screen
         before = screen

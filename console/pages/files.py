@@ -10,6 +10,7 @@ from django.contrib import messages
 from django.http import HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import redirect
 from django.urls import reverse
+from msgspec import to_builtins
 
 from console.common import problems, request_bodies, streaming
 from console.pages.base import UserRequest, page, refusals_as_messages
@@ -38,7 +39,7 @@ def _contents(request: UserRequest, session: Session, path: str) -> dict[str, An
         if refusal.code != "not_a_directory":
             raise
         return {"file": files.read_text(session, path, actor=request.actor)}
-    found.sort(key=lambda entry: entry["type"] != "directory")
+    found.sort(key=lambda entry: entry.type != "directory")
     return {"rows": {"items": found, "next": cursor}}
 
 
@@ -65,14 +66,13 @@ def browse_or_upload(request: UserRequest, session_id: str) -> HttpResponse:
     if request.method != "PUT":
         return _browse(request, session_for(actor, session_id, need=Can.WATCH))
     session, path = session_for(actor, session_id, need=Can.CONTROL), request.GET.get("path", "")
-    return JsonResponse(
-        files.write_file(
-            session,
-            path,
-            request_bodies.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
-            actor=actor,
-        )
+    written = files.write_file(
+        session,
+        path,
+        request_bodies.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
+        actor=actor,
     )
+    return JsonResponse(to_builtins(written))
 
 
 @page("GET")

@@ -12,8 +12,8 @@ from sessions.work import files
 UNSUPPORTED_DATA = 1003
 
 
-class PortSocket(RelaySocket):
-    def open_call(self, identify: Identify, **arguments: Any) -> tuple[Call, Check]:
+class PortSocket(RelaySocket[bytes, bytes | None]):
+    def open_call(self, identify: Identify, **arguments: Any) -> tuple[Call[bytes, bytes | None], Check]:
         actor = identify()
         session = session_for(actor, arguments["session_id"], need=Can.CONTROL)
         call = files.connect_port(session, arguments["port"], actor=actor)

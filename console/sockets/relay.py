@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
 from channels.consumer import get_handler_name
@@ -15,10 +15,12 @@ from django.http.request import split_domain_port, validate_host
 from console.common import problems, revocation, traffic
 from console.common.streaming import Check, Guarded
 from runtimes.protocol.client import Call
-from runtimes.protocol.wire import Message
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, NotFound, Refusal, TooMany, Unauthenticated
+
+Sent = TypeVar("Sent")
+Received = TypeVar("Received")
 
 DENIED, GONE, TRY_AGAIN = 4403, 4404, 1013
 
@@ -32,8 +34,8 @@ def _require_own_origin(headers: dict[str, str]) -> None:
         raise Forbidden("wrong_origin", "Open it from Stockade's own pages, or send a bearer token.")
 
 
-class RelaySocket(AsyncWebsocketConsumer):
-    relay: Guarded
+class RelaySocket(AsyncWebsocketConsumer, Generic[Sent, Received]):
+    relay: Guarded[Sent, Received]
     _opened_by: Actor | None = None
     _pump_task: asyncio.Task[None] | None = None
 
@@ -41,11 +43,13 @@ class RelaySocket(AsyncWebsocketConsumer):
         super().__init__()
         self.route = route
 
-    def open_call(self, identify: revocation.Identify, **arguments: Any) -> tuple[Call, Check]:
+    def open_call(
+        self, identify: revocation.Identify, **arguments: Any
+    ) -> tuple[Call[Sent, Received], Check]:
         """In a thread: authorise, and return the call with the check that keeps it open."""
         raise access.not_found("websocket")
 
-    async def from_node(self, message: Message) -> bool:
+    async def from_node(self, message: Received) -> bool:
         """Pass a message on. False ends the socket."""
         if isinstance(message, bytes):
             await self.send(bytes_data=message)
@@ -79,7 +83,7 @@ class RelaySocket(AsyncWebsocketConsumer):
         self.relay = Guarded(await call.to_async(), check)
         self._pump_task = asyncio.create_task(self._pump())
 
-    def _authorise(self) -> tuple[Call, Check]:
+    def _authorise(self) -> tuple[Call[Sent, Received], Check]:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.scope["headers"]}
         # A TLS proxy's own Basic authentication is none of ours.
         bearer = headers.get("authorization", "").lower().startswith("bearer ")
@@ -109,5 +113,5 @@ class RelaySocket(AsyncWebsocketConsumer):
                 await self.close(code)
 
 
-class UnknownSocket(RelaySocket):
+class UnknownSocket(RelaySocket[None, None]):
     """Any other path."""

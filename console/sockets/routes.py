@@ -1,11 +1,13 @@
+from typing import Any
+
 from channels.routing import URLRouter
 from django.urls import path, re_path
 
 from console.sockets.ports import PortSocket
-from console.sockets.relay import UnknownSocket
+from console.sockets.relay import RelaySocket, UnknownSocket
 from console.sockets.terminals import TerminalSocket
 
-_SOCKETS = {
+_SOCKETS: dict[str, type[RelaySocket[Any, Any]]] = {
     "ws/terminals/<terminal_id>": TerminalSocket,
     "ws/sessions/<session_id>/ports/<int:port>": PortSocket,
 }

@@ -3,13 +3,25 @@
 import json
 from typing import Any
 
+from msgspec import to_builtins
+
 from console.common.problems import message_of
 from console.common.revocation import Identify, in_thread
 from console.common.streaming import Check
 from console.sockets.relay import GONE, RelaySocket
 from runtimes.base.waiting import in_background
 from runtimes.protocol.client import Call
-from runtimes.protocol.wire import Fields, Message
+from runtimes.protocol.terminals import (
+    Ack,
+    FromViewer,
+    InputAck,
+    InputDropped,
+    Resize,
+    ToViewer,
+    ViewerState,
+    WakeRefused,
+    WakeWanted,
+)
 from sessions.core.access import Can, level_of, session_for, terminal_for
 from sessions.core.errors import Conflict, Invalid, Refusal
 from sessions.lifecycle import operations
@@ -20,10 +32,10 @@ class Reconnect(Conflict):
     """The viewer's rights have changed. A new socket starts with the right ones."""
 
 
-class TerminalSocket(RelaySocket):
+class TerminalSocket(RelaySocket[FromViewer, ToViewer]):
     _waking = _wake_wanted = False
 
-    def open_call(self, identify: Identify, **arguments: Any) -> tuple[Call, Check]:
+    def open_call(self, identify: Identify, **arguments: Any) -> tuple[Call[FromViewer, ToViewer], Check]:
         actor = identify()
         terminal = terminal_for(actor, None, arguments["terminal_id"], need=Can.WATCH)
         self._identify, self._session_id = identify, terminal.session_id
@@ -36,21 +48,21 @@ class TerminalSocket(RelaySocket):
         if self._can_type != (level_of(actor, session) >= Can.CONTROL):
             raise Reconnect("access_changed", "Connect again.")
 
-    async def from_node(self, message: Message) -> bool:
+    async def from_node(self, message: ToViewer) -> bool:
         if isinstance(message, bytes):
             await self.send(bytes_data=message)
-        elif not message:
+        elif message is None:
             await self.close(GONE)
-        elif message["type"] == "wake":
+        elif isinstance(message, WakeWanted):
             self._wake_wanted = True
             if not self._waking:
                 self._waking = True
                 in_background(self._wake())
+        elif isinstance(message, ViewerState):
+            await self._send_json(to_builtins(message) | {"can_type": self._can_type})
         else:
-            await self._send_json(
-                message | {"can_type": self._can_type} if message["type"] == "state" else message
-            )
-        return bool(message)
+            await self._send_json(message)
+        return message is not None
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         try:
@@ -58,12 +70,13 @@ class TerminalSocket(RelaySocket):
         except Invalid as refusal:
             await self._send_json({"type": "error", "code": refusal.code, "detail": message_of(refusal)})
             return
-        if message and (self._can_type or (isinstance(message, dict) and message["type"] == "ack")):
+        if message and (self._can_type or isinstance(message, Ack)):
             await self.relay.send(message)
         elif message and isinstance(message, bytes):
-            cause = {"code": "control_required", "detail": "You may only watch this terminal."}
-            await self._send_json({"type": "input_dropped", "bytes": len(message), **cause})
-            await self._send_json({"type": "input_ack", "bytes": len(message)})
+            await self._send_json(
+                InputDropped(len(message), "control_required", "You may only watch this terminal.")
+            )
+            await self._send_json(InputAck(len(message)))
 
     async def _wake(self) -> None:
         def wake() -> None:
@@ -76,17 +89,16 @@ class TerminalSocket(RelaySocket):
                 self._wake_wanted = False
                 await in_thread(wake)
         except Refusal as refusal:
-            cause = {"code": refusal.code, "detail": refusal.detail}
-            await self._send_json({"type": "error", **cause})
-            await self.relay.send({"type": "wake_refused", **cause})
+            await self._send_json({"type": "error", "code": refusal.code, "detail": refusal.detail})
+            await self.relay.send(WakeRefused(refusal.code, refusal.detail))
         finally:
             self._waking = False
 
-    async def _send_json(self, message: Fields) -> None:
-        await self.send(text_data=json.dumps(message))
+    async def _send_json(self, message: object) -> None:
+        await self.send(text_data=json.dumps(to_builtins(message)))
 
 
-def _parse(text: str) -> Fields:
+def _parse(text: str) -> Resize | Ack:
     """Only what is rebuilt here reaches the node."""
     try:
         message = json.loads(text)
@@ -97,9 +109,9 @@ def _parse(text: str) -> Fields:
         ) from None
     if kind == "resize":
         terminals.check_size(message.get("cols"), message.get("rows"))
-        return {"type": kind, "cols": message["cols"], "rows": message["rows"]}
+        return Resize(message["cols"], message["rows"])
     if kind != "ack":
         raise Invalid("type", "It must be resize or ack.")
     if type(message.get("bytes")) is not int or message["bytes"] < 0:
         raise Invalid("bytes", "It must be a whole number, and not negative.")
-    return {"type": kind, "bytes": message["bytes"]}
+    return Ack(message["bytes"])

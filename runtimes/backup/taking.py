@@ -7,7 +7,7 @@ store's entries never change, and are copied after the sessions have been let go
 import os
 import sqlite3
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatch
 from pathlib import Path
@@ -15,8 +15,9 @@ from tempfile import TemporaryDirectory
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
+from runtimes import drivers
 from runtimes.backup.archive import DATA, KEY, STORE
-from runtimes.backup.holding import SESSION_NAME, Holder
+from runtimes.backup.holding import SESSION_NAME, HoldCall, SessionHold
 from runtimes.backup.writer import Writer
 from runtimes.base import databases
 from runtimes.base.durable import sync_filesystem, sync_path
@@ -26,8 +27,7 @@ from runtimes.base.tools import Progress, SetupError
 from runtimes.images.builds import BuildStore
 from runtimes.images.digest_store import DIGEST, read_manifest
 from runtimes.images.image_store import NAME_SUFFIX
-from runtimes.protocol.client import Call
-from runtimes.protocol.records import RECORD, Record
+from runtimes.protocol.records import RECORD, Cause, Record
 from runtimes.storage import pool
 from runtimes.storage.volumes import VERSION_1, VERSION_2, Volume
 
@@ -64,30 +64,30 @@ class Taken:
     without_memory: dict[str, str]
 
 
-def take(layout: Layout, destination: Path, call: Call | None, choices: Choices, say: Progress) -> Taken:
-    """`call` is an open `hold_for_backup`, if the node runs."""
+def take(layout: Layout, destination: Path, call: HoldCall | None, choices: Choices, say: Progress) -> Taken:
+    """`call` is an open `HoldForBackup`, if the node runs."""
     if choices.with_store and layout.node.exists() and not (layout.images / "images").is_dir():
         raise SetupError(
             f"There is no store in {layout.images}. Set STOCKADE_IMAGES as it is set for `stockade up`, "
             "or use --without-store."
         )
-    holder = Holder(layout, call)
+    hold = SessionHold(layout, call)
     with TemporaryDirectory(prefix="stockade-unfinished-", dir=destination.parent) as scratch:
         draft = Path(scratch, "draft")
         with blobs_pinned(layout), open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            holder.hold_new()
+            hold.hold_new()
             writer = Writer(file, taken_at=datetime.now(UTC).isoformat(timespec="seconds"))
-            copies, key = _copy_databases(layout, holder, Path(scratch), choices)
+            copies, key = _copy_databases(layout, hold, Path(scratch), choices)
             if key:
                 writer.add_bytes(KEY, key)
             writer.add_folder(DATA, layout.data)
             if layout.node.exists():
                 with pool.Pool(layout.node).to_read():
-                    _add_node(writer, layout, holder, Path(scratch))
+                    _add_node(writer, layout, hold, Path(scratch))
             for name, copy in copies.items():
                 writer.add_tree(f"{DATA}/{name}", copy)
             _add_the_rest(writer, layout, choices)
-            records = [record for record in holder.records.values() if record and record.spec]
+            records = [record for record in hold.records.values() if record and record.spec]
             if choices.with_store and layout.images.exists():
                 _add_store(writer, layout.images, records, say)
             writer.finish()
@@ -95,19 +95,19 @@ def take(layout: Layout, destination: Path, call: Call | None, choices: Choices,
             raise SetupError(f"{destination} appeared meanwhile, and is not replaced. Choose another name.")
         draft.rename(destination)
     sync_path(destination.parent)
-    return Taken(len(records), holder.without_memory)
+    return Taken(len(records), hold.without_memory)
 
 
 def _copy_databases(
-    layout: Layout, holder: Holder, scratch: Path, choices: Choices
+    layout: Layout, hold: SessionHold, scratch: Path, choices: Choices
 ) -> tuple[dict[Path, Path], bytes]:
     """Return each database's copy by its name in the data folder, and the key of that same moment."""
     with ExitStack() as stack:
         # Most of those that were made meanwhile, so that writers wait for few.
-        holder.hold_new()
+        hold.hold_new()
         # With no writer, no session is made, no key is rotated and no journal entry is taken in.
         with databases.write_locked(layout.database):
-            holder.hold_new()
+            hold.hold_new()
             paths = [*layout.data.glob("*.sqlite3"), *layout.node.glob("*.sqlite3")]
             views = {path: stack.enter_context(databases.read_snapshot(path)) for path in paths}
             key = choices.key_file.read_bytes() if choices.with_key and choices.key_file.exists() else b""
@@ -138,20 +138,20 @@ def _plain_children(folder: Path) -> list[Path]:
     return [path for path in children if not any(fnmatch(path.name, each) for each in NOT_PLAIN_FILES)]
 
 
-def _add_node(writer: Writer, layout: Layout, holder: Holder, scratch: Path) -> None:
+def _add_node(writer: Writer, layout: Layout, hold: SessionHold, scratch: Path) -> None:
     """`sessions` and each driver's folder alike hold a folder for each session."""
     top, children = f"{DATA}/{layout.node.name}", _plain_children(layout.node)
     folders = [path for path in children if path.is_dir()]
     writer.add_folder(top, layout.node)
     for folder in folders:
         writer.add_folder(f"{top}/{folder.name}", folder)
-    for session in holder.one_by_one():
+    for session in hold.one_by_one():
         for folder in folders:
             name, path = f"{top}/{folder.name}/{session}", folder / session
-            if folder.name == "docker":
-                _add_from_engine(writer, name, layout, path, scratch)
+            if (driver := drivers.DRIVERS.get(folder.name)) and driver.volumes == "exported":
+                _add_exported(writer, name, layout, path, scratch)
             elif folder.name == "sessions":
-                _add_records(writer, name, path, holder.without_memory.get(session), scratch)
+                _add_records(writer, name, path, hold.without_memory.get(session), scratch)
             elif path.exists():
                 _add_disks(writer, name, layout, path)
     shared = [path for folder in folders for path in _plain_children(folder)]
@@ -165,8 +165,12 @@ def _add_records(writer: Writer, name: str, folder: Path, unsaved: str | None, s
         writer.add_tree(name, folder)
         return
     writer.add_tree(name, folder, without=(RECORD,))
-    why = {"reason": "backup", "detail": f"It is from a backup that lacks its memory. {unsaved}"}
-    replace(Record.load(folder), phase="running", stopped=why).save(scratch)
+    record, why = (
+        Record.load(folder),
+        Cause("backup", f"It is from a backup that lacks its memory. {unsaved}"),
+    )
+    record.phase, record.stopped = "running", why
+    record.save(scratch)
     writer.add_tree(f"{name}/{RECORD}", scratch / RECORD)
 
 
@@ -185,14 +189,11 @@ def _add_disks(writer: Writer, name: str, layout: Layout, folder: Path) -> None:
         writer.add_file(f"{name}/{VERSION_2}", volume.file.pooled, clone.fileno())
 
 
-def _add_from_engine(writer: Writer, name: str, layout: Layout, folder: Path, scratch: Path) -> None:
+def _add_exported(writer: Writer, name: str, layout: Layout, folder: Path, scratch: Path) -> None:
     if not folder.exists():
         return
-    # Here, so that only an installation with Docker sessions loads the `docker` package.
-    from runtimes.drivers.docker.backup import saved_files
-
     writer.add_folder(name, folder)
-    with saved_files(layout, folder.name, scratch) as file:
+    with drivers.backup_of(folder.parent.name).saved_files(layout, folder.name, scratch) as file:
         if file:
             writer.add_tree(f"{name}/{file.name}", file)
 
@@ -213,14 +214,14 @@ def _add_the_rest(writer: Writer, layout: Layout, choices: Choices) -> None:
 def _add_store(writer: Writer, store: Path, records: list[Record], say: Progress) -> None:
     """What the sessions were last run with, and what a new one would get."""
     pointers = sorted(store.glob(f"*/*{NAME_SUFFIX}"))
-    digests = {
-        digest
-        for record in records
-        for kind, digest in record.origin.items()
-        # The engine is not in the store.
-        if (kind, record.spec.get("driver")) != ("build", "docker")
-    }
-    digests.update(record.spec.get("image_digest", "") for record in records)
+    digests: set[str] = set()
+    for record in records:
+        assert record.spec
+        builds_are_stored = drivers.DRIVERS[record.spec.driver].build_folder
+        digests.update(
+            digest for kind, digest in record.origin.items() if kind != "build" or builds_are_stored
+        )
+        digests.add(record.spec.image_digest)
     digests.update(manifest["digest"] for manifest in map(read_manifest, pointers) if manifest)
     if build := BuildStore(store).newest():
         digests.add(build.digest)

@@ -40,13 +40,9 @@ class Layout:
         """The database as it was before each of the last few migrations."""
         return self.data / "before-migrating"
 
-    @property
-    def cluster(self) -> Path:
-        """What the node remembers of each session that has a claim or a Pod, in a folder named by its id."""
-        return self.node / "kubernetes"
-
-    def cluster_sessions(self) -> list[str]:
-        return [folder.name for folder in self.cluster.glob("?" * 32)]
+    def sessions_of(self, driver: str) -> list[str]:
+        """Those that have a folder inside the driver's own."""
+        return [folder.name for folder in (self.node / driver).glob("?" * 32)]
 
     @property
     def node_socket(self) -> Path:

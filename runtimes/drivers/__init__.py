@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from types import ModuleType
+from typing import Literal
 
 from runtimes.base.tools import SetupError
 
@@ -30,20 +31,35 @@ class Driver:
     title: str
     needs_root: bool
     options: dict[str, Option] = field(default_factory=dict)
-    # Whether much of a wake's time goes into making the empty sandbox.
-    creates_ahead: bool = False
+    # Much of a wake's time goes into making the empty sandbox.
+    prewarms_restores: bool = False
     writable_root: bool = False
-    # A scheduler puts its sandboxes on other machines. They take none of this one's room, cannot be frozen
-    # or measured from it, and may live on when the stream to them breaks.
-    in_cluster: bool = False
+    # The node can freeze a sandbox, and so measure it too. Otherwise /output is fenced by a stop.
+    can_freeze: bool = True
+    # Its sandboxes take the CPUs, memory and disk of the node's own machine.
+    uses_host_capacity: bool = True
+    # A scheduler may have no machine for a sandbox yet. See `Unplaced`.
+    awaits_placement: bool = False
+    survives_broken_channel: bool = False
+    survives_host_restart: bool = False
+    # A sandbox has more than loopback, and a network policy closes it.
+    has_network_interface: bool = False
+    # A backup finds volumes in the node's folder, exports them with `backup_of`, or cannot have them.
+    volumes: Literal["local", "exported", "remote"] = "local"
+    # The folder of the store that keeps its builds, if they are kept there.
+    build_folder: str | None = None
+    # Those that the kernel must have, each with its use.
+    filesystems: dict[str, str] = field(default_factory=dict)
 
 
 DRIVERS = {
     "gvisor": Driver(
         "gVisor",
         needs_root=True,
-        creates_ahead=True,
+        prewarms_restores=True,
         writable_root=True,
+        build_folder="builds",
+        filesystems={"overlay": "a sandbox's root filesystem"},
         options={
             "platform": Option(
                 "How system calls are caught. kvm needs hardware virtualisation, and is best on bare metal.",
@@ -58,17 +74,24 @@ DRIVERS = {
     "docker": Driver(
         "Docker",
         needs_root=False,
+        volumes="exported",
         options={
             "oci_runtime": Option(
                 "The engine must have a runtime of this name.", ("runc", "runsc", "kata", "crun")
             ),
         },
     ),
-    "microvm": Driver("microVM", needs_root=True, writable_root=True),
+    "microvm": Driver("microVM", needs_root=True, writable_root=True, build_folder="microvm-builds"),
     "kubernetes": Driver(
         "Kubernetes",
         needs_root=False,
-        in_cluster=True,
+        can_freeze=False,
+        uses_host_capacity=False,
+        awaits_placement=True,
+        survives_broken_channel=True,
+        survives_host_restart=True,
+        has_network_interface=True,
+        volumes="remote",
         options={
             "runtime_class": Option(
                 "The RuntimeClass that its Pods run under. The cluster must have one of this name.",
@@ -93,8 +116,8 @@ def need_root() -> bool:
     return any(DRIVERS[name].needs_root for name in enabled())
 
 
-def all_in_cluster() -> bool:
-    return all(DRIVERS[name].in_cluster for name in enabled())
+def use_host_capacity() -> bool:
+    return any(DRIVERS[name].uses_host_capacity for name in enabled())
 
 
 def with_defaults(driver: str, options: dict[str, str]) -> dict[str, str]:
@@ -104,3 +127,8 @@ def with_defaults(driver: str, options: dict[str, str]) -> dict[str, str]:
 def host_of(driver: str) -> ModuleType:
     """The module with its `examine(layout)`, which gives findings, and `prepare(layout, progress)`."""
     return importlib.import_module(f"{__name__}.{driver}.host")
+
+
+def backup_of(driver: str) -> ModuleType:
+    """For `exported` volumes: the module with `saved_files(layout, session, scratch)`."""
+    return importlib.import_module(f"{__name__}.{driver}.backup")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from runtimes.base.importer import Budget
-from runtimes.protocol.specs import Capabilities, Options, Origin, Spec
+from runtimes.protocol.specs import BuildInfo, Capabilities, Options, Origin, Spec
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Runtime(Protocol):
     async def capabilities(self, options: Options) -> Capabilities:
         """RuntimeFailure says why this host cannot run these options. Asked often, so it must be quick."""
 
-    def builds(self) -> list[dict[str, str]]:
-        """The `digest` and `version` of each kept build. The current one is first, with any `warning`."""
+    def builds(self) -> list[BuildInfo]:
+        """Each kept build, with the current one first."""
 
     async def recover(self) -> None:
         """Called once, first: wait for what a killed node left half done."""
@@ -83,7 +83,7 @@ class Runtime(Protocol):
     async def copy_output(self, session: str, draft: Path, paths: list[str] | None, budget: Budget) -> None:
         """Fill `draft` as `importer.copy_output` does, while nothing can write to /output, or fail.
 
-        A sandbox is confirmed frozen first, and is left so; one in a cluster must have been stopped.
+        A sandbox is confirmed frozen first, and is left so; one that cannot freeze must have been stopped.
         Its files are as hostile as the guest.
         """
 

@@ -23,8 +23,8 @@ from runtimes.channel.frames import (
     unpack,
 )
 from runtimes.drivers.contract import ByteStream
-from runtimes.drivers.streams import Stream, checked
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.drivers.streams import GuestMessage, Stream, checked
+from runtimes.protocol.errors import NodeError
 
 MAX_STREAMS = 512
 # What an earlier epoch can have left in the pipe.
@@ -43,7 +43,7 @@ class Link:
         *,
         claim: Callable[[str], Stream | None],
         accept: Callable[[], Stream | None],
-        on_notice: Callable[[Fields], None],
+        on_notice: Callable[[GuestMessage], None],
         on_broken: Callable[[str | None], None],
     ) -> None:
         """`claim` finds a stream that outlived the last link, and `accept` makes one for the guest's proxy.
@@ -57,7 +57,7 @@ class Link:
         self._streams: dict[int, Stream] = {}
         self._stream_ids = itertools.count(1, 2)
         self._pings = itertools.count(1)
-        self._pong: tuple[int, Fields] = (0, {})
+        self._pong: tuple[int, GuestMessage] = (0, {})
         self._changes = Changes()
         self.version: int | None = None
         self.trust = ""
@@ -65,20 +65,20 @@ class Link:
         self.takes_input = True
         self._reading = in_background(self._read())
 
-    async def greet(self, settings: Fields, seconds: float) -> bool:
+    async def handshake(self, settings: GuestMessage, seconds: float) -> bool:
         self._pipe.writer.write(PADDING)
         self.send(Kind.HELLO, payload=pack({"version": VERSION, **settings}))
         await self._changes.until(lambda: self.version or self.closed, seconds)
         return self.version is not None and not self.closed
 
-    async def ping(self, seconds: float, **question: bool) -> Fields | None:
+    async def ping(self, seconds: float, **question: bool) -> GuestMessage | None:
         """The answer, if one comes. It also shows that the agent has dealt with all that was sent before."""
         number = next(self._pings)
         self.send(Kind.PING, offset=number, payload=pack(question))
         await self._changes.until(lambda: self._pong[0] >= number or self.closed, seconds)
         return self._pong[1] if self._pong[0] >= number else None
 
-    def open(self, stream: Stream, request: Fields) -> None:
+    def open(self, stream: Stream, request: GuestMessage) -> None:
         if len(self._streams) >= MAX_STREAMS:
             raise NodeError("too_many_streams", f"A session may have {MAX_STREAMS} streams open at once.")
         stream_id = next(self._stream_ids)
@@ -141,7 +141,7 @@ class Link:
         try:
             while data := await self._pipe.reader.read(CHUNK_BYTES):
                 began = time.monotonic()
-                self._take(data)
+                self._feed(data)
                 now = time.monotonic()
                 debt = max(0.0, debt - (now - counted_at) * TIME_SHARE) + now - began
                 counted_at = now
@@ -154,18 +154,18 @@ class Link:
             log.exception("A guest's frame could not be handled")
             self._break("it sent something that the node could not handle")
 
-    def _take(self, data: bytes) -> None:
+    def _feed(self, data: bytes) -> None:
         decoder = self._decoder
         for frame in decoder.feed(data):
             if self.version is None:
                 decoder.skipped = 0
-                self._welcome(frame)
+                self._on_welcome(frame)
             elif not decoder.skipped and not self.closed:
                 self._dispatch(frame)
         if decoder.skipped > (MAX_STALE_BYTES if self.version is None else 0):
             raise ProtocolError("bytes that are not a frame, or a frame that is too large")
 
-    def _welcome(self, frame: Frame) -> None:
+    def _on_welcome(self, frame: Frame) -> None:
         if frame.kind != Kind.WELCOME:
             raise ProtocolError("a frame before its greeting")
         welcome = unpack(frame.payload)
@@ -192,11 +192,11 @@ class Link:
         elif frame.kind == Kind.MESSAGE and frame.stream == 0:
             self._on_notice(unpack(frame.payload))
         elif frame.kind == Kind.OPEN:
-            self._let_in(frame.stream)
+            self._accept_stream(frame.stream)
         elif stream := self._streams.get(frame.stream):
             stream.deliver(frame)
 
-    def _let_in(self, stream_id: int) -> None:
+    def _accept_stream(self, stream_id: int) -> None:
         if stream_id % 2 or not stream_id or stream_id in self._streams:
             raise ProtocolError("a stream that cannot exist")
         if self.takes_input and (stream := self._accept()):

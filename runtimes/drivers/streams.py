@@ -2,43 +2,23 @@
 
 import errno
 import os
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast, get_args
 
 from runtimes.base.waiting import Changes
 from runtimes.channel.flow import INPUT, OUTPUT, WINDOW_BYTES, Inflow, Outflow
 from runtimes.channel.frames import Frame, Kind, ProtocolError, pack, unpack
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.errors import ErrorCode, GuestCode, NodeError
 from runtimes.terminal.safe_text import label
 
-if TYPE_CHECKING:
-    from runtimes.drivers.link import Link
-
 Value = TypeVar("Value")
+# JSON on the channel. One from the guest is untrusted: read its fields with `checked`.
+GuestMessage = dict[str, Any]
 
 # An echoed keystroke is not worth a frame in return. The guest keeps so little that it does not mind.
 ACK_EVERY_BYTES = 16 * 1024
 ANSWER_SECONDS = 50
 
-# The only codes that a guest may choose. It could otherwise pose as the node, with `not_running`.
-_GUEST_CODES = {
-    "agent_too_old",
-    "bad_cwd",
-    "connection_refused",
-    "directory_exists",
-    "no_attributes",
-    "not_a_file",
-    "other_filesystem",
-    "shell_busy",
-    "no_bash",
-    "shell_user",
-    "too_many_processes",
-    "too_many_shells",
-    "too_many_watches",
-    "unknown_user",
-    "watch_not_found",
-    "watch_overflowed",
-}
-_ERRNO_CODES = {
+_ERRNO_CODES: dict[int, ErrorCode] = {
     errno.ENOENT: "file_not_found",
     errno.EACCES: "permission_denied",
     errno.EPERM: "permission_denied",
@@ -67,23 +47,34 @@ def guest_text(text: object, limit: int = 500) -> str:
     return label(str(text)[:limit].encode(errors="replace").decode())
 
 
-def exit_code_of(result: Fields) -> int:
+def exit_code_of(result: GuestMessage) -> int:
     return checked(result, "exit_code", int) & 0xFF
 
 
-def refusal_of(result: Fields) -> NodeError | None:
+def refusal_of(result: GuestMessage) -> NodeError | None:
     if "error" not in result:
         return None
     code = checked(result["error"], "code", str)
     if code == "os_error" and (number := result["error"].get("errno")) in list(_ERRNO_CODES):
         return NodeError(_ERRNO_CODES[number], f"{os.strerror(int(number))}.")
     return NodeError(
-        code if code in _GUEST_CODES else "guest_error", guest_text(result["error"].get("detail"))
+        cast(GuestCode, code) if code in get_args(GuestCode) else "guest_error",
+        guest_text(result["error"].get("detail")),
     )
 
 
 def interrupted() -> NodeError:
     return NodeError("interrupted", "The session was suspended or stopped during the call. Try again.")
+
+
+class Carrier(Protocol):
+    """What a stream needs of its link."""
+
+    takes_input: bool
+
+    def send(self, kind: Kind, stream: int, lane: int, offset: int, payload: bytes) -> None: ...
+
+    def release(self, stream_id: int) -> None: ...
 
 
 class Stream:
@@ -95,10 +86,10 @@ class Stream:
 
     def __init__(self) -> None:
         self.changes = Changes()
-        self.opening: Fields | None = None
+        self.opening: GuestMessage | None = None
         self.refusal: NodeError | None = None
         self.output_ended = False
-        self._link: Link | None = None
+        self._link: Carrier | None = None
         self._id = 0
         self._outflow = Outflow()
         self._inflows: dict[int, Inflow] = {}
@@ -110,14 +101,14 @@ class Stream:
     def on_data(self, lane: int, offset: int, data: bytes) -> None:
         """Take new bytes, and call `consumed` when more may follow."""
 
-    def on_result(self, result: Fields) -> None:
+    def on_result(self, result: GuestMessage) -> None:
         """The guest's work is over. `refusal` is set if it failed."""
 
     @property
     def attached(self) -> bool:
         return self._link is not None
 
-    def attach(self, link: "Link", stream_id: int, input_offset: int) -> None:
+    def attach(self, link: Carrier, stream_id: int, input_offset: int) -> None:
         self._link, self._id = link, stream_id
         self._outflow = Outflow(self.window, input_offset)
         self._inflows = {lane: Inflow(self.stored(lane), self.window) for lane in self.lanes}
@@ -204,12 +195,12 @@ class Transfer(Stream):
     def __init__(self) -> None:
         super().__init__()
         self._waiting = bytearray()
-        self._result: Fields | None = None
+        self._result: GuestMessage | None = None
 
     def on_data(self, lane: int, offset: int, data: bytes) -> None:
         self._waiting += data
 
-    def on_result(self, result: Fields) -> None:
+    def on_result(self, result: GuestMessage) -> None:
         self._result = result
 
     async def read(self) -> bytes:
@@ -224,7 +215,7 @@ class Transfer(Stream):
         self.consumed(OUTPUT, len(data))
         return data
 
-    async def result(self) -> Fields:
+    async def result(self) -> GuestMessage:
         await self.changes.until(lambda: not self.attached)
         if self.refusal or self._result is None:
             raise self.refusal or interrupted()

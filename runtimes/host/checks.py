@@ -90,8 +90,8 @@ def _loop_devices() -> Finding:
 
 def _filesystems() -> Finding:
     uses = {"xfs": "the pool of volumes"}
-    if "gvisor" in drivers.enabled():
-        uses["overlay"] = "a sandbox's root filesystem"
+    for name in drivers.enabled():
+        uses |= drivers.DRIVERS[name].filesystems
     missing = [kind for kind in uses if not _has_filesystem(kind)]
     if not missing:
         return Finding("filesystems", "ok", " and ".join(uses))

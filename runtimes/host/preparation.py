@@ -37,5 +37,5 @@ def prepare(layout: Layout, progress: Progress) -> list[Runtime]:
 
 def enrol(layout: Layout, runtimes: list[Runtime]) -> None:
     """Tell the store that this installation uses it, and what its new sandboxes get."""
-    builds = [build["digest"] for runtime in runtimes for build in runtime.builds()[:1]]
+    builds = [build.digest for runtime in runtimes for build in runtime.builds()[:1]]
     collection.enrol(layout, [*builds, AgentStore(layout.images).ensure_current()])

@@ -13,11 +13,13 @@ from runtimes.base.durable import read_json
 from runtimes.base.findings import Finding
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
-from runtimes.drivers.microvm import builds as microvm_builds
+from runtimes.drivers import DRIVERS, Driver
 from runtimes.images.agents import AgentStore
-from runtimes.images.builds import BuildStore
+from runtimes.images.digest_store import DigestStore
 from runtimes.images.image_store import ImageStore
+from runtimes.protocol import records
 from runtimes.protocol.records import LIVE_PHASES, Record
+from runtimes.protocol.specs import Spec
 from runtimes.storage import snapshots
 
 NAMES = {"build": "runtime build", "image": "image", "agent": "agent copy"}
@@ -46,15 +48,16 @@ def _examine(layout: Layout) -> list[Finding]:
     folder, findings = layout.node / "sessions", []
     names = sorted(name for name in os.listdir(folder) if re.fullmatch(r"[0-9a-f]{32}", name))
     revoked = _revoked_digests(layout)
-    users: dict[tuple[str, str], list[str]] = defaultdict(list)
+    users: dict[tuple[str, Path], list[str]] = defaultdict(list)
     for name in names:
         session = str(uuid.UUID(name))
-        origin, troubles = _origin_of(folder / name)
+        driver, origin, troubles = _origin_of(folder / name)
         for kind, digest in origin.items():
-            if trouble := _trouble_with(layout, kind, digest, revoked):
+            entry = _entry(layout, driver, kind, digest)
+            if trouble := _trouble_with(layout, kind, digest, entry, revoked):
                 troubles.append(trouble)
-            elif kind in NAMES:
-                users[kind, digest].append(session)
+            elif entry:
+                users[kind, entry].append(session)
         for what, fix in troubles:
             detail = f"The snapshot of session {session} is stranded: {what}."
             otherwise = WITHOUT_IMAGE if what.startswith("its image") and "revoked" not in what else OTHERWISE
@@ -62,9 +65,9 @@ def _examine(layout: Layout) -> list[Finding]:
     if not findings:
         detail = "None is stranded." if users else "There are none."
         findings.append(Finding("snapshots", "ok", detail))
-    for (kind, digest), sessions in sorted(users.items()):
+    for (kind, entry), sessions in sorted(users.items()):
         more = f" and {len(sessions) - SESSIONS_NAMED} more" if len(sessions) > SESSIONS_NAMED else ""
-        detail = f"Keep {_entry(layout, kind, digest)} for {', '.join(sessions[:SESSIONS_NAMED])}{more}"
+        detail = f"Keep {entry} for {', '.join(sessions[:SESSIONS_NAMED])}{more}"
         findings.append(Finding(NAMES[kind], "ok", detail))
     return findings
 
@@ -76,50 +79,50 @@ def _revoked_digests(layout: Layout) -> set[str]:
         return {digest for (digest,) in database.execute("SELECT digest FROM sandboxes_revokeddigest")}
 
 
-def _origin_of(folder: Path) -> tuple[dict[str, str], list[Trouble]]:
+def _origin_of(folder: Path) -> tuple[Driver, dict[str, str], list[Trouble]]:
     """A running session counts too: the stop before an upgrade makes it a snapshot."""
+    driver = DRIVERS[Spec.driver]
     try:
-        record = read_json(folder / "record.json")
-        if record["format"] != Record.format:
-            return {}, [(f"its record has format {record['format']}, which is unknown here", OTHER_RELEASE)]
-        spec = dict(record.get("spec", {}))
-        if record["phase"] in LIVE_PHASES:
-            return _as_origin(record["origin"], spec) if spec.get("keeps_memory", True) else {}, []
-        manifest = read_json(folder / "snapshot.json")
-        if manifest["format"] != snapshots.FORMAT:
-            return {}, [(f"it has format {manifest['format']}, which is unknown here", OTHER_RELEASE)]
-        return _as_origin(manifest["origin"], spec), []
+        if (found := read_json(folder / records.RECORD)["format"]) != records.FORMAT:
+            return driver, {}, [(f"its record has format {found}, which is unknown here", OTHER_RELEASE)]
+        record = Record.load(folder)
+        driver = DRIVERS[record.spec.driver] if record.spec else driver
+        if record.phase in LIVE_PHASES:
+            origin = record.origin if record.spec and record.spec.keeps_memory else {}
+        else:
+            manifest = read_json(folder / "snapshot.json")
+            if (found := manifest["format"]) != snapshots.FORMAT:
+                return driver, {}, [(f"it has format {found}, which is unknown here", OTHER_RELEASE)]
+            origin = dict(manifest["origin"])
+        return driver, {kind: str(digest) for kind, digest in origin.items() if kind in NAMES}, []
     except FileNotFoundError:
-        return {}, []
+        return driver, {}, []
     except (ValueError, LookupError, TypeError):
-        return {}, [(f"a manifest in {folder} is damaged", "Restore the installation from a backup.")]
+        return driver, {}, [(f"a manifest in {folder} is damaged", "Restore the installation from a backup.")]
 
 
-def _as_origin(fields: dict[str, object], spec: dict[str, object]) -> dict[str, str]:
-    """Docker's build is not in the store, so it gets a kind that is only checked for revocation."""
-    kinds = {"build": "Docker version"} if spec.get("driver") == "docker" else {}
-    return {kinds.get(kind, kind): str(value) for kind, value in dict(fields).items() if kind in NAMES}
+def _entry(layout: Layout, driver: Driver, kind: str, digest: str) -> Path | None:
+    """None for a build that is not kept in the store."""
+    folder = driver.build_folder if kind == "build" else f"{kind}s"
+    return layout.images / folder / digest.removeprefix("sha256:") if folder else None
 
 
-def _entry(layout: Layout, kind: str, digest: str) -> Path:
-    name = digest.removeprefix("sha256:")
-    of_microvm = layout.images / microvm_builds.FOLDER / name
-    return of_microvm if of_microvm.exists() else layout.images / f"{kind}s" / name
-
-
-def _trouble_with(layout: Layout, kind: str, digest: str, revoked: set[str]) -> Trouble | None:
-    name, entry = NAMES.get(kind, kind), _entry(layout, kind, digest)
+def _trouble_with(
+    layout: Layout, kind: str, digest: str, entry: Path | None, revoked: set[str]
+) -> Trouble | None:
+    name = NAMES[kind]
     if digest in revoked:
         return f"its {name} {digest} is revoked", f"If the {name} is safe, reinstate it before the next wake."
+    if entry is None:
+        return None
     put_back = f"Put {entry} back, from a backup or the earlier store, before the next wake."
-    builds = microvm_builds.BuildStore if entry.parent.name == microvm_builds.FOLDER else BuildStore
     find = {
-        "build": builds(layout.images).by_digest,
+        "build": DigestStore(entry.parent).manifest,
         "image": ImageStore(layout.images).by_digest,
         "agent": AgentStore(layout.images).by_digest,
     }
     try:
-        if kind in find and find[kind](digest) is None:
+        if find[kind](digest) is None:
             return f"its {name} {digest} is missing from the store", put_back
     except SetupError as error:
         return f"its {name} cannot be used. {str(error).removesuffix('.')}", put_back

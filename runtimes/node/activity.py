@@ -1,4 +1,4 @@
-"""Whether a running sandbox is at work. A quiet one is frozen; one whose agent is silent has failed."""
+"""Whether a running sandbox is active. An idle one is frozen; one whose agent is silent has failed."""
 
 import asyncio
 import time
@@ -10,7 +10,8 @@ from runtimes.base.node_settings import NodeSettings
 from runtimes.base.waiting import Changes, first_of, in_background
 from runtimes.drivers.contract import Inspection, Runtime
 from runtimes.drivers.link import Link
-from runtimes.protocol.wire import Fields
+from runtimes.drivers.streams import GuestMessage
+from runtimes.protocol.node import Sizes
 
 TICK_SECONDS = 1.0
 # A reason is shown for this long after it last held.
@@ -18,13 +19,13 @@ RECENT_SECONDS = 3.0
 # Of one core. An idle gVisor sandbox uses about a quarter of this.
 CPU_FLOOR = 0.15
 # Below this share, a sandbox that is never frozen is not asked what it does, since asking costs more.
-RESTING_SHARE = 0.02
+IDLE_SHARE = 0.02
 # A frozen sandbox runs for this long on each tick, so that its timers fire.
 PEEK_SECONDS = 0.04
 # One with only shells in it has hardly ever a timer, and is left frozen for this long.
 DORMANT_SECONDS = 60
 # An agent that competes with hundreds of busy processes for its CPU quota is slow, not dead.
-BUSY_PATIENCE = 10
+BUSY_PING_ATTEMPTS = 10
 SAMPLE_SECONDS, SAMPLES_KEPT = 5, 180
 
 
@@ -47,7 +48,7 @@ class Activity:
         self._freezer = asyncio.Lock()
         self._watching: asyncio.Task[None] | None = None
         self._cpu_sample: tuple[float, float] | None = None
-        self._barred = False
+        self._blocked = False
         self.parked = False
         self._freezes_when_idle = True
         self._freezes = 0
@@ -55,7 +56,7 @@ class Activity:
         self._thaws = Changes()
         self.memory_bytes = 0
         # What it had stored when it was last measured, if that cannot have changed since.
-        self.sizes: dict[str, int] | None = None
+        self.sizes: Sizes | None = None
         self.frozen = False
         # The time, the CPU seconds used so far, and the memory.
         self.samples: deque[tuple[float, float, int]] = deque(maxlen=SAMPLES_KEPT)
@@ -65,7 +66,7 @@ class Activity:
         return 0.0 if any(self._ongoing()) else time.monotonic() - self._last
 
     @property
-    def stores_nothing(self) -> bool:
+    def writes_nothing(self) -> bool:
         """On this machine, until `sizes` is cleared."""
         return self.frozen
 
@@ -78,28 +79,28 @@ class Activity:
         self._last = time.monotonic()
         if reason:
             self._seen[reason] = self._last
-        if self.frozen and not self._must_stand_still:
+        if self.frozen and not self._must_stay_frozen:
             in_background(self.thaw())
 
     @property
-    def _must_stand_still(self) -> bool:
-        return self._barred or self.parked
+    def _must_stay_frozen(self) -> bool:
+        return self._blocked or self.parked
 
     def park(self, parked: bool) -> None:
         self.parked = parked
         in_background(self._freeze_if_quiet() if parked else self.thaw())
 
-    def bar(self, barred: bool) -> None:
+    def block(self, blocked: bool) -> None:
         """A sandbox with no lease is frozen, and nothing wakes it."""
-        if barred != self._barred:
-            self._barred = barred
-            in_background(self._freeze_if_quiet() if barred else self.thaw())
+        if blocked != self._blocked:
+            self._blocked = blocked
+            in_background(self._freeze_if_quiet() if blocked else self.thaw())
 
     async def is_idle(self, seconds: float) -> bool:
-        """The last word before a suspension. A job that began since the last tick counts too."""
-        if self.quiet_seconds >= seconds and not self.frozen and await self._ask_agent():
+        """The last check before a suspension. A job that began since the last tick counts too."""
+        if self.quiet_seconds >= seconds and not self.frozen and await self._poll_agent():
             await asyncio.sleep(PEEK_SECONDS)
-            if await self._ask_agent():
+            if await self._poll_agent():
                 self.touch("cpu")
         return self.quiet_seconds >= seconds
 
@@ -108,7 +109,7 @@ class Activity:
 
     async def thaw(self) -> None:
         async with self._freezer:
-            if self.frozen and not self._must_stand_still:
+            if self.frozen and not self._must_stay_frozen:
                 self.frozen, self.sizes = False, None
                 await self._or_fail(self._runtime.thaw(self._session))
                 self._thaws.announce()
@@ -116,7 +117,7 @@ class Activity:
     def start(self) -> None:
         self._cpu_sample = None
         self._watching = in_background(first_of(self._watch(), self._watch_health()))
-        if self._must_stand_still:
+        if self._must_stay_frozen:
             in_background(self._freeze_if_quiet())
 
     async def stop(self) -> None:
@@ -135,10 +136,10 @@ class Activity:
             if any(self._ongoing()):
                 self.touch()
             share = await self._cpu_share()
-            if self._must_stand_still:
+            if self._must_stay_frozen:
                 continue
-            resting = share < RESTING_SHARE and self.quiet_seconds >= self._settings.freeze_seconds
-            if resting and not self._freezes_when_idle and time.monotonic() - asked_at < DORMANT_SECONDS:
+            idle = share < IDLE_SHARE and self.quiet_seconds >= self._settings.freeze_seconds
+            if idle and not self._freezes_when_idle and time.monotonic() - asked_at < DORMANT_SECONDS:
                 continue
             asked_at = time.monotonic()
             if self.frozen:
@@ -146,7 +147,7 @@ class Activity:
                 await asyncio.sleep(PEEK_SECONDS)
             elif share > CPU_FLOOR:
                 self.touch("cpu")
-            runnable = await self._ask_agent()
+            runnable = await self._poll_agent()
             # On a crowded host a busy job may get less CPU than the floor, and must not be frozen for that.
             if runnable and was_runnable:
                 self.touch("cpu")
@@ -168,13 +169,13 @@ class Activity:
             await self._thaws.until(lambda: not self.frozen, DORMANT_SECONDS)
         await asyncio.sleep(TICK_SECONDS)
 
-    async def _ping(self) -> Fields | None:
+    async def _ping(self) -> GuestMessage | None:
         return await self._link.ping(self._settings.agent_seconds, busy=not any(self._ongoing()))
 
-    async def _ask_agent(self) -> bool:
+    async def _poll_agent(self) -> bool:
         """Check that the agent answers, and return whether a process is waiting for the CPU."""
         freezes = self._freezes
-        for _ in range(BUSY_PATIENCE):
+        for _ in range(BUSY_PING_ATTEMPTS):
             answer = await self._ping()
             if answer is not None or self._link.closed or self._freezes != freezes:
                 self._only_shells = bool(answer and answer.get("only_shells"))
@@ -188,7 +189,7 @@ class Activity:
     async def _freeze_if_quiet(self) -> None:
         async with self._freezer:
             idle = self._freezes_when_idle and self.quiet_seconds >= self._settings.freeze_seconds
-            if (idle or self._must_stand_still) and self._watching and not self._link.closed:
+            if (idle or self._must_stay_frozen) and self._watching and not self._link.closed:
                 self.frozen = True
                 self._freezes += 1
                 await self._or_fail(self._runtime.freeze(self._session))
@@ -198,7 +199,7 @@ class Activity:
             await call
         except RuntimeFailure:
             # One with no lease must not run on. For any other, the agent's silence will tell.
-            if self._barred:
+            if self._blocked:
                 self._on_failure("it could not be frozen")
 
     async def _cpu_share(self) -> float:

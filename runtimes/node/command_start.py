@@ -3,13 +3,17 @@
 from contextlib import AsyncExitStack
 from functools import partial
 
+from msgspec import to_builtins
+
 from runtimes.channel.flow import WINDOW_BYTES
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, ProtocolError, pack
 from runtimes.drivers.link import Link
-from runtimes.drivers.streams import Stream, checked, interrupted
-from runtimes.node.command import Command
+from runtimes.drivers.streams import GuestMessage, Stream, checked, interrupted
+from runtimes.node.commands import Command
 from runtimes.node.session import Session
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.commands import StartCommand
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.records import Notice
 
 # One argument of a Linux program may have 128 KiB.
 MAX_INLINE_SCRIPT_BYTES = 120 * 1024
@@ -21,12 +25,11 @@ _TOO_OLD = (
 )
 
 
-async def start(
-    session: Session, generation: int, command_id: str, request: Fields, timeout_seconds: float | None
-) -> tuple[Command, bool]:
+async def start(session: Session, asked: StartCommand) -> tuple[Command, bool]:
     """Return the command, and whether this call started it."""
+    generation, command_id = asked.generation, asked.command.hex
     link, commands = await session.use(generation), session.commands
-    request = request | {"env": session.environment(request["env"])}
+    request = to_builtins(asked.program) | {"env": session.environment(asked.program.env)}
     is_long, needs_probe = _is_long(request), commands.shells.needs_probe(request)
     async with AsyncExitStack() as stack:
         if is_long or needs_probe:
@@ -47,25 +50,25 @@ async def start(
             # Nothing has run, so the caller can wake the session and ask again.
             raise NodeError("not_running", "The session is not running.") from None
         take_notices = partial(_take_notices, session, request.get("shell"))
-        return commands.start(link, command_id, request, timeout_seconds, take_notices), True
+        return commands.start(link, command_id, request, asked.timeout_seconds, take_notices), True
 
 
-def _take_notices(session: Session, shell: str | None, opening: Fields) -> list[dict[str, str]]:
+def _take_notices(session: Session, shell: str | None, opening: GuestMessage) -> list[Notice]:
     notices, session.record.notices = session.record.notices, []
     return notices + (session.commands.shells.notices_for(shell, opening) if shell else [])
 
 
-def _script_of(request: Fields) -> str:
+def _script_of(request: GuestMessage) -> str:
     index = request.get("script_index")
     return str(request.get("script", "") if index is None else request["argv"][index])
 
 
-def _is_long(request: Fields) -> bool:
+def _is_long(request: GuestMessage) -> bool:
     size = len(_script_of(request).encode())
     return size > MAX_INLINE_SCRIPT_BYTES or (size > 0 and len(pack(request)) > MAX_INLINE_REQUEST_BYTES)
 
 
-async def _send_script(session: Session, link: Link, stream: Stream, request: Fields) -> Fields:
+async def _send_script(session: Session, link: Link, stream: Stream, request: GuestMessage) -> GuestMessage:
     """Return the request that runs it. The agent keeps the script for as long as the stream is open."""
     script, step = _script_of(request).encode(), WINDOW_BYTES // 4
     link.open(stream, {"type": "script", "user": request["user"]})

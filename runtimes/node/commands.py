@@ -1,21 +1,200 @@
-"""A session's commands, within its budget for output."""
+"""A session's commands: each one's state, timeout and output, within the session's budget for output."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from uuid import UUID
 
-from runtimes.base.durable import read_json
+from msgspec import Struct, convert, to_builtins
+
+from runtimes.base.durable import read_json, write_json
+from runtimes.channel.flow import ERRORS, OUTPUT
+from runtimes.channel.frames import Frame
 from runtimes.drivers.link import Link
+from runtimes.drivers.streams import GuestMessage, Stream, exit_code_of
 from runtimes.node import shells
-from runtimes.node.command import Command, CommandRecord, TakeNotices
 from runtimes.node.output import OutputLog
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.commands import Description
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.events import CommandOutcome, CommandState
+from runtimes.protocol.records import Notice
 
 MAX_RUNNING = 64
 MAX_KEPT = 1000
+MAX_DENIED_HOSTS = 20
+
+# Given what the agent says as a command starts, it returns the notices for that command.
+TakeNotices = Callable[[GuestMessage], list[Notice]]
+
+log = logging.getLogger(__name__)
+
+
+class CommandRecord(Struct):
+    """Field names are stored keys."""
+
+    started_at: float
+    stdin_open: bool
+    # A timeout counts only while the session is awake: `deadline` then, and `seconds_left` while it sleeps.
+    seconds_left: float | None
+    deadline: float | None = None
+    state: CommandState = "running"
+    ending_as: CommandState = "cancelled"
+    exit_code: int | None = None
+    reason: str = ""
+    duration_ms: int | None = None
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    denied_hosts: list[str] = []
+    notices: list[Notice] = []
+    pid: int = 0
+    about: Description | None = None
+    format: int = 1
+
+
+class Command(Stream):
+    durable = True
+    lanes = (OUTPUT, ERRORS)
+
+    def __init__(
+        self,
+        owner: "Commands",
+        command_id: str,
+        record: CommandRecord,
+        take_notices: TakeNotices | None = None,
+    ) -> None:
+        super().__init__()
+        self._take_notices = take_notices
+        self._owner, self.id, self.record = owner, command_id, record
+        self.logs: dict[int, OutputLog] = owner.logs_of(command_id)
+        for lane, total in ((OUTPUT, record.stdout_bytes), (ERRORS, record.stderr_bytes)):
+            self.logs[lane].total = max(self.logs[lane].total, total)
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.record.state not in ("running", "cancelling")
+
+    def stored(self, lane: int) -> int:
+        return self.logs[lane].total
+
+    def deliver(self, frame: Frame) -> None:
+        super().deliver(frame)
+        # Not before the agent has taken it, which may refuse. Not later, or its end is reported without them.
+        if self.opening is not None and self._take_notices:
+            self.record.notices, self._take_notices = self._take_notices(self.opening), None
+            if self.record.notices:
+                self.save()
+
+    def on_data(self, lane: int, offset: int, data: bytes) -> None:
+        self._owner.store(self.logs[lane], offset, data)
+        self.consumed(lane, len(data))
+
+    def on_result(self, result: GuestMessage) -> None:
+        if self.refusal:
+            self.finish("lost", reason=self.refusal.code)
+        elif result.get("cancelled") and self.record.state == "cancelling":
+            self.finish(self.record.ending_as)
+        else:
+            self.record.exit_code = exit_code_of(result)
+            reasons = (name for name in ("out_of_memory", "signalled") if result.get(name))
+            self.finish("exited", reason=next(reasons, ""))
+
+    def describe(self, about: Description) -> None:
+        pid = (self.opening or {}).get("pid")
+        self.record.pid = pid if type(pid) is int and 0 < pid < 2**31 else 0
+        if not self.finished:
+            self.record.about = about
+            self.save()
+
+    def close_stdin(self) -> None:
+        self.end_input()
+        self.record.stdin_open = False
+        self.save()
+
+    def note_denial(self, host: str) -> None:
+        if host not in self.record.denied_hosts and len(self.record.denied_hosts) < MAX_DENIED_HOSTS:
+            self.record.denied_hosts.append(host)
+
+    def start_clock(self) -> None:
+        record = self.record
+        if record.seconds_left is not None:
+            record.deadline, record.seconds_left = time.time() + record.seconds_left, None
+        if record.state == "cancelling":
+            self._send_cancel()
+        elif record.deadline is not None:
+            self._set_timer(record.deadline - time.time(), "timed_out")
+        self.save()
+
+    def stop_clock(self) -> None:
+        self._clear_timer()
+        if self.record.deadline is not None:
+            self.record.seconds_left, self.record.deadline = self.record.deadline - time.time(), None
+
+    def cancel(self, ending_as: CommandState = "cancelled") -> None:
+        """A suspended session learns of it when it next wakes."""
+        if self.record.state == "running":
+            self.record.state, self.record.ending_as = "cancelling", ending_as
+            self.save()
+            self.changes.announce()
+            if self.attached:
+                self._send_cancel()
+
+    def _send_cancel(self) -> None:
+        self.tell(cancel=True)
+        self._set_timer(self._owner.confirm_seconds, "unconfirmed")
+
+    def _set_timer(self, seconds: float, outcome: CommandState) -> None:
+        self._clear_timer()
+        act = self.cancel if outcome == "timed_out" else self.finish
+        self._timer = asyncio.get_running_loop().call_later(seconds, act, outcome)
+
+    def _clear_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def finish(self, state: CommandState, *, reason: str = "") -> None:
+        if self.finished:
+            return
+        self._clear_timer()
+        self.record.state, self.record.reason, self.record.about = state, reason, None
+        self.record.duration_ms = max(0, round((time.time() - self.record.started_at) * 1000))
+        self.save()
+        self._owner.on_finished(self)
+        self.release()
+        self.changes.announce()
+
+    def save(self, *, sync: bool = False) -> None:
+        self.record.stdout_bytes, self.record.stderr_bytes = self.stored(OUTPUT), self.stored(ERRORS)
+        running = self._owner.folder / f"{self.id}.running"
+        try:
+            write_json(
+                running.with_suffix(".done") if self.finished else running,
+                to_builtins(self.record),
+                sync=sync,
+            )
+        except OSError as error:
+            log.warning("Cannot store a command's state: %s", error)
+        if self.finished:
+            with suppress(OSError):
+                running.unlink()
+
+    def outcome(self) -> CommandOutcome:
+        record = self.record
+        return CommandOutcome(
+            UUID(self.id),
+            record.state,
+            record.exit_code,
+            record.reason,
+            record.duration_ms,
+            self.stored(OUTPUT),
+            self.stored(ERRORS),
+            record.denied_hosts,
+            record.notices,
+        )
 
 
 class Commands:
@@ -56,7 +235,7 @@ class Commands:
     def _read(self, path: Path) -> Command | None:
         # A power cut can leave a record empty. The command is then unknown, which reads as lost.
         with suppress(OSError, ValueError):
-            return Command(self, path.stem, CommandRecord(**read_json(path)))
+            return Command(self, path.stem, convert(read_json(path), CommandRecord))
         return None
 
     def logs_of(self, command_id: str) -> dict[int, OutputLog]:
@@ -74,7 +253,7 @@ class Commands:
         self,
         link: Link,
         command_id: str,
-        request: Fields,
+        request: GuestMessage,
         timeout_seconds: float | None,
         take_notices: TakeNotices,
     ) -> Command:
@@ -120,7 +299,7 @@ class Commands:
         self._logs[command.id] = self._logs.pop(command.id)
         self._report(command)
 
-    def lose_unattached(self, reason: str) -> None:
+    def mark_unattached_lost(self, reason: str) -> None:
         for command in list(self.running.values()):
             if not command.attached:
                 command.finish("lost", reason=reason)

@@ -7,7 +7,6 @@ import os
 import resource
 import signal
 import socket
-from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -17,7 +16,7 @@ from runtimes.base.layout import Layout
 from runtimes.base.node_settings import NodeSettings
 from runtimes.base.waiting import first_of
 from runtimes.drivers.contract import Runtime
-from runtimes.node.calls import (  # noqa: F401  They register their calls.
+from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     backup,
     catalog,
     commands,
@@ -32,10 +31,11 @@ from runtimes.node.calls import (  # noqa: F401  They register their calls.
     terminals,
     usage,
 )
-from runtimes.node.calls.dispatch import CALLS, Context
+from runtimes.node.calls.dispatch import Context, dispatch
 from runtimes.node.registry import Node
 from runtimes.protocol import tls, wire
-from runtimes.protocol.wire import Fields, NodeError, Peer
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.wire import Connection
 
 # They wait for the disk, so many more than cores are useful when sessions suspend together.
 DISK_THREADS = 32
@@ -82,7 +82,7 @@ async def run(
     for server in servers:
         server.close()
     layout.node_socket.unlink(missing_ok=True)
-    await node.let_go()
+    await node.shut_down()
 
 
 async def _serve_over_tls(node: Node, address: tls.Address) -> asyncio.Server:
@@ -119,24 +119,17 @@ def _listen(layout: Layout, client_uid: int) -> socket.socket:
 
 
 async def _answer(node: Node, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    peer = Peer(reader, writer)
+    connection = Connection(reader, writer)
     with suppress(ConnectionError, asyncio.CancelledError):
         try:
-            await peer.send(await _outcome(_dispatch(Context(node, peer))))
+            await connection.send(await _reply_or_error(Context(node, connection)))
         finally:
-            peer.close()
+            connection.close()
 
 
-async def _dispatch(context: Context) -> Fields:
-    request = await context.peer.receive()
-    if isinstance(request, bytes) or request.get("call") not in CALLS:
-        raise NodeError("unknown_call", "The node does not know this call. Is it from another release?")
-    return await CALLS[request["call"]](context, **request["arguments"])
-
-
-async def _outcome(work: Awaitable[Fields]) -> Fields | NodeError:
+async def _reply_or_error(context: Context) -> object:
     try:
-        return await work
+        return await dispatch(context)
     except NodeError as refusal:
         return refusal
     except ConnectionError:

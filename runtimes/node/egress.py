@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import h11
 
 from runtimes.base.hosts import Destination
+from runtimes.base.node_settings import NodeSettings
 from runtimes.base.sizes import MIB
 from runtimes.base.waiting import Changes, first_of, in_background
 from runtimes.channel.flow import CONNECTION_WINDOW_BYTES, MAX_CONNECTIONS
@@ -17,17 +17,16 @@ from runtimes.drivers.streams import Stream, Transfer, guest_text
 from runtimes.gateway import proxy
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.route import Route
-from runtimes.node.batching import Tally
+from runtimes.node.batching import Batcher
+from runtimes.node.commands import Commands
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.events import CredentialUsed, EgressDenied, Event
 from runtimes.protocol.leases import Denied, Lease, Secret
-from runtimes.protocol.wire import NodeError
-
-if TYPE_CHECKING:
-    from runtimes.node.session import Session
 
 # For the client to read the end of its answer and close.
 LINGER_SECONDS = 30
 # A suspension gives requests under way this long to finish.
-SETTLE_SECONDS = 2.0
+DRAIN_SECONDS = 2.0
 
 
 class GuestPipe(Transfer):
@@ -63,15 +62,30 @@ class GuestPipe(Transfer):
         self.release()
 
 
+class Owner(Protocol):
+    """What `Egress` needs of its session."""
+
+    settings: NodeSettings
+
+    @property
+    def lease(self) -> Lease | None: ...
+
+    @property
+    def commands(self) -> Commands: ...
+
+    def touch(self, reason: str | None = None) -> None: ...
+
+    def report(self, event: Event) -> None: ...
+
+
 class Egress:
-    def __init__(self, session: "Session", authority: Authority) -> None:
+    def __init__(self, session: Owner, authority: Authority) -> None:
         self._session, self.authority = session, authority
         self._pipes: set[GuestPipe] = set()
         self._changes = Changes()
         self._bytes_an_hour = session.settings.egress_mb_per_hour * MIB
         self._bytes_left, self._counted_at = float(self._bytes_an_hour), time.monotonic()
-        self._denials = Tally(partial(session.report, "egress_denied"), overflow={"host": "*", "port": 0})
-        self._uses = Tally(partial(session.report, "credential_used"))
+        self._denials, self._uses = Batcher(session.report), Batcher(session.report)
 
     def accept(self) -> Stream | None:
         if len(self._pipes) >= MAX_CONNECTIONS:
@@ -79,10 +93,10 @@ class Egress:
         pipe = GuestPipe(lambda count: self._count(pipe, count))
         self._pipes.add(pipe)
         self._count(pipe, 0)
-        in_background(self._carry(pipe))
+        in_background(self._serve(pipe))
         return pipe
 
-    async def _carry(self, pipe: GuestPipe) -> None:
+    async def _serve(self, pipe: GuestPipe) -> None:
         async def serve() -> None:
             await proxy.serve(pipe, self, pipe.route)
             pipe.end_input()
@@ -102,7 +116,7 @@ class Egress:
             self._pipes.discard(pipe)
             self._changes.announce()
 
-    def review(self) -> None:
+    def enforce_lease(self) -> None:
         """The lease has changed or run out. Close what it no longer allows."""
         lease = self._session.lease
         for pipe in self._pipes:
@@ -110,10 +124,10 @@ class Egress:
                 pipe.release()
         self._changes.announce()
 
-    async def settle(self) -> None:
+    async def drain(self) -> None:
         """Connections that have long been silent are only being kept alive, and are not waited for."""
-        if time.monotonic() - self._counted_at < SETTLE_SECONDS:
-            await self._changes.until(lambda: not self._pipes, SETTLE_SECONDS)
+        if time.monotonic() - self._counted_at < DRAIN_SECONDS:
+            await self._changes.until(lambda: not self._pipes, DRAIN_SECONDS)
 
     def flush_reports(self) -> None:
         self._denials.flush()
@@ -150,11 +164,10 @@ class Egress:
         await self._changes.until(condition, seconds)
 
     def on_denied(self, to: Destination, denial: Denied) -> None:
-        self._denials.add({"host": to.host, "port": to.port, "reason": denial.reason})
+        self._denials.add(EgressDenied(to.host, to.port, denial.reason))
         if denial.status != 502:
             for command in self._session.commands.running.values():
                 command.note_denial(to.host)
 
     def on_used(self, secret: Secret, to: Destination, method: str, path: str) -> None:
-        fields = {"credential": secret.name, "credential_id": secret.id, "host": str(to)}
-        self._uses.add(fields, method=method[:20], path=guest_text(path, 200))
+        self._uses.add(CredentialUsed(secret.name, secret.id, str(to), method[:20], guest_text(path, 200)))

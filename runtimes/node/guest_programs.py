@@ -10,12 +10,13 @@ from typing import Any
 from runtimes.base.errors import HalfOpenSockets, HoldsDeletedFiles, RuntimeFailure
 from runtimes.channel.flow import ERRORS, OUTPUT
 from runtimes.channel.frames import CHUNK_BYTES, ProtocolError
-from runtimes.drivers.streams import Transfer, checked, guest_text
+from runtimes.drivers.streams import GuestMessage, Transfer, checked, guest_text
 from runtimes.guest import holders, rescue, root_layer
 from runtimes.images.agents import GUEST_PATH, AgentStore, python_argv
 from runtimes.node.session import Session
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.records import Holder
 from runtimes.protocol.specs import has_lasting_root
-from runtimes.protocol.wire import Fields, NodeError
 from runtimes.storage.volumes import DURABLE_FOLDERS
 
 MAX_ANSWER_BYTES = 1024 * 1024
@@ -35,7 +36,7 @@ class _Program(Transfer):
         self.consumed(lane, len(data))
 
 
-async def _run(session: Session, program: ModuleType, request: Fields, seconds: float) -> Any:
+async def _run(session: Session, program: ModuleType, request: GuestMessage, seconds: float) -> Any:
     agent = AgentStore(session.images.root).by_digest(session.record.origin.get("agent", ""))
     if not (session.link and agent):
         raise RuntimeFailure("Its agent is gone.")
@@ -64,12 +65,12 @@ async def _run(session: Session, program: ModuleType, request: Fields, seconds: 
 
 async def find_holders(
     session: Session, failure: Exception, *, end: bool = False, wait_seconds: float = 0
-) -> list[Fields]:
+) -> list[Holder]:
     """The processes that caused this failure of a snapshot, as far as the sandbox says.
 
     Handshakes are given `wait_seconds` to end.
     """
-    request: Fields
+    request: GuestMessage
     if isinstance(failure, HoldsDeletedFiles):
         under = ["/"] if has_lasting_root(session.record.origin) else list(DURABLE_FOLDERS.values())
         request = {"of": "files", "under": under, "tolerated_bytes": failure.tolerated_bytes}
@@ -82,8 +83,11 @@ async def find_holders(
             session, holders, request | {"end": end}, wait_seconds + session.settings.agent_seconds
         )
         return [
-            {"pid": checked(holder, "pid", int)}
-            | {name: guest_text(checked(holder, name, str)) for name in ("command", "path")}
+            Holder(
+                pid=checked(holder, "pid", int),
+                command=guest_text(checked(holder, "command", str)),
+                path=guest_text(checked(holder, "path", str)),
+            )
             for holder in checked({"holders": found}, "holders", list)[: holders.MAX_NAMED]
         ]
     except (RuntimeFailure, ProtocolError):

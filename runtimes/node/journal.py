@@ -6,9 +6,10 @@ import sqlite3
 import time
 import uuid
 from pathlib import Path
-from typing import Any
 
-from runtimes.protocol.wire import Fields
+from msgspec import convert, to_builtins
+
+from runtimes.protocol.events import Event, JournalEntry, JournalPage
 
 FORMAT = 1
 MAX_UNREAD = 200_000
@@ -29,8 +30,10 @@ class Journal:
         # So a cursor holds for one run of the node, and a reader must cope with seeing an entry twice.
         self._id = uuid.uuid4().hex
 
-    def add(self, kind: str, session: str, **fields: Any) -> None:
-        body = json.dumps({"kind": kind, "session": session, "at": time.time(), **fields})
+    def add(self, session: str, generation: int, event: Event) -> None:
+        body = json.dumps(
+            to_builtins(event) | {"session": session, "generation": generation, "at": time.time()}
+        )
         try:
             number = self._db.execute("INSERT INTO entries (body) VALUES (?)", [body]).lastrowid
             if number and number % PAGE == 0:
@@ -38,13 +41,19 @@ class Journal:
         except sqlite3.Error as error:
             log.warning("Cannot write the journal: %s", error)
 
-    def read(self, journal_id: str, cursor: int) -> Fields:
-        """The entries after a cursor. Those up to it have been committed by the reader, and are dropped."""
+    def read(self, journal_id: str, cursor: int) -> JournalPage:
         if journal_id == self._id:
             self._forget_through(cursor)
         rows = self._db.execute("SELECT number, body FROM entries ORDER BY number LIMIT ?", [PAGE]).fetchall()
-        entries = [json.loads(body) | {"number": number} for number, body in rows]
-        return {"journal_id": self._id, "entries": entries}
+        page = JournalPage(self._id, None, [])
+        for page.cursor, body in rows:
+            try:
+                fields = json.loads(body)
+                page.entries.append(convert(fields | {"event": fields}, JournalEntry))
+            except (ValueError, TypeError) as error:
+                # Or it would keep every later one from being read.
+                log.error("Journal entry %s is dropped: %s", page.cursor, error)
+        return page
 
     def _forget_through(self, number: int) -> None:
         self._db.execute("DELETE FROM entries WHERE number <= ?", [number])

@@ -3,8 +3,8 @@
 import time
 import uuid
 
-from runtimes.protocol.leases import Lease
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.leases import GrantLeases, Lease
 
 
 class Leases:
@@ -14,18 +14,17 @@ class Leases:
         self.run = uuid.uuid4().hex
         self._held: dict[str, Lease] = {}
 
-    def offer(self, run: str, offered: dict[str, Fields]) -> list[str]:
+    def offer(self, request: GrantLeases) -> list[str]:
         """Take those that are newer than what is held, and return their sessions."""
-        if run != self.run:
+        if request.run != self.run:
             raise NodeError("wrong_run", "These leases are for an earlier run of the node.")
         now, taken = time.time(), []
         # Any older lease has run out too, so nothing can undo a revocation that is forgotten here.
         self._held = {session: lease for session, lease in self._held.items() if lease.expires_at > now}
-        for session, fields in offered.items():
-            lease, held = Lease.from_json(fields), self._held.get(session)
-            if held is None or lease.revision > held.revision:
-                self._held[session] = lease
-                taken.append(session)
+        for key, lease in request.leases.items():
+            if (held := self._held.get(key.hex)) is None or lease.revision > held.revision:
+                self._held[key.hex] = lease
+                taken.append(key.hex)
         return taken
 
     def of(self, session: str, generation: int) -> Lease | None:

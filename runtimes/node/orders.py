@@ -1,7 +1,4 @@
-"""Launching, suspending and destroying a session's sandbox, and picking up after a crash.
-
-An order is safe to repeat: the same operation gets the same answer, and an older one is refused.
-"""
+"""Launching, suspending and destroying a session's sandbox, and picking up after a crash."""
 
 import asyncio
 import logging
@@ -16,9 +13,9 @@ from runtimes.drivers.link import Link
 from runtimes.drivers.streams import guest_text
 from runtimes.node import guest_programs, order_runner, prewarm, snapshotting
 from runtimes.node.session import AgentFailed, Session
-from runtimes.protocol.records import current_boot_id
+from runtimes.protocol.lifecycle import Destroy, Launch, Stop, Suspend
+from runtimes.protocol.records import Cause, Launched, Outcome, current_boot_id
 from runtimes.protocol.specs import Spec
-from runtimes.protocol.wire import Fields
 from runtimes.storage.snapshots import Damaged
 
 log = logging.getLogger(__name__)
@@ -36,65 +33,90 @@ _STARTED_AFRESH = (
     "The session started again from its files. Its processes, its shells' state and /tmp are gone."
 )
 _WHY_NO_MEMORY = {Damaged: "snapshot_damaged", OriginGone: "runtime_gone", RestoreFailed: "restore_failed"}
+_FILES_ONLY = Cause("files_only", "Its runtime class keeps files, and no memory.")
 
 
-async def carry_out(session: Session, generation: int, operation: int, work: order_runner.Work) -> Fields:
+async def execute(session: Session, order: Launch | Suspend | Stop | Destroy) -> Outcome:
+    record, generation, operation = session.record, order.generation, order.operation
+    if isinstance(order, Destroy) and generation >= record.generation:
+        session.orders.interrupt_before(operation)
     async with session.lock:
-        record = session.record
-        if generation < record.generation or operation < max(record.operation, session.orders.first_wanted):
+        if generation < record.generation or operation < max(record.operation, session.orders.min_operation):
             raise order_runner.stale()
-        if operation > record.operation or record.outcome is None:
-            vars(record).update(generation=generation, operation=operation, outcome=None)
-            answer = await session.orders.run(operation, work)
-            await session.update(outcome=standing(session) | answer)
-        return dict(record.outcome or {})
+        if operation == record.operation and record.outcome:
+            return record.outcome
+        record.generation, record.operation, record.outcome = generation, operation, None
+        outcome = await session.orders.run(operation, partial(_perform, session, order))
+        await session.update(outcome=outcome)
+        return outcome
 
 
-def standing(session: Session) -> Fields:
-    """Where the session is now. Every order's answer has this, whether or not the order succeeded."""
-    record = session.record
-    return {"phase": record.phase, "snapshot": session.snapshot.valid, "stopped": record.stopped}
+async def _perform(session: Session, order: Launch | Suspend | Stop | Destroy) -> Outcome:
+    match order:
+        case Launch():
+            return await launch(session, order.spec, order.hold_until, order.without_memory)
+        case Suspend():
+            failure = await _suspend(session, order)
+            return outcome_of(session, failure)
+        case Stop() if session.record.phase != "ended":
+            await _stop_sandbox(session, Cause("stop_confirmed", "Its sandbox was seen to be gone."))
+        case Destroy():
+            await session.update(phase="stopping")
+            await _destroy_sandbox(session)
+    return outcome_of(session)
+
+
+def outcome_of(session: Session, failure: snapshotting.Failure | None = None) -> Outcome:
+    outcome = Outcome(
+        phase=session.record.phase, snapshot=session.snapshot.valid, stopped=session.record.stopped
+    )
+    if failure:
+        outcome.snapshot_error, outcome.holders = str(failure), failure.holders
+    return outcome
 
 
 async def launch(
-    session: Session, spec: Fields, hold_until: float, without_memory: Fields | None = None
-) -> Fields:
-    """`without_memory` says why a snapshot may not be restored."""
+    session: Session, spec: Spec, hold_until: float, without_memory: Cause | None = None
+) -> Outcome:
     record = session.record
     if record.phase not in ("suspended", "running"):
-        return {}
+        return outcome_of(session)
     if not session.link:
         try:
-            session.runtime_named(Spec.from_json(spec).driver)
+            session.runtime_named(spec.driver)
         except RuntimeFailure as error:
-            await session.update(stopped={"reason": "start_failed", "detail": str(error)})
-            return {}
+            await session.update(stopped=Cause("start_failed", str(error)))
+            return outcome_of(session)
         try:
             record.restart_due = without_memory or record.restart_due
             if record.restart_due and session.snapshot.valid:
                 if session.root_is_in_memory:
                     await _wake_to_rescue_root(session)
-                await _put_away(session, **record.restart_due, discard=True)
-            record.restart_due = {}
-            phase = "resuming" if session.exists else "starting"
+                await _stop_sandbox(session, record.restart_due, discard=True)
+            record.restart_due = Cause()
             await session.update(
-                required=True, phase=phase, spec=spec, hold_until=hold_until, boot_id=current_boot_id()
+                required=True,
+                phase="resuming" if session.exists else "starting",
+                spec=spec,
+                hold_until=hold_until,
+                boot_id=current_boot_id(),
             )
             session.input_folder.mkdir(exist_ok=True)
-            async with session.turn_to_launch():
-                await _restore_or_boot(session, Spec.from_json(spec))
-        except NoLease:
-            await _put_away(session, "start_failed", "It has no lease, so it is not authorised to run.")
-            return {}
+            async with session.launch_slot():
+                await _restore_or_boot(session, spec)
         except Unplaced as why:
             await session.update(phase="suspended")
-            return {"unplaced": str(why)}
-        except (RuntimeFailure, OSError) as error:
-            await _put_away(session, "start_failed", guest_text(error))
-            return {}
+            outcome = outcome_of(session)
+            outcome.unplaced = str(why)
+            return outcome
+        except (NoLease, RuntimeFailure, OSError) as error:
+            await _stop_sandbox(session, Cause("start_failed", guest_text(error)))
+            return outcome_of(session)
         # Stored with the outcome, a moment later. A crash before that finds it alive, and adopts it.
-        vars(record).update(phase="running", stopped={})
-    return {"launched": record.launched, "origin": record.origin}
+        record.phase, record.stopped = "running", Cause()
+    outcome = outcome_of(session)
+    outcome.launched, outcome.origin = record.launched, record.origin
+    return outcome
 
 
 async def _wake_to_rescue_root(session: Session) -> None:
@@ -120,15 +142,15 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
             await _restore(session, spec)
             return
         except (Damaged, OriginGone, RestoreFailed) as error:
-            why = {"reason": _WHY_NO_MEMORY[type(error)], "detail": guest_text(error)}
+            why = Cause(_WHY_NO_MEMORY[type(error)], guest_text(error))
             await session.runtime.stop(session.id)
     await asyncio.to_thread(session.snapshot.discard)
-    session.lose_work(why.get("reason", "interrupted"))
+    session.mark_work_lost(why.reason or "interrupted")
     if session.record.phase == "resuming" and session.record.origin:
-        session.add_notice("memory_lost", f"{why.get('detail', '')} {_STARTED_AFRESH}".strip())
+        session.add_notice("memory_lost", f"{why.detail} {_STARTED_AFRESH}".strip())
     spare = await prewarm.take(session, spec, booted=True)
     origin = spare or await session.runtime.create(session.id, spec, inputs=session.input_folder)
-    await session.update(required=True, origin=origin, launched={"memory": False, **why})
+    await session.update(required=True, origin=origin, launched=Launched(False, why.reason, why.detail))
     _require_lease(session)
     try:
         await (session.runtime.thaw if spare else session.runtime.start)(session.id)
@@ -140,7 +162,7 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
 
 def _require_lease(session: Session) -> None:
     if session.lease is None:
-        raise NoLease
+        raise NoLease("It has no lease, so it is not authorised to run.")
 
 
 async def _restore(session: Session, spec: Spec) -> None:
@@ -152,7 +174,7 @@ async def _restore(session: Session, spec: Spec) -> None:
             session.runtime.create(session.id, spec, origin, inputs=session.input_folder),
             asyncio.to_thread(snapshot.verify),
         )
-    steps.append(session.update(required=True, origin=origin, launched={"memory": True}))
+    steps.append(session.update(required=True, origin=origin, launched=Launched(memory=True)))
     for outcome in await asyncio.gather(*steps, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
@@ -169,33 +191,25 @@ async def _restore(session: Session, spec: Spec) -> None:
         raise RestoreFailed(str(error)) from error
 
 
-async def suspend(
-    session: Session,
-    *,
-    memory: bool,
-    force: bool,
-    if_quiet_seconds: float | None,
-    detail: str = "Its memory was discarded on request.",
-) -> Fields:
-    """`force` ends what blocks a snapshot and, failing that, gives up the memory."""
-    if not memory:
-        return await _discard_memory(session, "memory_discarded", detail, force=force)
+async def _suspend(session: Session, order: Suspend) -> snapshotting.Failure | None:
+    if not order.memory:
+        cause = Cause("memory_discarded", order.detail or "Its memory was discarded on request.")
+        return await discard_memory(session, cause, force=order.force)
     if not (session.link and session.activity):
-        if session.ahead and session.in_cluster:
-            await keep_only_files(session)
-        return {}
-    if if_quiet_seconds is not None and not await session.activity.is_idle(if_quiet_seconds):
-        return {}
+        if session.prewarmed and session.exists and session.driver.awaits_placement:
+            await suspend_without_memory(session)
+        return None
+    if order.if_quiet_seconds is not None and not await session.activity.is_idle(order.if_quiet_seconds):
+        return None
     if not session.spec.keeps_memory:
-        await keep_only_files(session)
-        return {}
-    if not (failure := await save_and_stop(session, session.link, end_holders=force)):
-        return {}
-    if force:
-        await _discard_memory(session, "snapshot_failed", str(failure), force=True)
-    else:
-        session.park()
-    return {"snapshot_error": str(failure), "holders": failure.holders}
+        await suspend_without_memory(session)
+        return None
+    if failure := await save_and_stop(session, session.link, end_holders=order.force):
+        if order.force:
+            await discard_memory(session, Cause("snapshot_failed", str(failure)), force=True)
+        else:
+            session.park()
+    return failure
 
 
 async def save_and_stop(session: Session, link: Link, *, end_holders: bool) -> snapshotting.Failure | None:
@@ -203,23 +217,23 @@ async def save_and_stop(session: Session, link: Link, *, end_holders: bool) -> s
     try:
         failure = await snapshotting.save(session, link, end_holders=end_holders)
     except snapshotting.SandboxLost:
-        await _bury(session, None)
+        await _record_crash(session, None)
         return None
     if failure is None:
-        await _put_away(session)
+        await _stop_sandbox(session, Cause())
     elif session.activity:
         session.activity.start()
         await session.update(phase="running")
     return failure
 
 
-async def _discard_memory(session: Session, reason: str, detail: str, *, force: bool) -> Fields:
+async def discard_memory(session: Session, cause: Cause, *, force: bool) -> snapshotting.Failure | None:
     if session.root_is_in_memory and (failure := await _rescue_root(session)):
         if not force:
-            return {"snapshot_error": failure}
-        detail = f"{detail} {failure}"
-    await _put_away(session, reason, detail, discard=True)
-    return {}
+            return snapshotting.Failure(failure, [])
+        cause = Cause(cause.reason, f"{cause.detail} {failure}")
+    await _stop_sandbox(session, cause, discard=True)
+    return None
 
 
 async def _rescue_root(session: Session) -> str:
@@ -239,62 +253,43 @@ async def _rescue_root(session: Session) -> str:
     return ""
 
 
-async def keep_only_files(
-    session: Session,
-    reason: str = "files_only",
-    detail: str = "Its runtime class keeps files, and no memory.",
-) -> None:
+async def suspend_without_memory(session: Session, cause: Cause = _FILES_ONLY) -> None:
     await session.update(phase="suspending")
-    await _put_away(session, reason, detail, discard=True)
+    await _stop_sandbox(session, cause, discard=True)
 
 
-async def _put_away(session: Session, reason: str = "", detail: str = "", *, discard: bool = False) -> None:
+async def _stop_sandbox(session: Session, cause: Cause, *, discard: bool = False) -> None:
     """Stop the sandbox, if there is one. What it ran is lost unless a snapshot holds it."""
     await session.disconnect()
     if discard:
         await asyncio.to_thread(session.snapshot.discard)
     if session.snapshot.valid:
-        await session.store_work()
+        await session.sync_work()
     elif session.exists:
-        session.lose_work(reason)
-    phase = "suspended"
+        session.mark_work_lost(cause.reason)
     try:
         for runtime in session.possible_runtimes:
             await runtime.stop(session.id)
         prewarm.forget(session)
     except RuntimeFailure as error:
-        phase, reason, detail = "quarantined", "stop_unconfirmed", str(error)
-    await session.update(phase=phase, stopped={"reason": reason, "detail": detail} if reason else {})
+        await session.update(phase="quarantined", stopped=Cause("stop_unconfirmed", str(error)))
+        return
+    await session.update(phase="suspended", stopped=cause)
 
 
-async def stop(session: Session) -> Fields:
-    """For a sandbox that is in quarantine or that nobody owns. Its files stay, as does a valid snapshot."""
-    if session.record.phase != "ended":
-        await _put_away(session, "stop_confirmed", "Its sandbox was seen to be gone.")
-    return {}
-
-
-async def destroy(session: Session) -> Fields:
-    await session.update(phase="stopping")
-    await _put_away_for_good(session)
-    return {}
-
-
-async def _put_away_for_good(session: Session) -> None:
+async def _destroy_sandbox(session: Session) -> None:
     await session.disconnect()
     if session.exists:
-        session.lose_work("deleted")
+        session.mark_work_lost("deleted")
     try:
         for runtime in session.possible_runtimes:
             await runtime.destroy(session.id)
         prewarm.forget(session)
     except RuntimeFailure as error:
-        await session.update(
-            phase="quarantined", stopped={"reason": "stop_unconfirmed", "detail": str(error)}
-        )
+        await session.update(phase="quarantined", stopped=Cause("stop_unconfirmed", str(error)))
         return
     # The record stays for a while, so that a late copy of an earlier order cannot bring the session back.
-    await session.update(phase="ended", spec={}, stopped={})
+    await session.update(phase="ended", spec=None, stopped=Cause())
     session.unload()
     await asyncio.to_thread(session.snapshot.discard)
     for name in ("commands", "terminals", "input"):
@@ -302,30 +297,30 @@ async def _put_away_for_good(session: Session) -> None:
 
 
 def _on_failure(session: Session, link: Link, fault: str | None) -> None:
-    async def bury() -> None:
+    async def handle() -> None:
         async with session.lock:
             if session.link is link:
-                if session.in_cluster and fault is None:
-                    await _connect_again(session)
+                if session.driver.survives_broken_channel and fault is None:
+                    await _reconnect(session)
                 else:
-                    await _bury(session, fault)
+                    await _record_crash(session, fault)
 
     link.close()
-    in_background(bury())
+    in_background(handle())
 
 
-async def _connect_again(session: Session) -> None:
-    """An API server or a kubelet that restarts cuts the stream, and leaves the sandbox running."""
+async def _reconnect(session: Session) -> None:
+    """Something between the node and the sandbox may have restarted, and left the sandbox running."""
     await session.disconnect()
     try:
         await session.connect(partial(_on_failure, session))
     except RuntimeFailure as error:
-        await _bury(session, "it did not answer" if isinstance(error, AgentFailed) else None)
+        await _record_crash(session, "it did not answer" if isinstance(error, AgentFailed) else None)
 
 
-async def _bury(session: Session, fault: str | None) -> None:
+async def _record_crash(session: Session, fault: str | None) -> None:
     """The sandbox has died or cannot be trusted to work. Say why, and keep its files."""
-    if session.record.boot_id != current_boot_id() and not session.in_cluster:
+    if session.record.boot_id != current_boot_id() and not session.driver.survives_host_restart:
         reason, detail = "host_restarted", "The host restarted while the session was running."
     elif (seen := await session.runtime.inspect(session.id)).out_of_memory:
         reason, detail = "out_of_memory", f"It went past its {session.spec.limits.memory_mb} MB of memory."
@@ -336,30 +331,30 @@ async def _bury(session: Session, fault: str | None) -> None:
     else:
         reason, detail = "crashed", "The sandbox stopped unexpectedly."
     log.warning("Session %s: %s", session.id, detail)
-    await _put_away(session, reason, detail, discard=True)
+    await _stop_sandbox(session, Cause(reason, detail), discard=True)
 
 
 async def adopt(session: Session) -> None:
-    """Take on whatever the last node left of a session. The caller holds its lock."""
+    """Take over whatever the last node left of a session. The caller holds its lock."""
     if session.record.phase == "stopping":
-        await _put_away_for_good(session)
-    elif session.in_cluster and session.record.phase == "suspending":
-        await keep_only_files(session)
+        await _destroy_sandbox(session)
+    elif session.record.phase == "suspending" and not session.spec.keeps_memory:
+        await suspend_without_memory(session)
     elif session.record.phase == "running" and session.record.stopped:
         # As a backup stores one whose memory it lacks.
-        await _put_away(session, **session.record.stopped)
+        await _stop_sandbox(session, session.record.stopped)
     elif session.snapshot.valid or session.record.phase == "quarantined":
         # While a snapshot is valid, its source has not run since.
-        await _put_away(session, **session.record.stopped)
+        await _stop_sandbox(session, session.record.stopped)
     else:
         try:
             if not (await session.runtime.inspect(session.id)).alive:
-                await _bury(session, None)
+                await _record_crash(session, None)
                 return
             await asyncio.to_thread(session.snapshot.discard)
             await session.runtime.proceed(session.id)
             await session.connect(partial(_on_failure, session))
         except RuntimeFailure as error:
-            await _put_away(session, "interrupted", guest_text(error))
+            await _stop_sandbox(session, Cause("interrupted", guest_text(error)))
             return
-        await session.update(phase="running", stopped={})
+        await session.update(phase="running", stopped=Cause())

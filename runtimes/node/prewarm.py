@@ -1,5 +1,5 @@
 """Sandboxes that are made before anyone asks: a spare for a new session, or an empty one for a restore.
-A Pod that waits for a machine is kept in the same way.
+A sandbox that waits for a machine is kept in the same way.
 
 None has run anything of a tenant's. The session's record says nothing of them, so whatever is not the
 launch that they were made for drops them first, and a new node stops those that it finds marked.
@@ -15,7 +15,7 @@ from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers import DRIVERS
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Transfer
-from runtimes.node.session import Ahead, Session
+from runtimes.node.session import Prewarmed, Session
 from runtimes.protocol.specs import Origin, Spec
 from runtimes.storage.snapshots import Damaged
 
@@ -24,23 +24,23 @@ MARK = "ahead.json"
 _WARM_UP = {"type": "command", "argv": ["bash", "-c", "env true; true"], "user": "user", "stdin": False}
 
 
-def _fit(spec: Spec) -> Spec:
-    """What a sandbox is made with. Variables reach each program as it starts."""
+def _without_env(spec: Spec) -> Spec:
+    """Variables reach each program as it starts."""
     return replace(spec, env={})
 
 
-async def _begin(session: Session, spec: Spec) -> Ahead:
-    ahead = Ahead(_fit(spec), session.runtime_named(spec.driver))
+async def _begin(session: Session, spec: Spec) -> Prewarmed:
+    prewarmed = Prewarmed(_without_env(spec), session.runtime_named(spec.driver))
     session.input_folder.mkdir(parents=True, exist_ok=True)
     await asyncio.to_thread(write_json, session.folder / MARK, {"format": 1})
-    session.ahead = ahead
-    return ahead
+    session.prewarmed = prewarmed
+    return prewarmed
 
 
 async def boot_spare(session: Session, spec: Spec) -> None:
     """The caller holds the lock, as for all of these."""
-    ahead = await _begin(session, spec)
-    runtime, seconds = ahead.runtime, session.settings.agent_seconds
+    prewarmed = await _begin(session, spec)
+    runtime, seconds = prewarmed.runtime, session.settings.agent_seconds
     origin = await runtime.create(session.id, spec, inputs=session.input_folder)
     await runtime.start(session.id)
     pipe = await runtime.connect(session.id)
@@ -48,7 +48,7 @@ async def boot_spare(session: Session, spec: Spec) -> None:
         pipe, claim=lambda _: None, accept=lambda: None, on_notice=lambda _: None, on_broken=lambda _: None
     )
     try:
-        await session.greet(link, spec, [])
+        await session.handshake(link, spec, [])
         link.open(warming := Transfer(), _WARM_UP)
         if (
             not await warming.changes.until(lambda: not warming.attached, seconds)
@@ -57,47 +57,49 @@ async def boot_spare(session: Session, spec: Spec) -> None:
             raise RuntimeFailure("The spare's agent did not answer.")
     finally:
         link.close()
-    if not DRIVERS[spec.driver].in_cluster:
+    if DRIVERS[spec.driver].can_freeze:
         await runtime.freeze(session.id)
-    ahead.origin, ahead.booted = origin, True
+    prewarmed.origin, prewarmed.booted = origin, True
 
 
 async def create_for_restore(session: Session) -> None:
     """A failure is left for the wake to meet again, and to report."""
     try:
-        ahead, origin = await _begin(session, session.spec), session.snapshot.origin()
-        await ahead.runtime.create(session.id, session.spec, origin, inputs=session.input_folder)
+        prewarmed, origin = await _begin(session, session.spec), session.snapshot.origin()
+        await prewarmed.runtime.create(session.id, session.spec, origin, inputs=session.input_folder)
         await asyncio.to_thread(session.snapshot.verify)
-        ahead.origin = origin
+        prewarmed.origin = origin
     except (RuntimeFailure, Damaged, OSError):
         await drop(session)
 
 
 async def keep_unplaced(session: Session, spec: Spec, origin: Origin) -> None:
-    """It stays in the cluster, where it keeps its turn and an autoscaler can see it."""
-    ahead = await _begin(session, spec)
-    ahead.origin, ahead.booted = origin, True
+    """It stays with its scheduler, where it keeps its place and an autoscaler can see it."""
+    prewarmed = await _begin(session, spec)
+    prewarmed.origin, prewarmed.booted = origin, True
 
 
 async def take(session: Session, spec: Spec, *, booted: bool) -> Origin | None:
     """The origin of a sandbox that is fit for this launch. The record must already say that one may exist."""
-    ahead = session.ahead
-    fit = ahead and ahead.origin and (ahead.spec, ahead.booted) == (_fit(spec), booted)
-    if not (ahead and fit and (await ahead.runtime.inspect(session.id)).alive):
+    prewarmed = session.prewarmed
+    fit = (
+        prewarmed and prewarmed.origin and (prewarmed.spec, prewarmed.booted) == (_without_env(spec), booted)
+    )
+    if not (prewarmed and fit and (await prewarmed.runtime.inspect(session.id)).alive):
         await drop(session)
         return None
     forget(session)
-    return ahead.origin
+    return prewarmed.origin
 
 
 def forget(session: Session) -> None:
-    session.ahead = None
+    session.prewarmed = None
     (session.folder / MARK).unlink(missing_ok=True)
 
 
 async def drop(session: Session) -> None:
-    if session.ahead:
-        await session.ahead.runtime.stop(session.id)
+    if session.prewarmed:
+        await session.prewarmed.runtime.stop(session.id)
         forget(session)
 
 
@@ -106,10 +108,10 @@ async def erase_spare(session: Session) -> None:
     if not session.record.operation:
         for runtime in session.possible_runtimes:
             await runtime.destroy(session.id)
-        session.ahead = None
+        session.prewarmed = None
         await asyncio.to_thread(shutil.rmtree, session.folder, ignore_errors=True)
 
 
-async def let_go(session: Session) -> None:
+async def discard(session: Session) -> None:
     with suppress(RuntimeFailure):
         await (drop(session) if session.record.operation else erase_spare(session))

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 def _phase_in(folder: Path) -> str | None:
     try:
         record = Record.load(folder)
-    except (ValueError, TypeError):
+    except ValueError:
         log.error("The record of session %s cannot be read", folder.name)
         return None
     return record.phase if record.operation else None
@@ -88,7 +88,7 @@ class Node:
             if (
                 not self._users[name]
                 and session.record.phase not in LIVE_PHASES
-                and not session.ahead
+                and not session.prewarmed
                 and not session.lock.locked()
             ):
                 del self._users[name]
@@ -136,7 +136,7 @@ class Node:
             finally:
                 session.lock.release()
 
-    async def let_go(self) -> None:
+    async def shut_down(self) -> None:
         """Leave the sandboxes running for the next node."""
         running_bytes = 0
         for session in list(self.loaded.values()):
@@ -145,7 +145,7 @@ class Node:
                     running_bytes += session.spec.limits.disk_mb * MIB
                     await session.disconnect()
                     await session.runtime.thaw(session.id)
-                if session.ahead:
-                    await prewarm.let_go(session)
+                if session.prewarmed:
+                    await prewarm.discard(session)
                 session.unload()
         await asyncio.to_thread(self.disk.leave_pool, running_bytes)

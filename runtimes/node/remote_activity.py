@@ -1,4 +1,4 @@
-"""Whether a sandbox on another machine is at work. It is never frozen, and only its agent knows its use.
+"""The activity of a sandbox that the node can neither freeze nor measure. Only its agent knows its usage.
 
 A false figure gains a guest nothing that real work would not: its limits are its machine's to enforce.
 """
@@ -7,21 +7,21 @@ import asyncio
 from contextlib import suppress
 
 from runtimes.drivers.contract import Inspection
+from runtimes.drivers.streams import GuestMessage
 from runtimes.node.activity import TICK_SECONDS, Activity
-from runtimes.protocol.wire import Fields
 
 # Every question goes through the API server, so a sandbox is asked less often the longer it is quiet.
 SLOWEST_TICK_SECONDS = 15
-# Of the time that an agent may be silent. With no cgroup to look at, a busy one looks like a dead one.
-PATIENCE = 3
-_MOST = 2.0**60
+# Multiplies the agent's timeout. With no cgroup to look at, a busy one looks like a dead one.
+TIMEOUT_FACTOR = 3
+_MAX_FIGURE = 2.0**60
 
 
-class ClusterActivity(Activity):
-    _told = Inspection(alive=True)
+class RemoteActivity(Activity):
+    _reported = Inspection(alive=True)
 
     @property
-    def stores_nothing(self) -> bool:
+    def writes_nothing(self) -> bool:
         return self.quiet_seconds >= self._settings.freeze_seconds
 
     def touch(self, reason: str | None = None) -> None:
@@ -29,18 +29,18 @@ class ClusterActivity(Activity):
         self.sizes = None
 
     async def inspect(self) -> Inspection:
-        return self._told
+        return self._reported
 
-    async def _ping(self) -> Fields | None:
-        seconds = PATIENCE * self._settings.agent_seconds
+    async def _ping(self) -> GuestMessage | None:
+        seconds = TIMEOUT_FACTOR * self._settings.agent_seconds
         answer = await self._link.ping(seconds, busy=not any(self._ongoing()), usage=True)
         if answer is None and not self._link.closed:
             # It may be the way there that has failed, so the node tries another connection.
             self._on_failure(None)
         with suppress(TypeError, LookupError, ValueError, OverflowError):
             cpu, memory = (float((answer or {})[name]) for name in ("cpu_seconds", "memory_bytes"))
-            if 0 <= cpu < _MOST and 0 <= memory < _MOST:
-                self._told = Inspection(True, max(cpu, self._told.cpu_seconds), int(memory))
+            if 0 <= cpu < _MAX_FIGURE and 0 <= memory < _MAX_FIGURE:
+                self._reported = Inspection(True, max(cpu, self._reported.cpu_seconds), int(memory))
         return answer
 
     async def _next_tick(self) -> None:

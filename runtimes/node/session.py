@@ -10,37 +10,37 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.node_settings import NodeSettings
 from runtimes.base.sizes import MIB
 from runtimes.base.waiting import to_the_end
-from runtimes.drivers import DRIVERS
+from runtimes.drivers import DRIVERS, Driver
 from runtimes.drivers.contract import Runtime
 from runtimes.drivers.link import Link
-from runtimes.drivers.streams import Stream, guest_text
+from runtimes.drivers.streams import GuestMessage, Stream, guest_text
 from runtimes.gateway.certificates import Authority
 from runtimes.images.image_store import ImageStore
 from runtimes.node.activity import Activity
-from runtimes.node.command import Command
-from runtimes.node.commands import Commands
+from runtimes.node.commands import Command, Commands
 from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.egress import Egress
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
-from runtimes.node.order_runner import Orders
-from runtimes.node.remote_activity import ClusterActivity
+from runtimes.node.order_runner import OrderRunner
+from runtimes.node.remote_activity import RemoteActivity
 from runtimes.node.terminals import Terminals
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.events import AgentError, Event, ProcessKilled
 from runtimes.protocol.leases import Lease
-from runtimes.protocol.records import Record
+from runtimes.protocol.records import Cause, Launched, Notice, Outcome, Phase, Record
 from runtimes.protocol.specs import Origin, Spec, has_lasting_root
-from runtimes.protocol.wire import Fields, NodeError
 from runtimes.storage.snapshots import Snapshot
 
 # A guest could otherwise fill the audit trail.
 GUEST_REPORTS_PER_MINUTE = 10
-LONGEST_TURN_SECONDS = 2
+MAX_LAUNCH_SLOT_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class Services:
 
 
 @dataclass
-class Ahead:
+class Prewarmed:
     """See runtimes.node.prewarm."""
 
     spec: Spec
@@ -72,8 +72,19 @@ class Ahead:
     booted: bool = False
 
 
+class RecordChanges(TypedDict, total=False):
+    phase: Phase
+    outcome: Outcome
+    spec: Spec | None
+    origin: Origin
+    launched: Launched
+    stopped: Cause
+    boot_id: str
+    hold_until: float
+
+
 class AgentFailed(RuntimeFailure):
-    """The agent did not greet the node."""
+    """The agent did not complete the handshake."""
 
 
 class Session:
@@ -85,10 +96,10 @@ class Session:
         self.input_folder = folder / "input"
         # Held by whatever starts or stops the sandbox.
         self.lock = asyncio.Lock()
-        self.orders = Orders()
+        self.orders = OrderRunner()
         self.link: Link | None = None
         self.activity: Activity | None = None
-        self.ahead: Ahead | None = None
+        self.prewarmed: Prewarmed | None = None
         self.transfers = 0
         self.egress = Egress(self, services.authority)
         self._lease_timer: asyncio.TimerHandle | None = None
@@ -96,30 +107,31 @@ class Session:
 
     @property
     def spec(self) -> Spec:
-        return Spec.from_json(self.record.spec)
+        assert self.record.spec, "Only a session that exists has a spec."
+        return self.record.spec
 
     @property
     def runtime(self) -> Runtime:
         return self.runtime_named(self.spec.driver)
 
     @property
-    def in_cluster(self) -> bool:
-        return self.exists and DRIVERS[self.spec.driver].in_cluster
+    def driver(self) -> Driver:
+        return DRIVERS[self.spec.driver]
 
     @asynccontextmanager
-    async def turn_to_launch(self) -> AsyncIterator[None]:
+    async def launch_slot(self) -> AsyncIterator[None]:
         """More at once would finish no sooner, and would take the CPU from sessions that are awake."""
-        if self.ahead or self.in_cluster:
+        if self.prewarmed or not self.driver.uses_host_capacity:
             yield
             return
         await self._services.launches.acquire()
         # Or a few agents that never answer would keep every tenant from starting.
-        turn = asyncio.create_task(asyncio.sleep(LONGEST_TURN_SECONDS))
-        turn.add_done_callback(lambda _: self._services.launches.release())
+        slot = asyncio.create_task(asyncio.sleep(MAX_LAUNCH_SLOT_SECONDS))
+        slot.add_done_callback(lambda _: self._services.launches.release())
         try:
             yield
         finally:
-            turn.cancel()
+            slot.cancel()
 
     def require_image(self, spec: Spec) -> None:
         if spec.image_digest and self.images.by_digest(spec.image_digest) is None:
@@ -141,13 +153,13 @@ class Session:
 
     @property
     def exists(self) -> bool:
-        return bool(self.record.spec)
+        return self.record.spec is not None
 
     @property
     def root_is_in_memory(self) -> bool:
         """Its sandbox began on a version 1 volume, so what it has installed would go with its memory."""
         has_memory = self.link is not None or self.snapshot.valid
-        writable = self.exists and DRIVERS[self.spec.driver].writable_root
+        writable = self.exists and self.driver.writable_root
         return has_memory and writable and not has_lasting_root(self.record.origin)
 
     @property
@@ -172,10 +184,10 @@ class Session:
         if lease and self.link:
             seconds = max(0.01, lease.expires_at - time.time())
             self._lease_timer = asyncio.get_running_loop().call_later(seconds, self.enforce_lease)
-        self.egress.review()
+        self.egress.enforce_lease()
         if self.activity:
-            self.activity.bar(lease is None or self._services.disk.full)
-        self._tell_viewers()
+            self.activity.block(lease is None or self._services.disk.full)
+        self._notify_viewers()
 
     @cached_property
     def commands(self) -> Commands:
@@ -190,25 +202,27 @@ class Session:
     def terminals(self) -> Terminals:
         return Terminals(self, self.folder / "terminals", budget_bytes=self.spec.limits.output_mb * MIB // 2)
 
-    async def update(self, *, required: bool = False, **changes: Any) -> None:
+    async def update(self, *, required: bool = False, **changes: Unpack[RecordChanges]) -> None:
         """Change the record. A full disk fails the change only if `required`: it must not block a stop."""
         before = {name: getattr(self.record, name) for name in changes}
-        vars(self.record).update(changes)
+        for name, value in changes.items():
+            setattr(self.record, name, value)
         try:
             await to_the_end(asyncio.to_thread(self.record.save, self.folder))
         except OSError as error:
             if required:
-                vars(self.record).update(before)
+                for name, value in before.items():
+                    setattr(self.record, name, value)
                 raise
             log.warning("Cannot store the record of session %s: %s", self.id, error)
-        self._tell_viewers()
+        self._notify_viewers()
 
     def add_notice(self, kind: str, detail: str) -> None:
         """For the next command's reply. It replaces one of its kind, and is stored with the next update."""
         others = [notice for notice in self.record.notices if notice["kind"] != kind]
-        self.record.notices = [*others, {"kind": kind, "detail": detail}]
+        self.record.notices = [*others, Notice(kind=kind, detail=detail)]
 
-    def _tell_viewers(self) -> None:
+    def _notify_viewers(self) -> None:
         if "terminals" in vars(self):
             for terminal in self.terminals.all.values():
                 for viewer in terminal.viewers:
@@ -245,7 +259,7 @@ class Session:
         self.touch()
 
     async def connect(self, on_failure: Callable[[Link, str | None], None]) -> None:
-        """Greet the agent and take back the streams that it still has. The others are lost."""
+        """Connect to the agent and take back the streams that it still has. The others are lost."""
         faults: list[str | None] = []
 
         def on_broken(fault: str | None) -> None:
@@ -256,13 +270,13 @@ class Session:
         link = Link(
             pipe, claim=self._claim, accept=self.egress.accept, on_notice=self._on_notice, on_broken=on_broken
         )
-        await self.greet(link, spec, faults)
+        await self.handshake(link, spec, faults)
         self.link = link
         link.accept_connections(True)
-        self.lose_work("not_started")
+        self.mark_work_lost("not_started")
         for command in self.commands.running.values():
             command.start_clock()
-        self.activity = (ClusterActivity if self.in_cluster else Activity)(
+        self.activity = (Activity if self.driver.can_freeze else RemoteActivity)(
             self.id,
             self.runtime,
             link,
@@ -273,9 +287,9 @@ class Session:
         self.activity.start()
         self.enforce_lease()
 
-    async def greet(self, link: Link, spec: Spec, faults: list[str | None]) -> None:
+    async def handshake(self, link: Link, spec: Spec, faults: list[str | None]) -> None:
         hello = {"memory_bytes": spec.limits.memory_mb * MIB, "allow_root": spec.allow_root}
-        if not await link.greet(hello, self.settings.agent_seconds):
+        if not await link.handshake(hello, self.settings.agent_seconds):
             link.close()
             fault = (faults[0] or "it exited") if faults else "it did not answer"
             raise AgentFailed(f"The sandbox's agent failed: {fault}.")
@@ -298,12 +312,12 @@ class Session:
         if activity:
             await activity.stop()
 
-    def lose_work(self, reason: str) -> None:
+    def mark_work_lost(self, reason: str) -> None:
         """Mark as lost every command and terminal that no sandbox has."""
-        self.commands.lose_unattached(reason)
-        self.terminals.lose_unattached()
+        self.commands.mark_unattached_lost(reason)
+        self.terminals.mark_unattached_lost()
 
-    async def store_work(self) -> None:
+    async def sync_work(self) -> None:
         """Make what is running as durable as the snapshot that holds it."""
         commands, terminals = list(self.commands.running.values()), list(self.terminals.running.values())
         for command in commands:
@@ -333,14 +347,14 @@ class Session:
         if self.activity:
             self.activity.touch(reason)
 
-    def report(self, kind: str, **fields: object) -> None:
-        self._services.journal.add(kind, self.id, generation=self.record.generation, **fields)
+    def report(self, event: Event) -> None:
+        self._services.journal.add(self.id, self.record.generation, event)
 
-    def report_from_guest(self, kind: str, **fields: object) -> None:
+    def report_from_guest(self, event: Event) -> None:
         recent, now = self._guest_reports, time.monotonic()
         if len(recent) < GUEST_REPORTS_PER_MINUTE or now - recent[0] > 60:
             recent.append(now)
-            self.report(kind, **fields)
+            self.report(event)
 
     def _claim(self, name: str) -> Stream | None:
         return self.commands.running.get(name) or self.terminals.running.get(name)
@@ -353,10 +367,10 @@ class Session:
 
     def _on_command_finished(self, command: Command) -> None:
         self.touch()
-        self.report("command_finished", command=command.id, **command.outcome())
+        self.report(command.outcome())
 
-    def _on_notice(self, notice: Fields) -> None:
+    def _on_notice(self, notice: GuestMessage) -> None:
         if notice.get("notice") == "out_of_memory":
-            self.report_from_guest("process_killed", process=guest_text(notice.get("process"), 64))
+            self.report_from_guest(ProcessKilled(guest_text(notice.get("process"), 64)))
         else:
-            self.report_from_guest("agent_error", error=guest_text(notice.get("detail")))
+            self.report_from_guest(AgentError(guest_text(notice.get("detail"))))

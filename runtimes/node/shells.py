@@ -1,4 +1,4 @@
-"""Notices when a lasting shell has been replaced, by remembering which shell last had each name."""
+"""Notices when a persistent shell has been replaced, by remembering which shell last had each name."""
 
 import logging
 from contextlib import suppress
@@ -7,8 +7,8 @@ from pathlib import Path
 from runtimes.base.durable import read_json, write_json
 from runtimes.channel.flow import ERRORS, OUTPUT
 from runtimes.drivers.link import Link
-from runtimes.drivers.streams import ANSWER_SECONDS, Transfer, guest_text
-from runtimes.protocol.wire import Fields
+from runtimes.drivers.streams import ANSWER_SECONDS, GuestMessage, Transfer, guest_text
+from runtimes.protocol.records import Notice
 
 FILE_NAME = "shells-v1.json"
 MAX_NAMES = 1000
@@ -33,7 +33,7 @@ class Shells:
         with suppress(OSError, ValueError):
             self._ids = read_json(self._path)["ids"]
 
-    def notices_for(self, name: str, opening: Fields) -> list[dict[str, str]]:
+    def notices_for(self, name: str, opening: GuestMessage) -> list[Notice]:
         """For a command that has just started in the shell of this name."""
         before, now = self._ids.get(name), guest_text(opening.get("shell_id", _NO_ID), 32)
         if before != now:
@@ -46,10 +46,10 @@ class Shells:
         )
         return [{"kind": "shell_reset", "detail": detail}]
 
-    def needs_probe(self, request: Fields) -> bool:
+    def needs_probe(self, request: GuestMessage) -> bool:
         return "shell" in request and self._ids.get(request["shell"]) == _NO_ID
 
-    async def probe(self, link: Link, request: Fields) -> None:
+    async def probe(self, link: Link, request: GuestMessage) -> None:
         """Ask the shell itself whether it is new, where the agent cannot say."""
         probe = _Probe()
         same = {name: request[name] for name in ("type", "shell", "user", "env")}

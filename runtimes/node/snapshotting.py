@@ -1,4 +1,4 @@
-"""Saving a running sandbox's memory, and clearing what stands in the way."""
+"""Saving a running sandbox's memory, and clearing what blocks that."""
 
 import asyncio
 from contextlib import suppress
@@ -9,7 +9,9 @@ from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Transfer, guest_text
 from runtimes.node import guest_programs
 from runtimes.node.session import Session
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.events import HoldersEnded
+from runtimes.protocol.records import Holder
 
 # A handshake that lost a packet sends it again after 1, 3 and 7 s.
 HANDSHAKE_TRIES, HANDSHAKE_SECONDS = 12, 8
@@ -25,13 +27,13 @@ class SandboxLost(Exception):
 @dataclass(frozen=True)
 class Failure:
     cause: str
-    holders: list[Fields]
+    holders: list[Holder]
 
     def __str__(self) -> str:
         return f"{self.cause} Held by {_listed(self.holders)}." if self.holders else self.cause
 
 
-def _listed(holders: list[Fields]) -> str:
+def _listed(holders: list[Holder]) -> str:
     named = [f"pid {each['pid']} ({each['command']}): {each['path']}" for each in holders[:HOLDERS_IN_TEXT]]
     more = [f"{len(holders) - HOLDERS_IN_TEXT} more"] if len(holders) > HOLDERS_IN_TEXT else []
     return "; ".join(named + more)
@@ -41,21 +43,21 @@ async def save(session: Session, link: Link, *, end_holders: bool) -> Failure | 
     """With a valid snapshot the sandbox is left paused. After a failure it runs, and nothing watches it."""
     if session.activity:
         await session.activity.stop()
-    error = await _between_handshakes(session, link)
-    if isinstance(error, HoldsDeletedFiles) and await _shells_let_go(session, link):
-        error = await _between_handshakes(session, link)
-    ended: list[Fields] = []
+    error = await _snapshot_between_handshakes(session, link)
+    if isinstance(error, HoldsDeletedFiles) and await _release_shells(session, link):
+        error = await _snapshot_between_handshakes(session, link)
+    ended: list[Holder] = []
     for _ in range(FORCED_ROUNDS if end_holders else 0):
         if not (error and (holders := await guest_programs.find_holders(session, error, end=True))):
             break
         ended += holders
-        session.report("holders_ended", holders=holders)
+        session.report(HoldersEnded(holders))
         session.add_notice("processes_ended", f"A forced suspension ended {_listed(ended)}.")
-        error = await _between_handshakes(session, link)
+        error = await _snapshot_between_handshakes(session, link)
     return Failure(guest_text(error), await guest_programs.find_holders(session, error)) if error else None
 
 
-async def _between_handshakes(session: Session, link: Link) -> Exception | None:
+async def _snapshot_between_handshakes(session: Session, link: Link) -> Exception | None:
     for _ in range(HANDSHAKE_TRIES):
         if not isinstance(error := await _attempt(session, link), HalfOpenSockets):
             break
@@ -83,23 +85,23 @@ async def _take(session: Session, link: Link) -> None:
     await session.runtime.thaw(session.id)
     link.accept_connections(False)
     # Or a connection that it had just accepted would arrive too late to be waited for.
-    await _let_agent_catch_up(session, link)
-    await session.egress.settle()
+    await _sync_with_agent(session, link)
+    await session.egress.drain()
     link.block_input()
     # Input that the agent has not taken yet would be lost with the pipe.
-    await _let_agent_catch_up(session, link)
+    await _sync_with_agent(session, link)
     await asyncio.to_thread(session.snapshot.begin)
     await session.runtime.snapshot(session.id, session.snapshot.folder)
     await asyncio.to_thread(session.snapshot.seal, session.record.origin)
 
 
-async def _let_agent_catch_up(session: Session, link: Link) -> None:
+async def _sync_with_agent(session: Session, link: Link) -> None:
     if await link.ping(session.settings.agent_seconds) is None:
         raise RuntimeFailure("The sandbox's agent did not answer.")
 
 
-async def _shells_let_go(session: Session, link: Link) -> bool:
-    """Whether an idle lasting shell held a deleted file, and no longer does."""
+async def _release_shells(session: Session, link: Link) -> bool:
+    """Whether an idle persistent shell held a deleted file, and no longer does."""
     asking = Transfer()
     with suppress(NodeError, TimeoutError):
         link.open(asking, {"type": "release_shells"})

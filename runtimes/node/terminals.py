@@ -8,18 +8,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
+from uuid import UUID
+
+from msgspec import Struct, convert, to_builtins
 
 from runtimes.base.durable import read_json, write_json
 from runtimes.base.waiting import in_background
 from runtimes.channel.flow import OUTPUT
 from runtimes.drivers.link import Link
-from runtimes.drivers.streams import Stream, exit_code_of
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.drivers.streams import GuestMessage, Stream, exit_code_of
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.events import Event, OutputBlocked, TerminalOutcome, TerminalState
+from runtimes.protocol.programs import TerminalProgram
 from runtimes.terminal.terminal import Terminal as Screen
-
-if TYPE_CHECKING:
-    from runtimes.node.viewers import Viewer
 
 # Open ones and, while there is room, the latest that have ended.
 MAX_KEPT = 16
@@ -31,9 +33,42 @@ log = logging.getLogger(__name__)
 class Host(Protocol):
     def touch(self, reason: str | None = None) -> None: ...
 
-    def report(self, kind: str, **fields: object) -> None: ...
+    def report(self, event: Event) -> None: ...
 
-    def report_from_guest(self, kind: str, **fields: object) -> None: ...
+    def report_from_guest(self, event: Event) -> None: ...
+
+
+class Viewer(Protocol):
+    """What a terminal needs of runtimes.node.viewers."""
+
+    @property
+    def buffered_bytes(self) -> int: ...
+
+    def show(self, output: bytes, blocked: list[str]) -> None: ...
+
+    def start_over(self) -> None: ...
+
+    def dismiss(self) -> None: ...
+
+    def on_session_changed(self) -> None: ...
+
+    def on_terminal_ended(self, unread_bytes: int) -> None: ...
+
+
+class FirstScreen(Struct):
+    cols: int
+    rows: int
+    recording_limit_bytes: int
+
+
+class TerminalRecord(Struct):
+    """Field names are stored keys."""
+
+    created: float
+    first: FirstScreen
+    state: TerminalState = "running"
+    exit_code: int | None = None
+    format: int = 1
 
 
 class CpuShare:
@@ -51,12 +86,12 @@ class CpuShare:
 class Terminal(Stream):
     durable = True
 
-    def __init__(self, host: Host, cpu: CpuShare, folder: Path, record: Fields) -> None:
+    def __init__(self, host: Host, cpu: CpuShare, folder: Path, record: TerminalRecord) -> None:
         super().__init__()
         self._host, self._cpu, self.folder, self.record = host, cpu, folder, record
         self.id = folder.name
         self.viewers: set[Viewer] = set()
-        self.typing = asyncio.Lock()
+        self.input_lock = asyncio.Lock()
         self._catching_up: asyncio.Task[None] | None = None
 
     @cached_property
@@ -66,7 +101,7 @@ class Terminal(Stream):
         except OSError as error:
             # A lost picture must not cost the session: the program can draw it again.
             log.warning("Cannot read the screen in %s: %s", self.folder, error)
-            return self.connect(Screen.create(self.folder, **self.record["first"]))
+            return self.connect(Screen.create(self.folder, **to_builtins(self.record.first)))
 
     def connect(self, screen: Screen) -> Screen:
         screen.on_reply = self.try_write
@@ -75,7 +110,7 @@ class Terminal(Stream):
 
     @property
     def running(self) -> bool:
-        return bool(self.record["state"] == "running")
+        return self.record.state == "running"
 
     def stored(self, lane: int) -> int:
         return self.screen.raw_offset
@@ -85,7 +120,7 @@ class Terminal(Stream):
         fed = self.screen.feed(data)
         self._host.touch("terminal")
         for kind in fed.blocked:
-            self._host.report_from_guest("output_blocked", terminal=self.id, sequence=kind)
+            self._host.report_from_guest(OutputBlocked(self.id, kind))
         self._each_viewer(lambda viewer: viewer.show(fed.output, fed.blocked))
         self._keep_up()
 
@@ -111,7 +146,7 @@ class Terminal(Stream):
         if self.attached:
             self.consumed(OUTPUT, max(0, offset - self._inflows[OUTPUT].consumed))
 
-    def on_result(self, result: Fields) -> None:
+    def on_result(self, result: GuestMessage) -> None:
         if self.refusal:
             self.finish("lost")
         else:
@@ -125,22 +160,25 @@ class Terminal(Stream):
             self._each_viewer(lambda viewer: viewer.start_over())
             self._keep_up()
 
-    def finish(self, state: str, exit_code: int | None = None) -> None:
+    def finish(self, state: TerminalState, exit_code: int | None = None) -> None:
         if not self.running:
             return
-        self.record |= {"state": state, "exit_code": exit_code}
+        self.record.state, self.record.exit_code = state, exit_code
         self.save()
-        self._host.report("terminal_finished", terminal=self.id, state=state, exit_code=exit_code)
+        self._host.report(self.outcome())
         self.release()
         reset = self.screen.reset_input_modes()
         self._each_viewer(lambda viewer: viewer.show(reset, []))
         unread = self.window - self._outflow.room
-        self._each_viewer(lambda viewer: viewer.typist.on_terminal_ended(unread))
+        self._each_viewer(lambda viewer: viewer.on_terminal_ended(unread))
         self.changes.announce()
+
+    def outcome(self) -> TerminalOutcome:
+        return TerminalOutcome(UUID(self.id), self.record.state, self.record.exit_code)
 
     def save(self, *, sync: bool = False) -> None:
         try:
-            write_json(self.folder / "record.json", self.record, sync=sync)
+            write_json(self.folder / "record.json", to_builtins(self.record), sync=sync)
         except OSError as error:
             log.warning("Cannot store a terminal's state: %s", error)
 
@@ -150,7 +188,7 @@ class Terminal(Stream):
         if screen := self.__dict__.pop("screen", None):
             screen.close()
 
-    def _each_viewer(self, act: Callable[["Viewer"], None]) -> None:
+    def _each_viewer(self, act: Callable[[Viewer], None]) -> None:
         for viewer in self.viewers:
             act(viewer)
 
@@ -163,7 +201,8 @@ class Terminals:
         folder.mkdir(exist_ok=True)
         for path in folder.iterdir():
             with suppress(OSError, ValueError):
-                self.all[path.name] = Terminal(host, self._cpu, path, read_json(path / "record.json"))
+                record = convert(read_json(path / "record.json"), TerminalRecord)
+                self.all[path.name] = Terminal(host, self._cpu, path, record)
 
     @property
     def running(self) -> dict[str, Terminal]:
@@ -174,20 +213,17 @@ class Terminals:
             return terminal
         raise NodeError("terminal_gone", f"Only a session's latest {MAX_KEPT} terminals are kept.")
 
-    def open(self, link: Link, terminal_id: str, request: Fields) -> Terminal:
-        self._make_room()
+    def open(self, link: Link, terminal_id: str, program: TerminalProgram) -> Terminal:
+        self._evict_if_full()
         folder = self._folder / terminal_id
         folder.mkdir(exist_ok=True)
-        first = {
-            "cols": request["cols"],
-            "rows": request["rows"],
-            "recording_limit_bytes": self._budget_bytes // MAX_KEPT,
-        }
-        record = {"format": 1, "state": "running", "exit_code": None, "created": time.time(), "first": first}
+        record = TerminalRecord(
+            time.time(), FirstScreen(program.cols, program.rows, self._budget_bytes // MAX_KEPT)
+        )
         terminal = Terminal(self._host, self._cpu, folder, record)
-        terminal.screen = terminal.connect(Screen.create(folder, **first))
+        terminal.screen = terminal.connect(Screen.create(folder, **to_builtins(record.first)))
         try:
-            link.open(terminal, request | {"name": terminal_id})
+            link.open(terminal, to_builtins(program) | {"name": terminal_id})
         except NodeError:
             self._erase(terminal)
             raise
@@ -195,7 +231,7 @@ class Terminals:
         self.all[terminal_id] = terminal
         return terminal
 
-    def _make_room(self) -> None:
+    def _evict_if_full(self) -> None:
         if len(self.all) < MAX_KEPT:
             return
         ended = [terminal for terminal in self.all.values() if not terminal.running]
@@ -203,7 +239,7 @@ class Terminals:
             raise NodeError(
                 "too_many_terminals", f"A session may have {MAX_KEPT} terminals. Close one first."
             )
-        self._erase(min(ended, key=lambda terminal: terminal.record["created"]))
+        self._erase(min(ended, key=lambda terminal: terminal.record.created))
 
     def _erase(self, terminal: Terminal) -> None:
         self.all.pop(terminal.id, None)
@@ -212,7 +248,7 @@ class Terminals:
         terminal.unload()
         shutil.rmtree(terminal.folder, ignore_errors=True)
 
-    def lose_unattached(self) -> None:
+    def mark_unattached_lost(self) -> None:
         for terminal in self.running.values():
             if not terminal.attached:
                 terminal.finish("lost")

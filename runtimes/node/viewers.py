@@ -1,16 +1,14 @@
 """One viewer of a terminal. A slow one is skipped and later repainted, and never holds up the program."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from runtimes.base.waiting import Changes, first_of, in_background
 from runtimes.channel.frames import CHUNK_BYTES
+from runtimes.node.session import Session
 from runtimes.node.terminals import Terminal
-from runtimes.node.typist import Typist
-from runtimes.protocol.wire import Fields, Message, Peer
-
-if TYPE_CHECKING:
-    from runtimes.node.session import Session
+from runtimes.node.viewer_input import ViewerInput
+from runtimes.protocol.terminals import Ack, Blocked, FromViewer, Resize, ToViewer, ViewerState
+from runtimes.protocol.wire import Peer
 
 MAX_UNACKED_BYTES = 256 * 1024
 CAUGHT_UP_BYTES = 32 * 1024
@@ -19,25 +17,25 @@ PAUSE_SECONDS = 0.03
 
 
 class Viewer:
-    def __init__(self, session: "Session", terminal: Terminal, peer: Peer) -> None:
+    def __init__(self, session: Session, terminal: Terminal, peer: Peer[ToViewer, FromViewer]) -> None:
         self._session, self._terminal, self._peer = session, terminal, peer
         self._changes = Changes()
         self._output = bytearray()
         self._blocked: set[str] = set()
         self._unacked = 0
         self._needs_repaint = True
-        self._told: Fields | None = None
+        self._sent_state: ViewerState | None = None
         self._dismissed = False
         self._size: tuple[int, int] | None = None
-        self.typist = Typist(session, terminal, peer)
+        self._input = ViewerInput(session, terminal, peer)
 
     async def serve(self) -> None:
         self._terminal.viewers.add(self)
-        delivering = in_background(self.typist.deliver())
+        delivering = in_background(self._input.deliver())
         try:
-            await first_of(self._send(), self._listen(), self.typist.ask_for_wakes(), self.typist.report())
+            await first_of(self._send(), self._listen(), self._input.ask_for_wakes(), self._input.report())
         except ConnectionError:
-            await self.typist.finish()
+            await self._input.finish()
             raise
         finally:
             delivering.cancel()
@@ -61,42 +59,43 @@ class Viewer:
         self._dismissed = True
         self._changes.announce()
 
+    @property
+    def buffered_bytes(self) -> int:
+        return len(self._input.buffer)
+
+    def on_terminal_ended(self, unread_bytes: int) -> None:
+        self._input.on_terminal_ended(unread_bytes)
+
     def on_session_changed(self) -> None:
         self._apply_size()
-        self.typist.on_session_changed()
+        self._input.on_session_changed()
         self._changes.announce()
 
-    def _state(self) -> Fields:
+    def _state(self) -> ViewerState:
         screen = self._terminal.screen
-        return {
-            "type": "state",
-            "session": self._session.record.phase,
-            "terminal": self._terminal.record["state"],
-            "cols": screen.cols,
-            "rows": screen.rows,
-        }
+        return ViewerState(self._session.record.phase, self._terminal.record.state, screen.cols, screen.rows)
 
     def _can_repaint(self) -> bool:
         return self._needs_repaint and self._unacked <= CAUGHT_UP_BYTES
 
     def _has_news(self) -> bool:
         waiting = self._dismissed or self._output or self._blocked
-        return bool(waiting or self._can_repaint() or self._state() != self._told)
+        return bool(waiting or self._can_repaint() or self._state() != self._sent_state)
 
     async def _send(self) -> None:
         while await self._changes.until(self._has_news) and not self._dismissed:
             repainting = self._can_repaint()
             # Nothing is awaited from here until the output is cleared, or what came meanwhile would be lost.
             output = await self._terminal.screen.repaint() if repainting else bytes(self._output)
-            messages: list[Message] = []
-            if self._state() != self._told:
-                self._told = self._state()
-                messages.append(self._told)
+            messages: list[ToViewer] = []
+            if self._state() != self._sent_state:
+                self._sent_state = self._state()
+                messages.append(self._sent_state)
             self._needs_repaint &= not repainting
             self._output.clear()
             self._unacked += len(output)
             messages += (output[start : start + CHUNK_BYTES] for start in range(0, len(output), CHUNK_BYTES))
-            messages += ({"type": "blocked", "kind": kind} for kind in sorted(self._blocked))
+            messages += (Blocked(kind) for kind in sorted(self._blocked))
             self._blocked.clear()
             await self._peer.send(*messages)
             if repainting:
@@ -106,17 +105,17 @@ class Viewer:
         while True:
             message = await self._peer.receive()
             if isinstance(message, bytes):
-                await self.typist.type(message)
-            elif message["type"] == "ack":
-                self._unacked = max(0, self._unacked - message["bytes"])
+                await self._input.add(message)
+            elif isinstance(message, Ack):
+                self._unacked = max(0, self._unacked - message.bytes)
                 self._changes.announce()
-            elif message["type"] == "resize":
-                self._size = message["cols"], message["rows"]
+            elif isinstance(message, Resize):
+                self._size = message.cols, message.rows
                 self._apply_size()
                 await asyncio.sleep(PAUSE_SECONDS)
-            elif message["type"] == "wake_refused":
+            else:
                 # Or they would be typed into whatever is there when someone else wakes it.
-                self.typist.drop_held(message["code"], message["detail"])
+                self._input.drop_buffer(message.code, message.detail)
 
     def _apply_size(self) -> None:
         if self._size and self._session.awake:

@@ -7,26 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Generic, Never, Self
 
 from runtimes.protocol import tls, wire
-from runtimes.protocol.wire import Fields, Message, NodeError, Peer
+from runtimes.protocol.errors import NodeError, node_unavailable
+from runtimes.protocol.messages import Input, Opening, Reply, Request, StreamRequest
+from runtimes.protocol.wire import Decoded, Peer, Received, Sent
 
 DEFAULT_SECONDS = 60.0
 CONNECT_SECONDS = 10.0
-_NOT_RUNNING = "The node is not running. Try again, or start `stockade node`."
-
-
-class NodeUnavailable(NodeError):
-    def __init__(self, detail: str = _NOT_RUNNING) -> None:
-        super().__init__("node_unavailable", detail)
-
-
-class NodeSlow(NodeError):
-    """The caller stopped waiting. An order goes on without it."""
-
-    def __init__(self) -> None:
-        super().__init__("node_slow", "The node did not answer in time. Try again.")
 
 
 @contextmanager
@@ -34,37 +23,37 @@ def _socket_errors() -> Iterator[None]:
     try:
         yield
     except TimeoutError:
-        raise NodeSlow from None
+        # Only the caller stops waiting. An order goes on without it.
+        raise NodeError("node_slow", "The node did not answer in time. Try again.") from None
     except ssl.SSLError as error:
         cause = getattr(error, "verify_message", None) or error.reason
-        raise NodeUnavailable(f"TLS with the node failed: {cause}. Check both ends' certificates.") from None
+        raise node_unavailable(f"TLS with the node failed: {cause}. Check both ends' certificates.") from None
     except OSError:
-        raise NodeUnavailable from None
+        raise node_unavailable() from None
 
 
-class Call:
+class Call(Generic[Sent, Received]):
     """A call in progress. It never reads ahead, so a thread can begin it and the event loop can go on."""
 
-    def __init__(self, connection: socket.socket | tls.Connection) -> None:
-        self._socket = connection
+    def __init__(self, connection: socket.socket | tls.Connection, expected: type[Received]) -> None:
+        self._socket, self._expected = connection, expected
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Sent) -> None:
         try:
             with _socket_errors():
                 self._socket.sendall(wire.encode(message))
-        except NodeUnavailable:
-            # The node may have said why before it hung up.
-            self.receive()
+        except NodeError as error:
+            if error.code == "node_unavailable":
+                # The node may have said why before it hung up.
+                self.receive()
             raise
 
-    def receive(self) -> Message:
-        kind, length = wire.HEADER.unpack(self._read(wire.HEADER.size))
-        return wire.decode(kind, self._read(length))
+    def receive(self) -> Received:
+        return self._receive(self._expected)
 
-    def reply(self) -> Fields:
-        message = self.receive()
-        assert isinstance(message, dict)
-        return message
+    def _receive(self, expected: type[Decoded]) -> Decoded:
+        kind, length = wire.HEADER.unpack(self._read(wire.HEADER.size))
+        return wire.decode(kind, self._read(length), expected)
 
     def _read(self, count: int) -> bytes:
         data = bytearray()
@@ -72,29 +61,35 @@ class Call:
             with _socket_errors():
                 chunk = self._socket.recv(count - len(data))
             if not chunk:
-                raise NodeUnavailable
+                raise node_unavailable()
             data += chunk
         return bytes(data)
 
-    async def to_async(self) -> Peer:
+    async def to_async(self) -> Peer[Sent, Received]:
         """Hand the call to the running event loop. From then on, close the peer."""
         if isinstance(self._socket, tls.Connection):
             streams = await self._socket.to_streams()
-            return Peer(streams, streams)
+            return Peer(wire.Connection(streams, streams), self._expected)
         connection = socket.socket(fileno=self._socket.detach())
-        return Peer(*await asyncio.open_unix_connection(sock=connection))
+        return Peer(wire.Connection(*await asyncio.open_unix_connection(sock=connection)), self._expected)
 
     def close(self) -> None:
         self._socket.close()
 
-    def __enter__(self) -> "Call":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self.close()
 
 
+# Its bytes, and then None.
+Download = Call[Never, bytes | None]
+
+
 class NodeClient:
+    """Each method raises NodeError. `timeout` bounds each wait for the node, in seconds."""
+
     def __init__(self, address: Path | tls.Address) -> None:
         self._address = address
 
@@ -103,7 +98,9 @@ class NodeClient:
             try:
                 return tls.Connection(self._address, CONNECT_SECONDS)
             except TimeoutError:
-                raise NodeUnavailable("The node cannot be reached. Try again, or ask the operator.") from None
+                raise node_unavailable(
+                    "The node cannot be reached. Try again, or ask the operator."
+                ) from None
         connection = socket.socket(socket.AF_UNIX)
         try:
             with wire.short_address(self._address) as address:
@@ -113,21 +110,35 @@ class NodeClient:
             raise
         return connection
 
-    def open(self, name: str, /, *, patience: float = DEFAULT_SECONDS, **arguments: Any) -> Call:
-        """Begin a call. `patience` bounds each wait for the node, in seconds."""
+    def _send(self, request: Request[Reply], timeout: float) -> socket.socket | tls.Connection:
+        encoded = wire.encode(request)
         with _socket_errors():
             connection = self._connect()
         try:
             with _socket_errors():
                 connection.settimeout(DEFAULT_SECONDS)
-                connection.sendall(wire.encode({"call": name, "arguments": arguments}))
-                connection.settimeout(max(patience, 0.001))
+                connection.sendall(encoded)
+                connection.settimeout(max(timeout, 0.001))
         except NodeError:
             with suppress(OSError):
                 connection.close()
             raise
-        return Call(connection)
+        return connection
 
-    def call(self, name: str, /, *, patience: float = DEFAULT_SECONDS, **arguments: Any) -> Fields:
-        with self.open(name, patience=patience, **arguments) as call:
-            return call.reply()
+    def start(self, request: Request[Reply], timeout: float = DEFAULT_SECONDS) -> Call[Never, Reply]:
+        """Send a request, and leave its reply to be received."""
+        return Call(self._send(request, timeout), request.reply_type())
+
+    def call(self, request: Request[Reply], timeout: float = DEFAULT_SECONDS) -> Reply:
+        with self.start(request, timeout) as call:
+            return call.receive()
+
+    def open(
+        self, request: StreamRequest[Opening, Input, Reply], timeout: float = DEFAULT_SECONDS
+    ) -> tuple[Opening, Call[Input, Reply]]:
+        call: Call[Input, Reply] = Call(self._send(request, timeout), request.reply_type())
+        try:
+            return call._receive(request.opening_type()), call
+        except BaseException:
+            call.close()
+            raise

@@ -2,9 +2,10 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from uuid import UUID
 
 from runtimes.base.hosts import Destination, covers
+from runtimes.protocol.messages import Request
 
 DEFAULT_PORTS = (80, 443)
 
@@ -66,14 +67,6 @@ class Lease:
     # Images and runtime builds that may not run.
     revoked_digests: list[str] = field(default_factory=list)
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Lease":
-        parts: dict[str, Any] = {
-            "rules": [Rule(**rule) for rule in fields["rules"]],
-            "secrets": [Secret(**secret) for secret in fields["secrets"]],
-        }
-        return cls(**fields | parts)
-
     def admit(self, to: Destination) -> bool:
         """Whether the destination may have a non-public address. Raises Denied if it is not allowed."""
         rules = [rule for rule in self.rules if rule.allows(to)]
@@ -85,3 +78,10 @@ class Lease:
 
     def secrets_for(self, to: Destination, *, tls: bool) -> list[Secret]:
         return [secret for secret in self.secrets if origin_of(to, tls=tls) in secret.origins]
+
+
+class GrantLeases(Request[None]):
+    """`run` is the node's, as learnt before the leases were read from the database."""
+
+    run: str
+    leases: dict[UUID, Lease]

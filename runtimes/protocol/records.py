@@ -1,47 +1,103 @@
-"""What the node durably remembers of a session, so that a restarted node can go on."""
+"""What the node stores about a session, so that a restarted node can go on. Field names are stored keys."""
 
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Literal, TypedDict
+
+from msgspec import Struct, convert, field, to_builtins
 
 from runtimes.base.durable import read_json, write_json
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.specs import Origin, Spec
 
 RECORD = "record.json"
+FORMAT = 1
+
+Phase = Literal[
+    "starting", "resuming", "running", "suspending", "suspended", "stopping", "quarantined", "ended"
+]
 # The phases in which a sandbox may exist.
 LIVE_PHASES = ("starting", "resuming", "running", "suspending", "stopping", "quarantined")
 
 
-@dataclass
-class Record:
-    phase: str = "suspended"
+class Cause(Struct, frozen=True, omit_defaults=True):
+    """Why a session's memory is gone, or must go. An empty one is false."""
+
+    reason: str = ""
+    detail: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.reason)
+
+
+class Launched(Struct, frozen=True):
+    """Whether a launch restored the memory and, if not, why."""
+
+    memory: bool = False
+    reason: str = ""
+    detail: str = ""
+
+
+class Notice(TypedDict):
+    """Something that was lost, for the next command's reply."""
+
+    kind: str
+    detail: str
+
+
+class Holder(TypedDict):
+    """A process that blocks a snapshot."""
+
+    pid: int
+    command: str
+    path: str
+
+
+class Outcome(Struct, kw_only=True):
+    """Where an order left the session, whether or not it succeeded."""
+
+    phase: Phase
+    snapshot: bool
+    stopped: Cause
+    # After a launch that succeeded.
+    launched: Launched | None = None
+    origin: Origin = {}
+    # Why a scheduler has no machine for it yet.
+    unplaced: str = ""
+    snapshot_error: str = ""
+    holders: list[Holder] = []
+
+
+class Record(Struct, forbid_unknown_fields=True):
+    phase: Phase = "suspended"
     generation: int = 0
-    # The latest order, and its answer once there is one.
+    # The latest order, and its outcome once there is one.
     operation: int = 0
-    outcome: Fields | None = None
-    spec: Fields = field(default_factory=dict)
-    origin: dict[str, str] = field(default_factory=dict)
-    # How the sandbox was last launched: {memory, reason, detail}.
-    launched: Fields = field(default_factory=dict)
-    # Why there is no snapshot: {reason, detail}.
-    stopped: Fields = field(default_factory=dict)
-    # Why its snapshot may not be run on from, until a launch has dealt with that: {reason, detail}.
-    restart_due: Fields = field(default_factory=dict)
-    # What was lost and no command has been told of yet: {kind, detail}.
-    notices: list[dict[str, str]] = field(default_factory=list)
+    outcome: Outcome | None = None
+    spec: Spec | None = None
+    origin: Origin = {}
+    launched: Launched = field(default_factory=Launched)
+    # Why there is no snapshot.
+    stopped: Cause = field(default_factory=Cause)
+    # Why its snapshot may not be restored, until a launch has dealt with that.
+    restart_due: Cause = field(default_factory=Cause)
+    # Those that no command has been given yet.
+    notices: list[Notice] = []
     boot_id: str = ""
     hold_until: float = 0.0
-    format: int = 1
+    format: int = FORMAT
 
     @classmethod
     def load(cls, folder: Path) -> "Record":
+        """Raises ValueError for one that is damaged, or of a later release."""
         try:
-            return cls(**read_json(folder / RECORD))
+            stored = convert(read_json(folder / RECORD), dict)
         except FileNotFoundError:
             return cls()
+        # No spec is stored as {}.
+        return convert(stored | {"spec": stored.get("spec") or None}, cls, strict=False)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        write_json(folder / RECORD, asdict(self))
+        write_json(folder / RECORD, to_builtins(self) | ({} if self.spec else {"spec": {}}))
 
 
 def current_boot_id() -> str:

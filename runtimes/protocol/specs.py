@@ -1,7 +1,6 @@
 """What a sandbox is made from, and what a runtime can give it."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 LIMIT_NAMES = frozenset({"cpus", "memory_mb", "disk_mb", "processes", "output_mb"})
 
@@ -35,10 +34,6 @@ class Spec:
     # Without it, a suspension stops the sandbox and keeps its files.
     keeps_memory: bool = True
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Spec":
-        return replace(cls(**fields), limits=Limits(**fields["limits"]))
-
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -51,6 +46,14 @@ class Capabilities:
     boundary: str = ""
     # False for a set-up that is only good for tests.
     isolates: bool = True
+
+
+@dataclass(frozen=True)
+class BuildInfo:
+    digest: str
+    version: str
+    # Why the operator should replace it, and how.
+    warning: str = ""
 
 
 def has_lasting_root(origin: Origin) -> bool:

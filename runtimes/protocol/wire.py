@@ -1,7 +1,7 @@
 """The protocol on the node's socket.
 
-A connection carries one call. Each message is a type byte, a 32-bit length and a body. The client opens with
-{"call", "arguments"}; JSON and byte messages may then go both ways, and an error ends the call.
+A connection carries one call. Each message is a type byte, a 32-bit length and a body: raw bytes, JSON, or
+an error, which ends the call. The client's first message is its request.
 """
 
 import asyncio
@@ -12,44 +12,41 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
+
+import msgspec
 
 from runtimes.base import syscalls
+from runtimes.protocol.errors import ErrorCode, NodeError
 from runtimes.protocol.tls import Streams
 
-Fields = dict[str, Any]
-Message = Fields | bytes
+Sent = TypeVar("Sent", contravariant=True)
+Received = TypeVar("Received", covariant=True)
+Decoded = TypeVar("Decoded")
 
 HEADER = struct.Struct(">cI")
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 
 
-class NodeError(Exception):
-    """The node refused a call. `code` is stable, and the message names the cause."""
-
-    def __init__(self, code: str, detail: str) -> None:
-        super().__init__(detail)
-        self.code = code
-        self.detail = detail
-
-
-def encode(message: Message | NodeError) -> bytes:
+def encode(message: object) -> bytes:
     if isinstance(message, bytes):
         kind, body = b"B", message
     elif isinstance(message, NodeError):
-        kind, body = b"E", json.dumps({"code": message.code, "detail": message.detail}).encode()
+        kind, body = b"E", json.dumps([message.code, message.detail]).encode()
     else:
-        kind, body = b"J", json.dumps(message).encode()
+        # Not msgspec's own JSON, which raises on a lone surrogate in a user's text.
+        kind, body = b"J", json.dumps(msgspec.to_builtins(message)).encode()
     return HEADER.pack(kind, len(body)) + body
 
 
-def decode(kind: bytes, body: bytes) -> Message:
-    if kind == b"B":
-        return body
-    fields: Fields = json.loads(body)
-    if kind == b"E":
-        raise NodeError(**fields)
-    return fields
+def decode(kind: bytes, body: bytes, expected: type[Decoded]) -> Decoded:
+    try:
+        if kind == b"E":
+            raise NodeError(*msgspec.convert(json.loads(body), tuple[ErrorCode, str]))
+        return msgspec.convert(body if kind == b"B" else json.loads(body), expected)
+    except (ValueError, RecursionError) as error:
+        detail = f"A message to or from the node is malformed: {error!s:.200}. Is it from another release?"
+        raise NodeError("bad_message", detail) from None
 
 
 @contextmanager
@@ -62,7 +59,7 @@ def short_address(path: Path) -> Iterator[str]:
         os.close(folder)
 
 
-class Peer:
+class Connection:
     """One end of a call, for asyncio. Raises ConnectionError once the other end has gone."""
 
     def __init__(
@@ -70,18 +67,31 @@ class Peer:
     ) -> None:
         self._reader, self._writer = reader, writer
 
-    async def receive(self) -> Message:
+    async def receive(self, expected: type[Decoded]) -> Decoded:
         try:
             kind, length = HEADER.unpack(await self._reader.readexactly(HEADER.size))
             if length > MAX_MESSAGE_BYTES:
                 raise ConnectionError("The message is too long.")
-            return decode(kind, await self._reader.readexactly(length))
+            return decode(kind, await self._reader.readexactly(length), expected)
         except (asyncio.IncompleteReadError, TimeoutError, ssl.SSLError):
             raise ConnectionError("The other end hung up.") from None
 
-    async def send(self, *messages: Message | NodeError) -> None:
+    async def send(self, *messages: object) -> None:
         self._writer.write(b"".join(map(encode, messages)))
         await self._writer.drain()
 
     def close(self) -> None:
         self._writer.close()
+
+
+class Peer(Generic[Sent, Received]):
+    """A connection that carries only the messages of one kind of call."""
+
+    def __init__(self, connection: Connection, expected: type[Received]) -> None:
+        self._connection, self._expected, self.close = connection, expected, connection.close
+
+    async def receive(self) -> Received:
+        return await self._connection.receive(self._expected)
+
+    async def send(self, *messages: Sent) -> None:
+        await self._connection.send(*messages)

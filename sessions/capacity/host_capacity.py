@@ -8,14 +8,18 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Count, Min, Sum
 from django.utils import timezone
+from msgspec import structs
 
 from runtimes import drivers
+from runtimes.protocol.node import GetHost
 from sessions.capacity import quotas
 from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Unavailable
+from sessions.core.fields import assign
 from sessions.models import Installation, Node, Session, Spare
 from sessions.nodes import node
+from sessions.nodes.node import node_named
 
 # A quiet session is frozen and uses none, so CPUs can be promised many times over. Memory cannot.
 CPUS_PER_CORE = 8
@@ -61,18 +65,18 @@ class Report:
 def observe() -> Node:
     """Take in the node's figures, so that admission can read them inside its transaction."""
     row = node.local_node()
-    host = node.ask("host", patience=5)
+    host = structs.asdict(node_named(row.name).call(GetHost(), timeout=5))
     if any(
         abs(value - getattr(row, name)) >= (DISK_STEP_MB if "disk" in name else 1)
         for name, value in host.items()
     ):
         Node.objects.filter(pk=row.pk).update(**host)
-        vars(row).update(host)
+        assign(row, host)
     return row
 
 
 def defaults_on(host: Node) -> Amounts:
-    if drivers.all_in_cluster():
+    if not drivers.use_host_capacity():
         # Its scheduler knows what fits, and this host runs none of it.
         most = {
             name: settings.MAX_LIMITS[name] * settings.CAPACITY["max_running"]

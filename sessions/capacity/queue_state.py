@@ -84,7 +84,7 @@ def world_for(claims: Collection[Claim], installation: Installation) -> World:
         now=time.time(),
         capacity=Room(limits.max_running, limits.cpus, math.inf, limits.memory_mb),
         # A cluster's sessions leave no snapshot to keep room for.
-        disk_mb=math.inf if disk_mb > 0 and drivers.all_in_cluster() else disk_mb,
+        disk_mb=math.inf if disk_mb > 0 and not drivers.use_host_capacity() else disk_mb,
         terms=terms,
         held=held(),
         batch_ended=_batch_ended(claims),

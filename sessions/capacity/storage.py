@@ -8,12 +8,17 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Sum
 from django.utils import timezone
+from msgspec import structs
 
 from runtimes.base.sizes import MIB
+from runtimes.protocol.lifecycle import PackSnapshot
+from runtimes.protocol.node import GetSizes
 from sessions.capacity import quotas, usage
 from sessions.core.errors import Refusal, TooMany, Unavailable
+from sessions.core.fields import assign
 from sessions.models import Artifact, Session, Tenant
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 
 MEASURED_AT_ONCE = 500
 PACK_SECONDS = 1800
@@ -38,11 +43,15 @@ def check(tenant: Tenant, stored_bytes: int, quota: quotas.Quota) -> None:
 def measure(sessions: Sequence[Session]) -> None:
     """Ask the node what these sessions hold on its disk. If it is away, the worker asks again."""
     with suppress(Unavailable):
-        found = node.ask("stored_bytes", sessions=[session.id.hex for session in sessions])
+        found = {
+            key: structs.asdict(sizes)
+            for client, ids in node.by_node(sessions)
+            for key, sizes in client.call(GetSizes(ids)).items()
+        }
         changed = [
             session
             for session in sessions
-            if not (session.measured and found[session.id.hex].items() <= vars(session).items())
+            if not (session.measured and found[session.id].items() <= vars(session).items())
         ]
         if changed:
             with transaction.atomic():
@@ -51,8 +60,8 @@ def measure(sessions: Sequence[Session]) -> None:
                     unmoved = Session.objects.filter(
                         pk=session.pk, state=session.state, operation=session.operation
                     )
-                    unmoved.update(measured=True, **found[session.id.hex])
-                    vars(session).update(found[session.id.hex])
+                    unmoved.update(measured=True, **found[session.id])
+                    assign(session, found[session.id])
 
 
 def measure_changing() -> None:
@@ -71,7 +80,7 @@ def pack_cold_snapshots() -> None:
     ):
         try:
             if session.state in Session.ASLEEP:
-                node.ask("pack_snapshot", session, patience=PACK_SECONDS)
+                node_of(session).call(PackSnapshot(session.id), timeout=PACK_SECONDS)
         except Refusal as refusal:
             if refusal.code == "node_unavailable":
                 return

@@ -7,13 +7,14 @@ from django.conf import settings
 from django.db import transaction
 
 from runtimes.drivers import DRIVERS, with_defaults
-from runtimes.protocol.specs import Options
+from runtimes.protocol.node import GetCatalog
+from runtimes.protocol.specs import Capabilities, Options
 from sessions import models
 from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, Unavailable
 from sessions.models import RevokedDigest, Session
-from sessions.nodes import node
+from sessions.nodes.node import LOCAL, node_named
 
 DEFAULT_IMAGE = "default"
 _USUAL_LIMITS = {"cpus": 1, "memory_mb": 1024, "disk_mb": 10240, "processes": 512, "output_mb": 128}
@@ -133,29 +134,31 @@ def defined_classes() -> dict[str, models.RuntimeClass]:
 def current() -> Catalog:
     defined = defined_classes()
     asked = {name: (row.driver, row.options) for name, row in defined.items()}
-    found = node.ask("catalog", classes=asked, patience=10)
+    found = node_named(LOCAL).call(GetCatalog(asked), timeout=10)
     revoked = revoked_digests()
-    images = [Image(**image, revoked=image["digest"] in revoked) for image in found["images"]]
-    builds = [Build(**build, revoked=build["digest"] in revoked) for build in found["builds"]]
-    return Catalog(
-        images, [_as_offered(row, found["classes"][name]) for name, row in defined.items()], builds
-    )
+    images = [Image(each.name, each.digest, each.size_bytes, each.digest in revoked) for each in found.images]
+    builds = [
+        Build(each.digest, each.version, driver, each.digest in revoked, each.warning)
+        for driver, kept in found.builds.items()
+        for each in kept
+    ]
+    return Catalog(images, [_as_offered(row, found.classes[name]) for name, row in defined.items()], builds)
 
 
-def _as_offered(row: models.RuntimeClass, can: dict[str, Any]) -> RuntimeClass:
+def _as_offered(row: models.RuntimeClass, can: Capabilities | str) -> RuntimeClass:
     asked = RuntimeClass(
         row.name, row.driver, with_defaults(row.driver, row.options), row.name == settings.RUNTIMES[0]
     )
-    if "unavailable" in can:
-        return replace(asked, unavailable=can["unavailable"])
+    if isinstance(can, str):
+        return replace(asked, unavailable=can)
     return replace(
         asked,
-        allows_root=row.allow_root and can["allows_root"],
-        keeps=Session.Kept.SNAPSHOT if can["keeps_memory"] else Session.Kept.FILES,
-        unenforced=sorted(set(MIN_LIMITS) - set(can["enforces"])),
-        overhead_mb=can["overhead_mb"] if row.overhead_mb is None else row.overhead_mb,
-        boundary=can["boundary"],
-        isolates=can["isolates"],
+        allows_root=row.allow_root and can.allows_root,
+        keeps=Session.Kept.SNAPSHOT if can.keeps_memory else Session.Kept.FILES,
+        unenforced=sorted(set(MIN_LIMITS) - can.enforces),
+        overhead_mb=can.overhead_mb if row.overhead_mb is None else row.overhead_mb,
+        boundary=can.boundary,
+        isolates=can.isolates,
     )
 
 

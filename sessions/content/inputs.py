@@ -8,12 +8,14 @@ from uuid import UUID
 
 from django.db import connection
 
+from runtimes.protocol.files import FileHeader, StoreInput
 from runtimes.terminal.safe_text import label
 from sessions.content import blobs, uploads
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, NotFound, Refusal, Unavailable
 from sessions.models import Session, UploadedFile
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 
 MAX_INPUTS = 100
 CHUNK_BYTES = 1024 * 1024
@@ -53,10 +55,10 @@ def delivered(session: Session, on_failure: Callable[[Session], object]) -> bool
     """Whether the node has the copy. If not, and nothing is sending it, a thread starts to."""
     if not session.inputs.exists():
         return True
-    status = node.ask("statuses", sessions=[session.id.hex])[session.id.hex]
-    if not status["has_input"] and not status["busy"]:
+    status = node.status_of(session)
+    if not status.has_input and not status.busy:
         threading.Thread(target=_deliver, args=[session.pk, on_failure], daemon=True).start()
-    return bool(status["has_input"])
+    return status.has_input
 
 
 def _deliver(session_id: UUID, on_failure: Callable[[Session], object]) -> None:
@@ -73,14 +75,14 @@ def _deliver(session_id: UUID, on_failure: Callable[[Session], object]) -> None:
 
 
 def _send(session: Session) -> None:
-    first, call = node.begin("store_input", session)
+    needed, call = node_of(session).open(StoreInput(session.id))
     with call, node.refusals():
-        if not first["needed"]:
+        if not needed:
             return
         for file in list(UploadedFile.objects.filter(upload__sessions=session)):
-            call.send({"path": file.path, "size": file.size, "executable": file.executable})
+            call.send(FileHeader(file.path, file.size, file.executable))
             with blobs.open_content(session.tenant_id, file.sha256) as content:
                 while chunk := content.read(CHUNK_BYTES):
                     call.send(chunk)
-        call.send({})
-        call.reply()
+        call.send(None)
+        call.receive()

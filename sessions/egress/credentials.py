@@ -1,17 +1,19 @@
 """Making, rotating and revoking credentials. No function here returns a secret."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from msgspec import structs
 
+from runtimes.protocol.events import CredentialUsed
 from runtimes.protocol.leases import Rule
-from runtimes.protocol.wire import Fields
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
+from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
 from sessions.egress import credential_fields, egress_rules, renewal, vault
 from sessions.egress.credential_fields import SECRETS
@@ -89,7 +91,7 @@ def change_credential(credential: Credential, *, actor: Actor, **given: Any) -> 
         new_secrets = {name: fields.pop(name) for name in SECRETS if name in fields}
         changes = {name: value for name, value in fields.items() if getattr(credential, name) != value}
         secrets = _secrets_after(credential, changes, new_secrets)
-        vars(credential).update(changes)
+        assign(credential, changes)
         if new_secrets or changes.keys() & {"token_url", "client_id", "scope"}:
             secrets.pop("access_token", None)
             credential.version += 1
@@ -99,7 +101,9 @@ def change_credential(credential: Credential, *, actor: Actor, **given: Any) -> 
     return renewal.renew_if_due(credential)
 
 
-def _secrets_after(credential: Credential, changes: Fields, new_secrets: dict[str, str]) -> dict[str, str]:
+def _secrets_after(
+    credential: Credential, changes: dict[str, Any], new_secrets: dict[str, str]
+) -> dict[str, str]:
     # No old secret goes to a new place, or anyone who may edit it could point it at a server of their own.
     if moved := changes.keys() & {"hosts", "token_url"}:
         credential_fields.require_secret(credential.kind, new_secrets, f" again when {min(moved)} changes")
@@ -150,10 +154,9 @@ def unallowed_hosts(credential: Credential, rules: list[Rule]) -> list[str]:
     ]
 
 
-def record_use(session: Session, entry: Fields) -> None:
+def record_use(session: Session, event: CredentialUsed, at: datetime) -> None:
     """Take in an entry of the node's journal."""
-    Credential.objects.filter(pk=entry["credential_id"]).update(
-        last_used_at=datetime.fromtimestamp(entry["at"], UTC)
-    )
-    told = {name: entry[name] for name in ("credential", "host", "method", "path", "count") if name in entry}
+    Credential.objects.filter(pk=event.credential_id).update(last_used_at=at)
+    told = {name: value for name, value in structs.asdict(event).items() if value is not None}
+    del told["credential_id"]
     audit.record("credential_used", session, actor=SYSTEM, **told)

@@ -1,7 +1,7 @@
 """A tenant's egress rules, and the record of what they refused."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
@@ -11,8 +11,8 @@ from django.utils import timezone
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
 from runtimes.gateway import mirrors, upstream
+from runtimes.protocol.events import EgressDenied
 from runtimes.protocol.leases import Rule
-from runtimes.protocol.wire import Fields
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
@@ -80,7 +80,7 @@ def packages_offer() -> Offer:
     return Offer([str(to) for to in found], needs_private=not public)
 
 
-def _asked_for(host: str | None, port: int | None, preset: str | None) -> Fields:
+def _asked_for(host: str | None, port: int | None, preset: str | None) -> dict[str, Any]:
     if (host is None) == (preset is None) or (preset and port):
         raise Invalid("host", "Give either `host`, with `port` if wanted, or `preset`.")
     if host is not None:
@@ -171,14 +171,11 @@ def denials_for(actor: Actor) -> QuerySet[Denial]:
     return visible.select_related("session__tenant", "session__owner")
 
 
-def record_denial(session: Session, entry: Fields) -> None:
+def record_denial(session: Session, event: EgressDenied, at: datetime) -> None:
     """Take in an entry of the node's journal. Only the first of each kind goes into the audit trail."""
-    at, cause = (
-        datetime.fromtimestamp(entry["at"], UTC),
-        {name: entry[name] for name in ("host", "port", "reason")},
-    )
+    cause = {"host": event.host, "port": event.port, "reason": event.reason}
     denial, new = session.denials.get_or_create(**cause, defaults={"first_at": at, "last_at": at})
-    session.denials.filter(pk=denial.pk).update(count=F("count") + entry["count"], last_at=at)
+    session.denials.filter(pk=denial.pk).update(count=F("count") + event.count, last_at=at)
     if new:
         audit.record("egress_denied", session, actor=SYSTEM, **cause)
         oldest = session.denials.order_by("-last_at").values_list("pk", flat=True)[MAX_DENIALS_PER_SESSION:]

@@ -5,15 +5,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any, NoReturn
+from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import F, Q
 
 from runtimes.gateway import tool_env
-from runtimes.protocol.leases import Lease, Secret
+from runtimes.protocol.leases import GrantLeases, Lease, Secret
+from runtimes.protocol.node import GetProcessInfo
 from sessions import admission
 from sessions.catalog import available
 from sessions.core import audit
@@ -22,6 +23,7 @@ from sessions.egress import egress_rules, grants, vault
 from sessions.egress.credential_fields import origins_of
 from sessions.models import Credential, EgressRule, Grant, Node, Session
 from sessions.nodes import node
+from sessions.nodes.node import LOCAL, node_named, node_of
 
 State = Session.State
 
@@ -30,7 +32,7 @@ RENEWALS_PER_LEASE = 6
 WATCH_SECONDS = 0.25
 PUSH_SECONDS = 5
 # Up to here the gateway waits for the next try, rather than fail a request.
-PATIENT_FAILURES = 2
+TOLERATED_FAILURES = 2
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +41,9 @@ def issue(only: Session | None = None) -> None:
     """Read what sessions may do now, and tell the node. Call it outside any transaction."""
     if only or Session.objects.filter(state__in=LEASED_STATES).exists():
         # In this order: see runtimes.node.leases.
-        run = node.ask("current_run", patience=PUSH_SECONDS)["run"]
-        node.ask("take_leases", patience=PUSH_SECONDS, run=run, leases=read(only))
+        client = node_of(only) if only else node_named(LOCAL)
+        run = client.call(GetProcessInfo(), timeout=PUSH_SECONDS).run
+        client.call(GrantLeases(run, read(only)), timeout=PUSH_SECONDS)
 
 
 def try_to_issue(**signal_arguments: Any) -> None:
@@ -50,7 +53,7 @@ def try_to_issue(**signal_arguments: Any) -> None:
 
 
 @transaction.atomic
-def read(only: Session | None) -> dict[str, dict[str, Any]]:
+def read(only: Session | None) -> dict[UUID, Lease]:
     # Counted in the transaction that reads, so a lease that has seen a revocation outranks all that have not.
     Node.objects.filter(name=node.LOCAL).update(lease_revision=F("lease_revision") + 1)
     revision, expires_at = node.local_node().lease_revision, time.time() + settings.LEASE_SECONDS
@@ -65,8 +68,9 @@ def read(only: Session | None) -> dict[str, dict[str, Any]]:
         authority: dict[str, Any] = {"admitted": False}
         if session.pk not in barred:
             authority = _authority(session, rules[session.tenant_id], granted[session.pk])
-        lease = Lease(session.generation, revision, expires_at, revoked_digests=revoked_digests, **authority)
-        leases[session.id.hex] = asdict(lease)
+        leases[session.id] = Lease(
+            session.generation, revision, expires_at, revoked_digests=revoked_digests, **authority
+        )
     return leases
 
 
@@ -96,7 +100,7 @@ def _value_of(credential: Credential) -> dict[str, Any]:
     return {
         "value": stored.get("access_token"),
         "good_until": credential.token_good_until.timestamp() if credential.token_good_until else 0,
-        "error": credential.renewal_error if credential.renewal_failures > PATIENT_FAILURES else "",
+        "error": credential.renewal_error if credential.renewal_failures > TOLERATED_FAILURES else "",
     }
 
 
@@ -110,7 +114,10 @@ def keep_renewing(unless: Callable[[], bool] = lambda: False) -> NoReturn:
         while unless():
             time.sleep(WATCH_SECONDS)
         try:
-            now = node.ask("current_run", patience=PUSH_SECONDS)["run"], audit.latest_revocation()
+            now = (
+                node_named(LOCAL).call(GetProcessInfo(), timeout=PUSH_SECONDS).run,
+                audit.latest_revocation(),
+            )
             if now != seen or time.monotonic() >= due:
                 issue()
                 seen, due = now, time.monotonic() + settings.LEASE_SECONDS / RENEWALS_PER_LEASE

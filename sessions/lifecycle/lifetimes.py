@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from runtimes.protocol.node import GetSamples
 from sessions.core import access, audit, hooks, validation
 from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
@@ -18,7 +19,7 @@ from sessions.egress import renewal
 from sessions.lifecycle import managing, operations
 from sessions.lifecycle.transitions import settle
 from sessions.models import Lifetime, Session, Tenant
-from sessions.nodes import node
+from sessions.nodes.node import node_of
 
 State = Session.State
 
@@ -185,7 +186,7 @@ def pause_due() -> None:
 
 def samples(session: Session) -> list[tuple[float, float, int]]:
     """Since it last woke: times, each with the cores in use since the one before, and the memory."""
-    taken = node.ask("samples", session)["samples"]
+    taken = node_of(session).call(GetSamples(session.id))
     return [
         (at, max(0.0, used - used_before) / max(at - before, 1e-3), memory)
         for (before, used_before, _), (at, used, memory) in pairwise(taken[:1] + taken)

@@ -12,7 +12,9 @@ from django.db.models import QuerySet, TextField
 from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast
 from django.utils import timezone
+from msgspec import to_builtins
 
+from runtimes.protocol.lifecycle import HoldAwake, Status
 from runtimes.protocol.specs import host_memory_mb
 from sessions import admission
 from sessions.capacity import host_capacity
@@ -21,13 +23,16 @@ from sessions.content.inputs import attach as attach_inputs
 from sessions.core import access, audit, hooks, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, Unavailable
+from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
 from sessions.egress import grants, renewal
 from sessions.egress.egress_rules import narrowed
 from sessions.lifecycle import operations, queue, spares
+from sessions.lifecycle.orders import StoredOrder
 from sessions.lifecycle.transitions import TRANSITION_DEADLINE, settle
 from sessions.models import Installation, Session, Tenant
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 
 _CHECKS: dict[str, Any] = {
     "name": validation.name,
@@ -131,16 +136,15 @@ def prepare_session(
             host_memory_mb=host_memory_mb(int(sized["memory_mb"]), chosen_class.overhead_mb),
             charged=True,
             env=validation.env(env or {}),
-            order={"kind": "launch"},
+            order=to_builtins(StoredOrder("launch")),
             changed_at=timezone.now(),
             deadline=timezone.now() + TRANSITION_DEADLINE,
             **of_its_class,
             **_checked({"name": name, "labels": labels, **times}),
         )
         if wait := queue.apply(session):
-            vars(session).update(
-                state=Session.State.QUEUED, charged=False, generation=0, operation=0, deadline=None
-            )
+            session.state, session.charged, session.deadline = Session.State.QUEUED, False, None
+            session.generation = session.operation = 0
         elif not inputs:
             spares.claim(session)
         session.save(force_insert=True)
@@ -173,7 +177,7 @@ def change_session(session: Session, *, actor: Actor, **asked: Any) -> Session:
     if "credentials" in authority:
         grants.set_grants(session, authority["credentials"] or [], actor=actor)
     Session.objects.filter(pk=session.pk).update(**changes)
-    vars(session).update(changes)
+    assign(session, changes)
     told = authority | {
         name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
     }
@@ -194,11 +198,11 @@ def hold_session(session: Session, seconds: int, *, actor: Actor) -> Session:
     )
     if until:
         operations.while_awake(
-            session, lambda: node.ask("hold", session, until=until.timestamp()), actor=actor
+            session, lambda: node_of(session).call(HoldAwake(session.id, until.timestamp())), actor=actor
         )
     else:
         with suppress(node.NotRunning):
-            node.ask("hold", session, until=0)
+            node_of(session).call(HoldAwake(session.id, until=0))
     with transaction.atomic():
         Session.objects.filter(pk=session.pk).update(hold_until=until)
         session.hold_until = until
@@ -243,15 +247,15 @@ def take_pulses(sessions: list[Session]) -> list[Pulse]:
     except Unavailable:
         statuses = {}
     places = queue.places() if any(session.state == Session.State.QUEUED for session in sessions) else {}
-    return [_pulse(session, statuses.get(session.id.hex, {}), places.get(session.pk)) for session in sessions]
+    return [_pulse(session, statuses.get(session.id), places.get(session.pk)) for session in sessions]
 
 
-def _pulse(session: Session, status: dict[str, Any], place: queue.Place | None) -> Pulse:
+def _pulse(session: Session, status: Status | None, place: queue.Place | None) -> Pulse:
     if session.state == Session.State.QUEUED:
         # With no place, it was given room a moment ago.
         return Pulse(place=place or queue.Place(1, session.reason, "turn", session.reason_detail))
-    if session.state != Session.State.RUNNING or "quiet_seconds" not in status:
+    if session.state != Session.State.RUNNING or not (status and (running := status.running)):
         return Pulse()
-    reasons = status["awake_because"] + (["snapshot_failed"] if session.snapshot_error else [])
-    idle_at = timezone.now() + timedelta(seconds=max(0, session.idle_seconds - status["quiet_seconds"]))
-    return Pulse(reasons, None if reasons else idle_at, status["frozen"], status["memory_bytes"])
+    reasons = running.awake_because + (["snapshot_failed"] if session.snapshot_error else [])
+    idle_at = timezone.now() + timedelta(seconds=max(0, session.idle_seconds - running.quiet_seconds))
+    return Pulse(reasons, None if reasons else idle_at, running.frozen, running.memory_bytes)

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
+from uuid import UUID
 
 from django.db import transaction
 
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.lifecycle import ExpectWake, GetStatuses, Status
 from sessions import admission
 from sessions.capacity import host_capacity
 from sessions.core import access, audit
@@ -17,9 +18,11 @@ from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Refusal, SnapshotFailed, Unavailable
 from sessions.egress import leases, renewal
 from sessions.lifecycle import queue
+from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import catch_up, give_order, order_end, reload, settle
 from sessions.models import Session
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 
 State = Session.State
 Outcome = TypeVar("Outcome")
@@ -42,15 +45,14 @@ def require_not_ended(session: Session) -> None:
         raise Conflict("session_ended", "The session has been deleted. Create a new one.")
 
 
-def refresh(sessions: list[Session], *, settled: bool = False) -> dict[str, Fields]:
+def refresh(sessions: list[Session], *, settled: bool = False) -> dict[UUID, Status]:
     """Bring sessions up to date with the node, and return its status of each. It wakes nothing."""
     live = [session for session in sessions if session.state not in _AT_REST or session.awaits_machine]
-    if not live:
-        return {}
-    ids, patience = [session.id.hex for session in live], WAKE_SECONDS if settled else 10
-    statuses = node.ask("statuses", sessions=ids, settled=settled, patience=patience)
+    statuses: dict[UUID, Status] = {}
+    for client, ids in node.by_node(live):
+        statuses |= client.call(GetStatuses(ids, settled), timeout=WAKE_SECONDS if settled else 10)
     for session in live:
-        catch_up(session, statuses[session.id.hex])
+        catch_up(session, statuses[session.id])
     return statuses
 
 
@@ -71,8 +73,7 @@ def suspend_session(
     only the files are kept, so the next use starts afresh.
     """
     deadline = time.monotonic() + wait_seconds
-    arguments: Fields = {"memory": memory, "force": force, "if_quiet_seconds": if_quiet_seconds}
-    order = {"kind": "suspend", "arguments": arguments | ({"detail": detail} if detail else {})}
+    order = StoredOrder("suspend", Arguments(memory, force, if_quiet_seconds, detail))
     if not memory:
         _wake_to_keep_root(session, actor=actor, force=force, wait_seconds=wait_seconds)
     while True:
@@ -167,8 +168,8 @@ def _admit_again(session: Session, actor: Actor) -> None:
 
 def _catch_up_and_renew(session: Session) -> None:
     """For a session that the node may not be running: it may have died, or its lease may have run out."""
-    status = refresh([session], settled=session.state == State.RUNNING).get(session.id.hex, {})
-    if session.state == State.RUNNING and not status.get("leased"):
+    status = refresh([session], settled=session.state == State.RUNNING).get(session.id)
+    if session.state == State.RUNNING and not (status and status.running and status.running.leased):
         admission.readmit(session)
         admission.replace_revoked(session)
         leases.issue(session)
@@ -211,7 +212,7 @@ def expect_wake(session: Session, *, actor: Actor) -> None:
                 access.level_of(actor, session) >= Can.CONTROL
                 and admission.replace_revoked(session)[1] is None
             ):
-                node.ask("expect_wake", session, patience=1)
+                node_of(session).call(ExpectWake(session.id), timeout=1)
 
 
 def end_session(

@@ -7,13 +7,13 @@ from typing import Any
 
 from django.db import transaction
 
-from runtimes.protocol.wire import Fields
 from sessions import admission
 from sessions.capacity import fairness, queue_state, quotas, storage, usage
 from sessions.capacity.fairness import Claim, Plan, Wait
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unavailable
 from sessions.egress import grants
+from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import follow, give_order, move
 from sessions.models import Installation, Session, Tenant
 
@@ -122,8 +122,8 @@ def launch(session: Session, replacement: admission.Replacement, *, actor: Actor
     admission.readmit(session)
     fields, without_memory = replacement
     lost = grants.take_withdrawals(session)
-    order = {"kind": "launch", "arguments": {"without_memory": without_memory}, "revoked": lost}
-    changes: Fields = {"generation": session.generation + 1, "charged": True, **fields}
+    order = StoredOrder("launch", Arguments(without_memory=without_memory), revoked=lost)
+    changes: dict[str, Any] = {"generation": session.generation + 1, "charged": True, **fields}
     to, event = (
         (State.RESUMING, "session_resuming") if session.generation else (State.STARTING, "session_starting")
     )

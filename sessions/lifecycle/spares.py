@@ -5,7 +5,6 @@ import json
 import logging
 import math
 import time
-from dataclasses import asdict
 from datetime import timedelta
 from functools import reduce
 
@@ -13,6 +12,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from runtimes.protocol.lifecycle import BootSpare, EraseSpare, ListSpares
 from runtimes.protocol.specs import host_memory_mb
 from sessions import admission
 from sessions.capacity import host_capacity, queue_state
@@ -21,6 +21,7 @@ from sessions.catalog import available
 from sessions.core.errors import Refusal, Unavailable
 from sessions.models import Installation, Session, Spare
 from sessions.nodes import node
+from sessions.nodes.node import LOCAL, node_named
 
 State = Spare.State
 
@@ -73,7 +74,7 @@ def _erase(spare: Spare) -> None:
         Installation.locked()
         ours = Spare.objects.filter(pk=spare.pk).update(state=State.ERASING)
     if ours:
-        node.ask("erase_spare", session=spare.id.hex)
+        node_named(LOCAL).call(EraseSpare(spare.id))
         Spare.objects.filter(pk=spare.pk).delete()
 
 
@@ -102,15 +103,15 @@ def keep_up() -> None:
     if not (kept or settings.SPARES) or now < _retry_at:
         return
     try:
-        there = node.ask("spares")["spares"]
+        there = node_named(LOCAL).call(ListSpares())
         whole = len(kept) == settings.SPARES and all(
-            row.state == State.READY and row.id.hex in there for row in kept
+            row.state == State.READY and row.id in there for row in kept
         )
         if whole and now < _review_at and not queue_state.awaiting_machines():
             return
         _review_at, usual = now + REVIEW_SECONDS, _usual()
         for number, row in enumerate(kept):
-            lost = row.state == State.READY and row.id.hex not in there
+            lost = row.state == State.READY and row.id not in there
             if (
                 lost
                 or row.state == State.ERASING
@@ -152,5 +153,5 @@ def _reserve(usual: Session) -> Spare | None:
 
 
 def _boot(spare: Spare, usual: Session) -> None:
-    node.ask("boot_spare", session=spare.id.hex, spec=asdict(usual.spec), patience=BOOT_SECONDS)
+    node_named(LOCAL).call(BootSpare(spare.id, usual.spec), timeout=BOOT_SECONDS)
     Spare.objects.filter(pk=spare.pk, state=State.BOOTING).update(state=State.READY)

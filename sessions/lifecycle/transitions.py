@@ -8,7 +8,6 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -16,17 +15,22 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
+from msgspec import to_builtins
 
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.lifecycle import Launch, Status
+from runtimes.protocol.records import Outcome
 from sessions.capacity import storage
 from sessions.content import inputs
 from sessions.core import audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
+from sessions.core.fields import assign
 from sessions.egress import leases
 from sessions.lifecycle import spares
+from sessions.lifecycle.orders import StoredOrder, order_of, request_for
 from sessions.models import Command, Session, Terminal
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 
 State = Session.State
 
@@ -47,7 +51,7 @@ def _unmoved(session: Session) -> QuerySet[Session]:
 
 
 def move(
-    session: Session, to: str, event: str, *, actor: Actor, told: Fields | None = None, **changes: Any
+    session: Session, to: str, event: str, *, actor: Actor, told: dict[str, Any] | None = None, **changes: Any
 ) -> bool:
     """Leave the state, generation and operation that `session` holds. False if it has left them already."""
     now = timezone.now()
@@ -69,21 +73,30 @@ def move(
             session.state == State.QUEUED != to and not changes.get("charged")
         ):
             hooks.announce_room()
-        vars(session).update(changes)
-        because: Fields = {"reason": session.reason} if session.reason else {}
+        assign(session, changes)
+        because: dict[str, Any] = {"reason": session.reason} if session.reason else {}
         audit.record(event, session, actor=actor, **because | (told or {}))
     return True
 
 
-def give_order(session: Session, to: str, event: str, *, actor: Actor, order: Fields, **changes: Any) -> bool:
-    return move(session, to, event, actor=actor, order=order, operation=session.operation + 1, **changes)
+def give_order(
+    session: Session, to: str, event: str, *, actor: Actor, order: StoredOrder, **changes: Any
+) -> bool:
+    return move(
+        session, to, event, actor=actor, order=to_builtins(order), operation=session.operation + 1, **changes
+    )
 
 
 def order_end(session: Session, *, actor: Actor, reason: str) -> None:
     """From whatever state it is in by now."""
     while session.state not in (State.STOPPING, State.ENDED):
         give_order(
-            session, State.STOPPING, "session_stopping", actor=actor, order={"kind": "destroy"}, reason=reason
+            session,
+            State.STOPPING,
+            "session_stopping",
+            actor=actor,
+            order=StoredOrder("destroy"),
+            reason=reason,
         )
 
 
@@ -136,26 +149,16 @@ def _see_through(session: Session, deadline: float) -> None:
             return
 
 
-def _deliver(session: Session, patience: float) -> bool:
-    kind = session.order["kind"]
-    arguments = session.order.get("arguments", {})
+def _deliver(session: Session, timeout: float) -> bool:
+    request = request_for(session)
     try:
-        if kind == "launch":
+        if isinstance(request, Launch):
             fail = partial(order_end, actor=SYSTEM, reason="input_failed")
             if session.generation == 1 and not inputs.delivered(session, on_failure=fail):
                 return False
-            arguments = arguments | _launch_arguments(session)
             spares.make_way()
             leases.issue(session)
-        outcome = node.ask(
-            "order",
-            session,
-            patience=patience,
-            generation=session.generation,
-            operation=session.operation,
-            kind=kind,
-            arguments=arguments,
-        )
+        outcome = node_of(session).call(request, timeout)
     except (Unavailable, Conflict) as refusal:
         if refusal.code == "stale_order":
             _overtake_node(session)
@@ -167,66 +170,64 @@ def _deliver(session: Session, patience: float) -> bool:
 def _overtake_node(session: Session) -> None:
     """If the row has not moved on either, it is from an older copy of the database."""
     with suppress(Unavailable):
-        status = node.ask("statuses", sessions=[session.id.hex])[session.id.hex]
-        generation = max(session.generation, status["generation"] + (session.order["kind"] == "launch"))
-        _unmoved(session).update(generation=generation, operation=status["operation"] + 1)
+        status = node.status_of(session)
+        generation = max(session.generation, status.generation + (order_of(session).kind == "launch"))
+        _unmoved(session).update(generation=generation, operation=status.operation + 1)
 
 
-def _launch_arguments(session: Session) -> Fields:
-
-    return {
-        "spec": asdict(session.spec),
-        "hold_until": session.hold_until.timestamp() if session.hold_until else 0,
-    }
-
-
-def catch_up(session: Session, status: Fields) -> None:
+def catch_up(session: Session, status: Status) -> None:
     """Bring a row up to date with the node. The row must have been read before the status."""
-    if status["busy"]:
+    if status.busy:
         return
-    if session.state == State.RUNNING and status["operation"] > session.operation:
-        numbers = {name: status[name] for name in ("generation", "operation")}
+    if session.state == State.RUNNING and status.operation > session.operation:
+        numbers = {"generation": status.generation, "operation": status.operation}
         if _unmoved(session).update(**numbers):
-            vars(session).update(numbers)
-    undelivered = session.state == State.QUARANTINED and status["operation"] < session.operation
+            assign(session, numbers)
+    undelivered = session.state == State.QUARANTINED and status.operation < session.operation
     if session.state in Session.IN_TRANSIT or undelivered:
         _deliver(session, GLANCE_SECONDS)
     elif session.awaits_machine:
-        _follow_placement(session, status.get("unplaced", ""))
-    elif session.state in (State.RUNNING, State.QUARANTINED) and status["phase"] != session.state:
-        _record(session, status)
+        _follow_placement(session, status.outcome.unplaced)
+    elif session.state in (State.RUNNING, State.QUARANTINED) and status.outcome.phase != session.state:
+        _record(session, status.outcome)
 
 
 def _follow_placement(session: Session, why_unplaced: str) -> None:
     """Once it has a machine it is launched again, which takes a new lease and so a new authorisation."""
     if not why_unplaced:
         to = State.RESUMING if session.generation > 1 else State.STARTING
-        if give_order(session, to, f"session_{to}", actor=SYSTEM, order=session.order):
+        if give_order(session, to, f"session_{to}", actor=SYSTEM, order=order_of(session)):
             follow(session)
     elif why_unplaced != session.reason_detail:
         _unmoved(session).update(reason_detail=why_unplaced)
         session.reason_detail = why_unplaced
 
 
-def _record(session: Session, outcome: Fields) -> None:
-    phase, stopped = outcome["phase"], outcome["stopped"]
-    if why := outcome.get("unplaced"):
+def _record(session: Session, outcome: Outcome) -> None:
+    phase, stopped = outcome.phase, outcome.stopped
+    if why := outcome.unplaced:
         move(session, State.QUEUED, "session_queued", actor=SYSTEM, reason="unschedulable", reason_detail=why)
     elif phase == "ended":
         _record_end(session)
     elif phase == "running":
         _record_running(session, outcome)
     elif phase == "quarantined":
-        why = {"reason": stopped["reason"], "reason_detail": stopped["detail"]}
-        move(session, State.QUARANTINED, "session_quarantined", actor=SYSTEM, **why)
-    elif phase == "suspended" and session.order["kind"] == "destroy":
+        move(
+            session,
+            State.QUARANTINED,
+            "session_quarantined",
+            actor=SYSTEM,
+            reason=stopped.reason,
+            reason_detail=stopped.detail,
+        )
+    elif phase == "suspended" and order_of(session).kind == "destroy":
         order_end(session, actor=SYSTEM, reason="requested")
     elif phase == "suspended":
         _record_suspension(session, outcome)
 
 
-def _record_running(session: Session, outcome: Fields) -> None:
-    if error := outcome.get("snapshot_error"):
+def _record_running(session: Session, outcome: Outcome) -> None:
+    if error := outcome.snapshot_error:
         move(
             session,
             State.RUNNING,
@@ -234,14 +235,14 @@ def _record_running(session: Session, outcome: Fields) -> None:
             actor=SYSTEM,
             told={"error": error},
             snapshot_error=error,
-            snapshot_holders=outcome.get("holders", []),
+            snapshot_holders=outcome.holders,
         )
         return
-    if "launched" not in outcome:
+    if outcome.launched is None:
         move(session, State.RUNNING, "session_stayed_awake", actor=SYSTEM)
         return
-    now, launched, origin = timezone.now(), outcome["launched"], outcome["origin"]
-    changes = {
+    now, launched, origin = timezone.now(), outcome.launched, outcome.origin
+    changes: dict[str, Any] = {
         "kept": "",
         "snapshot_error": "",
         "awake_since": now,
@@ -252,26 +253,26 @@ def _record_running(session: Session, outcome: Fields) -> None:
         move(session, State.RUNNING, "session_started", actor=SYSTEM, **changes)
         return
     resume = {
-        "memory": launched["memory"],
-        "reason": launched.get("reason") or (None if launched["memory"] else "no_snapshot"),
-        "detail": launched.get("detail"),
-        "revoked": session.order["revoked"],
+        "memory": launched.memory,
+        "reason": launched.reason or (None if launched.memory else "no_snapshot"),
+        "detail": launched.detail or None,
+        "revoked": order_of(session).revoked,
         "duration_ms": round((now - session.changed_at).total_seconds() * 1000),
     }
     move(session, State.RUNNING, "session_resumed", actor=SYSTEM, told=resume, last_resume=resume, **changes)
 
 
-def _record_suspension(session: Session, outcome: Fields) -> None:
-    reason, detail = outcome["stopped"].get("reason"), outcome["stopped"].get("detail", "")
+def _record_suspension(session: Session, outcome: Outcome) -> None:
+    reason, detail = outcome.stopped.reason, outcome.stopped.detail
     # These say why the memory is gone. Why it was suspended is still what the order said.
     if session.state == State.SUSPENDING and reason in (
-        None,
+        "",
         "snapshot_failed",
         "memory_discarded",
         "files_only",
     ):
         reason = session.reason
-    kept = Session.Kept.SNAPSHOT if outcome["snapshot"] else Session.Kept.FILES
+    kept = Session.Kept.SNAPSHOT if outcome.snapshot else Session.Kept.FILES
     moved = move(
         session,
         State.SUSPENDED,
@@ -292,7 +293,7 @@ def _record_suspension(session: Session, outcome: Fields) -> None:
 
 
 def _record_end(session: Session) -> None:
-    changes: Fields = {
+    changes: dict[str, Any] = {
         "reason": session.reason,
         "kept": "",
         "env": {},

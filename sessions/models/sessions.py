@@ -2,8 +2,9 @@ import uuid
 
 from django.db import models
 from guardian.models import UserObjectPermissionBase
+from msgspec import convert
 
-from runtimes.drivers import DRIVERS
+from runtimes.drivers import DRIVERS, Driver
 from runtimes.protocol.specs import Limits, Spec
 from sessions.models.nodes import Node
 from sessions.models.tenants import Tenant, User
@@ -70,7 +71,7 @@ class Session(models.Model):
     generation = models.PositiveIntegerField(default=1)
     # Counts the orders given to the node, which refuses one older than the last that it carried out.
     operation = models.PositiveIntegerField(default=1)
-    # The arguments of the order under way, so that any process can repeat it.
+    # The current order, so that any process can repeat it: a `sessions.lifecycle.orders.StoredOrder`.
     order = models.JSONField(default=dict)
     deadline = models.DateTimeField(null=True)
 
@@ -123,15 +124,21 @@ class Session(models.Model):
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.image, self.image_digest, Limits(**self.limits), self.env, **self.runtime)
+        return Spec(
+            self.image,
+            self.image_digest,
+            convert(self.limits, Limits, strict=False),
+            self.env,
+            **self.runtime,
+        )
 
     @property
     def awaits_machine(self) -> bool:
         return self.state == self.State.QUEUED and self.charged
 
     @property
-    def in_cluster(self) -> bool:
-        return DRIVERS[self.spec.driver].in_cluster
+    def driver(self) -> Driver:
+        return DRIVERS[self.spec.driver]
 
     @property
     def allows_root(self) -> bool:

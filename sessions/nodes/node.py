@@ -1,19 +1,21 @@
-"""Calling the node, with its refusals put as our own."""
+"""Finding a session's node and calling it, with its errors turned into refusals."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from uuid import UUID
 
 from django.conf import settings
 
-from runtimes.protocol.client import DEFAULT_SECONDS, Call, NodeClient
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.client import NodeClient
+from runtimes.protocol.errors import ErrorCode, NodeError
+from runtimes.protocol.lifecycle import GetStatuses, Status
 from sessions.core import errors
 from sessions.models import Node, Session
 
 LOCAL = "local"
 
-_REFUSALS: dict[str, type[errors.Refusal]] = {
+_REFUSALS: dict[ErrorCode, type[errors.Refusal]] = {
     "disk_full": errors.OutOfSpace,
     "file_not_found": errors.NotFound,
     "host_disk_full": errors.OutOfSpace,
@@ -32,7 +34,7 @@ _REFUSALS: dict[str, type[errors.Refusal]] = {
     "too_many_watches": errors.TooMany,
     "watch_not_found": errors.NotFound,
 }
-_WRONG_FIELDS = {"bad_cwd": "cwd", "bad_path": "path", "unknown_user": "user"}
+_WRONG_FIELDS: dict[ErrorCode, str] = {"bad_cwd": "cwd", "bad_path": "path", "unknown_user": "user"}
 
 
 class NotRunning(errors.Conflict):
@@ -59,25 +61,29 @@ def local_node() -> Node:
     return Node.objects.get_or_create(name=LOCAL)[0]
 
 
-def client() -> NodeClient:
-    return NodeClient(settings.NODE_ADDRESS)
+class _Client(NodeClient):
+    start = refusals()(NodeClient.start)
+    call = refusals()(NodeClient.call)
+    open = refusals()(NodeClient.open)
 
 
-def ask(
-    name: str, session: Session | None = None, /, *, patience: float = DEFAULT_SECONDS, **arguments: Any
-) -> Fields:
-    if session:
-        arguments["session"] = session.id.hex
-    with refusals():
-        return client().call(name, patience=patience, **arguments)
+def node_named(name: str) -> NodeClient:
+    if name != LOCAL:
+        raise errors.Unavailable("node_unavailable", f"The node {name} has no address in this installation.")
+    return _Client(settings.NODE_ADDRESS)
 
 
-def begin(name: str, session: Session, /, **arguments: Any) -> tuple[Fields, Call]:
-    """Open a call that streams. Returns its first answer, and the call for the caller to go on with."""
-    with refusals():
-        call = client().open(name, session=session.id.hex, **arguments)
-        try:
-            return call.reply(), call
-        except BaseException:
-            call.close()
-            raise
+def node_of(session: Session) -> NodeClient:
+    return node_named(session.node_id)
+
+
+def by_node(sessions: Iterable[Session]) -> list[tuple[NodeClient, list[UUID]]]:
+    """For a call about many sessions: each of their nodes, with the ids that it has."""
+    ids = defaultdict(list)
+    for session in sessions:
+        ids[session.node_id].append(session.id)
+    return [(node_named(name), keys) for name, keys in ids.items()]
+
+
+def status_of(session: Session) -> Status:
+    return node_of(session).call(GetStatuses([session.id]))[session.id]

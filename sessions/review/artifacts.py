@@ -17,6 +17,7 @@ from sessions.content import blobs
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Gone, Invalid
+from sessions.core.fields import assign
 from sessions.formats.inspection import previews
 from sessions.models import Artifact, Event, Publication, Role, Session
 
@@ -109,7 +110,7 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
     changes = {"state": after, "decided_by": actor.name, "decided_at": timezone.now(), "decision_note": note}
     for number, artifact in enumerate(found.values()):
         Artifact.objects.filter(pk=artifact.pk).update(**changes)
-        vars(artifact).update(changes)
+        assign(artifact, changes)
         event = _record(f"artifact_{after}", artifact, actor, note=note)
         if decision == "withdraw" and not number:
             hooks.announce_authority(event)

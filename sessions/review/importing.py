@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, Never
 
 from django.conf import settings
 from django.db import connection, transaction
@@ -15,7 +15,7 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from runtimes.protocol.client import Call
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.files import CopySummary, DropCopies, FileHeader, ReadCopy
 from sessions import admission
 from sessions.capacity import storage
 from sessions.content import blobs
@@ -25,6 +25,7 @@ from sessions.core.errors import Conflict, Refusal, Unavailable
 from sessions.formats.inspection import findings
 from sessions.models import Artifact, Job, Publication, Tenant
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 from sessions.review import publications
 
 State = Publication.State
@@ -38,7 +39,7 @@ BATCH_FILES, BATCH_BYTES = 500, 8 * 1024 * 1024
 
 @dataclass(frozen=True)
 class _File:
-    entry: Fields
+    entry: FileHeader
     sha256: str
     content: IO[bytes]
 
@@ -110,7 +111,7 @@ def import_publication(publication_id: str) -> None:
         _give_up(publication, "import_failed", f"The files could not be stored: {error.strerror}.")
     with suppress(Refusal):
         latest = publication.session.publications.exclude(state=State.IMPORTING).order_by("-created_at")[:10]
-        node.ask("drop_copies", publication.session, publications=[each.id.hex for each in latest])
+        node_of(publication.session).call(DropCopies(publication.session_id, [each.id for each in latest]))
 
 
 def _import(publication: Publication) -> None:
@@ -120,26 +121,26 @@ def _import(publication: Publication) -> None:
             f"The import was interrupted {MAX_ATTEMPTS} times. The worker's log has the cause.",
         )
     session, artifacts = publication.session, []
-    summary = publications.copy_output(publication, patience=COPY_SECONDS)
-    with node.begin("read_copy", session, publication=publication.id.hex)[1] as call, node.refusals():
+    summary = publications.copy_output(publication, timeout=COPY_SECONDS)
+    with node_of(session).open(ReadCopy(session.id, publication.id))[1] as call, node.refusals():
         for batch in _batches(call):
             artifacts += _store(publication, batch)
     blobs.flush()
     _commit(publication, artifacts, summary)
 
 
-def _batches(call: Call) -> Iterator[list[_File]]:
+def _batches(call: Call[Never, FileHeader | bytes | None]) -> Iterator[list[_File]]:
     batch: list[_File] = []
     size = 0
-    while entry := call.reply():
+    while isinstance(entry := call.receive(), FileHeader):
         # One copy of our own is hashed, inspected and stored, so all three agree. `_store` closes it.
         content = SpooledTemporaryFile(BATCH_BYTES, dir=str(settings.LAYOUT.data))  # noqa: SIM115
         digest = hashlib.sha256()
-        while content.tell() < entry["size"] and isinstance(chunk := call.receive(), bytes):
+        while content.tell() < entry.size and isinstance(chunk := call.receive(), bytes):
             content.write(chunk)
             digest.update(chunk)
         batch.append(_File(entry, digest.hexdigest(), content))
-        size += entry["size"]
+        size += entry.size
         if len(batch) >= BATCH_FILES or size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
@@ -149,9 +150,9 @@ def _batches(call: Call) -> Iterator[list[_File]]:
 def _store(publication: Publication, batch: list[_File]) -> list[Artifact]:
     tenant_id = publication.session.tenant_id
     try:
-        blobs.reserve(tenant_id, ((file.sha256, file.entry["size"]) for file in batch))
+        blobs.reserve(tenant_id, ((file.sha256, file.entry.size) for file in batch))
         artifacts = [_inspected(publication, file) for file in batch]
-        blobs.put(tenant_id, ((file.sha256, file.entry["size"], file.content) for file in batch))
+        blobs.put(tenant_id, ((file.sha256, file.entry.size, file.content) for file in batch))
     finally:
         for file in batch:
             file.content.close()
@@ -159,9 +160,9 @@ def _store(publication: Publication, batch: list[_File]) -> list[Artifact]:
 
 
 def _inspected(publication: Publication, file: _File) -> Artifact:
-    path, size = file.entry["path"], file.entry["size"]
+    path, size = file.entry.path, file.entry.size
     file.content.seek(0)
-    report = findings.inspect(path, file.content, size, executable=file.entry["executable"])
+    report = findings.inspect(path, file.content, size, executable=file.entry.executable)
     return Artifact(
         publication=publication,
         session=publication.session,
@@ -175,7 +176,7 @@ def _inspected(publication: Publication, file: _File) -> Artifact:
 
 
 @transaction.atomic
-def _commit(publication: Publication, artifacts: list[Artifact], summary: Fields) -> None:
+def _commit(publication: Publication, artifacts: list[Artifact], summary: CopySummary) -> None:
     session = publication.session
     if not Publication.objects.filter(pk=publication.pk, state=State.IMPORTING).update(state=State.DONE):
         return
@@ -210,12 +211,9 @@ def _commit(publication: Publication, artifacts: list[Artifact], summary: Fields
         storage.require_room(session.tenant, added := sum(artifact.size for artifact in fresh))
         Tenant.objects.filter(pk=session.tenant_id).update(artifact_bytes=F("artifact_bytes") + added)
     Artifact.objects.bulk_create(fresh)
-    skipped = {
-        "skipped": summary["skipped"] + unchanged,
-        "skipped_count": summary["skipped_count"] + len(unchanged),
-    }
-    Publication.objects.filter(pk=publication.pk).update(**skipped)
-    told = {"artifacts": len(fresh), "superseded": len(superseded), "skipped": skipped["skipped_count"]}
+    skipped, skipped_count = [*summary.skipped, *unchanged], summary.skipped_count + len(unchanged)
+    Publication.objects.filter(pk=publication.pk).update(skipped=skipped, skipped_count=skipped_count)
+    told = {"artifacts": len(fresh), "superseded": len(superseded), "skipped": skipped_count}
     told["auto_approved"] = sum(artifact.state == Artifact.State.APPROVED for artifact in fresh)
     audit.record("publication_done", session, actor=SYSTEM, publication=str(publication.id), **told)
 

@@ -81,7 +81,7 @@ def create_job(
 def _checked_step(session: Session, step: dict[str, Any], actor: Actor) -> dict[str, Any]:
     run = {name: step[name] for name in _COMMAND_FIELDS if name in step}
     request = commands.Request.checked(**run)
-    programs.require_allowed_user(session, request.for_agent)
+    programs.require_allowed_user(session, request.program.user)
     with transaction.atomic():
         # Tried now and taken back, so that a wrong name fails the request and not the last step.
         grants.set_grants(session, step["credentials"], actor=actor)

@@ -10,7 +10,8 @@ from django.conf import settings
 from django.db import transaction
 from kombu.exceptions import OperationalError
 
-from runtimes.protocol.wire import Fields
+from runtimes.base.importer import Budget
+from runtimes.protocol.files import CopyOutput, CopySummary
 from sessions import admission
 from sessions.capacity import storage
 from sessions.core import audit, validation
@@ -19,7 +20,7 @@ from sessions.core.errors import Conflict, Invalid, Refusal, TooMany
 from sessions.core.idempotency import Once, without_key
 from sessions.lifecycle import operations
 from sessions.models import Artifact, Publication, Session
-from sessions.nodes import node
+from sessions.nodes.node import node_of
 
 State = Publication.State
 
@@ -99,7 +100,7 @@ def publish(
     if new:
         # Now, not when a worker is free, so that the caller's next command comes after the copy.
         with suppress(Refusal):
-            copy_output(publication, patience=max(deadline - time.monotonic(), POLL_SECONDS))
+            copy_output(publication, timeout=max(deadline - time.monotonic(), POLL_SECONDS))
     return wait_for(publication, deadline - time.monotonic())
 
 
@@ -111,16 +112,10 @@ def wait_for(publication: Publication, seconds: float) -> Publication:
     return publication
 
 
-def copy_output(publication: Publication, *, patience: float) -> Fields:
-    return node.ask(
-        "copy_output",
-        publication.session,
-        patience=patience,
-        publication=publication.id.hex,
-        generation=publication.generation,
-        paths=publication.paths,
-        budget={"files": settings.MAX_PUBLISHED_FILES, "bytes": settings.MAX_PUBLISHED_BYTES},
-    )
+def copy_output(publication: Publication, *, timeout: float) -> CopySummary:
+    session, budget = publication.session, Budget(settings.MAX_PUBLISHED_FILES, settings.MAX_PUBLISHED_BYTES)
+    request = CopyOutput(session.id, publication.id, publication.generation, publication.paths, budget)
+    return node_of(session).call(request, timeout)
 
 
 def wake_importer(publication: Publication) -> None:

@@ -1,27 +1,47 @@
 """Running commands, and reading what they did."""
 
-import base64
 import re
 import shlex
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, Never
+from uuid import UUID
 
 from django.db import transaction
 from django.utils import timezone
+from msgspec import structs
 
-from runtimes.protocol.client import DEFAULT_SECONDS, Call
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.client import DEFAULT_SECONDS, Call, Download
+from runtimes.protocol.commands import (
+    CancelCommand,
+    Chunk,
+    CommandView,
+    Description,
+    FollowOutput,
+    OutputName,
+    ReadOutput,
+    Stalled,
+    StartCommand,
+    ViewCommands,
+    WriteStdin,
+)
+from runtimes.protocol.events import CommandOutcome
+from runtimes.protocol.lifecycle import GetNotices
+from runtimes.protocol.programs import Argv, PtyArgv, ShellScript, Size
+from runtimes.protocol.records import Notice
 from runtimes.terminal.safe_text import head_and_tail, safe_text
 from sessions.core import access, audit, validation
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, OutOfRange, Refusal, TooLarge
+from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
 from sessions.lifecycle import operations
 from sessions.models import Command, Session
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 from sessions.work import programs, waking
 
 PREVIEW_BYTES = 128 * 1024
@@ -30,19 +50,11 @@ MAX_STDIN_BYTES = 1024 * 1024
 # A command that the node has not heard of by then was recorded by a process that died before sending it.
 DELIVERY_TIME = timedelta(minutes=10)
 
+OutputCall = Call[Never, Chunk | Stalled | CommandOutcome]
+
 _SHELL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _SHELL_PROGRAM = re.compile(r"(.*/)?(ba|da)?sh")
 _OPTIONS_WITH_C = re.compile(r"-[a-z]*c[a-z]*")
-_OUTCOME_FIELDS = (
-    "state",
-    "exit_code",
-    "reason",
-    "duration_ms",
-    "stdout_bytes",
-    "stderr_bytes",
-    "denied_hosts",
-    "notices",
-)
 
 
 @dataclass(frozen=True)
@@ -63,10 +75,10 @@ class Request:
     """A command as the node takes it."""
 
     script: str
-    for_agent: Fields
-    stdin: str | None
+    program: Argv | PtyArgv | ShellScript
+    stdin: bytes | None
     timeout_seconds: float | None
-    about: Fields | None = None
+    about: Description | None = None
 
     @classmethod
     def checked(
@@ -81,40 +93,35 @@ class Request:
         timeout_seconds: float | None = None,
         shell: str | None = None,
         leave_nothing: bool = False,
-        pty: Fields | None = None,
-        about: Fields | None = None,
+        pty: Size | None = None,
+        about: Description | None = None,
     ) -> "Request":
         """`stdin` is all of its input, or True to keep that open. `leave_nothing` ends its children.
 
-        `pty` has the `cols` and `rows` of one to run on. With `about`, `processes` lists it.
+        `pty` is the size of one to run on. With `about`, `processes` lists it.
         """
         script = _script(command, argv, in_shell=shell is not None)
-        fields = programs.request_for(user=user, cwd=cwd, env=env) | {"stdin": stdin not in (None, False)}
+        env, has_input = env or {}, stdin not in (None, False)
+        programs.check_context(user=user, cwd=cwd, env=env)
+        program: Argv | ShellScript
         if shell is None:
-            fields |= {
-                "type": "command",
-                "argv": argv or ["/bin/bash", "-c", script],
-                "script_index": _script_index(argv) if argv else 2,
-                "leave_nothing": leave_nothing,
-            }
-            if pty:
-                fields |= {"type": "pty_command", "pty": pty, "stdin": True}
+            argv, index = argv or ["/bin/bash", "-c", script], _script_index(argv) if argv else 2
+            kind = partial(PtyArgv, pty=pty, stdin=True) if pty else partial(Argv, stdin=has_input)
+            program = kind(
+                user=user, cwd=cwd, env=env, argv=argv, script_index=index, leave_nothing=leave_nothing
+            )
         elif _SHELL_NAME.fullmatch(shell):
-            fields |= {
-                "type": "shell_command",
-                "shell": shell,
-                "script": script,
-                "exports": fields["env"],
-                "env": {},
-            }
+            program = ShellScript(
+                user=user, cwd=cwd, shell=shell, script=script, stdin=has_input, exports=env
+            )
         else:
             raise Invalid("shell", "It must be 1 to 64 letters, digits, or . _ -")
         if timeout_seconds is not None and not 0 < timeout_seconds <= validation.MAX_SECONDS:
             raise Invalid("timeout_seconds", f"It must be above 0, and at most {validation.MAX_SECONDS}.")
         return cls(
             script,
-            fields,
-            _encoded_input(stdin.encode()) if isinstance(stdin, str) else None,
+            program,
+            _checked_input(stdin.encode()) if isinstance(stdin, str) else None,
             timeout_seconds,
             about,
         )
@@ -134,7 +141,7 @@ def run_command(
     With a `waiter` the wait is that of `wait_for_command`, but a wake that is refused only ends it.
     """
     request, once = Request.checked(**asked), once or without_key(actor)
-    programs.require_allowed_user(session, request.for_agent)
+    programs.require_allowed_user(session, request.program.user)
 
     def create() -> Command:
         operations.require_not_ended(session)
@@ -142,8 +149,8 @@ def run_command(
             generation=session.generation,
             actor=actor.name,
             summary=programs.summary_of(request.script),
-            shell=request.for_agent.get("shell", ""),
-            user=request.for_agent["user"],
+            shell=request.program.shell if isinstance(request.program, ShellScript) else "",
+            user=request.program.user,
         )
         audit.record(
             "command_started", session, actor=actor, command=str(made.id), text=made.summary, user=made.user
@@ -160,27 +167,24 @@ def run_command(
         )
     deadline = 0.0
 
-    def ask_node() -> Fields:
+    def ask_node() -> CommandView:
         nonlocal deadline
         deadline = time.monotonic() + wait_seconds
-        return node.ask(
-            "start_command",
-            session,
-            patience=wait_seconds + DEFAULT_SECONDS,
+        start = StartCommand(
+            session.id,
             generation=session.generation,
-            command=row.id.hex,
-            request=request.for_agent,
+            command=row.id,
+            program=request.program,
             stdin=request.stdin,
             timeout_seconds=request.timeout_seconds,
+            about=request.about,
             wait_seconds=wait_seconds,
             preview_bytes=PREVIEW_BYTES,
-            about=request.about,
             until_stalled=bool(waiter),
         )
+        return node_of(session).call(start, timeout=wait_seconds + DEFAULT_SECONDS)
 
-    found = programs.start(
-        row, request.for_agent, ask_node, actor=actor, once=once, queue_seconds=wait_seconds
-    )
+    found = programs.start(row, ask_node, actor=actor, once=once, queue_seconds=wait_seconds)
     return _wait_on(_view(row, found), waiter, deadline)
 
 
@@ -228,24 +232,24 @@ def _script_index(argv: list[str]) -> int | None:
     return index if is_script else None
 
 
-def _encoded_input(data: bytes) -> str:
+def _checked_input(data: bytes) -> bytes:
     if len(data) > MAX_STDIN_BYTES:
         raise TooLarge(
             "stdin_too_large", f"Send at most {MAX_STDIN_BYTES} bytes of input at a time, or use a file."
         )
-    return base64.b64encode(data).decode()
+    return data
 
 
 def view_command(command: Command, *, wait_seconds: float = 0, until_stalled: bool = False) -> View:
     """It wakes nothing."""
     found = _node_views(command.session, [command], wait_seconds, PREVIEW_BYTES, until_stalled)
-    return _view(command, found.get(command.id.hex))
+    return _view(command, found.get(command.id))
 
 
 def view_commands(session: Session, commands: list[Command]) -> list[View]:
     """For a list, so with only a little of each one's output."""
     found = _node_views(session, commands, 0, LIST_PREVIEW_BYTES)
-    return [_view(command, found.get(command.id.hex)) for command in commands]
+    return [_view(command, found.get(command.id)) for command in commands]
 
 
 def _node_views(
@@ -254,65 +258,58 @@ def _node_views(
     wait_seconds: float,
     preview_bytes: int,
     until_stalled: bool = False,
-) -> Fields:
+) -> dict[UUID, CommandView]:
+    ids = [command.id for command in commands]
     try:
-        return node.ask(
-            "view_commands",
-            session,
-            patience=wait_seconds + DEFAULT_SECONDS,
-            commands=[command.id.hex for command in commands],
-            wait_seconds=wait_seconds,
-            preview_bytes=preview_bytes,
-            until_stalled=until_stalled,
-        )
+        request = ViewCommands(session.id, ids, wait_seconds, preview_bytes, until_stalled)
+        return node_of(session).call(request, timeout=wait_seconds + DEFAULT_SECONDS)
     except node.NotRunning:
         return {}
 
 
-def _view(command: Command, found: Fields | None) -> View:
+def _view(command: Command, found: CommandView | None) -> View:
     if found is None:
         if command.state in Command.UNFINISHED and timezone.now() - command.created_at > DELIVERY_TIME:
-            record_outcome(command, {"state": Command.State.LOST, "reason": "not_started"})
+            record_outcome(command, CommandOutcome(command.id, "lost", reason="not_started"))
         return View(command, "", "", truncated=bool(command.stdout_bytes or command.stderr_bytes))
-    record_outcome(command, found)
+    record_outcome(command, outcome := found.outcome)
     texts, truncated = [], False
-    for stream in ("stdout", "stderr"):
-        head, tail = map(base64.b64decode, found[stream])
-        dropped = found[f"{stream}_bytes"] - len(head) - len(tail)
+    for (head, tail), total in ((found.stdout, outcome.stdout_bytes), (found.stderr, outcome.stderr_bytes)):
+        dropped = total - len(head) - len(tail)
         texts.append(head_and_tail(head, dropped, tail) if dropped else safe_text(head + tail))
         truncated |= dropped > 0
-    return View(command, texts[0], texts[1], truncated, found["pid"], found["stalled"])
+    return View(command, texts[0], texts[1], truncated, found.pid, found.stalled)
 
 
-def record_outcome(command: Command, outcome: Fields) -> None:
+def record_outcome(command: Command, outcome: CommandOutcome) -> None:
     """Take in what the node says of a command. A final state never changes."""
-    changes = {name: outcome[name] for name in _OUTCOME_FIELDS if name in outcome}
+    changes = structs.asdict(outcome)
+    del changes["command"]
     if command.state not in Command.UNFINISHED:
         return
-    if changes["state"] in Command.UNFINISHED:
+    if outcome.state in Command.UNFINISHED:
         # Now, since a deletion ends the command without asking the node.
-        if changes.get("notices") and not command.notices:
-            Command.objects.filter(pk=command.pk).update(notices=changes["notices"])
-        vars(command).update(changes)
+        if outcome.notices and not command.notices:
+            Command.objects.filter(pk=command.pk).update(notices=outcome.notices)
+        assign(command, changes)
         return
     with transaction.atomic():
         if Command.objects.filter(pk=command.pk, state__in=Command.UNFINISHED).update(**changes):
-            vars(command).update(changes)
+            assign(command, changes)
             told = {"command": str(command.id), "state": command.state, "exit_code": command.exit_code}
             audit.record("command_finished", command.session, actor=SYSTEM, **told)
         else:
-            command.refresh_from_db(fields=_OUTCOME_FIELDS)
+            command.refresh_from_db(fields=list(changes))
 
 
 def write_stdin(command: Command, data: bytes, *, close: bool, actor: Actor) -> View:
-    session, encoded = command.session, _encoded_input(data)
+    session, request = (
+        command.session,
+        WriteStdin(command.session_id, command.id, _checked_input(data), close),
+    )
     if command.state not in Command.UNFINISHED:
         raise Conflict("command_finished", "The command has already ended.")
-    operations.while_awake(
-        session,
-        lambda: node.ask("write_stdin", session, command=command.id.hex, data=encoded, close=close),
-        actor=actor,
-    )
+    operations.while_awake(session, lambda: node_of(session).call(request), actor=actor)
     return view_command(command)
 
 
@@ -322,36 +319,38 @@ def cancel_command(command: Command, *, actor: Actor, wait_seconds: float = oper
     if view_command(command).command.state == Command.State.RUNNING:
         audit.record("command_cancelling", session, actor=actor, command=str(command.id))
         operations.while_awake(
-            session, lambda: node.ask("cancel_command", session, command=command.id.hex), actor=actor
+            session, lambda: node_of(session).call(CancelCommand(session.id, command.id)), actor=actor
         )
     return view_command(command, wait_seconds=wait_seconds)
 
 
-def read_output(command: Command, stream: str, offset: int, *, actor: Actor) -> tuple[int, Call]:
+def read_output(command: Command, stream: OutputName, offset: int, *, actor: Actor) -> tuple[int, Download]:
     """The exact bytes from an offset, up to a gap or the end. Also returns how many were written in all."""
     session = command.session
     access.require_raw_exports(session)
     try:
-        first, call = node.begin("read_output", session, command=command.id.hex, stream=stream, offset=offset)
+        total, call = node_of(session).open(ReadOutput(session.id, command.id, stream, offset))
     except node.NotRunning:
         raise OutOfRange("output_dropped", "The output was erased with the session.") from None
     if not offset:
         audit.record("output_read", session, actor=actor, command=str(command.id), stream=stream)
-    return first["total"], call
+    return total, call
 
 
-def follow_output(command: Command, offsets: dict[str, int], *, report_stalls: bool) -> Call | None:
+def follow_output(
+    command: Command, offsets: dict[OutputName, int], *, report_stalls: bool
+) -> OutputCall | None:
     """The output from these offsets on, as it comes. None if the node does not have the command."""
-    asked: Fields = {"command": command.id.hex, "offsets": offsets, "report_stalls": report_stalls}
+    request = FollowOutput(command.session_id, command.id, offsets, report_stalls)
     try:
-        return node.begin("follow_output", command.session, **asked)[1]
+        return node_of(command.session).open(request)[1]
     except (node.NotRunning, OutOfRange):
         return None
 
 
-def pending_notices(session: Session) -> list[dict[str, str]]:
+def pending_notices(session: Session) -> list[Notice]:
     """What the next command will be told. It wakes nothing."""
     try:
-        return list(node.ask("pending_notices", session)["notices"])
+        return node_of(session).call(GetNotices(session.id))
     except node.NotRunning:
         return []

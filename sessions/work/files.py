@@ -4,10 +4,12 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from runtimes.protocol.client import Call
-from runtimes.protocol.wire import Fields
+from msgspec import structs
+
+from runtimes.protocol.client import Call, Download, NodeClient
+from runtimes.protocol.files import ConnectPort, ReadFile, WriteFile, Written
 from runtimes.terminal.safe_text import head_and_tail, label, safe_text
 from sessions.core import access, audit, validation
 from sessions.core.actors import Actor
@@ -15,6 +17,7 @@ from sessions.core.errors import Invalid, Refusal
 from sessions.lifecycle import operations
 from sessions.models import Session
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 from sessions.work import programs
 
 WORKSPACE = "/workspace"
@@ -41,7 +44,7 @@ def full_path(path: str) -> str:
 
 
 @contextmanager
-def _about(path: str) -> Iterator[None]:
+def errors_about(path: str) -> Iterator[None]:
     try:
         with node.refusals():
             yield
@@ -50,26 +53,17 @@ def _about(path: str) -> Iterator[None]:
         raise
 
 
-def _as_its_user(
-    session: Session, actor: Actor, call: Callable[..., Outcome], name: str, arguments: Fields
-) -> Outcome:
+def as_user(session: Session, user: str, actor: Actor, call: Callable[[NodeClient], Outcome]) -> Outcome:
+    """Wake it, and make a call that acts as one of the sandbox's users."""
+
     def attempt() -> Outcome:
-        programs.require_allowed_user(session, {"user": validation.user(arguments.get("user", "user"))})
-        return call(name, session, **arguments)
+        programs.require_allowed_user(session, validation.user(user))
+        return call(node_of(session))
 
     return operations.while_awake(session, attempt, actor=actor)
 
 
-def _begin(name: str, session: Session, actor: Actor, **arguments: Any) -> tuple[Fields, Call]:
-    return _as_its_user(session, actor, node.begin, name, arguments)
-
-
-def ask_about(path: str, name: str, session: Session, actor: Actor, /, **arguments: Any) -> Fields:
-    with _about(path):
-        return _as_its_user(session, actor, node.ask, name, arguments)
-
-
-def as_whom(user: str) -> Fields:
+def as_whom(user: str) -> dict[str, str]:
     """For an audit event."""
     return {} if user == "user" else {"user": user}
 
@@ -83,34 +77,36 @@ def write_file(
     user: str = "user",
     executable: bool | None = None,
     attributes: dict[str, str] | None = None,
-) -> Fields:
-    """Returns `path`, `size` and `sha256`. If `chunks` raises, the file stays as it was."""
+) -> Written:
+    """If `chunks` raises, the file stays as it was."""
     if path.endswith("/"):
         raise Invalid("path", "It ends in a slash. Give the file's own name too.")
     path = full_path(path)
-    how = {"user": user, "executable": executable, "attributes": attributes or {}}
-    with _about(path), _begin("write_file", session, actor, path=path, **how)[1] as call:
+    request = WriteFile(session.id, path, user, executable, attributes or {})
+    with errors_about(path), as_user(session, user, actor, lambda client: client.open(request))[1] as call:
         for chunk in chunks:
             call.send(chunk)
-        call.send({})
-        written = {"path": path, **call.reply()}
-    audit.record("file_written", session, actor=actor, **written, **as_whom(user))
+        call.send(None)
+        written = call.receive()
+    audit.record("file_written", session, actor=actor, **structs.asdict(written), **as_whom(user))
     return written
 
 
-def read_file(session: Session, path: str, *, actor: Actor, user: str = "user") -> tuple[int, Call]:
+def read_file(session: Session, path: str, *, actor: Actor, user: str = "user") -> tuple[int, Download]:
     """Its size, and a call that gives its exact bytes."""
     access.require_raw_exports(session)
     path = full_path(path)
-    with _about(path):
-        first, call = _begin("read_file", session, actor, path=path, user=user)
-    audit.record("file_downloaded", session, actor=actor, path=path, size=first["size"], **as_whom(user))
-    return first["size"], call
+    with errors_about(path):
+        size, call = as_user(
+            session, user, actor, lambda client: client.open(ReadFile(session.id, path, user))
+        )
+    audit.record("file_downloaded", session, actor=actor, path=path, size=size, **as_whom(user))
+    return size, call
 
 
 def read_text(session: Session, path: str, *, actor: Actor) -> Text:
     path = full_path(path)
-    with _about(path):
+    with errors_about(path):
         size, data = _read_range(session, actor, path, 0, TEXT_BYTES)
         if size <= TEXT_BYTES:
             text = safe_text(data)
@@ -123,19 +119,21 @@ def read_text(session: Session, path: str, *, actor: Actor) -> Text:
 
 
 def _read_range(session: Session, actor: Actor, path: str, offset: int, length: int) -> tuple[int, bytes]:
-    first, call = _begin("read_file", session, actor, path=path, offset=offset, length=length)
+    request = ReadFile(session.id, path, offset=offset, length=length)
+    size, call = as_user(session, request.user, actor, lambda client: client.open(request))
     data = b""
     with call:
         while len(data) < length and isinstance(chunk := call.receive(), bytes):
             data += chunk
-    return first["size"], data[:length]
+    return size, data[:length]
 
 
-def connect_port(session: Session, port: int, *, actor: Actor) -> Call:
+def connect_port(session: Session, port: int, *, actor: Actor) -> Call[bytes, bytes | None]:
     """One TCP connection to a server on the sandbox's loopback."""
     access.require_raw_exports(session)
     if not 0 < port < 65536:
         raise Invalid("port", "It must be from 1 to 65535.")
-    call = _begin("connect_port", session, actor, port=port)[1]
+    request = ConnectPort(session.id, port)
+    _, call = operations.while_awake(session, lambda: node_of(session).open(request), actor=actor)
     audit.record("port_connected", session, actor=actor, port=port)
     return call

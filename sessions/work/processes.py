@@ -1,15 +1,23 @@
 """Commands as processes, for a caller that knows them by their id inside the sandbox."""
 
-import base64
 from dataclasses import dataclass
 
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.commands import (
+    Description,
+    ListProcesses,
+    OutputName,
+    ResizeCommand,
+    SignalCommand,
+    WriteStdin,
+)
+from runtimes.protocol.messages import Request
+from runtimes.protocol.programs import Size
 from sessions.core import audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, NotFound
 from sessions.lifecycle import operations
 from sessions.models import Command, Session
-from sessions.nodes import node
+from sessions.nodes.node import node_of
 from sessions.work import commands, terminals
 
 
@@ -17,51 +25,54 @@ from sessions.work import commands, terminals
 class Process:
     command: Command
     pid: int
-    about: Fields
+    about: Description
     # How much of stdout and of stderr it has written.
-    offsets: dict[str, int]
+    offsets: dict[OutputName, int]
 
 
 def running(session: Session) -> list[Process]:
     """Those started with an `about`. It wakes nothing."""
-    found, processes = node.ask("list_processes", session), []
+    found, processes = node_of(session).call(ListProcesses(session.id)), []
     for command in session.commands.filter(pk__in=found).order_by("created_at"):
-        told = found[command.id.hex]
-        offsets = {stream: told[f"{stream}_bytes"] for stream in ("stdout", "stderr")}
-        processes.append(Process(command, told["pid"], told["about"], offsets))
+        view = found[command.id]
+        offsets: dict[OutputName, int] = {
+            "stdout": view.outcome.stdout_bytes,
+            "stderr": view.outcome.stderr_bytes,
+        }
+        processes.append(Process(command, view.pid, view.about, offsets))
     return processes
 
 
 def find(session: Session, *, pid: int | None, tag: str | None) -> Process:
     for process in running(session):
-        if process.pid == pid or (tag and process.about.get("tag") == tag):
+        if process.pid == pid or (tag and process.about.tag == tag):
             return process
     raise NotFound(
         "not_found", f"No process with the {f'tag {tag[:100]!r}' if tag else f'pid {pid}'} is running."
     )
 
 
-def _ask(name: str, process: Process, actor: Actor, **arguments: object) -> None:
-    session, key = process.command.session, process.command.id.hex
-    operations.while_awake(session, lambda: node.ask(name, session, command=key, **arguments), actor=actor)  # type: ignore[arg-type]
+def _call(command: Command, request: Request[None], actor: Actor) -> None:
+    operations.while_awake(command.session, lambda: node_of(command.session).call(request), actor=actor)
 
 
 def send_input(process: Process, data: bytes, *, actor: Actor, close: bool = False) -> None:
-    step = commands.MAX_STDIN_BYTES // 4
+    command, step = process.command, commands.MAX_STDIN_BYTES // 4
     for start in range(0, len(data) or 1, step):
-        piece = base64.b64encode(data[start : start + step]).decode()
-        _ask("write_stdin", process, actor, data=piece, close=close and start + step >= len(data))
+        piece, is_last = data[start : start + step], start + step >= len(data)
+        _call(command, WriteStdin(command.session_id, command.id, piece, close and is_last), actor)
 
 
 def send_signal(process: Process, number: int, *, actor: Actor) -> None:
     """To its process group."""
     command = process.command
     audit.record("command_signalled", command.session, actor=actor, command=str(command.id), signal=number)
-    _ask("tell_command", process, actor, message={"signal": number})
+    _call(command, SignalCommand(command.session_id, command.id, number), actor)
 
 
 def resize(process: Process, cols: int, rows: int, *, actor: Actor) -> None:
     terminals.check_size(cols, rows)
-    if not process.about.get("pty"):
+    if not process.about.pty:
         raise Conflict("no_pty", "The process was not started on a PTY.")
-    _ask("tell_command", process, actor, message={"cols": cols, "rows": rows})
+    command = process.command
+    _call(command, ResizeCommand(command.session_id, command.id, Size(cols, rows)), actor)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from django.db import transaction
 
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.messages import Reply
 from runtimes.terminal.safe_text import safe_text
 from sessions.core import audit, validation
 from sessions.core.actors import Actor
@@ -19,14 +19,14 @@ Program = TypeVar("Program", Command, Terminal)
 MAX_SUMMARY_LENGTH = 2000
 
 
-def request_for(*, user: str, cwd: str | None, env: dict[str, str] | None) -> Fields:
+def check_context(*, user: str, cwd: str | None, env: dict[str, str]) -> None:
     validation.user(user)
-    directory = cwd and validation.argument("cwd", cwd, validation.MAX_PATH_BYTES)
-    return {"user": user, "cwd": directory, "env": validation.env(env or {})}
+    validation.argument("cwd", cwd or "", validation.MAX_PATH_BYTES)
+    validation.env(env)
 
 
-def require_allowed_user(session: Session, request: Fields) -> None:
-    if request["user"] == "root" and not session.allows_root:
+def require_allowed_user(session: Session, user: str) -> None:
+    if user == "root" and not session.allows_root:
         raise Forbidden("root_not_allowed", "This session's runtime class does not allow root.")
 
 
@@ -37,19 +37,18 @@ def summary_of(command: str) -> str:
 
 def start(
     program: Program,
-    request: Fields,
-    ask_node: Callable[[], Fields],
+    ask_node: Callable[[], Reply],
     *,
     actor: Actor,
     once: Once,
     queue_seconds: float = operations.WAIT_SECONDS,
-) -> Fields:
+) -> Reply:
     """Start what has just been recorded. If the sandbox refuses, the record goes so that a retry works."""
     session, rows = program.session, type(program).objects.filter(pk=program.pk)
 
-    def attempt() -> Fields:
+    def attempt() -> Reply:
         # Once more, since the wake may have taken root away.
-        require_allowed_user(session, request)
+        require_allowed_user(session, program.user)
         if program.generation != session.generation:
             program.generation = session.generation
             rows.update(generation=session.generation)
@@ -62,7 +61,7 @@ def start(
         if not (isinstance(refusal, Unavailable) and refusal.code.startswith("node_")):
             subject = type(program).__name__.lower()
             with transaction.atomic():
-                told: Fields = {subject: str(program.pk), "code": refusal.code}
+                told = {subject: str(program.pk), "code": refusal.code}
                 audit.record(f"{subject}_refused", session, actor=actor, **told)
                 rows.delete()
                 once.forget()

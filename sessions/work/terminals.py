@@ -5,8 +5,21 @@ from contextlib import suppress
 from django.db import transaction
 from django.utils import timezone
 
-from runtimes.protocol.client import Call
-from runtimes.protocol.wire import Fields
+from runtimes.protocol.client import Call, Download
+from runtimes.protocol.events import TerminalOutcome
+from runtimes.protocol.programs import TerminalProgram
+from runtimes.protocol.terminals import (
+    CloseTerminal,
+    FromViewer,
+    ListTerminals,
+    OpenTerminal,
+    ReadRecording,
+    ReadScreen,
+    Screen,
+    ToViewer,
+    TypeText,
+    ViewTerminal,
+)
 from runtimes.terminal.terminal import MAX_COLS, MAX_ROWS, MIN_COLS, MIN_ROWS
 from sessions.core import audit, validation
 from sessions.core.actors import SYSTEM, Actor
@@ -15,6 +28,7 @@ from sessions.core.idempotency import Once, without_key
 from sessions.lifecycle import operations
 from sessions.models import Session, Terminal
 from sessions.nodes import node
+from sessions.nodes.node import node_of
 from sessions.work import programs
 from sessions.work.commands import DELIVERY_TIME
 
@@ -42,9 +56,9 @@ def open_terminal(
     """Start a login shell, or a command, on a new PTY."""
     check_size(cols, rows)
     argv = ["/bin/bash", "-c", validation.argument("command", command)] if command else ["/bin/bash", "-l"]
-    request = programs.request_for(user=user, cwd=cwd, env=env)
-    programs.require_allowed_user(session, request)
-    request |= {"type": "terminal", "argv": argv, "cols": cols, "rows": rows}
+    program = TerminalProgram(user=user, cwd=cwd, env=env or {}, argv=argv, cols=cols, rows=rows)
+    programs.check_context(user=user, cwd=cwd, env=program.env)
+    programs.require_allowed_user(session, user)
     once = once or without_key(actor)
 
     def create() -> Terminal:
@@ -57,14 +71,11 @@ def open_terminal(
     terminal, _ = once.make(Terminal, create)
     terminal.session = session
 
-    def ask_node() -> Fields:
-        generation = session.generation
-        return node.ask(
-            "open_terminal", session, generation=generation, terminal=terminal.id.hex, request=request
-        )
+    def ask_node() -> None:
+        node_of(session).call(OpenTerminal(session.id, session.generation, terminal.id, program))
 
     if terminal.state == Terminal.State.RUNNING:
-        programs.start(terminal, request, ask_node, actor=actor, once=once)
+        programs.start(terminal, ask_node, actor=actor, once=once)
     return terminal
 
 
@@ -72,18 +83,18 @@ def refresh_terminals(session: Session, terminals: list[Terminal]) -> list[Termi
     """Bring them up to date with the node, if it is there. It wakes nothing."""
     running = [terminal for terminal in terminals if terminal.state == Terminal.State.RUNNING]
     with suppress(Unavailable, node.NotRunning):
-        found = node.ask("view_terminals", session) if running else {}
+        found = node_of(session).call(ListTerminals(session.id)) if running else {}
         for terminal in running:
-            if terminal.id.hex in found:
-                record_outcome(terminal, found[terminal.id.hex])
+            if terminal.id in found:
+                record_outcome(terminal, found[terminal.id])
             elif timezone.now() - terminal.created_at > DELIVERY_TIME:
-                record_outcome(terminal, {"state": Terminal.State.LOST, "exit_code": None})
+                record_outcome(terminal, TerminalOutcome(terminal.id, "lost"))
     return terminals
 
 
-def record_outcome(terminal: Terminal, outcome: Fields) -> None:
-    changes = {"state": outcome["state"], "exit_code": outcome["exit_code"]}
-    if changes["state"] == Terminal.State.RUNNING:
+def record_outcome(terminal: Terminal, outcome: TerminalOutcome) -> None:
+    changes = {"state": outcome.state, "exit_code": outcome.exit_code}
+    if outcome.state == Terminal.State.RUNNING:
         return
     with transaction.atomic():
         if Terminal.objects.filter(pk=terminal.pk, state=Terminal.State.RUNNING).update(**changes):
@@ -98,7 +109,7 @@ def close_terminal(terminal: Terminal, *, actor: Actor) -> Terminal:
     if terminal.state == Terminal.State.RUNNING:
         audit.record("terminal_closing", terminal.session, actor=actor, terminal=str(terminal.id))
         with suppress(node.NotRunning):
-            node.ask("close_terminal", terminal.session, terminal=terminal.id.hex)
+            node_of(terminal.session).call(CloseTerminal(terminal.session_id, terminal.id))
     return refresh_terminals(terminal.session, [terminal])[0]
 
 
@@ -109,25 +120,25 @@ def type_text(terminal: Terminal, text: str, *, actor: Actor) -> None:
     if terminal.state != Terminal.State.RUNNING:
         raise Conflict("terminal_finished", f"The terminal is {terminal.state}. Open a new one.")
     operations.while_awake(
-        session, lambda: node.ask("type_text", session, terminal=terminal.id.hex, text=text), actor=actor
+        session, lambda: node_of(session).call(TypeText(session.id, terminal.id, text)), actor=actor
     )
 
 
-def read_screen(terminal: Terminal) -> Fields:
-    """`lines`, `cursor`, `cols` and `rows`. It wakes nothing."""
+def read_screen(terminal: Terminal) -> Screen:
+    """It wakes nothing."""
     operations.require_not_ended(terminal.session)
-    return node.ask("read_screen", terminal.session, terminal=terminal.id.hex)
+    return node_of(terminal.session).call(ReadScreen(terminal.session_id, terminal.id))
 
 
-def read_recording(terminal: Terminal) -> Call:
+def read_recording(terminal: Terminal) -> Download:
     operations.require_not_ended(terminal.session)
-    return node.begin("read_recording", terminal.session, terminal=terminal.id.hex)[1]
+    return node_of(terminal.session).open(ReadRecording(terminal.session_id, terminal.id))[1]
 
 
-def watch_terminal(terminal: Terminal, *, actor: Actor) -> Call:
+def watch_terminal(terminal: Terminal, *, actor: Actor) -> Call[FromViewer, ToViewer]:
     """Join as a viewer. It wakes nothing."""
     operations.require_not_ended(terminal.session)
-    call = node.begin("view_terminal", terminal.session, terminal=terminal.id.hex)[1]
+    call = node_of(terminal.session).open(ViewTerminal(terminal.session_id, terminal.id))[1]
     audit.record("terminal_viewed", terminal.session, actor=actor, terminal=str(terminal.id))
     operations.expect_wake(terminal.session, actor=actor)
     return call

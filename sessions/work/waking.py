@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 from django.utils import timezone
 
+from runtimes.protocol.lifecycle import KeepRunning
 from sessions.core import access
 from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Forbidden
 from sessions.lifecycle import operations
 from sessions.models import Command, Session
-from sessions.nodes import node
+from sessions.nodes.node import node_of
 
 State = Session.State
 # Says who is waiting, or raises a refusal. Asked at each wake, since a wait can outlast the caller's rights.
@@ -42,7 +43,10 @@ def wake_for(command: Command, waiter: Waiter, *, queue_seconds: float) -> None:
         raise Conflict(limit, f"{_TIME_LIMITS[limit]} {advice}")
     if access.level_of(actor, session) >= Can.CONTROL:
         operations.while_awake(
-            session, lambda: node.ask("keep_running", session), actor=actor, queue_seconds=queue_seconds
+            session,
+            lambda: node_of(session).call(KeepRunning(session.id)),
+            actor=actor,
+            queue_seconds=queue_seconds,
         )
     elif session.state in (State.SUSPENDED, State.QUARANTINED) or session.snapshot_error:
         raise Forbidden(

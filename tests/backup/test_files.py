@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import tarfile
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from cryptography.fernet import Fernet
@@ -19,6 +20,7 @@ from runtimes.images.image_store import measure_tree
 from runtimes.protocol.records import Record
 from sessions.content import blobs
 from sessions.models import Blob
+from tests.drivers.fakes import SPEC
 
 SESSION, USER, OTHER_USER = "5" * 32, 4321, 4322
 NEEDED, UNUSED = "a" * 64, "b" * 64
@@ -53,7 +55,7 @@ class Installation:
             put(self.data / "store/images" / digest / "rootfs/su").chmod(0o4755)
 
     def record(self, **fields):
-        Record(spec={"image_digest": f"sha256:{NEEDED}"}, **fields).save(self.session)
+        Record(spec=replace(SPEC, image_digest=f"sha256:{NEEDED}"), **fields).save(self.session)
 
     def run(self, data, *arguments):
         self._monkeypatch.setenv("STOCKADE_DATA", str(data))

@@ -9,6 +9,7 @@ import pytest
 from runtimes.base.layout import Layout
 from runtimes.images.image_store import ImageStore, measure_tree
 from runtimes.protocol.client import NodeClient
+from runtimes.protocol.node import Held, HoldForBackup, HoldSessions
 from tests.client import Client, Session, eventually
 from tests.egress.support import BEARER, CURL, add_credential
 from tests.lifecycle.test_holders import HOLD_LARGE
@@ -91,9 +92,9 @@ def test_a_held_session_waits_and_runs_on_when_the_backup_dies(stack, session):
     session.sh("x=1", shell="s")
     client = NodeClient(stack.layout.node_socket)
     with ThreadPoolExecutor(1) as thread:
-        with client.open("hold_for_backup", force=False) as call:
-            call.send({"hold": [uuid.UUID(session.id).hex]})
-            assert call.reply() == {"without_memory": {}}
+        with client.open(HoldForBackup(force=False))[1] as call:
+            call.send(HoldSessions([uuid.UUID(session.id).hex]))
+            assert call.receive() == Held(without_memory={})
             answer = thread.submit(session.sh, "echo $x", shell="s")
             eventually(lambda: len(session.events("command_started")) == 2)
             assert not stack.host_traces(session.id)

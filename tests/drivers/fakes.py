@@ -7,7 +7,7 @@ import socket
 import time
 import uuid
 from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
@@ -16,12 +16,14 @@ from runtimes.channel.frames import Decoder, Frame, Kind, encode, pack
 from runtimes.drivers.contract import Inspection
 from runtimes.node import daemon
 from runtimes.protocol.client import NodeClient
-from runtimes.protocol.leases import Lease
+from runtimes.protocol.commands import StartCommand
+from runtimes.protocol.leases import GrantLeases, Lease
+from runtimes.protocol.lifecycle import GetStatuses, Launch
+from runtimes.protocol.node import GetProcessInfo
+from runtimes.protocol.programs import Argv
 from runtimes.protocol.specs import Limits, Spec
 
-SPEC = asdict(
-    Spec("default", "", Limits(cpus=1, memory_mb=256, disk_mb=64, processes=64, output_mb=4), {}, True)
-)
+SPEC = Spec("default", "", Limits(cpus=1, memory_mb=256, disk_mb=64, processes=64, output_mb=4), {}, True)
 WELCOME = {"version": 1, "streams": []}
 
 
@@ -94,45 +96,36 @@ class FakeRuntime:
 class Caller:
     def __init__(self, layout):
         self._client = NodeClient(layout.node_socket)
-        self.session = uuid.uuid4().hex
+        self.session = uuid.uuid4()
 
-    async def call(self, name, **arguments):
-        return await asyncio.to_thread(self._client.call, name, **arguments)
+    async def call(self, request):
+        return await asyncio.to_thread(self._client.call, request)
 
-    async def order(self, kind, generation, operation, leased=True, **arguments):
-        defaults = {
-            "launch": {"spec": SPEC, "hold_until": 0},
-            "suspend": {"memory": True, "force": False, "if_quiet_seconds": None},
-        }
-        order = {
-            "generation": generation,
-            "operation": operation,
-            "arguments": defaults.get(kind, {}) | arguments,
-        }
-        if kind == "launch" and leased:
-            await self.lease(generation, revision=generation)
-        return await self.call("order", session=self.session, kind=kind, **order)
+    async def order(self, kind, generation, operation, leased=True, **fields):
+        if kind is Launch:
+            fields["spec"] = SPEC
+            if leased:
+                await self.lease(generation, revision=generation)
+        return await self.call(kind(self.session, generation, operation, **fields))
 
     async def lease(self, generation, revision, run=None, **fields):
-        lease = asdict(Lease(generation, revision, time.time() + 600)) | fields
-        run = run or (await self.call("current_run"))["run"]
-        await self.call("take_leases", run=run, leases={self.session: lease})
+        lease = Lease(generation, revision, time.time() + 600, **fields)
+        await self.call(GrantLeases(run or (await self.call(GetProcessInfo())).run, {self.session: lease}))
 
     async def status(self):
-        return (await self.call("statuses", sessions=[self.session], settled=True))[self.session]
+        return (await self.call(GetStatuses([self.session], settled=True)))[self.session]
 
     async def run(self, generation=1):
-        return await self.call(
-            "start_command",
-            session=self.session,
+        request = StartCommand(
+            self.session,
             generation=generation,
-            command=uuid.uuid4().hex,
-            request={"env": {}, "stdin": False},
-            stdin=None,
+            command=uuid.uuid4(),
+            program=Argv(argv=["true"]),
             timeout_seconds=0.2,
             wait_seconds=30,
             preview_bytes=100,
         )
+        return (await self.call(request)).outcome
 
 
 @asynccontextmanager

@@ -79,7 +79,7 @@ class Host:
         self.said.clear()
         self.mirror.paths.clear()
         self.runtime = host.prepare(self.layout, self.said.append)
-        return self.runtime.builds()[0]["version"]
+        return self.runtime.builds()[0].version
 
     def has_said(self, words):
         return any(words in line for line in self.said)
@@ -169,14 +169,14 @@ def test_an_old_build_is_warned_of_and_one_command_upgrades_it(machine, monkeypa
         patch.setattr(selection.trial, "run", lambda *_: None)
         assert machine.start() == OLD
         assert main(["doctor"]) == 0
-    for text in (machine.said[-1], machine.runtime.builds()[0]["warning"], capsys.readouterr().out):
+    for text in (machine.said[-1], machine.runtime.builds()[0].warning, capsys.readouterr().out):
         for words in ("months old", "deleted or replaced file", "stockade upgrade-gvisor"):
             assert words in text
     machine.layout.node.mkdir(parents=True)
     machine.publish(RECENT)
     assert main(["upgrade-gvisor"]) == 0
-    assert machine.runtime.builds()[0].keys() == {"digest", "version"}
-    assert machine.runtime.builds()[0]["version"] == RECENT
+    assert machine.runtime.builds()[0].warning == ""
+    assert machine.runtime.builds()[0].version == RECENT
 
 
 def test_the_build_on_path_comes_first_unless_it_fails_its_trial(machine, capsys):

@@ -90,7 +90,9 @@ class Subject:
                 on_notice=print,
                 on_broken=lambda _: self.broken.set(),
             )
-            assert await self.link.greet({"memory_bytes": 256 * MIB, "allow_root": self.spec.allow_root}, 60)
+            assert await self.link.handshake(
+                {"memory_bytes": 256 * MIB, "allow_root": self.spec.allow_root}, 60
+            )
 
         self.disconnect()
         self._run(greet())

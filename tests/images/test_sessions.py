@@ -6,6 +6,7 @@ import pytest
 from runtimes.images import collection, default_image
 from runtimes.images.image_store import ImageStore
 from runtimes.protocol.client import NodeClient
+from runtimes.protocol.node import CollectStore
 from tests import builds
 from tests.images.making import busybox, entry, layer, oci_layout
 from tests.stack import Stack, shared_store
@@ -83,7 +84,7 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
     image("rm", "box")
     assert own_stack.operator.post("/sessions?tenant=default", json={"image": "box"}).status_code == 422
     session.ok("DELETE")
-    NodeClient(own_stack.layout.node_socket).call("collect_store")
+    NodeClient(own_stack.layout.node_socket).call(CollectStore())
     assert collection.collect(store.root, print, grace_seconds=0).removed == [
         {"kind": "image", "digest": new}
     ]

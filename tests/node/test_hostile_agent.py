@@ -8,7 +8,8 @@ from contextlib import suppress
 import pytest
 
 from runtimes.channel.frames import Kind, encode, pack
-from runtimes.protocol.wire import NodeError
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.lifecycle import Launch, Suspend
 from tests.client import eventually
 from tests.drivers.fakes import FakeRuntime, in_a_loop, node_on
 from tests.stack import Stack
@@ -58,11 +59,11 @@ async def test_a_broken_protocol_fails_the_session_with_its_cause(tmp_path, misb
     runtime = FakeRuntime()
     runtime.on_open = misbehave
     async with node_on(runtime, tmp_path) as node:
-        await node.order("launch", 1, 1)
-        assert (await node.run())["state"] == "lost"
-        stopped = (await node.status())["stopped"]
-    assert stopped["reason"] == "agent_failed"
-    assert cause in stopped["detail"]
+        await node.order(Launch, 1, 1)
+        assert (await node.run()).state == "lost"
+        stopped = (await node.status()).outcome.stopped
+    assert stopped.reason == "agent_failed"
+    assert cause in stopped.detail
     assert not runtime.alive
 
 
@@ -72,7 +73,7 @@ async def test_a_bad_greeting_fails_the_start(tmp_path, welcome):
     runtime = FakeRuntime()
     runtime.welcome = welcome
     async with node_on(runtime, tmp_path) as node:
-        assert (await node.order("launch", 1, 1))["stopped"]["reason"] == "start_failed"
+        assert (await node.order(Launch, 1, 1)).stopped.reason == "start_failed"
     assert not runtime.alive
 
 
@@ -81,7 +82,7 @@ async def test_an_agent_cannot_pose_as_the_node_or_write_controls_into_errors(tm
     runtime = FakeRuntime()
     runtime.on_open = reply(Kind.RESULT, pack({"error": {"code": "not_running", "detail": "\x1b[2J" * 9000}}))
     async with node_on(runtime, tmp_path) as node:
-        await node.order("launch", 1, 1)
+        await node.order(Launch, 1, 1)
         with pytest.raises(NodeError) as refusal:
             await node.run()
     assert refusal.value.code == "guest_error"
@@ -108,8 +109,8 @@ async def test_well_framed_nonsense_never_raises_in_the_node(tmp_path, caplog):
     runtime.on_open = nonsense
     async with node_on(runtime, tmp_path) as node:
         for generation in range(1, 80):
-            assert (await node.order("launch", generation, 2 * generation))["phase"] == "running"
+            assert (await node.order(Launch, generation, 2 * generation)).phase == "running"
             with suppress(NodeError):
                 await node.run(generation)
-            await node.order("suspend", generation, 2 * generation + 1, memory=False)
+            await node.order(Suspend, generation, 2 * generation + 1, memory=False)
     assert [record for record in caplog.records if record.exc_info] == []

@@ -17,9 +17,7 @@ from console.pages import csv_export
 from sessions.capacity import quotas
 from sessions.core import audit
 from sessions.core.actors import SYSTEM
-from sessions.core.errors import Unavailable
 from sessions.models import Event, Installation, Job, Session, Tenant, UsageSample, User
-from sessions.nodes import node
 from sessions.people import tenants
 from tests.people.conftest import Cast
 
@@ -28,12 +26,7 @@ PAGES = ["/", "/tenants", "/tenants/acme", "/tenants/acme/quota", "/default-quot
 
 
 @pytest.fixture
-def cast(db, monkeypatch):
-    def unanswered(*arguments, **named):
-        raise Unavailable("node_unavailable", "It is not running.")
-
-    # The real client would wait for the node to come back.
-    monkeypatch.setattr(node, "ask", unanswered)
+def cast(db):
     return Cast()
 
 

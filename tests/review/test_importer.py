@@ -1,12 +1,15 @@
 import hashlib
 import os
 import sqlite3
+import uuid
 from contextlib import closing
 
 import pytest
 
 from runtimes.base.importer import Budget, copy_output
-from runtimes.protocol.wire import NodeError
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.files import CopyOutput
+from runtimes.protocol.lifecycle import Launch
 from tests.client import eventually, refusal
 from tests.drivers.fakes import FakeRuntime, in_a_loop, node_on
 
@@ -128,19 +131,11 @@ async def test_nothing_is_copied_without_a_fence_or_for_an_older_generation(tmp_
     async with node_on(runtime, tmp_path) as node:
 
         async def refused(generation):
-            budget = {"files": 9, "bytes": 9}
             with pytest.raises(NodeError) as error:
-                await node.call(
-                    "copy_output",
-                    session=node.session,
-                    publication="0" * 32,
-                    generation=generation,
-                    paths=None,
-                    budget=budget,
-                )
+                await node.call(CopyOutput(node.session, uuid.uuid4(), generation, None, Budget(9, 9)))
             return error.value.code
 
-        await node.order("launch", 2, 1)
+        await node.order(Launch, 2, 1)
         assert [await refused(1), await refused(2)] == ["stale_generation", "fence_unconfirmed"]
-        assert (await node.status())["phase"] == "running"
+        assert (await node.status()).outcome.phase == "running"
     assert list(tmp_path.glob("node/sessions/*/exports/*")) == []

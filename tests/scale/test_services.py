@@ -15,6 +15,7 @@ from redis import Redis
 from websockets.exceptions import ConnectionClosed
 
 from runtimes.protocol import wire
+from runtimes.protocol.node import GetProcessInfo
 from tests.capacity import test_queue, test_quotas
 from tests.capacity.conftest import capacity  # noqa: F401
 from tests.capacity.support import usage
@@ -156,7 +157,7 @@ def answer_of_node(stack, certificates):
         if certificates != "no TLS":
             connection = context.wrap_socket(connection, server_hostname="127.0.0.1")
         with connection, suppress(ssl.SSLError, ConnectionError):
-            connection.sendall(wire.encode({"call": "health", "arguments": {}}))
+            connection.sendall(wire.encode(GetProcessInfo()))
             return connection.recv(1000)
     return b""
 

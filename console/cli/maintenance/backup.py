@@ -18,12 +18,14 @@ from console.cli.output import say
 from console.common import data_folder
 from runtimes import drivers
 from runtimes.backup import archive, restoring, taking
+from runtimes.backup.holding import HoldCall
 from runtimes.backup.reader import Reader
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
 from runtimes.host.snapshots import examine_snapshots
-from runtimes.protocol.client import Call, NodeClient
-from runtimes.protocol.wire import NodeError
+from runtimes.protocol.client import NodeClient
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.node import HoldForBackup
 
 # Longer than the node takes over anything that a session's lock is held for.
 NODE_SECONDS = 3600
@@ -42,9 +44,9 @@ def back_up(arguments: Namespace) -> None:
             f"This installation keeps its {' and '.join(elsewhere)} outside {layout.data}, so a backup of "
             "the folder would be incomplete. docs/scaling.md says how to back it up."
         )
-    if layout.cluster_sessions():
+    if title := _remote_volumes(layout):
         raise SetupError(
-            "Some sessions' files are in Kubernetes volumes, so a backup of the folder would be incomplete. "
+            f"Some sessions' files are in {title} volumes, so a backup of the folder would be incomplete. "
             "docs/scaling.md says how to back them up."
         )
     if not layout.database.exists():
@@ -87,6 +89,14 @@ def restore(arguments: Namespace) -> None:
     if any(finding.status != "ok" for finding in examine_snapshots(layout)):
         say("Some snapshots cannot be restored here. Run `stockade doctor` as root before you start.")
     print(RESTORE_WARNING.format(**reader.header), file=sys.stderr)
+
+
+def _remote_volumes(layout: Layout) -> str | None:
+    """The title of a driver that has volumes which a backup cannot read."""
+    for name, driver in drivers.DRIVERS.items():
+        if driver.volumes == "remote" and layout.sessions_of(name):
+            return driver.title
+    return None
 
 
 def _require_root(layout: Layout, *arguments: str) -> None:
@@ -167,12 +177,10 @@ def _backup_lock(layout: Layout) -> Iterator[None]:
 
 
 @contextmanager
-def _hold_node(layout: Layout, *, force: bool) -> Iterator[Call | None]:
+def _hold_node(layout: Layout, *, force: bool) -> Iterator[HoldCall | None]:
     """Yield the backup call to the node. If no node is running, keep one from starting instead."""
     if (lock := data_folder.take_lock(layout, "node")) is None:
-        with NodeClient(layout.node_socket).open(
-            "hold_for_backup", patience=NODE_SECONDS, force=force
-        ) as call:
+        with NodeClient(layout.node_socket).open(HoldForBackup(force), timeout=NODE_SECONDS)[1] as call:
             yield call
         return
     try:

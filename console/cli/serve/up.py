@@ -23,7 +23,9 @@ from runtimes import drivers
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
 from runtimes.host import refuse_unfit_host
-from runtimes.protocol.client import NodeClient, NodeSlow, NodeUnavailable
+from runtimes.protocol.client import NodeClient
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.node import GetProcessInfo
 from sessions.core.errors import Refusal
 
 if TYPE_CHECKING:
@@ -140,8 +142,8 @@ def _class_error() -> str | None:
 
 def _node_answers(layout: Layout) -> bool:
     try:
-        NodeClient(layout.node_socket).call("health", patience=5)
-    except (NodeUnavailable, NodeSlow):
+        NodeClient(layout.node_socket).call(GetProcessInfo(), timeout=5)
+    except NodeError:
         return False
     return True
 

@@ -25,7 +25,7 @@ from runtimes.drivers.docker.usage import Usage
 from runtimes.drivers.docker.volumes import Volumes
 from runtimes.images.agents import GUEST_PATH, AgentStore, boot_argv
 from runtimes.images.image_store import Image, ImageStore
-from runtimes.protocol.specs import Capabilities, Options, Origin, Spec
+from runtimes.protocol.specs import BuildInfo, Capabilities, Options, Origin, Spec
 
 # Each of two pools, so that a crowd of slow starts cannot hold up a freeze.
 THREADS = 32
@@ -84,7 +84,7 @@ class DockerRuntime:
         oci_runtime = with_defaults(self.name, options)["oci_runtime"]
         return fitness.capabilities(await self._describe_engine(), oci_runtime)
 
-    def builds(self) -> list[dict[str, str]]:
+    def builds(self) -> list[BuildInfo]:
         return [fitness.build_of(self._info)] if self._info else []
 
     async def recover(self) -> None:
@@ -108,7 +108,7 @@ class DockerRuntime:
         await self.capabilities(spec.options)
         if spec.allow_root:
             raise Unsupported("A Docker sandbox has no root.")
-        build = fitness.build_of(self._info)["digest"]
+        build = fitness.build_of(self._info).digest
         if origin and origin["build"] != build:
             raise OriginGone("The version of Docker that it was taken with is gone.")
         return await to_the_end(

@@ -4,7 +4,7 @@ import hashlib
 
 from runtimes.base.errors import Unsupported
 from runtimes.drivers.docker.engine import Json
-from runtimes.protocol.specs import Capabilities
+from runtimes.protocol.specs import BuildInfo, Capabilities
 
 OLDEST_API = (1, 41)
 # The runtimes that share the host's kernel.
@@ -17,10 +17,10 @@ _RUNTIMES = {
 }
 
 
-def build_of(info: Json) -> dict[str, str]:
+def build_of(info: Json) -> BuildInfo:
     """The API does not tell a runtime's own version, so the engine's stands for it."""
     version = f"Docker {info['ServerVersion']}"
-    return {"digest": f"sha256:{hashlib.sha256(version.encode()).hexdigest()}", "version": version}
+    return BuildInfo(f"sha256:{hashlib.sha256(version.encode()).hexdigest()}", version)
 
 
 def require_fit(info: Json) -> None:

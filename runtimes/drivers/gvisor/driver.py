@@ -27,6 +27,7 @@ from runtimes.images.image_store import Image, ImageStore
 from runtimes.protocol.specs import (
     LASTING_ROOT,
     LIMIT_NAMES,
+    BuildInfo,
     Capabilities,
     Limits,
     Options,
@@ -89,13 +90,14 @@ class GvisorRuntime:
             keeps_memory=True, enforces=LIMIT_NAMES, overhead_mb=192, boundary="gVisor's own kernel"
         )
 
-    def builds(self) -> list[dict[str, str]]:
+    def builds(self) -> list[BuildInfo]:
         current = self._build
-        kept = [current, *(build for build in self._builds.all() if build != current)]
-        found = [{"digest": build.digest, "version": build.version} for build in kept]
-        if warning := warning_for(current):
-            found[0]["warning"] = f"{warning} {UPGRADE_ADVICE}"
-        return found
+        warning = warning_for(current)
+        others = [BuildInfo(build.digest, build.version) for build in self._builds.all() if build != current]
+        return [
+            BuildInfo(current.digest, current.version, f"{warning} {UPGRADE_ADVICE}" if warning else ""),
+            *others,
+        ]
 
     async def recover(self) -> None:
         # Sandboxes become our children. Under an init that reaps slowly, they would linger as zombies.

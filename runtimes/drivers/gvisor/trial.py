@@ -131,7 +131,9 @@ async def _connect(runtime: GvisorRuntime, terminal: _Terminal) -> Link:
         on_notice=lambda _: None,
         on_broken=lambda _: None,
     )
-    if not await link.greet({"memory_bytes": _SPEC.limits.memory_mb * MIB, "allow_root": True}, STEP_SECONDS):
+    if not await link.handshake(
+        {"memory_bytes": _SPEC.limits.memory_mb * MIB, "allow_root": True}, STEP_SECONDS
+    ):
         link.close()
         raise RuntimeFailure("Its agent did not answer.")
     return link

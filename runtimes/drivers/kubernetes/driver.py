@@ -27,10 +27,10 @@ from runtimes.drivers.kubernetes.state import State
 from runtimes.guest import pod, pod_jobs
 from runtimes.images.agents import AgentStore
 from runtimes.images.image_store import ImageStore
-from runtimes.protocol.specs import Capabilities, Options, Origin, Spec
+from runtimes.protocol.specs import BuildInfo, Capabilities, Options, Origin, Spec
 
 # The API says nothing of the runtime's version, and no snapshot depends on it.
-BUILD = {"digest": f"sha256:{hashlib.sha256(b'Kubernetes').hexdigest()}", "version": "cluster"}
+BUILD = BuildInfo(f"sha256:{hashlib.sha256(b'Kubernetes').hexdigest()}", "cluster")
 # Multiples of the agent's timeout: for a kubelet to confirm a stop, and for an exec to reopen.
 STOP_TIMEOUT_FACTOR, EXEC_TIMEOUT_FACTOR = 2, 4
 # Nothing can be stopped while the API server is away, so giving up sooner would only quarantine everything.
@@ -45,7 +45,7 @@ class KubernetesRuntime:
     name = "kubernetes"
 
     def __init__(self, layout: Layout, settings: Settings, agent_seconds: float) -> None:
-        self._settings, self._layout, self._root = settings, layout, layout.cluster
+        self._settings, self._layout, self._root = settings, layout, layout.node / self.name
         layout.node.mkdir(mode=0o700, parents=True, exist_ok=True)
         (pushed := self._root / "pushed").mkdir(parents=True, exist_ok=True)
         self._api, self._images = Api(settings.namespace), ImageStore(layout.images)
@@ -76,7 +76,7 @@ class KubernetesRuntime:
     async def capabilities(self, options: Options) -> Capabilities:
         return self._preflight.last_known(with_defaults(self.name, options)["runtime_class"])
 
-    def builds(self) -> list[dict[str, str]]:
+    def builds(self) -> list[BuildInfo]:
         return [BUILD]
 
     async def recover(self) -> None:
@@ -91,7 +91,7 @@ class KubernetesRuntime:
             await self._pods.delete_all(f"{ROLE} in (reader, canary, control)")
 
     async def sessions(self) -> list[str]:
-        return await asyncio.to_thread(self._layout.cluster_sessions)
+        return await asyncio.to_thread(self._layout.sessions_of, self.name)
 
     async def stored_bytes(self, session: str) -> int:
         """The whole claim, which is what block storage sets aside. Its use cannot be seen from here."""
@@ -122,7 +122,7 @@ class KubernetesRuntime:
             await self._update_state(session, runtime_class=runtime_class, may_have_pod=True, probed=False)
             if made := await self._api.create(self._api.pods, manifest):
                 await self._update_state(session, pod_uid=made["metadata"]["uid"])
-                return {"build": BUILD["digest"], "image": image.digest, "agent": self._agent}
+                return {"build": BUILD.digest, "image": image.digest, "agent": self._agent}
             # One that was never released, or that an older copy of the node's folder knows nothing of.
             await self.stop(session)
         raise RuntimeFailure("The session's last Pod is still in the cluster.")

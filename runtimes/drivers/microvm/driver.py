@@ -26,6 +26,7 @@ from runtimes.images.image_store import ImageStore
 from runtimes.protocol.specs import (
     LASTING_ROOT,
     LIMIT_NAMES,
+    BuildInfo,
     Capabilities,
     Options,
     Origin,
@@ -72,9 +73,9 @@ class MicrovmRuntime:
             isolates=isolates,
         )
 
-    def builds(self) -> list[dict[str, str]]:
+    def builds(self) -> list[BuildInfo]:
         kept = sorted(self._builds.all(), key=lambda build: build != self._build)
-        return [{"digest": build.digest, "version": build.version} for build in kept]
+        return [BuildInfo(build.digest, build.version) for build in kept]
 
     async def recover(self) -> None:
         """Nothing is left to wait for: no disk is mounted, and QEMU starts only once it is in its cgroup."""

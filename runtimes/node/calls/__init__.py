@@ -1,1 +1,1 @@
-"""The calls that the node answers, by subject. Each module's public coroutines are its calls."""
+"""The handlers of the calls in runtimes.protocol, by subject."""

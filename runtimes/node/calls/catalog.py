@@ -1,39 +1,24 @@
-"""Calls that say what sessions can be made from here."""
-
-from dataclasses import asdict
+"""The call that says what sessions can be made from here."""
 
 from runtimes.base.errors import RuntimeFailure
-from runtimes.node.calls.dispatch import Context, call
-from runtimes.protocol.specs import Options
-from runtimes.protocol.wire import Fields
+from runtimes.node.calls.dispatch import Context, handles
+from runtimes.protocol.node import Catalog, GetCatalog, ImageInfo
+from runtimes.protocol.specs import Capabilities, Options
 
 
-@call
-async def health(context: Context) -> Fields:
-    return {"drivers": list(context.node.runtimes)}
+@handles(GetCatalog)
+async def get_catalog(context: Context, request: GetCatalog) -> Catalog:
+    return Catalog(
+        classes={name: await _capabilities(context, *chosen) for name, chosen in request.classes.items()},
+        builds={name: runtime.builds() for name, runtime in context.node.runtimes.items()},
+        images=[ImageInfo(image.name, image.digest, image.size_bytes) for image in context.node.images.all()],
+    )
 
 
-@call
-async def catalog(context: Context, *, classes: dict[str, tuple[str, Options]]) -> Fields:
-    """`classes` gives each runtime class's driver and options."""
-    node = context.node
-    return {
-        "classes": {name: await _capabilities(context, *chosen) for name, chosen in classes.items()},
-        "builds": [
-            build | {"driver": name} for name, runtime in node.runtimes.items() for build in runtime.builds()
-        ],
-        "images": [
-            {"name": image.name, "digest": image.digest, "size_bytes": image.size_bytes}
-            for image in node.images.all()
-        ],
-    }
-
-
-async def _capabilities(context: Context, driver: str, options: Options) -> Fields:
+async def _capabilities(context: Context, driver: str, options: Options) -> Capabilities | str:
     if driver not in context.node.runtimes:
-        return {"unavailable": f"The node does not run its driver. Start Stockade with `--runtime {driver}`."}
+        return f"The node does not run its driver. Start Stockade with `--runtime {driver}`."
     try:
-        found = await context.node.runtimes[driver].capabilities(options)
+        return await context.node.runtimes[driver].capabilities(options)
     except RuntimeFailure as failure:
-        return {"unavailable": str(failure)}
-    return asdict(found) | {"enforces": sorted(found.enforces)}
+        return str(failure)

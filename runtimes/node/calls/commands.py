@@ -1,96 +1,68 @@
 """Calls about commands."""
 
-import base64
 import time
-import uuid
+from uuid import UUID
 
+from runtimes.channel.flow import ERRORS, OUTPUT
 from runtimes.channel.frames import CHUNK_BYTES
 from runtimes.node import command_start
-from runtimes.node.calls.dispatch import Context, session_call
-from runtimes.node.command import STREAM_LANES, Command
+from runtimes.node.calls.dispatch import Context, handles_in_session
+from runtimes.node.commands import Command
 from runtimes.node.session import Session
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.commands import (
+    CancelCommand,
+    Chunk,
+    CommandView,
+    FollowOutput,
+    ListProcesses,
+    OutputName,
+    ProcessView,
+    ReadOutput,
+    ResizeCommand,
+    SignalCommand,
+    Stalled,
+    StartCommand,
+    ViewCommands,
+    WriteStdin,
+)
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.events import CommandOutcome
 
 STDIN_SECONDS = 10
 STALL_CHECK_SECONDS = 0.5
+LANES: dict[OutputName, int] = {"stdout": OUTPUT, "stderr": ERRORS}
 
 
-def _command(session: Session, command_id: str) -> Command:
-    if command := session.commands.find(uuid.UUID(command_id).hex):
+def _command(session: Session, key: UUID) -> Command:
+    if command := session.commands.find(key.hex):
         return command
     raise NodeError("output_dropped", "This command's output is no longer kept.")
 
 
-@session_call
-async def start_command(
-    context: Context,
-    session: Session,
-    *,
-    generation: int,
-    command: str,
-    request: Fields,
-    stdin: str | None,
-    timeout_seconds: float | None,
-    wait_seconds: float,
-    preview_bytes: int,
-    about: Fields | None = None,
-    until_stalled: bool = False,
-) -> Fields:
-    """Safe to repeat. `stdin` is all of the input, in base64."""
-    started, new = await command_start.start(
-        session, generation, uuid.UUID(command).hex, request, timeout_seconds
-    )
+@handles_in_session(StartCommand)
+async def start_command(context: Context, session: Session, request: StartCommand) -> CommandView:
+    command, new = await command_start.start(session, request)
     if new:
-        if stdin is not None:
-            started.try_write(base64.b64decode(stdin))
-            _close_stdin(started)
-        await started.started()
-        if about is not None:
-            _note_process(started, about)
-        if started.record.notices:
+        if request.stdin is not None:
+            command.try_write(request.stdin)
+            command.close_stdin()
+        await command.started()
+        if request.about:
+            command.describe(request.about)
+        if command.record.notices:
             # Or the next node would hand them out again.
             async with session.lock:
                 await session.update()
-    stalled = await _wait(context, session, started, wait_seconds, until_stalled)
-    return started.view(preview_bytes) | {"stalled": stalled}
+    return await _view(context, session, command, request)
 
 
-@session_call
-async def pending_notices(context: Context, session: Session) -> Fields:
-    """Those that no command has been handed yet. They stay pending."""
-    return {"notices": session.record.notices}
-
-
-@session_call
-async def keep_running(context: Context, session: Session) -> Fields:
-    await session.use()
-    return {}
-
-
-def _note_process(command: Command, about: Fields) -> None:
-    pid = (command.opening or {}).get("pid")
-    command.record.pid = pid if type(pid) is int and 0 < pid < 2**31 else 0
-    if not command.finished:
-        command.record.about = about
-        command.save()
-
-
-@session_call
-async def list_processes(context: Context, session: Session) -> Fields:
-    """The running commands that were started with an `about`."""
-    running = session.commands.running.items()
+@handles_in_session(ViewCommands)
+async def view_commands(context: Context, session: Session, request: ViewCommands) -> dict[UUID, CommandView]:
     return {
-        name: each.outcome() | {"pid": each.record.pid, "about": each.record.about}
-        for name, each in running
-        if each.record.about is not None
+        key: await _view(context, session, command, request)
+        for key in request.commands
+        if (command := session.commands.find(key.hex))
     }
-
-
-@session_call
-async def tell_command(context: Context, session: Session, *, command: str, message: Fields) -> Fields:
-    await session.use()
-    _command(session, command).tell(**message)
-    return {}
 
 
 def _is_stalled(session: Session) -> bool:
@@ -99,78 +71,75 @@ def _is_stalled(session: Session) -> bool:
     return not runs and not session.lock.locked()
 
 
-async def _wait(
-    context: Context, session: Session, command: Command, seconds: float, until_stalled: bool
-) -> bool:
-    """Wait for its end. With `until_stalled`, stop early and return True if that cannot come."""
-    deadline = time.monotonic() + seconds
+async def _view(
+    context: Context, session: Session, command: Command, request: StartCommand | ViewCommands
+) -> CommandView:
+    """Wait for its end first. With `until_stalled`, stop early if that cannot come."""
+    deadline = time.monotonic() + request.wait_seconds
 
-    async def wait() -> bool:
+    async def stalls() -> bool:
         while (left := deadline - time.monotonic()) > 0:
-            step = min(left, STALL_CHECK_SECONDS) if until_stalled else left
+            step = min(left, STALL_CHECK_SECONDS) if request.until_stalled else left
             if await command.changes.until(lambda: command.finished, step):
                 break
-            if until_stalled and _is_stalled(session):
+            if request.until_stalled and _is_stalled(session):
                 return True
         return False
 
-    return bool(seconds) and not command.finished and await context.while_connected(wait())
+    stalled = bool(request.wait_seconds) and not command.finished and await context.while_connected(stalls())
+    stdout, stderr = (command.logs[lane].head_and_tail(request.preview_bytes) for lane in (OUTPUT, ERRORS))
+    return CommandView(command.outcome(), command.record.pid, stdout, stderr, stalled)
 
 
-def _close_stdin(command: Command) -> None:
-    command.end_input()
-    command.record.stdin_open = False
-    command.save()
+@handles_in_session(ListProcesses)
+async def list_processes(
+    context: Context, session: Session, request: ListProcesses
+) -> dict[UUID, ProcessView]:
+    return {
+        UUID(name): ProcessView(command.outcome(), command.record.pid, command.record.about)
+        for name, command in session.commands.running.items()
+        if command.record.about
+    }
 
 
-@session_call
-async def view_commands(
-    context: Context,
-    session: Session,
-    *,
-    commands: list[str],
-    wait_seconds: float,
-    preview_bytes: int,
-    until_stalled: bool = False,
-) -> Fields:
-    """Those that the node does not have are left out."""
-    views = {}
-    for command_id in commands:
-        if command := session.commands.find(uuid.UUID(command_id).hex):
-            stalled = await _wait(context, session, command, wait_seconds, until_stalled)
-            views[command_id] = command.view(preview_bytes) | {"stalled": stalled}
-    return views
-
-
-@session_call
-async def write_stdin(context: Context, session: Session, *, command: str, data: str, close: bool) -> Fields:
+@handles_in_session(WriteStdin)
+async def write_stdin(context: Context, session: Session, request: WriteStdin) -> None:
     await session.use()
-    found = _command(session, command)
-    if found.finished:
+    command = _command(session, request.command)
+    if command.finished:
         raise NodeError("command_finished", "The command has already ended.")
-    if not found.record.stdin_open:
+    if not command.record.stdin_open:
         raise NodeError(
             "stdin_closed", 'Its input is closed. Start a command with "stdin": true to keep it open.'
         )
-    await found.write(base64.b64decode(data), STDIN_SECONDS)
-    if close:
-        _close_stdin(found)
-    return {}
+    await command.write(request.data, STDIN_SECONDS)
+    if request.close:
+        command.close_stdin()
 
 
-@session_call
-async def cancel_command(context: Context, session: Session, *, command: str) -> Fields:
+@handles_in_session(CancelCommand)
+async def cancel_command(context: Context, session: Session, request: CancelCommand) -> CommandOutcome:
     await session.use()
-    _command(session, command).cancel()
-    return {}
+    command = _command(session, request.command)
+    command.cancel()
+    return command.outcome()
 
 
-@session_call
-async def read_output(
-    context: Context, session: Session, *, command: str, stream: str, offset: int
-) -> Fields:
-    """Answers {total}, then sends the bytes that are kept from the offset up to a gap or that total."""
-    log = _command(session, command).logs[STREAM_LANES[stream]]
+@handles_in_session(SignalCommand)
+async def signal_command(context: Context, session: Session, request: SignalCommand) -> None:
+    await session.use()
+    _command(session, request.command).tell(signal=request.signal)
+
+
+@handles_in_session(ResizeCommand)
+async def resize_command(context: Context, session: Session, request: ResizeCommand) -> None:
+    await session.use()
+    _command(session, request.command).tell(cols=request.size.cols, rows=request.size.rows)
+
+
+@handles_in_session(ReadOutput)
+async def read_output(context: Context, session: Session, request: ReadOutput) -> None:
+    log, offset = _command(session, request.command).logs[LANES[request.stream]], request.offset
     total = log.total
     if offset > total:
         raise NodeError("offset_dropped", f"The offset is past the {total} bytes written so far.")
@@ -178,40 +147,33 @@ async def read_output(
         raise NodeError(
             "offset_dropped", f"The bytes from {offset} were dropped. The next kept offset is {kept}."
         )
-    await context.peer.send({"total": total})
+    peer = await context.accept(request, total)
     while data := log.read(offset, min(4 * CHUNK_BYTES, total - offset)):
-        await context.peer.send(data)
+        await peer.send(data)
         offset += len(data)
-    return {}
 
 
-@session_call
-async def follow_output(
-    context: Context, session: Session, *, command: str, offsets: dict[str, int], report_stalls: bool = False
-) -> Fields:
-    """Answers {}, then sends {stream, offset} before each run of bytes. An offset that jumps is a gap.
+@handles_in_session(FollowOutput)
+async def follow_output(context: Context, session: Session, request: FollowOutput) -> CommandOutcome:
+    command, offsets = _command(session, request.command), request.offsets
+    logs = {stream: command.logs[LANES[stream]] for stream in offsets}
+    peer = await context.accept(request, None)
 
-    With `report_stalls` it also sends {stalled}, again and again, while the command cannot go on.
-    """
-    found = _command(session, command)
-    logs = {stream: found.logs[lane] for stream, lane in STREAM_LANES.items()}
-
-    def behind() -> list[str]:
+    def behind() -> list[OutputName]:
         return [stream for stream, log in logs.items() if offsets[stream] < log.total]
 
-    async def follow() -> Fields:
-        await context.peer.send({})
-        check_seconds = STALL_CHECK_SECONDS if report_stalls else None
-        while behind() or not found.finished:
-            has_news = await found.changes.until(lambda: behind() or found.finished, check_seconds)
+    async def follow() -> CommandOutcome:
+        check_seconds = STALL_CHECK_SECONDS if request.report_stalls else None
+        while behind() or not command.finished:
+            has_news = await command.changes.until(lambda: behind() or command.finished, check_seconds)
             if not has_news and _is_stalled(session):
-                await context.peer.send({"stalled": True})
+                await peer.send(Stalled())
             for stream in behind():
                 offset = logs[stream].next_kept(offsets[stream])
                 data = logs[stream].read(offset, CHUNK_BYTES)
                 offset = offset if data else logs[stream].total
                 offsets[stream] = offset + len(data)
-                await context.peer.send({"stream": stream, "offset": offset}, data)
-        return found.outcome()
+                await peer.send(Chunk(stream, offset, data))
+        return command.outcome()
 
     return await context.while_connected(follow())

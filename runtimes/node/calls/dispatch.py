@@ -1,59 +1,90 @@
-"""How a function becomes a call."""
+"""Finding a request's handler by its type. mypy holds each handler to its request's reply type."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, Union, cast
+from uuid import UUID
 
 from runtimes.base.waiting import first_of
 from runtimes.node.registry import Node
-from runtimes.protocol.wire import Fields, NodeError, Peer
-
-Outcome = TypeVar("Outcome")
-Handler = Callable[..., Coroutine[Any, Any, Fields]]
+from runtimes.node.session import Session
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.messages import Input, Opening, Reply, StreamRequest
+from runtimes.protocol.wire import Connection, Peer
 
 MAX_OPEN_CALLS = 512
 
-CALLS: dict[str, Handler] = {}
+
+class AboutSession(Protocol):
+    session: UUID
+
+
+AnyRequest = TypeVar("AnyRequest", covariant=True)
+SessionScoped = TypeVar("SessionScoped", bound=AboutSession)
+
+
+class RequestType(Protocol[AnyRequest, Reply]):  # type: ignore[misc]  # Reply must match exactly.
+    """A subclass of Request, as a class object."""
+
+    def __call__(self, *arguments: Any, **fields: Any) -> AnyRequest: ...
+
+    def reply_type(self) -> type[Reply]: ...
 
 
 @dataclass(frozen=True)
 class Context:
     node: Node
-    peer: Peer
+    connection: Connection
 
-    async def while_connected(self, work: Coroutine[Any, Any, Outcome]) -> Outcome:
+    async def accept(
+        self, request: StreamRequest[Opening, Input, Reply], opening: Opening
+    ) -> Peer[Reply, Input]:
+        """Open a stream. What the handler returns is its last message."""
+        await self.connection.send(opening)
+        return Peer(self.connection, request.input_type())
+
+    async def while_connected(self, work: Coroutine[Any, Any, Reply]) -> Reply:
         """For a call that may wait long and reads nothing more: give up when the caller does."""
 
-        async def hang_up() -> Outcome:
-            await self.peer.receive()
+        async def hang_up() -> Reply:
+            await self.connection.receive(object)
             raise ConnectionError("The caller sent more than its request.")
 
         return await first_of(work, hang_up())
 
 
-def call(handler: Handler) -> Handler:
-    """Register `handler(context, **arguments)` under its own name."""
-    CALLS[handler.__name__] = handler
-    return handler
+HANDLERS: dict[object, Callable[[Context, Any], Awaitable[object]]] = {}
 
 
-def session_call(handler: Handler, *, must_exist: bool = True) -> Handler:
-    """Register `handler(context, session, **arguments)`."""
+def handles(
+    kind: RequestType[AnyRequest, Reply],
+) -> Callable[[Callable[[Context, AnyRequest], Awaitable[Reply]]], None]:
+    def register(handler: Callable[[Context, AnyRequest], Awaitable[Reply]]) -> None:
+        HANDLERS[kind] = handler
 
-    async def with_session(context: Context, *, session: str, **arguments: Any) -> Fields:
-        with context.node.session(session) as found:
-            if must_exist and not found.exists:
-                raise NodeError("not_running", "The node has nothing of this session.")
-            if context.node.calls_on(found) > MAX_OPEN_CALLS:
-                raise NodeError(
-                    "too_many_streams", f"A session may have {MAX_OPEN_CALLS} calls and viewers at once."
-                )
-            return await handler(context, found, **arguments)
-
-    CALLS[handler.__name__] = with_session
-    return handler
+    return register
 
 
-# For what comes before a session's first start, or may outlast its end.
-any_session_call = partial(session_call, must_exist=False)
+def handles_in_session(
+    kind: RequestType[SessionScoped, Reply], *, must_exist: bool = True
+) -> Callable[[Callable[[Context, Session, SessionScoped], Awaitable[Reply]]], None]:
+    """Clear `must_exist` for what comes before a session's first start, or may outlast its end."""
+
+    def register(handler: Callable[[Context, Session, SessionScoped], Awaitable[Reply]]) -> None:
+        @handles(kind)
+        async def with_session(context: Context, request: SessionScoped) -> Reply:
+            with context.node.session(request.session.hex) as session:
+                if must_exist and not session.exists:
+                    raise NodeError("not_running", "The node has nothing of this session.")
+                if context.node.calls_on(session) > MAX_OPEN_CALLS:
+                    raise NodeError(
+                        "too_many_streams", f"A session may have {MAX_OPEN_CALLS} calls and viewers at once."
+                    )
+                return await handler(context, session, request)
+
+    return register
+
+
+async def dispatch(context: Context) -> object:
+    request = await context.connection.receive(cast(type[object], Union[*HANDLERS]))
+    return await HANDLERS[type(request)](context, request)

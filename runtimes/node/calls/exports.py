@@ -1,49 +1,44 @@
 """Calls that take a stable copy of /output, and hand it to the importer."""
 
 import asyncio
-import json
 import shutil
-import uuid
 from pathlib import Path
+from uuid import UUID
+
+import msgspec
 
 from runtimes.base import importer
 from runtimes.base.durable import read_json
 from runtimes.base.errors import RuntimeFailure
 from runtimes.node import orders, prewarm
-from runtimes.node.calls.dispatch import Context, any_session_call
+from runtimes.node.calls.dispatch import Context, handles_in_session
 from runtimes.node.session import Session
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.files import CopyOutput, CopySummary, DropCopies, FileHeader, ReadCopy
+from runtimes.protocol.records import Cause
 
 CHUNK_BYTES = 1024 * 1024
 
 
-def _folder(session: Session, publication: str) -> Path:
-    return session.folder / "exports" / uuid.UUID(publication).hex
+def _folder(session: Session, publication: UUID) -> Path:
+    return session.folder / "exports" / publication.hex
 
 
-@any_session_call
-async def copy_output(
-    context: Context,
-    session: Session,
-    *,
-    publication: str,
-    generation: int,
-    paths: list[str] | None,
-    budget: Fields,
-) -> Fields:
-    """Safe to repeat. The lock is the half of the fence that keeps any wake, resume or delete waiting."""
-    final = _folder(session, publication)
+@handles_in_session(CopyOutput, must_exist=False)
+async def copy_output(context: Context, session: Session, request: CopyOutput) -> CopySummary:
+    """The lock is the half of the fence that keeps any wake, resume or delete waiting."""
+    final = _folder(session, request.publication)
     async with session.lock:
         if not final.exists():
             if not session.exists:
                 raise NodeError("session_ended", "The session's files are gone.")
-            if generation != session.record.generation:
+            if request.generation != session.record.generation:
                 raise NodeError("stale_generation", "The session has been resumed since. Publish again.")
             draft = final.with_suffix(".new")
             await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
             try:
                 draft.mkdir(parents=True)
-                await _copy_behind_fence(session, draft, paths, importer.Budget(**budget))
+                await _copy_behind_fence(session, draft, request.paths, request.budget)
                 await asyncio.to_thread(importer.seal, draft, final)
             except RuntimeFailure as error:
                 raise NodeError(
@@ -55,14 +50,16 @@ async def copy_output(
                 ) from None
             finally:
                 await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
-    return dict(read_json(final / "summary.json"))
+    return msgspec.convert(read_json(final / "summary.json"), CopySummary)
 
 
 async def _copy_behind_fence(
     session: Session, draft: Path, paths: list[str] | None, budget: importer.Budget
 ) -> None:
-    if session.in_cluster and session.record.phase == "running":
-        await orders.keep_only_files(session, "published", "Its Pod was stopped so that /output stood still.")
+    if session.record.phase == "running" and not session.driver.can_freeze:
+        await orders.suspend_without_memory(
+            session, Cause("published", "Its sandbox was stopped so that /output stood still.")
+        )
     if session.record.phase not in ("running", "suspended"):
         raise RuntimeFailure(f"The session is {session.record.phase}, so its sandbox may still be writing.")
     await prewarm.drop(session)
@@ -77,25 +74,22 @@ async def _copy_behind_fence(
             activity.start()
 
 
-@any_session_call
-async def read_copy(context: Context, session: Session, *, publication: str) -> Fields:
-    """Answers {}, then sends {path, size, executable} and the bytes of each file."""
-    folder = _folder(session, publication)
+@handles_in_session(ReadCopy, must_exist=False)
+async def read_copy(context: Context, session: Session, request: ReadCopy) -> None:
+    folder = _folder(session, request.publication)
     with open(folder / "files.jsonl") as listing, open(folder / "pack", "rb") as pack:
-        await context.peer.send({})
-        for entry in map(json.loads, listing):
-            await context.peer.send(entry)
-            for start in range(0, entry["size"], CHUNK_BYTES):
-                await context.peer.send(pack.read(min(CHUNK_BYTES, entry["size"] - start)))
+        peer = await context.accept(request, None)
+        for line in listing:
+            await peer.send(header := msgspec.json.decode(line, type=FileHeader))
+            for start in range(0, header.size, CHUNK_BYTES):
+                await peer.send(pack.read(min(CHUNK_BYTES, header.size - start)))
                 # A reader that keeps up never makes `send` wait, and other sessions would starve.
                 await asyncio.sleep(0)
-    return {}
 
 
-@any_session_call
-async def drop_copies(context: Context, session: Session, *, publications: list[str]) -> Fields:
+@handles_in_session(DropCopies, must_exist=False)
+async def drop_copies(context: Context, session: Session, request: DropCopies) -> None:
     # Or a backup could copy half of one.
     async with session.lock:
-        for publication in publications:
+        for publication in request.publications:
             await asyncio.to_thread(shutil.rmtree, _folder(session, publication), ignore_errors=True)
-    return {}

@@ -4,20 +4,26 @@ import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from msgspec import to_builtins
+
 from runtimes.base.waiting import first_of
 from runtimes.channel.frames import ProtocolError
-from runtimes.drivers.streams import Transfer, checked, interrupted
-from runtimes.node.calls.dispatch import Context, session_call
+from runtimes.drivers.streams import GuestMessage, Transfer, checked, interrupted
+from runtimes.node.calls.dispatch import AboutSession, Context, handles_in_session
 from runtimes.node.session import Session
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.files import ConnectPort, ReadFile, WriteFile, Written
 
 
 @asynccontextmanager
 async def transferring(
-    session: Session, request: Fields, *, keeps_awake: bool = True
+    session: Session, request: AboutSession, *, keeps_awake: bool = True
 ) -> AsyncIterator[Transfer]:
+    """Pass a request of runtimes.protocol.files on to the agent."""
+    fields = {name: value for name, value in to_builtins(request).items() if value is not None}
+    del fields["session"]
     link, transfer = await session.use(), Transfer()
-    link.open(transfer, request)
+    link.open(transfer, {"type": fields.pop("call"), **fields})
     session.transfers += keeps_awake
     try:
         yield transfer
@@ -29,62 +35,54 @@ async def transferring(
         transfer.release()
 
 
-async def _opened(transfer: Transfer) -> Fields:
+async def _opened(transfer: Transfer) -> GuestMessage:
     await transfer.started()
     if transfer.opening is None:
         raise interrupted()
     return transfer.opening
 
 
-@session_call
-async def read_file(context: Context, session: Session, **request: object) -> Fields:
-    """Takes path, and offset and length if wanted. Answers {size}, then sends the bytes."""
-
-    async def relay(transfer: Transfer) -> Fields:
-        await context.peer.send({"size": max(0, checked(await _opened(transfer), "size", int))})
+@handles_in_session(ReadFile)
+async def read_file(context: Context, session: Session, request: ReadFile) -> None:
+    async def relay(transfer: Transfer) -> None:
+        peer = await context.accept(request, max(0, checked(await _opened(transfer), "size", int)))
         while data := await transfer.read():
-            await context.peer.send(data)
-        return {}
+            await peer.send(data)
 
-    async with transferring(session, {"type": "read_file", **request}) as transfer:
-        return await context.while_connected(relay(transfer))
+    async with transferring(session, request) as transfer:
+        await context.while_connected(relay(transfer))
 
 
-@session_call
-async def write_file(context: Context, session: Session, **request: object) -> Fields:
-    """Answers {}, then takes bytes until a JSON message. Without that last message nothing is replaced."""
-    async with transferring(session, {"type": "write_file", **request}) as transfer:
+@handles_in_session(WriteFile)
+async def write_file(context: Context, session: Session, request: WriteFile) -> Written:
+    async with transferring(session, request) as transfer:
         await _opened(transfer)
-        await context.peer.send({})
-        digest, size = hashlib.sha256(), 0
-        while isinstance(data := await context.peer.receive(), bytes):
+        peer, digest, size = await context.accept(request, None), hashlib.sha256(), 0
+        while (data := await peer.receive()) is not None:
             await transfer.write(data)
             digest.update(data)
             size += len(data)
         transfer.end_input()
         await context.while_connected(transfer.result())
-        return {"size": size, "sha256": digest.hexdigest()}
+        return Written(request.path, size, digest.hexdigest())
 
 
-@session_call
-async def connect_port(context: Context, session: Session, *, port: int) -> Fields:
-    """Answers {}, then carries bytes both ways. Traffic keeps the session awake; silence does not."""
-
-    async def outward(transfer: Transfer) -> Fields:
+@handles_in_session(ConnectPort)
+async def connect_port(context: Context, session: Session, request: ConnectPort) -> None:
+    async def outward() -> None:
         while data := await transfer.read():
             session.touch("network")
-            await context.peer.send(data)
-        return {}
+            await peer.send(data)
 
-    async def inward(transfer: Transfer) -> Fields:
-        while isinstance(data := await context.peer.receive(), bytes):
+    async def inward() -> None:
+        while True:
+            data = await peer.receive()
             session.touch("network")
-            # Once the server has hung up, its last words must still get out.
+            # Once the server has hung up, what it sent last must still get out.
             if transfer.attached:
                 await transfer.write(data, None)
-        return {}
 
-    async with transferring(session, {"type": "port", "port": port}, keeps_awake=False) as transfer:
+    async with transferring(session, request, keeps_awake=False) as transfer:
         await _opened(transfer)
-        await context.peer.send({})
-        return await first_of(outward(transfer), inward(transfer))
+        peer = await context.accept(request, None)
+        await first_of(outward(), inward())

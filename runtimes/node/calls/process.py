@@ -5,24 +5,23 @@ import logging
 import os
 import signal
 
-from runtimes.node.calls.dispatch import Context, call
-from runtimes.protocol.wire import Fields
+from runtimes.node.calls.dispatch import Context, handles
+from runtimes.protocol.node import Exit, GetProcessInfo, ProcessInfo
 
 # For the reply to leave first.
-LEAVE_SECONDS = 0.1
+EXIT_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
 
-@call
-async def supervision(context: Context) -> Fields:
+@handles(GetProcessInfo)
+async def get_process_info(context: Context, request: GetProcessInfo) -> ProcessInfo:
     # Not INVOCATION_ID, which a shell inherits from the unit that runs its terminal.
-    return {"systemd": os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())}
+    under_systemd = os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())
+    return ProcessInfo(context.node.leases.run, list(context.node.runtimes), under_systemd)
 
 
-@call
-async def leave(context: Context) -> Fields:
-    """Exit as on SIGTERM, with the sandboxes left running."""
+@handles(Exit)
+async def exit_soon(context: Context, request: Exit) -> None:
     log.info("The operator asked the node to restart")
-    asyncio.get_running_loop().call_later(LEAVE_SECONDS, signal.raise_signal, signal.SIGTERM)
-    return {}
+    asyncio.get_running_loop().call_later(EXIT_SECONDS, signal.raise_signal, signal.SIGTERM)

@@ -1,19 +1,23 @@
-"""Calls that do work before it is needed, or after."""
+"""Calls that prewarm sandboxes and compress snapshots."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from uuid import UUID
 
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.waiting import in_background
-from runtimes.drivers import DRIVERS
 from runtimes.node import prewarm
-from runtimes.node.calls.dispatch import Context, any_session_call, call, session_call
+from runtimes.node.calls.dispatch import (
+    Context,
+    handles,
+    handles_in_session,
+)
 from runtimes.node.registry import Node
 from runtimes.node.session import Session
-from runtimes.protocol.specs import Spec
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.lifecycle import BootSpare, EraseSpare, ExpectWake, ListSpares, PackSnapshot
 
 # They are charged to nobody, so they are few and brief.
 MAX_EXPECTED, EXPECTED_SECONDS = 4, 60
@@ -21,59 +25,58 @@ MAX_EXPECTED, EXPECTED_SECONDS = 4, 60
 _packer = ThreadPoolExecutor(1, "packer")
 
 
-@any_session_call
-async def boot_spare(context: Context, session: Session, *, spec: Fields) -> Fields:
+@handles_in_session(BootSpare, must_exist=False)
+async def boot_spare(context: Context, session: Session, request: BootSpare) -> None:
     async with session.lock:
-        if not (session.record.operation or session.ahead):
+        if not (session.record.operation or session.prewarmed):
             try:
-                await prewarm.boot_spare(session, Spec.from_json(spec))
+                await prewarm.boot_spare(session, request.spec)
             except (RuntimeFailure, OSError) as error:
-                await prewarm.let_go(session)
+                await prewarm.discard(session)
                 raise NodeError("start_failed", str(error)) from None
-    return {}
 
 
-@any_session_call
-async def erase_spare(context: Context, session: Session) -> Fields:
+@handles_in_session(EraseSpare, must_exist=False)
+async def erase_spare(context: Context, session: Session, request: EraseSpare) -> None:
     async with session.lock:
         try:
             await prewarm.erase_spare(session)
         except RuntimeFailure as error:
             raise NodeError("stop_unconfirmed", str(error)) from None
-    return {}
 
 
-@call
-async def spares(context: Context) -> Fields:
-    unused = (name for name, each in context.node.loaded.items() if each.ahead and not each.record.operation)
-    return {"spares": list(unused)}
+@handles(ListSpares)
+async def list_spares(context: Context, request: ListSpares) -> list[UUID]:
+    return [
+        UUID(name)
+        for name, each in context.node.loaded.items()
+        if each.prewarmed and not each.record.operation
+    ]
 
 
-@session_call
-async def expect_wake(context: Context, session: Session) -> Fields:
-    """Answers at once."""
-    expected = sum(bool(each.ahead and each.record.operation) for each in context.node.loaded.values())
-    if expected < MAX_EXPECTED and DRIVERS[session.spec.driver].creates_ahead:
-        in_background(_expect(context.node, session.id))
-    return {}
+@handles_in_session(ExpectWake)
+async def expect_wake(context: Context, session: Session, request: ExpectWake) -> None:
+    expected = sum(bool(each.prewarmed and each.record.operation) for each in context.node.loaded.values())
+    if expected < MAX_EXPECTED and session.driver.prewarms_restores:
+        in_background(_prewarm_for_a_while(context.node, session.id))
 
 
-async def _expect(node: Node, session_id: str) -> None:
+async def _prewarm_for_a_while(node: Node, session_id: str) -> None:
     with node.session(session_id) as session:
         async with session.lock:
-            if session.ahead or session.record.phase != "suspended" or not session.snapshot.valid:
+            if session.prewarmed or session.record.phase != "suspended" or not session.snapshot.valid:
                 return
             await prewarm.create_for_restore(session)
-            made = session.ahead
+            made = session.prewarmed
     await asyncio.sleep(EXPECTED_SECONDS)
     with node.session(session_id) as session, suppress(RuntimeFailure):
         async with session.lock:
-            if session.ahead is made:
+            if session.prewarmed is made:
                 await prewarm.drop(session)
 
 
-@session_call
-async def pack_snapshot(context: Context, session: Session) -> Fields:
+@handles_in_session(PackSnapshot)
+async def pack_snapshot(context: Context, session: Session, request: PackSnapshot) -> None:
     """Only the last step holds the lock, so a wake does not wait for it."""
     snapshot, in_thread = session.snapshot, partial(asyncio.get_running_loop().run_in_executor, _packer)
     with suppress(FileNotFoundError):
@@ -81,7 +84,6 @@ async def pack_snapshot(context: Context, session: Session) -> Fields:
         for path in snapshot.unpacked_files():
             with await in_thread(snapshot.packed_copy, path) as packed:
                 async with session.lock:
-                    if session.ahead or snapshot.identity() != taken:
+                    if session.prewarmed or snapshot.identity() != taken:
                         break
                     await in_thread(snapshot.replace_with_packed, path, packed)
-    return {}

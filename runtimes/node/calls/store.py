@@ -1,12 +1,12 @@
-"""The call that collects the store by itself."""
+"""The call that removes unused images, agents and builds."""
 
 import asyncio
 import logging
 
 from runtimes.base.tools import SetupError
 from runtimes.images import collection
-from runtimes.node.calls.dispatch import Context, call
-from runtimes.protocol.wire import Fields
+from runtimes.node.calls.dispatch import Context, handles
+from runtimes.protocol.node import CollectStore
 
 # An operator who replaced an image by mistake has a day to notice.
 UNUSED_SECONDS = 24 * 3600
@@ -14,24 +14,23 @@ UNUSED_SECONDS = 24 * 3600
 log = logging.getLogger(__name__)
 
 
-def _give_way(waiting: str) -> None:
+def _refuse_to_wait(waiting: str) -> None:
     raise BlockingIOError(waiting)
 
 
-@call
-async def collect_store(context: Context, *, in_use: list[str] | None = None) -> Fields:
+@handles(CollectStore)
+async def collect_store(context: Context, request: CollectStore) -> None:
     store = context.node.images.root
-    if in_use is not None:
-        await asyncio.to_thread(collection.report_needs, context.node.layout, in_use)
+    if request.in_use is not None:
+        await asyncio.to_thread(collection.report_needs, context.node.layout, request.in_use)
     try:
         collected = await asyncio.to_thread(
-            collection.collect, store, _give_way, grace_seconds=UNUSED_SECONDS
+            collection.collect, store, _refuse_to_wait, grace_seconds=UNUSED_SECONDS
         )
     except BlockingIOError:
-        return {}
+        return
     except SetupError as error:
         log.warning("%s", error)
-        return {}
+        return
     for entry in collected.removed:
         log.info("Removed the unused %s %s", entry["kind"], entry["digest"])
-    return {}

@@ -1,76 +1,76 @@
-"""Calls about terminals. Only opening one and typing need the sandbox."""
+"""Calls about terminals."""
 
-import uuid
+from uuid import UUID
 
-from runtimes.node.calls.dispatch import Context, session_call
+from runtimes.node.calls.dispatch import Context, handles_in_session
 from runtimes.node.session import Session
 from runtimes.node.viewers import Viewer
-from runtimes.protocol.wire import Fields, NodeError
+from runtimes.protocol.errors import NodeError
+from runtimes.protocol.events import TerminalOutcome
+from runtimes.protocol.terminals import (
+    CloseTerminal,
+    Cursor,
+    ListTerminals,
+    OpenTerminal,
+    ReadRecording,
+    ReadScreen,
+    Screen,
+    TypeText,
+    ViewTerminal,
+)
 from runtimes.terminal import recording
 
 TYPING_SECONDS = 10
 
 
-@session_call
-async def open_terminal(
-    context: Context, session: Session, *, generation: int, terminal: str, request: Fields
-) -> Fields:
-    """Safe to repeat."""
-    link, terminal_id = await session.use(generation), uuid.UUID(terminal).hex
-    if terminal_id not in session.terminals.all:
-        request["env"] = session.environment(request["env"])
-        await session.terminals.open(link, terminal_id, request).started()
-    return {}
+@handles_in_session(OpenTerminal)
+async def open_terminal(context: Context, session: Session, request: OpenTerminal) -> None:
+    link = await session.use(request.generation)
+    if request.terminal.hex not in session.terminals.all:
+        request.program.env = session.environment(request.program.env)
+        await session.terminals.open(link, request.terminal.hex, request.program).started()
 
 
-@session_call
-async def view_terminals(context: Context, session: Session) -> Fields:
-    return {
-        name: {"state": terminal.record["state"], "exit_code": terminal.record["exit_code"]}
-        for name, terminal in session.terminals.all.items()
-    }
+@handles_in_session(ListTerminals)
+async def list_terminals(
+    context: Context, session: Session, request: ListTerminals
+) -> dict[UUID, TerminalOutcome]:
+    return {UUID(name): terminal.outcome() for name, terminal in session.terminals.all.items()}
 
 
-@session_call
-async def close_terminal(context: Context, session: Session, *, terminal: str) -> Fields:
-    """A suspended session hangs up on the program when it next wakes."""
-    if found := session.terminals.all.get(terminal):
+@handles_in_session(CloseTerminal)
+async def close_terminal(context: Context, session: Session, request: CloseTerminal) -> None:
+    if terminal := session.terminals.all.get(request.terminal.hex):
         session.touch()
-        found.finish("closed")
-    return {}
+        terminal.finish("closed")
 
 
-@session_call
-async def type_text(context: Context, session: Session, *, terminal: str, text: str) -> Fields:
+@handles_in_session(TypeText)
+async def type_text(context: Context, session: Session, request: TypeText) -> None:
     await session.use()
-    found = session.terminals.get(terminal)
-    if not found.running:
-        raise NodeError("terminal_finished", f"The terminal is {found.record['state']}. Open a new one.")
+    terminal = session.terminals.get(request.terminal.hex)
+    if not terminal.running:
+        raise NodeError("terminal_finished", f"The terminal is {terminal.record.state}. Open a new one.")
     session.touch("terminal")
-    await found.write(text.encode(), TYPING_SECONDS)
-    return {}
+    await terminal.write(request.text.encode(), TYPING_SECONDS)
 
 
-@session_call
-async def read_screen(context: Context, session: Session, *, terminal: str) -> Fields:
-    screen = session.terminals.get(terminal).screen
+@handles_in_session(ReadScreen)
+async def read_screen(context: Context, session: Session, request: ReadScreen) -> Screen:
+    screen = session.terminals.get(request.terminal.hex).screen
     text = await screen.text()
-    cursor = {"row": text.row, "col": text.col}
-    return {"lines": text.lines, "cursor": cursor, "cols": screen.cols, "rows": screen.rows}
+    return Screen(text.lines, Cursor(text.row, text.col), screen.cols, screen.rows)
 
 
-@session_call
-async def read_recording(context: Context, session: Session, *, terminal: str) -> Fields:
-    folder = session.terminals.get(terminal).folder
-    await context.peer.send({})
+@handles_in_session(ReadRecording)
+async def read_recording(context: Context, session: Session, request: ReadRecording) -> None:
+    folder = session.terminals.get(request.terminal.hex).folder
+    peer = await context.accept(request, None)
     for chunk in recording.read_recording(folder):
-        await context.peer.send(chunk)
-    return {}
+        await peer.send(chunk)
 
 
-@session_call
-async def view_terminal(context: Context, session: Session, *, terminal: str) -> Fields:
-    found = session.terminals.get(terminal)
-    await context.peer.send({})
-    await Viewer(session, found, context.peer).serve()
-    return {}
+@handles_in_session(ViewTerminal)
+async def view_terminal(context: Context, session: Session, request: ViewTerminal) -> None:
+    terminal = session.terminals.get(request.terminal.hex)
+    await Viewer(session, terminal, await context.accept(request, None)).serve()

@@ -4,72 +4,80 @@ import asyncio
 import os
 import shutil
 import time
-import uuid
 from pathlib import Path
+from uuid import UUID
 
 from runtimes.base.sizes import MIB, allocated_bytes
-from runtimes.node.calls.dispatch import Context, call, session_call
+from runtimes.node.calls.dispatch import Context, handles, handles_in_session
 from runtimes.node.session import Session
+from runtimes.protocol.node import (
+    ForgetEnded,
+    GetHost,
+    GetSamples,
+    GetSizes,
+    Host,
+    ListLiveSessions,
+    ListStoredSessions,
+    Sizes,
+)
 from runtimes.protocol.records import LIVE_PHASES
-from runtimes.protocol.wire import Fields
 
 
-@call
-async def host(context: Context) -> Fields:
-    disk = shutil.disk_usage(context.node.folder)
-    return {
-        "cores": len(os.sched_getaffinity(0)),
-        "memory_mb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB,
-        "disk_mb": disk.total // MIB,
-        "disk_free_mb": context.node.disk.free_bytes() // MIB,
-    }
+@handles(GetHost)
+async def get_host(context: Context, request: GetHost) -> Host:
+    return Host(
+        cores=len(os.sched_getaffinity(0)),
+        memory_mb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB,
+        disk_mb=shutil.disk_usage(context.node.folder).total // MIB,
+        disk_free_mb=context.node.disk.free_bytes() // MIB,
+    )
 
 
-@call
-async def inventory(context: Context, *, stored: bool) -> Fields:
-    """The sessions that may have a sandbox and, if asked, all that have a volume."""
-    node = context.node
-    live = [name for name, session in node.loaded.items() if session.record.phase in LIVE_PHASES]
-    volumes = [name for runtime in node.runtimes.values() if stored for name in await runtime.sessions()]
-    return {"live": live, "stored": volumes}
+@handles(ListLiveSessions)
+async def list_live_sessions(context: Context, request: ListLiveSessions) -> list[UUID]:
+    return [UUID(name) for name, each in context.node.loaded.items() if each.record.phase in LIVE_PHASES]
 
 
-@call
-async def stored_bytes(context: Context, *, sessions: list[str]) -> Fields:
+@handles(ListStoredSessions)
+async def list_stored_sessions(context: Context, request: ListStoredSessions) -> list[UUID]:
+    return [UUID(name) for runtime in context.node.runtimes.values() for name in await runtime.sessions()]
+
+
+@handles(GetSizes)
+async def get_sizes(context: Context, request: GetSizes) -> dict[UUID, Sizes]:
     found = {}
-    for name in sessions:
-        loaded = context.node.loaded.get(name)
+    for key in request.sessions:
+        loaded = context.node.loaded.get(key.hex)
         activity = loaded.activity if loaded else None
         if activity and activity.sizes:
-            found[name] = activity.sizes
+            found[key] = activity.sizes
             continue
-        sizes = await asyncio.to_thread(_sizes_in, context.node.folder / uuid.UUID(name).hex)
+        sizes = found[key] = await asyncio.to_thread(_sizes_in, context.node.folder / key.hex)
         for runtime in context.node.runtimes.values():
-            sizes["volume_bytes"] += await runtime.stored_bytes(uuid.UUID(name).hex)
-        found[name] = sizes
-        if activity and activity.stores_nothing:
+            sizes.volume_bytes += await runtime.stored_bytes(key.hex)
+        if activity and activity.writes_nothing:
             activity.sizes = sizes
     return found
 
 
-@session_call
-async def samples(context: Context, session: Session) -> Fields:
-    """Its use of CPU and memory since it last woke, up to this moment."""
+def _sizes_in(folder: Path) -> Sizes:
+    return Sizes(
+        volume_bytes=allocated_bytes(folder / "input"),
+        snapshot_bytes=allocated_bytes(folder / "snapshot"),
+        output_bytes=allocated_bytes(folder / "commands") + allocated_bytes(folder / "terminals"),
+    )
+
+
+@handles_in_session(GetSamples)
+async def get_samples(
+    context: Context, session: Session, request: GetSamples
+) -> list[tuple[float, float, int]]:
     if not (activity := session.activity):
-        return {"samples": []}
+        return []
     now = await activity.inspect()
-    return {"samples": [*activity.samples, (time.time(), now.cpu_seconds, now.memory_bytes)]}
+    return [*activity.samples, (time.time(), now.cpu_seconds, now.memory_bytes)]
 
 
-def _sizes_in(folder: Path) -> dict[str, int]:
-    return {
-        "volume_bytes": allocated_bytes(folder / "input"),
-        "snapshot_bytes": allocated_bytes(folder / "snapshot"),
-        "output_bytes": allocated_bytes(folder / "commands") + allocated_bytes(folder / "terminals"),
-    }
-
-
-@call
-async def forget_ended(context: Context) -> Fields:
+@handles(ForgetEnded)
+async def forget_ended(context: Context, request: ForgetEnded) -> None:
     await context.node.forget_ended()
-    return {}

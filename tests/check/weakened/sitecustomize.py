@@ -10,7 +10,7 @@ import runpy
 import shutil
 import socket
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -39,16 +39,15 @@ def weakens(name):
     return lambda change: WEAKENINGS.setdefault(name, change)
 
 
-@weakens("runtimes.protocol.specs")
+@weakens("runtimes.node.orders")
 def _limits(module):
-    sound = module.Spec.from_json
+    sound = module.launch
 
-    def from_json(fields):
-        spec = sound(fields)
-        looser = {name: value * LOOSER for name, value in fields["limits"].items() if name != "cpus"}
-        return replace(spec, limits=replace(spec.limits, **looser))
+    def launch(session, spec, *others):
+        looser = {name: value * LOOSER for name, value in asdict(spec.limits).items() if name != "cpus"}
+        return sound(session, replace(spec, limits=replace(spec.limits, **looser)), *others)
 
-    module.Spec.from_json = from_json
+    module.launch = launch
 
 
 @weakens("runtimes.drivers.gvisor.bundle")

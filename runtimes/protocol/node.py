@@ -1,0 +1,110 @@
+"""Calls about the node as a whole: its process, its host, and what it stores."""
+
+from uuid import UUID
+
+from msgspec import Struct
+
+from runtimes.protocol.messages import Message, Request, SessionRequest, StreamRequest
+from runtimes.protocol.specs import BuildInfo, Capabilities, Options
+
+
+class ProcessInfo(Struct):
+    # New each time that the node starts.
+    run: str
+    drivers: list[str]
+    under_systemd: bool
+
+
+class GetProcessInfo(Request[ProcessInfo]):
+    pass
+
+
+class Exit(Request[None]):
+    """As on SIGTERM, with the sandboxes left running."""
+
+
+class Host(Struct):
+    cores: int
+    memory_mb: int
+    disk_mb: int
+    disk_free_mb: int
+
+
+class GetHost(Request[Host]):
+    pass
+
+
+class ImageInfo(Struct):
+    name: str
+    digest: str
+    size_bytes: int
+
+
+class Catalog(Struct):
+    # What each runtime class can do, or why it is unavailable.
+    classes: dict[str, Capabilities | str]
+    # By driver, with the current one first.
+    builds: dict[str, list[BuildInfo]]
+    images: list[ImageInfo]
+
+
+class GetCatalog(Request[Catalog]):
+    # Each runtime class's driver and options.
+    classes: dict[str, tuple[str, Options]]
+
+
+class ListLiveSessions(Request[list[UUID]]):
+    """Those that may have a sandbox."""
+
+
+class ListStoredSessions(Request[list[UUID]]):
+    """Those that have a volume."""
+
+
+class Sizes(Struct):
+    volume_bytes: int
+    snapshot_bytes: int
+    output_bytes: int
+
+
+class GetSizes(Request[dict[UUID, Sizes]]):
+    sessions: list[UUID]
+
+
+class GetSamples(SessionRequest[list[tuple[float, float, int]]]):
+    """Since it last woke: times, each with the CPU seconds used so far and the memory in bytes."""
+
+
+class ForgetEnded(Request[None]):
+    """Erase the records of sessions that ended more than a day ago."""
+
+
+class CollectStore(Request[None]):
+    # The digests that the database's sessions name.
+    in_use: list[str] | None = None
+
+
+class HoldSessions(Message):
+    sessions: list[str]
+
+
+class Held(Message):
+    # Why each of these could not be saved.
+    without_memory: dict[str, str]
+
+
+class NextSession(Message):
+    """Release the last one."""
+
+
+class CopyNow(Message):
+    session: str
+
+
+class HoldForBackup(StreamRequest[None, HoldSessions | NextSession, Held | CopyNow | None]):
+    """Each `HoldSessions` gets a `Held`. Then each `NextSession` gets a `CopyNow`, or None after the last.
+
+    Whatever is still held is released when the caller hangs up.
+    """
+
+    force: bool
