@@ -22,7 +22,7 @@ from runtimes import drivers
 from runtimes.base.layout import Layout
 from runtimes.base.node_settings import NodeSettings
 from runtimes.base.tools import SetupError
-from runtimes.images import collection
+from runtimes.images import garbage
 from runtimes.storage.pool import Pool
 
 SPARES = 2
@@ -172,7 +172,7 @@ class Installation:
 
         asyncio.run(destroy_all())
         if self.layout.node.exists():
-            collection.forget(self.layout.images, self.layout.data)
+            garbage.forget(self.layout.images, self.layout.data)
         Pool(self.layout.node).detach()
         shutil.rmtree(self.layout.data)
 

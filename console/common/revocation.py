@@ -108,7 +108,7 @@ class _Revocations:
         while self._watchers:
             self._announced.clear()
             self._latest = await loop.run_in_executor(_polling_thread, audit.latest_revocation)
-            self._changes.announce()
+            self._changes.notify()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._announced.wait(), POLL_SECONDS)
 

@@ -14,7 +14,7 @@ from runtimes.backup.reader import Owner, Reader
 from runtimes.base.durable import sync_filesystem, sync_path
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
-from runtimes.images import collection
+from runtimes.images import garbage
 from runtimes.images.digest_store import DigestStore
 
 
@@ -62,7 +62,7 @@ def restore(layout: Layout, reader: Reader, *, key_file: Path, newcomer: Owner, 
         raise
     shutil.rmtree(unfinished)
     if layout.images.exists():
-        collection.enrol(layout)
+        garbage.register(layout)
     sync_path(layout.data)
 
 

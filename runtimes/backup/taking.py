@@ -82,7 +82,7 @@ def take(layout: Layout, destination: Path, call: HoldCall | None, choices: Choi
                 writer.add_bytes(KEY, key)
             writer.add_folder(DATA, layout.data)
             if layout.node.exists():
-                with pool.Pool(layout.node).to_read():
+                with pool.Pool(layout.node).attached():
                     _add_node(writer, layout, hold, Path(scratch))
             for name, copy in copies.items():
                 writer.add_tree(f"{DATA}/{name}", copy)

@@ -26,5 +26,5 @@ class HalfOpenSockets(RuntimeFailure):
     """The snapshot caught a TCP handshake, and could never be restored. A later snapshot may succeed."""
 
 
-class Unplaced(RuntimeFailure):
+class Unschedulable(RuntimeFailure):
     """A scheduler has no machine for the sandbox yet. Whatever raised it may be tried again."""

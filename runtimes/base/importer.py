@@ -226,7 +226,7 @@ def copy_output(output: Path, target: Path, paths: list[str] | None, budget: Bud
     write_json(target / "summary.json", summary, sync=False)
 
 
-def seal(draft: Path, final: Path) -> None:
+def commit(draft: Path, final: Path) -> None:
     """Make the copy durable. It cannot be made again once the sandbox has resumed."""
     for path in (*draft.iterdir(), draft):
         sync_path(path)

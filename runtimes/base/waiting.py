@@ -18,7 +18,7 @@ class Changes:
     def __init__(self) -> None:
         self._event = asyncio.Event()
 
-    def announce(self) -> None:
+    def notify(self) -> None:
         self._event.set()
         self._event.clear()
 
@@ -44,7 +44,7 @@ def _forget(task: asyncio.Task[Any]) -> None:
         log.error("A background task failed", exc_info=error)
 
 
-async def to_the_end(work: Awaitable[Outcome]) -> Outcome:
+async def uninterruptible(work: Awaitable[Outcome]) -> Outcome:
     """Put off a cancellation. A thread cannot be stopped, and would go on under whatever comes next."""
     task = asyncio.ensure_future(work)
     try:

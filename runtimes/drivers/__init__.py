@@ -38,7 +38,7 @@ class Driver:
     can_freeze: bool = True
     # Its sandboxes take the CPUs, memory and disk of the node's own machine.
     uses_host_capacity: bool = True
-    # A scheduler may have no machine for a sandbox yet. See `Unplaced`.
+    # A scheduler may have no machine for a sandbox yet. See `Unschedulable`.
     awaits_placement: bool = False
     survives_broken_channel: bool = False
     survives_host_restart: bool = False

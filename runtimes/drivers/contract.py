@@ -19,7 +19,7 @@ class Inspection:
     disk_failed: bool = False
     # False where an idle sandbox costs nothing, or freezing it would disturb its programs.
     freezes_when_idle: bool = True
-    # After `Unplaced`: why it still has no machine.
+    # After `Unschedulable`: why it still has no machine.
     unplaced: str = ""
 
 

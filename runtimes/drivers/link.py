@@ -107,7 +107,7 @@ class Link:
         self.takes_input = True
         self.accept_connections(True)
         for stream in self._streams.values():
-            stream.changes.announce()
+            stream.changes.notify()
 
     def send(self, kind: Kind, stream: int = 0, lane: int = 0, offset: int = 0, payload: bytes = b"") -> None:
         writer = self._pipe.writer
@@ -125,7 +125,7 @@ class Link:
         self._pipe.close()
         while self._streams:
             self._streams.popitem()[1].detach()
-        self._changes.announce()
+        self._changes.notify()
 
     def _break(self, fault: str | None) -> None:
         if not self.closed:
@@ -183,12 +183,12 @@ class Link:
                 self.release(stream_id)
         self._stream_ids = itertools.count(max((entry["id"] for entry in kept), default=0) + 2 | 1, 2)
         self.version, self.trust = version, str(welcome.get("trust"))
-        self._changes.announce()
+        self._changes.notify()
 
     def _dispatch(self, frame: Frame) -> None:
         if frame.kind == Kind.PONG:
             self._pong = frame.offset, unpack(frame.payload)
-            self._changes.announce()
+            self._changes.notify()
         elif frame.kind == Kind.MESSAGE and frame.stream == 0:
             self._on_notice(unpack(frame.payload))
         elif frame.kind == Kind.OPEN:

@@ -115,7 +115,7 @@ class Stream:
 
     def detach(self) -> None:
         self._link = None
-        self.changes.announce()
+        self.changes.notify()
 
     def release(self) -> None:
         if self._link:
@@ -142,7 +142,7 @@ class Stream:
             self.release()
         else:
             raise ProtocolError("a frame of a kind that it may not send")
-        self.changes.announce()
+        self.changes.notify()
 
     def consumed(self, lane: int, count: int) -> None:
         inflow = self._inflows[lane]

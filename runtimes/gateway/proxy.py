@@ -12,7 +12,7 @@ from runtimes.gateway import client_hello, upstream
 from runtimes.gateway.http_connection import HttpConnection
 from runtimes.gateway.pipes import Pipe, PrefixedPipe, TlsPipe, pump
 from runtimes.gateway.relay import Relay, bad_request, parse_destination, send_denial
-from runtimes.gateway.route import Route, Warden
+from runtimes.gateway.route import Route, SessionPolicy
 from runtimes.protocol.leases import DEFAULT_PORTS, Denied
 
 # SSH and mail servers speak first. A client that is silent for this long is taken to be waiting for one.
@@ -23,38 +23,38 @@ HALF_CLOSED_SECONDS = 60
 _HTTP_START = re.compile(rb"[A-Z]{3,10} (/|\*|https?:)")
 
 
-async def serve(pipe: Pipe, warden: Warden, route: Route) -> None:
+async def serve(pipe: Pipe, policy: SessionPolicy, route: Route) -> None:
     """Returns when the connection has ended in good order, and raises OSError when it was cut off."""
     client = HttpConnection(pipe, h11.SERVER)
     try:
-        last = await Relay(client, warden, route).serve(await client.next_event())
+        last = await Relay(client, policy, route).serve(await client.next_event())
         if isinstance(last, h11.Request):
-            await _connect(client, last, warden, route)
+            await _connect(client, last, policy, route)
     except h11.ProtocolError as error:
         if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             raise ConnectionError("The HTTP exchange broke off.") from error
         await send_denial(client, bad_request("The request is not valid HTTP/1.1."))
 
 
-async def _connect(client: HttpConnection, request: h11.Request, warden: Warden, route: Route) -> None:
+async def _connect(client: HttpConnection, request: h11.Request, policy: SessionPolicy, route: Route) -> None:
     to, connected = None, None
     try:
         to = parse_destination(request.target, 443)
         await client.next_event()
-        lease = warden.lease()
+        lease = policy.lease()
         private = lease.admit(to)
         route.to, route.tls, route.public, route.secret_ids = to, True, True, set()
         if not lease.secrets_for(to, tls=True):
             route.tunnelled = True
             connected = await upstream.connect(to, private=private, tunnel=True)
             route.public = connected.public
-            if not route.allowed_by(warden.lease()):
+            if not route.allowed_by(policy.lease()):
                 raise ConnectionError("Its rule has just been removed.")
         await client.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
-        await _serve_tunnel(client.as_pipe(), connected.pipe if connected else None, to, warden, route)
+        await _serve_tunnel(client.as_pipe(), connected.pipe if connected else None, to, policy, route)
     except Denied as denial:
         if to:
-            warden.on_denied(to, denial)
+            policy.on_denied(to, denial)
         if client.http.our_state is not h11.SEND_RESPONSE:
             raise ConnectionError(str(denial)) from None
         await send_denial(client, denial)
@@ -64,7 +64,7 @@ async def _connect(client: HttpConnection, request: h11.Request, warden: Warden,
 
 
 async def _serve_tunnel(
-    client: Pipe, server: Pipe | None, to: Destination, warden: Warden, route: Route
+    client: Pipe, server: Pipe | None, to: Destination, policy: SessionPolicy, route: Route
 ) -> None:
     """`server` is None for a credential's host, whose TLS the gateway terminates."""
     any_protocol = server is not None and to.port not in DEFAULT_PORTS
@@ -79,19 +79,19 @@ async def _serve_tunnel(
         if server:
             server.close()
         route.tunnelled = False
-        await _relay(client, to, warden, route, tls=False)
+        await _relay(client, to, policy, route, tls=False)
     elif server is None:
         checked = await _require_matching_sni(client, to)
-        secured = await TlsPipe(checked, warden.authority.context_for(to.host)).handshake()
-        await _relay(secured, to, warden, route, tls=True)
+        secured = await TlsPipe(checked, policy.authority.context_for(to.host)).handshake()
+        await _relay(secured, to, policy, route, tls=True)
         await secured.write_eof()
     else:
         await first_of(pump(server, client), _pump_checked(client, server, to))
 
 
-async def _relay(pipe: Pipe, to: Destination, warden: Warden, route: Route, *, tls: bool) -> None:
+async def _relay(pipe: Pipe, to: Destination, policy: SessionPolicy, route: Route, *, tls: bool) -> None:
     client = HttpConnection(pipe, h11.SERVER)
-    await Relay(client, warden, route, fixed=to, tls=tls).serve(await client.next_event())
+    await Relay(client, policy, route, fixed=to, tls=tls).serve(await client.next_event())
 
 
 async def _pump_checked(client: Pipe, server: Pipe, to: Destination) -> None:

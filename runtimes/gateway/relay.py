@@ -14,7 +14,7 @@ from runtimes.gateway import headers, upstream
 from runtimes.gateway.headers import Header, SecretSwap
 from runtimes.gateway.http_connection import HttpConnection
 from runtimes.gateway.pipes import pump
-from runtimes.gateway.route import Route, Warden
+from runtimes.gateway.route import Route, SessionPolicy
 from runtimes.protocol.leases import Denied, Secret
 
 # A renewal that is a moment late must not fail a request.
@@ -57,13 +57,13 @@ class Relay:
     def __init__(
         self,
         client: HttpConnection,
-        warden: Warden,
+        policy: SessionPolicy,
         route: Route,
         *,
         fixed: Destination | None = None,
         tls: bool = False,
     ) -> None:
-        self._client, self._warden, self._route = client, warden, route
+        self._client, self._policy, self._route = client, policy, route
         self._fixed, self._fixed_tls = fixed, tls
         self._server: HttpConnection | None = None
         self._proxy_headers: list[Header] | None = None
@@ -89,12 +89,12 @@ class Relay:
             secrets = await self._secrets_for(request, fields, to, tls)
         except Denied as denial:
             if to:
-                self._warden.on_denied(to, denial)
+                self._policy.on_denied(to, denial)
             await send_denial(self._client, denial, request.method)
             return False
         for secret in secrets:
             self._route.secret_ids.add(secret.id)
-            self._warden.on_used(secret, to, request.method.decode(), target.partition(b"?")[0].decode())
+            self._policy.on_used(secret, to, request.method.decode(), target.partition(b"?")[0].decode())
         swap = SecretSwap(secrets)
         if self._proxy_headers is not None:
             target = f"http://{to}".encode() + target
@@ -140,7 +140,7 @@ class Relay:
 
     async def _connect_upstream(self, to: Destination, tls: bool) -> bool:
         """Connect to the server, or reuse the idle connection. Returns True if it was reused."""
-        private, route = self._warden.lease().admit(to), self._route
+        private, route = self._policy.lease().admit(to), self._route
         if self._idle_read and not self._idle_read.done() and (route.to, route.tls) == (to, tls):
             idle_read, self._idle_read = self._idle_read, None
             idle_read.cancel()
@@ -163,11 +163,11 @@ class Relay:
         """Read last of all, with no wait between this and the send, so that a revocation cannot be missed."""
 
         def wanted(tls: bool) -> list[Secret]:
-            here = self._warden.lease().secrets_for(to, tls=tls)
+            here = self._policy.lease().secrets_for(to, tls=tls)
             return [secret for secret in here if headers.mentions(fields, secret)]
 
-        await self._warden.await_lease(lambda: all(s.usable or s.error for s in wanted(tls)), RENEWAL_SECONDS)
-        if not self._route.allowed_by(self._warden.lease()):
+        await self._policy.await_lease(lambda: all(s.usable or s.error for s in wanted(tls)), RENEWAL_SECONDS)
+        if not self._route.allowed_by(self._policy.lease()):
             raise Denied("no_rule", f"The rule for {to} has just been removed.")
         secrets = wanted(tls)
         for secret in secrets:
@@ -181,7 +181,7 @@ class Relay:
         if not tls and not secrets:
             secure = (
                 s
-                for s in self._warden.lease().secrets
+                for s in self._policy.lease().secrets
                 if any(f"//{hosts.in_url(to.host)}:" in o for o in s.origins)
             )
             if exposed := next((s for s in secure if headers.mentions(fields, s)), None):

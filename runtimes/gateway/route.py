@@ -9,7 +9,7 @@ from runtimes.gateway.certificates import Authority
 from runtimes.protocol.leases import Denied, Lease, Secret, origin_of
 
 
-class Warden(Protocol):
+class SessionPolicy(Protocol):
     """The node's side of one session's gateway."""
 
     authority: Authority

@@ -3,6 +3,6 @@
 from runtimes.base.findings import Finding
 from runtimes.base.tools import SetupError
 from runtimes.host.checks import examine
-from runtimes.host.preparation import enrol, prepare, refuse_unfit_host
+from runtimes.host.preparation import prepare, refuse_unfit_host, register
 
-__all__ = ["Finding", "SetupError", "enrol", "examine", "prepare", "refuse_unfit_host"]
+__all__ = ["Finding", "SetupError", "examine", "prepare", "refuse_unfit_host", "register"]

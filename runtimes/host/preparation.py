@@ -8,7 +8,7 @@ from runtimes.base.layout import Layout
 from runtimes.base.tools import Progress, SetupError
 from runtimes.drivers.contract import Runtime
 from runtimes.host import checks
-from runtimes.images import collection
+from runtimes.images import garbage
 from runtimes.images.agents import AgentStore
 from runtimes.images.image_store import ImageStore
 
@@ -35,7 +35,7 @@ def prepare(layout: Layout, progress: Progress) -> list[Runtime]:
     return [drivers.host_of(name).prepare(layout, progress) for name in drivers.enabled()]
 
 
-def enrol(layout: Layout, runtimes: list[Runtime]) -> None:
+def register(layout: Layout, runtimes: list[Runtime]) -> None:
     """Tell the store that this installation uses it, and what its new sandboxes get."""
     builds = [build.digest for runtime in runtimes for build in runtime.builds()[:1]]
-    collection.enrol(layout, [*builds, AgentStore(layout.images).ensure_current()])
+    garbage.register(layout, [*builds, AgentStore(layout.images).ensure_current()])

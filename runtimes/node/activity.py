@@ -112,7 +112,7 @@ class Activity:
             if self.frozen and not self._must_stay_frozen:
                 self.frozen, self.sizes = False, None
                 await self._or_fail(self._runtime.thaw(self._session))
-                self._thaws.announce()
+                self._thaws.notify()
 
     def start(self) -> None:
         self._cpu_sample = None

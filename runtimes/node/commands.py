@@ -139,7 +139,7 @@ class Command(Stream):
         if self.record.state == "running":
             self.record.state, self.record.ending_as = "cancelling", ending_as
             self.save()
-            self.changes.announce()
+            self.changes.notify()
             if self.attached:
                 self._send_cancel()
 
@@ -165,7 +165,7 @@ class Command(Stream):
         self.save()
         self._owner.on_finished(self)
         self.release()
-        self.changes.announce()
+        self.changes.notify()
 
     def save(self, *, sync: bool = False) -> None:
         self.record.stdout_bytes, self.record.stderr_bytes = self.stored(OUTPUT), self.stored(ERRORS)

@@ -6,7 +6,7 @@ import time
 from functools import partial
 from typing import Any, cast
 
-from runtimes.base.errors import RuntimeFailure, Unplaced
+from runtimes.base.errors import RuntimeFailure, Unschedulable
 from runtimes.drivers.contract import Runtime
 from runtimes.drivers.streams import guest_text
 
@@ -45,7 +45,7 @@ class _WithDeadlines:
         try:
             async with deadline:
                 outcome = await getattr(self._runtime, name)(session, *arguments, **options)
-        except Unplaced:
+        except Unschedulable:
             raise
         except Exception as error:
             cause = f"It did not finish in {SECONDS[name]} s." if deadline.expired() else guest_text(error)

@@ -114,7 +114,7 @@ class Egress:
         finally:
             pipe.release()
             self._pipes.discard(pipe)
-            self._changes.announce()
+            self._changes.notify()
 
     def enforce_lease(self) -> None:
         """The lease has changed or run out. Close what it no longer allows."""
@@ -122,7 +122,7 @@ class Egress:
         for pipe in self._pipes:
             if lease is None or not pipe.route.allowed_by(lease):
                 pipe.release()
-        self._changes.announce()
+        self._changes.notify()
 
     async def drain(self) -> None:
         """Connections that have long been silent are only being kept alive, and are not waited for."""

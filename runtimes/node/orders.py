@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
-from runtimes.base.errors import OriginGone, RuntimeFailure, Unplaced
+from runtimes.base.errors import OriginGone, RuntimeFailure, Unschedulable
 from runtimes.base.waiting import in_background
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import guest_text
@@ -104,7 +104,7 @@ async def launch(
             session.input_folder.mkdir(exist_ok=True)
             async with session.launch_slot():
                 await _restore_or_boot(session, spec)
-        except Unplaced as why:
+        except Unschedulable as why:
             await session.update(phase="suspended")
             outcome = outcome_of(session)
             outcome.unplaced = str(why)
@@ -155,7 +155,7 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
     try:
         await (session.runtime.thaw if spare else session.runtime.start)(session.id)
         await session.connect(partial(_on_failure, session))
-    except Unplaced:
+    except Unschedulable:
         await prewarm.keep_unplaced(session, spec, origin)
         raise
 
@@ -179,7 +179,7 @@ async def _restore(session: Session, spec: Spec) -> None:
         if isinstance(outcome, BaseException):
             raise outcome
     _require_lease(session)
-    await asyncio.to_thread(snapshot.spend)
+    await asyncio.to_thread(snapshot.invalidate)
     try:
         await session.runtime.restore(session.id, snapshot.folder)
         erasing = in_background(asyncio.to_thread(snapshot.discard))

@@ -15,7 +15,7 @@ from typing import TypedDict, Unpack
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.node_settings import NodeSettings
 from runtimes.base.sizes import MIB
-from runtimes.base.waiting import to_the_end
+from runtimes.base.waiting import uninterruptible
 from runtimes.drivers import DRIVERS, Driver
 from runtimes.drivers.contract import Runtime
 from runtimes.drivers.link import Link
@@ -208,7 +208,7 @@ class Session:
         for name, value in changes.items():
             setattr(self.record, name, value)
         try:
-            await to_the_end(asyncio.to_thread(self.record.save, self.folder))
+            await uninterruptible(asyncio.to_thread(self.record.save, self.folder))
         except OSError as error:
             if required:
                 for name, value in before.items():

@@ -92,7 +92,7 @@ async def _take(session: Session, link: Link) -> None:
     await _sync_with_agent(session, link)
     await asyncio.to_thread(session.snapshot.begin)
     await session.runtime.snapshot(session.id, session.snapshot.folder)
-    await asyncio.to_thread(session.snapshot.seal, session.record.origin)
+    await asyncio.to_thread(session.snapshot.commit, session.record.origin)
 
 
 async def _sync_with_agent(session: Session, link: Link) -> None:

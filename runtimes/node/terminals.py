@@ -171,7 +171,7 @@ class Terminal(Stream):
         self._each_viewer(lambda viewer: viewer.show(reset, []))
         unread = self.window - self._outflow.room
         self._each_viewer(lambda viewer: viewer.on_terminal_ended(unread))
-        self.changes.announce()
+        self.changes.notify()
 
     def outcome(self) -> TerminalOutcome:
         return TerminalOutcome(UUID(self.id), self.record.state, self.record.exit_code)

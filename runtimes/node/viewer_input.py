@@ -58,7 +58,7 @@ class ViewerInput:
             # Or the program would take all that is typed afterwards for more of the paste.
             self.buffer += self._bracket.close()
         self._received += len(keys)
-        self._changes.announce()
+        self._changes.notify()
 
     def drop_buffer(self, code: str, detail: str) -> None:
         if self.buffer:
@@ -72,8 +72,8 @@ class ViewerInput:
             self._drop(unread, *_ENDED)
 
     def on_session_changed(self) -> None:
-        self._terminal.changes.announce()
-        self._changes.announce()
+        self._terminal.changes.notify()
+        self._changes.notify()
 
     async def deliver(self) -> None:
         while await self._changes.until(lambda: self.buffer):
@@ -122,8 +122,8 @@ class ViewerInput:
     def _release(self, count: int) -> None:
         del self.buffer[:count]
         self._wants_wake &= bool(self.buffer)
-        self._terminal.changes.announce()
-        self._changes.announce()
+        self._terminal.changes.notify()
+        self._changes.notify()
 
     def _needs_wake(self) -> bool:
         return self._wants_wake and self._terminal.running and not self._session.awake
@@ -139,4 +139,4 @@ class ViewerInput:
         self._dropped += count
         self._cause = code, detail
         self._dropping_until = time.monotonic() + PASTE_GAP_SECONDS
-        self._changes.announce()
+        self._changes.notify()

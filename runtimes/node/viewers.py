@@ -40,7 +40,7 @@ class Viewer:
         finally:
             delivering.cancel()
             self._terminal.viewers.discard(self)
-            self._terminal.changes.announce()
+            self._terminal.changes.notify()
 
     def show(self, output: bytes, blocked: list[str]) -> None:
         self._blocked.update(blocked)
@@ -48,16 +48,16 @@ class Viewer:
             self.start_over()
         elif not self._needs_repaint:
             self._output += output
-        self._changes.announce()
+        self._changes.notify()
 
     def start_over(self) -> None:
         self._output.clear()
         self._needs_repaint = True
-        self._changes.announce()
+        self._changes.notify()
 
     def dismiss(self) -> None:
         self._dismissed = True
-        self._changes.announce()
+        self._changes.notify()
 
     @property
     def buffered_bytes(self) -> int:
@@ -69,7 +69,7 @@ class Viewer:
     def on_session_changed(self) -> None:
         self._apply_size()
         self._input.on_session_changed()
-        self._changes.announce()
+        self._changes.notify()
 
     def _state(self) -> ViewerState:
         screen = self._terminal.screen
@@ -108,7 +108,7 @@ class Viewer:
                 await self._input.add(message)
             elif isinstance(message, Ack):
                 self._unacked = max(0, self._unacked - message.bytes)
-                self._changes.announce()
+                self._changes.notify()
             elif isinstance(message, Resize):
                 self._size = message.cols, message.rows
                 self._apply_size()

@@ -55,7 +55,7 @@ class Pool:
     def free_bytes(self) -> int:
         return _free_bytes(self.mount_point)
 
-    def room_bytes(self) -> int:
+    def available_bytes(self) -> int:
         """Its own free space, plus what it may still take from the host."""
         return self.free_bytes() + max(0, _free_bytes(self._host) - HOST_RESERVE_BYTES)
 
@@ -79,7 +79,7 @@ class Pool:
                 loop.unmount(self.mount_point, seconds)
 
     @contextmanager
-    def to_read(self) -> Iterator[None]:
+    def attached(self) -> Iterator[None]:
         """For a process beside the node, or in place of it. The pool is left as it was found."""
         ours = self.exists and not self.is_attached
         if ours:
@@ -92,7 +92,7 @@ class Pool:
 
     def shortfall_bytes(self, headroom_bytes: int = HEADROOM_BYTES) -> int:
         """What it should take from the host now or, if negative, give back. This is quick."""
-        free, room = self.free_bytes(), self.room_bytes()
+        free, room = self.free_bytes(), self.available_bytes()
         wanted = min(headroom_bytes, room, max(MIN_HEADROOM_BYTES, room // 2))
         steps = int((wanted - free) / STEP_BYTES)
         # Growing waits for a flush, so it is done in few, large steps.

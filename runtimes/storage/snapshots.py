@@ -57,7 +57,7 @@ class Snapshot:
         self.discard()
         self.folder.mkdir()
 
-    def seal(self, origin: Origin) -> None:
+    def commit(self, origin: Origin) -> None:
         checksums = {}
         for path in self.folder.iterdir():
             checksums[path.name] = _checksum(path)
@@ -108,13 +108,13 @@ class Snapshot:
                 raise Damaged(f"Its file {packed.name} cannot be unpacked: {error}.") from error
             packed.unlink()
 
-    def spend(self) -> None:
+    def invalidate(self) -> None:
         if self.valid:
             self._manifest.unlink()
             sync_path(self._manifest.parent)
 
     def discard(self) -> None:
-        self.spend()
+        self.invalidate()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _read(self, field: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ from runtimes.base.durable import sync_filesystem, sync_path
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.extents import data_pieces
 from runtimes.base.sizes import MIB, allocated_bytes
-from runtimes.base.waiting import to_the_end
+from runtimes.base.waiting import uninterruptible
 from runtimes.storage import loop
 from runtimes.storage.pool import MIN_HEADROOM_BYTES, Pool
 
@@ -89,7 +89,7 @@ class VolumeFile:
             await programs.run(["mkfs.ext4", *options, "-d", skeleton, self._draft])
 
     async def _copy_in(self, source: Path) -> None:
-        if (needed := allocated_bytes(source) + MIN_HEADROOM_BYTES) > self._pool.room_bytes():
+        if (needed := allocated_bytes(source) + MIN_HEADROOM_BYTES) > self._pool.available_bytes():
             raise RuntimeFailure(
                 f"Moving its volume into the pool needs {needed // MIB} MB free on the host."
             )
@@ -105,7 +105,7 @@ class VolumeFile:
                     copy.write(piece[1])
                 return piece is not None
 
-            while await to_the_end(asyncio.to_thread(copy_chunk)):
+            while await uninterruptible(asyncio.to_thread(copy_chunk)):
                 pass
 
     def _enlarge(self, source: Path) -> bool:

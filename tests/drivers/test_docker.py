@@ -20,7 +20,7 @@ from runtimes.base.errors import RuntimeFailure, Unsupported
 from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB
 from runtimes.base.tools import SetupError
-from runtimes.drivers.docker import containers, fitness, host
+from runtimes.drivers.docker import containers, engine_info, host
 from runtimes.drivers.docker.attach import Demultiplexer
 from runtimes.drivers.docker.engine import streamed
 from runtimes.images.image_store import Image
@@ -267,13 +267,13 @@ def test_copies_that_the_store_has_lost_leave_the_engine(api, tmp_path):
 )
 def test_an_engine_that_cannot_confine_is_refused(change, cause):
     with pytest.raises(Unsupported, match=cause):
-        fitness.capabilities(FIT | change, "runsc")
+        engine_info.capabilities(FIT | change, "runsc")
 
 
 def test_capabilities_follow_the_engine():
-    assert fitness.capabilities(FIT, "runc").enforces == {"cpus", "memory_mb", "processes", "output_mb"}
-    assert "memory_mb" not in fitness.capabilities(FIT | {"SwapLimit": False}, "runc").enforces
-    assert not fitness.capabilities(FIT, "runsc").keeps_memory
+    assert engine_info.capabilities(FIT, "runc").enforces == {"cpus", "memory_mb", "processes", "output_mb"}
+    assert "memory_mb" not in engine_info.capabilities(FIT | {"SwapLimit": False}, "runc").enforces
+    assert not engine_info.capabilities(FIT, "runsc").keeps_memory
 
 
 def test_an_absent_engine_is_named(tmp_path, monkeypatch):

@@ -103,7 +103,7 @@ def with_snapshot(monkeypatch):
     Record().save(manifest(layout).parent)
     snapshot = Snapshot(manifest(layout).parent)
     snapshot.begin()
-    snapshot.seal(ORIGIN)
+    snapshot.commit(ORIGIN)
     write_manifest(entry(layout, "build") / "manifest.json", version="20240729.0")
     write_manifest(entry(layout, "image") / "manifest.json", name="default", size_bytes=1)
     agents = AgentStore(layout.images)

@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 
 from runtimes.base.layout import Layout
-from runtimes.images import collection
+from runtimes.images import garbage
 from runtimes.images.agents import AgentStore
 from runtimes.protocol.records import Record
 from runtimes.storage.snapshots import Snapshot
@@ -19,13 +19,13 @@ def installation(store, data, *rows, current=()):
     with closing(sqlite3.connect(layout.database)) as database, database:
         database.execute(f"CREATE TABLE {table} (state, image_digest, runtime_build)")
         database.executemany(f"INSERT INTO {table} VALUES (?, ?, '')", rows)
-    collection.enrol(layout, current)
+    garbage.register(layout, current)
     return layout
 
 
 def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
     def collect():
-        return {each["digest"] for each in collection.collect(store.root, print, grace_seconds=0).removed}
+        return {each["digest"] for each in garbage.collect(store.root, print, grace_seconds=0).removed}
 
     queued, running, snapshotted, ended, named = (
         image("import", "a", oci_layout(tmp_path / name, layer(entry(name))))["digest"] for name in "vwxyz"
@@ -37,7 +37,7 @@ def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
     Record("ended", origin={"image": ended}).save(second.node / "sessions/2")
     Record("suspended").save(second.node / "sessions/3")
     (snapshot := Snapshot(second.node / "sessions/3")).begin()
-    snapshot.seal({"image": snapshotted})
+    snapshot.commit({"image": snapshotted})
 
     assert image("collect") == {"removed": [], "waiting": [{"kind": "image", "digest": ended}]}
     assert collect() == {ended}
@@ -57,7 +57,7 @@ def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
 
 def test_without_its_database_the_collector_goes_by_the_workers_last_report(image, store, tmp_path):
     def collect():
-        return {each["digest"] for each in collection.collect(store.root, print, grace_seconds=0).removed}
+        return {each["digest"] for each in garbage.collect(store.root, print, grace_seconds=0).removed}
 
     def imported(name):
         return image("import", "a", oci_layout(tmp_path / name, layer(entry(name))))["digest"]
@@ -65,10 +65,10 @@ def test_without_its_database_the_collector_goes_by_the_workers_last_report(imag
     layout = installation(store, tmp_path / "data")
     layout.database.unlink()
     queued, unused, replaced_since = map(imported, "wxy")
-    collection.report_needs(layout, [queued])
+    garbage.report_in_use(layout, [queued])
     # The clock of files is coarser than that of the report.
     time.sleep(0.05)
     imported("z")
     assert collect() == {unused}
-    collection.report_needs(layout, [queued])
+    garbage.report_in_use(layout, [queued])
     assert collect() == {replaced_since}

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from runtimes.images import collection, default_image
+from runtimes.images import default_image, garbage
 from runtimes.images.image_store import ImageStore
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.node import CollectStore
@@ -63,7 +63,7 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
 
     session.suspend()
     new = image("import", "box", oci_layout(tmp_path / "new", busybox()))["digest"]
-    assert collection.collect(store.root, print, grace_seconds=0).removed == []
+    assert garbage.collect(store.root, print, grace_seconds=0).removed == []
     assert session.sh("ls /tmp; greet") == "a\nhi"
 
     session.sh("echo mine > /opt/tools/added; rm -r /opt/tools/greet /root", user="root")
@@ -85,9 +85,7 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
     assert own_stack.operator.post("/sessions?tenant=default", json={"image": "box"}).status_code == 422
     session.ok("DELETE")
     NodeClient(own_stack.layout.node_socket).call(CollectStore())
-    assert collection.collect(store.root, print, grace_seconds=0).removed == [
-        {"kind": "image", "digest": new}
-    ]
+    assert garbage.collect(store.root, print, grace_seconds=0).removed == [{"kind": "image", "digest": new}]
 
     no_shell = oci_layout(tmp_path / "bare", busybox(), layer(entry("bin/.wh.sh")))
     image("import", "bare", no_shell)

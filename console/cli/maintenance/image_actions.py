@@ -12,7 +12,7 @@ from typing import Any
 from runtimes.base import packages as host_packages
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
-from runtimes.images import collection, oci
+from runtimes.images import garbage, oci
 from runtimes.images.image_store import Image, ImageStore
 
 REQUEST_VARIABLE = "STOCKADE_IMAGE_REQUEST"
@@ -70,12 +70,12 @@ def _remove(store: ImageStore, name: str) -> Result:
 
 def _collect(store: ImageStore, forget: list[str]) -> Result:
     for folder in forget:
-        collection.forget(store.root, Path(folder))
-    collected = collection.collect(store.root, _progress)
+        garbage.forget(store.root, Path(folder))
+    collected = garbage.collect(store.root, _progress)
     lines = [f"Removed the {each['kind']} {each['digest']}" for each in collected.removed]
     lines += [
         f"Kept the {each['kind']} {each['digest']}: a session may have chosen it just now. "
-        f"Collect again in {collection.GRACE_SECONDS // 60} minutes."
+        f"Collect again in {garbage.GRACE_SECONDS // 60} minutes."
         for each in collected.waiting
     ]
     return asdict(collected), lines or ["Everything in the store is needed."]

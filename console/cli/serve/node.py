@@ -10,7 +10,7 @@ from console.cli.output import say
 from console.common import data_folder, logs
 from runtimes.base.errors import Unsupported
 from runtimes.base.layout import Layout
-from runtimes.host import SetupError, enrol, prepare
+from runtimes.host import SetupError, prepare, register
 from runtimes.node.daemon import serve
 from runtimes.protocol import tls
 
@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> None:
     data_folder.take_lock(layout, "node", shared=True, wait=True)
     try:
         runtimes = prepare(layout, logger.info if logs.chosen_format() == "json" else say)
-        enrol(layout, runtimes)
+        register(layout, runtimes)
         logger.info("The host is prepared, and the node is starting")
         serve(layout, runtimes, client_uid=owner, address=address)
     except Unsupported as error:

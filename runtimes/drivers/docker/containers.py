@@ -2,7 +2,7 @@
 
 from runtimes.base.sizes import MIB
 from runtimes.drivers.docker.engine import Json
-from runtimes.drivers.docker.fitness import NATIVE
+from runtimes.drivers.docker.engine_info import NATIVE
 from runtimes.protocol.specs import Limits, Spec, host_memory_mb
 from runtimes.storage.volumes import USER_ID
 

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 from runtimes.base import importer
 from runtimes.base.errors import OriginGone, RuntimeFailure, Unsupported
 from runtimes.base.layout import Layout
-from runtimes.base.waiting import in_background, to_the_end
+from runtimes.base.waiting import in_background, uninterruptible
 from runtimes.drivers import with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
-from runtimes.drivers.docker import attach, containers, fitness, session_resources
+from runtimes.drivers.docker import attach, containers, engine_info, session_resources
 from runtimes.drivers.docker.engine import Engine, Json
 from runtimes.drivers.docker.image_cache import ImageCache
 from runtimes.drivers.docker.jobs import Jobs
@@ -82,10 +82,10 @@ class DockerRuntime:
 
     async def capabilities(self, options: Options) -> Capabilities:
         oci_runtime = with_defaults(self.name, options)["oci_runtime"]
-        return fitness.capabilities(await self._describe_engine(), oci_runtime)
+        return engine_info.capabilities(await self._describe_engine(), oci_runtime)
 
     def builds(self) -> list[BuildInfo]:
-        return [fitness.build_of(self._info)] if self._info else []
+        return [engine_info.build_of(self._info)] if self._info else []
 
     async def recover(self) -> None:
         # An engine that is away must not keep the node from its other drivers.
@@ -108,10 +108,10 @@ class DockerRuntime:
         await self.capabilities(spec.options)
         if spec.allow_root:
             raise Unsupported("A Docker sandbox has no root.")
-        build = fitness.build_of(self._info).digest
+        build = engine_info.build_of(self._info).digest
         if origin and origin["build"] != build:
             raise OriginGone("The version of Docker that it was taken with is gone.")
-        return await to_the_end(
+        return await uninterruptible(
             self._call(self._slow_threads, self._create, session, spec, origin, inputs, build)
         )
 

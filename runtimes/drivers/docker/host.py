@@ -6,7 +6,7 @@ from runtimes.base.findings import Finding
 from runtimes.base.layout import Layout
 from runtimes.base.tools import Progress, SetupError
 from runtimes.drivers.contract import Runtime
-from runtimes.drivers.docker import fitness
+from runtimes.drivers.docker import engine_info
 from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.driver import DockerRuntime
 from runtimes.drivers.docker.engine import Engine
@@ -24,7 +24,7 @@ def prepare(layout: Layout, progress: Progress) -> Runtime:
     runtime = DockerRuntime(layout, engine)
     try:
         with engine.translating_errors():
-            fitness.require_fit(engine.describe())
+            engine_info.require_confinement(engine.describe())
             image = ImageStore(layout.images).named(DEFAULT_NAME)
             if image and not runtime.image_cache.has_image(image):
                 progress("Copying the default image into Docker; this happens once")
@@ -41,12 +41,12 @@ def examine(layout: Layout) -> list[Finding]:
         engine = Engine(address := Address.from_environment())
         with engine.translating_errors():
             info = engine.describe()
-        can = fitness.capabilities(info, "runc")
+        can = engine_info.capabilities(info, "runc")
     except RuntimeFailure as failure:
         return [Finding("Docker", "fail", str(failure), HOW_TO_REACH)]
     offered = drivers.DRIVERS["docker"].options["oci_runtime"].choices
     runtimes = [
-        f"{name} (keeps {'memory' if fitness.capabilities(info, name).keeps_memory else 'files'})"
+        f"{name} (keeps {'memory' if engine_info.capabilities(info, name).keeps_memory else 'files'})"
         for name in offered
         if name in info["Runtimes"]
     ]

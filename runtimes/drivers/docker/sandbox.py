@@ -13,7 +13,7 @@ from docker.errors import APIError
 from runtimes.base.durable import write_json
 from runtimes.base.errors import RuntimeFailure
 from runtimes.drivers.docker.engine import REMOVAL_SECONDS, TRANSFER_SECONDS, Engine, Json
-from runtimes.drivers.docker.fitness import NATIVE
+from runtimes.drivers.docker.engine_info import NATIVE
 from runtimes.drivers.docker.session_resources import SessionResources
 
 CHECKPOINT_FILE = "docker-checkpoint-v1.json"

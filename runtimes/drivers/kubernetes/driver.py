@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtimes.base import importer
-from runtimes.base.errors import RuntimeFailure, Unplaced, Unsupported
+from runtimes.base.errors import RuntimeFailure, Unschedulable, Unsupported
 from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.waiting import in_background
@@ -58,7 +58,7 @@ class KubernetesRuntime:
         self._exec_seconds = EXEC_TIMEOUT_FACTOR * agent_seconds
         self._inputs: dict[str, Path] = {}
         # Why each has no machine, as last seen.
-        self._unplaced: dict[str, str] = {}
+        self._unschedulable: dict[str, str] = {}
         self._scheduling_poll: asyncio.Task[None] | None = None
         self._listener: asyncio.Server | None = None
 
@@ -109,7 +109,7 @@ class KubernetesRuntime:
         runtime_class = with_defaults(self.name, spec.options)["runtime_class"]
         try:
             await self._preflight.require(runtime_class)
-        except Unplaced:
+        except Unschedulable:
             await self._update_state(session, runtime_class=runtime_class)
             raise
         reference = await asyncio.to_thread(self.repository.reference, image)
@@ -143,8 +143,8 @@ class KubernetesRuntime:
         """Kubernetes has started the agent by itself, which runs nothing until the node greets it."""
         try:
             await self._pods.wait(name := name_of(session), statuses.is_running)
-        except Unplaced as why:
-            self._unplaced[session] = str(why)
+        except Unschedulable as why:
+            self._unschedulable[session] = str(why)
             raise
         except RuntimeFailure:
             self.repository.clear_cache()
@@ -183,7 +183,7 @@ class KubernetesRuntime:
         raise RuntimeFailure(f"Kubernetes could not be reached for {OUTAGE_SECONDS} s.")
 
     async def inspect(self, session: str) -> Inspection:
-        if why := self._unplaced.get(session):
+        if why := self._unschedulable.get(session):
             if self._scheduling_poll is None or self._scheduling_poll.done():
                 self._scheduling_poll = in_background(self._poll_scheduling())
             return Inspection(alive=True, unplaced=why)
@@ -202,17 +202,17 @@ class KubernetesRuntime:
 
     async def _poll_scheduling(self) -> None:
         """One request for all of them, however many wait."""
-        asked, began = list(self._unplaced), time.monotonic()
+        asked, began = list(self._unschedulable), time.monotonic()
         with suppress(RuntimeFailure):
             found = await self._api.items(
                 self._api.pods, labelSelector=f"{ROLE}=sandbox", fieldSelector="spec.nodeName="
             )
-            why = {each["metadata"]["labels"][SESSION]: statuses.why_unplaced(each) for each in found}
-            for session in self._unplaced.keys() & asked:
+            why = {each["metadata"]["labels"][SESSION]: statuses.why_unschedulable(each) for each in found}
+            for session in self._unschedulable.keys() & asked:
                 if why.get(session):
-                    self._unplaced[session] = why[session]
+                    self._unschedulable[session] = why[session]
                 else:
-                    del self._unplaced[session]
+                    del self._unschedulable[session]
         await asyncio.sleep(max(SCHEDULING_POLL_SECONDS / 2, time.monotonic() - began))
 
     async def flush(self, session: str) -> None:
@@ -244,12 +244,12 @@ class KubernetesRuntime:
             return
         await self._require_claim(session)
         async with self._pods.temporary((await self._manifests(state.runtime_class)).reader(session)) as name:
-            await self._pods.wait(name, statuses.is_running, unplaced_seconds=START_SECONDS / 2)
+            await self._pods.wait(name, statuses.is_running, scheduling_seconds=START_SECONDS / 2)
             reader = await self._api.execute(name, "reader", command(pod_jobs.send_output))
             await files.fetch_output(reader, draft, paths, budget)
 
     async def stop(self, session: str) -> None:
-        self._unplaced.pop(session, None)
+        self._unschedulable.pop(session, None)
         self._inputs.pop(session, None)
         if (state := self._state(session)).may_have_pod:
             await self._pods.stop(name_of(session), state.pod_uid)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from runtimes.base.errors import RuntimeFailure, Unplaced
+from runtimes.base.errors import RuntimeFailure, Unschedulable
 from runtimes.drivers.kubernetes import statuses
 from runtimes.drivers.kubernetes.api import Api, Json, Unreachable, attempts
 from runtimes.drivers.kubernetes.manifests import FINALIZER
@@ -12,7 +12,7 @@ from runtimes.drivers.kubernetes.manifests import FINALIZER
 # On a session's claim, with its Pod's uid: the operator's confirmation that the Pod's machine is off.
 FENCED = "stockade/fenced"
 # A new claim makes its Pod unschedulable for a moment.
-UNPLACED_SECONDS = 2
+SCHEDULING_SECONDS = 2
 # Long enough to pull an image and attach a disk.
 START_SECONDS = 600
 
@@ -27,7 +27,7 @@ class Pods:
         return await self._api.get(f"{self._api.pods}/{name}")
 
     async def wait(
-        self, name: str, done: Callable[[Json], object], *, unplaced_seconds: float = UNPLACED_SECONDS
+        self, name: str, done: Callable[[Json], object], *, scheduling_seconds: float = SCHEDULING_SECONDS
     ) -> Json:
         cause = ""
         async for elapsed in attempts(START_SECONDS):
@@ -42,8 +42,8 @@ class Pods:
                 return pod
             if why := statuses.why_ended(pod):
                 raise RuntimeFailure(why)
-            if (why := statuses.why_unplaced(pod)) and elapsed >= unplaced_seconds:
-                raise Unplaced(why)
+            if (why := statuses.why_unschedulable(pod)) and elapsed >= scheduling_seconds:
+                raise Unschedulable(why)
             # A runtime that the machine lacks leaves the Pod pending, and shows only among its events.
             if elapsed > 10 and (warning := await self._last_warning(pod)):
                 cause = f"{warning['reason']}: {warning['message']!s:.300}"

@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from runtimes.base.errors import RuntimeFailure, Unplaced, Unsupported
+from runtimes.base.errors import RuntimeFailure, Unschedulable, Unsupported
 from runtimes.drivers.kubernetes import statuses
 from runtimes.drivers.kubernetes.api import Api, Json, Unreachable
 from runtimes.drivers.kubernetes.manifests import CHANNEL_MB, ROLE, Manifests
@@ -109,7 +109,7 @@ class Preflight:
             await asyncio.shield(status.checking)
         self.last_known(runtime_class)
         if status.unplaced:
-            raise Unplaced(status.unplaced)
+            raise Unschedulable(status.unplaced)
         await check_policies(self._api)
 
     async def _check(self, runtime_class: str, status: _Status) -> None:
@@ -120,7 +120,7 @@ class Preflight:
             try:
                 if time.monotonic() - status.canary_passed_at > CANARY_SECONDS:
                     await self._run_canary(runtime_class, status)
-            except Unplaced as why:
+            except Unschedulable as why:
                 # Once one has passed, a full cluster holds nothing back: each Pod is probed too.
                 if status.canary_passed_at == -math.inf:
                     unplaced = f"The network's canary Pod must run first. {why}"
@@ -150,8 +150,8 @@ class Preflight:
             )
         status.canary_passed_at = time.monotonic()
 
-    async def _exit_status(self, name: str, unplaced_seconds: float) -> int:
+    async def _exit_status(self, name: str, scheduling_seconds: float) -> int:
         pod = await self._pods.wait(
-            name, lambda pod: statuses.states(pod, "terminated"), unplaced_seconds=unplaced_seconds
+            name, lambda pod: statuses.states(pod, "terminated"), scheduling_seconds=scheduling_seconds
         )
         return int(statuses.states(pod, "terminated")[0]["exitCode"])

@@ -44,7 +44,7 @@ def is_running(pod: Json) -> bool:
     return len(states(pod, "running")) == len(pod["spec"]["containers"]) and not states(pod, "waiting")
 
 
-def why_unplaced(pod: Json) -> str:
+def why_unschedulable(pod: Json) -> str:
     if pod["spec"].get("nodeName") or "deletionTimestamp" in pod["metadata"]:
         return ""
     for condition in _conditions(pod, "Unschedulable"):

@@ -15,7 +15,7 @@ from runtimes.base.importer import Budget
 from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.tools import SetupError
-from runtimes.base.waiting import to_the_end
+from runtimes.base.waiting import uninterruptible
 from runtimes.drivers import cgroup_tree, cgroups, fifos
 from runtimes.drivers.contract import ByteStream, Inspection
 from runtimes.drivers.microvm import control, disks, initramfs, output, prewarm, qemu
@@ -118,7 +118,7 @@ class MicrovmRuntime:
             await self._volume(session).ensure(
                 limits.disk_mb, features=disks.VOLUME_FEATURES, host_mounts=False
             )
-            await to_the_end(asyncio.to_thread(lay_out))
+            await uninterruptible(asyncio.to_thread(lay_out))
             memory_bytes = host_memory_mb(limits.memory_mb, spec.overhead_mb) * MIB
             machine.cgroup.create(
                 cpus=limits.cpus, memory_bytes=memory_bytes, tasks=HOST_TASKS + int(limits.cpus)

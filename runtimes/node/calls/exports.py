@@ -39,7 +39,7 @@ async def copy_output(context: Context, session: Session, request: CopyOutput) -
             try:
                 draft.mkdir(parents=True)
                 await _copy_behind_fence(session, draft, request.paths, request.budget)
-                await asyncio.to_thread(importer.seal, draft, final)
+                await asyncio.to_thread(importer.commit, draft, final)
             except RuntimeFailure as error:
                 raise NodeError(
                     "fence_unconfirmed", f"Nothing was published, and the volume is kept. {error}"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from runtimes.base.tools import SetupError
-from runtimes.images import collection
+from runtimes.images import garbage
 from runtimes.node.calls.dispatch import Context, handles
 from runtimes.protocol.node import CollectStore
 
@@ -22,10 +22,10 @@ def _refuse_to_wait(waiting: str) -> None:
 async def collect_store(context: Context, request: CollectStore) -> None:
     store = context.node.images.root
     if request.in_use is not None:
-        await asyncio.to_thread(collection.report_needs, context.node.layout, request.in_use)
+        await asyncio.to_thread(garbage.report_in_use, context.node.layout, request.in_use)
     try:
         collected = await asyncio.to_thread(
-            collection.collect, store, _refuse_to_wait, grace_seconds=UNUSED_SECONDS
+            garbage.collect, store, _refuse_to_wait, grace_seconds=UNUSED_SECONDS
         )
     except BlockingIOError:
         return

@@ -46,7 +46,7 @@ def _registration_of(store: Path, data: Path) -> tuple[Path, str]:
     )
 
 
-def enrol(layout: Layout, current: Iterable[str] = ()) -> None:
+def register(layout: Layout, current: Iterable[str] = ()) -> None:
     """`current` is what its node gives new sandboxes."""
     registration, location = _registration_of(layout.images, layout.data)
     DigestStore(registration.parent).ensure_private()
@@ -60,12 +60,12 @@ def forget(store: Path, data: Path) -> None:
         raise SetupError(f"No installation in {data} is known to use {store}.") from None
 
 
-def report_needs(layout: Layout, digests: list[str]) -> None:
+def report_in_use(layout: Layout, digests: list[str]) -> None:
     """What the database's sessions name now, for a collector that cannot read the database."""
     write_json(layout.node / _REPORT, {"at": time.time(), "digests": digests})
 
 
-def needed(store: Path) -> tuple[set[str], float]:
+def in_use(store: Path) -> tuple[set[str], float]:
     """The digests in use, and as of when. Raises if unsure, since a wrong answer would break snapshots."""
     as_of = time.time()
     digests = {image.digest for image in ImageStore(store).all()}
@@ -116,7 +116,7 @@ def collect(store: Path, progress: Progress, *, grace_seconds: float = GRACE_SEC
     with ExitStack() as locks:
         for entries in stores.values():
             locks.enter_context(entries.locked(progress))
-        keep, as_of = needed(store)
+        keep, as_of = in_use(store)
         cutoff = as_of - grace_seconds
         for kind, entries in stores.items():
             for digest in sorted(set(entries.digests()) - keep):

@@ -23,7 +23,7 @@ def build_of(info: Json) -> BuildInfo:
     return BuildInfo(f"sha256:{hashlib.sha256(version.encode()).hexdigest()}", version)
 
 
-def require_fit(info: Json) -> None:
+def require_confinement(info: Json) -> None:
     security = [option.split(",") for option in info.get("SecurityOptions") or []]
     needs = {
         "Linux containers": info.get("OSType") == "linux",
@@ -38,7 +38,7 @@ def require_fit(info: Json) -> None:
 
 
 def capabilities(info: Json, oci_runtime: str) -> Capabilities:
-    require_fit(info)
+    require_confinement(info)
     if oci_runtime not in info["Runtimes"]:
         raise Unsupported(
             f"The Docker engine has no runtime named {oci_runtime}. Add it to `runtimes` in daemon.json."
