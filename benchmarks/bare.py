@@ -20,7 +20,7 @@ from runtimes.drivers.gvisor.runsc import Runsc
 from runtimes.drivers.gvisor.selection import BuildSelector
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Transfer
-from runtimes.images.agents import AgentStore, boot_argv
+from runtimes.images.agents import BOOT_ARGV, AgentStore
 from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 from runtimes.protocol.specs import Limits
 from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
@@ -54,7 +54,7 @@ class BareRunsc:
             os.chown(path, USER_ID, USER_ID)
         (folder / bundle.AGENT).symlink_to(agent)
         root.mount(image, volume, folder / bundle.ROOT)
-        configuration = bundle.for_new_sandbox(boot_argv(agent), LIMITS, keep_replaced_files=False)
+        configuration = bundle.for_new_sandbox(BOOT_ARGV, LIMITS, keep_replaced_files=False)
         (folder / "config.json").write_text(json.dumps(bundle.with_paths(configuration, folder, cgroup="")))
         self._runsc.use(
             build.binary,

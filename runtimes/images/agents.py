@@ -7,31 +7,26 @@ import sys
 from pathlib import Path
 
 from runtimes.base.durable import sync_path
+from runtimes.base.tools import SetupError
 from runtimes.images import interpreter
 from runtimes.images.digest_store import DigestStore
 from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 
 GUEST_PATH = "/.stockade"
 _PACKAGE = Path(__file__).resolve().parent.parent
-_FLAGS = ["-IS", "-X", "utf8"]
-OWN_PYTHON = [*interpreter.argv(f"{GUEST_PATH}/python"), *_FLAGS]
-
-
-def python_argv(folder: Path) -> list[str]:
-    """The interpreter of this copy of the agent, in a sandbox. An early copy uses the image's."""
-    return OWN_PYTHON if (folder / "python").is_dir() else ["/usr/bin/python3", *_FLAGS]
+PYTHON_ARGV = [*interpreter.argv(f"{GUEST_PATH}/python"), "-IS", "-X", "utf8"]
+# What a sandbox runs first. Snapshots from release 0.1.0 restore only under these very arguments.
+BOOT_ARGV = [
+    *PYTHON_ARGV,
+    "-c",
+    f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest.agent import main; main()",
+]
 
 
 def importer_sources() -> dict[str, bytes]:
     """For a driver that must run the importer where the volume is."""
     names = ("base/importer.py", "base/durable.py")
     return {f"{_PACKAGE.name}/{name}": (_PACKAGE / name).read_bytes() for name in names}
-
-
-def boot_argv(folder: Path) -> list[str]:
-    """What a sandbox runs first, once this copy of the agent is at GUEST_PATH."""
-    boot = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest.agent import main; main()"
-    return [*python_argv(folder), "-c", boot]
 
 
 class AgentStore:
@@ -51,18 +46,16 @@ class AgentStore:
             *_PACKAGE.glob("guest/*.cjs"),
         ]
         sources = {path.relative_to(_PACKAGE.parent): path.read_bytes() for path in sorted(paths)}
-        image = self._images.named(DEFAULT_NAME)
+        if (image := self._images.named(DEFAULT_NAME)) is None:
+            raise SetupError("The store has no default image, from which the agent takes its Python.")
         # The image's digest stands for the interpreter, which is slow to read.
-        digest = hashlib.sha256(
-            repr((sources, image and image.digest, interpreter.RECIPE)).encode()
-        ).hexdigest()
+        digest = hashlib.sha256(repr((sources, image.digest, interpreter.RECIPE)).encode()).hexdigest()
         self._entries.folder.mkdir(parents=True, exist_ok=True)
         with self._entries.locked(lambda _: None):
             if self.by_digest(digest) is None:
-                if image:
-                    with image.tree() as tree:
-                        python = interpreter.files_from(tree)
-                    sources |= {Path("python", name): content for name, content in python.items()}
+                with image.tree() as tree:
+                    python = interpreter.files_from(tree)
+                sources |= {Path("python", name): content for name, content in python.items()}
                 with self._entries.draft() as draft:
                     self._fill(draft, sources)
                     draft.rename(self._entries.entry(digest))
@@ -74,7 +67,7 @@ class AgentStore:
         for name, source in sources.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_bytes(source)
-        shim = shlex.join([*python_argv(draft), f"{GUEST_PATH}/runtimes/guest/sudo_shim.py"])
+        shim = shlex.join([*PYTHON_ARGV, f"{GUEST_PATH}/runtimes/guest/sudo_shim.py"])
         (draft / "runtimes/guest/sudo").write_text(f'#!/bin/sh\nexec {shim} "$@"\n')
         # The mount is read-only, so the guest would otherwise compile the agent at every boot.
         unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH

@@ -12,7 +12,7 @@ from runtimes.channel.flow import ERRORS, OUTPUT
 from runtimes.channel.frames import CHUNK_BYTES, ProtocolError
 from runtimes.drivers.streams import GuestMessage, Transfer, checked, guest_text
 from runtimes.guest import holders, rescue, root_layer
-from runtimes.images.agents import GUEST_PATH, AgentStore, python_argv
+from runtimes.images.agents import GUEST_PATH, PYTHON_ARGV
 from runtimes.node.session import Session
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.records import Holder
@@ -37,10 +37,9 @@ class _Program(Transfer):
 
 
 async def _run(session: Session, program: ModuleType, request: GuestMessage, seconds: float) -> Any:
-    agent = AgentStore(session.images.root).by_digest(session.record.origin.get("agent", ""))
-    if not (session.link and agent):
+    if not session.link:
         raise RuntimeFailure("Its agent is gone.")
-    argv, running = [*python_argv(agent), "-c", inspect.getsource(program)], _Program()
+    argv, running = [*PYTHON_ARGV, "-c", inspect.getsource(program)], _Program()
     data = json.dumps(request).encode()
     try:
         async with asyncio.timeout(seconds):

@@ -12,11 +12,11 @@ from console.cli.main import main
 from runtimes.base.errors import Unsupported
 from runtimes.base.layout import Layout
 from runtimes.host import SetupError, checks, prepare
-from runtimes.images.agents import AgentStore
 from runtimes.images.digest_store import write_manifest
 from runtimes.protocol.records import Record
 from runtimes.storage.snapshots import Snapshot
 from sessions.models import RevokedDigest
+from tests.stack import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -106,8 +106,7 @@ def with_snapshot(monkeypatch):
     snapshot.commit(ORIGIN)
     write_manifest(entry(layout, "build") / "manifest.json", version="20240729.0")
     write_manifest(entry(layout, "image") / "manifest.json", name="default", size_bytes=1)
-    agents = AgentStore(layout.images)
-    agents.by_digest(agents.ensure_current()).rename(entry(layout, "agent"))
+    shutil.copytree(ROOT / "runtimes/channel", entry(layout, "agent") / "runtimes/channel")
     in_database(layout, f"CREATE TABLE {RevokedDigest._meta.db_table} (digest)")
     return layout
 

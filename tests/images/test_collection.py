@@ -5,7 +5,6 @@ from contextlib import closing
 
 from runtimes.base.layout import Layout
 from runtimes.images import garbage
-from runtimes.images.agents import AgentStore
 from runtimes.protocol.records import Record
 from runtimes.storage.snapshots import Snapshot
 from sessions.models import Session
@@ -30,7 +29,8 @@ def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
     queued, running, snapshotted, ended, named = (
         image("import", "a", oci_layout(tmp_path / name, layer(entry(name))))["digest"] for name in "vwxyz"
     )
-    agent = AgentStore(store.root).ensure_current()
+    agent = "sha256:" + "a" * 64
+    (store.root / "agents" / ("a" * 64)).mkdir(parents=True)
     first = installation(store, tmp_path / "first", ("queued", queued), ("ended", ended), current=[agent])
     second = installation(store, tmp_path / "second")
     Record("running", origin={"image": running}).save(second.node / "sessions/1")

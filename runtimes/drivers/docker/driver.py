@@ -23,7 +23,7 @@ from runtimes.drivers.docker.jobs import Jobs
 from runtimes.drivers.docker.sandbox import Sandbox
 from runtimes.drivers.docker.usage import Usage
 from runtimes.drivers.docker.volumes import Volumes
-from runtimes.images.agents import GUEST_PATH, AgentStore, boot_argv
+from runtimes.images.agents import BOOT_ARGV, GUEST_PATH, AgentStore
 from runtimes.images.image_store import Image, ImageStore
 from runtimes.protocol.specs import BuildInfo, Capabilities, Options, Origin, Spec
 
@@ -139,7 +139,7 @@ class DockerRuntime:
             spec,
             oci_runtime,
             self.image_cache.image(image),
-            boot_argv(agent_folder),
+            BOOT_ARGV,
             resources.labels,
             mounts,
         )

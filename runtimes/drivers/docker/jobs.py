@@ -20,7 +20,7 @@ from runtimes.drivers.docker import containers, tars
 from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine
 from runtimes.drivers.docker.image_cache import ImageCache
 from runtimes.drivers.docker.session_resources import SessionResources
-from runtimes.images.agents import GUEST_PATH, importer_sources, python_argv
+from runtimes.images.agents import GUEST_PATH, PYTHON_ARGV, importer_sources
 
 _DRAFT_FILES = ("pack", "files.jsonl", "summary.json")
 # The container has no log, so an errno comes back in the exit status, above those that Python uses.
@@ -72,7 +72,7 @@ class Jobs:
             containers.mount(resources.volume("output"), "/output", read_only=True),
             containers.mount("", "/job", labels=resources.labels),
         ]
-        argv = [*python_argv(self._agent_folder), "-B", "-c", _PROGRAM.format(step=step, first=_FIRST_ERRNO)]
+        argv = [*PYTHON_ARGV, "-B", "-c", _PROGRAM.format(step=step, first=_FIRST_ERRNO)]
         settings = containers.job(self._image_cache.empty_image(), argv, resources.labels, mounts)
         engine.remove_container(resources.job)
         try:

@@ -21,7 +21,7 @@ from runtimes.drivers.contract import ByteStream, Inspection
 from runtimes.drivers.gvisor import bundle, flags, handshakes, memory_bursts, processes, root
 from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, Feature, features_of, warning_for
 from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
-from runtimes.images.agents import AgentStore, boot_argv
+from runtimes.images.agents import BOOT_ARGV, AgentStore
 from runtimes.images.builds import Build, BuildStore
 from runtimes.images.image_store import Image, ImageStore
 from runtimes.protocol.specs import (
@@ -145,7 +145,7 @@ class GvisorRuntime:
                     configuration, overlay = json.loads(origin["configuration"]), "none"
                 else:
                     bind_mounts.mount_read_only(image.rootfs, folder / bundle.ROOT)
-                    configuration, overlay = bundle.of_version_1(boot_argv(agent), limits), f"root:dir={tmp}"
+                    configuration, overlay = bundle.of_version_1(BOOT_ARGV, limits), f"root:dir={tmp}"
             (folder / "config.json").write_text(
                 json.dumps(bundle.with_paths(configuration, folder, cgroup.path))
             )
@@ -180,8 +180,7 @@ class GvisorRuntime:
         build = self._build
         origin = {"build": build.digest, "agent": self._agent, "image": image.digest}
         keep = Feature.SAVES_REPLACED_FILES not in features_of(build.version)
-        argv = boot_argv(self._locate(origin)[2])
-        configuration = bundle.for_new_sandbox(argv, spec.limits, keep_replaced_files=keep)
+        configuration = bundle.for_new_sandbox(BOOT_ARGV, spec.limits, keep_replaced_files=keep)
         return origin | LASTING_ROOT | {"configuration": json.dumps(configuration)}
 
     def _locate(self, origin: Origin) -> tuple[Build, Image, Path]:

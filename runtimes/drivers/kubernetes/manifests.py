@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from runtimes.drivers.kubernetes.api import Json
 from runtimes.drivers.kubernetes.settings import Settings
 from runtimes.guest import pod, pod_jobs
-from runtimes.images.agents import GUEST_PATH, OWN_PYTHON
+from runtimes.images.agents import GUEST_PATH, PYTHON_ARGV
 from runtimes.images.oci import own_architecture
 from runtimes.protocol.specs import Spec, host_memory_mb
 from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
@@ -34,7 +34,7 @@ def command(function: Callable[..., object], *arguments: object) -> list[str]:
         f"import sys; sys.path.append({GUEST_PATH!r}); "
         f"from {function.__module__} import {name}; {name}(*sys.argv[1:])"
     )
-    return [*OWN_PYTHON, "-c", program, *map(str, arguments)]
+    return [*PYTHON_ARGV, "-c", program, *map(str, arguments)]
 
 
 def _container(

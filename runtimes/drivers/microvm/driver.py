@@ -104,9 +104,7 @@ class MicrovmRuntime:
                 "agent": str(disks.of_agent(agent)),
                 "input": str(disks.ensure_copy(inputs, machine.home / disks.INPUT)),
             }
-            machine.initramfs.write_bytes(
-                initramfs.assemble(build / "initramfs", agent, origin["image"], limits)
-            )
+            machine.initramfs.write_bytes(initramfs.assemble(build / "initramfs", origin["image"], limits))
             machine.initramfs.chmod(0o444)
             machine.lay_out(
                 Plan(accelerator, limits, str(build), read_only, overlay=not has_lasting_root(origin))

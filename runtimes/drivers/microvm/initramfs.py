@@ -4,7 +4,7 @@ import shlex
 import stat
 from pathlib import Path
 
-from runtimes.images.agents import GUEST_PATH, boot_argv
+from runtimes.images.agents import BOOT_ARGV, GUEST_PATH
 from runtimes.protocol.specs import Limits
 from runtimes.storage.volumes import DURABLE_FOLDERS
 
@@ -31,7 +31,7 @@ def _entry(name: str, mode: int, content: bytes = b"") -> bytes:
     return b"".join(part + bytes(-len(part) % 4) for part in (header, content))
 
 
-def assemble(programs: Path, agent: Path, image_digest: str, limits: Limits) -> bytes:
+def assemble(programs: Path, image_digest: str, limits: Limits) -> bytes:
     settings = {
         "folders": DURABLE_FOLDERS,
         "processes": limits.processes,
@@ -39,7 +39,7 @@ def assemble(programs: Path, agent: Path, image_digest: str, limits: Limits) -> 
         "image": image_digest,
         "agent": GUEST_PATH,
     }
-    *python, run_agent = boot_argv(agent)
+    *python, run_agent = BOOT_ARGV
     set_up = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest import agent, microvm"
     command = shlex.join([*python, f"{set_up}; microvm.main({settings!r}); {run_agent}"])
     files = {path.name: path.read_bytes() for path in programs.iterdir()}
