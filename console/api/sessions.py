@@ -30,7 +30,7 @@ class SessionChanges(Body):
 
     name: str | None = None
     labels: dict[str, str] | None = None
-    idle_seconds: int | None = Field(None, description="Suspend the session after this long idle.")
+    idle_seconds: int | None = Field(None, description="Suspend the session once it has been idle this long.")
     max_awake_seconds: int | None = Field(None, description="Suspend it this long after each resume.")
     expires_at: datetime | None = Field(None, description="When to delete the session and its files.")
     credentials: list[str] | None = Field(None, description="Names of your own or shared credentials.")

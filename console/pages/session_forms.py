@@ -42,7 +42,7 @@ class SettingsForm(Form):
     idle_seconds = forms.IntegerField(
         label="Idle timeout (seconds)",
         required=False,
-        help_text="The session is suspended after this long idle.",
+        help_text="Suspend the session once it has been idle this long.",
     )
     max_awake_seconds = forms.IntegerField(
         label="Maximum awake time (seconds)",
@@ -123,7 +123,7 @@ class NewSessionForm(SettingsForm):
     priority = forms.ChoiceField(
         required=False,
         choices=Session.Priority.choices,
-        help_text="Interactive sessions go ahead of batch sessions in the queue.",
+        help_text="When the host is at capacity, batch sessions wait longer.",
     )
     inputs = forms.MultipleChoiceField(
         label="Uploads",

@@ -56,7 +56,7 @@ _AWAKE_BECAUSE = {
     "terminal": "a terminal is in use",
     "cpu": "it is using the CPU",
     "network": "it has network traffic",
-    "hold": "it is being kept awake",
+    "hold": "Keep awake is on",
     "snapshot_failed": "its snapshot is failing",
 }
 _NO_MEMORY = {

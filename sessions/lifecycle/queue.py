@@ -86,8 +86,8 @@ def apply(session: Session) -> Wait | None:
     if used.queued >= quota.max_queued:
         raise TooMany(
             "queue_full",
-            f"It cannot run now, and {tenant} is at its quota of {quota.max_queued} queued sessions. "
-            "Try again later, or suspend another session.",
+            f"The session cannot run yet, and {tenant} is at its quota of {quota.max_queued} queued "
+            "sessions. Try again later, or suspend another session.",
         )
     return plan.waits.get(claim.line, Wait("host_capacity", "turn"))
 

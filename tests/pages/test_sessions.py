@@ -53,7 +53,7 @@ def test_the_buttons_change_its_state_and_looking_never_does(owner, page, sessio
     page.goto(session.path)
     page.get_by_text("Keep awake", exact=True).click()
     press(page, "For 1 hour")
-    says(page, "it is being kept awake")
+    says(page, "Keep awake is on")
     page.get_by_text("Keep awake", exact=True).click()
     press(page, "Stop keeping it awake")
     expect(page.locator("#facts")).not_to_contain_text("Kept awake")
