@@ -12,7 +12,7 @@ class SessionsConfig(apps.SessionsConfig):
         from sessions.egress import leases
         from sessions.lifecycle import queue
 
-        hooks.room_changed.connect(queue.hand_on)
+        hooks.room_changed.connect(queue.admit_queued)
         hooks.authority_changed.connect(leases.try_to_issue)
         if settings.CHANNEL_LAYERS:
             from console.common import announcements

@@ -58,9 +58,9 @@ def reconcile() -> None:
         _suspend_revoked()
         lifetimes.pause_due()
         host_capacity.observe()
-        queue.hand_on()
+        queue.admit_queued()
         _apply_idle_policy(sessions, statuses)
-        _make_way(sessions, statuses)
+        _preempt_idle(sessions, statuses)
         _move_builds()
         orphans.stop_unaccounted(set(statuses))
         if next(_passes) % PASSES_PER_SEARCH == 0:
@@ -71,7 +71,7 @@ def reconcile() -> None:
 
 
 @contextmanager
-def _on_its_own(session: Session) -> Iterator[None]:
+def _errors_logged(session: Session) -> Iterator[None]:
     """One session's trouble must not keep the loop from the others."""
     try:
         yield
@@ -84,7 +84,7 @@ def _on_its_own(session: Session) -> Iterator[None]:
 def _end_expired() -> None:
     expired = Session.objects.filter(expires_at__lte=timezone.now())
     for session in expired.exclude(state__in=(State.STOPPING, State.QUARANTINED, State.ENDED))[:100]:
-        with _on_its_own(session):
+        with _errors_logged(session):
             operations.end_session(session, actor=SYSTEM, reason="expired", wait_seconds=0)
 
 
@@ -106,14 +106,14 @@ def _suspend_revoked() -> None:
     for session in (
         Session.objects.filter(pk__in=barred, state__in=(State.RUNNING, State.QUEUED)) if barred else ()
     ):
-        with _on_its_own(session):
+        with _errors_logged(session):
             # With force, or a workload could stay awake by making its snapshots fail.
             operations.suspend_session(session, actor=SYSTEM, reason="revoked", force=True, wait_seconds=0)
 
 
 def _move_builds() -> None:
     for session in build_moves.pending(MAX_SUSPENDING):
-        with _on_its_own(session):
+        with _errors_logged(session):
             build_moves.advance(session)
 
 
@@ -125,22 +125,22 @@ def _apply_idle_policy(sessions: list[Session], statuses: dict[UUID, Status]) ->
             continue
         if reason := _suspension_due(session, running.quiet_seconds):
             room -= 1
-            with _on_its_own(session):
+            with _errors_logged(session):
                 idle_seconds = session.idle_seconds if reason == "idle" else None
                 operations.suspend_session(
                     session, actor=SYSTEM, reason=reason, if_quiet_seconds=idle_seconds, wait_seconds=0
                 )
 
 
-def _make_way(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
+def _preempt_idle(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
     """Suspend idle sessions early, the longest quiet first, where that lets a queued one start."""
     least = settings.CROWDED_IDLE_SECONDS
     quiet = {key: status.running.quiet_seconds if status.running else 0 for key, status in statuses.items()}
     able = (session for session in sessions if session.state == State.RUNNING and not session.snapshot_error)
     idle = sorted((session for session in able if quiet[session.pk] >= least), key=lambda s: -quiet[s.pk])
     leaving = [each for each in sessions if each.charged and each.state in (State.SUSPENDING, State.STOPPING)]
-    for session in queue.to_make_way(idle, leaving)[: max(0, MAX_SUSPENDING - len(leaving))]:
-        with _on_its_own(session):
+    for session in queue.sessions_to_preempt(idle, leaving)[: max(0, MAX_SUSPENDING - len(leaving))]:
+        with _errors_logged(session):
             operations.suspend_session(
                 session, actor=SYSTEM, reason="made_way", if_quiet_seconds=least, wait_seconds=0
             )

@@ -63,7 +63,7 @@ def measure() -> None:
 @shared_task
 @_one_at_a_time
 def keep_spares() -> None:
-    spares.keep_up()
+    spares.replenish()
 
 
 @shared_task

@@ -62,7 +62,7 @@ def offboard(request: UserRequest, username: str) -> HttpResponse:
     person = users.person_for(actor, username)
     held = offboarding.footprint_of(person, actor=actor)
     counts = dict(held.sessions.order_by("tenant__slug").values_list("tenant__slug").annotate(Count("id")))
-    form = OffboardingForm(post_data(request), counts, list(offboarding.heirs_of(person, actor=actor)))
+    form = OffboardingForm(post_data(request), counts, list(offboarding.possible_owners(person, actor=actor)))
     if form.is_valid():
         with form.refusals_as_errors():
             revoke_shared = form.cleaned_data["revoke_shared"]

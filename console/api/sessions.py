@@ -133,7 +133,7 @@ def _place_fields(place: queue.Place | None) -> dict[str, Any]:
 
 
 def describe(found: list[Session]) -> list[dict[str, Any]]:
-    pulses = managing.take_pulses(found)
+    live_states = managing.live_states(found)
     # Not prefetch_related, which builds two querysets for each session and would double a list's time.
     ids, granted, inputs = [session.pk for session in found], defaultdict(list), defaultdict(list)
     for grant in Grant.objects.filter(session__in=ids).select_related("credential"):
@@ -156,9 +156,9 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
         )
         | {"inputs": inputs[session.pk]}
         | {"storage_bytes": session.volume_bytes + session.snapshot_bytes + session.output_bytes}
-        | vars(pulse)
-        | _place_fields(pulse.place)
-        for session, pulse in zip(found, pulses, strict=True)
+        | vars(live)
+        | _place_fields(live.place)
+        for session, live in zip(found, live_states, strict=True)
     ]
 
 

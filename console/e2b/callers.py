@@ -104,7 +104,7 @@ class Caller:
         if headers.get("E2b-Sandbox-Port", ENVD_PORT) != ENVD_PORT:
             raise unsupported("calls to a sandbox's own ports")
         secret, sandbox_id = headers.get("X-Access-Token", ""), headers.get("E2b-Sandbox-Id", "")
-        actor = tokens.count_request(tokens.recognise_pass(secret, sandbox_id))
+        actor = tokens.count_request(tokens.authenticate_sandbox_token(secret, sandbox_id))
         vars(request)["auth"] = actor
         return cls(actor, _lifetime(actor, sandbox_id), _user_of(request), secret)
 
@@ -123,7 +123,7 @@ class Caller:
     def still_allowed(self, *, raw: bool = False) -> Callable[[], None]:
         def check() -> None:
             sandbox_id = self.lifetime.session.id.hex
-            now = _lifetime(tokens.recognise_pass(self._secret, sandbox_id), sandbox_id)
+            now = _lifetime(tokens.authenticate_sandbox_token(self._secret, sandbox_id), sandbox_id)
             if now.paused:
                 raise SandboxGone("It has been paused.")
             if raw:

@@ -101,7 +101,7 @@ def _describe(lifetime: Lifetime) -> dict[str, Any]:
 
 
 def _with_access(request: Request, lifetime: Lifetime, status: int) -> JsonResponse:
-    secret = tokens.pass_for(request.auth, lifetime.session)
+    secret = tokens.sandbox_token_for(request.auth, lifetime.session)
     return JsonResponse(_describe(lifetime) | {"envdAccessToken": secret}, status=status)
 
 

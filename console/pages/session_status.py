@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.utils.text import get_text_list
 
 from console.pages.filters import duration, humanize
-from sessions.lifecycle.managing import Pulse, take_pulses
+from sessions.lifecycle.managing import LiveState, live_states
 from sessions.models import Session
 
 State = Session.State
@@ -81,19 +81,17 @@ def why_no_memory(resume: dict[str, Any]) -> str:
 @dataclass(frozen=True)
 class SessionStatus:
     session: Session
-    pulse: Pulse
+    live: LiveState
 
     @property
     def sentence(self) -> str:
         session = self.session
         if session.state == State.RUNNING:
-            reasons = [_AWAKE_BECAUSE.get(reason, reason) for reason in self.pulse.awake_because]
+            reasons = [_AWAKE_BECAUSE.get(reason, reason) for reason in self.live.awake_because]
             if reasons:
                 return f"Awake because {get_text_list(reasons, 'and')}."
-            return (
-                "Idle, and using no CPU." if self.pulse.frozen else "Idle." if self.pulse.suspends_at else ""
-            )
-        if place := self.pulse.place:
+            return "Idle, and using no CPU." if self.live.frozen else "Idle." if self.live.suspends_at else ""
+        if place := self.live.place:
             return f"Number {place.position:,} in the queue. {place.detail}"
         if session.state == State.ENDED:
             return _END_REASONS.get(session.reason, "Deleted.")
@@ -123,4 +121,4 @@ class SessionStatus:
 
 def get_statuses(sessions: list[Session]) -> list[SessionStatus]:
     """Refresh the sessions from the node, without resuming them."""
-    return list(map(SessionStatus, sessions, take_pulses(sessions)))
+    return list(map(SessionStatus, sessions, live_states(sessions)))

@@ -58,7 +58,7 @@ def restore(layout: Layout, reader: Reader, *, key_file: Path, newcomer: Owner, 
             path.rename(layout.data / path.name)
         sync_filesystem(layout.data)
     except BaseException:
-        _empty_again(layout)
+        _roll_back(layout)
         raise
     shutil.rmtree(unfinished)
     if layout.images.exists():
@@ -119,7 +119,7 @@ def _write_private(path: Path, content: bytes, owner: Owner) -> None:
     sync_path(path.parent)
 
 
-def _empty_again(layout: Layout) -> None:
+def _roll_back(layout: Layout) -> None:
     """The mark goes last, so it stays if anything else does."""
     with suppress(OSError):
         for path in sorted(layout.data.iterdir(), key=lambda path: path.name == UNFINISHED_RESTORE):

@@ -32,7 +32,7 @@ from runtimes.storage import pool
 from runtimes.storage.volumes import VERSION_1, VERSION_2, Volume
 
 # At the top of the data folder and the node's: what only running processes need, and what is copied apart.
-NOT_PLAIN_FILES = (
+EXCLUDED_FILES = (
     "ballast",
     pool.FILE,
     pool.FOLDER,
@@ -47,7 +47,7 @@ NOT_PLAIN_FILES = (
     f"{KEY}*",
 )
 # In a driver's folder, and in its folder for a session: what only this installation's sandboxes need.
-NOT_OF_A_SESSION = ("run", "volume")
+RUNTIME_ONLY = ("run", "volume")
 
 
 @dataclass(frozen=True)
@@ -133,14 +133,14 @@ def _opens_credentials(key: bytes, database: sqlite3.Connection) -> bool:
     return not values
 
 
-def _plain_children(folder: Path) -> list[Path]:
+def _included_children(folder: Path) -> list[Path]:
     children = sorted(folder.iterdir())
-    return [path for path in children if not any(fnmatch(path.name, each) for each in NOT_PLAIN_FILES)]
+    return [path for path in children if not any(fnmatch(path.name, each) for each in EXCLUDED_FILES)]
 
 
 def _add_node(writer: Writer, layout: Layout, hold: SessionHold, scratch: Path) -> None:
     """`sessions` and each driver's folder alike hold a folder for each session."""
-    top, children = f"{DATA}/{layout.node.name}", _plain_children(layout.node)
+    top, children = f"{DATA}/{layout.node.name}", _included_children(layout.node)
     folders = [path for path in children if path.is_dir()]
     writer.add_folder(top, layout.node)
     for folder in folders:
@@ -154,9 +154,9 @@ def _add_node(writer: Writer, layout: Layout, hold: SessionHold, scratch: Path) 
                 _add_records(writer, name, path, hold.without_memory.get(session), scratch)
             elif path.exists():
                 _add_disks(writer, name, layout, path)
-    shared = [path for folder in folders for path in _plain_children(folder)]
+    shared = [path for folder in folders for path in _included_children(folder)]
     for path in [path for path in children if path not in folders] + shared:
-        if not SESSION_NAME.fullmatch(path.name) and path.name not in NOT_OF_A_SESSION:
+        if not SESSION_NAME.fullmatch(path.name) and path.name not in RUNTIME_ONLY:
             writer.add_tree(f"{top}/{path.relative_to(layout.node)}", path)
 
 
@@ -182,9 +182,9 @@ def _add_disks(writer: Writer, name: str, layout: Layout, folder: Path) -> None:
         with suppress(OSError):
             sync_filesystem(volume.mount_point)
     if not volume.file.pooled.exists():
-        writer.add_tree(name, folder, without=NOT_OF_A_SESSION)
+        writer.add_tree(name, folder, without=RUNTIME_ONLY)
         return
-    writer.add_tree(name, folder, without=(*NOT_OF_A_SESSION, VERSION_1, VERSION_2))
+    writer.add_tree(name, folder, without=(*RUNTIME_ONLY, VERSION_1, VERSION_2))
     with volume.file.clone() as clone:
         writer.add_file(f"{name}/{VERSION_2}", volume.file.pooled, clone.fileno())
 
@@ -201,7 +201,7 @@ def _add_exported(writer: Writer, name: str, layout: Layout, folder: Path, scrat
 def _add_the_rest(writer: Writer, layout: Layout, choices: Choices) -> None:
     apart = (layout.node, layout.images, layout.data / "store", layout.database_copies, choices.key_file)
     owner = layout.data.stat().st_uid
-    for path in _plain_children(layout.data):
+    for path in _included_children(layout.data):
         if path in apart or path.resolve() in apart:
             continue
         # `blobs` may be a link to another disk. Root must not fetch for the owner what is not theirs.

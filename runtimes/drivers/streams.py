@@ -181,7 +181,7 @@ class Stream:
     def end_input(self) -> None:
         self._send(Kind.END, INPUT)
 
-    def tell(self, **message: Any) -> None:
+    def send_message(self, **message: Any) -> None:
         self._send(Kind.MESSAGE, payload=pack(message))
 
     def _send(self, kind: Kind, lane: int = 0, offset: int = 0, payload: bytes = b"") -> None:

@@ -29,7 +29,7 @@ WITHOUT_IMAGE = "Otherwise revoke the image: the session then wakes on its repla
 OTHER_RELEASE = "Wake it with the release that suspended it, or a later one."
 
 # What is wrong, and the fix.
-Trouble = tuple[str, str]
+Problem = tuple[str, str]
 
 
 def examine_snapshots(layout: Layout) -> list[Finding]:
@@ -51,14 +51,14 @@ def _examine(layout: Layout) -> list[Finding]:
     users: dict[tuple[str, Path], list[str]] = defaultdict(list)
     for name in names:
         session = str(uuid.UUID(name))
-        driver, origin, troubles = _origin_of(folder / name)
+        driver, origin, problems = _origin_of(folder / name)
         for kind, digest in origin.items():
             entry = _entry(layout, driver, kind, digest)
-            if trouble := _trouble_with(layout, kind, digest, entry, revoked):
-                troubles.append(trouble)
+            if problem := _problem_with(layout, kind, digest, entry, revoked):
+                problems.append(problem)
             elif entry:
                 users[kind, entry].append(session)
-        for what, fix in troubles:
+        for what, fix in problems:
             detail = f"The snapshot of session {session} is stranded: {what}."
             otherwise = WITHOUT_IMAGE if what.startswith("its image") and "revoked" not in what else OTHERWISE
             findings.append(Finding("snapshot", "warn", detail, f"{fix} {otherwise}"))
@@ -79,7 +79,7 @@ def _revoked_digests(layout: Layout) -> set[str]:
         return {digest for (digest,) in database.execute("SELECT digest FROM sandboxes_revokeddigest")}
 
 
-def _origin_of(folder: Path) -> tuple[Driver, dict[str, str], list[Trouble]]:
+def _origin_of(folder: Path) -> tuple[Driver, dict[str, str], list[Problem]]:
     """A running session counts too: the stop before an upgrade makes it a snapshot."""
     driver = DRIVERS[Spec.driver]
     try:
@@ -107,9 +107,9 @@ def _entry(layout: Layout, driver: Driver, kind: str, digest: str) -> Path | Non
     return layout.images / folder / digest.removeprefix("sha256:") if folder else None
 
 
-def _trouble_with(
+def _problem_with(
     layout: Layout, kind: str, digest: str, entry: Path | None, revoked: set[str]
-) -> Trouble | None:
+) -> Problem | None:
     name = NAMES[kind]
     if digest in revoked:
         return f"its {name} {digest} is revoked", f"If the {name} is safe, reinstate it before the next wake."

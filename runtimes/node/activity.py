@@ -21,7 +21,7 @@ CPU_FLOOR = 0.15
 # Below this share, a sandbox that is never frozen is not asked what it does, since asking costs more.
 IDLE_SHARE = 0.02
 # A frozen sandbox runs for this long on each tick, so that its timers fire.
-PEEK_SECONDS = 0.04
+BRIEF_THAW_SECONDS = 0.04
 # One with only shells in it has hardly ever a timer, and is left frozen for this long.
 DORMANT_SECONDS = 60
 # An agent that competes with hundreds of busy processes for its CPU quota is slow, not dead.
@@ -37,12 +37,12 @@ class Activity:
         link: Link,
         settings: NodeSettings,
         *,
-        ongoing: Callable[[], Iterable[str]],
+        awake_reasons: Callable[[], Iterable[str]],
         on_failure: Callable[[str | None], None],
     ) -> None:
-        """`ongoing` gives the reasons to be awake that last, such as a command that runs."""
+        """`awake_reasons` gives the reasons to be awake that last, such as a command that runs."""
         self._session, self._runtime, self._link, self._settings = session, runtime, link, settings
-        self._ongoing, self._on_failure = ongoing, on_failure
+        self._awake_reasons, self._on_failure = awake_reasons, on_failure
         self._seen: dict[str, float] = {}
         self._last = time.monotonic()
         self._freezer = asyncio.Lock()
@@ -63,7 +63,7 @@ class Activity:
 
     @property
     def quiet_seconds(self) -> float:
-        return 0.0 if any(self._ongoing()) else time.monotonic() - self._last
+        return 0.0 if any(self._awake_reasons()) else time.monotonic() - self._last
 
     @property
     def writes_nothing(self) -> bool:
@@ -73,7 +73,7 @@ class Activity:
     @property
     def reasons(self) -> list[str]:
         recent = {reason for reason, at in self._seen.items() if time.monotonic() - at < RECENT_SECONDS}
-        return sorted(recent.union(self._ongoing()))
+        return sorted(recent.union(self._awake_reasons()))
 
     def touch(self, reason: str | None = None) -> None:
         self._last = time.monotonic()
@@ -99,7 +99,7 @@ class Activity:
     async def is_idle(self, seconds: float) -> bool:
         """The last check before a suspension. A job that began since the last tick counts too."""
         if self.quiet_seconds >= seconds and not self.frozen and await self._poll_agent():
-            await asyncio.sleep(PEEK_SECONDS)
+            await asyncio.sleep(BRIEF_THAW_SECONDS)
             if await self._poll_agent():
                 self.touch("cpu")
         return self.quiet_seconds >= seconds
@@ -111,7 +111,7 @@ class Activity:
         async with self._freezer:
             if self.frozen and not self._must_stay_frozen:
                 self.frozen, self.sizes = False, None
-                await self._or_fail(self._runtime.thaw(self._session))
+                await self._run_freezer_call(self._runtime.thaw(self._session))
                 self._thaws.notify()
 
     def start(self) -> None:
@@ -133,7 +133,7 @@ class Activity:
         await self._cpu_share()
         while not self._link.closed:
             await self._next_tick()
-            if any(self._ongoing()):
+            if any(self._awake_reasons()):
                 self.touch()
             share = await self._cpu_share()
             if self._must_stay_frozen:
@@ -144,7 +144,7 @@ class Activity:
             asked_at = time.monotonic()
             if self.frozen:
                 await self.thaw()
-                await asyncio.sleep(PEEK_SECONDS)
+                await asyncio.sleep(BRIEF_THAW_SECONDS)
             elif share > CPU_FLOOR:
                 self.touch("cpu")
             runnable = await self._poll_agent()
@@ -170,7 +170,7 @@ class Activity:
         await asyncio.sleep(TICK_SECONDS)
 
     async def _ping(self) -> GuestMessage | None:
-        return await self._link.ping(self._settings.agent_seconds, busy=not any(self._ongoing()))
+        return await self._link.ping(self._settings.agent_seconds, busy=not any(self._awake_reasons()))
 
     async def _poll_agent(self) -> bool:
         """Check that the agent answers, and return whether a process is waiting for the CPU."""
@@ -192,9 +192,9 @@ class Activity:
             if (idle or self._must_stay_frozen) and self._watching and not self._link.closed:
                 self.frozen = True
                 self._freezes += 1
-                await self._or_fail(self._runtime.freeze(self._session))
+                await self._run_freezer_call(self._runtime.freeze(self._session))
 
-    async def _or_fail(self, call: Awaitable[None]) -> None:
+    async def _run_freezer_call(self, call: Awaitable[None]) -> None:
         try:
             await call
         except RuntimeFailure:

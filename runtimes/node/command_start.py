@@ -25,12 +25,12 @@ _TOO_OLD = (
 )
 
 
-async def start(session: Session, asked: StartCommand) -> tuple[Command, bool]:
+async def start(session: Session, request: StartCommand) -> tuple[Command, bool]:
     """Return the command, and whether this call started it."""
-    generation, command_id = asked.generation, asked.command.hex
+    generation, command_id = request.generation, request.command.hex
     link, commands = await session.use(generation), session.commands
-    request = to_builtins(asked.program) | {"env": session.environment(asked.program.env)}
-    is_long, needs_probe = _is_long(request), commands.shells.needs_probe(request)
+    message = to_builtins(request.program) | {"env": session.environment(request.program.env)}
+    is_long, needs_probe = _is_long(message), commands.shells.needs_probe(message)
     async with AsyncExitStack() as stack:
         if is_long or needs_probe:
             await stack.enter_async_context(commands.preparing)
@@ -38,19 +38,19 @@ async def start(session: Session, asked: StartCommand) -> tuple[Command, bool]:
             return repeated, False
         try:
             if needs_probe:
-                await commands.shells.probe(await session.use(generation), request)
+                await commands.shells.probe(await session.use(generation), message)
                 link = await session.use(generation)
             if is_long:
                 link, script = await session.use(generation), Stream()
                 stack.callback(script.release)
-                request = await _send_script(session, link, script, request)
+                message = await _send_script(session, link, script, message)
         except NodeError as error:
             if error.code != "interrupted":
                 raise
             # Nothing has run, so the caller can wake the session and ask again.
             raise NodeError("not_running", "The session is not running.") from None
-        take_notices = partial(_take_notices, session, request.get("shell"))
-        return commands.start(link, command_id, request, asked.timeout_seconds, take_notices), True
+        take_notices = partial(_take_notices, session, message.get("shell"))
+        return commands.start(link, command_id, message, request.timeout_seconds, take_notices), True
 
 
 def _take_notices(session: Session, shell: str | None, opening: GuestMessage) -> list[Notice]:
@@ -58,20 +58,20 @@ def _take_notices(session: Session, shell: str | None, opening: GuestMessage) ->
     return notices + (session.commands.shells.notices_for(shell, opening) if shell else [])
 
 
-def _script_of(request: GuestMessage) -> str:
-    index = request.get("script_index")
-    return str(request.get("script", "") if index is None else request["argv"][index])
+def _script_of(message: GuestMessage) -> str:
+    index = message.get("script_index")
+    return str(message.get("script", "") if index is None else message["argv"][index])
 
 
-def _is_long(request: GuestMessage) -> bool:
-    size = len(_script_of(request).encode())
-    return size > MAX_INLINE_SCRIPT_BYTES or (size > 0 and len(pack(request)) > MAX_INLINE_REQUEST_BYTES)
+def _is_long(message: GuestMessage) -> bool:
+    size = len(_script_of(message).encode())
+    return size > MAX_INLINE_SCRIPT_BYTES or (size > 0 and len(pack(message)) > MAX_INLINE_REQUEST_BYTES)
 
 
-async def _send_script(session: Session, link: Link, stream: Stream, request: GuestMessage) -> GuestMessage:
+async def _send_script(session: Session, link: Link, stream: Stream, message: GuestMessage) -> GuestMessage:
     """Return the request that runs it. The agent keeps the script for as long as the stream is open."""
-    script, step = _script_of(request).encode(), WINDOW_BYTES // 4
-    link.open(stream, {"type": "script", "user": request["user"]})
+    script, step = _script_of(message).encode(), WINDOW_BYTES // 4
+    link.open(stream, {"type": "script", "user": message["user"]})
     try:
         for offset in range(0, len(script), step):
             session.touch()
@@ -87,6 +87,6 @@ async def _send_script(session: Session, link: Link, stream: Stream, request: Gu
         raise NodeError("guest_error", f"The sandbox's agent sent {error}.") from None
     except NodeError as error:
         raise (NodeError(error.code, _TOO_OLD) if error.code == "agent_too_old" else error) from None
-    if (index := request.get("script_index")) is None:
-        return request | stored | {"script": ""}
-    return request | stored | {"argv": [*request["argv"][:index], "", *request["argv"][index + 1 :]]}
+    if (index := message.get("script_index")) is None:
+        return message | stored | {"script": ""}
+    return message | stored | {"argv": [*message["argv"][:index], "", *message["argv"][index + 1 :]]}

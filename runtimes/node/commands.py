@@ -144,7 +144,7 @@ class Command(Stream):
                 self._send_cancel()
 
     def _send_cancel(self) -> None:
-        self.tell(cancel=True)
+        self.send_message(cancel=True)
         self._set_timer(self._owner.confirm_seconds, "unconfirmed")
 
     def _set_timer(self, seconds: float, outcome: CommandState) -> None:

@@ -76,7 +76,7 @@ class DiskGuard:
                 await asyncio.sleep(AFTER_FAILURE_SECONDS)
             await asyncio.sleep(CHECK_SECONDS)
 
-    def leave_pool(self, running_bytes: int) -> None:
+    def release_pool(self, running_bytes: int) -> None:
         """Nothing grows it while there is no node, so it takes all that running sessions may write."""
         with suppress(OSError, SetupError):
             if self._pool.is_attached:

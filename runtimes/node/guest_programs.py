@@ -21,7 +21,7 @@ from runtimes.storage.volumes import DURABLE_FOLDERS
 
 MAX_ANSWER_BYTES = 1024 * 1024
 RESCUE_SECONDS = 600
-_NOT_OF_THE_ROOT = ["/proc", "/sys", "/dev", "/tmp", "/run", "/input", GUEST_PATH, *DURABLE_FOLDERS.values()]
+_OUTSIDE_ROOT = ["/proc", "/sys", "/dev", "/tmp", "/run", "/input", GUEST_PATH, *DURABLE_FOLDERS.values()]
 
 
 class _Program(Transfer):
@@ -99,7 +99,7 @@ async def rescue_root(session: Session) -> None:
         raise RuntimeFailure("Its image is not on this node.")
     request = {
         "image": await asyncio.to_thread(_signatures, image.rootfs),
-        "left_out": _NOT_OF_THE_ROOT,
+        "left_out": _OUTSIDE_ROOT,
         "layer": f"{DURABLE_FOLDERS['home']}/{root_layer.RESCUED}{digest.removeprefix('sha256:')}",
         "removed": root_layer.REMOVED,
     }
@@ -110,7 +110,7 @@ def _signatures(rootfs: Path) -> dict[str, list[object]]:
     found, unread = {}, [rootfs]
     while unread:
         for path in unread.pop().iterdir():
-            if (name := f"/{path.relative_to(rootfs)}") not in _NOT_OF_THE_ROOT:
+            if (name := f"/{path.relative_to(rootfs)}") not in _OUTSIDE_ROOT:
                 found[name] = rescue.signature(str(path))
                 if path.is_dir() and not path.is_symlink():
                     unread.append(path)

@@ -29,9 +29,7 @@ class NoLease(Exception):
     """No guest instruction may run."""
 
 
-_STARTED_AFRESH = (
-    "The session started again from its files. Its processes, its shells' state and /tmp are gone."
-)
+_RESTARTED = "The session started again from its files. Its processes, its shells' state and /tmp are gone."
 _WHY_NO_MEMORY = {Damaged: "snapshot_damaged", OriginGone: "runtime_gone", RestoreFailed: "restore_failed"}
 _FILES_ONLY = Cause("files_only", "Its runtime class keeps files, and no memory.")
 
@@ -147,7 +145,7 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
     await asyncio.to_thread(session.snapshot.discard)
     session.mark_work_lost(why.reason or "interrupted")
     if session.record.phase == "resuming" and session.record.origin:
-        session.add_notice("memory_lost", f"{why.detail} {_STARTED_AFRESH}".strip())
+        session.add_notice("memory_lost", f"{why.detail} {_RESTARTED}".strip())
     spare = await prewarm.take(session, spec, booted=True)
     origin = spare or await session.runtime.create(session.id, spec, inputs=session.input_folder)
     await session.update(required=True, origin=origin, launched=Launched(False, why.reason, why.detail))

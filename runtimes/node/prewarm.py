@@ -19,7 +19,7 @@ from runtimes.node.session import Prewarmed, Session
 from runtimes.protocol.specs import Origin, Spec
 from runtimes.storage.snapshots import Damaged
 
-MARK = "ahead.json"
+MARKER = "ahead.json"
 # The first start of a program is the slowest, and nearly every session begins with this one.
 _WARM_UP = {"type": "command", "argv": ["bash", "-c", "env true; true"], "user": "user", "stdin": False}
 
@@ -29,17 +29,17 @@ def _without_env(spec: Spec) -> Spec:
     return replace(spec, env={})
 
 
-async def _begin(session: Session, spec: Spec) -> Prewarmed:
+async def _register(session: Session, spec: Spec) -> Prewarmed:
     prewarmed = Prewarmed(_without_env(spec), session.runtime_named(spec.driver))
     session.input_folder.mkdir(parents=True, exist_ok=True)
-    await asyncio.to_thread(write_json, session.folder / MARK, {"format": 1})
+    await asyncio.to_thread(write_json, session.folder / MARKER, {"format": 1})
     session.prewarmed = prewarmed
     return prewarmed
 
 
 async def boot_spare(session: Session, spec: Spec) -> None:
     """The caller holds the lock, as for all of these."""
-    prewarmed = await _begin(session, spec)
+    prewarmed = await _register(session, spec)
     runtime, seconds = prewarmed.runtime, session.settings.agent_seconds
     origin = await runtime.create(session.id, spec, inputs=session.input_folder)
     await runtime.start(session.id)
@@ -65,7 +65,7 @@ async def boot_spare(session: Session, spec: Spec) -> None:
 async def create_for_restore(session: Session) -> None:
     """A failure is left for the wake to meet again, and to report."""
     try:
-        prewarmed, origin = await _begin(session, session.spec), session.snapshot.origin()
+        prewarmed, origin = await _register(session, session.spec), session.snapshot.origin()
         await prewarmed.runtime.create(session.id, session.spec, origin, inputs=session.input_folder)
         await asyncio.to_thread(session.snapshot.verify)
         prewarmed.origin = origin
@@ -75,7 +75,7 @@ async def create_for_restore(session: Session) -> None:
 
 async def keep_unplaced(session: Session, spec: Spec, origin: Origin) -> None:
     """It stays with its scheduler, where it keeps its place and an autoscaler can see it."""
-    prewarmed = await _begin(session, spec)
+    prewarmed = await _register(session, spec)
     prewarmed.origin, prewarmed.booted = origin, True
 
 
@@ -94,7 +94,7 @@ async def take(session: Session, spec: Spec, *, booted: bool) -> Origin | None:
 
 def forget(session: Session) -> None:
     session.prewarmed = None
-    (session.folder / MARK).unlink(missing_ok=True)
+    (session.folder / MARKER).unlink(missing_ok=True)
 
 
 async def drop(session: Session) -> None:

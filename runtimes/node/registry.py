@@ -102,7 +102,7 @@ class Node:
             await runtime.recover()
             for name in await runtime.sessions():
                 # With no record it can never be adopted, and nothing else would ever stop it.
-                phase, mark = _phase_in(self.folder / name), self.folder / name / prewarm.MARK
+                phase, mark = _phase_in(self.folder / name), self.folder / name / prewarm.MARKER
                 if phase is None or (phase not in LIVE_PHASES and mark.exists()):
                     with suppress(RuntimeFailure):
                         await runtime.stop(name)
@@ -148,4 +148,4 @@ class Node:
                 if session.prewarmed:
                     await prewarm.discard(session)
                 session.unload()
-        await asyncio.to_thread(self.disk.leave_pool, running_bytes)
+        await asyncio.to_thread(self.disk.release_pool, running_bytes)

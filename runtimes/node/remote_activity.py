@@ -33,7 +33,7 @@ class RemoteActivity(Activity):
 
     async def _ping(self) -> GuestMessage | None:
         seconds = TIMEOUT_FACTOR * self._settings.agent_seconds
-        answer = await self._link.ping(seconds, busy=not any(self._ongoing()), usage=True)
+        answer = await self._link.ping(seconds, busy=not any(self._awake_reasons()), usage=True)
         if answer is None and not self._link.closed:
             # It may be the way there that has failed, so the node tries another connection.
             self._on_failure(None)

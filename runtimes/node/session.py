@@ -281,7 +281,7 @@ class Session:
             self.runtime,
             link,
             self.settings,
-            ongoing=self._ongoing,
+            awake_reasons=self._awake_reasons,
             on_failure=partial(on_failure, link),
         )
         self.activity.start()
@@ -340,7 +340,7 @@ class Session:
         if terminals := vars(self).pop("terminals", None):
             for terminal in terminals.all.values():
                 for viewer in terminal.viewers:
-                    viewer.dismiss()
+                    viewer.close()
                 terminal.unload()
 
     def touch(self, reason: str | None = None) -> None:
@@ -359,7 +359,7 @@ class Session:
     def _claim(self, name: str) -> Stream | None:
         return self.commands.running.get(name) or self.terminals.running.get(name)
 
-    def _ongoing(self) -> Iterator[str]:
+    def _awake_reasons(self) -> Iterator[str]:
         if self.commands.running or self.transfers:
             yield "command"
         if self.record.hold_until > time.time():

@@ -30,10 +30,10 @@ class Failure:
     holders: list[Holder]
 
     def __str__(self) -> str:
-        return f"{self.cause} Held by {_listed(self.holders)}." if self.holders else self.cause
+        return f"{self.cause} Held by {_describe_holders(self.holders)}." if self.holders else self.cause
 
 
-def _listed(holders: list[Holder]) -> str:
+def _describe_holders(holders: list[Holder]) -> str:
     named = [f"pid {each['pid']} ({each['command']}): {each['path']}" for each in holders[:HOLDERS_IN_TEXT]]
     more = [f"{len(holders) - HOLDERS_IN_TEXT} more"] if len(holders) > HOLDERS_IN_TEXT else []
     return "; ".join(named + more)
@@ -52,7 +52,7 @@ async def save(session: Session, link: Link, *, end_holders: bool) -> Failure | 
             break
         ended += holders
         session.report(HoldersEnded(holders))
-        session.add_notice("processes_ended", f"A forced suspension ended {_listed(ended)}.")
+        session.add_notice("processes_ended", f"A forced suspension ended {_describe_holders(ended)}.")
         error = await _snapshot_between_handshakes(session, link)
     return Failure(guest_text(error), await guest_programs.find_holders(session, error)) if error else None
 

@@ -46,9 +46,9 @@ class Viewer(Protocol):
 
     def show(self, output: bytes, blocked: list[str]) -> None: ...
 
-    def start_over(self) -> None: ...
+    def request_repaint(self) -> None: ...
 
-    def dismiss(self) -> None: ...
+    def close(self) -> None: ...
 
     def on_session_changed(self) -> None: ...
 
@@ -122,9 +122,9 @@ class Terminal(Stream):
         for kind in fed.blocked:
             self._host.report_from_guest(OutputBlocked(self.id, kind))
         self._each_viewer(lambda viewer: viewer.show(fed.output, fed.blocked))
-        self._keep_up()
+        self._apply_backpressure()
 
-    def _keep_up(self) -> None:
+    def _apply_backpressure(self) -> None:
         """The guest gets no credit while the emulator is behind, or output would pile up in the node."""
         if self._catching_up:
             return
@@ -140,7 +140,7 @@ class Terminal(Stream):
         finally:
             self._catching_up = None
         self._give_credit(offset)
-        self._keep_up()
+        self._apply_backpressure()
 
     def _give_credit(self, offset: int) -> None:
         if self.attached:
@@ -155,10 +155,10 @@ class Terminal(Stream):
     def resize(self, cols: int, rows: int) -> None:
         if self.attached and (cols, rows) != (self.screen.cols, self.screen.rows):
             self.screen.resize(cols, rows)
-            self.tell(cols=cols, rows=rows)
+            self.send_message(cols=cols, rows=rows)
             self._host.touch()
-            self._each_viewer(lambda viewer: viewer.start_over())
-            self._keep_up()
+            self._each_viewer(lambda viewer: viewer.request_repaint())
+            self._apply_backpressure()
 
     def finish(self, state: TerminalState, exit_code: int | None = None) -> None:
         if not self.running:
@@ -244,7 +244,7 @@ class Terminals:
     def _erase(self, terminal: Terminal) -> None:
         self.all.pop(terminal.id, None)
         for viewer in terminal.viewers:
-            viewer.dismiss()
+            viewer.close()
         terminal.unload()
         shutil.rmtree(terminal.folder, ignore_errors=True)
 

@@ -16,7 +16,7 @@ MAX_BUFFERED_BYTES = 2 * 1024 * 1024
 FULL_TIMEOUT_SECONDS = 5
 # After a drop, input is dropped until it pauses for this long. Or a paste would arrive with a hole in it.
 PASTE_GAP_SECONDS = 0.5
-DEPARTED_TIMEOUT_SECONDS = 60
+DISCONNECTED_TIMEOUT_SECONDS = 60
 REPORT_INTERVAL_SECONDS = 0.1
 WAKE_INTERVAL_SECONDS = 1
 
@@ -81,7 +81,7 @@ class ViewerInput:
             async with self._terminal.input_lock:
                 await self._terminal.changes.until(self._deliver_what_fits)
 
-    async def ask_for_wakes(self) -> None:
+    async def request_wakes(self) -> None:
         while await self._changes.until(self._needs_wake):
             self._wants_wake = False
             await self._peer.send(WakeWanted())
@@ -106,7 +106,7 @@ class ViewerInput:
         def is_over() -> bool:
             return not (self.buffer and (self._session.awake or self._session.record.phase == "resuming"))
 
-        await self._terminal.changes.until(is_over, DEPARTED_TIMEOUT_SECONDS)
+        await self._terminal.changes.until(is_over, DISCONNECTED_TIMEOUT_SECONDS)
 
     def _deliver_what_fits(self) -> bool:
         """Returns whether nothing is left."""

@@ -25,7 +25,7 @@ class Viewer:
         self._unacked = 0
         self._needs_repaint = True
         self._sent_state: ViewerState | None = None
-        self._dismissed = False
+        self._closed = False
         self._size: tuple[int, int] | None = None
         self._input = ViewerInput(session, terminal, peer)
 
@@ -33,7 +33,7 @@ class Viewer:
         self._terminal.viewers.add(self)
         delivering = in_background(self._input.deliver())
         try:
-            await first_of(self._send(), self._listen(), self._input.ask_for_wakes(), self._input.report())
+            await first_of(self._send(), self._listen(), self._input.request_wakes(), self._input.report())
         except ConnectionError:
             await self._input.finish()
             raise
@@ -45,18 +45,18 @@ class Viewer:
     def show(self, output: bytes, blocked: list[str]) -> None:
         self._blocked.update(blocked)
         if self._unacked + len(self._output) + len(output) > MAX_UNACKED_BYTES:
-            self.start_over()
+            self.request_repaint()
         elif not self._needs_repaint:
             self._output += output
         self._changes.notify()
 
-    def start_over(self) -> None:
+    def request_repaint(self) -> None:
         self._output.clear()
         self._needs_repaint = True
         self._changes.notify()
 
-    def dismiss(self) -> None:
-        self._dismissed = True
+    def close(self) -> None:
+        self._closed = True
         self._changes.notify()
 
     @property
@@ -78,12 +78,12 @@ class Viewer:
     def _can_repaint(self) -> bool:
         return self._needs_repaint and self._unacked <= CAUGHT_UP_BYTES
 
-    def _has_news(self) -> bool:
-        waiting = self._dismissed or self._output or self._blocked
+    def _has_updates(self) -> bool:
+        waiting = self._closed or self._output or self._blocked
         return bool(waiting or self._can_repaint() or self._state() != self._sent_state)
 
     async def _send(self) -> None:
-        while await self._changes.until(self._has_news) and not self._dismissed:
+        while await self._changes.until(self._has_updates) and not self._closed:
             repainting = self._can_repaint()
             # Nothing is awaited from here until the output is cleared, or what came meanwhile would be lost.
             output = await self._terminal.screen.repaint() if repainting else bytes(self._output)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 # The share of the host that batch work leaves free for interactive sessions.
-KEPT_SHARE = 0.1
+INTERACTIVE_SHARE = 0.1
 # After this long a wait is overdue, and others stop passing it.
-PATIENCE_SECONDS = 60
+OVERDUE_SECONDS = 60
 # Or three sessions of 0.1 CPUs would not fit into 0.3.
 _SLACK = 1e-6
 
 
-class Room(NamedTuple):
+class Resources(NamedTuple):
     """A size, a use or a limit. Quotas count `memory_mb`, and the host counts it with the overhead."""
 
     running: float = 0
@@ -23,11 +23,11 @@ class Room(NamedTuple):
     memory_mb: float = 0
     host_memory_mb: float = 0
 
-    def plus(self, other: "Room", times: float = 1) -> "Room":
+    def plus(self, other: "Resources", times: float = 1) -> "Resources":
         (a, b, c, d), (e, f, g, h) = self, other
-        return Room(a + times * e, b + times * f, c + times * g, d + times * h)
+        return Resources(a + times * e, b + times * f, c + times * g, d + times * h)
 
-    def past(self, limit: "Room") -> str | None:
+    def past(self, limit: "Resources") -> str | None:
         """The first resource of which this is more than `limit`."""
         for name, own, most in zip(self._fields, self, limit, strict=True):
             if own > most + _SLACK:
@@ -45,52 +45,54 @@ class Line(NamedTuple):
 class Claim(NamedTuple):
     id: Hashable
     line: Line
-    size: Room
+    size: Resources
     since: float
 
 
-class Terms(NamedTuple):
-    quota: Room
+class TenantPolicy(NamedTuple):
+    quota: Resources
     weight: float
 
 
 class Wait(NamedTuple):
     # `tenant_quota` or `host_capacity`.
     reason: str
-    # A field of Room; `disk`; `kept_room`; or `turn`, when the room is being saved for one who is ahead.
+    # A field of Resources; `disk`; `kept_room`; or `turn`, when capacity is reserved for an earlier claim.
     lacks: str
 
 
 @dataclass(frozen=True)
-class World:
+class HostState:
     now: float
-    capacity: Room
+    capacity: Resources
     # What the disk can still take in snapshots. Every running session may need one as large as its memory.
     disk_mb: float
-    terms: dict[int, Terms]
-    held: dict[Line, Room]
+    policies: dict[int, TenantPolicy]
+    held: dict[Line, Resources]
     # When each tenant's batch work last gave room back.
     batch_ended: dict[int, float] = field(default_factory=dict)
 
-    def changed(self, claim: Claim, times: int) -> "World":
-        held = self.held.get(claim.line, Room()).plus(claim.size, times)
+    def changed(self, claim: Claim, times: int) -> "HostState":
+        held = self.held.get(claim.line, Resources()).plus(claim.size, times)
         ended = {claim.line.tenant: self.now} if claim.line.batch and times < 0 else {}
         return replace(self, held=self.held | {claim.line: held}, batch_ended=self.batch_ended | ended)
 
-    def held_by(self, tenant: int) -> Room:
-        return self.held.get(Line(tenant, False), Room()).plus(self.held.get(Line(tenant, True), Room()))
+    def held_by(self, tenant: int) -> Resources:
+        return self.held.get(Line(tenant, False), Resources()).plus(
+            self.held.get(Line(tenant, True), Resources())
+        )
 
-    def held_as(self, *, batch: bool) -> Room:
-        return Room(
+    def held_as(self, *, batch: bool) -> Resources:
+        return Resources(
             *map(sum, zip(*(room for line, room in self.held.items() if line.batch == batch), strict=True))
         )
 
     @property
-    def kept(self) -> Room:
-        running, cpus, _, memory = (limit * KEPT_SHARE for limit in self.capacity)
-        return Room(math.floor(running), cpus, 0, memory)
+    def kept(self) -> Resources:
+        running, cpus, _, memory = (limit * INTERACTIVE_SHARE for limit in self.capacity)
+        return Resources(math.floor(running), cpus, 0, memory)
 
-    def share(self, tenant: int, held: Room) -> float:
+    def share(self, tenant: int, held: Resources) -> float:
         """The largest part of any one of the host's resources that this is, over the tenant's weight."""
         most = self.capacity
         parts = (
@@ -98,10 +100,10 @@ class World:
             held.cpus / most.cpus,
             held.host_memory_mb / most.host_memory_mb,
         )
-        return max(parts) / self.terms[tenant].weight
+        return max(parts) / self.policies[tenant].weight
 
     def never_fits(self, claim: Claim) -> Wait | None:
-        if lacks := claim.size.past(self.terms[claim.line.tenant].quota):
+        if lacks := claim.size.past(self.policies[claim.line.tenant].quota):
             return Wait("tenant_quota", lacks)
         if lacks := claim.size.past(self.capacity):
             return Wait("host_capacity", lacks)
@@ -111,7 +113,7 @@ class World:
 @dataclass
 class Plan:
     # The world once `start` has started.
-    world: World
+    state: HostState
     start: list[Claim] = field(default_factory=list)
     # Larger than their quota or the host. They would block their lines for ever.
     refuse: list[Claim] = field(default_factory=list)
@@ -126,48 +128,52 @@ def _lines(waiting: Iterable[Claim]) -> dict[Line, deque[Claim]]:
     return lines
 
 
-def _is_overdue(world: World, claim: Claim) -> bool:
-    return world.now - claim.since >= PATIENCE_SECONDS
+def _is_overdue(state: HostState, claim: Claim) -> bool:
+    return state.now - claim.since >= OVERDUE_SECONDS
 
 
-def _rank(world: World, claim: Claim, held: Room, *, has_batch: bool) -> tuple[bool, float, float]:
+def _rank(state: HostState, claim: Claim, held: Resources, *, has_batch: bool) -> tuple[bool, float, float]:
     # Only with none running, or a long line of old builds would outrank its own tenant's people.
-    starving = _is_overdue(world, claim) and not has_batch
-    return claim.line.batch and not starving, world.share(claim.line.tenant, held), claim.since
+    starving = _is_overdue(state, claim) and not has_batch
+    return claim.line.batch and not starving, state.share(claim.line.tenant, held), claim.since
 
 
-def _has_batch(world: World, tenant: int) -> bool:
+def _has_batch(state: HostState, tenant: int) -> bool:
     """Or had lately. Otherwise old jobs would pass one slot among themselves, ahead of everyone."""
-    lately = world.now - world.batch_ended.get(tenant, -math.inf) < PATIENCE_SECONDS
-    return lately or world.held.get(Line(tenant, True), Room()).running > 0
+    lately = state.now - state.batch_ended.get(tenant, -math.inf) < OVERDUE_SECONDS
+    return lately or state.held.get(Line(tenant, True), Resources()).running > 0
 
 
-def decide(world: World, waiting: Iterable[Claim]) -> Plan:
+def decide(state: HostState, waiting: Iterable[Claim]) -> Plan:
     """Which of those who wait may start now, in order."""
-    plan, possible = Plan(world), list[Claim]()
+    plan, possible = Plan(state), list[Claim]()
     for claim in waiting:
-        (plan.refuse if world.never_fits(claim) else possible).append(claim)
+        (plan.refuse if state.never_fits(claim) else possible).append(claim)
     lines = _lines(possible)
     while chosen := _next(plan, [line[0] for line in lines.values() if line]):
         plan.start.append(lines[chosen.line].popleft())
-        plan.world = plan.world.changed(chosen, +1)
+        plan.state = plan.state.changed(chosen, +1)
     return plan
 
 
 def _next(plan: Plan, heads: list[Claim]) -> Claim | None:
-    world, plan.waits = plan.world, {}
-    batch, interactive = world.held_as(batch=True), world.held_as(batch=False)
+    state, plan.waits = plan.state, {}
+    batch, interactive = state.held_as(batch=True), state.held_as(batch=False)
     blocked: list[tuple[Claim, Wait]] = []
 
     def rank(claim: Claim) -> tuple[bool, float, float]:
         tenant = claim.line.tenant
-        return _rank(world, claim, world.held_by(tenant), has_batch=_has_batch(world, tenant))
+        return _rank(state, claim, state.held_by(tenant), has_batch=_has_batch(state, tenant))
 
     for claim in sorted(heads, key=rank):
-        if wait := _shortage(world, claim, batch, interactive):
+        if wait := _shortage(state, claim, batch, interactive):
             blocked.append((claim, wait))
         else:
-            saved = (each for ahead, each in blocked if _saves_room(world, ahead, each, claim, interactive))
+            saved = (
+                each
+                for earlier, each in blocked
+                if _reserves_capacity(state, earlier, each, claim, interactive)
+            )
             if (cause := next(saved, None)) is None:
                 return claim
             wait = Wait(cause.reason, "turn")
@@ -175,48 +181,50 @@ def _next(plan: Plan, heads: list[Claim]) -> Claim | None:
     return None
 
 
-def _shortage(world: World, claim: Claim, batch: Room, interactive: Room) -> Wait | None:
+def _shortage(state: HostState, claim: Claim, batch: Resources, interactive: Resources) -> Wait | None:
     tenant = claim.line.tenant
-    if lacks := world.held_by(tenant).plus(claim.size).past(world.terms[tenant].quota):
+    if lacks := state.held_by(tenant).plus(claim.size).past(state.policies[tenant].quota):
         return Wait("tenant_quota", lacks)
     after = batch.plus(interactive).plus(claim.size)
-    if lacks := after.past(world.capacity):
+    if lacks := after.past(state.capacity):
         return Wait("host_capacity", lacks)
-    if after.host_memory_mb > world.disk_mb:
+    if after.host_memory_mb > state.disk_mb:
         return Wait("host_capacity", "disk")
     # One batch session may always run, or one that needs nearly the whole host never would.
     if (
         claim.line.batch
         and batch.running
-        and batch.plus(claim.size).past(world.capacity.plus(world.kept, -1))
+        and batch.plus(claim.size).past(state.capacity.plus(state.kept, -1))
     ):
         return Wait("host_capacity", "kept_room")
     return None
 
 
-def _saves_room(world: World, ahead: Claim, wait: Wait, claim: Claim, interactive: Room) -> bool:
+def _reserves_capacity(
+    state: HostState, earlier: Claim, wait: Wait, claim: Claim, interactive: Resources
+) -> bool:
     """Whether `claim`, which fits, must leave the room to one that outranks it and does not fit yet."""
-    if wait.reason == "tenant_quota" and ahead.line.tenant != claim.line.tenant:
+    if wait.reason == "tenant_quota" and earlier.line.tenant != claim.line.tenant:
         return False
     if claim.line.batch:
         return True
-    if not _is_overdue(world, ahead) or wait.lacks == "kept_room":
+    if not _is_overdue(state, earlier) or wait.lacks == "kept_room":
         return False
     if wait.reason == "tenant_quota":
         return True
     # It may still pass within the kept room, if the one ahead can do without that.
-    in_kept_room = not interactive.plus(claim.size).past(world.kept._replace(memory_mb=math.inf))
-    return not in_kept_room or bool(ahead.size.plus(world.kept).past(world.capacity))
+    in_kept_room = not interactive.plus(claim.size).past(state.kept._replace(memory_mb=math.inf))
+    return not in_kept_room or bool(earlier.size.plus(state.kept).past(state.capacity))
 
 
-def in_order(world: World, waiting: Iterable[Claim]) -> list[Claim]:
+def in_order(state: HostState, waiting: Iterable[Claim]) -> list[Claim]:
     """The order in which they would start, if room appeared and nothing else changed."""
     lines = _lines(waiting)
-    held = {line.tenant: world.held_by(line.tenant) for line in lines}
-    with_batch = {tenant for tenant in held if _has_batch(world, tenant)}
+    held = {line.tenant: state.held_by(line.tenant) for line in lines}
+    with_batch = {tenant for tenant in held if _has_batch(state, tenant)}
 
     def entry(line: Line) -> tuple[tuple[bool, float, float], Line]:
-        return _rank(world, lines[line][0], held[line.tenant], has_batch=line.tenant in with_batch), line
+        return _rank(state, lines[line][0], held[line.tenant], has_batch=line.tenant in with_batch), line
 
     heap, ordered, served_last = sorted(map(entry, lines)), [], dict[int, Line]()
     while heap:
@@ -234,23 +242,25 @@ def in_order(world: World, waiting: Iterable[Claim]) -> list[Claim]:
     return ordered
 
 
-def make_way(world: World, waiting: list[Claim], *, leaving: list[Claim], idle: list[Claim]) -> list[Claim]:
+def choose_preemptions(
+    state: HostState, waiting: list[Claim], *, leaving: list[Claim], idle: list[Claim]
+) -> list[Claim]:
     """Which of the `idle` to suspend, taken in their order. None is suspended unless that lets one start."""
     for claim in leaving:
-        world = world.changed(claim, -1)
-    plan, chosen, tried = decide(world, waiting), list[Claim](), list[Claim]()
-    for sleeper in idle:
+        state = state.changed(claim, -1)
+    plan, chosen, tried = decide(state, waiting), list[Claim](), list[Claim]()
+    for candidate in idle:
         started = {claim.id for claim in plan.start}
         waiting = [claim for claim in waiting if claim.id not in started]
-        if any(_would_help(sleeper, line, wait) for line, wait in plan.waits.items()):
-            tried.append(sleeper)
-            plan = decide(plan.world.changed(sleeper, -1), waiting)
+        if any(_would_help(candidate, line, wait) for line, wait in plan.waits.items()):
+            tried.append(candidate)
+            plan = decide(plan.state.changed(candidate, -1), waiting)
             if plan.start:
                 chosen, tried = chosen + tried, []
     return chosen
 
 
-def _would_help(sleeper: Claim, line: Line, wait: Wait) -> bool:
+def _would_help(candidate: Claim, line: Line, wait: Wait) -> bool:
     if wait.reason == "tenant_quota":
-        return sleeper.line.tenant == line.tenant
-    return sleeper.line.batch or wait.lacks != "kept_room"
+        return candidate.line.tenant == line.tenant
+    return candidate.line.batch or wait.lacks != "kept_room"

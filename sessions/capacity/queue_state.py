@@ -12,16 +12,16 @@ from django.db.models.functions import RowNumber
 
 from runtimes import drivers
 from sessions.capacity import host_capacity, quotas
-from sessions.capacity.fairness import PATIENCE_SECONDS, Claim, Line, Room, Terms, World
+from sessions.capacity.fairness import OVERDUE_SECONDS, Claim, HostState, Line, Resources, TenantPolicy
 from sessions.models import Installation, Session, Tenant
 from sessions.nodes import node
 
 # A decision needs only the front of each line, however long that is.
-FRONT = 16
+MAX_PER_PASS = 16
 
 
 def claim_of(session: Session) -> Claim:
-    size = Room(1, session.cpus, session.memory_mb, session.host_memory_mb)
+    size = Resources(1, session.cpus, session.memory_mb, session.host_memory_mb)
     since = session.changed_at.timestamp() if session.state == Session.State.QUEUED else time.time()
     return Claim(session.pk, Line(session.tenant_id, session.priority == Session.Priority.BATCH), size, since)
 
@@ -31,7 +31,7 @@ def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
     if front_only:
         place = Window(RowNumber(), partition_by=[F("tenant"), F("priority")], order_by="changed_at")
         queued = Session.objects.filter(
-            pk__in=queued.annotate(place=place).filter(place__lte=FRONT).values("pk")
+            pk__in=queued.annotate(place=place).filter(place__lte=MAX_PER_PASS).values("pk")
         )
     return queued.values_list("pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb")
 
@@ -41,24 +41,25 @@ def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
     return awaiting.values_list("pk", "reason", "reason_detail")
 
 
-def held() -> dict[Line, Room]:
+def held() -> dict[Line, Resources]:
     lines = Session.objects.filter(charged=True).values_list("tenant", "priority")
     totals = lines.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"), Sum("host_memory_mb"))
     return {
-        Line(tenant, priority == Session.Priority.BATCH): Room(*room) for tenant, priority, *room in totals
+        Line(tenant, priority == Session.Priority.BATCH): Resources(*room)
+        for tenant, priority, *room in totals
     }
 
 
 def waiting(*, front_only: bool) -> list[Claim]:
     return [
-        Claim(pk, Line(tenant, priority == Session.Priority.BATCH), Room(1, *size), since.timestamp())
+        Claim(pk, Line(tenant, priority == Session.Priority.BATCH), Resources(1, *size), since.timestamp())
         for pk, tenant, priority, since, *size in _queued(front_only=front_only)
     ]
 
 
 def _batch_ended(claims: Collection[Claim]) -> dict[int, float]:
     """Only where that can change a rank, so that most decisions need no query."""
-    lately = time.time() - PATIENCE_SECONDS
+    lately = time.time() - OVERDUE_SECONDS
     if not (tenants := {claim.line.tenant for claim in claims if claim.line.batch and claim.since <= lately}):
         return {}
     ended = Session.objects.filter(
@@ -71,21 +72,23 @@ def _batch_ended(claims: Collection[Claim]) -> dict[int, float]:
     return {tenant: at.timestamp() for tenant, at in ended.values_list("tenant").annotate(Max("changed_at"))}
 
 
-def world_for(claims: Collection[Claim], installation: Installation) -> World:
+def state_for(claims: Collection[Claim], installation: Installation) -> HostState:
     """With the terms of the tenants that these claims belong to."""
     host = node.local_node()
     limits = host_capacity.limits_on(host, installation)
-    terms, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
+    policies, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
     ids = {claim.line.tenant for claim in claims}
     for tenant in Tenant.objects.filter(pk__in=ids).only("quota"):
         quota = quotas.quota_of(tenant, installation)
-        terms[tenant.pk] = Terms(Room(quota.max_running, quota.cpus, quota.memory_mb, math.inf), quota.weight)
-    return World(
+        policies[tenant.pk] = TenantPolicy(
+            Resources(quota.max_running, quota.cpus, quota.memory_mb, math.inf), quota.weight
+        )
+    return HostState(
         now=time.time(),
-        capacity=Room(limits.max_running, limits.cpus, math.inf, limits.memory_mb),
+        capacity=Resources(limits.max_running, limits.cpus, math.inf, limits.memory_mb),
         # A cluster's sessions leave no snapshot to keep room for.
         disk_mb=math.inf if disk_mb > 0 and not drivers.use_host_capacity() else disk_mb,
-        terms=terms,
+        policies=policies,
         held=held(),
         batch_ended=_batch_ended(claims),
     )

@@ -133,8 +133,8 @@ def defined_classes() -> dict[str, models.RuntimeClass]:
 
 def current() -> Catalog:
     defined = defined_classes()
-    asked = {name: (row.driver, row.options) for name, row in defined.items()}
-    found = node_named(LOCAL).call(GetCatalog(asked), timeout=10)
+    requested = {name: (row.driver, row.options) for name, row in defined.items()}
+    found = node_named(LOCAL).call(GetCatalog(requested), timeout=10)
     revoked = revoked_digests()
     images = [Image(each.name, each.digest, each.size_bytes, each.digest in revoked) for each in found.images]
     builds = [
@@ -146,13 +146,13 @@ def current() -> Catalog:
 
 
 def _as_offered(row: models.RuntimeClass, can: Capabilities | str) -> RuntimeClass:
-    asked = RuntimeClass(
+    requested = RuntimeClass(
         row.name, row.driver, with_defaults(row.driver, row.options), row.name == settings.RUNTIMES[0]
     )
     if isinstance(can, str):
-        return replace(asked, unavailable=can)
+        return replace(requested, unavailable=can)
     return replace(
-        asked,
+        requested,
         allows_root=row.allow_root and can.allows_root,
         keeps=Session.Kept.SNAPSHOT if can.keeps_memory else Session.Kept.FILES,
         unenforced=sorted(set(MIN_LIMITS) - can.enforces),
@@ -192,9 +192,9 @@ def default_limits() -> dict[str, float]:
     return {name: min(value, settings.MAX_LIMITS[name]) for name, value in _USUAL_LIMITS.items()}
 
 
-def complete_limits(asked: dict[str, float]) -> dict[str, float]:
-    for name, value in asked.items():
+def complete_limits(requested: dict[str, float]) -> dict[str, float]:
+    for name, value in requested.items():
         least, most = MIN_LIMITS[name], settings.MAX_LIMITS[name]
         if not least <= value <= most:
             raise Invalid(f"limits.{name}", f"It must be from {least} to {most}, not {value}.")
-    return default_limits() | asked
+    return default_limits() | requested

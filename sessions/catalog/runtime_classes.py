@@ -66,7 +66,7 @@ def create_class(
     if driver not in settings.RUNTIMES:
         more = "`stockade up --runtime` adds others."
         raise Invalid("driver", f"Choose from: {', '.join(settings.RUNTIMES)}. {more}")
-    told = {
+    event_detail = {
         "driver": driver,
         "options": _checked_options(driver, options or {}),
         "allow_root": allow_root,
@@ -79,8 +79,8 @@ def create_class(
             raise Conflict("name_taken", f"The name {name} belongs to a runtime class or a driver already.")
         if len(defined) >= MAX_CLASSES:
             raise Conflict("too_many_classes", f"The limit is {MAX_CLASSES} runtime classes. Delete one.")
-        audit.record("runtime_class_created", None, actor=actor, name=name, **told)
-        return RuntimeClass.objects.create(name=name, **told)
+        audit.record("runtime_class_created", None, actor=actor, name=name, **event_detail)
+        return RuntimeClass.objects.create(name=name, **event_detail)
 
     return (once or without_key(actor)).make(RuntimeClass, create)[0]
 
@@ -111,8 +111,8 @@ def change_class(
     if overhead_mb is not ...:
         row.overhead_mb = _checked_overhead(overhead_mb)
     row.save()
-    told = {name: getattr(row, name) for name in ("name", "options", "allow_root", "overhead_mb")}
-    event = audit.record("runtime_class_changed", None, actor=actor, **told)
+    event_detail = {name: getattr(row, name) for name in ("name", "options", "allow_root", "overhead_mb")}
+    event = audit.record("runtime_class_changed", None, actor=actor, **event_detail)
     if restarts:
         hooks.announce_authority(event)
     return row

@@ -58,7 +58,7 @@ class _Object(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         target = max(0, offset + (0, self._at, self._size)[whence])
         if target != self._at:
-            self._hang_up()
+            self._disconnect()
             self._at = target
         return self._at
 
@@ -70,7 +70,7 @@ class _Object(io.RawIOBase):
                 data = self._read(len(buffer))
             except BotoCoreError:
                 # A store drops a connection that a slow download has left idle.
-                self._hang_up()
+                self._disconnect()
                 data = self._read(len(buffer))
         buffer[: len(data)] = data
         self._at += len(data)
@@ -81,13 +81,13 @@ class _Object(io.RawIOBase):
             self._body = self._client.get_object(**self._place, Range=f"bytes={self._at}-")["Body"]
         return self._body.read(count)
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._body is not None:
             self._body.close()
             self._body = None
 
     def close(self) -> None:
-        self._hang_up()
+        self._disconnect()
         super().close()
 
 

@@ -159,8 +159,13 @@ def create(
             # So that pages can go by id: a long path would not fit in a cursor.
             for file in sorted(files, key=lambda file: file.path)
         )
-        told = {"files": len(files), "size": upload.size, "sha256": body.sha256, "stripped_folder": top}
-        _record("upload_created", upload, actor, told)
+        event_detail = {
+            "files": len(files),
+            "size": upload.size,
+            "sha256": body.sha256,
+            "stripped_folder": top,
+        }
+        _record("upload_created", upload, actor, event_detail)
         return upload
 
     return once.make(Upload, record)[0]
@@ -173,8 +178,8 @@ def _store(tenant: Tenant, spool: Spool, contents: list[Content]) -> None:
     blobs.flush()
 
 
-def _record(kind: str, upload: Upload, actor: Actor, told: dict[str, Any]) -> None:
-    audit.record(kind, upload.tenant, actor=actor, upload=str(upload.id), name=upload.name, **told)
+def _record(kind: str, upload: Upload, actor: Actor, event_detail: dict[str, Any]) -> None:
+    audit.record(kind, upload.tenant, actor=actor, upload=str(upload.id), name=upload.name, **event_detail)
 
 
 def preview(upload: Upload, path: str | None, *, actor: Actor, encoding: str | None = None) -> Preview:

@@ -157,6 +157,6 @@ def unallowed_hosts(credential: Credential, rules: list[Rule]) -> list[str]:
 def record_use(session: Session, event: CredentialUsed, at: datetime) -> None:
     """Take in an entry of the node's journal."""
     Credential.objects.filter(pk=event.credential_id).update(last_used_at=at)
-    told = {name: value for name, value in structs.asdict(event).items() if value is not None}
-    del told["credential_id"]
-    audit.record("credential_used", session, actor=SYSTEM, **told)
+    event_detail = {name: value for name, value in structs.asdict(event).items() if value is not None}
+    del event_detail["credential_id"]
+    audit.record("credential_used", session, actor=SYSTEM, **event_detail)

@@ -146,18 +146,18 @@ def _require_operator(actor: Actor, verb: str) -> None:
 
 
 def _record(kind: str, rule: EgressRule, actor: Actor) -> None:
-    told: dict[str, Any] = {"rule": str(rule.id), "hosts": rule.hosts, "private": rule.private}
-    event = audit.record(kind, rule.tenant, actor=actor, **told)
+    event_detail: dict[str, Any] = {"rule": str(rule.id), "hosts": rule.hosts, "private": rule.private}
+    event = audit.record(kind, rule.tenant, actor=actor, **event_detail)
     hooks.announce_authority(event)
 
 
-def narrowed(tenant: Tenant, asked: list[str] | None) -> list[str] | None:
+def narrowed(tenant: Tenant, requested: list[str] | None) -> list[str] | None:
     """A session's own list of hosts. None leaves it all of the tenant's rules, and an empty list none."""
-    if asked is None:
+    if requested is None:
         return None
-    if len(asked) > MAX_SESSION_HOSTS:
+    if len(requested) > MAX_SESSION_HOSTS:
         raise Invalid("egress", f"It may have at most {MAX_SESSION_HOSTS} hosts.")
-    patterns, rules = list(dict.fromkeys(_pattern("egress", text) for text in asked)), in_force(tenant)
+    patterns, rules = list(dict.fromkeys(_pattern("egress", text) for text in requested)), in_force(tenant)
     for pattern in patterns:
         if not any(hosts.covers(rule.host, pattern) or hosts.covers(pattern, rule.host) for rule in rules):
             raise Invalid(

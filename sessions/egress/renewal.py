@@ -18,7 +18,7 @@ from sessions.models import Credential, Session
 
 # Two requests, and time to store the answer.
 CLAIM = timedelta(seconds=2 * fetch.SECONDS + 10)
-MAX_AHEAD_SECONDS = 600
+MAX_EARLY_SECONDS = 600
 # A token is not sent in the last part of its life, or it could expire on the way.
 MARGIN_SHARE, MAX_MARGIN_SECONDS = 0.2, 30
 MAX_BACK_OFF_SECONDS = 300
@@ -116,7 +116,7 @@ def _store_token(credential: Credential, secrets: dict[str, str], began: datetim
         sealed=vault.seal(credential, secrets),
         token_good_until=began
         + timedelta(seconds=lifetime - min(lifetime * MARGIN_SHARE, MAX_MARGIN_SECONDS)),
-        renew_at=began + timedelta(seconds=lifetime - min(lifetime / 2, MAX_AHEAD_SECONDS)),
+        renew_at=began + timedelta(seconds=lifetime - min(lifetime / 2, MAX_EARLY_SECONDS)),
         renewal_failures=0,
         renewal_error="",
     )

@@ -17,7 +17,7 @@ State = Session.State
 
 REASON = "build_changed"
 MAX_AT_ONCE = 500
-_PASSING = ("session_busy", "node_unavailable", "node_slow")
+_TRANSIENT_CODES = ("session_busy", "node_unavailable", "node_slow")
 _HAS_MEMORY = Q(state__in=(State.RUNNING, *Session.IN_TRANSIT)) | Q(kept=Session.Kept.SNAPSHOT)
 
 
@@ -62,7 +62,7 @@ def advance(session: Session) -> None:
                 session, actor=SYSTEM, reason=REASON, detail=detail, memory=False, wait_seconds=0
             )
         except Refusal as refusal:
-            if refusal.code not in _PASSING:
+            if refusal.code not in _TRANSIENT_CODES:
                 _finish(session, failure=refusal.detail)
 
 

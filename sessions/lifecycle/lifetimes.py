@@ -51,21 +51,21 @@ def _checked_retention(seconds: int | None) -> int | None:
     return seconds
 
 
-def create(tenant: Tenant, asked: Lifetime, *, actor: Actor, once: Once, **fields: Any) -> Lifetime:
+def create(tenant: Tenant, requested: Lifetime, *, actor: Actor, once: Once, **fields: Any) -> Lifetime:
     """`fields` are a session's. One that does not run in time is deleted, since nobody learns its id."""
-    validation.seconds("timeout", asked.seconds, least=0)
-    _checked_retention(asked.retention_seconds)
-    if len(str(asked.metadata)) > MAX_METADATA_BYTES:
+    validation.seconds("timeout", requested.seconds, least=0)
+    _checked_retention(requested.retention_seconds)
+    if len(str(requested.metadata)) > MAX_METADATA_BYTES:
         raise Invalid("metadata", f"It may have at most {MAX_METADATA_BYTES} bytes in all.")
     make_session = managing.prepare_session(tenant, actor=actor, **fields)
 
     def make() -> Session:
-        asked.session = make_session()
-        if asked.session.keeps == Session.Kept.FILES:
+        requested.session = make_session()
+        if requested.session.keeps == Session.Kept.FILES:
             # Falling asleep would end its processes before its time is up.
-            managing.change_session(asked.session, actor=actor, idle_seconds=validation.MAX_SECONDS)
-        _schedule(asked, timezone.now() + timedelta(seconds=asked.seconds + WAIT_SECONDS))
-        return asked.session
+            managing.change_session(requested.session, actor=actor, idle_seconds=validation.MAX_SECONDS)
+        _schedule(requested, timezone.now() + timedelta(seconds=requested.seconds + WAIT_SECONDS))
+        return requested.session
 
     session, new = once.make(Session, make)
     renewal.renew_before_waking(session)
@@ -76,7 +76,7 @@ def create(tenant: Tenant, asked: Lifetime, *, actor: Actor, once: Once, **field
         once.forget()
         raise refusal
     lifetime = lifetime_for(actor, str(session.id), need=Can.OWN)
-    return set_timeout(lifetime, asked.seconds, actor=actor) if new else lifetime
+    return set_timeout(lifetime, requested.seconds, actor=actor) if new else lifetime
 
 
 def _not_running(session: Session) -> Refusal:
@@ -133,7 +133,7 @@ def connect(lifetime: Lifetime, *, actor: Actor, seconds: int | None = None, mem
     session, deadline = lifetime.session, deadline_of(lifetime)
     wanted = validation.seconds("timeout", lifetime.seconds if seconds is None else seconds, least=0)
     if paused := lifetime.paused:
-        _carry_out_pause(lifetime, WAIT_SECONDS)
+        _apply_pause(lifetime, WAIT_SECONDS)
         if not memory:
             operations.suspend_session(session, actor=actor, memory=False)
     wake(session, actor=actor)
@@ -161,7 +161,7 @@ def use(lifetime: Lifetime, *, actor: Actor) -> Session:
     return lifetime.session
 
 
-def _carry_out_pause(lifetime: Lifetime, wait_seconds: float) -> None:
+def _apply_pause(lifetime: Lifetime, wait_seconds: float) -> None:
     """One that has been woken since, as from the console, is left to the idle policy."""
     session = lifetime.session
     if (
@@ -181,7 +181,7 @@ def pause_due() -> None:
     running = Lifetime.objects.filter(session__state=State.RUNNING, session__awake_since__lte=F("pauses_at"))
     for lifetime in running.filter(pauses_at__lte=timezone.now()).select_related("session"):
         with suppress(Refusal):
-            _carry_out_pause(lifetime, 0)
+            _apply_pause(lifetime, 0)
 
 
 def samples(session: Session) -> list[tuple[float, float, int]]:

@@ -152,13 +152,13 @@ def prepare_session(
             grants.set_grants(session, credentials, actor=actor)
         if inputs:
             attach_inputs(session, inputs, actor=actor)
-        told: dict[str, Any] = {
+        event_detail: dict[str, Any] = {
             "inputs": inputs or [],
             "limits": session.limits,
             "credentials": credentials or [],
             "egress": session.egress,
         }
-        audit.record("session_created", session, actor=actor, image=session.image, **told)
+        audit.record("session_created", session, actor=actor, image=session.image, **event_detail)
         if wait:
             queue.join(session, wait, actor=actor)
         return session
@@ -167,22 +167,22 @@ def prepare_session(
 
 
 @transaction.atomic
-def change_session(session: Session, *, actor: Actor, **asked: Any) -> Session:
+def change_session(session: Session, *, actor: Actor, **requested: Any) -> Session:
     """Takes name, labels, idle_seconds, max_awake_seconds, expires_at, credentials and egress."""
     operations.require_not_ended(session)
-    authority = {name: asked.pop(name) for name in ("credentials", "egress") if name in asked}
-    changes = _checked(asked)
+    authority = {name: requested.pop(name) for name in ("credentials", "egress") if name in requested}
+    changes = _checked(requested)
     if "egress" in authority:
         changes["egress"] = narrowed(session.tenant, authority["egress"])
     if "credentials" in authority:
         grants.set_grants(session, authority["credentials"] or [], actor=actor)
     Session.objects.filter(pk=session.pk).update(**changes)
     assign(session, changes)
-    told = authority | {
+    event_detail = authority | {
         name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
     }
-    if told:
-        event = audit.record("session_changed", session, actor=actor, **told)
+    if event_detail:
+        event = audit.record("session_changed", session, actor=actor, **event_detail)
         if authority:
             hooks.announce_authority(event)
     return session
@@ -230,7 +230,7 @@ def matching(
 
 
 @dataclass(frozen=True)
-class Pulse:
+class LiveState:
     """What a session's row does not say: the node's view of one that runs, or the place of one that waits."""
 
     awake_because: list[str] = field(default_factory=list)
@@ -240,22 +240,22 @@ class Pulse:
     place: queue.Place | None = None
 
 
-def take_pulses(sessions: list[Session]) -> list[Pulse]:
+def live_states(sessions: list[Session]) -> list[LiveState]:
     """Also brings each session up to date. With the node down, they stay as last recorded."""
     try:
         statuses = operations.refresh(sessions)
     except Unavailable:
         statuses = {}
     places = queue.places() if any(session.state == Session.State.QUEUED for session in sessions) else {}
-    return [_pulse(session, statuses.get(session.id), places.get(session.pk)) for session in sessions]
+    return [_live_state(session, statuses.get(session.id), places.get(session.pk)) for session in sessions]
 
 
-def _pulse(session: Session, status: Status | None, place: queue.Place | None) -> Pulse:
+def _live_state(session: Session, status: Status | None, place: queue.Place | None) -> LiveState:
     if session.state == Session.State.QUEUED:
         # With no place, it was given room a moment ago.
-        return Pulse(place=place or queue.Place(1, session.reason, "turn", session.reason_detail))
+        return LiveState(place=place or queue.Place(1, session.reason, "turn", session.reason_detail))
     if session.state != Session.State.RUNNING or not (status and (running := status.running)):
-        return Pulse()
+        return LiveState()
     reasons = running.awake_because + (["snapshot_failed"] if session.snapshot_error else [])
     idle_at = timezone.now() + timedelta(seconds=max(0, session.idle_seconds - running.quiet_seconds))
-    return Pulse(reasons, None if reasons else idle_at, running.frozen, running.memory_bytes)
+    return LiveState(reasons, None if reasons else idle_at, running.frozen, running.memory_bytes)

@@ -13,7 +13,7 @@ from sessions.core import access, audit
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
 from sessions.lifecycle.orders import Arguments, StoredOrder
-from sessions.lifecycle.transitions import GLANCE_SECONDS, give_order, settle
+from sessions.lifecycle.transitions import POLL_TIMEOUT_SECONDS, give_order, settle
 from sessions.models import Session, Spare
 from sessions.nodes.node import LOCAL, node_named
 
@@ -45,14 +45,14 @@ def stop_unaccounted(accounted: set[uuid.UUID]) -> None:
         if status.busy or status.outcome.phase != "running":
             continue
         if session and session.state in (State.SUSPENDED, State.QUEUED):
-            _take_back(session)
+            _suspend_unaccounted(session)
         elif session is None or session.state == State.ENDED:
             audit.record("orphan_stopped", session, actor=SYSTEM, sandbox=str(key))
             with suppress(Unavailable, Conflict):
-                _order(key, status, Destroy if session else Stop, GLANCE_SECONDS)
+                _order(key, status, Destroy if session else Stop, POLL_TIMEOUT_SECONDS)
 
 
-def _take_back(session: Session) -> None:
+def _suspend_unaccounted(session: Session) -> None:
     order = StoredOrder("suspend", Arguments(force=True))
     if give_order(
         session,

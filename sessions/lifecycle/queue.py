@@ -74,14 +74,14 @@ def apply(session: Session) -> Wait | None:
     storage.check(tenant, used.storage_bytes - session.snapshot_bytes, quota)
     # Behind others of its own line it waits whatever the rest do, so they need not be read.
     line = tenant.sessions.filter(Session.AWAITS_ROOM, priority=session.priority)
-    ahead = used.queued and line.exists()
-    plan = _decide([*([] if ahead else queue_state.waiting(front_only=True)), claim], installation)
-    if never := plan.world.never_fits(claim):
+    others_waiting = used.queued and line.exists()
+    plan = _decide([*([] if others_waiting else queue_state.waiting(front_only=True)), claim], installation)
+    if never := plan.state.never_fits(claim):
         if is_new and never.lacks in _FIELDS:
             raise Invalid(_FIELDS[never.lacks], _too_large(never), code="never_fits")
         raise Forbidden("never_fits", _too_large(never))
     # Behind a long line, the front that was read may all fit while others still wait unseen.
-    if not ahead and claim in plan.start and len(plan.start) <= queue_state.FRONT:
+    if not others_waiting and claim in plan.start and len(plan.start) <= queue_state.MAX_PER_PASS:
         return None
     if used.queued >= quota.max_queued:
         raise TooMany(
@@ -93,7 +93,7 @@ def apply(session: Session) -> Wait | None:
 
 
 def _decide(claims: list[Claim], installation: Installation) -> Plan:
-    return fairness.decide(queue_state.world_for(claims, installation), claims)
+    return fairness.decide(queue_state.state_for(claims, installation), claims)
 
 
 def join(session: Session, wait: Wait, *, actor: Actor) -> None:
@@ -130,7 +130,7 @@ def launch(session: Session, replacement: admission.Replacement, *, actor: Actor
     give_order(session, to, event, actor=actor, order=order, **changes)
 
 
-def hand_on(**signal_arguments: Any) -> None:
+def admit_queued(**signal_arguments: Any) -> None:
     """Start whoever's turn it is, for as long as there is room."""
     while not closed.is_set() and (claims := queue_state.waiting(front_only=True)):
         forecast = _decide(claims, Installation.current())
@@ -141,7 +141,7 @@ def hand_on(**signal_arguments: Any) -> None:
             replacements = {claim.id: _replacement_for(claim) for claim in forecast.start}
         except Unavailable:
             return
-        if not _carry_out(replacements):
+        if not _admit_next(replacements):
             return
 
 
@@ -157,14 +157,14 @@ def _replacement_for(claim: Claim) -> admission.Replacement | Forbidden:
 
 
 @transaction.atomic
-def _carry_out(replacements: dict[Any, admission.Replacement | Forbidden]) -> bool:
+def _admit_next(replacements: dict[Any, admission.Replacement | Forbidden]) -> bool:
     installation = Installation.locked()
     plan = _decide(queue_state.waiting(front_only=True), installation)
     for claim in plan.refuse:
-        never = plan.world.never_fits(claim)
+        never = plan.state.never_fits(claim)
         assert never
         leave(_load(claim), actor=SYSTEM, reason="never_fits", detail=_too_large(never))
-    for claim in plan.start[: queue_state.FRONT]:
+    for claim in plan.start[: queue_state.MAX_PER_PASS]:
         if (replacement := replacements.get(claim.id)) is None:
             break
         session = _load(claim)
@@ -181,10 +181,10 @@ def _carry_out(replacements: dict[Any, admission.Replacement | Forbidden]) -> bo
 def places() -> dict[Any, Place]:
     """Where each queued session stands, by its id."""
     claims = queue_state.waiting(front_only=False)
-    world = queue_state.world_for(claims, Installation.current())
-    ordered = fairness.in_order(world, claims)
+    state = queue_state.state_for(claims, Installation.current())
+    ordered = fairness.in_order(state, claims)
     heads = {claim.line: claim for claim in reversed(ordered)}
-    waits = fairness.decide(world, heads.values()).waits
+    waits = fairness.decide(state, heads.values()).waits
     why = {}
     for line in heads:
         wait = waits.get(line, Wait("host_capacity", "turn"))
@@ -194,12 +194,12 @@ def places() -> dict[Any, Place]:
     return {key: Place(position, *said) for position, (key, said) in enumerate(in_order, 1)}
 
 
-def to_make_way(idle: list[Session], leaving: list[Session]) -> list[Session]:
+def sessions_to_preempt(idle: list[Session], leaving: list[Session]) -> list[Session]:
     """Those of `idle`, in their order, whose suspension would let someone start."""
     if not idle or not (claims := queue_state.waiting(front_only=True)):
         return []
-    chosen = fairness.make_way(
-        queue_state.world_for(claims, Installation.current()),
+    chosen = fairness.choose_preemptions(
+        queue_state.state_for(claims, Installation.current()),
         claims,
         leaving=list(map(queue_state.claim_of, leaving)),
         idle=list(map(queue_state.claim_of, idle)),

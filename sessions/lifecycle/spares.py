@@ -16,7 +16,7 @@ from runtimes.protocol.lifecycle import BootSpare, EraseSpare, ListSpares
 from runtimes.protocol.specs import host_memory_mb
 from sessions import admission
 from sessions.capacity import host_capacity, queue_state
-from sessions.capacity.fairness import Room
+from sessions.capacity.fairness import Resources
 from sessions.catalog import available
 from sessions.core.errors import Refusal, Unavailable
 from sessions.models import Installation, Session, Spare
@@ -26,7 +26,7 @@ from sessions.nodes.node import LOCAL, node_named
 State = Spare.State
 
 # So that one is not booted while the session that took the last is getting its first answer.
-REST = timedelta(seconds=0.5)
+BOOT_DELAY = timedelta(seconds=0.5)
 BOOT_SECONDS = 300
 # How often to see whether the usual kind has changed, and how long to wait after a failure.
 REVIEW_SECONDS = 10
@@ -39,7 +39,7 @@ def _all() -> list[Spare]:
     return list(Spare.objects.order_by("created_at"))
 
 
-def _fit(session: Session) -> str:
+def _fingerprint(session: Session) -> str:
     made_with = [session.image, session.image_digest, session.runtime_build, session.runtime]
     limits = {name: float(value) for name, value in session.limits.items()}
     return hashlib.sha256(json.dumps([made_with, limits], sort_keys=True).encode()).hexdigest()
@@ -47,24 +47,27 @@ def _fit(session: Session) -> str:
 
 def claim(session: Session) -> None:
     """Give a new session a spare's id. The transaction that saves the session must hold the installation."""
-    fit = _fit(session)
+    fit = _fingerprint(session)
     if spare := next((each for each in _all() if (each.state, each.fit) == (State.READY, fit)), None):
         session.id = spare.id
         spare.delete()
 
 
-def _has_room(more: Room) -> bool:
+def _has_room(more: Resources) -> bool:
     """For the sessions that are charged, the spares, and this much more."""
-    sizes = (*queue_state.held().values(), *(Room(1, each.cpus, 0, each.host_memory_mb) for each in _all()))
+    sizes = (
+        *queue_state.held().values(),
+        *(Resources(1, each.cpus, 0, each.host_memory_mb) for each in _all()),
+    )
     most = host_capacity.limits_on(node.local_node(), Installation.current())
-    return not reduce(Room.plus, sizes, more).past(
-        Room(most.max_running, most.cpus, math.inf, most.memory_mb)
+    return not reduce(Resources.plus, sizes, more).past(
+        Resources(most.max_running, most.cpus, math.inf, most.memory_mb)
     )
 
 
-def make_way() -> None:
+def evict_excess() -> None:
     """Before a launch, which then never shares its room with a spare. Raises if one cannot be erased."""
-    while (kept := _all()) and (not _has_room(Room()) or queue_state.awaiting_machines()):
+    while (kept := _all()) and (not _has_room(Resources()) or queue_state.awaiting_machines()):
         _erase(kept[-1])
 
 
@@ -78,7 +81,7 @@ def _erase(spare: Spare) -> None:
         Spare.objects.filter(pk=spare.pk).delete()
 
 
-def _usual() -> Session | None:
+def _default_session() -> Session | None:
     offered, limits = available.current(), available.default_limits()
     try:
         image, chosen = offered.image(None), offered.runtime_class(None)
@@ -97,7 +100,7 @@ def _usual() -> Session | None:
     )
 
 
-def keep_up() -> None:
+def replenish() -> None:
     global _review_at, _retry_at
     kept, now = _all(), time.monotonic()
     if not (kept or settings.SPARES) or now < _retry_at:
@@ -109,20 +112,20 @@ def keep_up() -> None:
         )
         if whole and now < _review_at and not queue_state.awaiting_machines():
             return
-        _review_at, usual = now + REVIEW_SECONDS, _usual()
+        _review_at, usual = now + REVIEW_SECONDS, _default_session()
         for number, row in enumerate(kept):
             lost = row.state == State.READY and row.id not in there
             if (
                 lost
                 or row.state == State.ERASING
                 or not usual
-                or row.fit != _fit(usual)
+                or row.fit != _fingerprint(usual)
                 or number >= settings.SPARES
             ):
                 _erase(row)
             elif row.state == State.BOOTING:
                 _boot(row, usual)
-        make_way()
+        evict_excess()
         if usual and (new := _reserve(usual)):
             _boot(new, usual)
     except Unavailable:
@@ -136,7 +139,7 @@ def _reserve(usual: Session) -> Spare | None:
     unsettled = Session.objects.filter(
         state__in=(Session.State.QUEUED, Session.State.STARTING, Session.State.RESUMING)
     )
-    just_made = Session.objects.filter(created_at__gt=timezone.now() - REST)
+    just_made = Session.objects.filter(created_at__gt=timezone.now() - BOOT_DELAY)
     if Spare.objects.count() >= settings.SPARES or unsettled.exists() or just_made.exists():
         return None
     host = host_capacity.observe()
@@ -144,11 +147,13 @@ def _reserve(usual: Session) -> Spare | None:
         Installation.locked()
         # With room left for one more, or the next session that it does not fit would only erase it.
         roomy = (
-            _has_room(Room(2, 2 * usual.cpus, 0, 2 * usual.host_memory_mb))
+            _has_room(Resources(2, 2 * usual.cpus, 0, 2 * usual.host_memory_mb))
             and host.disk_free_mb > settings.MIN_FREE_DISK_MB
         )
         if roomy and Spare.objects.count() < settings.SPARES:
-            return Spare.objects.create(fit=_fit(usual), cpus=usual.cpus, host_memory_mb=usual.host_memory_mb)
+            return Spare.objects.create(
+                fit=_fingerprint(usual), cpus=usual.cpus, host_memory_mb=usual.host_memory_mb
+            )
     return None
 
 

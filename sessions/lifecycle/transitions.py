@@ -38,20 +38,26 @@ State = Session.State
 TRANSITION_DEADLINE = timedelta(minutes=15)
 RETRY_SECONDS = 0.1
 # Long enough to hear an outcome that the node already has.
-GLANCE_SECONDS = 0.05
+POLL_TIMEOUT_SECONDS = 0.05
 FOLLOW_SECONDS = 120
 
 log = logging.getLogger(__name__)
 _followed: set[tuple[uuid.UUID, int]] = set()
 
 
-def _unmoved(session: Session) -> QuerySet[Session]:
+def _unchanged(session: Session) -> QuerySet[Session]:
     here = {"state": session.state, "generation": session.generation, "operation": session.operation}
     return Session.objects.filter(pk=session.pk, **here)
 
 
 def move(
-    session: Session, to: str, event: str, *, actor: Actor, told: dict[str, Any] | None = None, **changes: Any
+    session: Session,
+    to: str,
+    event: str,
+    *,
+    actor: Actor,
+    event_detail: dict[str, Any] | None = None,
+    **changes: Any,
 ) -> bool:
     """Leave the state, generation and operation that `session` holds. False if it has left them already."""
     now = timezone.now()
@@ -65,7 +71,7 @@ def move(
         "deadline": deadline,
     }
     with transaction.atomic():
-        if not _unmoved(session).update(**changes):
+        if not _unchanged(session).update(**changes):
             reload(session)
             return False
         # One that leaves the queue may have been holding up those behind it.
@@ -75,7 +81,7 @@ def move(
             hooks.announce_room()
         assign(session, changes)
         because: dict[str, Any] = {"reason": session.reason} if session.reason else {}
-        audit.record(event, session, actor=actor, **because | (told or {}))
+        audit.record(event, session, actor=actor, **because | (event_detail or {}))
     return True
 
 
@@ -112,9 +118,9 @@ def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -
     began = time.monotonic()
     while session.state == State.QUEUED and time.monotonic() - began < min(queue_seconds, wait_seconds):
         time.sleep(RETRY_SECONDS)
-        if not _unmoved(session).exists():
+        if not _unchanged(session).exists():
             reload(session)
-    _see_through(session, began + wait_seconds)
+    _drive_transition(session, began + wait_seconds)
     if session.awaits_machine and (waited := time.monotonic() - began) < min(queue_seconds, wait_seconds):
         settle(session, wait_seconds - waited, queue_seconds=queue_seconds - waited)
     if session.charged and session.state in (State.SUSPENDING, State.STOPPING):
@@ -125,10 +131,10 @@ def follow(session: Session) -> None:
     """See its transition through in the background, so that its outcome need not wait for the next beat."""
     key = (session.pk, session.operation)
 
-    def see_through() -> None:
+    def drive() -> None:
         try:
             if found := Session.objects.select_related("tenant", "owner").filter(pk=key[0]).first():
-                _see_through(found, time.monotonic() + FOLLOW_SECONDS)
+                _drive_transition(found, time.monotonic() + FOLLOW_SECONDS)
         except Exception as error:
             log.warning("Session %s is left to the reconciler: %s", key[0], error)
         finally:
@@ -137,10 +143,10 @@ def follow(session: Session) -> None:
 
     if key not in _followed:
         _followed.add(key)
-        threading.Thread(target=see_through, daemon=True).start()
+        threading.Thread(target=drive, daemon=True).start()
 
 
-def _see_through(session: Session, deadline: float) -> None:
+def _drive_transition(session: Session, deadline: float) -> None:
     while session.state in Session.IN_TRANSIT:
         if not _deliver(session, deadline - time.monotonic()):
             time.sleep(max(0.0, min(RETRY_SECONDS, deadline - time.monotonic())))
@@ -156,23 +162,23 @@ def _deliver(session: Session, timeout: float) -> bool:
             fail = partial(order_end, actor=SYSTEM, reason="input_failed")
             if session.generation == 1 and not inputs.delivered(session, on_failure=fail):
                 return False
-            spares.make_way()
+            spares.evict_excess()
             leases.issue(session)
         outcome = node_of(session).call(request, timeout)
     except (Unavailable, Conflict) as refusal:
         if refusal.code == "stale_order":
-            _overtake_node(session)
+            _skip_past_node(session)
         return False
     _record(session, outcome)
     return True
 
 
-def _overtake_node(session: Session) -> None:
+def _skip_past_node(session: Session) -> None:
     """If the row has not moved on either, it is from an older copy of the database."""
     with suppress(Unavailable):
         status = node.status_of(session)
         generation = max(session.generation, status.generation + (order_of(session).kind == "launch"))
-        _unmoved(session).update(generation=generation, operation=status.operation + 1)
+        _unchanged(session).update(generation=generation, operation=status.operation + 1)
 
 
 def catch_up(session: Session, status: Status) -> None:
@@ -181,11 +187,11 @@ def catch_up(session: Session, status: Status) -> None:
         return
     if session.state == State.RUNNING and status.operation > session.operation:
         numbers = {"generation": status.generation, "operation": status.operation}
-        if _unmoved(session).update(**numbers):
+        if _unchanged(session).update(**numbers):
             assign(session, numbers)
     undelivered = session.state == State.QUARANTINED and status.operation < session.operation
     if session.state in Session.IN_TRANSIT or undelivered:
-        _deliver(session, GLANCE_SECONDS)
+        _deliver(session, POLL_TIMEOUT_SECONDS)
     elif session.awaits_machine:
         _follow_placement(session, status.outcome.unplaced)
     elif session.state in (State.RUNNING, State.QUARANTINED) and status.outcome.phase != session.state:
@@ -199,7 +205,7 @@ def _follow_placement(session: Session, why_unplaced: str) -> None:
         if give_order(session, to, f"session_{to}", actor=SYSTEM, order=order_of(session)):
             follow(session)
     elif why_unplaced != session.reason_detail:
-        _unmoved(session).update(reason_detail=why_unplaced)
+        _unchanged(session).update(reason_detail=why_unplaced)
         session.reason_detail = why_unplaced
 
 
@@ -233,7 +239,7 @@ def _record_running(session: Session, outcome: Outcome) -> None:
             State.RUNNING,
             "snapshot_failed",
             actor=SYSTEM,
-            told={"error": error},
+            event_detail={"error": error},
             snapshot_error=error,
             snapshot_holders=outcome.holders,
         )
@@ -259,7 +265,15 @@ def _record_running(session: Session, outcome: Outcome) -> None:
         "revoked": order_of(session).revoked,
         "duration_ms": round((now - session.changed_at).total_seconds() * 1000),
     }
-    move(session, State.RUNNING, "session_resumed", actor=SYSTEM, told=resume, last_resume=resume, **changes)
+    move(
+        session,
+        State.RUNNING,
+        "session_resumed",
+        actor=SYSTEM,
+        event_detail=resume,
+        last_resume=resume,
+        **changes,
+    )
 
 
 def _record_suspension(session: Session, outcome: Outcome) -> None:
@@ -278,7 +292,7 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
         State.SUSPENDED,
         "session_suspended",
         actor=SYSTEM,
-        told={"kept": kept, **({"detail": detail} if detail else {})},
+        event_detail={"kept": kept, **({"detail": detail} if detail else {})},
         reason=reason or "interrupted",
         reason_detail=detail,
         kept=kept,

@@ -99,7 +99,7 @@ def _lock_for_manager(member: Member, actor: Actor) -> Member:
     return access.member_for(member.tenant, member.user.name)
 
 
-def _step_down(member: Member, actor: Actor) -> None:
+def _demote(member: Member, actor: Actor) -> None:
     if member.role != Role.MANAGER:
         return
     others = member.tenant.members.filter(role=Role.MANAGER, user__is_active=True).exclude(pk=member.pk)
@@ -116,7 +116,7 @@ def change_role(member: Member, role: str, *, actor: Actor) -> Member:
     member = _lock_for_manager(member, actor)
     check_role(role, service=member.user.is_service)
     if role != member.role:
-        _step_down(member, actor)
+        _demote(member, actor)
         was, member.role = member.role, role
         member.save(update_fields=["role"])
         event = audit.record(
@@ -127,7 +127,7 @@ def change_role(member: Member, role: str, *, actor: Actor) -> Member:
 
 
 @transaction.atomic
-def hand_over(tenant: Tenant, user: User, heir_name: str, *, actor: Actor) -> None:
+def transfer_ownership(tenant: Tenant, user: User, heir_name: str, *, actor: Actor) -> None:
     """Give another member all the sessions that `user` owns in a tenant."""
     access.lock_tenant(tenant)
     access.require_manager(actor, tenant)
@@ -149,9 +149,9 @@ def remove_member(member: Member, *, actor: Actor, transfer_to: str | None = Non
     """Their tokens, shares and own credentials go too. Their sessions stay, or pass to `transfer_to`."""
     member = _lock_for_manager(member, actor)
     tenant, user = member.tenant, member.user
-    _step_down(member, actor)
+    _demote(member, actor)
     if transfer_to is not None:
-        hand_over(tenant, user, transfer_to, actor=actor)
+        transfer_ownership(tenant, user, transfer_to, actor=actor)
     Share.objects.filter(user=user, content_object__tenant=tenant).delete()
     tenant.credentials.filter(owner=user, shared=False).delete()
     member.delete()

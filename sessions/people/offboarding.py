@@ -48,7 +48,7 @@ def footprint_of(user: User, *, actor: Actor) -> Footprint:
     )
 
 
-def heirs_of(user: User, *, actor: Actor) -> QuerySet[Member]:
+def possible_owners(user: User, *, actor: Actor) -> QuerySet[Member]:
     """Who could take the person's sessions, in each tenant where they have some."""
     where = footprint_of(user, actor=actor).sessions.values("tenant_id")
     others = Member.objects.filter(tenant_id__in=where, user__is_active=True).exclude(user=user)
@@ -70,7 +70,7 @@ def offboard(
     for slug, heir in heirs.items():
         if slug not in tenants:
             raise Invalid("transfer_to", f"{user.name} has no membership and no session in {slug!r}.")
-        members.hand_over(tenants[slug], user, heir, actor=actor)
+        members.transfer_ownership(tenants[slug], user, heir, actor=actor)
     for credential in held.credentials:
         if revoke_shared or not credential.shared:
             credentials.revoke_credential(credential, actor=actor)

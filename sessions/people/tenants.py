@@ -86,14 +86,14 @@ def change_tenant(
     if exports is not None:
         _check_exports(exports)
     tenant = access.lock_tenant(tenant)
-    asked: dict[str, Any] = {
+    requested: dict[str, Any] = {
         "active": active,
         "exports": exports,
         "self_review": self_review,
         "auto_approve": auto_approve,
     }
-    asked["quota"] = quotas.merged(tenant.quota, quota or {}, "quota.")
-    changes = {field: new for field, new in asked.items() if new not in (None, getattr(tenant, field))}
+    requested["quota"] = quotas.merged(tenant.quota, quota or {}, "quota.")
+    changes = {field: new for field, new in requested.items() if new not in (None, getattr(tenant, field))}
     if runtime_classes is not ... and runtime_classes != tenant.runtime_classes:
         changes["runtime_classes"] = _checked_classes(runtime_classes)
     if changes:

@@ -51,18 +51,18 @@ def recognise(secret: str) -> Actor:
     return _holder_of("sha256", bearer.digest(secret))
 
 
-def pass_for(actor: Actor, session: Session) -> str:
+def sandbox_token_for(actor: Actor, session: Session) -> str:
     """A secret that acts as the actor's token, for one session alone, and no longer than the token does."""
     assert actor.token
-    return _pass(actor.token.id.hex, session.id.hex)
+    return _sandbox_token(actor.token.id.hex, session.id.hex)
 
 
-def _pass(token_id: str, session_id: str) -> str:
+def _sandbox_token(token_id: str, session_id: str) -> str:
     return token_id + salted_hmac("session pass", f"{token_id} {session_id}", algorithm="sha256").hexdigest()
 
 
-def recognise_pass(secret: str, session_id: str) -> Actor:
-    if not constant_time_compare(secret, _pass(secret[:32], session_id)):
+def authenticate_sandbox_token(secret: str, session_id: str) -> Actor:
+    if not constant_time_compare(secret, _sandbox_token(secret[:32], session_id)):
         raise Unauthenticated(
             "invalid_token", "This is not the access token of this sandbox. Connect to it again."
         )
@@ -114,14 +114,14 @@ def token_for(actor: Actor, tenant: Tenant | None, token_id: str) -> Token:
     raise access.not_found("token")
 
 
-def _expiry(asked: datetime | None, actor: Actor) -> datetime | None:
-    if asked and not timedelta(0) < asked - timezone.now() <= MAX_LIFETIME:
+def _expiry(requested: datetime | None, actor: Actor) -> datetime | None:
+    if requested and not timedelta(0) < requested - timezone.now() <= MAX_LIFETIME:
         raise Invalid("expires_at", "It must be in the future, and within a thousand years.")
     # An expiring token could otherwise replace itself with one that never does.
     latest = actor.token.expires_at if actor.token else None
-    if asked and latest and asked > latest:
+    if requested and latest and requested > latest:
         raise Invalid("expires_at", f"It cannot outlive the token that asks for it: {latest.isoformat()}.")
-    return asked or latest
+    return requested or latest
 
 
 def _create(

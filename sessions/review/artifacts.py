@@ -97,15 +97,15 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
     if len(note) > MAX_NOTE_LENGTH:
         raise Invalid("note", f"It may have at most {MAX_NOTE_LENGTH} characters.")
     before, after = DECISIONS[decision]
-    asked = [(access.parse_id(artifact_id, "artifact"), sha256) for artifact_id, sha256 in chosen]
-    found = artifacts_for(actor).in_bulk({artifact_id for artifact_id, _ in asked})
-    if any(artifact_id not in found for artifact_id, _ in asked):
+    requested = [(access.parse_id(artifact_id, "artifact"), sha256) for artifact_id, sha256 in chosen]
+    found = artifacts_for(actor).in_bulk({artifact_id for artifact_id, _ in requested})
+    if any(artifact_id not in found for artifact_id, _ in requested):
         raise access.not_found("artifact")
     for session in {artifact.session for artifact in found.values()}:
         _require_reviewer(actor, session)
         if decision == "approve" and not may_approve(actor, session):
             raise Forbidden("self_review", "Someone else must approve the artifacts of your own session.")
-    for artifact_id, sha256 in asked:
+    for artifact_id, sha256 in requested:
         _require_decidable(found[artifact_id], sha256, before)
     changes = {"state": after, "decided_by": actor.name, "decided_at": timezone.now(), "decision_note": note}
     for number, artifact in enumerate(found.values()):

@@ -53,11 +53,11 @@ def _unclaimed() -> QuerySet[Publication]:
 def wake_unclaimed() -> None:
     """For those whose task was lost, had to wait, or whose worker was killed."""
     for publication in _unclaimed().order_by("created_at")[:50]:
-        if _has_turn(publication):
+        if _may_start(publication):
             publications.wake_importer(publication)
 
 
-def _has_turn(publication: Publication) -> bool:
+def _may_start(publication: Publication) -> bool:
     importing = Publication.objects.filter(state=State.IMPORTING)
     # In order for each session, or an older version of a file could supersede a newer one.
     if importing.filter(session=publication.session_id, created_at__lt=publication.created_at).exists():
@@ -95,7 +95,7 @@ def import_publication(publication_id: str) -> None:
         publication = (
             _unclaimed().filter(pk=publication_id).select_related("session__tenant", "session__owner").first()
         )
-        if publication is None or not _has_turn(publication):
+        if publication is None or not _may_start(publication):
             return
         row.update(attempts=F("attempts") + 1, **_claim_end())
     try:
@@ -213,9 +213,9 @@ def _commit(publication: Publication, artifacts: list[Artifact], summary: CopySu
     Artifact.objects.bulk_create(fresh)
     skipped, skipped_count = [*summary.skipped, *unchanged], summary.skipped_count + len(unchanged)
     Publication.objects.filter(pk=publication.pk).update(skipped=skipped, skipped_count=skipped_count)
-    told = {"artifacts": len(fresh), "superseded": len(superseded), "skipped": skipped_count}
-    told["auto_approved"] = sum(artifact.state == Artifact.State.APPROVED for artifact in fresh)
-    audit.record("publication_done", session, actor=SYSTEM, publication=str(publication.id), **told)
+    event_detail = {"artifacts": len(fresh), "superseded": len(superseded), "skipped": skipped_count}
+    event_detail["auto_approved"] = sum(artifact.state == Artifact.State.APPROVED for artifact in fresh)
+    audit.record("publication_done", session, actor=SYSTEM, publication=str(publication.id), **event_detail)
 
 
 @transaction.atomic

@@ -63,7 +63,7 @@ def advance(job_id: uuid.UUID) -> Job:
     return _load(job_id)
 
 
-def _unmoved(job: Job) -> QuerySet[Job]:
+def _unchanged(job: Job) -> QuerySet[Job]:
     return Job.objects.filter(
         pk=job.pk, state__in=Job.UNFINISHED, begun=job.begun, publication=job.publication
     )
@@ -111,7 +111,7 @@ def _begin_next(job: Job) -> bool:
     session, following = job.session, job.steps.filter(number=job.begun + 1).first()
     # Its time starts with its first step, or the end of a long queue would be timed out unrun.
     deadline = job.deadline if job.begun else job.deadline + (timezone.now() - job.created_at)
-    if not _unmoved(job).update(state=State.RUNNING, begun=job.begun + bool(following), deadline=deadline):
+    if not _unchanged(job).update(state=State.RUNNING, begun=job.begun + bool(following), deadline=deadline):
         return True
     authority = (
         {"egress": following.egress, "credentials": following.credentials}

@@ -32,11 +32,11 @@ MAX_PENDING_PUBLICATIONS = 5
 POLL_SECONDS = 0.05
 
 
-def _tidy_paths(asked: list[str]) -> list[str]:
-    if not 0 < len(asked) <= MAX_PATHS:
+def _tidy_paths(requested: list[str]) -> list[str]:
+    if not 0 < len(requested) <= MAX_PATHS:
         raise Invalid("paths", f"Name 1 to {MAX_PATHS} files or folders, or leave it out for all of /output.")
     paths = set()
-    for text in asked:
+    for text in requested:
         path = posixpath.normpath(
             posixpath.join("/output", validation.argument("paths", text, validation.MAX_PATH_BYTES))
         )

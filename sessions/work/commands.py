@@ -134,13 +134,13 @@ def run_command(
     once: Once | None = None,
     wait_seconds: float = operations.WAIT_SECONDS,
     waiter: waking.Waiter | None = None,
-    **asked: Any,
+    **requested: Any,
 ) -> View:
     """Start a command and wait for a while. It takes the arguments of `Request.checked`.
 
     With a `waiter` the wait is that of `wait_for_command`, but a wake that is refused only ends it.
     """
-    request, once = Request.checked(**asked), once or without_key(actor)
+    request, once = Request.checked(**requested), once or without_key(actor)
     programs.require_allowed_user(session, request.program.user)
 
     def create() -> Command:
@@ -296,8 +296,12 @@ def record_outcome(command: Command, outcome: CommandOutcome) -> None:
     with transaction.atomic():
         if Command.objects.filter(pk=command.pk, state__in=Command.UNFINISHED).update(**changes):
             assign(command, changes)
-            told = {"command": str(command.id), "state": command.state, "exit_code": command.exit_code}
-            audit.record("command_finished", command.session, actor=SYSTEM, **told)
+            event_detail = {
+                "command": str(command.id),
+                "state": command.state,
+                "exit_code": command.exit_code,
+            }
+            audit.record("command_finished", command.session, actor=SYSTEM, **event_detail)
         else:
             command.refresh_from_db(fields=list(changes))
 

@@ -28,7 +28,7 @@ from sessions.core.errors import Invalid
 from sessions.lifecycle import operations
 from sessions.models import Session
 from sessions.nodes.node import node_of
-from sessions.work.files import as_user, as_whom, errors_about, full_path
+from sessions.work.files import as_user, errors_about, full_path, user_detail
 
 # Removing a large tree takes a while.
 TIMEOUT_SECONDS = 300
@@ -77,7 +77,7 @@ def list_directory(
 def make_directory(session: Session, path: str, *, actor: Actor, user: str = "user") -> Entry:
     """With its parents. One that is there already is the Conflict `directory_exists`."""
     made = _call(session, MakeDirectory(session.id, path=full_path(path), user=user), actor)
-    audit.record("directory_made", session, actor=actor, path=made.path, **as_whom(user))
+    audit.record("directory_made", session, actor=actor, path=made.path, **user_detail(user))
     return made
 
 
@@ -86,7 +86,7 @@ def move(session: Session, source: str, path: str, *, actor: Actor, user: str, a
     moved = _call(
         session, Move(session.id, source=source, path=path, user=user, attributes=attributes), actor
     )
-    audit.record("file_moved", session, actor=actor, source=source, path=path, **as_whom(user))
+    audit.record("file_moved", session, actor=actor, source=source, path=path, **user_detail(user))
     return moved
 
 
@@ -95,7 +95,7 @@ def delete_file(
 ) -> None:
     path = full_path(path)
     _call(session, Remove(session.id, path=path, user=user, recursive=recursive), actor)
-    audit.record("file_deleted", session, actor=actor, path=path, **as_whom(user))
+    audit.record("file_deleted", session, actor=actor, path=path, **user_detail(user))
 
 
 def start_watch(

@@ -63,7 +63,7 @@ def as_user(session: Session, user: str, actor: Actor, call: Callable[[NodeClien
     return operations.while_awake(session, attempt, actor=actor)
 
 
-def as_whom(user: str) -> dict[str, str]:
+def user_detail(user: str) -> dict[str, str]:
     """For an audit event."""
     return {} if user == "user" else {"user": user}
 
@@ -88,7 +88,7 @@ def write_file(
             call.send(chunk)
         call.send(None)
         written = call.receive()
-    audit.record("file_written", session, actor=actor, **structs.asdict(written), **as_whom(user))
+    audit.record("file_written", session, actor=actor, **structs.asdict(written), **user_detail(user))
     return written
 
 
@@ -100,7 +100,7 @@ def read_file(session: Session, path: str, *, actor: Actor, user: str = "user") 
         size, call = as_user(
             session, user, actor, lambda client: client.open(ReadFile(session.id, path, user))
         )
-    audit.record("file_downloaded", session, actor=actor, path=path, size=size, **as_whom(user))
+    audit.record("file_downloaded", session, actor=actor, path=path, size=size, **user_detail(user))
     return size, call
 
 

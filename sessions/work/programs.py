@@ -61,8 +61,8 @@ def start(
         if not (isinstance(refusal, Unavailable) and refusal.code.startswith("node_")):
             subject = type(program).__name__.lower()
             with transaction.atomic():
-                told = {subject: str(program.pk), "code": refusal.code}
-                audit.record(f"{subject}_refused", session, actor=actor, **told)
+                event_detail = {subject: str(program.pk), "code": refusal.code}
+                audit.record(f"{subject}_refused", session, actor=actor, **event_detail)
                 rows.delete()
                 once.forget()
         raise

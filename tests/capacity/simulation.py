@@ -6,9 +6,9 @@ import random
 from dataclasses import dataclass, replace
 
 from sessions.capacity import fairness
-from sessions.capacity.fairness import Claim, Line, Room, Terms, World
+from sessions.capacity.fairness import Claim, HostState, Line, Resources, TenantPolicy
 
-UNLIMITED = Room(*[math.inf] * 4)
+UNLIMITED = Resources(*[math.inf] * 4)
 
 
 @dataclass
@@ -41,13 +41,15 @@ def first_come_first_served(world, waiting):
 
 
 def simulate(policy, work, *, cpus=64, weights=None, quotas=None, check=lambda world: None):
-    terms = {
-        each.tenant: Terms((quotas or {}).get(each.tenant, UNLIMITED), (weights or {}).get(each.tenant, 1))
+    policies = {
+        each.tenant: TenantPolicy(
+            (quotas or {}).get(each.tenant, UNLIMITED), (weights or {}).get(each.tenant, 1)
+        )
         for each in work
     }
-    world = World(0, Room(1000, cpus, math.inf, 10**9), math.inf, terms, {})
+    world = HostState(0, Resources(1000, cpus, math.inf, 10**9), math.inf, policies, {})
     claims = [
-        Claim(number, Line(each.tenant, each.batch), Room(1, each.cpus, 1024, 1344), each.arrives)
+        Claim(number, Line(each.tenant, each.batch), Resources(1, each.cpus, 1024, 1344), each.arrives)
         for number, each in enumerate(work)
     ]
     events, waiting, ended, ended_before = sorted((c.since, "arrives", c.id) for c in claims), {}, 0, {}

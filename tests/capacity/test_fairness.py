@@ -4,7 +4,7 @@ import random
 import pytest
 
 from sessions.capacity import fairness
-from sessions.capacity.fairness import Claim, Line, Room, Terms, World
+from sessions.capacity.fairness import Claim, HostState, Line, Resources, TenantPolicy
 from tests.capacity.simulation import (
     UNLIMITED,
     Work,
@@ -41,8 +41,10 @@ def test_a_full_host_is_shared_by_weight():
 
 
 def test_the_share_that_counts_is_of_the_resource_that_a_tenant_uses_most():
-    world = World(0, Room(100, 9, math.inf, 18), math.inf, dict.fromkeys((1, 2), Terms(UNLIMITED, 1)), {})
-    sizes = {1: Room(1, 1, 4, 4), 2: Room(1, 3, 1, 1)}
+    world = HostState(
+        0, Resources(100, 9, math.inf, 18), math.inf, dict.fromkeys((1, 2), TenantPolicy(UNLIMITED, 1)), {}
+    )
+    sizes = {1: Resources(1, 1, 4, 4), 2: Resources(1, 3, 1, 1)}
     waiting = [
         Claim((tenant, n), Line(tenant, False), sizes[tenant], n) for tenant in sizes for n in range(9)
     ]
@@ -56,7 +58,7 @@ def test_neither_batch_nor_large_work_starves_under_an_endless_stream_of_small_s
     stream = [Work(2, False, 1, number * 3.6, chance.uniform(20, 40)) for number in range(300)]
     patient = Work(tenant, batch, cpus, 100, 10)
     simulate(fair, [*stream, patient], cpus=8)
-    assert patient.waited < 3 * fairness.PATIENCE_SECONDS < stream[-1].arrives / 5
+    assert patient.waited < 3 * fairness.OVERDUE_SECONDS < stream[-1].arrives / 5
 
 
 def test_old_jobs_do_not_pass_the_only_slot_among_themselves():
@@ -70,7 +72,8 @@ def test_old_jobs_do_not_pass_the_only_slot_among_themselves():
 def test_no_limit_is_ever_passed_and_everything_runs_in_the_end(seed):
     chance = random.Random(seed)
     quotas = {
-        tenant: Room(chance.randint(1, 6), chance.randint(4, 12), math.inf, math.inf) for tenant in range(4)
+        tenant: Resources(chance.randint(1, 6), chance.randint(4, 12), math.inf, math.inf)
+        for tenant in range(4)
     }
     work = [
         Work(chance.randrange(4), chance.random() < 0.5, chance.choice([0.1, 1, 4]), chance.uniform(0, 300), chance.uniform(1, 90))
@@ -86,12 +89,14 @@ def test_no_limit_is_ever_passed_and_everything_runs_in_the_end(seed):
 
 def test_an_idle_session_is_suspended_only_if_that_lets_someone_start():
     def claim(name, tenant, cpus):
-        return Claim(name, Line(tenant, False), Room(1, cpus, 1, 1), 0)
+        return Claim(name, Line(tenant, False), Resources(1, cpus, 1, 1), 0)
 
     a, b, c = claim("a", 1, 1), claim("b", 2, 1), claim("c", 2, 2)
-    terms = {1: Terms(UNLIMITED._replace(running=1), 1), 3: Terms(UNLIMITED, 1)}
-    world = World(0, Room(9, 4, math.inf, 99), math.inf, terms, {a.line: a.size, b.line: b.size.plus(c.size)})
-    assert fairness.make_way(world, [claim("own", 1, 1)], leaving=[], idle=[b, a, c]) == [a]
-    assert fairness.make_way(world, [claim("wide", 3, 2)], leaving=[], idle=[a, b, c]) == [a, b]
-    assert fairness.make_way(world, [claim("wide", 3, 3)], leaving=[], idle=[a, b]) == []
-    assert fairness.make_way(world, [claim("wide", 3, 2)], leaving=[c], idle=[a, b]) == []
+    policies = {1: TenantPolicy(UNLIMITED._replace(running=1), 1), 3: TenantPolicy(UNLIMITED, 1)}
+    world = HostState(
+        0, Resources(9, 4, math.inf, 99), math.inf, policies, {a.line: a.size, b.line: b.size.plus(c.size)}
+    )
+    assert fairness.choose_preemptions(world, [claim("own", 1, 1)], leaving=[], idle=[b, a, c]) == [a]
+    assert fairness.choose_preemptions(world, [claim("wide", 3, 2)], leaving=[], idle=[a, b, c]) == [a, b]
+    assert fairness.choose_preemptions(world, [claim("wide", 3, 3)], leaving=[], idle=[a, b]) == []
+    assert fairness.choose_preemptions(world, [claim("wide", 3, 2)], leaving=[c], idle=[a, b]) == []

@@ -19,7 +19,7 @@ from runtimes.protocol.node import CopyNow, Held, HoldForBackup, HoldSessions
 from runtimes.protocol.records import LIVE_PHASES, Cause
 
 SNAPSHOTS_AT_ONCE = 8
-FOR_A_BACKUP = Cause("backup", "It was suspended for a backup.")
+BACKUP_CAUSE = Cause("backup", "It was suspended for a backup.")
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ async def _quiesce(session: Session, force: bool) -> str:
                 await session.runtime.flush(session.id)
             return str(unsaved)
         if not session.record.stopped:
-            await session.update(stopped=FOR_A_BACKUP)
+            await session.update(stopped=BACKUP_CAUSE)
     if session.record.phase in LIVE_PHASES:
         return f"It is {session.record.phase}."
     return ""

@@ -128,13 +128,13 @@ async def cancel_command(context: Context, session: Session, request: CancelComm
 @handles_in_session(SignalCommand)
 async def signal_command(context: Context, session: Session, request: SignalCommand) -> None:
     await session.use()
-    _command(session, request.command).tell(signal=request.signal)
+    _command(session, request.command).send_message(signal=request.signal)
 
 
 @handles_in_session(ResizeCommand)
 async def resize_command(context: Context, session: Session, request: ResizeCommand) -> None:
     await session.use()
-    _command(session, request.command).tell(cols=request.size.cols, rows=request.size.rows)
+    _command(session, request.command).send_message(cols=request.size.cols, rows=request.size.rows)
 
 
 @handles_in_session(ReadOutput)
@@ -165,8 +165,8 @@ async def follow_output(context: Context, session: Session, request: FollowOutpu
     async def follow() -> CommandOutcome:
         check_seconds = STALL_CHECK_SECONDS if request.report_stalls else None
         while behind() or not command.finished:
-            has_news = await command.changes.until(lambda: behind() or command.finished, check_seconds)
-            if not has_news and _is_stalled(session):
+            has_updates = await command.changes.until(lambda: behind() or command.finished, check_seconds)
+            if not has_updates and _is_stalled(session):
                 await peer.send(Stalled())
             for stream in behind():
                 offset = logs[stream].next_kept(offsets[stream])

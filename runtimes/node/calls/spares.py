@@ -20,7 +20,7 @@ from runtimes.protocol.errors import NodeError
 from runtimes.protocol.lifecycle import BootSpare, EraseSpare, ExpectWake, ListSpares, PackSnapshot
 
 # They are charged to nobody, so they are few and brief.
-MAX_EXPECTED, EXPECTED_SECONDS = 4, 60
+MAX_PREWARMED, PREWARM_SECONDS = 4, 60
 
 _packer = ThreadPoolExecutor(1, "packer")
 
@@ -57,7 +57,7 @@ async def list_spares(context: Context, request: ListSpares) -> list[UUID]:
 @handles_in_session(ExpectWake)
 async def expect_wake(context: Context, session: Session, request: ExpectWake) -> None:
     expected = sum(bool(each.prewarmed and each.record.operation) for each in context.node.loaded.values())
-    if expected < MAX_EXPECTED and session.driver.prewarms_restores:
+    if expected < MAX_PREWARMED and session.driver.prewarms_restores:
         in_background(_prewarm_for_a_while(context.node, session.id))
 
 
@@ -68,7 +68,7 @@ async def _prewarm_for_a_while(node: Node, session_id: str) -> None:
                 return
             await prewarm.create_for_restore(session)
             made = session.prewarmed
-    await asyncio.sleep(EXPECTED_SECONDS)
+    await asyncio.sleep(PREWARM_SECONDS)
     with node.session(session_id) as session, suppress(RuntimeFailure):
         async with session.lock:
             if session.prewarmed is made:

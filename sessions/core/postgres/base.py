@@ -22,7 +22,7 @@ from psycopg.types.json import Jsonb
 
 WRITERS_LOCK, SET_UP_LOCK = 0x53544B01, 0x53544B02
 # The second limit ends the turn of a process that has hung or lost its network, before the others give up.
-_TAKE_TURN = (
+_WRITE_LOCK_SQL = (
     "SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '15s'; "
     f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
 )
@@ -51,10 +51,10 @@ class Cursor(utils.CursorWrapper):
     def close(self) -> None:
         self.cursor.close()
         self.db.open_cursors.discard(self)
-        self.db.give_back()
+        self.db.release_to_pool()
 
 
-def _was_hung_up_on(connection: Any) -> bool:
+def _is_disconnected(connection: Any) -> bool:
     """A server says nothing to an idle connection but goodbye. Asking it would double every round trip."""
     poller = select.poll()
     poller.register(connection.fileno(), select.POLLIN)
@@ -82,7 +82,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
             self._connecting = False
 
     def get_new_connection(self, conn_params: Any) -> Any:
-        while _was_hung_up_on(connection := super().get_new_connection(conn_params)):
+        while _is_disconnected(connection := super().get_new_connection(conn_params)):
             connection.close()
             self.pool.putconn(connection)  # type: ignore[attr-defined]
         return connection
@@ -98,14 +98,14 @@ class DatabaseWrapper(base.DatabaseWrapper):
         ends_transaction = autocommit and self.connection is not None and not self.connection.autocommit
         super().set_autocommit(autocommit, *arguments, **options)
         if not autocommit:
-            self._take_turn()
+            self._lock_for_writing()
         elif ends_transaction:
-            self.give_back()
+            self.release_to_pool()
 
-    def _take_turn(self) -> None:
+    def _lock_for_writing(self) -> None:
         try:
             with self.wrap_database_errors:
-                self.connection.execute(_TAKE_TURN)
+                self.connection.execute(_WRITE_LOCK_SQL)
         except BaseException:
             self.close()
             raise
@@ -120,6 +120,6 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 holder.execute(f"SELECT pg_advisory_xact_lock({SET_UP_LOCK})")
             yield
 
-    def give_back(self) -> None:
+    def release_to_pool(self) -> None:
         if self.autocommit and not (self.in_atomic_block or self.open_cursors or self._connecting):
             self.close()
