@@ -21,8 +21,10 @@ from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB
 from runtimes.base.tools import SetupError
 from runtimes.drivers.docker import containers, engine_info, host
+from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.attach import Demultiplexer
-from runtimes.drivers.docker.engine import streamed
+from runtimes.drivers.docker.engine import Engine, streamed
+from runtimes.drivers.docker.image_cache import ImageCache
 from runtimes.images.image_store import Image
 from tests.client import Client, Session, eventually, refusal
 from tests.docker_engine import path_inside
@@ -242,13 +244,13 @@ def test_an_engine_is_reached_over_tls(docker_engine, tmp_path, monkeypatch):
 
 
 def test_copies_that_the_store_has_lost_leave_the_engine(api, tmp_path):
-    runtime = host.prepare(Layout(tmp_path / "data", tmp_path / "store"), print)
+    cache = ImageCache(Engine(Address.from_environment()), tmp_path, "installation")
     (folder := tmp_path / "agent").mkdir()
-    volume = runtime.image_cache.agent("sha256:" + "0" * 64, folder)
-    image = runtime.image_cache.image(Image("gone", "sha256:" + "1" * 64, folder, 0))
+    volume = cache.agent("sha256:" + "0" * 64, folder)
+    image = cache.image(Image("gone", "sha256:" + "1" * 64, folder, 0))
     api.tag(image, "not-ours")
     other = api.create_volume("not-ours")["Name"]
-    runtime.image_cache.prune()
+    cache.prune()
     assert api.inspect_image("not-ours")["RepoTags"] == ["not-ours:latest"]
     left = {each["Name"] for each in api.volumes()["Volumes"]}
     assert (volume in left, other in left) == (False, True)
@@ -280,7 +282,7 @@ def test_an_absent_engine_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("STOCKADE_RUNTIMES", "docker")
     monkeypatch.setenv("STOCKADE_DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
     with pytest.raises(SetupError, match=r"absent\.sock does not answer: No such file"):
-        host.prepare(Layout(tmp_path, tmp_path / "store"), print)
+        host.prepare(Layout(tmp_path, shared_store()), print)
 
 
 def test_an_upload_fails_with_its_source():
