@@ -45,7 +45,7 @@ def test_a_queued_session_says_why_and_gets_a_freed_slot_at_once(stack):
     # The beat has no part in this.
     with stack.paused("worker"):
         first.suspend()
-        assert person.get()["state"] in ("starting", "running")
+        person.until(state="running")
     assert person.sh("echo here") == "here"
     person.ok("PUT", "/hold", seconds=600)
 

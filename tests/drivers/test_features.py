@@ -11,7 +11,7 @@ from tests.stack import Stack
 CLASSES = [
     pytest.param("docker", {}, "files", id="docker"),
     pytest.param("microvm", {}, "snapshot", id="microvm", marks=pytest.mark.soak),
-    pytest.param("docker", {"oci_runtime": "runsc"}, None, id="docker-runsc", marks=pytest.mark.soak),
+    pytest.param("docker", {"oci_runtime": "runsc"}, "snapshot", id="docker-runsc", marks=pytest.mark.soak),
     pytest.param("gvisor", {"directfs": "off"}, "snapshot", id="no-directfs", marks=pytest.mark.soak),
     pytest.param("gvisor", {"platform": "ptrace"}, "snapshot", id="ptrace", marks=pytest.mark.soak),
 ]
@@ -32,7 +32,7 @@ def test_terminal_gateway_artifacts_and_quota(stack, driver, options, keeps):
     tenant = stack.tenant(runtime_classes=[name], quota={"max_running": 1}, self_review=True)
     owner = stack.member(tenant, "manager")
     (offered,) = owner.ok("GET", "/runtime-classes")["items"]
-    assert (offered["keeps"], offered["isolates"]) == (keeps or offered["keeps"], driver != "microvm")
+    assert (offered["keeps"], offered["isolates"]) == (keeps, driver != "microvm")
 
     with Server() as api:
         stack.allow(tenant, api)
@@ -64,15 +64,16 @@ def test_terminal_gateway_artifacts_and_quota(stack, driver, options, keeps):
     waiting = Session(owner, owner.ok("POST", "/sessions", wait_seconds=0)["id"])
     assert waiting.get()["state"] == "queued"
     waiting.ok("DELETE")
-    if not offered["allows_root"]:
+    assert offered["allows_root"] == (driver != "docker")
+    if driver == "docker":
         as_root = session.request("POST", "/commands", json={"command": "id", "user": "root"})
         assert refusal(as_root) == (403, "root_not_allowed")
 
     session.sh("echo durable > file")
-    assert session.suspend(wait_seconds=200)["kept"] == offered["keeps"]
+    assert session.suspend(wait_seconds=200)["kept"] == keeps
     assert stack.operator.ok("GET", f"/tenants/{tenant}")["usage"]["running"] == 0
     assert session.sh("cat file") == "durable"
-    if offered["keeps"] == "snapshot":
+    if keeps == "snapshot":
         terminal.type("echo still $x\r")
         terminal.shows("still 42")
     else:

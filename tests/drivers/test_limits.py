@@ -59,10 +59,10 @@ def test_a_sandbox_that_outruns_the_guard_dies_with_its_files_and_a_reason(owner
 def test_a_fork_loop_hurts_only_its_command(owner, user):
     session = owner.session(limits={"processes": 64})
     session.sh("x=kept", shell="s")
-    loop = session.start("f() { f | f; }; f", user=user)
+    loop = session.start("f() { f | f; }; f & exec sleep 600", user=user)
     eventually(lambda: "fork: retry" in session.ok("GET", f"/commands/{loop['id']}")["stderr"], 60)
     assert session.request("PUT", "/files?path=file", content=b"still works").status_code == 200
-    assert session.ok("POST", f"/commands/{loop['id']}/cancel")["state"] in ("cancelled", "exited")
+    assert session.ok("POST", f"/commands/{loop['id']}/cancel")["state"] == "cancelled"
     assert session.sh("echo $x $(cat file)", shell="s") == "kept still works"
     assert session.get()["generation"] == 1
 

@@ -87,8 +87,8 @@ def test_on_a_suspended_session(stack, api, holder, kind):
         assert BEARER not in api.authorizations(since)
 
 
-@pytest.mark.parametrize("lost", ["token", "share"])
-def test_a_lost_token_or_share_cannot_wake_a_session_by_an_open_tab(stack, owner, holder, lost):
+@pytest.mark.parametrize(("lost", "status"), [("token", 401), ("share", 404)])
+def test_a_lost_token_or_share_cannot_wake_a_session_by_an_open_tab(stack, owner, holder, lost, status):
     teammate, terminal = stack.member(owner.tenant), holder.terminal()
     holder.ok("PUT", f"/shares/{teammate.username}", access="control")
     holder.suspend()
@@ -101,17 +101,28 @@ def test_a_lost_token_or_share_cannot_wake_a_session_by_an_open_tab(stack, owner
         with suppress(ConnectionClosed):
             tab.socket.send(b"touch typed\r")
             tab.read_until(lambda: False)
-    assert Session(teammate, holder.id).request("POST", "/resume").status_code in (401, 404)
+    assert Session(teammate, holder.id).request("POST", "/resume").status_code == status
     assert holder.get()["generation"] == 1
-    assert holder.sh("sleep 0.5; ls") == ""
+    # Keys arrive in order, so any that the tab got through have been run by then.
+    terminal.type("echo $((6 * 7)) after\r")
+    terminal.shows("42 after")
+    assert holder.sh("ls") == ""
 
 
 def test_a_long_poll_gives_nothing_to_a_token_revoked_meanwhile(stack, owner, session):
     command = session.start("until [ -e go ]; do sleep 0.1; done; echo late")
+    manager, tokens = stack.member(owner.tenant, "manager"), f"/tenants/{owner.tenant}/tokens"
+
+    def was_accepted():
+        listed = stack.operator.ok("GET", tokens)["items"]
+        return any(token["id"] == manager.token_id and token["last_used_at"] for token in listed)
+
+    assert not was_accepted()
     with ThreadPoolExecutor(1) as thread:
-        polling = thread.submit(session.request, "GET", f"/commands/{command['id']}?wait_seconds=100")
-        time.sleep(1)
-        stack.operator.ok("DELETE", f"/tenants/{owner.tenant}/tokens/{owner.token_id}")
+        polling = thread.submit(manager.get, f"{session.path}/commands/{command['id']}?wait_seconds=100")
+        # Revoked any sooner, it would be refused at the door, and the test could not fail.
+        eventually(was_accepted)
+        stack.operator.ok("DELETE", f"{tokens}/{manager.token_id}")
         Session(stack.operator, session.id).sh("touch go")
         assert polling.result().status_code == 401
 

@@ -82,7 +82,7 @@ def test_delete_works_from_every_state_and_erases_the_files(stack, owner):
         assert stack.host_traces(session.id) == []
         left = [path.name for path in stack.layout.node.glob(f"*/{stack.node_folder(session.id).name}/**/*")]
         assert left == ["record.json"]
-        assert session.events()[-1]["kind"] in ("session_ended", "terminal_finished")
+        assert [event["kind"] for event in session.events()].count("session_ended") == 1
         assert refusal(session.request("POST", "/commands", json={"command": "true"})) == (
             409,
             "session_ended",

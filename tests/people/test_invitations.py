@@ -83,7 +83,7 @@ def test_it_expires(cast, link):
     ],
 )
 def test_it_ends_with_the_authority_behind_it(cast, link, change):
-    assert cast.api("operator")(*change).status_code < 300
+    assert cast.api("operator")(*change).status_code == {"PATCH": 200, "DELETE": 204}[change[0]]
     assert Client().post(link, NEWCOMER).status_code == 404
 
 

@@ -1,11 +1,10 @@
-"""On PostgreSQL and Redis, with the node reached by TLS: admission, lifecycle and revocation, then what is new."""
+"""What is new on PostgreSQL and Redis, with the node reached by TLS."""
 
 import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import wraps
 
 import httpx
 import psycopg
@@ -16,45 +15,12 @@ from websockets.exceptions import ConnectionClosed
 
 from runtimes.protocol import wire
 from runtimes.protocol.node import GetProcessInfo
-from tests.capacity import test_queue, test_quotas
-from tests.capacity.conftest import capacity  # noqa: F401
 from tests.capacity.support import usage
 from tests.client import Session, eventually, refusal
-from tests.egress import test_revocation
 from tests.egress.conftest import api, holder  # noqa: F401
 from tests.egress.support import BEARER, CURL
-from tests.lifecycle import test_idle, test_restart, test_sessions, test_suspend
 from tests.scale import services
 from tests.scale.spread import Spread, make_keys
-
-
-def found_in(*modules):
-    return {name: test for module in modules for name, test in vars(module).items() if name[:5] == "test_"}
-
-
-def as_soak(test):
-    """A copy, as a mark on the test itself would take it out of CI on SQLite too."""
-
-    @wraps(test)
-    def copy(**fixtures):
-        test(**fixtures)
-
-    return pytest.mark.soak(copy)
-
-
-SLOW = found_in(test_idle, test_restart) | {
-    test.__name__: test
-    for test in (
-        test_queue.test_an_interactive_session_passes_another_tenants_batch_jobs,
-        test_quotas.test_storage_counts_all_that_a_tenant_keeps,
-        test_suspend.test_a_snapshot_that_cannot_be_restored_starts_from_the_files,
-        test_suspend.test_another_programs_mount_namespace_does_not_keep_a_volume_mounted,
-        test_revocation.test_on_a_suspended_session,
-        test_revocation.test_without_renewals_a_session_fails_closed_and_web_can_reissue,
-    )
-}
-globals().update(found_in(test_queue, test_quotas, test_sessions, test_suspend, test_revocation))
-globals().update({name: as_soak(test) for name, test in SLOW.items()})
 
 
 @pytest.fixture(scope="module")
