@@ -122,7 +122,6 @@ def test_a_session_that_cannot_be_saved_is_named_and_its_files_are_restored(stac
     assert holding.sh("echo $x; pgrep -f 'sleep 601'; true", shell="s") == "1"
 
 
-@pytest.mark.soak
 @pytest.mark.timeout(600)
 def test_a_backup_of_a_stopped_installation_brings_its_own_store(tmp_path):
     backup, store = tmp_path / "b.tar", tmp_path / "store"

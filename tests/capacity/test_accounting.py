@@ -6,8 +6,6 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-import pytest
-
 from tests.capacity.support import held, queued, usage
 from tests.client import eventually, refusal
 
@@ -53,7 +51,6 @@ def test_a_sandbox_with_no_row_is_stopped_and_a_row_with_no_sandbox_is_freed(sta
     assert not stack.operator.ok("GET", "/orphans")["items"]
 
 
-@pytest.mark.soak
 def test_a_database_that_is_behind_the_node_catches_up(stack, owner):
     session = owner.session()
     session.sh("x=3", shell="main")

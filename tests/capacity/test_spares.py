@@ -46,7 +46,6 @@ def test_a_spare_serves_one_session_and_gives_way_to_any(stack, owner):
     assert operator.ok("GET", "/capacity").items() >= {"running": 2, "spares": 0}.items()
 
 
-@pytest.mark.soak
 def test_a_compressed_snapshot_wakes_and_a_page_only_prepares_for_that(stack, owner):
     stack.operator.ok("PATCH", "/capacity", max_running=1)
     session, watcher = owner.session(), stack.member(owner.tenant)

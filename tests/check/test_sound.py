@@ -45,7 +45,6 @@ def test_gvisor_passes_beside_a_real_session_and_nothing_is_left(stack, session,
     assert belongings(stack, tmp_path) == before
 
 
-@pytest.mark.soak
 def test_ctrl_c_leaves_nothing(stack, tmp_path):
     before = belongings(stack, tmp_path)
     with start_and_wait_for_a_round(stack, tmp_path) as process:
@@ -54,7 +53,6 @@ def test_ctrl_c_leaves_nothing(stack, tmp_path):
     assert belongings(stack, tmp_path) == before
 
 
-@pytest.mark.soak
 def test_the_next_run_clears_up_after_a_killed_one_and_spares_an_awake_session(stack, session, tmp_path):
     before, node = belongings(stack, tmp_path), stack.pid("node")
     with start_and_wait_for_a_round(stack, tmp_path) as process:
@@ -70,7 +68,6 @@ def test_the_next_run_clears_up_after_a_killed_one_and_spares_an_awake_session(s
     assert (belongings(stack, tmp_path)[0], stack.pid("node")) == (before[0], node)
 
 
-@pytest.mark.soak
 def test_a_full_host_is_inconclusive_and_nobody_makes_way(stack, session, tmp_path):
     eventually(lambda: stack.operator.ok("GET", "/capacity")["running"] == 1)
     stack.operator.ok("PATCH", "/capacity", max_running=1)
@@ -82,7 +79,6 @@ def test_a_full_host_is_inconclusive_and_nobody_makes_way(stack, session, tmp_pa
     assert "at capacity" in text
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [

@@ -49,7 +49,6 @@ def stockade(tmp_path):
         process.wait()
 
 
-@pytest.mark.soak
 def test_tokens_can_be_issued_before_the_first_start_even_at_once(stockade):
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(stockade.run, ["token"] * 2))
@@ -87,7 +86,6 @@ def test_the_node_loads_no_django():
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 
 
-@pytest.mark.soak
 def test_up_serves_alone_on_its_folder_and_starts_again_after_a_kill(stockade):
     first = stockade.up()
     address = f"http://127.0.0.1:{stockade.port}"

@@ -3,8 +3,6 @@ import hashlib
 import os
 import subprocess
 
-import pytest
-
 from tests.client import refusal
 from tests.content.support import paths, send, tar_entry, tar_of, upload, zip_of
 from tests.core.test_other_tenant import signed_in
@@ -147,7 +145,6 @@ def test_previews_are_decoded_bounded_and_inert(owner):
     assert preview(owner, made, path="image")["encoding"] is None
 
 
-@pytest.mark.soak
 def test_ten_thousand_files(owner):
     made = upload(
         owner, zip_of({f"d{n % 100}/{n}.txt": b"%d" % (n % 500) for n in range(10_000)}), unpack=True

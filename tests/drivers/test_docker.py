@@ -147,7 +147,6 @@ def test_hostile_output_is_copied_as_the_importer_would_and_lost_volumes_are_not
             subject.create(subject.spec)
 
 
-@pytest.mark.soak
 def test_a_session_outlasts_its_node_a_hog_and_a_backup(docker_engine, api, tmp_path):
     with ExitStack() as stacks:
         stack = stacks.enter_context(Stack(RUNTIMES="docker", DOCKER_HOST=docker_engine))
@@ -182,7 +181,6 @@ def test_a_session_outlasts_its_node_a_hog_and_a_backup(docker_engine, api, tmp_
         assert "Traceback" not in stack.log + copy.log
 
 
-@pytest.mark.soak
 def test_a_runsc_class_keeps_memory_until_it_is_discarded(docker_engine, api):
     with Stack(RUNTIMES="docker", DOCKER_HOST=docker_engine, FREEZE_SECONDS=1) as stack:
         name = stack.runtime_class("docker", options={"oci_runtime": "runsc"})
@@ -204,7 +202,6 @@ def test_a_runsc_class_keeps_memory_until_it_is_discarded(docker_engine, api):
         assert "Traceback" not in stack.log
 
 
-@pytest.mark.soak
 def test_an_engine_is_reached_over_tls(docker_engine, tmp_path, monkeypatch):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)

@@ -4,7 +4,6 @@ import socket
 import threading
 from contextlib import suppress
 
-import pytest
 import trustme
 
 from tests.client import eventually, refusal
@@ -184,7 +183,6 @@ def test_a_protocol_whose_server_speaks_first(stack, owner, session):
         assert python(session, script)["stdout"] == "b'SSH-2.0-test\\n'\nb'HI' b''\n"
 
 
-@pytest.mark.soak
 def test_nonsense_and_crowds_do_not_hurt_the_gateway(owner, api, holder):
     script = f"""
 import random
@@ -211,7 +209,6 @@ except TimeoutError: print("waits")
     assert holder.get()["generation"] == 1
 
 
-@pytest.mark.soak
 def test_a_flood_of_denials_is_counted_in_few_rows(owner, session):
     session.run("curl -s 'http://host[1-300].example.com' >/dev/null")
 
@@ -249,7 +246,6 @@ class UpstreamProxy(Handler):
         self.reply(200, b"by proxy")
 
 
-@pytest.mark.soak
 def test_the_hosts_own_proxy_and_the_limit_on_bytes():
     with Server(UpstreamProxy, tls=False) as proxy, Server(domain="example.org") as far, Server() as near:
         stack = Stack(EGRESS_MB_PER_HOUR=20)

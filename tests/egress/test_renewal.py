@@ -4,8 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, unquote_plus
 
-import pytest
-
 from runtimes.gateway import fetch
 from sessions.egress import oauth2
 from sessions.models import Credential
@@ -14,7 +12,6 @@ from tests.egress.support import CURL, add_oauth_credential
 from tests.servers import oauth_server
 
 
-@pytest.mark.soak
 def test_a_five_second_token_serves_thirty_seconds_of_work(stack, owner):
     with oauth_server() as oauth:
         stack.allow(owner.tenant, oauth)
@@ -45,7 +42,6 @@ def test_a_token_is_renewed_once_before_a_wake_and_not_during_sleep(stack, owner
         assert oauth.reused == 0
 
 
-@pytest.mark.soak
 def test_a_failing_renewal_explains_itself_and_recovers(stack, owner):
     with oauth_server(lifetime=5, takes_body_only=True) as oauth:
         assert "private or local address" in add_oauth_credential(owner, oauth)["renewal_error"]

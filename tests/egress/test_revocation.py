@@ -9,13 +9,9 @@ from websockets.exceptions import ConnectionClosed
 
 from tests.client import Session, eventually, refusal
 from tests.egress.support import BEARER, CURL, add_credential
-from tests.marks import soak
 from tests.servers import Server
 
-QUICK_KINDS, OTHER_KINDS = (
-    ["credential", "rule", "member"],
-    ["grant", "user", "tenant", "image", "runtime build"],
-)
+KINDS = ["credential", "rule", "member", "grant", "user", "tenant", "image", "runtime build"]
 REFUSALS = {
     "member": "owner_removed",
     "user": "owner_inactive",
@@ -51,7 +47,7 @@ def start_loop(session, api):
     eventually(lambda: BEARER in api.authorizations())
 
 
-@pytest.mark.parametrize("kind", [*QUICK_KINDS, *soak(*OTHER_KINDS)])
+@pytest.mark.parametrize("kind", KINDS)
 def test_on_a_running_session(stack, api, holder, kind):
     download = holder.start(f"{CURL} -N {api.url}/drip")
     eventually(lambda: holder.ok("GET", f"/commands/{download['id']}")["stdout"])
@@ -69,7 +65,7 @@ def test_on_a_running_session(stack, api, holder, kind):
         assert BEARER not in api.authorizations(since)
 
 
-@pytest.mark.parametrize("kind", QUICK_KINDS + OTHER_KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_on_a_suspended_session(stack, api, holder, kind):
     start_loop(holder, api)
     holder.suspend()
@@ -127,7 +123,6 @@ def test_a_long_poll_gives_nothing_to_a_token_revoked_meanwhile(stack, owner, se
         assert polling.result().status_code == 401
 
 
-@pytest.mark.soak
 def test_connections_made_during_a_suspension_wait_for_the_wake(api, holder):
     holder.sh(f"while :; do {CURL} -f {api.url} || touch failed; done >/dev/null 2>errors &")
     for _ in range(3):

@@ -89,7 +89,6 @@ def test_wget_answers_a_challenge(sandbox, servers):
     )
 
 
-@pytest.mark.soak
 def test_a_server_inside_the_sandbox_is_reached_directly(sandbox):
     sandbox.sh(
         "mkdir site; printf inside > site/index.html; python -m http.server -d site -b 127.0.0.1 8000 >/dev/null 2>&1 &"

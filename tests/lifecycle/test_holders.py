@@ -169,7 +169,6 @@ def test_a_half_open_socket_never_hangs_a_wake(session):
     assert session.sh("kill -0 %1 && echo alive", shell="s") == "alive"
 
 
-@pytest.mark.soak
 def test_the_largest_deleted_file_that_is_taken_costs_no_memory(owner):
     session = owner.session(limits={"memory_mb": 128})
     session.sh("dd if=/dev/urandom of=f bs=1M count=60 2>&1; sum=$(cksum < f); exec 7< f; rm f", shell="s")

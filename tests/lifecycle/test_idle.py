@@ -73,7 +73,6 @@ def test_a_background_process_outlasts_quiet_and_ten_publications(session, quiet
     assert (after["stdout"], after["generation"]) == ("kept\n", 1)
 
 
-@pytest.mark.soak
 def test_a_hold_wakes_it_and_runs_out(owner):
     session = owner.session()
     session.suspend()

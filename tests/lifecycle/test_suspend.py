@@ -8,7 +8,6 @@ import pytest
 from tests.client import eventually
 
 
-@pytest.mark.soak
 def test_25_cycles_lose_and_repeat_nothing(stack, owner):
     session = owner.session()
     session.sh("word=kept; count=0; (while :; do echo $((++n)) >> ticks; sleep 2; done) &", shell="s")
@@ -73,7 +72,6 @@ def test_a_snapshot_that_cannot_be_restored_starts_from_the_files(stack, session
     assert [event["detail"]["reason"] for event in session.events("session_resumed")] == [reason]
 
 
-@pytest.mark.soak
 def test_commands_and_suspensions_may_race(session):
     def work(number):
         if number % 3:

@@ -81,7 +81,6 @@ def test_an_event_arrives_while_its_command_still_runs(session):
         assert "second" in str(list(events))
 
 
-@pytest.mark.soak
 def test_a_large_upload_passes_through_unbuffered(proxy, session):
     piece = bytes(range(256)) * 4096
 

@@ -1,4 +1,3 @@
-import pytest
 from playwright.sync_api import expect
 
 from tests.client import Session
@@ -97,7 +96,6 @@ def test_a_session_says_what_was_withdrawn_while_it_slept(stack, owner, page, se
         assert BEARER not in api.authorizations()
 
 
-@pytest.mark.soak
 def test_a_failing_renewal_shows_with_its_cause_until_it_is_mended(stack, owner, page):
     with oauth_server(lifetime=3600) as server:
         stack.allow(owner.tenant, server)
@@ -122,7 +120,6 @@ def test_a_failing_renewal_shows_with_its_cause_until_it_is_mended(stack, owner,
         assert server.statuses == [200]
 
 
-@pytest.mark.soak
 def test_a_managers_save_keeps_the_owners_credential_which_they_may_only_revoke(stack, owner, page):
     stack.operator.ok("PATCH", f"/tenants/{owner.tenant}/members/{owner.username}", role="manager")
     member = stack.member(owner.tenant)

@@ -1,4 +1,3 @@
-import pytest
 from playwright.sync_api import expect
 
 from tests.pages.support import confirm, follow, press, says, state_is
@@ -24,7 +23,6 @@ def test_a_job_shows_its_steps_logs_and_results(owner, page):
     expect(page.locator("#facts")).to_contain_text("totals, succeeded")
 
 
-@pytest.mark.soak
 def test_a_running_job_is_followed_and_cancelled(owner, page):
     steps = [{"command": "touch /output/a; echo working; sleep 600"}, {"command": "true"}]
     job = owner.ok("POST", "/jobs", steps=steps, wait_seconds=0)

@@ -1,6 +1,5 @@
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.client import eventually
@@ -57,7 +56,6 @@ def test_a_denial_shows_a_banner_and_allowing_it_makes_the_request_work(
         says(page, "Connection denied")
 
 
-@pytest.mark.soak
 def test_rules_are_for_managers_and_private_ones_for_the_operator(stack, visitors, owner, page, session):
     stack.operator.ok("POST", f"/egress-rules?tenant={owner.tenant}", host="inner.example.com", private=True)
     session.ok("PATCH", egress=[])
@@ -88,7 +86,6 @@ def test_rules_are_for_managers_and_private_ones_for_the_operator(stack, visitor
     assert [rule["host"] for rule in owner.ok("GET", "/egress-rules")["items"]] == ["inner.example.com"]
 
 
-@pytest.mark.soak
 def test_the_first_run_page_offers_the_packages_preset_to_managers(stack, owner, page, operator_page):
     offer = page.get_by_role("link", name="Allow package installs")
     says(page, "No sessions yet")
@@ -110,7 +107,6 @@ def test_the_first_run_page_offers_the_packages_preset_to_managers(stack, owner,
     assert (rule["preset"], rule["hosts"]) == ("packages", shown)
 
 
-@pytest.mark.soak
 def test_the_operator_revokes_and_reinstates_an_image(stack, operator_page, session):
     page, (image,) = (
         operator_page,

@@ -1,5 +1,4 @@
 import httpx
-import pytest
 from playwright.sync_api import expect
 
 from tests.pages.support import PASSWORD, confirm, follow, press, says
@@ -49,7 +48,6 @@ def test_a_token_is_copied_used_and_revoked(stack, page):
     assert httpx.get(f"{stack.url}/api/v1/me", headers=headers, trust_env=False).status_code == 401
 
 
-@pytest.mark.soak
 def test_someone_in_two_tenants_switches_and_then_signs_out(stack, visitors):
     owner, second = stack.member(stack.tenant(), password=PASSWORD), stack.tenant()
     stack.operator.ok("POST", f"/tenants/{second}/members", username=owner.username)

@@ -121,7 +121,6 @@ def test_deciding_by_keyboard_and_in_bulk(owner, session, reviewer):
     assert paths_in(owner, "approved") == {"3.txt", "4.txt", "5.txt", "a.txt", "z.html"}
 
 
-@pytest.mark.soak
 def test_a_publication_larger_than_a_form_is_decided_only_as_it_was_shown(stack, owner, session, reviewer):
     made = publish(session, "for n in $(seq 1100); do echo $n > $n.txt; done; echo '<p>' > page.html")
     reviewer.goto(f"/tenants/{owner.tenant}/reviews")
@@ -178,7 +177,6 @@ def test_markup_names_and_images_stay_inert(owner, session, reviewer):
     assert b"stowaway" not in reviewer.request.get(f"{reviewer.url}/image").body()
 
 
-@pytest.mark.soak
 def test_a_change_is_shown_as_a_diff_and_its_owner_cannot_approve_it(stack, owner, session, page):
     stack.operator.ok("PATCH", f"/tenants/{owner.tenant}/members/{owner.username}", role="reviewer")
     stack.operator.review("approve", publish(session, "seq 20 > list.txt")["list.txt"]).raise_for_status()
@@ -191,7 +189,6 @@ def test_a_change_is_shown_as_a_diff_and_its_owner_cannot_approve_it(stack, owne
     state_is(page, "Approved")
 
 
-@pytest.mark.soak
 def test_a_tenants_review_settings_and_a_new_sessions_uploads(owner, page, operator_page):
     operator_page.goto(f"/admin/tenants/{owner.tenant}")
     operator_page.get_by_label("Allow self review").check()

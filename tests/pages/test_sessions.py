@@ -29,7 +29,6 @@ def test_a_session_is_made_with_options_and_a_mistake_loses_nothing(visitors, ow
     assert (made["limits"]["memory_mb"], made["labels"]) == (512, {"items": "many", "team": "web"})
 
 
-@pytest.mark.soak
 def test_the_list_is_live_and_filters(owner, page):
     web, other = owner.session(name="web", labels={"team": "web"}), owner.session(name="other")
     rows = page.locator("tbody tr")
@@ -83,7 +82,6 @@ def test_the_buttons_change_its_state_and_looking_never_does(owner, page, sessio
         state_is(page, "Ended")
 
 
-@pytest.mark.soak
 def test_a_failing_snapshot_says_why_and_can_be_forced(page, session):
     session.sh(HOLD_LARGE)
     page.goto(session.path)
@@ -119,7 +117,6 @@ def test_commands_run_show_inert_text_and_are_cancelled(page, session):
     expect(page.locator("tbody .state")).to_have_text(["Exit 0", "Cancelled", "Exit 4"])
 
 
-@pytest.mark.soak
 def test_files_are_browsed_uploaded_read_downloaded_and_deleted(page, session):
     session.sh(r"mkdir docs; printf '<b>hi\e[2J' > $'docs/a\nb&#?.txt'; ln -s docs link")
     session.suspend()
@@ -176,7 +173,6 @@ def test_a_watcher_can_post_nothing_and_a_post_needs_its_token(stack, visitors, 
     assert "passwd" not in theirs.request.get(f"{session.path}/files?path=/etc").text()
 
 
-@pytest.mark.soak
 def test_no_page_is_wider_than_a_phone(owner, page):
     session = owner.session(name="w" * 100, labels={"k" * 100: "v" * 256})
     session.terminal()

@@ -1,14 +1,12 @@
 import json
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.client import eventually
 from tests.pages.support import PASSWORD, confirm, enter, follow, open_shell, press, says, shows, state_is
 
 
-@pytest.mark.soak
 def test_colours_wide_characters_top_and_tmux(page, session):
     open_shell(page, session)
     enter(page, r"clear; printf '\e[31mr%s\e[0m \e[38;2;1;200;3mt%s\e[0m\n' ed rue")
@@ -144,7 +142,6 @@ def test_a_teammate_watches_then_controls_then_loses_it(stack, visitors, owner, 
     says(theirs, "No such session.")
 
 
-@pytest.mark.soak
 def test_terminals_open_close_exit_and_get_lost(page, session):
     page.goto(session.path)
     says(page, "No terminal is open")
@@ -172,7 +169,6 @@ def test_terminals_open_close_exit_and_get_lost(page, session):
     shows(page, "/workspace")
 
 
-@pytest.mark.soak
 def test_a_recording_plays_without_waking_the_session(page, session):
     terminal = session.terminal()
     terminal.type("echo recorded $((4 + 4))\r")

@@ -102,7 +102,6 @@ def test_a_suspended_session_publishes_without_waking(stack, session):
     eventually(lambda: not list(stack.node_folder(session.id).glob("exports/*")))
 
 
-@pytest.mark.soak
 def test_an_import_survives_a_killed_worker_and_takes_the_files_as_they_were(stack, session):
     session.sh("cd /output; head -c 100M /dev/urandom > big; echo before > note")
     started = session.ok("POST", "/publications", wait_seconds=0)

@@ -5,8 +5,6 @@ import subprocess
 import sys
 import zipfile
 
-import pytest
-
 from tests.client import Session, eventually, refusal
 from tests.egress.support import BEARER, CURL, add_credential
 from tests.servers import Handler, Server
@@ -99,7 +97,6 @@ def test_cancelling_stops_it_and_withdraws_its_lease(stack, owner):
     assert owner.ok("GET", "/artifacts")["items"] == []
 
 
-@pytest.mark.soak
 def test_the_worker_runs_each_step_once_through_kills(stack, owner):
     steps = [f"echo {number} >> /output/order; sleep 1" for number in (1, 2, 3)]
     job = run_job(owner, *steps, inputs=[upload(owner, "a", b"a")], wait_seconds=0)

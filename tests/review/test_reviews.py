@@ -131,7 +131,6 @@ def test_ranges_and_the_zip(owner, session, reviewer):
     }
 
 
-@pytest.mark.soak
 def test_a_large_download_is_flat_and_stops_when_approval_is_withdrawn(stack, owner, session, reviewer):
     (artifact,) = publish(session, "head -c 200M /dev/zero > big")
     reviewer.review("approve", artifact).raise_for_status()

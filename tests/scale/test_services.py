@@ -154,7 +154,6 @@ def test_one_worker_leads_and_another_takes_over(stack, owner, session):
     session.until(state="suspended", reason="idle")
 
 
-@pytest.mark.soak
 def test_sessions_and_revocations_go_on_while_redis_is_away(postgres):
     with services.Redis() as redis, Spread(postgres, redis, LEASE_SECONDS=4) as stack:
         owner = stack.member(stack.tenant())
@@ -173,7 +172,6 @@ def test_sessions_and_revocations_go_on_while_redis_is_away(postgres):
         assert stack.operator.ok("GET", f"/publications/{waiting['id']}?wait_seconds=100")["state"] == "done"
 
 
-@pytest.mark.soak
 def test_a_restart_of_postgresql_loses_nothing():
     with services.Postgres() as postgres, services.Redis() as redis, Spread(postgres, redis) as stack:
         session = stack.operator.session()
@@ -186,7 +184,6 @@ def test_a_restart_of_postgresql_loses_nothing():
         assert session.sh("echo $x", shell="main") == "kept"
 
 
-@pytest.mark.soak
 def test_a_key_is_rotated_by_adding_it_to_every_copy(stack, api, holder):  # noqa: F811
     path, new = stack.keys / "console/credentials.key", Fernet.generate_key() + b"\n"
     with pytest.raises(subprocess.CalledProcessError) as refused:

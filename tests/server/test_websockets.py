@@ -39,7 +39,6 @@ def test_a_quiet_socket_stays_open_and_one_that_ignores_pings_does_not(impatient
         assert quiet.recv() == "still here"
 
 
-@pytest.mark.soak
 def test_a_socket_is_not_dropped_for_pongs_that_the_server_has_not_read(impatient_server):
     with impatient_server.websocket("/sink?gate=busy") as client:
         client.send(bytes(300_000))

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.client import eventually
-from tests.marks import soak
 
 FAMILY = """
 setsid python3 -m http.server 8123 >/dev/null 2>&1 &
@@ -13,7 +12,7 @@ echo went on
 PORT_IS_FREE = "python3 -c \"import socket; socket.create_server(('', 8123))\""
 
 
-@pytest.mark.parametrize("shell", [None, *soak("main")])
+@pytest.mark.parametrize("shell", [None, "main"])
 def test_a_timeout_ends_every_descendant(session, shell):
     session.sh("sleep 800 &", shell=shell)
     command = session.start(FAMILY, timeout_seconds=8, shell=shell)
@@ -36,7 +35,6 @@ def test_cancel_lets_a_program_clean_up_and_the_state_is_final(session):
     assert session.ok("POST", f"/commands/{done['id']}/cancel")["state"] == "exited"
 
 
-@pytest.mark.soak
 def test_a_timeout_survives_suspension_and_a_new_node(stack, session):
     command = session.start("sleep 600", timeout_seconds=5)
     session.suspend()

@@ -70,7 +70,6 @@ def test_the_body_has_room_for_any_text_and_for_nothing_else(owner, session):
     assert refusal(session.request("PATCH", json={"name": command[:1_000_000]})) == (413, "body_too_large")
 
 
-@pytest.mark.soak
 def test_many_long_commands_at_once_and_through_suspensions(session):
     with ThreadPoolExecutor(12) as threads:
         command = f"read line #{'x' * (MOST - 100)}"

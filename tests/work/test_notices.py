@@ -1,5 +1,3 @@
-import pytest
-
 from tests.client import eventually, refusal
 
 
@@ -44,7 +42,6 @@ def test_a_command_keeps_its_notices_when_the_session_is_deleted(session):
     assert kinds(running) == kinds(session.wait(running)) == ["memory_lost"]
 
 
-@pytest.mark.soak
 def test_a_new_node_neither_loses_nor_repeats_a_notice(stack, session):
     session.run("true", shell="s")
     session.suspend(memory=False)
@@ -72,7 +69,6 @@ def test_the_first_command_in_a_replaced_shell_is_told(session):
     assert kinds(session.run("true", shell="other")) == ["shell_reset"]
 
 
-@pytest.mark.soak
 def test_a_shell_that_a_cancel_or_the_memory_guard_kills_is_reported(owner):
     session = owner.session(limits={"memory_mb": 128})
     deaf = session.start("trap '' USR1 INT; echo began; while :; do :; done", shell="s")

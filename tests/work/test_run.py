@@ -1,8 +1,6 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from tests.client import eventually, refusal
 
 
@@ -98,7 +96,6 @@ def test_a_repeated_request_runs_once(session):
     assert refusal(post("echo other")) == (422, "idempotency_key_reused")
 
 
-@pytest.mark.soak
 def test_the_number_of_running_commands_is_limited(session):
     for _ in range(64):
         session.run(argv=["sleep", "600"], wait_seconds=0)

@@ -2,8 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from tests.client import Session, eventually, refusal
 from tests.lifecycle.test_holders import HOLD_LARGE
 
@@ -58,7 +56,6 @@ def test_a_wait_does_not_outlast_max_awake_seconds(session):
     assert session.get().items() >= {"state": "suspended", "generation": 1}.items()
 
 
-@pytest.mark.soak
 def test_a_token_that_was_revoked_during_a_wait_wakes_nothing(stack, owner, session):
     operators = Session(stack.operator, session.id)
     with ThreadPoolExecutor(1) as thread:
@@ -75,7 +72,6 @@ def test_a_token_that_was_revoked_during_a_wait_wakes_nothing(stack, owner, sess
     assert operators.get()["generation"] == 1
 
 
-@pytest.mark.soak
 def test_a_wait_lets_a_command_finish_after_a_snapshot_that_failed(session):
     command = session.start(f"{HOLD_LARGE}; echo began; sleep 3")
     eventually(lambda: wait(session, command, 0).json()["stdout"])
@@ -83,7 +79,6 @@ def test_a_wait_lets_a_command_finish_after_a_snapshot_that_failed(session):
     assert session.wait(command)["exit_code"] == 0
 
 
-@pytest.mark.soak
 def test_a_wait_does_not_thaw_a_session_that_is_frozen_for_max_awake_seconds(session):
     command = session.start(f"{HOLD_LARGE}; echo began; sleep 600")
     eventually(lambda: wait(session, command, 0).json()["stdout"])
