@@ -18,9 +18,11 @@ from tests.stack import Stack
 def test_real_agents_that_send_garbage_or_nothing():
     with Stack(AGENT_TIMEOUT_SECONDS=6) as stack:
         bystander, noisy, silent = (stack.operator.session() for _ in range(3))
-        for session in (bystander, noisy, silent):
+        for session in (bystander, silent):
             session.sh("x=kept; echo durable > file", shell="s")
-        assert noisy.run("head -c 10M /dev/urandom > /proc/1/fd/1", user="root")["state"] == "lost"
+        # Its first command: once the agent has acted as another user, a current gVisor closes its descriptors to root.
+        garbage = noisy.run("echo durable > file; head -c 10M /dev/urandom > /proc/1/fd/1", user="root")
+        assert garbage["state"] == "lost"
         stuck = silent.start("sleep 0.5; kill -STOP 1; sleep 600", user="root", timeout_seconds=2.5)
         assert silent.wait(stuck)["state"] == "unconfirmed"
         for session, cause in ((noisy, "not a frame"), (silent, "stopped answering")):
