@@ -51,15 +51,13 @@ def add_server_commands(add: Command) -> None:
     rotate.add_argument(
         "--reseal",
         action="store_true",
-        help="make no key: use the first in the file, and leave the file alone",
+        help="re-encrypt with the first key in the file, without creating a key",
     )
     keys = command(
-        "keys", "maintenance.keys:run", "Make the keys and certificates for a node on another machine."
+        "keys", "maintenance.keys:run", "Create the keys and certificates for a node on another machine."
     )
-    keys.add_argument("folder", metavar="FOLDER", help="gets the folders node and console")
-    keys.add_argument(
-        "node_names", nargs="+", metavar="NAME", help="a name or address that the node is called by"
-    )
+    keys.add_argument("folder", metavar="FOLDER", help="where to write the node and console folders")
+    keys.add_argument("node_names", nargs="+", metavar="NAME", help="a host name or address of the node")
     command(
         "move",
         "maintenance.move:run",
@@ -68,7 +66,7 @@ def add_server_commands(add: Command) -> None:
     backup = command(
         "backup", "maintenance.backup:back_up", "Copy all stored data into one file. It needs root."
     )
-    backup.add_argument("destination", metavar="DEST", help="a new file, or a folder to make one in")
+    backup.add_argument("destination", metavar="DEST", help="a new file, or a folder to create it in")
     backup.add_argument("--without-store", action="store_true", help="leave out images, builds and agents")
     backup.add_argument("--without-key", action="store_true", help="leave out the key to the credentials")
     backup.add_argument(
@@ -84,17 +82,17 @@ def add_server_commands(add: Command) -> None:
     check = command(
         "check",
         "maintenance.check:run",
-        "Test the running installation's boundary from inside real sessions.",
+        "Test the running installation's isolation from inside real sessions.",
     )
     check.add_argument("classes", nargs="*", metavar="CLASS", help="a runtime class; default: all")
-    check.add_argument("--output", default=".", metavar="FOLDER", help="for the reports; default: this one")
+    check.add_argument("--output", default=".", metavar="FOLDER", help="for the reports; default: .")
     check.add_argument("--image", default="default", help="the image for the compatibility part")
     check.add_argument(
         "--skip",
         action="append",
         default=[],
         choices=["cancel", "resume", "restart", "compatibility"],
-        help="a part to leave out, or repeated, several",
+        help="a part to skip; may be repeated",
     )
     check.add_argument(
         "--interrupt",
@@ -114,20 +112,22 @@ def add_server_commands(add: Command) -> None:
     image = command("image", "maintenance.image:run", "Build, import, list and remove images.")
     add_actions(image)
     bench = command(
-        "bench", "maintenance.bench:run", "Measure an installation of its own beside Docker and other peers."
+        "bench", "maintenance.bench:run", "Benchmark a temporary installation against Docker and other peers."
     )
     bench.add_argument("names", nargs="*", metavar="NAME", help="such as create or resume; default: all")
     bench.add_argument("--output", default=".", metavar="FOLDER", help="where the reports go")
     bench.add_argument(
-        "--scratch", default="/var/tmp", metavar="FOLDER", help="for its data; default: /var/tmp"
+        "--scratch", default="/var/tmp", metavar="FOLDER", help="for temporary data; default: /var/tmp"
     )
-    bench.add_argument("--scale", type=float, default=1, help="below 1, fewer rounds and sessions")
+    bench.add_argument(
+        "--scale", type=float, default=1, help="scale down the rounds and sessions, such as 0.1"
+    )
     for host in (image, up, node, doctor, bench):
         host.add_argument(
             "--runtime",
             action="append",
             choices=list(DRIVERS),
-            help="a driver to run, or repeated, several; default: STOCKADE_RUNTIMES, or gvisor",
+            help="a driver to run; may be repeated; default: STOCKADE_RUNTIMES, or gvisor",
         )
 
 

@@ -36,7 +36,7 @@ def add_commands(command: Command) -> None:
         return parser
 
     pairs: dict[str, Any] = {"action": "append", "type": _pair, "default": [], "metavar": "NAME=VALUE"}
-    new = client("new", "sessions:new", "Make a session, and print its id.")
+    new = client("new", "sessions:new", "Create a session, and print its id.")
     new.add_argument("name", nargs="?", metavar="NAME")
     new.add_argument("--image")
     new.add_argument("--runtime-class")
@@ -49,16 +49,14 @@ def add_commands(command: Command) -> None:
     new.add_argument("--batch", action="store_true", help="let interactive sessions go first")
 
     ls = client("ls", "sessions:ls", "List sessions, the newest first.")
-    ls.add_argument("--all", "-a", action="store_true", help="those that have ended too")
+    ls.add_argument("--all", "-a", action="store_true", help="include ended sessions")
     ls.add_argument("--label", "-l", **pairs)
 
     run = client("run", "run:run", "Run a command, show its output as it comes, and exit with its code.")
     run.add_argument("--cwd")
     run.add_argument("--env", "-e", **pairs)
     run.add_argument("--root", action="store_true")
-    run.add_argument(
-        "--shell", metavar="NAME", help="a lasting shell, whose directory and variables carry over"
-    )
+    run.add_argument("--shell", metavar="NAME", help="a named shell, which keeps its directory and variables")
     run.add_argument("--timeout", type=float, metavar="SECONDS")
     run.add_argument("--no-stdin", "-n", action="store_true", help="do not pass on piped input")
     run.add_argument(
@@ -75,7 +73,7 @@ def add_commands(command: Command) -> None:
         "words",
         nargs=argparse.REMAINDER,
         metavar="COMMAND",
-        help="one word is run by bash; several as they are",
+        help="one argument is run by bash; several are run directly",
     )
 
     attach = client("attach", "attach:attach", "Join the session's latest terminal, or open one.")
@@ -85,12 +83,10 @@ def add_commands(command: Command) -> None:
     attach.add_argument("--detach-key", default="]", metavar="KEY", help="pressed with Ctrl; default: ]")
 
     cp = client("cp", "copying:cp", "Copy a file or a folder into or out of a session.")
-    cp.add_argument("source", metavar="SOURCE", help="a path here, or SESSION:PATH")
-    cp.add_argument(
-        "destination", metavar="TARGET", help="the other kind. If it is a folder, the copy goes inside"
-    )
+    cp.add_argument("source", metavar="SOURCE", help="a local path, or SESSION:PATH")
+    cp.add_argument("destination", metavar="TARGET", help="SESSION:PATH, or a local path; may be a folder")
 
-    forward = client("forward", "forward:forward", "Reach a server in the session through a port here.")
+    forward = client("forward", "forward:forward", "Forward a local port to a server in the session.")
     _takes_session(forward)
     forward.add_argument(
         "ports", metavar="[LOCAL:]PORT", help="LOCAL is on 127.0.0.1, and 0 takes a free one"
@@ -112,8 +108,10 @@ def add_commands(command: Command) -> None:
     artifacts.add_argument(
         "--publish", action="store_true", help="first send the session's /output for review"
     )
-    artifacts.add_argument("--wait", action="store_true", help="until the pending ones have been reviewed")
-    artifacts.add_argument("--download", metavar="FOLDER", help="save the session's approved ones there")
+    artifacts.add_argument("--wait", action="store_true", help="wait until pending artifacts are reviewed")
+    artifacts.add_argument(
+        "--download", metavar="FOLDER", help="download approved artifacts into this folder"
+    )
     artifacts.add_argument("--state", choices=("pending", "approved", "rejected", "withdrawn", "superseded"))
 
     completion = command(
