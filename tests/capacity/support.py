@@ -8,7 +8,7 @@ def queued(client, **fields):
 
 
 def held(client, **fields):
-    """A running session that is not suspended to make way."""
+    """A running session that is not preempted."""
     session = client.session(**fields)
     session.ok("PUT", "/hold", seconds=600)
     return session

@@ -8,7 +8,7 @@ from tests.client import Session, eventually, refusal
 
 def test_fifty_parallel_creates_never_pass_max_running(stack):
     owner = stack.member(stack.tenant(quota={"max_running": 3}))
-    # The worker would have the first three make way, once they are idle.
+    # The worker would preempt the first three, once they are idle.
     with stack.paused("worker"), ThreadPoolExecutor(50) as threads:
         made = list(threads.map(lambda _: owner.ok("POST", "/sessions", wait_seconds=0), range(50)))
         assert sum(each["state"] != "queued" for each in made) == 3

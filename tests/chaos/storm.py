@@ -22,7 +22,7 @@ from tests.stack import is_alive
 
 OPERATIONS = ("start", "suspend", "resume", "publish", "delete")
 SETTLED = ("running", "suspended", "ended")
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 LIMITS = {"memory_mb": 192, "disk_mb": 64}
 
 
@@ -45,7 +45,7 @@ class Storm:
         return None
 
     def insist(self, method, path, **options):
-        return eventually(lambda: self.ask(method, path, **options), PATIENCE_SECONDS)
+        return eventually(lambda: self.ask(method, path, **options), TIMEOUT_SECONDS)
 
     def start(self):
         if made := self.ask("POST", "/sessions", json={"limits": LIMITS}):
@@ -70,9 +70,9 @@ class Storm:
     def prepare(self, operation):
         """A session that is ready for the operation, and has just been written to."""
         while len(self.written) < 2:
-            eventually(self.start, PATIENCE_SECONDS)
+            eventually(self.start, TIMEOUT_SECONDS)
         session = self.chance.choice(sorted(self.written))
-        eventually(lambda: self.write(session), PATIENCE_SECONDS)
+        eventually(lambda: self.write(session), TIMEOUT_SECONDS)
         if operation == "resume":
             self.insist("POST", f"/sessions/{session}/suspend")
         return session
@@ -136,12 +136,12 @@ class Storm:
 
     def fill_the_disk(self):
         """While one session sleeps and another writes, and then again when the node has given up its ballast."""
-        doomed = eventually(self.start, PATIENCE_SECONDS)
+        doomed = eventually(self.start, TIMEOUT_SECONDS)
         del self.written[doomed]
         self.insist("POST", f"/sessions/{doomed}/suspend")
         sleeper = self.prepare("resume")
         awake = next(each for each in sorted(self.written) if each != sleeper)
-        eventually(lambda: self.write(awake), PATIENCE_SECONDS)
+        eventually(lambda: self.write(awake), TIMEOUT_SECONDS)
         writer = "for n in $(seq 300); do head -c 99K /dev/urandom > big$n; sync big$n; done; rm big*"
         self.insist("POST", f"/sessions/{awake}/commands", json={"command": writer, "wait_seconds": 0.2})
         with self.full_disk():
@@ -155,7 +155,7 @@ class Storm:
         self.faults["full disk"] += 1
         self.recover()
         for session in (awake, sleeper):
-            eventually(lambda session=session: self.write(session), PATIENCE_SECONDS)
+            eventually(lambda session=session: self.write(session), TIMEOUT_SECONDS)
 
     def cut_the_power(self):
         """Every process and mount goes at once, and with them whatever had not been flushed."""
@@ -184,8 +184,8 @@ class Storm:
     def recover(self, process=None, pid=None):
         """Wait, without helping, until nothing is in between states. Then clear away what nobody was told of."""
         if pid:
-            eventually(lambda: self.stack.pid(process) != pid and self.stack.is_ready(), PATIENCE_SECONDS)
-        eventually(lambda: all(each["state"] in SETTLED for each in self.sessions()), PATIENCE_SECONDS)
+            eventually(lambda: self.stack.pid(process) != pid and self.stack.is_ready(), TIMEOUT_SECONDS)
+        eventually(lambda: all(each["state"] in SETTLED for each in self.sessions()), TIMEOUT_SECONDS)
         for session in sorted(self.written)[2:]:
             self.check_files(session)
             del self.written[session]
@@ -210,7 +210,7 @@ class Storm:
 
     def check_files(self, session):
         listing = {"command": "grep -r '' /output; true"}
-        found = eventually(lambda: (self.ask("POST", f"/sessions/{session}/commands", json=listing) or {}).get("stdout", "") + " ", PATIENCE_SECONDS)  # fmt: skip
+        found = eventually(lambda: (self.ask("POST", f"/sessions/{session}/commands", json=listing) or {}).get("stdout", "") + " ", TIMEOUT_SECONDS)  # fmt: skip
         assert self.written[session].items() <= dict(line.split(":") for line in found.split()).items()
 
     def finish(self):

@@ -64,7 +64,7 @@ class Cluster(ExitStack):
             self._start_registry()
             for machine in self.machines:
                 self.enter_context(machine).start()
-            self._furnish()
+            self._provision()
             self.enforcer = self.enter_context(Enforcer(self))
             self.wait_until_ready()
 
@@ -149,7 +149,7 @@ class Cluster(ExitStack):
         options = ("--insecure-policy", "copy", "--dest-tls-verify=false")
         self.network.run(skopeo, *options, pause, f"docker://{self.registry}/pause:1")
 
-    def _furnish(self):
+    def _provision(self):
         """The machines share a disk, and each folder on it serves one claim."""
         self.kubectl("apply", "--kustomize", ROOT / "deploy/kubernetes/sandboxes")
         default = {"name": "folders", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
