@@ -32,7 +32,7 @@ class Stockade:
             argv = [sys.executable, "-m", "console.cli", "up", "--port", self.port]
             process = subprocess.Popen(argv, stdout=log, stderr=log, **self.options)
         self.started.append(process)
-        eventually(lambda: process.poll() is not None or "link" in self.log.read_text(), seconds=150)
+        eventually(lambda: process.poll() is not None or "login" in self.log.read_text(), seconds=150)
         assert process.poll() is None, self.log.read_text()
         return process
 
