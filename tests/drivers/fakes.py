@@ -103,7 +103,7 @@ class Caller:
 
     async def order(self, kind, generation, operation, leased=True, **fields):
         if kind is Launch:
-            fields["spec"] = SPEC
+            fields.setdefault("spec", SPEC)
             if leased:
                 await self.lease(generation, revision=generation)
         return await self.call(kind(self.session, generation, operation, **fields))
