@@ -64,7 +64,7 @@ def replace_revoked(session: Session) -> Replacement:
     offered = available.current()
     chosen = offered.runtime_class(session.runtime_class)
     fields, build = chosen.for_a_session(), offered.build(chosen.driver)
-    # Its room was worked out with this.
+    # Its charge was worked out with this.
     fields["runtime"]["overhead_mb"] = session.runtime.get("overhead_mb", chosen.overhead_mb)
     image = Image(session.image, session.image_digest, 0, revoked=False)
     if session.image_digest in revoked:

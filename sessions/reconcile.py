@@ -118,13 +118,13 @@ def _move_builds() -> None:
 
 
 def _apply_idle_policy(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
-    room = MAX_SUSPENDING - sum(session.state == State.SUSPENDING for session in sessions)
+    slots = MAX_SUSPENDING - sum(session.state == State.SUSPENDING for session in sessions)
     for session in sessions:
         running = statuses[session.id].running
-        if room <= 0 or session.state != State.RUNNING or running is None:
+        if slots <= 0 or session.state != State.RUNNING or running is None:
             continue
         if reason := _suspension_due(session, running.quiet_seconds):
-            room -= 1
+            slots -= 1
             with _errors_logged(session):
                 idle_seconds = session.idle_seconds if reason == "idle" else None
                 operations.suspend_session(

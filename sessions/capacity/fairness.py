@@ -69,7 +69,7 @@ class HostState:
     disk_mb: float
     policies: dict[int, TenantPolicy]
     held: dict[Line, Resources]
-    # When each tenant's batch work last gave room back.
+    # When each tenant's batch work last gave capacity back.
     batch_ended: dict[int, float] = field(default_factory=dict)
 
     def changed(self, claim: Claim, times: int) -> "HostState":
@@ -84,7 +84,7 @@ class HostState:
 
     def held_as(self, *, batch: bool) -> Resources:
         return Resources(
-            *map(sum, zip(*(room for line, room in self.held.items() if line.batch == batch), strict=True))
+            *map(sum, zip(*(size for line, size in self.held.items() if line.batch == batch), strict=True))
         )
 
     @property
@@ -203,7 +203,7 @@ def _shortage(state: HostState, claim: Claim, batch: Resources, interactive: Res
 def _reserves_capacity(
     state: HostState, earlier: Claim, wait: Wait, claim: Claim, interactive: Resources
 ) -> bool:
-    """Whether `claim`, which fits, must leave the room to one that outranks it and does not fit yet."""
+    """Whether `claim`, which fits, must leave the capacity to one that outranks it and does not fit yet."""
     if wait.reason == "tenant_quota" and earlier.line.tenant != claim.line.tenant:
         return False
     if claim.line.batch:
@@ -212,13 +212,13 @@ def _reserves_capacity(
         return False
     if wait.reason == "tenant_quota":
         return True
-    # It may still pass within the kept room, if the one ahead can do without that.
+    # It may still pass within the kept capacity, if the one ahead can do without that.
     in_kept_room = not interactive.plus(claim.size).past(state.kept._replace(memory_mb=math.inf))
     return not in_kept_room or bool(earlier.size.plus(state.kept).past(state.capacity))
 
 
 def in_order(state: HostState, waiting: Iterable[Claim]) -> list[Claim]:
-    """The order in which they would start, if room appeared and nothing else changed."""
+    """The order in which they would start, if capacity appeared and nothing else changed."""
     lines = _lines(waiting)
     held = {line.tenant: state.held_by(line.tenant) for line in lines}
     with_batch = {tenant for tenant in held if _has_batch(state, tenant)}

@@ -1,4 +1,4 @@
-"""Reading the queue and the room in use out of the database, in the terms of sessions.capacity.fairness."""
+"""Reads the queue and the capacity in use from the database, for `fairness`."""
 
 import math
 import time
@@ -45,8 +45,8 @@ def held() -> dict[Line, Resources]:
     lines = Session.objects.filter(charged=True).values_list("tenant", "priority")
     totals = lines.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"), Sum("host_memory_mb"))
     return {
-        Line(tenant, priority == Session.Priority.BATCH): Resources(*room)
-        for tenant, priority, *room in totals
+        Line(tenant, priority == Session.Priority.BATCH): Resources(*size)
+        for tenant, priority, *size in totals
     }
 
 
@@ -86,7 +86,7 @@ def state_for(claims: Collection[Claim], installation: Installation) -> HostStat
     return HostState(
         now=time.time(),
         capacity=Resources(limits.max_running, limits.cpus, math.inf, limits.memory_mb),
-        # A cluster's sessions leave no snapshot to keep room for.
+        # A cluster's sessions leave no snapshot to reserve disk for.
         disk_mb=math.inf if disk_mb > 0 and not drivers.use_host_capacity() else disk_mb,
         policies=policies,
         held=held(),

@@ -23,7 +23,7 @@ SAMPLED = ("running", "queued", "sessions", "cpus", "memory_mb", "storage_mb")
 
 @dataclass
 class Usage:
-    # The sessions that hold room: those whose sandbox has not been seen to be gone.
+    # The sessions that count against the quota: their sandbox has not been confirmed stopped.
     running: int = 0
     queued: int = 0
     sessions: int = 0

@@ -252,7 +252,7 @@ def live_states(sessions: list[Session]) -> list[LiveState]:
 
 def _live_state(session: Session, status: Status | None, place: queue.Place | None) -> LiveState:
     if session.state == Session.State.QUEUED:
-        # With no place, it was given room a moment ago.
+        # With no place, it was given capacity a moment ago.
         return LiveState(place=place or queue.Place(1, session.reason, "turn", session.reason_detail))
     if session.state != Session.State.RUNNING or not (status and (running := status.running)):
         return LiveState()

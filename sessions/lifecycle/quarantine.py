@@ -12,7 +12,7 @@ State = Session.State
 
 
 def confirm_stop(session: Session, *, actor: Actor, wait_seconds: float = operations.WAIT_SECONDS) -> Session:
-    """Have the node stop it again. Only the node's word frees its room, so it may stay quarantined."""
+    """Have the node stop it again. It stays quarantined, and charged, until the node confirms the stop."""
     access.require_operator(actor)
     if session.state != State.QUARANTINED:
         raise Conflict("not_quarantined", f"The session is {session.state}, not quarantined.")

@@ -1,4 +1,4 @@
-"""The one door to a running sandbox. New and waking sessions go through it, or wait in front of it."""
+"""Admits sessions that fit, and queues the rest."""
 
 import threading
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ _RESOURCES = {
 }
 _FIELDS = {"cpus": "limits.cpus", "memory_mb": "limits.memory_mb", "host_memory_mb": "limits.memory_mb"}
 
-# Set while Stockade shuts down, when the room that each suspension frees must not be handed on.
+# Set while Stockade shuts down, when capacity freed by a suspension must not start a queued session.
 closed = threading.Event()
 
 
@@ -117,7 +117,7 @@ def leave(session: Session, *, actor: Actor, reason: str, detail: str = "") -> b
 
 
 def launch(session: Session, replacement: admission.Replacement, *, actor: Actor) -> None:
-    """Charge it, and order its sandbox. The caller's transaction has found room for it."""
+    """Charge it, and order its sandbox. The caller's transaction has found capacity for it."""
     # Once more, since only this check commits together with the order.
     admission.readmit(session)
     fields, without_memory = replacement
@@ -131,7 +131,7 @@ def launch(session: Session, replacement: admission.Replacement, *, actor: Actor
 
 
 def admit_queued(**signal_arguments: Any) -> None:
-    """Start whoever's turn it is, for as long as there is room."""
+    """Start queued sessions in order, for as long as they fit."""
     while not closed.is_set() and (claims := queue_state.waiting(front_only=True)):
         forecast = _decide(claims, Installation.current())
         if not (forecast.start or forecast.refuse):

@@ -1,4 +1,4 @@
-"""Keeping a few sandboxes booted for new sessions of the usual kind. They hold room only while it is free."""
+"""Keeps a few sandboxes booted for new default sessions. They use only capacity that is free."""
 
 import hashlib
 import json
@@ -66,7 +66,7 @@ def _has_room(more: Resources) -> bool:
 
 
 def evict_excess() -> None:
-    """Before a launch, which then never shares its room with a spare. Raises if one cannot be erased."""
+    """Before a launch, which then never shares its capacity with a spare. Raises if one cannot be erased."""
     while (kept := _all()) and (not _has_room(Resources()) or queue_state.awaiting_machines()):
         _erase(kept[-1])
 
@@ -145,7 +145,7 @@ def _reserve(usual: Session) -> Spare | None:
     host = host_capacity.observe()
     with transaction.atomic():
         Installation.locked()
-        # With room left for one more, or the next session that it does not fit would only erase it.
+        # With capacity left for one more, or the next session that it does not fit would only erase it.
         roomy = (
             _has_room(Resources(2, 2 * usual.cpus, 0, 2 * usual.host_memory_mb))
             and host.disk_free_mb > settings.MIN_FREE_DISK_MB

@@ -4,7 +4,7 @@ from sessions.models.tenants import Tenant
 
 
 class Installation(models.Model):
-    """The one row of the operator's choices. Admission locks it, so that two cannot take the same room."""
+    """The one row of the operator's choices. Admission locks it, so that two starts cannot overcommit."""
 
     # These hold only what differs from the defaults.
     default_quota = models.JSONField(default=dict)

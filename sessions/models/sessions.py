@@ -33,7 +33,7 @@ class Session(models.Model):
     IN_TRANSIT = (State.STARTING, State.SUSPENDING, State.RESUMING, State.STOPPING)
     ASLEEP = (State.QUEUED, State.SUSPENDED)
     UNENDED = (*ASLEEP, *IN_TRANSIT, State.RUNNING, State.QUARANTINED)
-    # The two kinds of queued session. The second has been given room, and its cluster has none for it.
+    # The two kinds of queued session. The second has been admitted, and its cluster has no machine for it.
     AWAITS_ROOM = models.Q(state=State.QUEUED, charged=False)
     AWAITS_MACHINE = models.Q(state=State.QUEUED, charged=True)
 
@@ -67,7 +67,7 @@ class Session(models.Model):
     reason_detail = models.TextField(blank=True)
     kept = models.CharField(max_length=16, choices=Kept, blank=True)
     changed_at = models.DateTimeField()
-    # Zero until it has first been given room.
+    # Zero until it has first been admitted.
     generation = models.PositiveIntegerField(default=1)
     # Counts the orders given to the node, which refuses one older than the last that it carried out.
     operation = models.PositiveIntegerField(default=1)
@@ -85,9 +85,9 @@ class Session(models.Model):
     to_pack = models.BooleanField(default=False)
 
     priority = models.CharField(max_length=16, choices=Priority, default=Priority.INTERACTIVE)
-    # It holds room: from its admission until the node has seen its sandbox gone.
+    # It counts against the quota from its admission until its sandbox is confirmed stopped.
     charged = models.BooleanField(default=False)
-    # How much room, as columns that can be summed. The host is charged the runtime's overhead too.
+    # Its charge, as columns that can be summed. The host is charged the runtime's overhead too.
     cpus = models.FloatField(default=0)
     memory_mb = models.PositiveIntegerField(default=0)
     host_memory_mb = models.PositiveIntegerField(default=0)

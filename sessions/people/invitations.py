@@ -100,7 +100,7 @@ def accept(secret: str, *, actor: Actor) -> Member:
         raise Forbidden("sign_in_required", "Sign in to accept an invitation.")
     invitation = open_invitation(secret)
     _spend(invitation)
-    member = members.enrol(invitation.tenant, actor.user, invitation.role)
+    member = members.create_membership(invitation.tenant, actor.user, invitation.role)
     audit.record(
         "invitation_accepted", member.tenant, actor=actor, invitation=str(invitation.id), role=member.role
     )

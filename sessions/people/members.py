@@ -26,7 +26,7 @@ def check_role(role: str, *, service: bool = False) -> None:
         raise Invalid("role", "A service member cannot review. Choose member or manager.")
 
 
-def enrol(tenant: Tenant, user: User, role: str) -> Member:
+def create_membership(tenant: Tenant, user: User, role: str) -> Member:
     """For a transaction that has checked the right to do this, and records it."""
     access.lock_tenant(tenant)
     namesakes = Q(user__username__iexact=user.name) | Q(user__username__iexact=f"{tenant.slug}/{user.name}")
@@ -67,7 +67,7 @@ def add_person(
                 "user_exists",
                 f"{user.name} already has an account. Leave out the password to add them as they are.",
             )
-        member = enrol(tenant, user or users.create_person(username, password_hash), role)
+        member = create_membership(tenant, user or users.create_person(username, password_hash), role)
         audit.record("member_added", tenant, actor=actor, username=member.user.name, role=role)
         return member
 
@@ -86,7 +86,7 @@ def add_service(tenant: Tenant, name: str, role: str, *, actor: Actor, once: Onc
         user, _ = User.objects.get_or_create(
             username=f"{tenant.slug}/{name}", defaults={"password": make_password(None)}
         )
-        member = enrol(tenant, user, role)
+        member = create_membership(tenant, user, role)
         audit.record("member_added", tenant, actor=actor, username=name, role=role, service=True)
         return member
 

@@ -57,7 +57,7 @@ def advance(job_id: uuid.UUID) -> Job:
     except Unavailable:
         pass
     except Refusal as refusal:
-        # A job that was suspended waits for room in the queue, and within its deadline.
+        # A job that was suspended waits for capacity in the queue, and within its deadline.
         if refusal.code not in ("queue_full", "storage_quota"):
             finish(job, State.FAILED, refusal.code, refusal.detail)
     return _load(job_id)
