@@ -123,6 +123,7 @@ def test_a_session_that_cannot_be_saved_is_named_and_its_files_are_restored(stac
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.soak
 def test_a_backup_of_a_stopped_installation_brings_its_own_store(tmp_path):
     backup, store = tmp_path / "b.tar", tmp_path / "store"
     with Stack() as stack:

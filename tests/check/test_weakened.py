@@ -6,6 +6,8 @@ import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.check.support import check, having, in_rounds, skipping
 from tests.stack import ROOT, Stack
 
@@ -59,6 +61,7 @@ def test_each_probe_fails_where_its_guard_is_gone(tmp_path):
     assert "--skip restart was given" in told["restart"]
 
 
+@pytest.mark.soak
 def test_each_later_round_fails_too(tmp_path):
     _, report, text = check_weakened(tmp_path, *skipping("compatibility"))
     rounds = ("cancel", "resume", "restart")

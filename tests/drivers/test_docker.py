@@ -181,6 +181,7 @@ def test_a_session_outlasts_its_node_a_hog_and_a_backup(docker_engine, api, tmp_
         assert "Traceback" not in stack.log + copy.log
 
 
+@pytest.mark.soak
 def test_a_runsc_class_keeps_memory_until_it_is_discarded(docker_engine, api):
     with Stack(RUNTIMES="docker", DOCKER_HOST=docker_engine, FREEZE_SECONDS=1) as stack:
         name = stack.runtime_class("docker", options={"oci_runtime": "runsc"})

@@ -22,6 +22,7 @@ def with_password(url):
     return url.replace("://", f"://host-user:{PASSWORD}@")
 
 
+@pytest.mark.soak
 def test_a_sandbox_installs_from_the_hosts_mirrors_and_never_learns_their_password():
     with (
         file_server(

@@ -25,7 +25,8 @@ def test_25_cycles_lose_and_repeat_nothing(stack, owner):
     assert ticks == [str(number) for number in range(1, len(ticks) + 1)]
     assert session.get()["generation"] == 26
     session.suspend()
-    assert "Z" not in subprocess.getoutput(f"ps -o state= --ppid {stack.pid('node')}")
+    # A program that the node has just run, as for a spare, is a zombie for a moment.
+    eventually(lambda: "Z" not in subprocess.getoutput(f"ps -o state= --ppid {stack.pid('node')}"))
 
 
 def test_a_server_the_root_filesystem_and_the_clock_come_back(session):

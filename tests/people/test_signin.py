@@ -156,9 +156,9 @@ def test_guessing_the_current_password_is_throttled(cast):
     assert [browser.post("/account", form).status_code for _ in range(6)] == [422] * 5 + [429]
 
 
-@pytest.mark.parametrize(("vouches_seconds", "status"), [(900, 302), (0, 422)])
-def test_a_fresh_link_stands_in_for_a_forgotten_password(cast, monkeypatch, vouches_seconds, status):
-    monkeypatch.setattr(signin_pages, "LINK_VOUCHES_SECONDS", vouches_seconds)
+@pytest.mark.parametrize(("reauth_seconds", "status"), [(900, 302), (0, 422)])
+def test_a_fresh_link_stands_in_for_a_forgotten_password(cast, monkeypatch, reauth_seconds, status):
+    monkeypatch.setattr(signin_pages, "LINK_REAUTH_SECONDS", reauth_seconds)
     browser = Client()
     browser.get(link_for("member"))
     assert browser.post("/account", NEW_PASSWORD).status_code == status
