@@ -177,13 +177,13 @@ def publishing(stack, scale=1):
     session.ok("DELETE")
 
 
-MARKS = {mark.__name__: mark for mark in (transfers, gateway, revocation, publishing)}
-MARKS["publishing_tenfold"] = partial(publishing, scale=10)
+BENCHMARKS = {each.__name__: each for each in (transfers, gateway, revocation, publishing)}
+BENCHMARKS["publishing_tenfold"] = partial(publishing, scale=10)
 # It leaves the installation crowded, so it goes last.
-MARKS["crowded_database"] = crowded_database
+BENCHMARKS["crowded_database"] = crowded_database
 
 if __name__ == "__main__":
     with Stack(MAX_PUBLISHED_FILES=100_000) as installation:
         installation.operator.timeout = 600
-        for chosen in sys.argv[1:] or MARKS:
-            MARKS[chosen](installation)
+        for chosen in sorted(sys.argv[1:] or BENCHMARKS, key=list(BENCHMARKS).index):
+            BENCHMARKS[chosen](installation)
