@@ -32,7 +32,7 @@ from sessions.work import commands
 
 router = Router(tags=["Commands"])
 
-# A command this short ends right after its caller was authorised, so access is not checked again.
+# A command this short ends right after the request that ran it was authorised, so that is not checked again.
 UNCHECKED_MS = 250
 
 
@@ -97,8 +97,7 @@ def describe(view: commands.View) -> dict[str, Any]:
 
 def _after_waiting(request: Request, view: commands.View) -> dict[str, Any]:
     """A wait can last for minutes, and the caller may have lost access during it."""
-    if (view.command.duration_ms or UNCHECKED_MS) >= UNCHECKED_MS:
-        streaming.still_allowed(request, view.command.session, Can.WATCH)()
+    streaming.still_allowed(request, view.command.session, Can.WATCH)()
     return describe(view)
 
 
@@ -113,7 +112,8 @@ def run_command(request: Request, session_id: str, body: NewCommand) -> Status[A
         waiter=revocation.identify(request),
         **body.model_dump(),
     )
-    return Status(201, _after_waiting(request, view))
+    is_short = (view.command.duration_ms or UNCHECKED_MS) < UNCHECKED_MS
+    return Status(201, describe(view) if is_short else _after_waiting(request, view))
 
 
 @router.get("/sessions/{session_id}/commands", response=Page[CommandOut])

@@ -186,6 +186,12 @@ def tree_of(mark: int, *, exclude: int = 0) -> set[int]:
     return tree
 
 
+def _is_in_group(pid: int, leader: int) -> bool:
+    with suppress(ProcessLookupError, PermissionError):
+        return bool(leader) and os.getpgid(pid) == leader
+    return False
+
+
 def end_tree(mark: int, on_gone: Callable[[], object], *, leader: int = 0, exclude: int = 0) -> None:
     """Ask a command's processes to end, then make them, and call back when none is left."""
     deadline = time.monotonic() + TERM_GRACE_SECONDS
@@ -196,7 +202,10 @@ def end_tree(mark: int, on_gone: Callable[[], object], *, leader: int = 0, exclu
         tree = tree_of(mark, exclude=exclude)
         if leader in _on_exit:
             tree.add(leader)
-        send_signal(tree, number)
+        # A second SIGTERM would run a program's handler twice, or cut its clean-up short.
+        send_signal(
+            (pid for pid in tree if number != signal.SIGTERM or not _is_in_group(pid, leader)), number
+        )
         return tree
 
     def check() -> None:
