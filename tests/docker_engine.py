@@ -17,6 +17,8 @@ from tests.client import eventually
 # The engine's data is in memory, since flushing and then erasing an image takes a disk many seconds.
 _INSIDE = """
 mount -t tmpfs tmpfs /run
+# This namespace's copies of another test's mounts would keep its disk busy through a power cut.
+for disk in /var/tmp/stockade-disk-*/disk; do umount --lazy "$disk" 2>/dev/null || true; done
 case "$0" in /opt/*) ;; *) mount -t tmpfs tmpfs /opt ;; esac
 "$0" --config-file "$1" & wait
 """
