@@ -126,6 +126,8 @@ class VolumeFile:
             self._pool.attach()
             for path in (self.pooled, self._draft):
                 path.unlink(missing_ok=True)
+            # Otherwise a power cut could bring back the volume of a session that is recorded as deleted.
+            sync_path(self._pool.volumes)
 
 
 async def repair(image: Path) -> None:
