@@ -222,7 +222,13 @@ class Storm:
             for artifact in shown["artifacts"]:
                 content = self.owner.get(f"/artifacts/{artifact['id']}/content").text
                 assert content == files.get(f"/output/{artifact['path']}", content)
-        assert all(each["state"] != "importing" for each in self.insist("GET", "/publications")["items"])
+        # One whose reply a fault cut off is not among those above, and may still be importing.
+        eventually(
+            lambda: all(
+                each["state"] != "importing" for each in self.insist("GET", "/publications")["items"]
+            ),
+            TIMEOUT_SECONDS,
+        )
         self.written.clear()
         self.recover()
         pool = Pool(self.stack.layout.node)
