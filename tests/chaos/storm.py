@@ -127,11 +127,15 @@ class Storm:
     def full_disk(self):
         """The pool gives a short host some of its own room, which is filled too."""
         with ExitStack() as fillers:
-            while True:
-                fillers.enter_context(self.disk.full())
-                Pool(self.stack.layout.node).balance()
-                if shutil.disk_usage(self.disk.path).free < LOW_BYTES:
-                    break
+            with ExitStack() as held:
+                # Held open, or the next filler would take its space as soon as the node gave it up.
+                with suppress(FileNotFoundError):
+                    held.enter_context(open(self.stack.layout.node / "ballast", "rb"))
+                while True:
+                    fillers.enter_context(self.disk.full())
+                    Pool(self.stack.layout.node).balance()
+                    if shutil.disk_usage(self.disk.path).free < LOW_BYTES:
+                        break
             yield
 
     def fill_the_disk(self):
