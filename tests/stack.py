@@ -21,6 +21,7 @@ import httpx
 
 from console.common import data_folder
 from runtimes import drivers
+from runtimes.base.durable import sync_path
 from runtimes.base.layout import Layout
 from runtimes.drivers import cgroup_tree
 from runtimes.storage.pool import Pool
@@ -173,6 +174,8 @@ class Stack:
         if not self.layout.database.exists() and "STOCKADE_DATABASE_URL" not in self.env:
             database, self._token = _first_run()
             self.layout.database.write_bytes(database)
+            # SQLite flushes a database that it creates. Unflushed, this copy would be lost in a power cut.
+            sync_path(self.layout.database)
         ready = self.log.count("Stockade is running")
         command = [sys.executable, "-m", "console.cli", "up", "--port", str(self.port), *arguments]
         with open(self._log, "a") as log:
