@@ -1,6 +1,5 @@
 """Starting a process that the terminal cannot interrupt, and that ends when its parent does."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -8,6 +7,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
+
+from runtimes.base import syscalls
 
 PR_SET_PDEATHSIG = 1
 # `python -m` looks here first, so a child runs the same code as its parent and none from the caller's folder.
@@ -30,10 +31,9 @@ def stockade_command(name: str) -> list[str]:
 def spawn(argv: Sequence[str], env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
     """Call this from the main thread: the kernel signals the child when the calling thread ends."""
     parent = os.getpid()
-    prctl = ctypes.CDLL(None).prctl
 
     def end_with_parent() -> None:
-        prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+        syscalls.prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
         if os.getppid() != parent:
             os._exit(1)
 

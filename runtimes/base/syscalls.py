@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import struct
 from pathlib import Path
 
 READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT, NO_ATIME, BIND = 0x1, 0x2, 0x4, 0x20, 0x400, 0x1000
@@ -10,13 +11,14 @@ O_PATH, SEEK_DATA, SEEK_HOLE, F_SETPIPE_SZ = 0o10000000, 3, 4, 1031
 _DETACH = 0x2
 _KEEP_SIZE, _PUNCH_HOLE = 0x1, 0x2
 _SET_CHILD_SUBREAPER = 36
+_CAPABILITY_VERSION = 0x20080522
 # The same on x86-64 and ARM64.
 _FSOPEN, _PIDFD_OPEN = 430, 434
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _checked(status: int, path: Path | None = None) -> int:
+def _checked(status: int, path: Path | str | None = None) -> int:
     if status < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), *([str(path)] if path else []))
     return status
@@ -59,5 +61,14 @@ def memfd_create(name: str) -> int:
     return _checked(_libc.memfd_create(name.encode(), close_on_exec))
 
 
+def prctl(option: int, first: int, second: int = 0) -> None:
+    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))), f"prctl {option}")
+
+
 def become_subreaper() -> None:
-    _checked(_libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def drop_capabilities() -> None:
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
+    _checked(_libc.capset(header, bytes(24)), "capset")

@@ -5,10 +5,11 @@ import os
 import resource
 import struct
 
+from runtimes.base import syscalls
+
 NOBODY = 65534
 
 _SET_DUMPABLE, _SET_SECCOMP, _SET_NO_NEW_PRIVS, _FILTER_MODE = 4, 22, 38, 2
-_CAPABILITY_VERSION = 0x20080522
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _NUMBER_OFFSET, _ARCHITECTURE_OFFSET = 0, 4
 _ALLOW, _FAIL_WITH_EPERM = 0x7FFF_0000, 0x0005_0001
@@ -18,17 +19,6 @@ _ALLOWED_CALLS = {
     "x86_64": (0xC000_003E, (0, 1, 9, 11, 25, 28, 12, 228, 15, 231)),
     "aarch64": (0xC000_00B7, (63, 64, 222, 215, 216, 233, 214, 113, 139, 94)),
 }
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _check(status: int, what: str) -> None:
-    if status:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what)
-
-
-def _prctl(option: int, first: int, second: int = 0) -> None:
-    _check(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))), f"prctl {option}")
 
 
 def drop_privileges(memory_bytes: int) -> None:
@@ -40,11 +30,10 @@ def drop_privileges(memory_bytes: int) -> None:
         os.setresgid(NOBODY, NOBODY, NOBODY)
         os.setresuid(NOBODY, NOBODY, NOBODY)
     # A node that is not root may still have been given capabilities.
-    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
-    _check(_libc.capset(header, bytes(24)), "capset")
-    _prctl(_SET_NO_NEW_PRIVS, 1)
+    syscalls.drop_capabilities()
+    syscalls.prctl(_SET_NO_NEW_PRIVS, 1)
     # Otherwise any process of the same user could read this one's memory.
-    _prctl(_SET_DUMPABLE, 0)
+    syscalls.prctl(_SET_DUMPABLE, 0)
 
 
 def restrict_system_calls() -> None:
@@ -63,4 +52,4 @@ def restrict_system_calls() -> None:
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
-    _prctl(_SET_SECCOMP, _FILTER_MODE, ctypes.addressof(header))
+    syscalls.prctl(_SET_SECCOMP, _FILTER_MODE, ctypes.addressof(header))
