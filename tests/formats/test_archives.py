@@ -16,7 +16,8 @@ import zlib
 import pytest
 import zstandard
 
-from sessions.formats.archives.entries import MIB, BadArchive, Limits
+from runtimes.base.sizes import MIB
+from sessions.formats.archives.entries import BadArchive, Limits
 from sessions.formats.archives.paths import top_folder
 from sessions.formats.archives.reader import read_files
 from tests.content.support import tar_entry, tar_of, unpack, zip_entry, zip_of, zip_with_raw_name

@@ -11,9 +11,10 @@ import unicodedata
 import pytest
 import zstandard
 
+from runtimes.base.sizes import MIB
 from sessions.formats.inspection.findings import KINDS, inspect
 from sessions.formats.inspection.previews import diff, preview, render_image
-from sessions.formats.inspection.text import MIB, escaped
+from sessions.formats.inspection.text import escaped
 from tests.formats.support import IMAGE_FORMATS, Huge, animation, compare, image, report, tarred, view, zipped
 
 TABLE = 'sep=;\r\nTitle\r\n\r\na;b\r\n"x\ny";-1,5\r\né;=A1\r\n'

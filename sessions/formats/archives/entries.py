@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from runtimes.base.sizes import MIB
 from runtimes.terminal.safe_text import label
 
-MIB = 1024 * 1024
 CHUNK_BYTES = 256 * 1024
 SHOWN_NAME_LENGTH = 200
 

@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 from typing import IO
 
-from sessions.formats.archives.entries import MIB, BadArchive, Entry, Limits, OverLimit, UnknownFormat
+from runtimes.base.sizes import MIB
+from sessions.formats.archives.entries import BadArchive, Entry, Limits, OverLimit, UnknownFormat
 from sessions.formats.archives.tars import tar_entries
 from sessions.formats.archives.zips import zip_entries
 

@@ -11,11 +11,11 @@ import tarfile
 from collections.abc import Callable, Iterator
 from typing import IO
 
+from runtimes.base.sizes import MIB
 from sessions.formats.archives.compression import decompressed, method_of, reporting_damage
 from sessions.formats.archives.entries import (
     CHUNK_BYTES,
     MAKE_AGAIN,
-    MIB,
     BadArchive,
     Entry,
     Limits,

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import IO, Any
 
+from runtimes.base.sizes import MIB
 from sessions.formats.inspection import media
-from sessions.formats.inspection.text import MIB, escaped, line_end, pluralize, read_at, with_newlines
+from sessions.formats.inspection.text import escaped, line_end, pluralize, read_at, with_newlines
 
 MAX_BYTES = 4 * MIB
 MAX_LINES = 200_000

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import IO
 
+from runtimes.base.sizes import MIB
 from sessions.formats.archives.listing import list_archive
 from sessions.formats.encoding import Encoding
 from sessions.formats.inspection import media
@@ -17,7 +18,6 @@ from sessions.formats.inspection.tables import TableTooLarge, find_formulas
 from sessions.formats.inspection.text import (
     BIDI,
     HIDDEN,
-    MIB,
     line_at,
     line_end,
     one_line,

@@ -2,6 +2,7 @@
 
 from typing import IO, Any
 
+from runtimes.base.sizes import MIB
 from sessions.formats.archives.entries import Entry
 from sessions.formats.archives.listing import list_archive
 from sessions.formats.encoding import SAMPLE_BYTES, Encoding
@@ -10,14 +11,7 @@ from sessions.formats.inspection.diffs import diff
 from sessions.formats.inspection.images import image_structure
 from sessions.formats.inspection.rendering import render_image
 from sessions.formats.inspection.tables import read_table, table_page
-from sessions.formats.inspection.text import (
-    MIB,
-    escaped,
-    line_end,
-    one_line,
-    read_at,
-    with_newlines,
-)
+from sessions.formats.inspection.text import escaped, line_end, one_line, read_at, with_newlines
 
 __all__ = ["diff", "preview", "render_image"]
 

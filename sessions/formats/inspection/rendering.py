@@ -6,8 +6,9 @@ import threading
 from pathlib import Path
 from typing import IO
 
+from runtimes.base.sizes import MIB
 from sessions.formats.inspection import media
-from sessions.formats.inspection.text import MIB, read_at
+from sessions.formats.inspection.text import read_at
 
 MAX_IMAGE_BYTES = 32 * MIB
 MAX_PIXELS = 50_000_000
