@@ -11,6 +11,7 @@ from sessions.core import access, audit
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Refusal
 from sessions.lifecycle import operations
+from sessions.lifecycle.orders import order_of
 from sessions.models import Session
 
 State = Session.State
@@ -51,7 +52,7 @@ def advance(session: Session) -> None:
         _finish(session)
     elif session.state == State.QUARANTINED:
         _finish(session, failure="It is quarantined.")
-    elif session.snapshot_error and session.order.get("arguments", {}).get("memory") is False:
+    elif session.snapshot_error and not order_of(session).arguments.memory:
         _finish(session, failure=session.snapshot_error)
     elif not _is_outdated(session):
         _finish(session)
