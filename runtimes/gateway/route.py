@@ -44,3 +44,9 @@ class Route:
         here = {secret.id for secret in lease.secrets if origin in secret.origins}
         # A tunnel from before a credential was added would go on sending its placeholder unswapped.
         return (self.public or private) and self.secret_ids <= here and not (self.tunnelled and here)
+
+    def require_protected(self, secrets: list[Secret]) -> None:
+        """Checked on the address that was connected to, since a name that was private can become public."""
+        if secrets and self.public and not self.tls:
+            detail = f"The credential {secrets[0].name} is not sent to a public address without TLS."
+            raise Denied("plain_http", f"{detail} Remove http:// from its hosts, and use https.")
