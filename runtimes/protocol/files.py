@@ -126,6 +126,9 @@ class FileHeader(Struct):
     path: str
     size: int
     executable: bool
+    # In /input only. With a `target` it is a symbolic link, and `folder` is made so that it does not dangle.
+    target: str = ""
+    folder: str = ""
 
 
 class StoreInput(StreamRequest[bool, FileHeader | bytes | None, None]):
@@ -142,6 +145,9 @@ class Skipped(TypedDict):
 class CopySummary(Struct):
     skipped: list[Skipped]
     skipped_count: int
+    # The session's, when the copy was taken. A copy from an earlier release does not say.
+    generation: int | None = None
+    size: int = 0
 
 
 class CopyOutput(SessionRequest[CopySummary]):
