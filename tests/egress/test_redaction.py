@@ -1,0 +1,93 @@
+import html
+import json
+import random
+import string
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from runtimes.gateway.redaction import Pattern, Redactor, Unredactable, redact
+
+
+def in_json(text):
+    return json.dumps(text)[1:-1]
+
+
+def each_symbol(form):
+    return lambda text: "".join(c if c.isalnum() else form.format(ord(c)) for c in text)
+
+
+ESCAPERS = [
+    str,
+    in_json,
+    quote,
+    quote_plus,
+    html.escape,
+    each_symbol("%{:02x}"),
+    each_symbol("\\u{:04X}"),
+    each_symbol("&#{};"),
+    each_symbol("&#x{:x};"),
+    lambda text: in_json(text).replace("/", "\\/"),
+    lambda text: in_json(in_json(text)),
+    lambda text: html.escape(in_json(text)),
+    lambda text: html.escape(html.escape(text)),
+    lambda text: quote(quote(text, safe="")),
+    lambda text: quote(in_json(text)),
+]
+
+
+def streamed(rng, data, patterns, **options):
+    redactor, output, at = Redactor(lambda: patterns, **options), b"", 0
+    while at < len(data):
+        size = rng.choice([0, 1, 1, 2, 7, 60])
+        output += redactor.feed(data[at : at + size])
+        at += size
+    return output + redactor.feed(b"", last=True)
+
+
+@pytest.mark.parametrize("escape", ESCAPERS)
+def test_an_escaped_secret_is_replaced_wherever_the_stream_is_split(escape):
+    rng = random.Random(ESCAPERS.index(escape))
+    for _ in range(60):
+        secret = "".join(rng.choices(string.ascii_letters + string.punctuation + " é", k=rng.randint(8, 40)))
+        filler = [f"\n{secret[: rng.randrange(len(secret))]}\n".encode() + rng.randbytes(99) + b"\n"] * 3
+        data, patterns = escape(secret).encode().join(filler), [Pattern(secret.encode(), b"X")]
+        assert streamed(rng, data, patterns) == b"X".join(filler), secret
+        fitted = b"X".ljust(len(escape(secret).encode()), b"*")
+        assert streamed(rng, data, patterns, keep_length=True) == fitted.join(filler), secret
+
+
+def test_any_split_gives_the_same_output_when_secrets_overlap():
+    rng, changed = random.Random(1), 0
+    for _ in range(500):
+        secrets = ["".join(rng.choices("a25%\\&", k=rng.randint(2, 9))) for _ in range(3)]
+        patterns = [Pattern(secret.encode(), b"<%d>" % index) for index, secret in enumerate(secrets)]
+        parts = [rng.choice(ESCAPERS)(rng.choice(secrets))[: rng.randrange(30)] for _ in range(6)]
+        data = "".join(parts).encode()
+        whole = redact(data, patterns)
+        assert streamed(rng, data, patterns) == whole, (secrets, data)
+        assert not any(secret.encode() in part for secret in secrets for part in whole.split(b"<"))
+        changed += whole != data
+    assert changed > 400
+
+
+def test_only_a_tail_that_could_begin_a_secret_is_held():
+    patterns = [Pattern(b"top/secret=", b"X")]
+    redactor = Redactor(lambda: patterns)
+    pieces = [b"data: top\n\n", b"a top%2", b"Fsec", b"ond top/secret=", b"to"]
+    assert [redactor.feed(piece) for piece in pieces] == [
+        b"data: top\n\n",
+        b"a ",
+        b"",
+        b"top%2Fsecond X",
+        b"",
+    ]
+    assert redactor.feed(b"", last=True) == b"to"
+
+
+def test_the_longest_secret_is_found_and_a_quadratic_search_is_refused():
+    rng = random.Random(2)
+    secret = "".join(rng.choices(string.ascii_letters + "+/", k=16 * 1024))
+    assert redact(f"a {quote(secret)} b".encode(), [Pattern(secret.encode(), b"X")]) == b"a X b"
+    with pytest.raises(Unredactable):
+        redact(b"a!" * 10_000, [Pattern(b"a!" * 8000 + b"b", b"X")])
