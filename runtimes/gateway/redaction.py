@@ -13,9 +13,11 @@ MIN_SECRET_BYTES = 8
 # A secret that repeats itself, in data that does too, would take quadratic time on the node's event loop.
 MAX_STEPS_PER_BYTE = 4
 SPARE_STEPS = 10_000
+# Each takes a table of spellings. Any further ones in a secret are matched only as they are.
+MAX_DISTINCT_SYMBOLS = 64
 
 # No escaper in ordinary use changes a letter or a digit.
-_PIECE = re.compile(r"([0-9A-Za-z]+)|(.)", re.DOTALL)
+_PIECE = re.compile(r"[0-9A-Za-z]+|.", re.DOTALL)
 # The end of a match that the data stops in the middle of.
 _UNFINISHED = sys.maxsize
 
@@ -55,8 +57,12 @@ _SECOND_ESCAPERS = [
 @lru_cache(1024)
 def _spellings(character: str) -> dict[bytes, bool]:
     """Every prefix of every way to write the character, and whether that prefix is a whole one."""
-    once = _escapes(character)
-    whole = {text.encode() for text in once | {e.translate(t) for e in once for t in _SECOND_ESCAPERS}}
+    # Many servers read a header's UTF-8 as Latin-1.
+    misread = character.encode().decode("latin-1")
+    texts = _escapes(character) | {misread, json.dumps(misread)[1:-1]}
+    if ord(character) < 256:
+        texts |= {text.translate(table) for text in texts for table in _SECOND_ESCAPERS}
+    whole = {text.encode() for text in texts}
     return {text[:end]: text[:end] in whole for text in whole for end in range(1, len(text) + 1)}
 
 
@@ -66,18 +72,22 @@ class Pattern:
     def __init__(self, secret: bytes, replacement: bytes) -> None:
         self.replacement = replacement
         text = secret.decode(errors="replace")
+        symbols = sorted({c for c in text if not c.encode().isalnum()})[:MAX_DISTINCT_SYMBOLS]
+        spellings = {symbol: _spellings(symbol) for symbol in symbols}
+        longest = {symbol: max(map(len, table)) for symbol, table in spellings.items()}
+        parts = _PIECE.findall(text)
         self.pieces: list[bytes | dict[bytes, bool]] = [
-            run.encode() or _spellings(other) for run, other in _PIECE.findall(text)
+            spellings.get(part) or part.encode() for part in parts
         ]
+        self.max_bytes = sum(longest.get(part) or len(part.encode()) for part in parts)
         # Every spelling holds this, so one fast search clears most data.
         self.anchor = max((piece for piece in self.pieces if isinstance(piece, bytes)), key=len, default=b"")
-        self.max_bytes = sum(len(p) if isinstance(p, bytes) else max(map(len, p)) for p in self.pieces)
         # Where a match could start: the first few characters, up to an escape or the end of the data.
         start = b""
         for index, character in reversed(list(enumerate(text[:MIN_SECRET_BYTES]))):
             plain = character.encode()
             choices = [re.escape(plain[:1]) + (start if len(plain) == 1 else b"")]
-            choices += [] if plain.isalnum() else [rb"[%&+\\]"]
+            choices += [] if plain.isalnum() else [rb"[%&+\\\xc3]"]
             choices += [rb"\Z"] if index else []
             start = b"(?:%s)" % b"|".join(choices)
         self.start = re.compile(start)

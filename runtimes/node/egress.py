@@ -16,6 +16,7 @@ from runtimes.channel.flow import CONNECTION_WINDOW_BYTES, MAX_CONNECTIONS
 from runtimes.drivers.streams import Stream, Transfer, guest_text
 from runtimes.gateway import proxy
 from runtimes.gateway.certificates import Authority
+from runtimes.gateway.known_secrets import KnownSecrets
 from runtimes.gateway.route import Route
 from runtimes.node.batching import Batcher
 from runtimes.node.commands import Commands
@@ -81,6 +82,7 @@ class Owner(Protocol):
 class Egress:
     def __init__(self, session: Owner, authority: Authority) -> None:
         self._session, self.authority = session, authority
+        self.known_secrets = KnownSecrets()
         self._pipes: set[GuestPipe] = set()
         self._changes = Changes()
         self._bytes_an_hour = session.settings.egress_mb_per_hour * MIB
@@ -118,7 +120,8 @@ class Egress:
 
     def enforce_lease(self) -> None:
         """The lease has changed or run out. Close what it no longer allows."""
-        lease = self._session.lease
+        if lease := self._session.lease:
+            self.known_secrets.keep_only(lease.secrets)
         for pipe in self._pipes:
             if lease is None or not pipe.route.allowed_by(lease):
                 pipe.release()
