@@ -36,6 +36,8 @@ class Session(models.Model):
     # The two kinds of queued session. The second has been admitted, and its cluster has no machine for it.
     AWAITS_ROOM = models.Q(state=State.QUEUED, charged=False)
     AWAITS_MACHINE = models.Q(state=State.QUEUED, charged=True)
+    # It has yielded, and could not be saved. It has no lease until it is admitted again.
+    AWAITS_THAW = models.Q(charged=True, frozen_mb__isnull=False)
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="sessions")
@@ -92,6 +94,14 @@ class Session(models.Model):
     memory_mb = models.PositiveIntegerField(default=0)
     host_memory_mb = models.PositiveIntegerField(default=0)
 
+    # When it was last given capacity, and when it last had to give that to another tenant.
+    admitted_at = models.DateTimeField(null=True)
+    yielded_at = models.DateTimeField(null=True)
+    # It has yielded, and is to come back by itself.
+    returns = models.BooleanField(default=False)
+    # While it awaits a thaw, all that the host is charged for it.
+    frozen_mb = models.PositiveIntegerField(null=True)
+
     # Its volume and /input; its snapshot; its commands' logs and its recordings.
     volume_bytes = models.PositiveBigIntegerField(default=0)
     snapshot_bytes = models.PositiveBigIntegerField(default=0)
@@ -114,6 +124,10 @@ class Session(models.Model):
             models.Index(fields=["measured"], condition=models.Q(measured=False), name="unmeasured_sessions"),
             models.Index(fields=["changed_at"], condition=models.Q(to_pack=True), name="sessions_to_pack"),
             models.Index(fields=["to_move"], condition=models.Q(to_move=True), name="sessions_to_move"),
+            models.Index(fields=["state"], condition=models.Q(returns=True), name="returning_sessions"),
+            models.Index(
+                fields=["yielded_at"], condition=models.Q(yielded_at__isnull=False), name="yielded_sessions"
+            ),
             models.Index(fields=["created_at", "id"], name="newest_sessions"),
             models.Index(fields=["tenant", "created_at"]),
             models.Index(fields=["expires_at"]),
@@ -135,6 +149,16 @@ class Session(models.Model):
     @property
     def awaits_machine(self) -> bool:
         return self.state == self.State.QUEUED and self.charged
+
+    @property
+    def awaits_thaw(self) -> bool:
+        return self.charged and self.frozen_mb is not None
+
+    @property
+    def has_yielded(self) -> bool:
+        return self.state not in (self.State.STOPPING, self.State.ENDED) and (
+            self.returns or self.awaits_thaw
+        )
 
     @property
     def driver(self) -> Driver:
