@@ -79,6 +79,7 @@ def add_server_commands(add: Command) -> None:
     )
     restore.add_argument("source", metavar="SRC", help="a backup, or a folder that holds one")
     restore.add_argument("--check", action="store_true", help="only verify the backup; needs no root")
+    restore.add_argument("-i", "--identity", metavar="FILE", help="the secret key of an encrypted backup")
     check = command(
         "check",
         "maintenance.check:run",

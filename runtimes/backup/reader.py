@@ -4,13 +4,13 @@ import hashlib
 import json
 import os
 import tarfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from decimal import Decimal
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, Literal
 
-from runtimes.backup import archive
+from runtimes.backup import archive, encryption
 from runtimes.base.tools import SetupError
 
 MAX_HEADER_BYTES = 64 * 1024
@@ -21,12 +21,20 @@ Placement = Callable[[str], tuple[Path, Owner | None] | None]
 
 
 class Reader:
-    """It exists only for an archive that is whole, of a known format, and stays within its folders."""
+    """It exists only for an archive that is whole, of a known format, and stays within its folders.
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.header = self._read_header()
-        self._check_sum()
+    Each pass reads from the start and never seeks, so an encrypted archive needs no decrypted copy.
+    """
+
+    def __init__(self, file: BinaryIO, identities: Sequence[encryption.Identity] = ()) -> None:
+        self._file, self._identities = file, identities
+        self.encrypted = file.read(len(encryption.MAGIC)) == encryption.MAGIC
+        if self.encrypted and not identities:
+            raise SetupError(f"{file.name} is encrypted. Name the file of its secret key with --identity.")
+        with self._from_start() as plain:
+            start = plain.read(tarfile.BLOCKSIZE + MAX_HEADER_BYTES)
+            self.header = self._read_header(start)
+            self._check_sum(start, plain)
         with self._opened() as tar:
             self.sizes = {name: member.size for name, member in self._members(tar)}
         if f"{archive.DATA}/stockade.sqlite3" not in self.sizes:
@@ -35,15 +43,21 @@ class Reader:
     def _damaged(self, why: str) -> SetupError:
         return SetupError(f"The backup {self._file.name} is damaged or incomplete: {why}. Use another.")
 
-    def _read_header(self) -> dict[str, Any]:
+    def _from_start(self) -> AbstractContextManager[BinaryIO]:
+        self._file.seek(0)
+        if self.encrypted:
+            return encryption.decrypting(self._file, self._identities)
+        return nullcontext(self._file)
+
+    def _read_header(self, start: bytes) -> dict[str, Any]:
         try:
-            member = tarfile.TarInfo.frombuf(self._file.read(tarfile.BLOCKSIZE), "utf-8", "surrogateescape")
+            member = tarfile.TarInfo.frombuf(start[: tarfile.BLOCKSIZE], "utf-8", "surrogateescape")
         except tarfile.HeaderError:
             member = None
         if member is None or member.name != archive.HEADER_NAME:
             raise SetupError(f"{self._file.name} is not a Stockade backup, or its start is damaged.")
         try:
-            header = json.loads(self._file.read(min(member.size, MAX_HEADER_BYTES)))
+            header = json.loads(start[tarfile.BLOCKSIZE :][: member.size])
             if header["format"] != archive.FORMAT:
                 raise SetupError(
                     f"{self._file.name} has format {header['format']!r}, and this release reads format "
@@ -53,20 +67,20 @@ class Reader:
         except (ValueError, LookupError, TypeError):
             raise self._damaged("its header cannot be read") from None
 
-    def _check_sum(self) -> None:
-        digest, left = hashlib.sha256(), self._file.seek(0, os.SEEK_END) - archive.ENDING_BYTES
-        self._file.seek(0)
-        while left > 0 and (chunk := self._file.read(min(archive.CHUNK_BYTES, left))):
-            digest.update(chunk)
-            left -= len(chunk)
-        if self._file.read() != archive.ending(digest.hexdigest()):
+    def _check_sum(self, start: bytes, rest: BinaryIO) -> None:
+        digest, chunk, ending = hashlib.sha256(), start, b""
+        while chunk:
+            ending += chunk
+            digest.update(ending[: -archive.ENDING_BYTES])
+            ending, chunk = ending[-archive.ENDING_BYTES :], rest.read(archive.CHUNK_BYTES)
+        if ending != archive.ending(digest.hexdigest()):
             raise self._damaged("it does not match its checksum")
 
     @contextmanager
     def _opened(self) -> Iterator[tarfile.TarFile]:
-        self._file.seek(0)
+        mode: Literal["r|", "r:"] = "r|" if self.encrypted else "r:"
         try:
-            with tarfile.open(fileobj=self._file, mode="r:", encoding="utf-8") as tar:
+            with self._from_start() as plain, tarfile.open(fileobj=plain, mode=mode, encoding="utf-8") as tar:
                 yield tar
         except (tarfile.TarError, ValueError, LookupError, TypeError, ArithmeticError) as error:
             raise self._damaged(f"it cannot be read ({error})") from error

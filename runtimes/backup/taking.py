@@ -5,17 +5,21 @@ store's entries never change, and are copied after the sessions have been let go
 """
 
 import os
+import shutil
 import sqlite3
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from runtimes import drivers
+from runtimes.backup import encryption
 from runtimes.backup.archive import DATA, KEY, STORE
 from runtimes.backup.holding import SESSION_NAME, HoldCall, SessionHold
 from runtimes.backup.writer import Writer
@@ -48,6 +52,8 @@ EXCLUDED_FILES = (
 )
 # In a driver's folder, and in its folder for a session: what only this installation's sandboxes need.
 RUNTIME_ONLY = ("run", "volume")
+# In the data folder, and among the excluded files.
+SCRATCH_PREFIX, SCRATCH_SUFFIX = "backup-", ".new"
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class Choices:
     key_file: Path
     with_key: bool
     with_store: bool
+    recipients: Sequence[encryption.Recipient] = ()
 
 
 @dataclass(frozen=True)
@@ -72,30 +79,49 @@ def take(layout: Layout, destination: Path, call: HoldCall | None, choices: Choi
             "or use --without-store."
         )
     hold = SessionHold(layout, call)
-    with TemporaryDirectory(prefix="stockade-unfinished-", dir=destination.parent) as scratch:
-        draft = Path(scratch, "draft")
-        with blobs_pinned(layout), open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            hold.hold_new()
-            writer = Writer(file, taken_at=datetime.now(UTC).isoformat(timespec="seconds"))
-            copies, key = _copy_databases(layout, hold, Path(scratch), choices)
-            if key:
-                writer.add_bytes(KEY, key)
-            writer.add_folder(DATA, layout.data)
-            if layout.node.exists():
-                with pool.Pool(layout.node).attached():
-                    _add_node(writer, layout, hold, Path(scratch))
-            for name, copy in copies.items():
-                writer.add_tree(f"{DATA}/{name}", copy)
-            _add_the_rest(writer, layout, choices)
-            records = [record for record in hold.records.values() if record and record.spec]
-            if choices.with_store and layout.images.exists():
-                _add_store(writer, layout.images, records, say)
-            writer.finish()
+    with _draft_of(layout, destination, choices.recipients) as (file, scratch), blobs_pinned(layout):
+        hold.hold_new()
+        writer = Writer(file, taken_at=datetime.now(UTC).isoformat(timespec="seconds"))
+        copies, key = _copy_databases(layout, hold, scratch, choices)
+        if key:
+            writer.add_bytes(KEY, key)
+        writer.add_folder(DATA, layout.data)
+        if layout.node.exists():
+            with pool.Pool(layout.node).attached():
+                _add_node(writer, layout, hold, scratch)
+        for name, copy in copies.items():
+            writer.add_tree(f"{DATA}/{name}", copy)
+        _add_the_rest(writer, layout, choices)
+        records = [record for record in hold.records.values() if record and record.spec]
+        if choices.with_store and layout.images.exists():
+            _add_store(writer, layout.images, records, say)
+        writer.finish()
+    return Taken(len(records), hold.without_memory)
+
+
+@contextmanager
+def _draft_of(
+    layout: Layout, destination: Path, recipients: Sequence[encryption.Recipient]
+) -> Iterator[tuple[BinaryIO, Path]]:
+    """Yield a stream, which becomes `destination` once it is whole, and a scratch folder."""
+    # A backup that was killed leaves one.
+    for stale in layout.data.glob(f"{SCRATCH_PREFIX}*{SCRATCH_SUFFIX}"):
+        shutil.rmtree(stale)
+    with (
+        TemporaryDirectory(prefix="stockade-unfinished-", dir=destination.parent) as beside,
+        # Scratch copies are not encrypted, so they must stay off the disk that an encrypted backup goes to.
+        TemporaryDirectory(SCRATCH_SUFFIX, SCRATCH_PREFIX, layout.data if recipients else beside) as scratch,
+    ):
+        draft = Path(beside, "draft")
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            with encryption.encrypting(file, recipients) if recipients else nullcontext(file) as plain:
+                yield plain, Path(scratch)
+            file.flush()
+            os.fsync(file.fileno())
         if os.path.lexists(destination):
             raise SetupError(f"{destination} appeared meanwhile, and is not replaced. Choose another name.")
         draft.rename(destination)
     sync_path(destination.parent)
-    return Taken(len(records), hold.without_memory)
 
 
 def _copy_databases(

@@ -25,8 +25,6 @@ class Writer:
 
     def finish(self) -> None:
         self._file.write(archive.ending(self._hash.hexdigest()))
-        self._file.flush()
-        os.fsync(self._file.fileno())
 
     def add_bytes(self, name: str, content: bytes) -> None:
         member = tarfile.TarInfo(name)

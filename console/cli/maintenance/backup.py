@@ -17,7 +17,7 @@ from console.cli import data_locations
 from console.cli.output import say
 from console.common import data_folder
 from runtimes import drivers
-from runtimes.backup import archive, restoring, taking
+from runtimes.backup import archive, encryption, restoring, taking
 from runtimes.backup.holding import HoldCall
 from runtimes.backup.reader import Reader
 from runtimes.base.layout import Layout
@@ -38,6 +38,8 @@ Revoke each again before you let people in."""
 def back_up(arguments: Namespace) -> None:
     layout, choices = Layout.from_environment(), ("without_store", "without_key", "force")
     flags = [f"--{name.replace('_', '-')}" for name in choices if getattr(arguments, name)]
+    setting = os.environ.get(encryption.SETTING)
+    recipients = [] if setting is None else encryption.recipients_in(setting)
     _require_root(layout, "backup", arguments.destination, *flags)
     if elsewhere := data_locations.recorded(layout) or data_locations.configured():
         raise SetupError(
@@ -55,26 +57,34 @@ def back_up(arguments: Namespace) -> None:
             "sudo drops the variable unless it is given as `sudo env STOCKADE_DATA=...`."
         )
     data_folder.create(layout)
-    options = taking.Choices(_key_file(layout), not arguments.without_key, not arguments.without_store)
+    options = taking.Choices(
+        _key_file(layout), not arguments.without_key, not arguments.without_store, recipients
+    )
     with _failures_as_one_line("No backup was made"):
-        destination = _destination(layout, Path(arguments.destination))
+        destination = _destination(layout, Path(arguments.destination), encrypted=bool(recipients))
         with _backup_lock(layout), _hold_node(layout, force=arguments.force) as call:
             taken = taking.take(layout, destination, call, options, say)
     say(f"Backed up {layout.data} to {destination}")
     say(f"Sessions: {taken.sessions}. Size: {destination.stat().st_size / 2**20:.1f} MiB.")
     for name, why in sorted(taken.without_memory.items()):
         say(f"It has the files of session {uuid.UUID(name)}, and not its memory. {why}")
-    say("It is not encrypted, and holds keys and every session's memory and files. Keep it private.")
+    if recipients:
+        say(f"It is encrypted. Recipients: {len(recipients)}. Only their secret keys can restore it.")
+    else:
+        say("It is not encrypted, and holds keys and every session's memory and files. Keep it private.")
+        say(f"To encrypt backups, set {encryption.SETTING}.")
 
 
 def restore(arguments: Namespace) -> None:
     layout = Layout.from_environment()
     with _failures_as_one_line("Nothing was restored"):
         if not arguments.check:
-            _require_root(layout, "restore", arguments.source)
+            flags = ["--identity", arguments.identity] if arguments.identity else []
+            _require_root(layout, "restore", arguments.source, *flags)
             restoring.require_empty(layout)
+        identities = encryption.identities_in(Path(arguments.identity)) if arguments.identity else []
         with open(source := _source(Path(arguments.source)), "rb") as file:
-            reader = Reader(file)
+            reader = Reader(file, identities)
             say(f"{source} is intact. It was taken at {reader.header['taken_at']}.")
             if arguments.check:
                 return
@@ -109,7 +119,9 @@ def _require_root(layout: Layout, *arguments: str) -> None:
     if os.environ.get("STOCKADE_KEY_FILE"):
         settings.append(f"STOCKADE_KEY_FILE={_key_file(layout)}")
     settings += [
-        f"{name}={value}" for name, value in os.environ.items() if name.startswith("STOCKADE_DOCKER_")
+        f"{name}={value}"
+        for name, value in os.environ.items()
+        if name.startswith(("STOCKADE_DOCKER_", encryption.SETTING))
     ]
     program = [sys.executable, "-m", "console.cli"] if sys.argv[0].endswith(".py") else [sys.argv[0]]
     command = shlex.join(["sudo", "env", *settings, *program, *arguments])
@@ -127,9 +139,9 @@ def _user_name(uid: int) -> str:
         return f"the user with id {uid}"
 
 
-def _destination(layout: Layout, given: Path) -> Path:
+def _destination(layout: Layout, given: Path, *, encrypted: bool) -> Path:
     if given.is_dir():
-        given /= f"stockade-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar"
+        given /= f"stockade-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar{encryption.SUFFIX if encrypted else ''}"
     if os.path.lexists(given):
         raise SetupError(f"{given} already exists. Choose another name.")
     destination = given.resolve()
@@ -143,7 +155,7 @@ def _destination(layout: Layout, given: Path) -> Path:
 def _source(given: Path) -> Path:
     if not given.is_dir():
         return given
-    found = sorted(given.glob("stockade-*.tar"))
+    found = [*given.glob("stockade-*.tar"), *given.glob(f"stockade-*.tar{encryption.SUFFIX}")]
     if len(found) != 1:
         raise SetupError(f"{given} holds {len(found)} backups. Name the file to restore.")
     return found[0]
