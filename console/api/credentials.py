@@ -16,7 +16,8 @@ router = Router(tags=["Credentials"])
 
 class CredentialChanges(Body):
     hosts: list[str] | None = Field(
-        None, description="`host` or `host:port`, over TLS. `http://` opts out of that."
+        None,
+        description="`host` or `host:port`, over TLS. `http://host` needs a `private` rule for that host.",
     )
     username: str | None = Field(None, description="The user name that git sends with the secret.")
     shared: bool | None = Field(None, description="Managers only. Any session of the tenant may use it.")
@@ -43,6 +44,9 @@ class CredentialOut(Schema):
     env: str
     hosts: list[str]
     unallowed_hosts: list[str] = Field(description="Entries of `hosts` that no egress rule allows.")
+    insecure_hosts: list[str] = Field(
+        description="Entries of `hosts` with `http://` and no `private` rule. They are not sent the secret."
+    )
     username: str
     token_url: str | None
     client_id: str | None
@@ -71,6 +75,7 @@ def describe(found: list[Credential]) -> list[dict[str, Any]]:
             "next_renewal_at": credential.renew_at,
         }
         | {"unallowed_hosts": credentials.unallowed_hosts(credential, rules)}
+        | {"insecure_hosts": credentials.insecure_hosts(credential, rules)}
         for credential in found
     ]
 

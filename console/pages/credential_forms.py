@@ -32,7 +32,8 @@ class CredentialForm(Form):
     hosts = HostsField(
         example="api.example.com",
         required=True,
-        help_text="One host or host:port per line. The secret is sent only to these, over TLS.",
+        help_text="One host or host:port per line. The secret is sent only to these, over TLS. "
+        "With http:// it is sent unencrypted, which needs the operator's private rule for that host.",
     )
     secret = SecretField(help_text="An API key, a token or a password.")
     token_url = _text("https://login.example.com/oauth/token", label="Token URL")

@@ -23,6 +23,7 @@ def _row(actor: Actor, credential: Credential, rules: list[Rule]) -> dict[str, A
     return {
         "credential": credential,
         "unallowed": [place_of(host)[0] for host in credentials.unallowed_hosts(credential, rules)],
+        "insecure": credentials.insecure_hosts(credential, rules),
         "may_change": credentials.may_change(actor, credential),
         "may_revoke": credentials.may_revoke(actor, credential),
     }

@@ -71,6 +71,7 @@ def create_credential(
             raise TooMany("too_many_credentials", f"A tenant may have at most {MAX_CREDENTIALS} credentials.")
         assert actor.user
         credential = Credential(tenant=tenant, owner=actor.user, kind=kind, **fields)
+        _require_protected_hosts(credential)
         _save(credential, secrets, actor)
         _record("credential_created", credential, actor, hosts=credential.hosts, shared=credential.shared)
         return credential
@@ -92,6 +93,8 @@ def change_credential(credential: Credential, *, actor: Actor, **given: Any) -> 
         changes = {name: value for name, value in fields.items() if getattr(credential, name) != value}
         secrets = _secrets_after(credential, changes, new_secrets)
         assign(credential, changes)
+        if "hosts" in changes:
+            _require_protected_hosts(credential)
         if new_secrets or changes.keys() & {"token_url", "client_id", "scope"}:
             secrets.pop("access_token", None)
             credential.version += 1
@@ -152,6 +155,25 @@ def unallowed_hosts(credential: Credential, rules: list[Rule]) -> list[str]:
         for host in credential.hosts
         if not egress_rules.allows(rules, credential_fields.place_of(host)[0])
     ]
+
+
+def insecure_hosts(credential: Credential, rules: list[Rule]) -> list[str]:
+    """Its hosts without TLS that no `private` rule covers. The gateway sends them no secret."""
+    places = {host: credential_fields.place_of(host) for host in credential.hosts}
+    return [
+        host
+        for host, (to, tls) in places.items()
+        if not (tls or egress_rules.allows(rules, to, private=True))
+    ]
+
+
+def _require_protected_hosts(credential: Credential) -> None:
+    if insecure := insecure_hosts(credential, egress_rules.in_force(credential.tenant)):
+        raise Invalid(
+            "hosts",
+            f"{insecure[0]} would get the secret without TLS. Remove http://. "
+            "If the host is on a private network, ask the operator to add a `private` rule for it first.",
+        )
 
 
 def record_use(session: Session, event: CredentialUsed, at: datetime) -> None:

@@ -49,6 +49,8 @@ def sandbox(installation, servers):
     for server in servers.values():
         installation.allow(owner.tenant, server)
     hosts = [servers[name].url for name in ("https", "http", "git")]
+    rules = f"/egress-rules?tenant={owner.tenant}"
+    installation.operator.ok("POST", rules, host="usual-plain.example.com", private=True)
     hosts += ["usual.example.com", "http://usual-plain.example.com"]
     add_credential(owner, servers["https"], hosts=hosts, username="robot")
     # A second one for git's server, whose user name must not get mixed with the first one's secret.
