@@ -2,10 +2,15 @@
 
 import asyncio
 import hashlib
+import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from runtimes.drivers import cgroups, systemd_scope
+
+# Of all sandboxes together. The kernel spreads it over the cores, so on each they weigh as one process does.
+TOTAL_CPU_WEIGHT = os.cpu_count() or 1
 
 
 class CgroupTree:
@@ -13,7 +18,9 @@ class CgroupTree:
 
     def __init__(self, hierarchy: cgroups.Hierarchy, name: str) -> None:
         self._hierarchy, self._top = hierarchy, f"/{name}"
-        self._scope = systemd_scope.Scope(hierarchy.root, name) if hierarchy.under_systemd else None
+        self._scope = (
+            systemd_scope.Scope(hierarchy.root, name, TOTAL_CPU_WEIGHT) if hierarchy.under_systemd else None
+        )
 
     async def hold(self) -> None:
         """Before a group is created or adopted. systemd removes an empty scope with all its groups."""
@@ -31,6 +38,15 @@ class CgroupTree:
         if self._scope is None or (self._hierarchy.root / at_top.lstrip("/")).exists():
             return self._hierarchy.group(at_top)
         return cgroups.DelegatedCgroup(self._hierarchy.root, f"{self._scope.path}/{session}")
+
+    def set_cpu_weight(self, session: str, weight: float) -> None:
+        # The top too: it is made anew whenever it has been empty, and earlier releases gave it no weight.
+        for group, its_weight in (
+            (self._hierarchy.group(self._top), TOTAL_CPU_WEIGHT),
+            (self.group(session), weight),
+        ):
+            with suppress(FileNotFoundError):
+                group.set_cpu_weight(its_weight)
 
     def remove_if_empty(self) -> None:
         self._hierarchy.group(self._top).remove_if_childless()

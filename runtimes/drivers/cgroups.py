@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runtimes.base.errors import RuntimeFailure, Unsupported
-from runtimes.drivers.systemd_scope import systemd_owns_cgroups
+from runtimes.drivers.systemd_scope import cpu_weight_v2, systemd_owns_cgroups
 
 FREEZE_SECONDS = 10
 
 ROOT = Path("/sys/fs/cgroup")
 CPU_PERIOD_MICROSECONDS = 100_000
+# On cgroup v1. The default is what one process weighs.
+DEFAULT_SHARES, MAX_SHARES = 1024, 262_144
 _V1_CONTROLLERS = ("cpu", "cpuacct", "memory", "pids", "freezer")
 _V2_CONTROLLERS = ("cpu", "memory", "pids")
 
@@ -42,6 +44,10 @@ class Cgroup(ABC):
 
     @abstractmethod
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None: ...
+
+    @abstractmethod
+    def set_cpu_weight(self, weight: float) -> None:
+        """Against its siblings, as a multiple of the default."""
 
     @abstractmethod
     def set_memory(self, memory_bytes: int) -> None: ...
@@ -120,6 +126,9 @@ class CgroupV1(Cgroup):
         else:
             _require_no_swap()
 
+    def set_cpu_weight(self, weight: float) -> None:
+        self._write("cpu.shares", min(round(weight * DEFAULT_SHARES), MAX_SHARES))
+
     def set_memory(self, memory_bytes: int) -> None:
         # The limit with swap may never be below the other.
         names = ["memory.memsw.limit_in_bytes", "memory.limit_in_bytes"]
@@ -181,6 +190,9 @@ class CgroupV2(Cgroup):
     def _prepare_parent(self) -> None:
         _enable_controllers(self._root)
         self._folder("").parent.mkdir(exist_ok=True)
+
+    def set_cpu_weight(self, weight: float) -> None:
+        self._write("cpu.weight", cpu_weight_v2(weight))
 
     def set_memory(self, memory_bytes: int) -> None:
         self._write("memory.max", memory_bytes)

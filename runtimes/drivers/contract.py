@@ -36,7 +36,8 @@ class ByteStream(Protocol):
 class Runtime(Protocol):
     """A driver. A session has at most one sandbox at a time, and one volume, both named by the session's id.
 
-    The node makes one call at a time for a session, apart from `inspect`. Any call may raise RuntimeFailure.
+    The node makes one call at a time for a session, apart from `inspect` and `set_cpu_weight`.
+    Any call may raise RuntimeFailure.
     """
 
     name: str
@@ -74,6 +75,12 @@ class Runtime(Protocol):
 
     async def inspect(self, session: str) -> Inspection:
         """Works on a frozen sandbox, and leaves it frozen."""
+
+    async def set_cpu_weight(self, session: str, weight: float) -> None:
+        """Its claim on a busy host against other sandboxes, where a new one has 1.
+
+        It leaves a frozen sandbox frozen, and does nothing if there is none.
+        """
 
     async def freeze(self, session: str) -> None:
         """No guest instruction runs until it is thawed."""

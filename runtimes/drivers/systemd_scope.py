@@ -26,6 +26,11 @@ _PROPERTIES = (
 )
 
 
+def cpu_weight_v2(weight: float) -> int:
+    """A multiple of the default, in the units of cgroup v2 and systemd."""
+    return min(max(round(weight * 100), 1), 10_000)
+
+
 def systemd_owns_cgroups() -> bool:
     with suppress(OSError):
         return (
@@ -37,7 +42,8 @@ def systemd_owns_cgroups() -> bool:
 class Scope:
     """While it is held, a `cat` in it reads a pipe from this process, and so ends when this process does."""
 
-    def __init__(self, root: Path, name: str) -> None:
+    def __init__(self, root: Path, name: str, cpu_weight: float) -> None:
+        self._weight_property = f"CPUWeight={cpu_weight_v2(cpu_weight)}"
         self._unit, self.path = f"{name}.scope", f"/{SLICE}/{name}.scope"
         self._folder = root / SLICE / self._unit
         self._holder: subprocess.Popen[bytes] | None = None
@@ -65,7 +71,7 @@ class Scope:
 
     def _start_holder(self) -> subprocess.Popen[bytes]:
         holder = subprocess.Popen(
-            ["cat"] if self._folder.exists() else [*self._systemd_run(), "cat"],
+            [*(self._set_weight_then() if self._folder.exists() else self._systemd_run()), "cat"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -84,11 +90,16 @@ class Scope:
             raise
         return holder
 
+    def _set_weight_then(self) -> list[str]:
+        """An earlier release gave the scope no weight. A refusal must not prevent adoption."""
+        command = f"systemctl set-property --runtime {self._unit} {self._weight_property}"
+        return ["sh", "-c", f'{command} </dev/null; exec "$0"']
+
     def _systemd_run(self) -> list[str]:
         return [
             *("systemd-run", "--scope", "--quiet", "--collect", f"--unit={self._unit}", f"--slice={SLICE}"),
             "--description=Stockade's sandboxes",
-            *(f"--property={each}" for each in _PROPERTIES),
+            *(f"--property={each}" for each in (*_PROPERTIES, self._weight_property)),
         ]
 
 

@@ -55,6 +55,9 @@ class Activity:
         self._only_shells = False
         self._thaws = Changes()
         self.memory_bytes = 0
+        # Its use of the CPU in the last tick, and its weight once it has been given one.
+        self.cores = 0.0
+        self.cpu_weight: float | None = None
         # What it had stored when it was last measured, if that cannot have changed since.
         self.sizes: Sizes | None = None
         self.frozen = False
@@ -156,11 +159,14 @@ class Activity:
                 await self._freeze_if_quiet()
 
     async def _watch_health(self) -> None:
+        before: tuple[float, float] | None = None
         # The host's OOM killer takes just one of a sandbox's processes, which can leave the rest hanging.
         while not ((seen := await self.inspect()).out_of_memory or seen.disk_failed):
             if not self.samples or time.time() - self.samples[-1][0] >= SAMPLE_SECONDS:
                 self.samples.append((time.time(), seen.cpu_seconds, seen.memory_bytes))
-            self.memory_bytes = seen.memory_bytes
+            self.memory_bytes, now = seen.memory_bytes, time.monotonic()
+            self.cores = max(0, seen.cpu_seconds - before[0]) / (now - before[1]) if before else 0
+            before = seen.cpu_seconds, now
             await self._next_tick()
         self._on_failure(None)
 
@@ -180,7 +186,8 @@ class Activity:
             if answer is not None or self._link.closed or self._freezes != freezes:
                 self._only_shells = bool(answer and answer.get("only_shells"))
                 return bool(answer and answer.get("busy"))
-            if await self._cpu_share() < CPU_FLOOR:
+            # With a small weight on a crowded host, even a busy sandbox gets little.
+            if await self._cpu_share() < CPU_FLOOR * min(1, self.cpu_weight or 1):
                 break
             self.touch("cpu")
         self._on_failure("it stopped answering")

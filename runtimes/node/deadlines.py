@@ -22,11 +22,11 @@ SECONDS = {
     "destroy": 600,
     # The Kubernetes driver waits out half an hour without its cluster.
     "connect": 2400,
-    **dict.fromkeys(("inspect", "freeze", "thaw", "proceed", "stored_bytes"), 120),
+    **dict.fromkeys(("inspect", "freeze", "thaw", "proceed", "stored_bytes", "set_cpu_weight"), 120),
 }
 SLOW_SECONDS = 15
 # These come every second.
-_QUIET = ("inspect", "freeze", "thaw", "stored_bytes")
+_QUIET = ("inspect", "freeze", "thaw", "stored_bytes", "set_cpu_weight")
 
 log = logging.getLogger(__name__)
 

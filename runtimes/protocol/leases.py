@@ -66,6 +66,9 @@ class Lease:
     env: dict[str, str] = field(default_factory=dict)
     # Images and runtime builds that may not run.
     revoked_digests: list[str] = field(default_factory=list)
+    # Whose share of the CPU it uses, and that tenant's `weight`.
+    tenant: str = ""
+    tenant_weight: float = 1
 
     def admit(self, to: Destination) -> bool:
         """Whether the destination may have a non-public address. Raises Denied if it is not allowed."""

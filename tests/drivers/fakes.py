@@ -61,6 +61,9 @@ class FakeRuntime:
     async def sessions(self):
         return list(self.alive)
 
+    async def set_cpu_weight(self, session, weight):
+        """It comes at any time, so it is not among `calls`."""
+
     async def copy_output(self, *arguments):
         raise RuntimeFailure("It never freezes.")
 

@@ -197,9 +197,11 @@ def test_a_new_driver_finds_a_running_sandbox(subject):
 
 
 def test_a_frozen_sandbox_does_nothing_and_can_be_inspected_and_stopped(subject):
+    subject.set_cpu_weight(0.5)
     subject.boot()
     subject.sh(COUNTER)
     subject.freeze()
+    subject.set_cpu_weight(0.5)
     subject.answers(0.3)
     before = subject.inspect()
     assert not subject.answers(0.5)
@@ -243,6 +245,7 @@ def test_a_sandbox_that_cannot_be_frozen_says_so_and_is_read_only_once_it_has_st
 def test_a_snapshot_pauses_and_restores_with_nothing_lost_or_repeated(subject, tmp_path):
     origin = subject.boot()
     subject.sh(f"echo scratch > /tmp/file; {COUNTER} sleep 0.3")
+    subject.set_cpu_weight(0.5)
     subject.snapshot(tmp_path)
     assert not subject.answers(0.5)
     subject.stop()

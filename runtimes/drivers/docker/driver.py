@@ -189,6 +189,9 @@ class DockerRuntime:
         sample = self._usage.of(self._resources(session).sandbox, frozen=state["Paused"])
         return Inspection(True, sample.cpu_seconds, sample.memory_bytes)
 
+    async def set_cpu_weight(self, session: str, weight: float) -> None:
+        await self._call(self._slow_threads, self._sandbox(session).set_cpu_weight, weight)
+
     async def freeze(self, session: str) -> None:
         await self._call(self._fast_threads, self._sandbox(session).pause)
 

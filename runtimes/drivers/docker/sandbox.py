@@ -12,6 +12,7 @@ from docker.errors import APIError
 
 from runtimes.base.durable import write_json
 from runtimes.base.errors import RuntimeFailure
+from runtimes.drivers.cgroups import DEFAULT_SHARES
 from runtimes.drivers.docker.engine import REMOVAL_SECONDS, TRANSFER_SECONDS, Engine, Json
 from runtimes.drivers.docker.engine_info import NATIVE
 from runtimes.drivers.docker.session_resources import SessionResources
@@ -31,6 +32,12 @@ class Sandbox:
     def is_paused_or_stopped(self) -> bool:
         state = self.state()
         return bool(state.get("Paused") or not state.get("Running"))
+
+    def set_cpu_weight(self, weight: float) -> None:
+        # It may have just gone, and not every OCI runtime can update a container.
+        with suppress(APIError):
+            if self.state().get("Running"):
+                self._engine.api().update_container(self._name, cpu_shares=round(weight * DEFAULT_SHARES))
 
     def pause(self) -> None:
         try:

@@ -226,6 +226,9 @@ class GvisorRuntime:
         except (FileNotFoundError, ValueError):
             return Inspection(alive=False)
 
+    async def set_cpu_weight(self, session: str, weight: float) -> None:
+        self._cgroups.set_cpu_weight(session, weight)
+
     async def freeze(self, session: str) -> None:
         if self._has(session, Feature.SURVIVES_FREEZER):
             self._cgroup(session).set_frozen(True)

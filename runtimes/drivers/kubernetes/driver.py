@@ -218,6 +218,9 @@ class KubernetesRuntime:
     async def flush(self, session: str) -> None:
         await self.freeze(session)
 
+    async def set_cpu_weight(self, session: str, weight: float) -> None:
+        """The kubelet weighs a Pod by the CPU that it requests."""
+
     async def freeze(self, session: str) -> None:
         raise Unsupported(_NO_FREEZER)
 

@@ -176,6 +176,9 @@ class MicrovmRuntime:
         except (FileNotFoundError, ValueError):
             return Inspection(alive=False)
 
+    async def set_cpu_weight(self, session: str, weight: float) -> None:
+        self._cgroups.set_cpu_weight(session, weight)
+
     async def freeze(self, session: str) -> None:
         machine = self._machine(session)
         try:
