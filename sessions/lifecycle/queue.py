@@ -28,6 +28,7 @@ _RESOURCES = {
     "kept_room": "batch capacity",
 }
 _FIELDS = {"cpus": "limits.cpus", "memory_mb": "limits.memory_mb", "host_memory_mb": "limits.memory_mb"}
+YIELDED = "It yielded to another tenant, and continues by itself when there is room."
 
 # Set while Stockade shuts down, when capacity freed by a suspension must not start a queued session.
 closed = threading.Event()
