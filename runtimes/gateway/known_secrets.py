@@ -18,17 +18,17 @@ class KnownSecrets:
     def __init__(self) -> None:
         self._recent: dict[tuple[str, ...], dict[bytes, Pattern]] = {}
 
-    def remember(self, secret: Secret, value: bytes, replacement: bytes) -> None:
-        if len(value) < MIN_SECRET_BYTES:
-            return
+    def remember(self, secret: Secret, value: bytes, replacement: bytes) -> Pattern:
         recent = self._recent.setdefault(_key(secret), {})
-        recent[value] = recent.pop(value, None) or Pattern(value, replacement)
+        recent[value] = recent.pop(value) if value in recent else Pattern(value, replacement)
         if len(recent) > VALUES_PER_CREDENTIAL:
             del recent[next(iter(recent))]
+        return recent[value]
 
     def patterns(self, secrets: list[Secret]) -> list[Pattern]:
         for secret in secrets:
-            self.remember(secret, (secret.value or "").encode(), secret.placeholder.encode())
+            if len(value := (secret.value or "").encode()) >= MIN_SECRET_BYTES:
+                self.remember(secret, value, secret.placeholder.encode())
         return [pattern for secret in secrets for pattern in self._recent.get(_key(secret), {}).values()]
 
     def keep_only(self, secrets: list[Secret]) -> None:
