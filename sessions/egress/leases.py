@@ -16,12 +16,13 @@ from runtimes.gateway import tool_env
 from runtimes.protocol.leases import GrantLeases, Lease, Secret
 from runtimes.protocol.node import GetProcessInfo
 from sessions import admission
+from sessions.capacity.quotas import quota_of
 from sessions.catalog import available
 from sessions.core import audit
 from sessions.core.errors import Conflict, Unavailable
 from sessions.egress import egress_rules, grants, vault
 from sessions.egress.credential_fields import origins_of
-from sessions.models import Credential, EgressRule, Grant, Node, Session
+from sessions.models import Credential, EgressRule, Grant, Installation, Node, Session, Tenant
 from sessions.nodes import node
 from sessions.nodes.node import LOCAL, node_named, node_of
 
@@ -64,12 +65,20 @@ def read(only: Session | None) -> dict[UUID, Lease]:
         rules[rule.tenant_id].append(rule)
     for grant in Grant.objects.filter(session__in=leased).select_related("credential").order_by("id"):
         granted[grant.session_id].append(grant)
+    installation, tenants = Installation.current(), Tenant.objects.filter(pk__in=leased.values("tenant"))
+    weights = {tenant.pk: quota_of(tenant, installation).weight for tenant in tenants}
     for session in leased:
         authority: dict[str, Any] = {"admitted": False}
         if session.pk not in barred:
             authority = _authority(session, rules[session.tenant_id], granted[session.pk])
         leases[session.id] = Lease(
-            session.generation, revision, expires_at, revoked_digests=revoked_digests, **authority
+            session.generation,
+            revision,
+            expires_at,
+            revoked_digests=revoked_digests,
+            tenant=str(session.tenant_id),
+            tenant_weight=weights[session.tenant_id],
+            **authority,
         )
     return leases
 
