@@ -6,6 +6,7 @@ from typing import Protocol
 
 from runtimes.base.hosts import Destination
 from runtimes.gateway.certificates import Authority
+from runtimes.gateway.known_secrets import KnownSecrets
 from runtimes.protocol.leases import Denied, Lease, Secret, origin_of
 
 
@@ -13,6 +14,7 @@ class SessionPolicy(Protocol):
     """The node's side of one session's gateway."""
 
     authority: Authority
+    known_secrets: KnownSecrets
 
     def lease(self) -> Lease:
         """The lease in force. Raises Denied if there is none, or the session has used up its bytes."""

@@ -35,6 +35,7 @@ REASONS = {
     "bad_certificate": "Its certificate could not be trusted.",
     "unreachable": "It was allowed, but could not be reached.",
     "renewal_failing": "Its credential could not be renewed.",
+    "unreadable_response": "Its response could not be checked for secrets.",
     "byte_limit": "The session had reached its hourly traffic limit.",
     "no_lease": "The session was not authorised at that moment.",
 }
