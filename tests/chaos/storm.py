@@ -222,7 +222,7 @@ class Storm:
             self.check_files(session)
         for publication, files in self.published.items():
             shown = self.insist("GET", f"/publications/{publication}?wait_seconds=100")
-            assert shown["state"] == "done" or shown["reason"] in ("stale_generation", "session_ended"), shown
+            assert shown["state"] == "done" or shown["reason"] == "session_ended", shown
             for artifact in shown["artifacts"]:
                 content = self.owner.get(f"/artifacts/{artifact['id']}/content").text
                 assert content == files.get(f"/output/{artifact['path']}", content)

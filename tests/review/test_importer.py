@@ -125,16 +125,12 @@ def test_tenants_share_no_stored_content(stack, session):
 
 
 @in_a_loop
-async def test_nothing_is_copied_without_a_fence_or_for_an_older_generation(tmp_path):
+async def test_nothing_is_copied_without_a_fence(tmp_path):
     runtime = FakeRuntime()
     async with node_on(runtime, tmp_path) as node:
-
-        async def refused(generation):
-            with pytest.raises(NodeError) as error:
-                await node.call(CopyOutput(node.session, uuid.uuid4(), generation, None, Budget(9, 9)))
-            return error.value.code
-
         await node.order(Launch, 2, 1)
-        assert [await refused(1), await refused(2)] == ["stale_generation", "fence_unconfirmed"]
+        with pytest.raises(NodeError) as error:
+            await node.call(CopyOutput(node.session, uuid.uuid4(), 2, None, Budget(9, 9)))
+        assert error.value.code == "fence_unconfirmed"
         assert (await node.status()).outcome.phase == "running"
     assert list(tmp_path.glob("node/sessions/*/exports/*")) == []

@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 
 from runtimes.base import importer
-from runtimes.base.durable import read_json
+from runtimes.base.durable import read_json, write_json
 from runtimes.base.errors import RuntimeFailure
 from runtimes.node import orders, prewarm
 from runtimes.node.calls.dispatch import Context, handles_in_session
@@ -32,14 +32,12 @@ async def copy_output(context: Context, session: Session, request: CopyOutput) -
         if not final.exists():
             if not session.exists:
                 raise NodeError("session_ended", "The session's files are gone.")
-            if request.generation != session.record.generation:
-                raise NodeError("stale_generation", "The session has been resumed since. Publish again.")
             draft = final.with_suffix(".new")
             await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
             try:
                 draft.mkdir(parents=True)
                 await _copy_behind_fence(session, draft, request.paths, request.budget)
-                await asyncio.to_thread(importer.commit, draft, final)
+                await asyncio.to_thread(_commit, draft, final, session.record.generation)
             except RuntimeFailure as error:
                 raise NodeError(
                     "fence_unconfirmed", f"Nothing was published, and the volume is kept. {error}"
@@ -50,7 +48,13 @@ async def copy_output(context: Context, session: Session, request: CopyOutput) -
                 ) from None
             finally:
                 await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
-    return msgspec.convert(read_json(final / "summary.json"), CopySummary)
+        return msgspec.convert(read_json(final / "summary.json"), CopySummary)
+
+
+def _commit(draft: Path, final: Path, generation: int) -> None:
+    taken = {"generation": generation, "size": (draft / "pack").stat().st_size}
+    write_json(draft / "summary.json", read_json(draft / "summary.json") | taken, sync=False)
+    importer.commit(draft, final)
 
 
 async def _copy_behind_fence(

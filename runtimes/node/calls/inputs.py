@@ -23,8 +23,13 @@ async def store_input(context: Context, session: Session, request: StoreInput) -
         try:
             await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
             draft.mkdir(parents=True)
+            links = []
             while isinstance(header := await peer.receive(), FileHeader):
-                await _store(peer, draft, header)
+                if header.target:
+                    links.append(header)
+                else:
+                    await _store(peer, draft, header)
+            await asyncio.to_thread(_make_links, draft, links)
             await asyncio.to_thread(sync_filesystem, draft)
             draft.rename(final)
             await asyncio.to_thread(sync_path, final.parent)
@@ -36,11 +41,25 @@ async def store_input(context: Context, session: Session, request: StoreInput) -
             await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
 
 
-async def _store(peer: Peer[None, FileHeader | bytes | None], folder: Path, header: FileHeader) -> None:
+def _within(folder: Path, path: str) -> Path:
     # Root writes here, and the caller is not root.
-    if {"", ".", ".."} & set(header.path.split("/")):
+    if {"", ".", ".."} & set(path.split("/")):
         raise NodeError("input_failed", "A path of /input leads outside it.")
-    path = folder / header.path
+    return folder / path
+
+
+def _make_links(folder: Path, links: list[FileHeader]) -> None:
+    """Every file and folder is made before the first link, so that nothing is written through one."""
+    for link in links:
+        _within(folder, link.path).parent.mkdir(parents=True, exist_ok=True)
+        if link.folder:
+            _within(folder, link.folder).mkdir(parents=True, exist_ok=True)
+    for link in links:
+        (folder / link.path).symlink_to(link.target)
+
+
+async def _store(peer: Peer[None, FileHeader | bytes | None], folder: Path, header: FileHeader) -> None:
+    path = _within(folder, header.path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "xb") as file:
         while file.tell() < header.size and isinstance(data := await peer.receive(), bytes):
