@@ -102,6 +102,7 @@ class Session:
         self.prewarmed: Prewarmed | None = None
         self.transfers = 0
         self.egress = Egress(self, services.authority)
+        self._parked_without_lease = False
         self._lease_timer: asyncio.TimerHandle | None = None
         self._guest_reports: deque[float] = deque(maxlen=GUEST_REPORTS_PER_MINUTE)
 
@@ -185,6 +186,11 @@ class Session:
             seconds = max(0.01, lease.expires_at - time.time())
             self._lease_timer = asyncio.get_running_loop().call_later(seconds, self.enforce_lease)
         self.egress.enforce_lease()
+        # Or the time that it is frozen for would count as idleness, and against its commands' timeouts.
+        unleased = lease is None and self.activity is not None and self.driver.can_freeze
+        if unleased != self._parked_without_lease:
+            self._parked_without_lease = unleased
+            (self.park if unleased else self.unpark)()
         if self.activity:
             self.activity.block(lease is None or self._services.disk.full)
         self._notify_viewers()
@@ -250,6 +256,7 @@ class Session:
             self.activity.park(True)
             for command in self.commands.running.values():
                 command.stop_clock()
+                command.save()
 
     def unpark(self) -> None:
         if self.activity and self.activity.parked:

@@ -17,7 +17,7 @@ from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Refusal, SnapshotFailed, Unavailable
 from sessions.egress import leases, renewal
-from sessions.lifecycle import queue
+from sessions.lifecycle import queue, returning
 from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import catch_up, give_order, order_end, reload, settle
 from sessions.models import Session
@@ -79,8 +79,12 @@ def suspend_session(
     while True:
         require_not_ended(session)
         settle(session, _left(deadline))
+        returning.cancel(session)
         if session.state == State.SUSPENDING:
             return session
+        if session.awaits_thaw and session.snapshot_error and memory and not force and actor != SYSTEM:
+            # Nothing in it has changed, and each try would let it run on capacity that it has given up.
+            raise _snapshot_failure(session)
         if session.state == State.QUEUED and not session.awaits_machine:
             queue.leave(session, actor=actor, reason=reason)
             continue
@@ -97,13 +101,17 @@ def suspend_session(
     operation = session.operation
     settle(session, _left(deadline))
     if session.state == State.RUNNING and session.operation == operation and session.snapshot_error:
-        forced = "ends those processes" if session.snapshot_holders else "keeps only its files"
-        advice = f"Remove the cause, or suspend with force, which {forced}."
-        raise SnapshotFailed(
-            f"The session was not suspended, and keeps its memory. {session.snapshot_error} {advice}",
-            session.snapshot_holders,
-        )
+        raise _snapshot_failure(session)
     return session
+
+
+def _snapshot_failure(session: Session) -> SnapshotFailed:
+    forced = "ends those processes" if session.snapshot_holders else "keeps only its files"
+    advice = f"Remove the cause, or suspend with force, which {forced}."
+    return SnapshotFailed(
+        f"The session was not suspended, and keeps its memory. {session.snapshot_error} {advice}",
+        session.snapshot_holders,
+    )
 
 
 def _wake_to_keep_root(session: Session, *, actor: Actor, force: bool, wait_seconds: float) -> None:
@@ -134,6 +142,8 @@ def resume_session(
     """Wake a session. This is a new admission, decided before any guest instruction runs. It may queue."""
     deadline = time.monotonic() + wait_seconds
     settle(session, wait_seconds)
+    if session.state == State.RUNNING:
+        returning.wait(session, min(queue_seconds, _left(deadline)))
     require_not_ended(session)
     require_not_quarantined(session)
     if session.state == State.SUSPENDING:
@@ -183,9 +193,10 @@ def while_awake(
         resume_session(
             session, actor=actor, wait_seconds=max(WAKE_SECONDS, queue_seconds), queue_seconds=queue_seconds
         )
-        if session.state == State.QUEUED:
+        if session.state == State.QUEUED or session.awaits_thaw:
+            why = queue.YIELDED if session.awaits_thaw else session.reason_detail
             advice = "It stays in the queue, but this request was not run. Send it again."
-            raise Unavailable("session_queued", f"The session is queued. {session.reason_detail} {advice}")
+            raise Unavailable("session_queued", f"The session is queued. {why} {advice}")
         if session.state in (State.STARTING, State.RESUMING):
             break
         try:
