@@ -65,7 +65,9 @@ def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]
         usage.volume_bytes += volumes
         usage.snapshot_bytes += snapshots
         usage.output_bytes += output
-    for tenant, count, cpus, memory_mb in charged.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb")):
+    thawed = Q(frozen_mb=None)
+    totals = Count("tenant", filter=thawed), Sum("cpus", filter=thawed, default=0), Sum("memory_mb")
+    for tenant, count, cpus, memory_mb in charged.annotate(*totals):
         usages[tenant] = replace(usages[tenant], running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
     for tenant, size in Upload.objects.filter(mine).values_list("tenant").annotate(Sum("size")):
         usages[tenant].upload_bytes = size

@@ -74,7 +74,8 @@ def _move(job: Job) -> bool:
     session = job.session
     if job.publication:
         return _await_publication(job, job.publication)
-    if session.state == Session.State.QUEUED and not job.begun:
+    # The deadline of one that has yielded is put off when it comes back.
+    if session.has_yielded or (session.state == Session.State.QUEUED and not job.begun):
         return False
     if not job.begun and session.state == Session.State.RUNNING:
         return _begin_next(job)
