@@ -69,7 +69,7 @@ def read(only: Session | None) -> dict[UUID, Lease]:
     weights = {tenant.pk: quota_of(tenant, installation).weight for tenant in tenants}
     for session in leased:
         authority: dict[str, Any] = {"admitted": False}
-        if session.pk not in barred:
+        if session.pk not in barred and not session.awaits_thaw:
             authority = _authority(session, rules[session.tenant_id], granted[session.pk])
         leases[session.id] = Lease(
             session.generation,
