@@ -66,8 +66,12 @@ def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]
         usage.snapshot_bytes += snapshots
         usage.output_bytes += output
     thawed = Q(frozen_mb=None)
-    totals = Count("tenant", filter=thawed), Sum("cpus", filter=thawed, default=0), Sum("memory_mb")
-    for tenant, count, cpus, memory_mb in charged.annotate(*totals):
+    totals = charged.annotate(
+        count=Count("tenant", filter=thawed),
+        all_cpus=Sum("cpus", filter=thawed, default=0.0),
+        all_memory_mb=Sum("memory_mb"),
+    )
+    for tenant, count, cpus, memory_mb in totals:
         usages[tenant] = replace(usages[tenant], running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
     for tenant, size in Upload.objects.filter(mine).values_list("tenant").annotate(Sum("size")):
         usages[tenant].upload_bytes = size
