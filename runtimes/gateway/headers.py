@@ -1,9 +1,11 @@
 """Header rewriting: drops hop-by-hop headers, and swaps placeholders for secrets and back."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from runtimes.protocol.leases import Secret
+from runtimes.gateway.known_secrets import KnownSecrets
+from runtimes.gateway.redaction import MIN_SECRET_BYTES, Pattern, redact
+from runtimes.protocol.leases import Denied, Secret
 
 Header = tuple[bytes, bytes]
 
@@ -11,20 +13,20 @@ _HOP_BY_HOP = {b"connection", b"keep-alive", b"upgrade", b"te", b"trailer", b"ht
 _HOP_BY_HOP |= {b"proxy-connection", b"proxy-authorization", b"proxy-authenticate"}
 # A secret in one of these would change where the request goes, or where it ends.
 _FRAMING = {b"host", b"content-length", b"transfer-encoding"}
-# A shorter value would be found by chance in headers that have nothing to do with it.
-MIN_REDACTED_BYTES = 8
+# Each may need a pattern of its own, and so one more pass over the response.
+MAX_HEADERS_WITH_SECRETS = 64
+
+
+def listed(headers: Iterable[Header], name: bytes) -> list[bytes]:
+    """The comma-separated items of every header with this name, in lower case."""
+    parts = (part for each, value in headers if each.lower() == name for part in value.split(b","))
+    return [item for part in parts if (item := part.strip().lower())]
 
 
 def for_next_hop(headers: Iterable[Header]) -> list[Header]:
     """The headers for the next hop. An upgrade passes only to a websocket: HTTP/2 would go unread."""
     headers = list(headers)
-    listed = {
-        part.strip().lower()
-        for name, value in headers
-        if name.lower() == b"connection"
-        for part in value.split(b",")
-    }
-    dropped = (_HOP_BY_HOP | listed) - _FRAMING
+    dropped = (_HOP_BY_HOP | set(listed(headers, b"connection"))) - _FRAMING
     kept = [(name, value) for name, value in headers if name.lower() not in dropped]
     if any((name.lower(), value.lower()) == (b"upgrade", b"websocket") for name, value in headers):
         kept += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
@@ -49,35 +51,52 @@ def mentions(headers: list[Header], secret: Secret) -> bool:
 
 
 class SecretSwap:
-    """Puts secrets into a request's headers, and takes them out of the response's."""
+    """Puts secrets into one request's headers, and knows what to take out of its response.
 
-    def __init__(self, secrets: list[Secret]) -> None:
-        self._pairs = [(secret.placeholder.encode(), str(secret.value).encode()) for secret in secrets]
-        self._redacted = [pair for pair in self._pairs if len(pair[1]) >= MIN_REDACTED_BYTES]
+    `current` gives all the credentials for the host, which can echo more than this request carries.
+    """
+
+    def __init__(
+        self, secrets: list[Secret], known: KnownSecrets, current: Callable[[], list[Secret]]
+    ) -> None:
+        self._secrets, self._known, self._current = secrets, known, current
+        # Kept here too, since a response can outlast any number of renewals.
+        self._own = known.patterns(current())
+        self.redacts = bool(current())
+
+    def patterns(self) -> list[Pattern]:
+        return list(dict.fromkeys(self._own + self._known.patterns(self._current())))
 
     def inject(self, headers: list[Header]) -> list[Header]:
+        carriers = [h for h in headers if any(mentions([h], secret) for secret in self._secrets)]
+        if len(carriers) > MAX_HEADERS_WITH_SECRETS:
+            detail = f"At most {MAX_HEADERS_WITH_SECRETS} headers may hold a placeholder."
+            raise Denied("bad_request", detail, status=400)
         return [(name, value if name.lower() in _FRAMING else self._inject(value)) for name, value in headers]
 
     def _inject(self, value: bytes) -> bytes:
         login = _basic_login(value)
         text = login or value
-        for placeholder, secret in self._pairs:
-            text = text.replace(placeholder, secret)
-        if not login:
-            return text
-        if text == login:
+        used = [secret for secret in self._secrets if secret.placeholder.encode() in text]
+        for secret in used:
+            text = text.replace(secret.placeholder.encode(), str(secret.value).encode())
+        if not used:
             return value
-        encoded = base64.b64encode(text)
-        self._redacted.append((base64.b64encode(login), encoded))
-        return b"Basic " + encoded
+        if login:
+            encoded = base64.b64encode(text)
+            self._hide(used[0], encoded, base64.b64encode(login))
+            return b"Basic " + encoded
+        if any(len(str(secret.value).encode()) < MIN_SECRET_BYTES for secret in used):
+            self._hide(used[0], text, value)
+        return text
+
+    def _hide(self, secret: Secret, sent: bytes, shown: bytes) -> None:
+        if len(sent) >= MIN_SECRET_BYTES:
+            self._own.append(self._known.remember(secret, sent, shown))
 
     def redact(self, headers: list[Header]) -> list[Header]:
         """Servers echo headers such as Origin and X-Request-Id, into which a placeholder can be put."""
+        patterns = self.patterns()
         return [
-            (name, value if name.lower() in _FRAMING else self.redact_value(value)) for name, value in headers
+            (name, value if name.lower() in _FRAMING else redact(value, patterns)) for name, value in headers
         ]
-
-    def redact_value(self, value: bytes) -> bytes:
-        for placeholder, secret in self._redacted:
-            value = value.replace(secret, placeholder)
-        return value

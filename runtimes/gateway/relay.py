@@ -1,4 +1,4 @@
-"""Forwards HTTP requests. Each is checked separately, and bodies are streamed unchanged."""
+"""Forwards HTTP requests. Each is checked separately, and bodies are streamed."""
 
 import asyncio
 import re
@@ -10,10 +10,12 @@ import h11
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
 from runtimes.base.waiting import first_of
-from runtimes.gateway import headers, upstream
+from runtimes.gateway import content_coding, headers, upstream, websocket
 from runtimes.gateway.headers import Header, SecretSwap
 from runtimes.gateway.http_connection import HttpConnection
 from runtimes.gateway.pipes import pump
+from runtimes.gateway.redaction import Unredactable, redact
+from runtimes.gateway.responses import RedactedResponse
 from runtimes.gateway.route import Route, SessionPolicy
 from runtimes.protocol.leases import Denied, Secret
 
@@ -87,6 +89,8 @@ class Relay:
             fields = self._checked_headers(request, to, tls)
             reused = await self._connect_upstream(to, tls)
             secrets = await self._secrets_for(request, fields, to, tls)
+            swap = self._swap_for(secrets, to, tls)
+            fields = swap.inject(content_coding.offer_readable(fields) if swap.redacts else fields)
         except Denied as denial:
             if to:
                 self._policy.on_denied(to, denial)
@@ -95,14 +99,21 @@ class Relay:
         for secret in secrets:
             self._route.secret_ids.add(secret.id)
             self._policy.on_used(secret, to, request.method.decode(), target.partition(b"?")[0].decode())
-        swap = SecretSwap(secrets)
         if self._proxy_headers is not None:
             target = f"http://{to}".encode() + target
-        fields = swap.inject(fields) + (self._proxy_headers or [])
+        fields += self._proxy_headers or []
         try:
             return await self._exchange(
                 h11.Request(method=request.method, target=target, headers=fields), swap
             )
+        except Unredactable as error:
+            detail = f"The response of {to} could hold a secret, and is withheld. {error}"
+            withheld = Denied("unreadable_response", detail, status=502)
+            self._policy.on_denied(to, withheld)
+            if self._client.http.our_state is not h11.SEND_RESPONSE:
+                raise
+            await send_denial(self._client, withheld, request.method)
+            return False
         except (OSError, h11.ProtocolError):
             if self._client.http.our_state is not h11.SEND_RESPONSE:
                 raise
@@ -170,6 +181,7 @@ class Relay:
         if not self._route.allowed_by(self._policy.lease()):
             raise Denied("no_rule", f"The rule for {to} has just been removed.")
         secrets = wanted(tls)
+        self._route.require_protected(secrets)
         for secret in secrets:
             if not secret.usable:
                 cause = secret.error or "It is taking too long."
@@ -190,6 +202,10 @@ class Relay:
                 )
         return secrets
 
+    def _swap_for(self, secrets: list[Secret], to: Destination, tls: bool) -> SecretSwap:
+        policy = self._policy
+        return SecretSwap(secrets, policy.known_secrets, lambda: policy.lease().secrets_for(to, tls=tls))
+
     async def _exchange(self, request: h11.Request, swap: SecretSwap) -> bool:
         client, server = self._client, self._server
         assert server
@@ -197,12 +213,14 @@ class Relay:
         # Both at once: a server may answer before it has read the body, or ask for it with a 100.
         sending = asyncio.create_task(self._send_body(server))
         try:
-            switched = await self._forward_response(server, swap)
+            switched = await self._forward_response(request, server, swap)
         finally:
             sending.cancel()
             await asyncio.gather(sending, return_exceptions=True)
         if switched:
-            await first_of(pump(client.as_pipe(), server.as_pipe()), pump(server.as_pipe(), client.as_pipe()))
+            near, far = client.as_pipe(), server.as_pipe()
+            back = websocket.pump_redacted(far, near, swap) if swap.redacts else pump(far, near)
+            await first_of(pump(near, far), back)
             return False
         if server.start_next() and not server.http.trailing_data[0]:
             self._idle_read = asyncio.create_task(self._read_while_idle(server))
@@ -218,16 +236,18 @@ class Relay:
         except h11.ProtocolError:
             server.pipe.close()
 
-    async def _forward_response(self, server: HttpConnection, swap: SecretSwap) -> bool:
+    async def _forward_response(self, request: h11.Request, server: HttpConnection, swap: SecretSwap) -> bool:
         """True if the connection has become a websocket."""
         while isinstance(head := await server.next_event(), h11.InformationalResponse | h11.Response):
             fields = swap.redact(headers.for_next_hop(head.headers.raw_items()))
             if isinstance(head, h11.Response):
-                reason = swap.redact_value(head.reason)
-                await self._client.send(
-                    h11.Response(status_code=head.status_code, reason=reason, headers=fields)
-                )
-                await server.forward_body_to(self._client)
+                reason = redact(head.reason, swap.patterns())
+                head = h11.Response(status_code=head.status_code, reason=reason, headers=fields)
+                if swap.redacts:
+                    await RedactedResponse(server, self._client, swap).forward(request, head)
+                else:
+                    await self._client.send(head)
+                    await server.forward_body_to(self._client)
                 return False
             await self._client.send(h11.InformationalResponse(status_code=head.status_code, headers=fields))
             if head.status_code == HTTPStatus.SWITCHING_PROTOCOLS:

@@ -123,10 +123,10 @@ tls.sendall(("GET /socket HTTP/1.1\\r\\nHost: {api.authority}\\r\\nConnection: U
 lines = tls.makefile("rb")
 print(lines.readline().split()[1])
 while lines.readline().strip(): pass
-tls.sendall(b"\\x81frame\\n")
+tls.sendall(b"\\x81\\x06frame\\n")
 print(lines.readline())
 """
-    assert python(holder, script)["stdout"] == "b'101'\nb'\\x81frame\\n'\n"
+    assert python(holder, script)["stdout"] == "b'101'\nb'\\x81\\x06frame\\n'\n"
     assert api.authorizations() == [BEARER]
 
 
