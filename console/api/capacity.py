@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, Field
 from console.api.conventions import Body, Page, Paging, Request, page_of
 from console.api.tenants import QuotaChange, QuotaOut
 from sessions.capacity import host_capacity, quotas, usage
-from sessions.core import access
+from sessions.core import access, validation
 from sessions.lifecycle import orphans
 
 router = Router(tags=["Capacity"])
@@ -101,7 +101,8 @@ def list_usage(
 ) -> dict[str, Any]:
     """Managers only. A sample for every five minutes, oldest first, by default of the last day."""
     tenant = access.tenant_for(request.auth, slug)
-    samples = usage.history(request.auth, tenant, since or timezone.now() - timedelta(days=1))
+    start = validation.utc("since", since) if since else timezone.now() - timedelta(days=1)
+    samples = usage.history(request.auth, tenant, start)
     return page_of(samples, paging, order="at")
 
 

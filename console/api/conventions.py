@@ -4,14 +4,17 @@ import base64
 import hashlib
 import json
 from collections.abc import Callable
+from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
 
 from django.core.exceptions import ValidationError
-from django.db.models import Model, Q, QuerySet
+from django.db.models import F, Model, Q, QuerySet
 from django.http import HttpRequest
 from ninja import Schema
 from pydantic import BaseModel, ConfigDict, Field
 
+from console.api.parsing import refuse_unstorable
+from sessions.core import validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
 from sessions.core.idempotency import Once
@@ -77,16 +80,26 @@ def page_of(
     rows = rows.order_by(order, "-pk" if after == "lt" else "pk")
     if paging.cursor:
         try:
-            value, key = map(str, json.loads(base64.urlsafe_b64decode(paging.cursor)))
-            rows = rows.filter(Q(**{f"{field}__{after}": value}) | Q(**{field: value, f"pk__{after}": key}))
-        except (ValueError, TypeError, ValidationError):
+            position = json.loads(base64.urlsafe_b64decode(paging.cursor))
+            value, key = (_value_for(rows, *pair) for pair in zip((field, "pk"), position, strict=True))
+        except (ValueError, TypeError, RecursionError, ValidationError, Invalid):
             raise Invalid("cursor", "Pass the `next` of an earlier page, unchanged.") from None
+        rows = rows.filter(Q(**{f"{field}__{after}": value}) | Q(**{field: value, f"pk__{after}": key}))
     found = list(rows[: paging.limit + 1])
     shown, cursor = found[: paging.limit], None
     if len(found) > paging.limit:
         position = [str(getattr(shown[-1], field)), str(shown[-1].pk)]
         cursor = base64.urlsafe_b64encode(json.dumps(position).encode()).decode()
     return {"items": render(shown), "next": cursor}
+
+
+def _value_for(rows: QuerySet[Any], name: str, text: object) -> Any:
+    """A part of a cursor, as its column can hold it. Otherwise the query would fail only when it runs."""
+    refuse_unstorable(text := str(text), "cursor")
+    column = F(name).resolve_expression(rows.all().query).output_field
+    if isinstance(value := column.to_python(text), int):
+        column.run_validators(value)
+    return validation.utc("cursor", value) if isinstance(value, datetime) else value
 
 
 def once(request: Request, body: Body) -> Once:

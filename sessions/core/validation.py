@@ -1,7 +1,7 @@
 """Checks on values that go into a session, whichever edge they came through."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 
 from django.utils import timezone
 
@@ -81,9 +81,18 @@ def seconds(field: str, value: int, *, least: int = 1) -> int:
     return value
 
 
-def future(field: str, value: datetime) -> datetime:
+def utc(field: str, value: datetime) -> datetime:
+    """For every time that a caller gives. An offset can take it outside what the database can hold."""
     if timezone.is_naive(value):
         raise Invalid(field, "Give the time with its zone, as in 2030-01-31T12:00:00Z.")
+    try:
+        return value.astimezone(UTC)
+    except OverflowError:
+        raise Invalid(field, "In UTC, it must be within the years 1 to 9999.") from None
+
+
+def future(field: str, value: datetime) -> datetime:
+    value = utc(field, value)
     if value.year >= 9999 or value <= timezone.now():
         raise Invalid(field, "It must be in the future, and before the year 9999.")
     return value
