@@ -52,6 +52,7 @@ if _PUBLIC.scheme == "https":
     ]
 
 REQUESTS_PER_MINUTE = environment.number("STOCKADE_REQUESTS_PER_MINUTE", 60_000)
+MAX_OPEN_REQUESTS = environment.number("STOCKADE_MAX_OPEN_REQUESTS", 512, least=8)
 METRICS_TOKEN = environment.secret("STOCKADE_METRICS_TOKEN")
 
 MAX_BODY_BYTES = 2 * 1024 * 1024

@@ -7,6 +7,7 @@ x-stockade: &stockade
   restart: unless-stopped
   read_only: true
   cap_drop: [ALL]
+  ulimits: {nofile: 65536}
   security_opt: ["no-new-privileges:true"]
   depends_on:
     postgres: {condition: service_healthy}

@@ -9,7 +9,7 @@ from typing import Any, Never
 
 from django.http import HttpRequest, StreamingHttpResponse
 
-from console.common import problems, revocation, streaming
+from console.common import problems, revocation, streaming, threads
 from runtimes.protocol.commands import Chunk, OutputName, Stalled
 from runtimes.protocol.events import CommandOutcome
 from runtimes.terminal.safe_text import SafeText
@@ -63,8 +63,8 @@ async def next_output(
 ) -> Chunk | CommandOutcome:
     """The next run of bytes, or the outcome. It wakes the session if the node asks."""
     while isinstance(message := await relay.receive(), Stalled):
-        # No time in the queue, which would hold one of the threads that all streams share.
-        await revocation.in_thread(partial(waking.wake_for, command, waiter, queue_seconds=0))
+        # No time in the queue: the stream must say why it stands still.
+        await threads.in_own_thread(partial(waking.wake_for, command, waiter, queue_seconds=0))
     return message
 
 

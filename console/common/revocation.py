@@ -5,21 +5,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib import import_module
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from django.conf import settings
 from django.contrib import auth
-from django.db import connection
 from django.http import HttpRequest
 
+from console.common.threads import in_thread
 from runtimes.base.waiting import Changes, in_background
-from sessions.core import audit
+from sessions.core import access, audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Unauthenticated
 from sessions.models import User
 from sessions.people import tokens
 
-Outcome = TypeVar("Outcome")
 # Says who the caller is now, or raises a refusal.
 Identify = Callable[[], Actor]
 
@@ -27,19 +26,7 @@ POLL_SECONDS = 0.25
 # Tokens and sign-ins also expire, which no event announces.
 RECHECK_SECONDS = 15
 
-# Not Channels' one thread: there, one session that is waking would stall every other socket.
-_threads = ThreadPoolExecutor(64, thread_name_prefix="streams")
 _polling_thread = ThreadPoolExecutor(1, thread_name_prefix="revocations")
-
-
-async def in_thread(work: Callable[[], Outcome]) -> Outcome:
-    def run() -> Outcome:
-        try:
-            return work()
-        finally:
-            connection.close()
-
-    return await asyncio.get_running_loop().run_in_executor(_threads, run)
 
 
 def bearer_secret(authorization: str | None) -> str:
@@ -48,10 +35,11 @@ def bearer_secret(authorization: str | None) -> str:
 
 
 def admit(authorization: str | None, cookies: dict[str, str]) -> Actor:
-    """Authenticate outside a view, as in a handshake. It counts against the token's rate limit."""
-    return (
-        tokens.authenticate(bearer_secret(authorization)) if authorization else identify_by(None, cookies)()
-    )
+    """Authenticate outside a view, as in a handshake. It counts against the caller's limits."""
+    if authorization:
+        return tokens.authenticate(bearer_secret(authorization))
+    access.take_slot(actor := identify_by(None, cookies)())
+    return actor
 
 
 def identify_by(authorization: str | None, cookies: dict[str, str]) -> Identify:

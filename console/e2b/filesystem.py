@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from console.common import revocation, streaming
+from console.common import streaming, threads
 from console.e2b.callers import Caller
 from console.e2b.connect import Json, Messages
 from console.e2b.schemas import Schema
@@ -144,10 +144,10 @@ async def _stream(caller: Caller, watch: str) -> Messages:
     try:
         yield {"start": {}}
         while True:
-            call = await revocation.in_thread(lambda: entries.await_watch(session, watch, WATCH_SECONDS))
+            call = await threads.in_own_thread(lambda: entries.await_watch(session, watch, WATCH_SECONDS))
             async with streaming.guarded(call, check) as relay:
                 found = await relay.receive()
             for event in found:
                 yield {"filesystem": _event(event)}
     finally:
-        in_background(revocation.in_thread(stop))
+        in_background(threads.in_own_thread(stop))

@@ -9,8 +9,7 @@ from msgspec import to_builtins
 from pydantic import ConfigDict
 
 from console.api.command_events import next_output
-from console.common import streaming
-from console.common.revocation import in_thread
+from console.common import streaming, threads
 from console.e2b.callers import Caller, SandboxGone
 from console.e2b.connect import Json, Messages
 from console.e2b.schemas import Schema
@@ -153,7 +152,9 @@ async def _follow(caller: Caller, process: processes.Process) -> Messages:
         return caller.actor
 
     yield {"event": {"start": {"pid": process.pid}}}
-    call = await in_thread(lambda: commands.follow_output(process.command, offsets, report_stalls=True))
+    call = await threads.in_own_thread(
+        lambda: commands.follow_output(process.command, offsets, report_stalls=True)
+    )
     if call is None:
         raise SandboxGone("The sandbox was killed or reached its end of life.")
     async with streaming.guarded(call, check) as relay:
@@ -170,7 +171,7 @@ async def _follow(caller: Caller, process: processes.Process) -> Messages:
         if rest := output_filter(b""):
             yield _data(names[name], rest)
     if message.state == "lost":
-        await in_thread(check)
+        await threads.in_thread(check)
         raise Unavailable("lost", f"The process was lost with the sandbox's memory ({message.reason}).")
     yield {"event": {"end": _end_event(message)}}
 

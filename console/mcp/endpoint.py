@@ -2,18 +2,22 @@
 
 import asyncio
 import importlib
+import json
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from console.common import body_limits, problems, revocation, traffic
+from console.common import body_limits, problems, revocation, threads, traffic
 from console.common.request_bodies import Application, Message, Receive
 from runtimes.base.waiting import in_background
+from sessions.core import slots
 from sessions.core.errors import Refusal
 from sessions.people import tokens
 
 PATH = "/mcp"
+MAX_CANCEL_BYTES = 16 * 1024
 
 
 class Endpoint:
@@ -37,7 +41,7 @@ class Endpoint:
         # No cookie is taken, so no other site can make a browser call it.
         secret = revocation.bearer_secret(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
         try:
-            actor = await revocation.in_thread(partial(tokens.authenticate, secret))
+            actor = await threads.in_thread(partial(tokens.recognise, secret))
         except Refusal as refusal:
             await _respond(counted, problems.problem_for(refusal))
             return
@@ -48,7 +52,10 @@ class Endpoint:
             await _respond(counted, response)
             return
         try:
-            receive = await _with_checked_body(receive)
+            body, receive = await _checked_body(receive)
+            if _is_cancel(body) and (slot := slots.current.get()):
+                slot.kind = slots.Kind.STOP
+            tokens.count_request(actor)
         except Refusal as refusal:
             await _respond(counted, problems.problem_for(refusal))
             return
@@ -56,17 +63,23 @@ class Endpoint:
         await (await asyncio.shield(self._starting)).handle_request(scope, receive, counted)
 
 
-async def _with_checked_body(receive: Receive) -> Receive:
-    """Read the body, which the server has bounded, and return a `receive` that gives it again."""
+def _is_cancel(body: bytes) -> bool:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return len(body) <= MAX_CANCEL_BYTES and bool(json.loads(body)["params"]["arguments"]["cancel"])
+    return False
+
+
+async def _checked_body(receive: Receive) -> tuple[bytes, Receive]:
+    """The body, which the server has bounded, and a `receive` that gives it again."""
     messages = deque([await receive()])
     while messages[-1].get("more_body"):
         messages.append(await receive())
-    body_limits.check(PATH, b"".join(message.get("body", b"") for message in messages))
+    body_limits.check(PATH, body := b"".join(message.get("body", b"") for message in messages))
 
     async def again() -> Message:
         return messages.popleft() if messages else await receive()
 
-    return again
+    return body, again
 
 
 async def _respond(send: Any, response: Any) -> None:

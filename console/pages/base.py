@@ -59,6 +59,7 @@ def page(*methods: str) -> Callable[[View], View]:
                 return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
             request.actor = Actor(request.user)
             try:
+                access.take_slot(request.actor)
                 if any("\x00" in value for value in request.GET.values()):
                     raise Invalid("address", "A URL may not contain a NUL character.")
                 return view(request, **arguments)

@@ -11,7 +11,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from console.common import revocation
+from console.common import revocation, threads
 from console.common.streaming import StreamAborted
 from runtimes.terminal.safe_text import label
 from sessions.core.actors import Actor
@@ -64,7 +64,7 @@ def csv_download(
         key = first_key
         while key is not None:
             try:
-                lines, key = await revocation.in_thread(partial(chunk_after, key))
+                lines, key = await threads.in_thread(partial(chunk_after, key))
             except Refusal:
                 raise StreamAborted from None
             yield lines

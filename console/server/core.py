@@ -8,22 +8,29 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from daphne.ws_protocol import WebSocketFactory
 from twisted.internet.defer import Deferred
 
-from console.server.flow import Inbox
+from console.server.connections import Connections
+from console.server.flow import Inbox, Message
+from console.server.kinds import kind_of
 from console.server.listening import listen
 from console.server.logs import configure_logging
 from console.server.requests import StreamingFactory, StreamingRequest
 from console.server.websockets import FlowControlledWebSocket
+from runtimes.base.descriptors import descriptor_limit
+from sessions.core import slots
 
 logger = logging.getLogger(__name__)
 reactor = daphne.server.reactor
 
 HANDSHAKE_SECONDS = 30
 CLEAN_UP_SECONDS = 2
+# Its socket and the file that holds its body may take half of them. The rest are for slots.
+DESCRIPTORS_PER_CONNECTION = 4
 
 
 class Server(daphne.server.Server):
@@ -42,6 +49,7 @@ class Server(daphne.server.Server):
         self.body_limit = body_limit
         self.client_timeout_seconds = client_timeout_seconds
         self.connections: dict[Any, dict[str, Any]] = {}
+        self.transports = Connections(descriptor_limit() // DESCRIPTORS_PER_CONNECTION)
         self.http_factory = StreamingFactory(self)
         self.ws_factory = WebSocketFactory(self, server=self.server_name)
         self.ws_factory.protocol = FlowControlledWebSocket
@@ -70,24 +78,36 @@ class Server(daphne.server.Server):
         self, protocol: StreamingRequest | FlowControlledWebSocket, scope: dict[str, Any]
     ) -> Inbox | None:
         scope["asgi"] = {"version": "3.0"}
+        self.transports.request_began(protocol.transport, slot := slots.Slot(kind_of(scope)))
         # A connection's reader runs in the context of whichever request last resumed it, and the next request
         # on that connection would inherit that one's thread and database state.
-        running = self._run_application(protocol, scope)
+        running = self._run_application(protocol, scope, slot)
         task = daphne.server.twisted_loop.create_task(running, context=contextvars.Context())
         self.connections[protocol]["application_instance"] = task
         # Given a queue, Daphne would fill it with the body that it thinks it has spooled.
         return protocol.inbox if scope["type"] == "websocket" else None
 
     async def _run_application(
-        self, protocol: StreamingRequest | FlowControlledWebSocket, scope: dict[str, Any]
+        self, protocol: StreamingRequest | FlowControlledWebSocket, scope: dict[str, Any], slot: slots.Slot
     ) -> None:
         failed = True
+        slots.current.set(slot)
+        answering = ExitStack()
+        answering.enter_context(slot.in_use())
+
+        async def send(message: Message) -> None:
+            await protocol.send(message)
+            # Before the client can see the end, or its next request could be refused for this one's slot.
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                answering.close()
+
         try:
-            await self.application(scope, protocol.receive, protocol.send)
+            await self.application(scope, protocol.receive, send)
             failed = False
         except Exception:
             logger.exception("The application failed on %r", scope["path"])
         finally:
+            answering.close()
             protocol.application_ended(failed=failed)
 
     def kill_all_applications(self) -> Deferred[None]:

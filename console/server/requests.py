@@ -60,6 +60,7 @@ class StreamingRequest(WebRequest):
         if self._received > self._limit:
             self._refuse_body()
         else:
+            self.server.transports.body_received(self.transport, len(data))
             self.inbox.put_nowait({"type": "http.request", "body": data, "more_body": True})
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
@@ -121,6 +122,7 @@ class StreamingRequest(WebRequest):
         self.handle_reply({"type": "http.response.body", "body": body})
 
     def finish(self) -> None:
+        self.server.transports.forget_body(self.transport)
         self.inbox.put_nowait({"type": "http.disconnect"})
         super().finish()
 
@@ -141,6 +143,7 @@ class StreamingChannel(http.HTTPChannel):
     """One connection. Its timeout runs only while the server is waiting for the client."""
 
     requestFactory: Any = StreamingRequest
+    factory: Any
     transport: Any
     _lingering = False
 
@@ -150,6 +153,11 @@ class StreamingChannel(http.HTTPChannel):
         # Streams have no timeout, so only this finds a peer that vanished from a silent one.
         self.transport.setTcpKeepAlive(True)
         self.write_flow = WriteFlow(self.transport)
+        self.factory.server.transports.opened(self.transport)
+
+    def connectionLost(self, reason: Any = None) -> None:
+        self.factory.server.transports.closed(self.transport)
+        super().connectionLost(reason)
 
     def allHeadersReceived(self) -> None:
         super().allHeadersReceived()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from autobahn.websocket.types import ConnectionDeny
 from daphne.ws_protocol import WebSocketProtocol
@@ -21,6 +22,10 @@ class FlowControlledWebSocket(WebSocketProtocol):
         self._last_received = time.monotonic()
         self._last_pinged = 0.0
         super().connectionMade()
+
+    def connectionLost(self, reason: Any = None) -> None:
+        self.factory.server_class.transports.closed(self.transport)
+        super().connectionLost(reason)
 
     def dataReceived(self, data: bytes) -> None:
         self._last_received = time.monotonic()

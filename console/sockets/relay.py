@@ -12,7 +12,7 @@ from django.conf import settings
 from django.http.cookie import parse_cookie
 from django.http.request import split_domain_port, validate_host
 
-from console.common import problems, revocation, traffic
+from console.common import problems, revocation, threads, traffic
 from console.common.streaming import Check, Guarded
 from runtimes.protocol.client import Call
 from sessions.core import access
@@ -70,7 +70,9 @@ class RelaySocket(AsyncWebsocketConsumer, Generic[Sent, Received]):
     async def connect(self) -> None:
         began = time.monotonic()
         try:
-            call, check = await revocation.in_thread(self._authorise)
+            identify = await threads.in_thread(self._authenticate)
+            arguments = self.scope["url_route"]["kwargs"]
+            call, check = await threads.in_own_thread(lambda: self.open_call(identify, **arguments))
         except Refusal as refusal:
             status = problems.status_of(refusal)
             traffic.record("GET", self.route, status, began, self._opened_by)
@@ -83,7 +85,7 @@ class RelaySocket(AsyncWebsocketConsumer, Generic[Sent, Received]):
         self.relay = Guarded(await call.to_async(), check)
         self._pump_task = asyncio.create_task(self._pump())
 
-    def _authorise(self) -> tuple[Call[Sent, Received], Check]:
+    def _authenticate(self) -> revocation.Identify:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.scope["headers"]}
         # A TLS proxy's own Basic authentication is none of ours.
         bearer = headers.get("authorization", "").lower().startswith("bearer ")
@@ -92,8 +94,7 @@ class RelaySocket(AsyncWebsocketConsumer, Generic[Sent, Received]):
             _require_own_origin(headers)
         authorization = headers["authorization"] if bearer else None
         self._opened_by = revocation.admit(authorization, cookies)
-        identify = revocation.identify_by(authorization, cookies)
-        return self.open_call(identify, **self.scope["url_route"]["kwargs"])
+        return revocation.identify_by(authorization, cookies)
 
     async def _pump(self) -> None:
         await self.accept()

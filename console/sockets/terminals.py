@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import to_builtins
 
 from console.common.problems import message_of
-from console.common.revocation import Identify, in_thread
+from console.common.revocation import Identify
 from console.common.streaming import Check
+from console.common.threads import in_own_thread
 from console.sockets.relay import GONE, RelaySocket
 from runtimes.base.waiting import in_background
 from runtimes.protocol.client import Call
@@ -87,7 +88,7 @@ class TerminalSocket(RelaySocket[FromViewer, ToViewer]):
         try:
             while self._wake_wanted:
                 self._wake_wanted = False
-                await in_thread(wake)
+                await in_own_thread(wake)
         except Refusal as refusal:
             await self._send_json({"type": "error", "code": refusal.code, "detail": refusal.detail})
             await self.relay.send(WakeRefused(refusal.code, refusal.detail))

@@ -73,6 +73,11 @@ class Call(Generic[Sent, Received]):
         connection = socket.socket(fileno=self._socket.detach())
         return Peer(wire.Connection(*await asyncio.open_unix_connection(sock=connection)), self._expected)
 
+    def interrupt(self) -> None:
+        """From another thread: hang up, so that `receive` fails at once."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
         self._socket.close()
 

@@ -135,6 +135,7 @@ class Connection:
         self._socket = socket.create_connection((address.host, address.port), seconds)
         self._cipher = _Cipher(address)
         self.settimeout, self.close = self._socket.settimeout, self._socket.close
+        self.shutdown = self._socket.shutdown
         try:
             tune(self._socket)
             self._shake_hands()

@@ -8,6 +8,7 @@ import uuid
 
 from django.db.models import Q, QuerySet
 
+from sessions.core import slots
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, NotFound
 from sessions.models import Command, EgressRule, Event, Member, Role, Session, Share, Tenant, Terminal
@@ -40,6 +41,16 @@ def require_operator(actor: Actor) -> None:
 def memberships_of(actor: Actor) -> QuerySet[Member]:
     members = Member.objects.filter(user=actor.user, user__is_active=True, tenant__active=True)
     return members.filter(tenant_id=actor.only_tenant_id) if actor.only_tenant_id else members
+
+
+def take_slot(actor: Actor) -> None:
+    """Count the current request against the actor's tenant, or refuse it."""
+    if not (slot := slots.current.get()) or slot.taken:
+        return
+    if actor.only_tenant_id or actor.is_operator:
+        slot.take([actor.only_tenant_id or slots.OPERATOR])
+    else:
+        slot.take(list(memberships_of(actor).values_list("tenant_id", flat=True)) or [slots.NO_TENANT])
 
 
 def _managed_tenant_ids(actor: Actor) -> QuerySet[Member, dict[str, int]]:

@@ -21,7 +21,7 @@ from runtimes.protocol.lifecycle import Launch, Status
 from runtimes.protocol.records import Outcome
 from sessions.capacity import storage
 from sessions.content import inputs
-from sessions.core import audit, hooks
+from sessions.core import audit, hooks, slots
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
 from sessions.core.fields import assign
@@ -117,7 +117,9 @@ def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -
     """
     began = time.monotonic()
     while session.state == State.QUEUED and time.monotonic() - began < min(queue_seconds, wait_seconds):
-        time.sleep(RETRY_SECONDS)
+        if slots.client_gone():
+            return
+        slots.pause(RETRY_SECONDS)
         if not _unchanged(session).exists():
             reload(session)
     _drive_transition(session, began + wait_seconds)
@@ -149,9 +151,9 @@ def follow(session: Session) -> None:
 def _drive_transition(session: Session, deadline: float) -> None:
     while session.state in Session.IN_TRANSIT:
         if not _deliver(session, deadline - time.monotonic()):
-            time.sleep(max(0.0, min(RETRY_SECONDS, deadline - time.monotonic())))
+            slots.pause(max(0.0, min(RETRY_SECONDS, deadline - time.monotonic())))
             reload(session)
-        if time.monotonic() >= deadline:
+        if time.monotonic() >= deadline or slots.client_gone():
             return
 
 

@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from sessions.core import access, audit, bearer, hooks, rates
+from sessions.core import access, audit, bearer, hooks, rates, validation
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.core.idempotency import Once, without_key
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 def authenticate(secret: str) -> Actor:
-    """Let a new request in, and count it against its token's rate."""
+    """Let a new request in, and count it against its token's rate and its tenant's slots."""
     return count_request(recognise(secret))
 
 
@@ -43,6 +43,7 @@ def count_request(actor: Actor) -> Actor:
             f"A token may make {settings.REQUESTS_PER_MINUTE} requests a minute. Try again in {seconds} s.",
             retry_after_seconds=seconds,
         )
+    access.take_slot(actor)
     return actor
 
 
@@ -115,6 +116,7 @@ def token_for(actor: Actor, tenant: Tenant | None, token_id: str) -> Token:
 
 
 def _expiry(requested: datetime | None, actor: Actor) -> datetime | None:
+    requested = requested and validation.utc("expires_at", requested)
     if requested and not timedelta(0) < requested - timezone.now() <= MAX_LIFETIME:
         raise Invalid("expires_at", "It must be in the future, and within a thousand years.")
     # An expiring token could otherwise replace itself with one that never does.

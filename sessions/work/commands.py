@@ -14,7 +14,7 @@ from django.db import transaction
 from django.utils import timezone
 from msgspec import structs
 
-from runtimes.protocol.client import DEFAULT_SECONDS, Call, Download
+from runtimes.protocol.client import Call, Download
 from runtimes.protocol.commands import (
     CancelCommand,
     Chunk,
@@ -42,7 +42,7 @@ from sessions.lifecycle import operations
 from sessions.models import Command, Session
 from sessions.nodes import node
 from sessions.nodes.node import node_of
-from sessions.work import programs, waking
+from sessions.work import programs, waits, waking
 
 PREVIEW_BYTES = 128 * 1024
 LIST_PREVIEW_BYTES = 2 * 1024
@@ -182,7 +182,7 @@ def run_command(
             preview_bytes=PREVIEW_BYTES,
             until_stalled=bool(waiter),
         )
-        return node_of(session).call(start, timeout=wait_seconds + DEFAULT_SECONDS)
+        return waits.call(session, start, wait_seconds)
 
     found = programs.start(row, ask_node, actor=actor, once=once, queue_seconds=wait_seconds)
     return _wait_on(_view(row, found), waiter, deadline)
@@ -262,7 +262,7 @@ def _node_views(
     ids = [command.id for command in commands]
     try:
         request = ViewCommands(session.id, ids, wait_seconds, preview_bytes, until_stalled)
-        return node_of(session).call(request, timeout=wait_seconds + DEFAULT_SECONDS)
+        return waits.call(session, request, wait_seconds)
     except node.NotRunning:
         return {}
 

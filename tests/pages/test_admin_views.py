@@ -172,7 +172,7 @@ def test_no_cell_of_an_export_is_a_formula(cast):
 def test_a_long_export_comes_in_chunks_and_stops_with_its_reader_s_rights(cast, monkeypatch):
     monkeypatch.setattr(csv_export, "ROWS_PER_CHUNK", 2)
     # Another thread would not see this test's transaction.
-    monkeypatch.setattr(csv_export.revocation, "in_thread", lambda work: sync_to_async(work)())
+    monkeypatch.setattr(csv_export.threads, "in_thread", lambda work: sync_to_async(work)())
     browser = cast.browser("manager")
     ids = [int(row["id"]) for row in table_of(browser.get("/tenants/acme/audit.csv"))]
     assert ids == sorted(Event.objects.filter(tenant__slug="acme").values_list("id", flat=True))

@@ -8,6 +8,7 @@ from argparse import Namespace
 
 from console.cli.output import say
 from console.common import data_folder, logs
+from runtimes.base.descriptors import NODE_DESCRIPTORS, set_descriptor_limit
 from runtimes.base.errors import Unsupported
 from runtimes.base.layout import Layout
 from runtimes.host import SetupError, prepare, register
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> None:
+    set_descriptor_limit(NODE_DESCRIPTORS)
     layout = Layout.from_environment()
     logging.config.dictConfig(logs.configuration())
     logging.captureWarnings(True)

@@ -15,6 +15,7 @@ from celery.worker import state
 
 from console.cli.startup import start_django
 from console.common import data_folder
+from runtimes.base.descriptors import CONSOLE_DESCRIPTORS, set_descriptor_limit
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
 
@@ -25,6 +26,7 @@ FINISH_TASKS_SECONDS = 5
 
 
 def run(arguments: Namespace) -> None:
+    set_descriptor_limit(CONSOLE_DESCRIPTORS)
     layout = Layout.from_environment()
     start_django(layout)
     from console.worker.application import REDIS_URL, app

@@ -12,8 +12,6 @@ from runtimes.protocol.errors import NodeError
 from runtimes.protocol.messages import Input, Opening, Reply, StreamRequest
 from runtimes.protocol.wire import Connection, Peer
 
-MAX_OPEN_CALLS = 512
-
 
 class AboutSession(Protocol):
     session: UUID
@@ -76,10 +74,6 @@ def handles_in_session(
             with context.node.session(request.session.hex) as session:
                 if must_exist and not session.exists:
                     raise NodeError("not_running", "The node has nothing of this session.")
-                if context.node.calls_on(session) > MAX_OPEN_CALLS:
-                    raise NodeError(
-                        "too_many_streams", f"A session may have {MAX_OPEN_CALLS} calls and viewers at once."
-                    )
                 return await handler(context, session, request)
 
     return register

@@ -1,0 +1,40 @@
+"""The threads on which web does what may block."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import TypeVar
+
+from django.db import connection
+
+from sessions.core import slots
+
+Outcome = TypeVar("Outcome")
+
+# Slots bound how many start, so that no request queues for one. An idle one is reused before another starts.
+REQUEST_THREADS = ThreadPoolExecutor(16_384, thread_name_prefix="request")
+# Not Channels' one thread, where one slow query would stall every socket.
+_SHARED_THREADS = ThreadPoolExecutor(64, thread_name_prefix="streams")
+
+
+async def in_thread(work: Callable[[], Outcome]) -> Outcome:
+    """For queries. All tenants share these few threads, so it must not wait for a session."""
+    return await _run(_SHARED_THREADS, work)
+
+
+async def in_own_thread(work: Callable[[], Outcome]) -> Outcome:
+    """For what may wait for a session, in a request that has taken its slot."""
+    return await _run(REQUEST_THREADS, work)
+
+
+async def _run(threads: ThreadPoolExecutor, work: Callable[[], Outcome]) -> Outcome:
+    def run() -> Outcome:
+        with slot.in_use() if (slot := slots.current.get()) else nullcontext():
+            try:
+                return work()
+            finally:
+                connection.close()
+
+    return await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, run)
