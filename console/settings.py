@@ -90,6 +90,7 @@ CAPACITY = {
 }
 MIN_FREE_DISK_MB = environment.number("STOCKADE_MIN_FREE_DISK_MB", 512, least=0)
 CROWDED_IDLE_SECONDS = environment.number("STOCKADE_CROWDED_IDLE_SECONDS", 10)
+MIN_RUN_SECONDS = environment.number("STOCKADE_MIN_RUN_SECONDS", 15)
 
 INSTALLED_APPS = [
     "django.contrib.admin.apps.SimpleAdminConfig",
