@@ -4,7 +4,6 @@ import asyncio
 import fcntl
 import logging
 import os
-import resource
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -58,8 +57,6 @@ def serve(
         except BlockingIOError:
             raise Unsupported(f"Another node is already running on {layout.data}.") from None
         os.umask(0o022)
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         asyncio.run(run(layout, runtimes, NodeSettings.from_environment(), client_uid, address))
 
 
