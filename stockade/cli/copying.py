@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -14,11 +15,15 @@ from tqdm import tqdm
 
 from stockade import Client, Entry, NotFound, Session
 from stockade.cli.common import Failure, print_json, warn, with_client
-from stockade.cli.local_paths import inside
+from stockade.cli.local_paths import inside, make_link
+from stockade.links import destinations
 
 AT_ONCE = 8
 # A sandbox can make up folders without end.
 MAX_ENTRIES, MAX_DEPTH = 1_000_000, 100
+# Well under the most that a command may have.
+SCRIPT_CHARACTERS = 20_000
+LEAVES = "it is a symbolic link that leads out of the folder, or in a circle"
 
 
 @dataclass
@@ -26,6 +31,8 @@ class Plan:
     folders: list[Callable[[], object]] = field(default_factory=list)
     # Each with its size. It takes `progress`.
     files: list[tuple[int, Callable[..., object]]] = field(default_factory=list)
+    # These come last, so that nothing is written through a link. Each returns how many it made.
+    links: list[Callable[[], int]] = field(default_factory=list)
     skipped: list[dict[str, str]] = field(default_factory=list)
 
     def skip(self, path: object, reason: str) -> None:
@@ -48,8 +55,9 @@ def cp(client: Client, arguments: Namespace) -> None:
     quiet = arguments.json or not sys.stderr.isatty()
     with tqdm(total=total, unit="B", unit_scale=True, disable=quiet, leave=False) as bar:
         _carry_out(plan, bar.update)
+    links = sum(make() for make in plan.links)
     if arguments.json:
-        print_json({"files": len(plan.files), "bytes": total, "skipped": plan.skipped})
+        print_json({"files": len(plan.files), "links": links, "bytes": total, "skipped": plan.skipped})
         return
     for each in plan.skipped:
         warn(f"Left out {each['path']}: {each['reason']}.")
@@ -90,12 +98,12 @@ def _plan_upload(plan: Plan, session: Session, source: str, target: str) -> None
         is_folder = False
     if is_folder and not _contents_only(source):
         target = posixpath.join(target, top.name)
-    waiting = [(top, target)]
+    waiting, links = [(top, target)], {}
     for path, there in waiting:
-        if not there.isprintable() and there.encode(errors="replace").decode() != there:
+        if not _is_utf8(there):
             plan.skip(ascii(str(path)), "its name is not UTF-8")
         elif path.is_symlink() and path != top:
-            plan.skip(path, "it is a symbolic link")
+            links[path.relative_to(top).as_posix()] = os.readlink(path)
         elif path.is_dir():
             names = sorted(os.listdir(path))
             waiting += [(path / name, posixpath.join(there, name)) for name in names]
@@ -104,6 +112,42 @@ def _plan_upload(plan: Plan, session: Session, source: str, target: str) -> None
             plan.files.append((path.stat().st_size, partial(session.upload, path, there)))
         else:
             plan.skip(path, "it is not a regular file")
+    lines = []
+    for name, destination in destinations(links).items():
+        there = posixpath.join(target, name)
+        if destination is None:
+            plan.skip(top / name, LEAVES)
+        elif not _is_utf8(links[name]):
+            plan.skip(top / name, "it is a symbolic link to a name that is not UTF-8")
+        else:
+            lines.append((posixpath.dirname(there) or ".", posixpath.basename(there), links[name]))
+    if lines:
+        plan.links.append(partial(_link_in_sandbox, session, lines))
+
+
+def _is_utf8(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name
+
+
+def _link_in_sandbox(session: Session, links: list[tuple[str, str, str]]) -> int:
+    """Each is a folder, a name and a target. It runs `ln`, which an agent of any age can do."""
+    folders = {}
+    for folder in {folder for folder, _, _ in links}:
+        session.make_directory(folder)
+        # In full, since a command would not read `~` as the file routes do.
+        folders[folder] = session.entry(folder).path
+    scripts = [""]
+    for folder, name, target in links:
+        if len(scripts[-1]) > SCRIPT_CHARACTERS:
+            scripts.append("")
+        scripts[-1] += shlex.join(["ln", "-sfT", "--", target, posixpath.join(folders[folder], name)]) + "\n"
+    for script in scripts:
+        done = session.run(["sh", "-ec", script])
+        for notice in done.notices:
+            warn(notice.detail)
+        if done.exit_code != 0:
+            raise Failure(f"The links could not be made: {done.stderr.strip() or done.reason}", "link_failed")
+    return len(links)
 
 
 def _plan_download(plan: Plan, session: Session, source: str, target: str) -> None:
@@ -114,17 +158,31 @@ def _plan_download(plan: Plan, session: Session, source: str, target: str) -> No
     if top.type != "directory":
         plan.files.append((top.size, partial(_fetch, session, top, here)))
         return
-    waiting = [(top, here, 0)]
+    waiting, links, folders = [(top, here, 0)], {}, set()
     for entry, path, depth in waiting:
         if depth > MAX_DEPTH or len(waiting) > MAX_ENTRIES:
             raise Failure(f"A folder may hold {MAX_ENTRIES} entries, {MAX_DEPTH} deep.", "too_large")
         if entry.type == "directory":
             plan.folders.append(partial(path.mkdir, exist_ok=True))
-            waiting += [(each, inside(path, each.name), depth + 1) for each in session.entries(entry.path)]
+            folders.add(path)
+            waiting += [
+                (each, inside(path, each.name, replacing_link=each.type == "symlink"), depth + 1)
+                for each in session.entries(entry.path)
+            ]
         elif entry.type == "file":
             plan.files.append((entry.size, partial(_fetch, session, entry, path)))
+        elif entry.type == "symlink" and entry.target:
+            links[path.relative_to(here).as_posix()] = entry.target
         else:
-            plan.skip(entry.path, "it is a symbolic link" if entry.target else "it is not a regular file")
+            plan.skip(entry.path, "it is not a regular file")
+
+    def link(name: str, destination: str | None) -> int:
+        if destination is None or not make_link(here, name, links[name], destination, folders):
+            plan.skip(posixpath.join(top.path, name), LEAVES)
+            return 0
+        return 1
+
+    plan.links += [partial(link, *each) for each in destinations(links).items()]
 
 
 def _fetch(session: Session, entry: Entry, path: Path, progress: Callable[[int], object]) -> None:

@@ -79,6 +79,27 @@ def test_a_folder_goes_in_and_comes_out(shell, session):
     assert "No such file" in shell(f"stockade cp absent {session.id}:", 1).stderr
 
 
+def test_links_within_a_folder_go_in_and_come_out(shell, session, tmp_path):
+    shell(
+        "mkdir -p repo/{docs/v2,only}; cd repo; echo new > docs/v2/page; ln -s v2 docs/latest; ln -s absent ./-f;"
+        'ln -s ../docs/latest/page "only/it\'s"; ln -s .. docs/top; ln -s docs/top/.. out; ln -s out chain'
+    )
+    for _ in range(2):
+        sent = json.loads(shell(f"stockade cp --json repo '{session.id}:~/'").stdout)
+        assert (sent["links"], [each["path"] for each in sent["skipped"]]) == (4, ["repo/chain", "repo/out"])
+        assert json.loads(shell(f"stockade cp --json '{session.id}:~/repo/.' back").stdout)["links"] == 4
+    shell("rm repo/{out,chain}; diff -r --no-dereference repo back")
+    assert (
+        session.sh("cd ~/repo; cat only/*; ln -s docs/top/.. out; ln -s mine/x via; ln -s later/../x climbs")
+        == "new"
+    )
+    (tmp_path / "elsewhere").mkdir()
+    shell(f"ln -s {tmp_path}/elsewhere back/mine")
+    fetched = json.loads(shell(f"stockade cp --json '{session.id}:~/repo/.' back").stdout)
+    assert [each["path"] for each in fetched["skipped"]] == ["/home/user/repo/out", "/home/user/repo/via"]
+    assert shell("readlink back/climbs").stdout == "x\n"
+
+
 def test_a_name_from_a_sandbox_leads_nowhere_else(tmp_path):
     (tmp_path / "link").symlink_to("/tmp")
     assert inside(tmp_path, "a/b") == tmp_path / "a/b"
