@@ -13,7 +13,7 @@ from runtimes.protocol.node import CollectStore, ForgetEnded
 from sessions import reconcile as reconciler
 from sessions.capacity import host_capacity, storage, usage
 from sessions.catalog import available
-from sessions.content import blobs, uploads
+from sessions.content import erasing, transfers, uploads
 from sessions.core import idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
@@ -73,6 +73,17 @@ def pack_snapshots() -> None:
 
 
 @shared_task
+@_one_at_a_time
+def free_storage() -> None:
+    lapsed = transfers.abandon_lapsed()
+    importing.drop_finished_copies()
+    with suppress(Unavailable):
+        erasing.erase_unused(seconds=30)
+        if lapsed:
+            erasing.remove_drafts()
+
+
+@shared_task
 def advance_jobs() -> None:
     job_steps.advance_all()
 
@@ -95,8 +106,9 @@ def tidy() -> None:
     artifacts.expire_old()
     uploads.forget_old_uploads()
     usage.forget_old_samples()
+    erasing.find_unused()
     with suppress(Unavailable):
-        blobs.collect()
+        erasing.remove_drafts()
     with suppress(Unavailable):
         node_named(LOCAL).call(ForgetEnded(), timeout=600)
         node_named(LOCAL).call(CollectStore(available.digests_in_use()), timeout=600)

@@ -106,6 +106,8 @@ class Artifact(Model):
     state: str
     decision_note: str | None
     created_at: datetime
+    # When its content is erased. None while it is pending.
+    expires_at: datetime | None = None
 
 
 @dataclass(frozen=True)

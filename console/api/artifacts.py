@@ -69,6 +69,7 @@ class ArtifactOut(Schema):
     decided_by: str | None
     decided_at: datetime | None
     decision_note: str | None
+    expires_at: datetime | None = Field(description="When its content is erased. Null while it is pending.")
     expired: bool = Field(description="Its content was erased at the end of the retention period.")
 
 
@@ -109,6 +110,7 @@ def _describe(artifact: Artifact) -> dict[str, Any]:
         "publication": artifact.publication_id,
         "session": artifact.session_id,
         "generation": artifact.publication.generation,
+        "expires_at": artifact.expires_at,
         "decided_by": artifact.decided_by or None,
         "decision_note": artifact.decision_note or None,
     }

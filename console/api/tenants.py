@@ -46,12 +46,15 @@ class UsageOut(Schema):
     quarantined: int
     cpus: float
     memory_mb: int
-    storage_mb: int = Field(description="The sum of the five below.")
+    storage_mb: int = Field(description="The sum of the six below.")
     volume_bytes: int
     snapshot_bytes: int
     output_bytes: int = Field(description="Commands' logs and terminals' recordings.")
     upload_bytes: int
     artifact_bytes: int
+    temporary_bytes: int = Field(
+        description="Uploads and publications in progress, and content being erased."
+    )
 
 
 _CLASSES = "The runtime classes that it may use, with its default first. Null is the installation's default."

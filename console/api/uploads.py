@@ -47,6 +47,7 @@ class UploadedFileOut(Schema):
     size: int
     sha256: str
     executable: bool
+    target: str | None = Field(description="For a symbolic link, where it points.")
 
 
 class UploadOut(UploadSummary):
@@ -67,8 +68,9 @@ def _summarize(upload: Upload) -> dict[str, Any]:
 
 
 def _describe(upload: Upload) -> dict[str, Any]:
-    files = upload.files.order_by("path").values(*UploadedFileOut.model_fields)
-    return _summarize(upload) | {"stripped_folder": upload.stripped_folder or None, "files": list(files)}
+    rows = upload.files.order_by("path").values(*UploadedFileOut.model_fields)
+    files = [row | {"target": row["target"] or None} for row in rows]
+    return _summarize(upload) | {"stripped_folder": upload.stripped_folder or None, "files": files}
 
 
 def receive(request: HttpRequest, actor: Actor, tenant: Tenant, params: NewUpload) -> Upload:
@@ -92,6 +94,7 @@ def receive(request: HttpRequest, actor: Actor, tenant: Tenant, params: NewUploa
         params.name,
         body_chunks(request, still_allowed),
         actor=actor,
+        length=int(request.headers.get("Content-Length") or 0),
         unpacking=uploads.Unpacking(params.keep_top_folder, params.name_encoding) if params.unpack else None,
         once_for=once_for,
         still_allowed=still_allowed,

@@ -5,7 +5,7 @@ import posixpath
 import re
 import zipfile
 from collections.abc import AsyncIterator, Generator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO
 
 from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
@@ -34,7 +34,7 @@ def safe_name(name: str) -> str:
     return safe if safe.strip(". ") else "_"
 
 
-async def _while_allowed(chunks: Chunks, check: Check) -> AsyncIterator[bytes]:
+async def _while_allowed(chunks: Chunks, check: Check, kept: ExitStack) -> AsyncIterator[bytes]:
     watching = asyncio.create_task(revocation.until_refused(check))
     try:
         while (chunk := await asyncio.to_thread(next, chunks, None)) is not None:
@@ -42,6 +42,7 @@ async def _while_allowed(chunks: Chunks, check: Check) -> AsyncIterator[bytes]:
                 raise StreamAborted
             yield chunk
     finally:
+        kept.close()
         if not watching.cancel():
             watching.exception()
         # It is still running in its thread if we were cancelled while it read.
@@ -49,11 +50,18 @@ async def _while_allowed(chunks: Chunks, check: Check) -> AsyncIterator[bytes]:
             chunks.close()
 
 
-def _attachment(chunks: Chunks, check: Check, name: str) -> StreamingHttpResponse:
+def _attachment(chunks: Chunks, check: Check, kept: ExitStack, name: str) -> StreamingHttpResponse:
     # Never its own media type: a browser might render an approved page on this origin.
-    response = StreamingHttpResponse(_while_allowed(chunks, check), content_type="application/octet-stream")
+    response = StreamingHttpResponse(
+        _while_allowed(chunks, check, kept), content_type="application/octet-stream"
+    )
     response["Content-Disposition"] = str(content_disposition_header(True, safe_name(name)))
     return response
+
+
+def _kept(chosen: list[Artifact]) -> ExitStack:
+    (stack := ExitStack()).enter_context(artifacts.kept_for_reading(chosen))
+    return stack
 
 
 def _read(content: IO[bytes], span: range) -> Chunks:
@@ -82,10 +90,12 @@ def artifact_download(request: HttpRequest, artifact: Artifact, *, actor: Actor)
         refused["Content-Range"] = f"bytes */{artifact.size}"
         return refused
     span = part or range(artifact.size)
+    kept = _kept([artifact])
     content = artifacts.download(artifact, actor=actor, offset=span.start, bytes=len(span))
     response = _attachment(
         _read(content, span),
         lambda: artifacts.require_approved(artifacts.artifact_for(identify(), artifact.id)),
+        kept,
         posixpath.basename(artifact.path),
     )
     response["Content-Length"], response["ETag"], response["Accept-Ranges"] = len(span), etag, "bytes"
@@ -145,4 +155,4 @@ def publication_download(
             raise Forbidden("not_approved", "An approval has been withdrawn.")
 
     chunks = _zipped(publication.session.tenant_id, approved)
-    return _attachment(chunks, check, f"publication-{publication.id.hex[:8]}.zip")
+    return _attachment(chunks, check, _kept(approved), f"publication-{publication.id.hex[:8]}.zip")

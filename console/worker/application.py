@@ -13,6 +13,7 @@ SCHEDULE_SECONDS = {
     "renew_credentials": 0.5,
     "keep_spares": 1,
     "measure": 3,
+    "free_storage": 3,
     "pack_snapshots": 10,
     "tidy": 600,
 }

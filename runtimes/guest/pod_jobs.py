@@ -38,18 +38,22 @@ def probe(host: str, port: str, expected: str) -> None:
 
 
 def fill_input() -> None:
-    """Takes a line of {path, size, executable} and the bytes of each file, until {}."""
+    """Takes a line for each folder, link and file, until {}. A file's bytes follow its line."""
     for left in Path("/input").iterdir():
-        shutil.rmtree(left) if left.is_dir() else left.unlink()
+        shutil.rmtree(left) if left.is_dir() and not left.is_symlink() else left.unlink()
     source = sys.stdin.buffer
     while entry := json.loads(source.readline()):
         path = Path("/input", entry["path"])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "wb") as file:
-            while missing := entry["size"] - file.tell():
-                if not file.write(source.read(min(missing, 2**20))):
-                    raise EOFError
-        path.chmod(0o755 if entry["executable"] else 0o644)
+        if "target" in entry:
+            path.symlink_to(entry["target"])
+        elif "size" not in entry:
+            path.mkdir()
+        else:
+            with open(path, "wb") as file:
+                while missing := entry["size"] - file.tell():
+                    if not file.write(source.read(min(missing, 2**20))):
+                        raise EOFError
+            path.chmod(0o755 if entry["executable"] else 0o644)
     _flush("/input")
 
 

@@ -13,7 +13,7 @@ ErrorCode = Literal[
     # The call itself.
     "bad_message", "node_error", "node_slow", "node_unavailable", "too_large", "too_many_streams",
     # The session.
-    "guest_error", "host_disk_full", "interrupted", "not_running", "session_ended", "stale_generation",
+    "guest_error", "host_disk_full", "interrupted", "not_running", "session_ended",
     "stale_order", "start_failed", "stop_unconfirmed", "wrong_run",
     # Commands and terminals.
     "command_finished", "input_full", "offset_dropped", "output_dropped", "stdin_closed", "terminal_finished",

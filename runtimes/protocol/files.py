@@ -154,7 +154,6 @@ class CopyOutput(SessionRequest[CopySummary]):
     """Take a stable copy of /output. Safe to repeat."""
 
     publication: UUID
-    generation: int
     paths: list[str] | None
     budget: Budget
 

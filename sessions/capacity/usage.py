@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from django.db.models import Count, Q, QuerySet, Sum
 from django.utils import timezone
@@ -12,7 +13,7 @@ from django.utils import timezone
 from runtimes.base.sizes import MIB
 from sessions.core import access
 from sessions.core.actors import Actor
-from sessions.models import Session, Tenant, Upload, UsageSample
+from sessions.models import Blob, Publication, Session, Tenant, Transfer, Upload, UsageSample
 
 State = Session.State
 
@@ -35,11 +36,13 @@ class Usage:
     output_bytes: int = 0
     upload_bytes: int = 0
     artifact_bytes: int = 0
+    # Uploads and publications in progress, and content that has yet to be erased.
+    temporary_bytes: int = 0
 
     @property
     def storage_bytes(self) -> int:
         of_sessions = self.volume_bytes + self.snapshot_bytes + self.output_bytes
-        return of_sessions + self.upload_bytes + self.artifact_bytes
+        return of_sessions + self.upload_bytes + self.artifact_bytes + self.temporary_bytes
 
     @property
     def storage_mb(self) -> int:
@@ -47,7 +50,7 @@ class Usage:
 
 
 def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]:
-    """By tenant id, for these tenants at least, in four queries."""
+    """By tenant id, for these tenants at least, in five queries."""
     ids = [tenant.pk for tenant in tenants or ()]
     scope = Tenant.objects.filter(pk=ids[0]) if len(ids) == 1 else Tenant.objects.all()
     mine = Q(tenant=ids[0]) if len(ids) == 1 else Q()
@@ -75,7 +78,25 @@ def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]
         usages[tenant] = replace(usages[tenant], running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
     for tenant, size in Upload.objects.filter(mine).values_list("tenant").annotate(Sum("size")):
         usages[tenant].upload_bytes = size
+    for tenant, size in _temporary(ids[0] if len(ids) == 1 else None):
+        # A deleted tenant's content outlasts it.
+        if tenant in usages:
+            usages[tenant].temporary_bytes += size
     return usages
+
+
+def _temporary(tenant_id: int | None) -> Iterable[tuple[int, int]]:
+    """In one query, so that bytes on their way from one of these to the next are not missed."""
+    kinds: list[tuple[QuerySet[Any], str, str]] = [
+        (Transfer.objects.all(), "tenant_id", "size"),
+        (Blob.objects.filter(unused=True), "tenant_id", "size"),
+        (Publication.objects.filter(copy_bytes__isnull=False), "session__tenant", "copy_bytes"),
+    ]
+    first, *others = (
+        rows.filter(**{tenant: tenant_id} if tenant_id else {}).values_list(tenant).annotate(Sum(size))
+        for rows, tenant, size in kinds
+    )
+    return first.union(*others, all=True)
 
 
 def usage_of(tenant: Tenant) -> Usage:

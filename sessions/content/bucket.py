@@ -5,7 +5,7 @@ django-storages would fetch a whole object to open it, where a preview or a rang
 
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -130,3 +130,15 @@ class BucketStorage(Storage):
     def delete(self, name: str) -> None:
         with _failures_explained(name):
             self._client.delete_object(**self._place(name))
+
+    def remove_drafts(self, in_use: Callable[[str], bool]) -> None:
+        """The parts that a killed process had sent. A bucket keeps them, though it lists no object."""
+        place = self._place("v1/")
+        with _failures_explained(place["Key"]):
+            listing = self._client.get_paginator("list_multipart_uploads")
+            for page in listing.paginate(Bucket=self._bucket, Prefix=place["Key"]):
+                for draft in page.get("Uploads", []):
+                    if not in_use(draft["Key"].rpartition("/")[2]):
+                        self._client.abort_multipart_upload(
+                            Bucket=self._bucket, Key=draft["Key"], UploadId=draft["UploadId"]
+                        )

@@ -7,12 +7,15 @@ from itertools import pairwise
 from uuid import UUID
 
 from django.db import connection
+from django.db.models import QuerySet
 
 from runtimes.protocol.files import FileHeader, StoreInput
 from runtimes.terminal.safe_text import label
 from sessions.content import blobs, uploads
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, NotFound, Refusal, Unavailable
+from sessions.formats.archives import links
+from sessions.formats.archives.entries import BadArchive
 from sessions.models import Session, UploadedFile
 from sessions.nodes import node
 from sessions.nodes.node import node_of
@@ -38,8 +41,19 @@ def attach(session: Session, upload_ids: list[str], *, actor: Actor) -> None:
     if sum(upload.size for upload in chosen) > session.limits["disk_mb"] * 1024 * 1024:
         raise Invalid("inputs", "The uploads are larger than the session's disk. Raise limits.disk_mb.")
     if len(chosen) > 1:
-        _require_no_clash(list(UploadedFile.objects.filter(upload__in=chosen).values_list("path", flat=True)))
+        _require_one_tree(UploadedFile.objects.filter(upload__in=chosen))
     session.inputs.set(chosen)
+
+
+def _require_one_tree(files: QuerySet[UploadedFile]) -> None:
+    found = list(files.exclude(target="").values_list("path", "target", "target_folder"))
+    folders = {f"{folder}/" for _, _, folder in found if folder}
+    _require_no_clash([*files.values_list("path", flat=True), *folders])
+    # A link that stays within its own upload may leave by way of another upload's.
+    try:
+        links.require_inside({path: target for path, target, _ in found}, "Leave one of the uploads out.")
+    except BadArchive as error:
+        raise Invalid("inputs", f"With these uploads together, {error}") from None
 
 
 def _require_no_clash(paths: list[str]) -> None:
@@ -80,7 +94,9 @@ def _send(session: Session) -> None:
         if not needed:
             return
         for file in list(UploadedFile.objects.filter(upload__sessions=session)):
-            call.send(FileHeader(file.path, file.size, file.executable))
+            call.send(FileHeader(file.path, file.size, file.executable, file.target, file.target_folder))
+            if file.target:
+                continue
             with blobs.open_content(session.tenant_id, file.sha256) as content:
                 while chunk := content.read(CHUNK_BYTES):
                     call.send(chunk)

@@ -1,35 +1,39 @@
 """Files and unpacked archives that sessions can be given under /input."""
 
 import errno
+import hashlib
 import tempfile
 import unicodedata
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
+from django.db import Error, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from runtimes.terminal.safe_text import safe_text
 from sessions.capacity import storage
-from sessions.content import blobs
+from sessions.content import blobs, erasing, transfers
 from sessions.core import access, audit
 from sessions.core.actors import SYSTEM, Actor
-from sessions.core.errors import Conflict, Invalid, NotFound, OutOfSpace
+from sessions.core.errors import Conflict, Invalid, NotFound, OutOfSpace, Unavailable
 from sessions.core.idempotency import Once, without_key
-from sessions.formats.archives import paths
-from sessions.formats.archives.entries import BadArchive, Limits
+from sessions.formats.archives import links, paths
+from sessions.formats.archives.entries import BadArchive, Limits, quoted
 from sessions.formats.archives.reader import read_files
 from sessions.formats.archives.spool import Content, Spool
 from sessions.formats.encoding import SAMPLE_BYTES, Encoding, code_page, detect
-from sessions.models import Role, Session, Tenant, Upload, UploadedFile
+from sessions.models import Role, Session, Tenant, Transfer, Upload, UploadedFile
 
 PREVIEW_BYTES = 256 * 1024
+# A deletion spends this long erasing, and leaves the rest to the worker.
+ERASING_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class _File:
     path: str
     executable: bool
     content: Content
+    target: str = ""
+    target_folder: str = ""
 
 
 def limits() -> Limits:
@@ -111,71 +117,116 @@ def create(
     chunks: Iterable[bytes],
     *,
     actor: Actor,
+    length: int = 0,
     unpacking: Unpacking | None = None,
     once_for: Callable[[str], Once] | None = None,
     still_allowed: Callable[[], object] = lambda: None,
 ) -> Upload:
-    """`tenant` is from `access.tenant_for`. `once_for` is given the digest of the bytes."""
-    assert actor.user
-    name, owner = _file_name(name), actor.user
+    """`tenant` is from `access.tenant_for`. `once_for` is given the digest of the bytes.
+
+    `length` is what the sender announced, if anything. Too much is then refused before it is sent.
+    """
+    name = _file_name(name)
     encoding = _code_page("name_encoding", unpacking.name_encoding if unpacking else None)
+    if once_for and once_for("").is_repeat():
+        return _earlier(chunks, once_for)
     storage.require_room(tenant)
-    # Not in /tmp, which is often memory.
-    with _as_refusals(), tempfile.TemporaryFile(dir=settings.LAYOUT.data) as scratch:
-        spool = Spool(scratch)
-        body = spool.add(chunks)
+    with _as_refusals(), transfers.storing(tenant) as transfer:
+        transfers.charge(transfer, tenant, length)
+        # Not in /tmp, which is often memory.
+        with tempfile.TemporaryFile(dir=settings.LAYOUT.data) as scratch:
+            spool = Spool(scratch)
+            body = spool.add(_charging(transfer, tenant)(chunks))
+            files, top = [_File(name, False, body)], None
+            if unpacking:
+                charged = _charging(transfer, tenant)
+                files = [
+                    _File(
+                        file.path,
+                        file.executable,
+                        spool.add(charged(file.chunks)),
+                        file.target,
+                        file.target_folder,
+                    )
+                    for file in read_files(spool.open(body), limits(), encoding)
+                ]
+                top = None if unpacking.keep_top_folder else paths.top_folder(file.path for file in files)
+                files = _stripped(files, top) if top else files
+            # Unpacking can take long enough for the caller to have been removed meanwhile.
+            still_allowed()
+            distinct = {file.content.sha256: file.content for file in files}.values()
+            transfers.store(transfer, ((each.sha256, each.size, spool.open(each)) for each in distinct))
+        blobs.flush()
+        upload = Upload(tenant=tenant, name=name, unpacked=unpacking is not None, stripped_folder=top or "")
         once = once_for(body.sha256) if once_for else without_key(actor)
-        if earlier := once.earlier(Upload):
-            return earlier
-        files, top = [_File(name, False, body)], None
-        if unpacking:
-            found = read_files(spool.open(body), limits(), encoding)
-            files = [_File(file.path, file.executable, spool.add(file.chunks)) for file in found]
-            top = None if unpacking.keep_top_folder else paths.top_folder(file.path for file in files)
-        # Unpacking can take long enough for the caller to have been removed meanwhile.
-        still_allowed()
-        size = sum(file.content.size for file in files)
-        storage.require_room(tenant, size)
-        _store(tenant, spool, [file.content for file in files])
+        return once.make(Upload, partial(_commit, upload, files, body.sha256, transfer, actor))[0]
 
-    def record() -> Upload:
-        storage.require_room(access.lock_tenant(tenant), size)
-        upload = tenant.uploads.create(
-            owner=owner,
-            name=name,
-            unpacked=unpacking is not None,
-            stripped_folder=top or "",
-            size=size,
-            file_count=len(files),
-        )
-        UploadedFile.objects.bulk_create(
-            UploadedFile(
-                upload_id=upload.id,
-                path=file.path.removeprefix(f"{top}/" if top else ""),
-                size=file.content.size,
-                sha256=file.content.sha256,
-                executable=file.executable,
-            )
-            # So that pages can go by id: a long path would not fit in a cursor.
-            for file in sorted(files, key=lambda file: file.path)
-        )
-        event_detail = {
-            "files": len(files),
-            "size": upload.size,
-            "sha256": body.sha256,
-            "stripped_folder": top,
-        }
-        _record("upload_created", upload, actor, event_detail)
+
+def _stripped(files: list[_File], top: str) -> list[_File]:
+    def below_top(path: str) -> str:
+        return path.partition("/")[2]
+
+    files = [
+        replace(file, path=below_top(file.path), target_folder=below_top(file.target_folder))
+        for file in files
+    ]
+    advice = f"The top folder {quoted(top)} is stripped. Set keep_top_folder, or leave the link out."
+    links.require_inside({file.path: file.target for file in files if file.target}, advice)
+    return files
+
+
+def _earlier(chunks: Iterable[bytes], once_for: Callable[[str], Once]) -> Upload:
+    """A repeat stores nothing, so it succeeds even if the first took the last of the quota."""
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    if upload := once_for(digest.hexdigest()).earlier(Upload):
         return upload
+    raise Conflict("upload_cut_off", "Its Idempotency-Key expired meanwhile, so nothing was stored.")
 
-    return once.make(Upload, record)[0]
+
+def _charging(transfer: Transfer, tenant: Tenant) -> Callable[[Iterable[bytes]], Iterator[bytes]]:
+    """Passes chunks on, each once the transfer is charged for all of them so far."""
+    total = 0
+
+    def charged(chunks: Iterable[bytes]) -> Iterator[bytes]:
+        nonlocal total
+        for chunk in chunks:
+            total += len(chunk)
+            transfers.charge(transfer, tenant, total, growing=True)
+            yield chunk
+
+    return charged
 
 
-def _store(tenant: Tenant, spool: Spool, contents: list[Content]) -> None:
-    distinct = {content.sha256: content for content in contents}.values()
-    blobs.reserve(tenant.id, [(content.sha256, content.size) for content in distinct])
-    blobs.put(tenant.id, ((content.sha256, content.size, spool.open(content)) for content in distinct))
-    blobs.flush()
+def _commit(upload: Upload, files: list[_File], sha256: str, transfer: Transfer, actor: Actor) -> Upload:
+    assert actor.user
+    upload.owner, upload.file_count = actor.user, len(files)
+    upload.size, top = sum(file.content.size for file in files), upload.stripped_folder
+    transfers.commit(transfer)
+    storage.require_room(access.lock_tenant(upload.tenant), upload.size)
+    upload.save()
+    UploadedFile.objects.bulk_create(
+        UploadedFile(
+            upload_id=upload.id,
+            path=file.path,
+            size=file.content.size,
+            sha256=file.content.sha256,
+            executable=file.executable,
+            target=file.target,
+            target_folder=file.target_folder,
+        )
+        # So that pages can go by id: a long path would not fit in a cursor.
+        for file in sorted(files, key=lambda file: file.path)
+    )
+    event_detail = {
+        "files": len(files),
+        "size": upload.size,
+        "sha256": sha256,
+        "stripped_folder": top or None,
+    }
+    _record("upload_created", upload, actor, event_detail)
+    return upload
 
 
 def _record(kind: str, upload: Upload, actor: Actor, event_detail: dict[str, Any]) -> None:
@@ -190,8 +241,13 @@ def preview(upload: Upload, path: str | None, *, actor: Actor, encoding: str | N
     file = (upload.files.filter(path=unicodedata.normalize("NFC", path)) if path else upload.files).first()
     if file is None:
         raise access.not_found("file")
-    with blobs.open_content(upload.tenant_id, file.sha256) as content:
-        data = content.read(SAMPLE_BYTES)
+    try:
+        with blobs.open_content(upload.tenant_id, file.sha256) as content:
+            data = content.read(SAMPLE_BYTES)
+    except FileNotFoundError:
+        # It may have been deleted just now.
+        upload_for(actor, upload.id)
+        raise
     whole, chosen = file.size <= PREVIEW_BYTES, detect(data)[1]
     if encoding and not (chosen and chosen.bom):
         chosen = Encoding(encoding)
@@ -202,9 +258,16 @@ def preview(upload: Upload, path: str | None, *, actor: Actor, encoding: str | N
     return Preview(file.path, file.size, safe_text(text.encode()), truncated=not whole, encoding=chosen.codec)
 
 
-@transaction.atomic
 def delete(upload: Upload, *, actor: Actor) -> None:
-    """A session that has started has its own copy. `blobs.collect` erases the content."""
+    """A session that has started has its own copy."""
+    _forget(upload, actor)
+    # Now, so that whoever deletes to make room has it at once. After a failure the worker does it.
+    with suppress(Unavailable, OSError, Error):
+        erasing.erase_unused(upload.tenant_id, ERASING_SECONDS)
+
+
+@transaction.atomic
+def _forget(upload: Upload, actor: Actor) -> None:
     if not Upload.objects.select_for_update().filter(pk=upload.pk).exists():
         raise access.not_found("upload")
     unstarted = Q(state=Session.State.STARTING) | Q(generation=0, state__in=Session.ASLEEP)
@@ -213,7 +276,9 @@ def delete(upload: Upload, *, actor: Actor) -> None:
             "upload_in_use", "A session that has yet to start needs this upload. Try again once it runs."
         )
     _record("upload_expired" if actor is SYSTEM else "upload_deleted", upload, actor, {})
+    digests = set(upload.files.values_list("sha256", flat=True))
     upload.delete()
+    erasing.release(upload.tenant_id, digests)
 
 
 def forget_old_uploads() -> None:
@@ -221,4 +286,4 @@ def forget_old_uploads() -> None:
     for upload in old.select_related("tenant"):
         # One that is in use goes the next time.
         with suppress(Conflict, NotFound):
-            delete(upload, actor=SYSTEM)
+            _forget(upload, SYSTEM)

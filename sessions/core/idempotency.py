@@ -27,6 +27,10 @@ class Once:
         self._fingerprint = fingerprint
         self._active = bool(key)
 
+    def is_repeat(self) -> bool:
+        """Whether the key has been used, whatever the fingerprint."""
+        return self._active and IdempotentRequest.objects.filter(**self._identity).exists()
+
     def earlier(self, model: type[Made]) -> Made | None:
         """What this request made before, if it has been seen."""
         seen = IdempotentRequest.objects.filter(**self._identity).first() if self._active else None

@@ -16,7 +16,7 @@ from sessions.models.spares import Spare
 from sessions.models.tenants import Member, Role, Tenant, User
 from sessions.models.terminals import Terminal
 from sessions.models.tokens import Token
-from sessions.models.uploads import Blob, Upload, UploadedFile
+from sessions.models.uploads import Blob, Transfer, Upload, UploadedFile
 
 __all__ = [
     "Artifact",
@@ -47,6 +47,7 @@ __all__ = [
     "Tenant",
     "Terminal",
     "Token",
+    "Transfer",
     "Upload",
     "UploadedFile",
     "UsageSample",

@@ -1,6 +1,9 @@
 import uuid
+from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
 from sessions.models.sessions import Session
 
@@ -31,6 +34,15 @@ class Publication(models.Model):
     # Each is {path, reason}. `skipped_count` includes those past the limit on this list.
     skipped = models.JSONField(default=list)
     skipped_count = models.PositiveIntegerField(default=0)
+    # What its tenant is charged for the node's copy of /output. Null once the node has dropped that.
+    copy_bytes = models.PositiveBigIntegerField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["copy_bytes"], condition=models.Q(copy_bytes__isnull=False), name="undropped_copies"
+            )
+        ]
 
     def __str__(self) -> str:
         return self.note or self.id.hex[:8]
@@ -69,3 +81,13 @@ class Artifact(models.Model):
 
     def __str__(self) -> str:
         return self.path
+
+    @property
+    def expires_at(self) -> datetime | None:
+        """Retention starts at the last decision, so a late approval leaves as long to download it."""
+        if self.state == self.State.PENDING:
+            return None
+        kept_for = timedelta(days=settings.RETENTION_DAYS)
+        due = (self.decided_at or self.created_at) + kept_for
+        # Earlier releases counted from the publication.
+        return self.created_at + kept_for if self.expired and due > timezone.now() else due

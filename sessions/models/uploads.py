@@ -13,13 +13,30 @@ class Blob(models.Model):
     tenant_id = models.BigIntegerField()
     sha256 = models.CharField(max_length=64)
     size = models.PositiveBigIntegerField()
-    wanted_at = models.DateTimeField(db_index=True)
+    # No upload or artifact has it, so it is charged by itself until it has been erased.
+    unused = models.BooleanField(default=False)
+    # A process has claimed it for erasing. Once this passes, another may take over.
+    erasing_until = models.DateTimeField(null=True)
 
     class Meta:
+        indexes = [models.Index(fields=["tenant_id"], condition=models.Q(unused=True), name="unused_blobs")]
         constraints = [models.UniqueConstraint(fields=["tenant_id", "sha256"], name="one_blob_per_content")]
 
     def __str__(self) -> str:
         return self.sha256
+
+
+class Transfer(models.Model):
+    """An upload, import or download in progress. See sessions.content.transfers."""
+
+    tenant_id = models.BigIntegerField(db_index=True)
+    # What its tenant is charged for it.
+    size = models.PositiveBigIntegerField(default=0)
+    blobs = models.ManyToManyField(Blob, related_name="transfers")
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"Transfer {self.pk}"
 
 
 class Upload(models.Model):
@@ -48,6 +65,10 @@ class UploadedFile(models.Model):
     size = models.PositiveBigIntegerField()
     sha256 = models.CharField(max_length=64, db_index=True)
     executable = models.BooleanField(default=False)
+    # For a symbolic link, where it points. That is also its content.
+    target = models.TextField(blank=True, default="")
+    # The folder that the link leads to, if the archive has it. An empty one has no other row.
+    target_folder = models.TextField(blank=True, default="")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["upload", "path"], name="one_uploaded_file_per_path")]

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from runtimes.terminal.safe_text import label
 from sessions.capacity import storage
-from sessions.content import blobs
+from sessions.content import blobs, erasing, transfers
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Gone, Invalid
@@ -25,6 +25,8 @@ State = Artifact.State
 
 MAX_PER_REVIEW = 10_000
 MAX_NOTE_LENGTH = 2000
+# A download that starts longer than this before its artifact expires ends in time.
+LONGEST_DOWNLOAD = timedelta(days=7)
 # What each decision leaves, and what it leads to.
 DECISIONS = {
     "approve": (State.PENDING, State.APPROVED),
@@ -107,6 +109,9 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
             raise Forbidden("self_review", "Someone else must approve the artifacts of your own session.")
     for artifact_id, sha256 in requested:
         _require_decidable(found[artifact_id], sha256, before)
+        # Earlier releases erased pending ones too.
+        if decision == "approve" and found[artifact_id].expired:
+            raise _erased(found[artifact_id])
     changes = {"state": after, "decided_by": actor.name, "decided_at": timezone.now(), "decision_note": note}
     for number, artifact in enumerate(found.values()):
         Artifact.objects.filter(pk=artifact.pk).update(**changes)
@@ -135,18 +140,41 @@ def _record(kind: str, artifact: Artifact, actor: Actor, **detail: Any) -> Event
     return audit.record(kind, artifact.session, actor=actor, **named, **detail)
 
 
+def _erased(artifact: Artifact) -> Gone:
+    return Gone("artifact_expired", f"{label(artifact.path)} was erased at the end of the retention period.")
+
+
+@contextmanager
+def kept_for_reading(chosen: list[Artifact]) -> Iterator[None]:
+    """If these, all of one tenant, expire within the block, their content is erased only after it.
+
+    Leaving the block makes no query.
+    """
+    soon = timezone.now() + LONGEST_DOWNLOAD
+    due = {each.pk: each for each in chosen if each.expires_at and each.expires_at < soon}
+    if not due:
+        yield
+        return
+    with transaction.atomic():
+        if gone := Artifact.objects.filter(pk__in=due, expired=True).first():
+            raise _erased(gone)
+        transfer = transfers.reading(chosen[0].session.tenant_id, {each.sha256 for each in due.values()})
+    try:
+        yield
+    finally:
+        transfers.stop_renewing(transfer)
+
+
 def _open(artifact: Artifact) -> IO[bytes]:
     if artifact.expired:
-        raise Gone(
-            "artifact_expired", f"{label(artifact.path)} was erased at the end of the retention period."
-        )
+        raise _erased(artifact)
     return blobs.open_content(artifact.session.tenant_id, artifact.sha256)
 
 
 @contextmanager
 def _previewing(artifact: Artifact, actor: Actor, form: str) -> Iterator[IO[bytes]]:
     _require_reviewer(actor, artifact.session)
-    with _open(artifact) as content:
+    with kept_for_reading([artifact]), _open(artifact) as content:
         _record("artifact_previewed", artifact, actor, form=form)
         yield content
 
@@ -180,7 +208,7 @@ def diff(artifact: Artifact, *, actor: Actor) -> dict[str, Any]:
     with _previewing(artifact, actor, "diff") as content:
         if (earlier := last_approved(artifact)) is None:
             raise Conflict("no_earlier_version", "No earlier version of it has been approved.")
-        with _open(earlier) as old:
+        with kept_for_reading([earlier]), _open(earlier) as old:
             return previews.diff(old, earlier.size, content, artifact.size) | {"against": earlier.id}
 
 
@@ -214,10 +242,14 @@ def download_approved(publication: Publication, *, actor: Actor) -> list[Artifac
 
 @transaction.atomic
 def expire_old() -> None:
-    """Their records stay. `blobs.collect` then frees the storage."""
+    """Those past `Artifact.expires_at`. Their records stay."""
     cutoff = timezone.now() - timedelta(days=settings.RETENTION_DAYS)
-    old = Artifact.objects.filter(created_at__lt=cutoff, expired=False)
+    old = Artifact.objects.filter(created_at__lt=cutoff, expired=False).exclude(
+        Q(state=State.PENDING) | Q(decided_at__gte=cutoff)
+    )
     for session in Session.objects.filter(pk__in=old.values("session")):
+        digests = set(old.filter(session=session).values_list("sha256", flat=True))
         count = old.filter(session=session).update(expired=True)
+        erasing.release(session.tenant_id, digests)
         audit.record("artifacts_expired", session, actor=SYSTEM, count=count)
         storage.recount_artifacts(session.tenant_id)

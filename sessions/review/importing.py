@@ -11,19 +11,19 @@ from typing import IO, Never
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
 
 from runtimes.protocol.client import Call
 from runtimes.protocol.files import CopySummary, DropCopies, FileHeader, ReadCopy
 from sessions import admission
 from sessions.capacity import storage
-from sessions.content import blobs
+from sessions.content import blobs, transfers
 from sessions.core import audit
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Conflict, Refusal, Unavailable
 from sessions.formats.inspection import findings
-from sessions.models import Artifact, Job, Publication, Tenant
+from sessions.models import Artifact, Job, Publication, Tenant, Transfer
 from sessions.nodes import node
 from sessions.nodes.node import node_of
 from sessions.review import publications
@@ -109,9 +109,20 @@ def import_publication(publication_id: str) -> None:
         _give_up(publication, refusal.code, refusal.detail)
     except OSError as error:
         _give_up(publication, "import_failed", f"The files could not be stored: {error.strerror}.")
+    _drop_copy(publication, timeout=COPY_SECONDS)
+
+
+def drop_finished_copies() -> None:
+    """For those whose worker was killed, or whose node was away."""
+    finished = Publication.objects.filter(copy_bytes__isnull=False).exclude(state=State.IMPORTING)
+    for publication in finished.select_related("session").defer("skipped").order_by("?")[:10]:
+        _drop_copy(publication, timeout=1)
+
+
+def _drop_copy(publication: Publication, *, timeout: float) -> None:
     with suppress(Refusal):
-        latest = publication.session.publications.exclude(state=State.IMPORTING).order_by("-created_at")[:10]
-        node_of(publication.session).call(DropCopies(publication.session_id, [each.id for each in latest]))
+        node_of(publication.session).call(DropCopies(publication.session_id, [publication.id]), timeout)
+        Publication.objects.filter(pk=publication.pk).update(copy_bytes=None)
 
 
 def _import(publication: Publication) -> None:
@@ -122,11 +133,13 @@ def _import(publication: Publication) -> None:
         )
     session, artifacts = publication.session, []
     summary = publications.copy_output(publication, timeout=COPY_SECONDS)
-    with node_of(session).open(ReadCopy(session.id, publication.id))[1] as call, node.refusals():
-        for batch in _batches(call):
-            artifacts += _store(publication, batch)
-    blobs.flush()
-    _commit(publication, artifacts, summary)
+    # The transfer has no charge of its own: that of the copy covers these bytes.
+    with transfers.storing(session.tenant) as transfer:
+        with node_of(session).open(ReadCopy(session.id, publication.id))[1] as call, node.refusals():
+            for batch in _batches(call):
+                artifacts += _store(publication, batch, transfer)
+        blobs.flush()
+        _commit(publication, artifacts, summary, transfer)
 
 
 def _batches(call: Call[Never, FileHeader | bytes | None]) -> Iterator[list[_File]]:
@@ -147,12 +160,10 @@ def _batches(call: Call[Never, FileHeader | bytes | None]) -> Iterator[list[_Fil
     yield batch
 
 
-def _store(publication: Publication, batch: list[_File]) -> list[Artifact]:
-    tenant_id = publication.session.tenant_id
+def _store(publication: Publication, batch: list[_File], transfer: Transfer) -> list[Artifact]:
     try:
-        blobs.reserve(tenant_id, ((file.sha256, file.entry.size) for file in batch))
         artifacts = [_inspected(publication, file) for file in batch]
-        blobs.put(tenant_id, ((file.sha256, file.entry.size, file.content) for file in batch))
+        transfers.store(transfer, ((file.sha256, file.entry.size, file.content) for file in batch))
     finally:
         for file in batch:
             file.content.close()
@@ -176,10 +187,14 @@ def _inspected(publication: Publication, file: _File) -> Artifact:
 
 
 @transaction.atomic
-def _commit(publication: Publication, artifacts: list[Artifact], summary: CopySummary) -> None:
+def _commit(
+    publication: Publication, artifacts: list[Artifact], summary: CopySummary, transfer: Transfer
+) -> None:
     session = publication.session
-    if not Publication.objects.filter(pk=publication.pk, state=State.IMPORTING).update(state=State.DONE):
+    row = Publication.objects.filter(pk=publication.pk, state=State.IMPORTING)
+    if not row.update(state=State.DONE, copy_bytes=0):
         return
+    transfers.commit(transfer)
     if Job.objects.filter(publication=publication).exclude(state__in=Job.UNFINISHED).exists():
         raise Conflict("job_ended", "Its job was cancelled, or ran out of time.")
     admission.admit(session.tenant, session.owner)
@@ -208,7 +223,10 @@ def _commit(publication: Publication, artifacts: list[Artifact], summary: CopySu
             state=Artifact.State.SUPERSEDED
         )
     if fresh:
-        storage.require_room(session.tenant, added := sum(artifact.size for artifact in fresh))
+        added = sum(artifact.size for artifact in fresh)
+        # Other imports may add nothing. If each counted the others' copies, all could fail where one fits.
+        copies = Publication.objects.filter(copy_bytes__isnull=False, session__tenant=session.tenant_id)
+        storage.require_room(session.tenant, added - (copies.aggregate(sum=Sum("copy_bytes"))["sum"] or 0))
         Tenant.objects.filter(pk=session.tenant_id).update(artifact_bytes=F("artifact_bytes") + added)
     Artifact.objects.bulk_create(fresh)
     skipped, skipped_count = [*summary.skipped, *unchanged], summary.skipped_count + len(unchanged)

@@ -73,6 +73,7 @@ def record_publication(
         actor=actor.name,
         paths=None if paths is None else _tidy_paths(paths),
         note=note,
+        copy_bytes=0,
     )
     audit.record("publication_requested", session, actor=actor, publication=str(publication.id))
     transaction.on_commit(partial(wake_importer, publication), robust=True)
@@ -113,9 +114,16 @@ def wait_for(publication: Publication, seconds: float) -> Publication:
 
 
 def copy_output(publication: Publication, *, timeout: float) -> CopySummary:
+    """Whatever wakes or suspends the session meanwhile: the node takes it between two orders."""
     session, budget = publication.session, Budget(settings.MAX_PUBLISHED_FILES, settings.MAX_PUBLISHED_BYTES)
-    request = CopyOutput(session.id, publication.id, publication.generation, publication.paths, budget)
-    return node_of(session).call(request, timeout)
+    request = CopyOutput(session.id, publication.id, publication.paths, budget)
+    summary = node_of(session).call(request, timeout)
+    taken = {"copy_bytes": summary.size, "generation": summary.generation or publication.generation}
+    row = Publication.objects.filter(pk=publication.pk)
+    if not row.filter(state=State.IMPORTING).update(**taken):
+        # The worker was quicker. If it had dropped its copy already, this call has made another.
+        row.filter(copy_bytes=None).update(copy_bytes=0)
+    return summary
 
 
 def wake_importer(publication: Publication) -> None:

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import pytest
 from cryptography.fernet import Fernet
-from django.utils import timezone
 
 from console.cli.main import main
 from console.common import data_folder
@@ -18,7 +17,7 @@ from runtimes.base import databases
 from runtimes.base.layout import Layout
 from runtimes.images.image_store import measure_tree
 from runtimes.protocol.records import Record
-from sessions.content import blobs
+from sessions.content import erasing
 from sessions.models import Blob
 from tests.drivers.fakes import SPEC
 
@@ -165,18 +164,18 @@ def test_backup_refuses_what_it_cannot_do_well(made, monkeypatch):
 
 def test_a_backup_has_its_name_only_when_whole_and_pins_the_blobs(made, monkeypatch, db, settings):
     settings.LAYOUT = Layout(made.data, made.data / "store")
-    Blob.objects.create(tenant_id=1, sha256=UNUSED, size=1, wanted_at=timezone.now() - 2 * blobs.RESERVED_FOR)
+    Blob.objects.create(tenant_id=1, sha256=UNUSED, size=1, unused=True)
 
     def fill_disk(self):
         assert not made.backup.exists()
-        blobs.collect()
+        erasing.erase_unused()
         assert Blob.objects.exists()
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(writer.Writer, "finish", fill_disk)
     assert refused(made.back_up(), "No space left")
     assert os.listdir(made.folder) == ["data"]
-    blobs.collect()
+    erasing.erase_unused()
     assert not Blob.objects.exists()
 
 

@@ -38,6 +38,10 @@ def tar_entry(name, **fields):
     return info
 
 
+def link(name, target):
+    return tar_entry(name, type=tarfile.SYMTYPE, linkname=target)
+
+
 def tar_of(files, **options):
     made = io.BytesIO()
     with tarfile.open(fileobj=made, mode="w", **options) as archive:

@@ -25,7 +25,9 @@ def test_a_file_is_uploaded_listed_read_and_deleted_with_a_trail(stack):
     manager = stack.member(stack.tenant(), "manager")
     made = upload(manager, b"a,b\r\n1,2\r\n", "q1 totals.csv")
     digest, path = hashlib.sha256(b"a,b\r\n1,2\r\n").hexdigest(), f"/uploads/{made['id']}"
-    assert made["files"] == [{"path": "q1 totals.csv", "size": 10, "sha256": digest, "executable": False}]
+    assert made["files"] == [
+        {"path": "q1 totals.csv", "size": 10, "sha256": digest, "executable": False, "target": None}
+    ]
     assert manager.ok("GET", path) == made
     assert [item["id"] for item in manager.ok("GET", "/uploads")["items"]] == [made["id"]]
     assert preview(manager, made)["text"] == "a,b\n1,2\n"
@@ -61,7 +63,7 @@ def test_a_refused_archive_names_the_entry_and_leaves_nothing(stack, owner):
     for entry, data in {
         "../evil": zip_of(good | {"../evil": b"x"}),
         "/etc/evil": tar_of(good | {"/etc/evil": b"x"}),
-        "link": tar_of(good | {tar_entry("link", type=b"2", linkname="good.txt"): b""}),
+        "link": tar_of(good | {tar_entry("link", type=b"2", linkname="../good.txt"): b""}),
         "bomb": zip_of(good | {"bomb": bytes(20 * MIB)}),
     }.items():
         response = send(owner, data, unpack=True)

@@ -4,19 +4,15 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from sessions.content import blobs, uploads
-from sessions.core.actors import SYSTEM, Actor
+from sessions.content import blobs, erasing, uploads
+from sessions.core.actors import Actor
 from sessions.core.errors import Conflict
-from sessions.models import Blob, Event, Node, Session, Upload
-from sessions.people import members, tenants
+from sessions.models import Event, Node, Session, Upload
 
 
 @pytest.fixture
-def made(db, settings, tmp_path):
-    local = {"BACKEND": "sessions.content.blobs.LocalStorage", "OPTIONS": {"location": tmp_path}}
-    settings.STORAGES = settings.STORAGES | {"blobs": local}
-    tenant = tenants.create_tenant("acme", actor=SYSTEM)
-    actor = Actor(members.add_service(tenant, "ci", "member", actor=SYSTEM).user)
+def made(acme):
+    tenant, actor = acme
     return [uploads.create(tenant, name, [name.encode()], actor=actor) for name in ("old", "needed", "new")]
 
 
@@ -33,12 +29,11 @@ def test_old_uploads_go_unless_a_starting_session_needs_them(made, settings):
     )
     long_ago = timezone.now() - timedelta(days=settings.RETENTION_DAYS, minutes=1)
     Upload.objects.exclude(name="new").update(created_at=long_ago)
-    Blob.objects.update(wanted_at=long_ago)
 
     with pytest.raises(Conflict, match="yet to start"):
         uploads.delete(needed, actor=Actor(needed.owner))
     uploads.forget_old_uploads()
-    blobs.collect()
+    erasing.erase_unused()
     assert set(Upload.objects.values_list("name", flat=True)) == {"needed", "new"}
     assert Event.objects.get(kind="upload_expired").detail["upload"] == str(old.id)
     with pytest.raises(FileNotFoundError):

@@ -5,7 +5,6 @@ import lzma
 import os
 import random
 import re
-import stat
 import struct
 import subprocess
 import tarfile
@@ -20,7 +19,7 @@ from runtimes.base.sizes import MIB
 from sessions.formats.archives.entries import BadArchive, Limits
 from sessions.formats.archives.paths import top_folder
 from sessions.formats.archives.reader import read_files
-from tests.content.support import tar_entry, tar_of, unpack, zip_entry, zip_of, zip_with_raw_name
+from tests.content.support import tar_entry, tar_of, unpack, zip_of, zip_with_raw_name
 
 COMPRESSORS = {
     "gzip": gzip.compress,
@@ -148,10 +147,9 @@ def test_bad_paths(pack, names, reason):
 
 
 def test_what_is_not_a_plain_file():
-    for kind, reason in {b"1": "hard link", b"2": "symbolic link", b"3": "device", b"6": "device"}.items():
+    for kind, reason in {b"1": "hard link", b"3": "device", b"6": "device"}.items():
         refused(tar_of({tar_entry("x", type=kind): b""}), f'"x" is a {reason}')
     refused(tar_of({tar_entry("x", pax_headers={"GNU.sparse.major": "1"}): b""}), "sparse")
-    refused(zip_of({zip_entry("x", stat.S_IFLNK | 0o777): b"target"}), '"x" is a symbolic link')
     refused(zip_with_raw_name(b"a\0b.txt"), "NUL")
     refused(zip_of({"x": b"1"}, zipfile.ZIP_LZMA), "not supported")
     locked = bytearray(zip_of({"x": b"1"}))

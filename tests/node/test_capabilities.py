@@ -45,7 +45,7 @@ async def test_a_sandbox_that_cannot_freeze_is_stopped_for_a_publication(
     async with node_on(FakeRuntime(), tmp_path) as node:
         await node.order(Launch, 1, 1)
         with pytest.raises(NodeError, match="never freezes"):
-            await node.call(CopyOutput(node.session, uuid.uuid4(), 1, None, Budget(9, 9)))
+            await node.call(CopyOutput(node.session, uuid.uuid4(), None, Budget(9, 9)))
         assert (await node.status()).outcome.phase == phase
 
 

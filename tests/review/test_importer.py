@@ -130,7 +130,7 @@ async def test_nothing_is_copied_without_a_fence(tmp_path):
     async with node_on(runtime, tmp_path) as node:
         await node.order(Launch, 2, 1)
         with pytest.raises(NodeError) as error:
-            await node.call(CopyOutput(node.session, uuid.uuid4(), 2, None, Budget(9, 9)))
+            await node.call(CopyOutput(node.session, uuid.uuid4(), None, Budget(9, 9)))
         assert error.value.code == "fence_unconfirmed"
         assert (await node.status()).outcome.phase == "running"
     assert list(tmp_path.glob("node/sessions/*/exports/*")) == []

@@ -1,13 +1,16 @@
 import io
+import sqlite3
 import subprocess
 import sys
 import time
 import zipfile
+from contextlib import closing
+from datetime import datetime, timedelta
 
 import httpx
 import pytest
 
-from tests.client import refusal
+from tests.client import eventually, refusal
 from tests.stack import ROOT, resident_mb
 
 
@@ -150,20 +153,41 @@ def test_a_large_download_is_flat_and_stops_when_approval_is_withdrawn(stack, ow
 AGE_AND_TIDY = """
 import datetime, sys, django
 django.setup()
+from django.db.models import F
 from sessions import models, tasks
-long_ago = datetime.datetime(2001, 1, 1, tzinfo=datetime.UTC)
-models.Artifact.objects.filter(pk=sys.argv[1]).update(created_at=long_ago)
-models.Blob.objects.update(wanted_at=long_ago)
+earlier = {name: F(name) - datetime.timedelta(days=int(sys.argv[2])) for name in ("created_at", "decided_at")}
+models.Artifact.objects.filter(session=sys.argv[1]).update(**earlier)
 tasks.tidy()
+tasks.free_storage()
 """
 
 
-def test_retention_frees_the_storage_and_keeps_the_record(stack, owner, session, reviewer):
-    old, recent = publish(session, f"echo old {session.id} > a; echo recent > b")
-    reviewer.review("approve", old, recent).raise_for_status()
-    env = stack.env | {"DJANGO_SETTINGS_MODULE": "console.settings"}
-    subprocess.run([sys.executable, "-c", AGE_AND_TIDY, old["id"]], cwd=ROOT, env=env, check=True)
-    assert refusal(content(owner, old)) == (410, "artifact_expired")
-    assert list(stack.layout.data.glob(f"blobs/v1/*/*/{old['sha256']}")) == []
-    assert content(owner, recent).content == b"recent\n"
+def test_retention_starts_at_the_decision_and_keeps_the_record(stack, owner, session, reviewer):
+    def pass_days(days):
+        env = stack.env | {"DJANGO_SETTINGS_MODULE": "console.settings"}
+        command = [sys.executable, "-c", AGE_AND_TIDY, session.id, str(days)]
+        subprocess.run(command, cwd=ROOT, env=env, check=True)
+
+    def is_stored(artifact):
+        return any(stack.layout.data.glob(f"blobs/v1/*/*/{artifact['sha256']}"))
+
+    old, late = publish(session, f"(echo {session.id}; head -c 40M /dev/zero) > a; echo late > b")
+    assert old["expires_at"] is None
+    (old,) = reviewer.review("approve", old).json()["artifacts"]
+    assert datetime.fromisoformat(old["expires_at"]) - datetime.fromisoformat(old["decided_at"]) == timedelta(
+        90
+    )
+    pass_days(89)
+    with owner.stream("GET", f"/artifacts/{old['id']}/content") as download:
+        pass_days(2)
+        assert refusal(content(owner, old)) == (410, "artifact_expired")
+        assert is_stored(old)
+        assert len(download.read()) == old["size"]
+    with closing(sqlite3.connect(stack.layout.database, timeout=30)) as database, database:
+        ended = "UPDATE sandboxes_transfer SET expires_at = '2001-01-01'"
+        assert database.execute(ended).rowcount == 1
+    reviewer.review("approve", late).raise_for_status()
+    pass_days(89)
+    eventually(lambda: not is_stored(old))
+    assert content(owner, late).content == b"late\n"
     assert [artifact["path"] for artifact in publish(session, "true")] == ["a"]

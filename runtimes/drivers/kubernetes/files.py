@@ -1,6 +1,8 @@
 """Copies /input into a session's volume, and a copy of /output out of it."""
 
 import json
+import os
+import stat
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -21,13 +23,20 @@ def _line(value: object) -> bytes:
 
 
 def _packed(folder: Path) -> Iterator[bytes]:
-    for path in filter(Path.is_file, folder.rglob("*")):
-        status = path.stat()
-        name, executable = str(path.relative_to(folder)), bool(status.st_mode & 0o100)
-        yield _line({"path": name, "size": status.st_size, "executable": executable})
-        with open(path, "rb") as file:
-            while chunk := file.read(execs.CHUNK_BYTES):
-                yield chunk
+    """No link is followed."""
+    waiting = list(folder.iterdir())
+    for path in waiting:
+        name, status = str(path.relative_to(folder)), path.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            yield _line({"path": name, "target": os.readlink(path)})
+        elif stat.S_ISDIR(status.st_mode):
+            waiting += path.iterdir()
+            yield _line({"path": name})
+        else:
+            yield _line({"path": name, "size": status.st_size, "executable": bool(status.st_mode & 0o100)})
+            with open(path, "rb") as file:
+                while chunk := file.read(execs.CHUNK_BYTES):
+                    yield chunk
     yield _line({})
 
 

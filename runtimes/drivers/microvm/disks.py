@@ -56,7 +56,7 @@ def _copy(source: Path, draft: Path) -> None:
     # Generous, since what is not used stays a hole.
     size_bytes = (sum(size + 2 * BLOCK_BYTES for size in sizes) // (56 * MIB) + 1) * 64 * MIB
     _format(draft, source, size_bytes, "-N", str(len(sizes) + 1024), "-O", f"none,{FEATURES}")
-    if not (source / "lost+found").exists():
+    if not os.path.lexists(source / "lost+found"):
         run_tool(["debugfs", "-w", "-R", "rmdir lost+found", draft], purpose=f"finish the disk {draft.name}")
     draft.chmod(0o444)
 

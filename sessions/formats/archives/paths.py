@@ -59,10 +59,15 @@ class PathTree:
         self.files: set[str] = set()
         self._folders = {""}
 
+    def has_folder(self, path: str) -> bool:
+        return path in self._folders
+
     def add_folder(self, path: str, entry: str) -> None:
         while path not in self._folders:
             if path in self.files:
-                raise BadArchive("needs a folder where the archive has a file. Rename one of them.", entry)
+                raise BadArchive(
+                    "needs a folder where the archive has a file or a link. Rename one of them.", entry
+                )
             self._folders.add(path)
             path = path.rpartition("/")[0]
         # Each deep path implies dozens of folders that have no entry to be counted.

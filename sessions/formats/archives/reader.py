@@ -1,4 +1,4 @@
-"""An archive as a stream of regular files. Sizes are counted as bytes come out, never taken from headers."""
+"""An archive as a stream of files and links. Sizes are counted as bytes come out, not taken from headers."""
 
 import os
 import re
@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from sessions.formats.archives import paths, tars, zips
+from sessions.formats.archives import links, paths, tars, zips
 from sessions.formats.archives.entries import BadArchive, Entry, Limits, size_text
 
 _FIXES = {
-    "symbolic link": "Leave it out, or store what it points to: `tar -h`, or `zip` without `-y`.",
     "hard link": "Store a copy instead, with `tar --hard-dereference`, or make a zip.",
     "sparse file": "Make the archive without `--sparse`, or on macOS with `--no-read-sparse`.",
 }
+_LINK_FIX = "Leave it out, or store what it points to: `tar -h`, or `zip` without `-y`."
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -24,6 +24,10 @@ class File:
     path: str
     executable: bool
     chunks: Iterator[bytes]
+    # For a symbolic link, where it points. That is also its content.
+    target: str = ""
+    # The path that the link leads to in the end, if the archive has a folder there.
+    target_folder: str = ""
 
 
 class _SizeLimiter:
@@ -79,10 +83,11 @@ def _check_name_encoding(entry: Entry, encoding: str | None) -> None:
 def read_files(file: IO[bytes], limits: Limits, name_encoding: str | None = None) -> Iterator[File]:
     """Raises BadArchive at any point, even after the last file, so use nothing until this has ended.
 
-    `file` is seekable, and `name_encoding` comes from `encoding.code_page`.
+    Links come last. `file` is seekable, and `name_encoding` comes from `encoding.code_page`.
     """
     size = file.seek(0, os.SEEK_END)
     tree, limiter = paths.PathTree(limits), _SizeLimiter(limits, size)
+    targets: dict[str, str] = {}
     for count, entry in enumerate(_entries(file, size, limits, name_encoding), 1):
         if count > limits.entries:
             raise BadArchive(
@@ -90,11 +95,14 @@ def read_files(file: IO[bytes], limits: Limits, name_encoding: str | None = None
             )
         _check_name_encoding(entry, name_encoding)
         path, chunks = paths.safe_path(entry.name, limits), limiter.limited(entry)
-        if entry.kind not in ("file", "folder"):
+        if entry.kind not in ("file", "folder", "symbolic link"):
             raise BadArchive(f"is a {entry.kind}. {_FIXES.get(entry.kind, 'Leave it out.')}", entry.name)
         if not paths.is_macos_metadata(path):
             if entry.kind == "folder":
                 tree.add_folder(path, entry.name)
+            elif entry.kind == "symbolic link":
+                tree.add_file(path, entry.name)
+                targets[path] = links.target_of(entry, chunks, limits, name_encoding)
             else:
                 tree.add_file(path, entry.name)
                 yield File(path, entry.executable, chunks)
@@ -103,3 +111,6 @@ def read_files(file: IO[bytes], limits: Limits, name_encoding: str | None = None
             pass
     if not tree.files:
         raise BadArchive("holds no files. Add some, and upload it again.")
+    for path, destination in links.require_inside(targets, _LINK_FIX).items():
+        folder = destination if tree.has_folder(destination) else ""
+        yield File(path, False, iter([targets[path].encode()]), targets[path], folder)

@@ -164,6 +164,6 @@ def zip_entries(
             # content would be lost in silence.
             if claimed > size or (entry.kind == "folder" and entry.size):
                 entry.chunks = _damaged_content(entry.name)
-            elif entry.kind == "file":
+            elif entry.kind in ("file", "symbolic link"):
                 entry.chunks = _content(archive, info, entry.name, limits)
             yield entry
