@@ -29,8 +29,9 @@ from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal, Unavailable
 from sessions.core.fields import assign
 from sessions.egress import credentials, egress_rules
-from sessions.lifecycle import build_moves, lifetimes, operations, orphans, queue
+from sessions.lifecycle import build_moves, lifetimes, operations, orphans, queue, yielding
 from sessions.lifecycle.transitions import move
+from sessions.lifecycle.yielding import MAX_SUSPENDING
 from sessions.models import Command, Node, Session, Terminal
 from sessions.nodes import node
 from sessions.nodes.node import node_named
@@ -38,8 +39,6 @@ from sessions.work import commands, terminals
 
 State = Session.State
 
-# More snapshots at once would only make each slower, and hold up the sessions that people are waiting for.
-MAX_SUSPENDING = 8
 # What a search finds has been lost for minutes already.
 PASSES_PER_SEARCH = 30
 LONGEST_RETRY_SECONDS = 3600
@@ -58,9 +57,10 @@ def reconcile() -> None:
         _suspend_revoked()
         lifetimes.pause_due()
         host_capacity.observe()
+        yielding.follow_up(sessions, statuses)
         queue.admit_queued()
         _apply_idle_policy(sessions, statuses)
-        _preempt_idle(sessions, statuses)
+        yielding.make_room(sessions, statuses)
         _move_builds()
         orphans.stop_unaccounted(set(statuses))
         if next(_passes) % PASSES_PER_SEARCH == 0:
@@ -123,6 +123,9 @@ def _apply_idle_policy(sessions: list[Session], statuses: dict[UUID, Status]) ->
         running = statuses[session.id].running
         if slots <= 0 or session.state != State.RUNNING or running is None:
             continue
+        # One that is kept frozen has had no chance to be active.
+        if session.has_yielded or not running.leased:
+            continue
         if reason := _suspension_due(session, running.quiet_seconds):
             slots -= 1
             with _errors_logged(session):
@@ -130,20 +133,6 @@ def _apply_idle_policy(sessions: list[Session], statuses: dict[UUID, Status]) ->
                 operations.suspend_session(
                     session, actor=SYSTEM, reason=reason, if_quiet_seconds=idle_seconds, wait_seconds=0
                 )
-
-
-def _preempt_idle(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
-    """Suspend idle sessions early, the longest quiet first, where that lets a queued one start."""
-    least = settings.CROWDED_IDLE_SECONDS
-    quiet = {key: status.running.quiet_seconds if status.running else 0 for key, status in statuses.items()}
-    able = (session for session in sessions if session.state == State.RUNNING and not session.snapshot_error)
-    idle = sorted((session for session in able if quiet[session.pk] >= least), key=lambda s: -quiet[s.pk])
-    leaving = [each for each in sessions if each.charged and each.state in (State.SUSPENDING, State.STOPPING)]
-    for session in queue.sessions_to_preempt(idle, leaving)[: max(0, MAX_SUSPENDING - len(leaving))]:
-        with _errors_logged(session):
-            operations.suspend_session(
-                session, actor=SYSTEM, reason="made_way", if_quiet_seconds=least, wait_seconds=0
-            )
 
 
 def _suspension_due(session: Session, quiet_seconds: float) -> str | None:

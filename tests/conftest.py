@@ -10,7 +10,13 @@ from tests.docker_engine import docker_engine  # noqa: E402, F401
 from tests.microvm import emulation  # noqa: E402, F401
 from tests.stack import Stack  # noqa: E402
 
-SHARED_SETTINGS = {"FREEZE_SECONDS": 1, "SNAPSHOT_RETRY_SECONDS": 2, "CROWDED_IDLE_SECONDS": 3}
+SHARED_SETTINGS = {
+    "FREEZE_SECONDS": 1,
+    "SNAPSHOT_RETRY_SECONDS": 2,
+    "CROWDED_IDLE_SECONDS": 3,
+    # Tests fill the host with held sessions, to look at the queue for as long as they need.
+    "MIN_RUN_SECONDS": 600,
+}
 
 
 def pytest_addoption(parser):

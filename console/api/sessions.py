@@ -113,7 +113,8 @@ class SessionOut(BaseModel):
     queue_position: int | None = Field(None, description="While queued: from 1, across all tenants.")
     waiting_for: str | None = Field(
         None,
-        description="While queued: `running`, `cpus`, `memory_mb`, `disk`, `kept_room`, `turn` or `machine`.",
+        description="While queued: `running`, `cpus`, `memory_mb`, `disk`, `kept_room`, `unsaved`, "
+        "`turn` or `machine`.",
     )
     storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None
@@ -121,7 +122,7 @@ class SessionOut(BaseModel):
     snapshot_error: str | None = Field(description="Why the last snapshot failed, until one succeeds.")
     awake_because: list[str]
     suspends_at: datetime | None = Field(description="When it will be suspended, if it stays idle.")
-    frozen: bool = Field(description="Paused while idle, using no CPU. It thaws automatically.")
+    frozen: bool = Field(description="Paused while idle or `yielded`, using no CPU. It thaws automatically.")
     memory_bytes: int | None = Field(description="Host memory in use, including the page cache.")
 
 

@@ -48,6 +48,7 @@ _REASONS = {
     "never_fits": "larger than its quota or the host",
     "tenant_quota": "the tenant is at its quota",
     "unaccounted": "found running while recorded as suspended",
+    "yielded": "yielded to another tenant",
 }
 
 

@@ -38,6 +38,7 @@ _REASONS = {
     "host_restarted": "Stopped by a restart of the host.",
     "start_failed": "It could not start.",
     "made_way": "Preempted while idle, to free capacity for queued sessions.",
+    "yielded": "Suspended because its tenant was above its fair share. It resumes when there is room.",
     "never_fits": "Removed from the queue because it exceeds the tenant's quota or the host's capacity.",
     "timed_out": "Stopped because a state change timed out.",
     "unaccounted": "Suspended because it was found running while recorded as suspended.",
@@ -86,13 +87,14 @@ class SessionStatus:
     @property
     def sentence(self) -> str:
         session = self.session
-        if session.state == State.RUNNING:
+        if session.state == State.RUNNING and not self.live.place:
             reasons = [_AWAKE_BECAUSE.get(reason, reason) for reason in self.live.awake_because]
             if reasons:
                 return f"Awake because {get_text_list(reasons, 'and')}."
             return "Idle, and using no CPU." if self.live.frozen else "Idle." if self.live.suspends_at else ""
         if place := self.live.place:
-            return f"Number {place.position:,} in the queue. {place.detail}"
+            frozen = "Frozen. " if session.awaits_thaw else ""
+            return f"{frozen}Number {place.position:,} in the queue. {place.detail}"
         if session.state == State.ENDED:
             return _END_REASONS.get(session.reason, "Deleted.")
         if session.state != State.SUSPENDED:

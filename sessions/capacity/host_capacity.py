@@ -6,7 +6,8 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Count, Min, Sum
+from django.db.models import Count, Min, Q, Sum
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 from msgspec import structs
 
@@ -107,7 +108,9 @@ def report() -> Report:
         host, node_error = Node.objects.get(name=node.LOCAL), refusal.detail
     installation, sessions = Installation.current(), Session.objects
     held = sessions.filter(charged=True).aggregate(
-        running=Count("pk"), held_cpus=Sum("cpus", default=0), held_mb=Sum("host_memory_mb", default=0)
+        running=Count("pk", filter=Q(frozen_mb=None)),
+        held_cpus=Sum("cpus", filter=Q(frozen_mb=None), default=0),
+        held_mb=Sum(Coalesce("frozen_mb", "host_memory_mb"), default=0),
     )
     waiting = sessions.filter(state=Session.State.QUEUED).aggregate(
         queued=Count("pk"), oldest_queued_at=Min("changed_at")

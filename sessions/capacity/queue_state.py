@@ -7,23 +7,61 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Count, F, Max, QuerySet, Sum, Window
-from django.db.models.functions import RowNumber
+from django.db.models import Count, F, JSONField, Max, Q, QuerySet, Sum, Value, Window
+from django.db.models.functions import Coalesce, RowNumber
 
 from runtimes import drivers
 from sessions.capacity import host_capacity, quotas
-from sessions.capacity.fairness import OVERDUE_SECONDS, Claim, HostState, Line, Resources, TenantPolicy
+from sessions.capacity.fairness import (
+    NOTHING,
+    OVERDUE_SECONDS,
+    Claim,
+    HostState,
+    Line,
+    Resources,
+    TenantPolicy,
+)
+from sessions.catalog import available
 from sessions.models import Installation, Session, Tenant
 from sessions.nodes import node
 
 # A decision needs only the front of each line, however long that is.
 MAX_PER_PASS = 16
+# Tenants that cannot run side by side take turns of this many minimum run times.
+RUNS_PER_TURN = 20
+
+_CANNOT_FREEZE = [name for name, driver in drivers.DRIVERS.items() if not driver.can_freeze]
+
+
+def turn_seconds() -> float:
+    return settings.MIN_RUN_SECONDS * RUNS_PER_TURN
+
+
+def _pins(size: Resources, *, keeps_memory: bool | None, driver: str | None) -> Resources:
+    """None is what a session from before runtime classes has."""
+    if driver in _CANNOT_FREEZE:
+        return size._replace(memory_mb=0)
+    return NOTHING if keeps_memory in (True, None) else Resources(host_memory_mb=size.host_memory_mb)
 
 
 def claim_of(session: Session) -> Claim:
     size = Resources(1, session.cpus, session.memory_mb, session.host_memory_mb)
     since = session.changed_at.timestamp() if session.state == Session.State.QUEUED else time.time()
-    return Claim(session.pk, Line(session.tenant_id, session.priority == Session.Priority.BATCH), size, since)
+    line = Line(session.tenant_id, session.priority == Session.Priority.BATCH)
+    keeps_memory = session.keeps == Session.Kept.SNAPSHOT and not session.snapshot_error
+    pins = _pins(size, keeps_memory=keeps_memory, driver=session.runtime.get("driver"))
+    return Claim(session.pk, line, size, since, pins)
+
+
+def _thaws() -> list[Claim]:
+    frozen = Session.objects.filter(Session.AWAITS_THAW, state=Session.State.RUNNING)
+    columns = "pk", "tenant", "priority", "changed_at", "cpus", "host_memory_mb", "frozen_mb"
+    claims = []
+    for pk, tenant, priority, since, cpus, whole_mb, kept_mb in frozen.values_list(*columns):
+        line, memory = Line(tenant, priority == Session.Priority.BATCH), whole_mb - kept_mb
+        size, pins = Resources(1, cpus, 0, memory), Resources(host_memory_mb=memory)
+        claims.append(Claim(pk, line, size, since.timestamp(), pins, thaws=True))
+    return claims
 
 
 def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
@@ -33,7 +71,8 @@ def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
         queued = Session.objects.filter(
             pk__in=queued.annotate(place=place).filter(place__lte=MAX_PER_PASS).values("pk")
         )
-    return queued.values_list("pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb")
+    columns = "pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb"
+    return queued.values_list("runtime" if front_only else Value(None, JSONField()), *columns)
 
 
 def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
@@ -43,7 +82,13 @@ def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
 
 def held() -> dict[Line, Resources]:
     lines = Session.objects.filter(charged=True).values_list("tenant", "priority")
-    totals = lines.annotate(Count("tenant"), Sum("cpus"), Sum("memory_mb"), Sum("host_memory_mb"))
+    thawed = Q(frozen_mb=None)
+    totals = lines.annotate(
+        running=Count("tenant", filter=thawed),
+        held_cpus=Sum("cpus", filter=thawed, default=0),
+        held_mb=Sum("memory_mb"),
+        host_mb=Sum(Coalesce("frozen_mb", "host_memory_mb")),
+    )
     return {
         Line(tenant, priority == Session.Priority.BATCH): Resources(*size)
         for tenant, priority, *size in totals
@@ -51,10 +96,43 @@ def held() -> dict[Line, Resources]:
 
 
 def waiting(*, front_only: bool) -> list[Claim]:
-    return [
-        Claim(pk, Line(tenant, priority == Session.Priority.BATCH), Resources(1, *size), since.timestamp())
-        for pk, tenant, priority, since, *size in _queued(front_only=front_only)
-    ]
+    """Only the front has its `pins`, since only it can start."""
+    claims = _thaws()
+    for runtime, pk, tenant, priority, since, *amounts in _queued(front_only=front_only):
+        line, size, runtime = (
+            Line(tenant, priority == Session.Priority.BATCH),
+            Resources(1, *amounts),
+            runtime or {},
+        )
+        pins = _pins(size, keeps_memory=runtime.get("keeps_memory"), driver=runtime.get("driver"))
+        claims.append(Claim(pk, line, size, since.timestamp(), pins))
+    return claims
+
+
+def _pinned() -> tuple[dict[int, Resources], dict[int, Resources]]:
+    """By tenant: what cannot be taken back without loss, and what of that is frozen."""
+    unsaved = Q(runtime__keeps_memory=False) | ~Q(snapshot_error="") | Q(frozen_mb__isnull=False)
+    unfreezable = Q(runtime__driver__in=_CANNOT_FREEZE)
+    totals = (
+        Session.objects.filter(unsaved, charged=True)
+        .values_list("tenant")
+        .annotate(
+            running=Count("tenant", filter=unfreezable),
+            held_cpus=Sum("cpus", filter=unfreezable, default=0),
+            host_mb=Sum(Coalesce("frozen_mb", "host_memory_mb")),
+            kept_mb=Sum("frozen_mb", default=0),
+        )
+    )
+    return (
+        {tenant: Resources(running, cpus, 0, memory) for tenant, running, cpus, memory, _ in totals},
+        {tenant: Resources(host_memory_mb=kept) for tenant, *_, kept in totals},
+    )
+
+
+def _yielded() -> dict[int, float]:
+    lately = datetime.fromtimestamp(time.time() - max(turn_seconds(), OVERDUE_SECONDS), UTC)
+    times = Session.objects.filter(yielded_at__gt=lately).values_list("tenant", "yielded_at")
+    return {tenant: at.timestamp() for tenant, at in times.order_by("yielded_at") if at}
 
 
 def _batch_ended(claims: Collection[Claim]) -> dict[int, float]:
@@ -73,11 +151,12 @@ def _batch_ended(claims: Collection[Claim]) -> dict[int, float]:
 
 
 def state_for(claims: Collection[Claim], installation: Installation) -> HostState:
-    """With the terms of the tenants that these claims belong to."""
+    """With the terms of the tenants that run, and of those that these claims belong to."""
     host = node.local_node()
     limits = host_capacity.limits_on(host, installation)
     policies, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
-    ids = {claim.line.tenant for claim in claims}
+    in_use, (pinned, frozen), usual = held(), _pinned(), available.default_limits()
+    ids = {claim.line.tenant for claim in claims} | {line.tenant for line in in_use}
     for tenant in Tenant.objects.filter(pk__in=ids).only("quota"):
         quota = quotas.quota_of(tenant, installation)
         policies[tenant.pk] = TenantPolicy(
@@ -89,6 +168,11 @@ def state_for(claims: Collection[Claim], installation: Installation) -> HostStat
         # A cluster's sessions leave no snapshot to reserve disk for.
         disk_mb=math.inf if disk_mb > 0 and not drivers.use_host_capacity() else disk_mb,
         policies=policies,
-        held=held(),
+        held=in_use,
         batch_ended=_batch_ended(claims),
+        yielded=_yielded(),
+        pinned=pinned,
+        frozen=frozen,
+        least_share=Resources(1, usual["cpus"], usual["memory_mb"], math.inf),
+        has_other_tenants=Tenant.objects.filter(active=True)[1:].exists(),
     )

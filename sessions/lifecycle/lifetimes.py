@@ -164,12 +164,10 @@ def use(lifetime: Lifetime, *, actor: Actor) -> Session:
 def _apply_pause(lifetime: Lifetime, wait_seconds: float) -> None:
     """One that has been woken since, as from the console, is left to the idle policy."""
     session = lifetime.session
-    if (
-        session.state == State.RUNNING
-        and session.awake_since
-        and lifetime.pauses_at
-        and session.awake_since <= lifetime.pauses_at
-    ):
+    awake = session.awake_since if session.state == State.RUNNING else None
+    # One that has yielded would otherwise come back by itself, after its time.
+    since = session.yielded_at if session.returns else awake
+    if since and lifetime.pauses_at and since <= lifetime.pauses_at:
         memory = lifetime.then != Lifetime.Then.KEEP_FILES
         # With force, or a workload could outstay its time by making its snapshots fail.
         operations.suspend_session(
@@ -178,8 +176,9 @@ def _apply_pause(lifetime: Lifetime, wait_seconds: float) -> None:
 
 
 def pause_due() -> None:
-    running = Lifetime.objects.filter(session__state=State.RUNNING, session__awake_since__lte=F("pauses_at"))
-    for lifetime in running.filter(pauses_at__lte=timezone.now()).select_related("session"):
+    due = Lifetime.objects.filter(pauses_at__lte=timezone.now()).select_related("session")
+    running = due.filter(session__state=State.RUNNING, session__awake_since__lte=F("pauses_at"))
+    for lifetime in (*running, *due.filter(session__returns=True, session__state__in=Session.ASLEEP)):
         with suppress(Refusal):
             _apply_pause(lifetime, 0)
 

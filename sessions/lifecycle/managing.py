@@ -135,6 +135,7 @@ def prepare_session(
             memory_mb=int(sized["memory_mb"]),
             host_memory_mb=host_memory_mb(int(sized["memory_mb"]), chosen_class.overhead_mb),
             charged=True,
+            admitted_at=timezone.now(),
             env=validation.env(env or {}),
             order=to_builtins(StoredOrder("launch")),
             changed_at=timezone.now(),
@@ -246,7 +247,8 @@ def live_states(sessions: list[Session]) -> list[LiveState]:
         statuses = operations.refresh(sessions)
     except Unavailable:
         statuses = {}
-    places = queue.places() if any(session.state == Session.State.QUEUED for session in sessions) else {}
+    waits = any(session.state == Session.State.QUEUED or session.awaits_thaw for session in sessions)
+    places = queue.places() if waits else {}
     return [_live_state(session, statuses.get(session.id), places.get(session.pk)) for session in sessions]
 
 
@@ -256,6 +258,8 @@ def _live_state(session: Session, status: Status | None, place: queue.Place | No
         return LiveState(place=place or queue.Place(1, session.reason, "turn", session.reason_detail))
     if session.state != Session.State.RUNNING or not (status and (running := status.running)):
         return LiveState()
+    if session.awaits_thaw:
+        return LiveState(frozen=running.frozen, memory_bytes=running.memory_bytes, place=place)
     reasons = running.awake_because + (["snapshot_failed"] if session.snapshot_error else [])
     idle_at = timezone.now() + timedelta(seconds=max(0, session.idle_seconds - running.quiet_seconds))
     return LiveState(reasons, None if reasons else idle_at, running.frozen, running.memory_bytes)

@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
+from django.utils import timezone
 
 from sessions import admission
 from sessions.capacity import fairness, queue_state, quotas, storage, usage
 from sessions.capacity.fairness import Claim, Plan, Wait
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unavailable
-from sessions.egress import grants
+from sessions.egress import grants, leases
+from sessions.lifecycle import returning
 from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import follow, give_order, move
 from sessions.models import Installation, Session, Tenant
@@ -46,6 +48,8 @@ class Place:
 def explain(wait: Wait) -> str:
     if wait.lacks == "turn":
         return "Waiting behind sessions that need more capacity than is free."
+    if wait.lacks == "unsaved":
+        return "The tenant's sessions that cannot be snapshotted have taken their share of the host."
     if wait.reason == "tenant_quota":
         return f"The tenant has reached its quota of {_RESOURCES[wait.lacks]}."
     if wait.lacks == "running":
@@ -98,14 +102,14 @@ def _decide(claims: list[Claim], installation: Installation) -> Plan:
 
 
 def join(session: Session, wait: Wait, *, actor: Actor) -> None:
-    move(
-        session, State.QUEUED, "session_queued", actor=actor, reason=wait.reason, reason_detail=explain(wait)
-    )
+    reason, detail = ("yielded", YIELDED) if session.returns else (wait.reason, explain(wait))
+    move(session, State.QUEUED, "session_queued", actor=actor, reason=reason, reason_detail=detail)
 
 
 def leave(session: Session, *, actor: Actor, reason: str, detail: str = "") -> bool:
     """Back to sleep, with whatever it had kept."""
     kept = session.kept or Session.Kept.FILES
+    returning.cancel(session)
     return move(
         session,
         State.SUSPENDED,
@@ -125,10 +129,25 @@ def launch(session: Session, replacement: admission.Replacement, *, actor: Actor
     lost = grants.take_withdrawals(session)
     order = StoredOrder("launch", Arguments(without_memory=without_memory), revoked=lost)
     changes: dict[str, Any] = {"generation": session.generation + 1, "charged": True, **fields}
+    changes |= {"admitted_at": timezone.now(), "frozen_mb": None}
+    returning.cancel(session)
     to, event = (
         (State.RESUMING, "session_resuming") if session.generation else (State.STARTING, "session_starting")
     )
     give_order(session, to, event, actor=actor, order=order, **changes)
+
+
+def _thaw(session: Session) -> None:
+    now = timezone.now()
+    frozen_for = now - (session.yielded_at or now)
+    changes = {
+        "admitted_at": now,
+        "frozen_mb": None,
+        "awake_since": (session.awake_since or now) + frozen_for,
+    }
+    if move(session, State.RUNNING, "session_thawed", actor=SYSTEM, **changes):
+        returning.extend_deadline(session)
+        transaction.on_commit(leases.try_to_issue)
 
 
 def admit_queued(**signal_arguments: Any) -> None:
@@ -139,7 +158,7 @@ def admit_queued(**signal_arguments: Any) -> None:
             return
         try:
             # Before the lock is taken, since it may ask the node.
-            replacements = {claim.id: _replacement_for(claim) for claim in forecast.start}
+            replacements = {claim.id: _replacement_for(claim) for claim in forecast.start if not claim.thaws}
         except Unavailable:
             return
         if not _admit_next(replacements):
@@ -166,6 +185,9 @@ def _admit_next(replacements: dict[Any, admission.Replacement | Forbidden]) -> b
         assert never
         leave(_load(claim), actor=SYSTEM, reason="never_fits", detail=_too_large(never))
     for claim in plan.start[: queue_state.MAX_PER_PASS]:
+        if claim.thaws:
+            _thaw(_load(claim))
+            continue
         if (replacement := replacements.get(claim.id)) is None:
             break
         session = _load(claim)
@@ -192,18 +214,11 @@ def places() -> dict[Any, Place]:
         why[line] = (wait.reason, wait.lacks.removeprefix("host_"), explain(wait))
     in_order = [(key, (reason, "machine", detail)) for key, reason, detail in queue_state.awaiting_machines()]
     in_order += [(claim.id, why[claim.line]) for claim in ordered]
-    return {key: Place(position, *said) for position, (key, said) in enumerate(in_order, 1)}
-
-
-def sessions_to_preempt(idle: list[Session], leaving: list[Session]) -> list[Session]:
-    """Those of `idle`, in their order, whose suspension would let someone start."""
-    if not idle or not (claims := queue_state.waiting(front_only=True)):
-        return []
-    chosen = fairness.choose_preemptions(
-        queue_state.state_for(claims, Installation.current()),
-        claims,
-        leaving=list(map(queue_state.claim_of, leaving)),
-        idle=list(map(queue_state.claim_of, idle)),
-    )
-    ids = {claim.id for claim in chosen}
-    return [session for session in idle if session.pk in ids]
+    yielded = {claim.id for claim in claims if claim.thaws}
+    yielded.update(Session.objects.filter(returns=True).values_list("pk", flat=True))
+    return {
+        key: Place(position, "yielded", lacks, f"{YIELDED} {detail}")
+        if key in yielded
+        else Place(position, reason, lacks, detail)
+        for position, (key, (reason, lacks, detail)) in enumerate(in_order, 1)
+    }

@@ -10,7 +10,7 @@ from sessions.core import access
 from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Forbidden
-from sessions.lifecycle import operations
+from sessions.lifecycle import operations, returning
 from sessions.models import Command, Session
 from sessions.nodes.node import node_of
 
@@ -37,6 +37,10 @@ def wake_for(command: Command, waiter: Waiter, *, queue_seconds: float) -> None:
             time.sleep(LEAST_SLEEP_SECONDS - max(0.0, slept))
             actor, session = _look_up(command, waiter)
     if session.state in (*Session.IN_TRANSIT, State.ENDED):
+        return
+    if session.has_yielded:
+        # It comes back by itself, so the wait goes on.
+        returning.wait(session, queue_seconds)
         return
     if limit := _time_limit_reached(session):
         advice = "Waiting does not resume it. Resume it to let the command continue."

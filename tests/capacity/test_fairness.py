@@ -3,9 +3,10 @@ import random
 
 import pytest
 
-from sessions.capacity import fairness
+from sessions.capacity import fairness, preemption
 from sessions.capacity.fairness import Claim, HostState, Line, Resources, TenantPolicy
 from tests.capacity.simulation import (
+    TIMES,
     UNLIMITED,
     Work,
     builds_and_visitors,
@@ -51,8 +52,10 @@ def test_the_share_that_counts_is_of_the_resource_that_a_tenant_uses_most():
     assert sorted(claim.line.tenant for claim in fairness.decide(world, waiting).start) == [1, 1, 1, 2, 2]
 
 
-@pytest.mark.parametrize(("batch", "cpus"), [(True, 1), (True, 8), (False, 8)])
-@pytest.mark.parametrize("tenant", [1, 2])
+@pytest.mark.parametrize(
+    ("batch", "cpus", "tenant"),
+    [(True, 1, 1), (True, 4, 1), (False, 4, 1), (True, 1, 2), (True, 8, 2), (False, 8, 2)],
+)
 def test_neither_batch_nor_large_work_starves_under_an_endless_stream_of_small_sessions(batch, cpus, tenant):
     chance = random.Random(1)
     stream = [Work(2, False, 1, number * 3.6, chance.uniform(20, 40)) for number in range(300)]
@@ -89,14 +92,19 @@ def test_no_limit_is_ever_passed_and_everything_runs_in_the_end(seed):
 
 def test_an_idle_session_is_suspended_only_if_that_lets_someone_start():
     def claim(name, tenant, cpus):
-        return Claim(name, Line(tenant, False), Resources(1, cpus, 1, 1), 0)
+        return Claim(name, Line(tenant, False), Resources(1, cpus, 1, 1), -TIMES.turn_seconds)
 
     a, b, c = claim("a", 1, 1), claim("b", 2, 1), claim("c", 2, 2)
-    policies = {1: TenantPolicy(UNLIMITED._replace(running=1), 1), 3: TenantPolicy(UNLIMITED, 1)}
+    policies = {1: TenantPolicy(UNLIMITED._replace(running=1), 1)} | dict.fromkeys(
+        (2, 3), TenantPolicy(UNLIMITED, 1)
+    )
     world = HostState(
         0, Resources(9, 4, math.inf, 99), math.inf, policies, {a.line: a.size, b.line: b.size.plus(c.size)}
     )
-    assert fairness.choose_preemptions(world, [claim("own", 1, 1)], leaving=[], idle=[b, a, c]) == [a]
-    assert fairness.choose_preemptions(world, [claim("wide", 3, 2)], leaving=[], idle=[a, b, c]) == [a, b]
-    assert fairness.choose_preemptions(world, [claim("wide", 3, 3)], leaving=[], idle=[a, b]) == []
-    assert fairness.choose_preemptions(world, [claim("wide", 3, 2)], leaving=[c], idle=[a, b]) == []
+    assert preemption.choose_idle(world, [claim("own", 1, 1)], TIMES, leaving=[], idle=[b, a, c]) == [a]
+    assert preemption.choose_idle(world, [claim("wide", 3, 2)], TIMES, leaving=[], idle=[a, b, c]) == [a, b]
+    assert preemption.choose_idle(world, [claim("wide", 3, 3)], TIMES, leaving=[], idle=[a, b]) == []
+    assert preemption.choose_idle(world, [claim("wide", 3, 2)], TIMES, leaving=[c], idle=[a, b]) == []
+    # A tenant within its share keeps a session that has only just fallen idle, against one above its share.
+    thinking = a._replace(since=-10)
+    assert preemption.choose_idle(world, [claim("wide", 3, 2)], TIMES, leaving=[], idle=[thinking, c]) == [c]
