@@ -140,7 +140,7 @@ def launch(session: Session, replacement: admission.Replacement, *, actor: Actor
 def _thaw(session: Session) -> None:
     now = timezone.now()
     frozen_for = now - (session.yielded_at or now)
-    changes = {
+    changes: dict[str, Any] = {
         "admitted_at": now,
         "frozen_mb": None,
         "awake_since": (session.awake_since or now) + frozen_for,

@@ -26,7 +26,9 @@ def two_tenants(stack):
 def visit(client):
     made = client.ok("POST", "/sessions", wait_seconds=100)
     assert made["state"] == "running"
-    return Session(client, made["id"])
+    visitor = Session(client, made["id"])
+    visitor.ok("PUT", "/hold", seconds=600)
+    return visitor
 
 
 def call_is_refused(session):
