@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sessions.core import access, audit, validation
+from sessions.core import access, audit, slots, validation
 from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, Unavailable
@@ -98,12 +98,12 @@ def _checked_step(session: Session, step: dict[str, Any], actor: Actor) -> dict[
 def wait_for(job: Job, seconds: float) -> Job:
     """Drives it meanwhile, so that a short job is not paced by the worker's beat."""
     deadline = time.monotonic() + seconds
-    while job.state in Job.UNFINISHED and time.monotonic() < deadline:
+    while job.state in Job.UNFINISHED and time.monotonic() < deadline and not slots.client_gone():
         if job.session.state == Session.State.QUEUED:
             operations.settle(job.session, left := deadline - time.monotonic(), queue_seconds=left)
         job = job_steps.advance(job.pk)
         if job.state in Job.UNFINISHED:
-            time.sleep(POLL_SECONDS)
+            slots.pause(POLL_SECONDS)
     return job
 
 

@@ -14,7 +14,7 @@ from runtimes.base.importer import Budget
 from runtimes.protocol.files import CopyOutput, CopySummary
 from sessions import admission
 from sessions.capacity import storage
-from sessions.core import audit, validation
+from sessions.core import audit, slots, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, Refusal, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -107,8 +107,8 @@ def publish(
 
 def wait_for(publication: Publication, seconds: float) -> Publication:
     deadline = time.monotonic() + seconds
-    while publication.state == State.IMPORTING and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
+    while publication.state == State.IMPORTING and time.monotonic() < deadline and not slots.client_gone():
+        slots.pause(POLL_SECONDS)
         publication.refresh_from_db()
     return publication
 
