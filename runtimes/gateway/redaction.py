@@ -18,6 +18,8 @@ MAX_DISTINCT_SYMBOLS = 64
 
 # No escaper in ordinary use changes a letter or a digit.
 _PIECE = re.compile(r"[0-9A-Za-z]+|.", re.DOTALL)
+# How far the slower search goes past an anchor. A short anchor is often found by chance.
+_WINDOW_BYTES = 1024
 # The end of a match that the data stops in the middle of.
 _UNFINISHED = sys.maxsize
 
@@ -132,12 +134,15 @@ class Redactor:
         return b"".join([*output, data[done:]])
 
     def _search(self, pattern: Pattern, data: bytes, at: int, last: bool) -> _Match | None:
-        anchor = data.find(pattern.anchor, at)
-        at = max(at, (len(data) if anchor < 0 else anchor) - pattern.max_bytes)
-        while candidate := pattern.start.search(data, at):
-            if end := self._match_end(pattern, data, candidate.start(), last):
-                return _Match(candidate.start(), end, pattern)
-            at = candidate.start() + 1
+        while at < len(data):
+            anchor = data.find(pattern.anchor, at)
+            anchor = len(data) if anchor < 0 else anchor
+            at, stop = max(at, anchor - pattern.max_bytes), anchor + _WINDOW_BYTES
+            while candidate := pattern.start.search(data, at, stop):
+                if end := self._match_end(pattern, data, candidate.start(), last):
+                    return _Match(candidate.start(), end, pattern)
+                at = candidate.start() + 1
+            at = stop
         return None
 
     def _match_end(self, pattern: Pattern, data: bytes, start: int, last: bool) -> int | None:

@@ -1,11 +1,15 @@
+import gzip
 import html
 import json
 import random
 import string
+import zlib
 from urllib.parse import quote, quote_plus
 
 import pytest
 
+from runtimes.gateway.content_coding import Decoder
+from runtimes.gateway.pipes import READ_BYTES
 from runtimes.gateway.redaction import Pattern, Redactor, Unredactable, redact
 
 
@@ -91,3 +95,30 @@ def test_the_longest_secret_is_found_and_a_quadratic_search_is_refused():
     assert redact(f"a {quote(secret)} b".encode(), [Pattern(secret.encode(), b"X")]) == b"a X b"
     with pytest.raises(Unredactable):
         redact(b"a!" * 10_000, [Pattern(b"a!" * 8000 + b"b", b"X")])
+
+
+@pytest.mark.parametrize("secret", ["/a/b/c/d", "!@#$%^&*", "пароль-ключ"])
+def test_a_secret_with_few_letters_is_found_at_any_distance_from_a_near_miss(secret):
+    patterns = [Pattern(secret.encode(), b"X")]
+    for form in (secret, quote(secret), in_json(secret), secret.encode().decode("latin-1")):
+        for distance in range(990, 1060):
+            before = secret[:-1].encode() + b" " * distance
+            assert redact(before + form.encode(), patterns) == before + b"X"
+
+
+def test_a_compressed_body_decodes_the_same_wherever_it_is_split():
+    rng = random.Random(3)
+    for _ in range(60):
+        text = bytes(rng.choice([0, READ_BYTES, 2 * READ_BYTES + 1])) + rng.randbytes(rng.choice([0, 99]))
+        coding, data = rng.choice(
+            [
+                (b"gzip", gzip.compress(text[:5], 1) + gzip.compress(text[5:], 1) + bytes(9)),
+                (b"deflate", zlib.compress(text, 1)),
+                (b"deflate", zlib.compress(text, 1, wbits=-15)),
+            ]
+        )
+        decoder, cuts = Decoder(coding), sorted(rng.choices(range(len(data)), k=rng.randrange(20)))
+        parts = [data[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+        pieces = [piece for part in parts for piece in decoder.decode(part)]
+        assert (b"".join(pieces) == text, decoder.truncated) == (True, False)
+        assert max(map(len, pieces)) <= READ_BYTES
