@@ -1,7 +1,6 @@
 """Looking at, making, moving and removing the entries of directories."""
 
 import errno
-import heapq
 import os
 import stat
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, pack
-from runtimes.guest import replaced
+from runtimes.guest import listings, replaced
 from runtimes.guest.accounts import acting_for
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused, Stream
@@ -87,19 +86,19 @@ class ListDirectory(Stream):
     """One page of names in byte order. `after` and `next` are names in hex, since any byte may be in one."""
 
     def start(self) -> None:
-        folder, limit = self.request["path"], self.request["limit"]
-        after = bytes.fromhex(self.request["after"])
-        entries, size, last = [], 0, None
+        folder, after = os.fsencode(self.request["path"]), bytes.fromhex(self.request["after"])
+        entries: list[Message] = []
+        size, cursor = 0, None
         with acting_for(self.request):
-            with os.scandir(os.fsencode(folder)) as found:
-                names = heapq.nsmallest(limit + 1, (entry.name for entry in found if entry.name > after))
-            for last in names[:limit]:
-                with suppress(FileNotFoundError):
-                    entries.append(describe(os.path.join(os.fsencode(folder), last), self.request))
-                    size += len(pack(entries[-1]))
-                if size > MAX_PAYLOAD_BYTES * 3 // 4:
+            for name in listings.names_after(folder, after):
+                if len(entries) >= self.request["limit"] or size > MAX_PAYLOAD_BYTES * 3 // 4:
+                    cursor = after.hex()
                     break
-        self.finish(entries=entries, next=last.hex() if last and last != names[-1] else None)
+                after = name
+                with suppress(FileNotFoundError):
+                    entries.append(describe(os.path.join(folder, name), self.request))
+                    size += len(pack(entries[-1]))
+        self.finish(entries=entries, next=cursor)
 
 
 class Remove(Stream):
