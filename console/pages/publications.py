@@ -44,6 +44,7 @@ _WHY_SKIPPED = {
     "name_not_utf8": "Its name is not valid UTF-8. Rename it.",
     "unreadable": "The session's user may not read it. Change its mode with chmod.",
     "not_found": "There is no such file or folder in /output.",
+    "unfinished_upload": "It is part of an upload that was interrupted or had not finished.",
     "unchanged": "It has not changed since it was last published.",
 }
 

@@ -19,6 +19,8 @@ from runtimes.base.durable import sync_path, write_json
 
 # Where the agent keeps replaced files for as long as a process holds them.
 REPLACED_FILES = b".stockade-held-"
+# Where it writes an upload until that is whole.
+UPLOAD_DRAFT = b".stockade-upload-"
 MAX_DEPTH = 64
 MAX_PATH_BYTES = 1024
 MAX_SKIPPED_LISTED = 1000
@@ -170,6 +172,7 @@ class _Import:
         if stat.S_ISDIR(status.st_mode):
             return None
         reasons = {
+            "unfinished_upload": parts[-1].startswith(UPLOAD_DRAFT),
             "symlink": stat.S_ISLNK(status.st_mode),
             "not_a_regular_file": not stat.S_ISREG(status.st_mode),
             "hard_link": status.st_nlink > 1,

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from runtimes.channel import VERSION
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, Decoder, Frame, Kind, pack, unpack
-from runtimes.guest import boot, memory, processes, proxy, replaced, sudo
+from runtimes.guest import boot, drafts, memory, processes, proxy, replaced, sudo
 from runtimes.guest.accounts import UNPRIVILEGED
 from runtimes.guest.commands import Command, PtyCommand
 from runtimes.guest.connections import Port
@@ -135,6 +135,7 @@ def main() -> NoReturn:
     boot.prepare_system()
     if not UNPRIVILEGED:
         replaced.sweep()
+    drafts.erase_abandoned()
     processes.watch_children()
     os.set_blocking(0, False)
     os.set_blocking(1, False)

@@ -7,13 +7,12 @@ from contextlib import suppress
 
 from runtimes.channel.flow import OUTPUT
 from runtimes.channel.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES
-from runtimes.guest import replaced
+from runtimes.guest import drafts, replaced
 from runtimes.guest.accounts import acting_for
 from runtimes.guest.streams import Refused, Stream
 
 # One flush of a whole large file would stall the session's terminals for seconds.
 SYNC_EVERY_BYTES = 16 * 1024 * 1024
-DRAFT, NEW = ".stockade-upload-", "-new"
 
 
 def _require_regular(mode: int) -> None:
@@ -63,14 +62,13 @@ class WriteFile(Stream):
     def start(self) -> None:
         with acting_for(self.request):
             self._path = os.path.realpath(self.request["path"])
-            mode, suffix = 0o644, NEW
+            mode, self._replaces = 0o644, False
             with suppress(FileNotFoundError):
-                mode, suffix = os.stat(self._path).st_mode, ""
+                mode, self._replaces = os.stat(self._path).st_mode, True
                 _require_regular(mode)
             folder = os.path.dirname(self._path)
             os.makedirs(folder, exist_ok=True)
-            self._draft = os.path.join(folder, f"{DRAFT}{os.urandom(6).hex()}{suffix}")
-            self._fd = os.open(self._draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            self._draft, self._fd = drafts.create(folder, replaces=self._replaces)
             self._set_attributes()
             if (executable := self.request.get("executable")) is not None:
                 mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
@@ -98,7 +96,7 @@ class WriteFile(Stream):
 
     def on_input_end(self) -> None:
         os.fsync(self._fd)
-        held = () if self._draft.endswith(NEW) else replaced.held_paths()
+        held = replaced.held_paths() if self._replaces else ()
         with acting_for(self.request):
             replaced.rename_over(self._draft, self._path, held)
         folder = os.open(os.path.dirname(self._path), os.O_RDONLY | os.O_DIRECTORY)
@@ -106,11 +104,12 @@ class WriteFile(Stream):
             os.fsync(folder)
         finally:
             os.close(folder)
+        self.close()
         self.finish()
 
     def close(self) -> None:
         if self._fd >= 0:
             os.close(self._fd)
             self._fd = -1
-            with acting_for(self.request), suppress(OSError):
-                os.unlink(self._draft)
+            with acting_for(self.request):
+                drafts.erase(self._draft)

@@ -12,8 +12,8 @@ from typing import Any
 
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, pack
 from runtimes.guest.accounts import acting_for
+from runtimes.guest.drafts import DRAFT, NEW
 from runtimes.guest.entries import describe
-from runtimes.guest.files import DRAFT, NEW
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused, Stream
 

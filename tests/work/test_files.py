@@ -1,11 +1,14 @@
 import hashlib
+import os
 import random
 import socket
+from contextlib import contextmanager
 
 import pytest
 from websockets.exceptions import InvalidStatus
 
 from tests.client import eventually, refusal
+from tests.marks import soak
 from tests.stack import resident_mb
 
 NAMES = [
@@ -71,17 +74,50 @@ def test_200_mb_goes_both_ways_in_flat_memory(stack, session):
     assert max(growth) < 25
 
 
-def test_an_upload_that_is_cut_off_leaves_the_old_file(stack, session):
-    session.sh("printf old > file; chmod 750 file")
+def drafts(session):
+    return session.sh("find /workspace /output ~ -name '.stockade-upload-*'").split()
+
+
+@contextmanager
+def unfinished_upload(stack, session, path):
     with socket.create_connection(("127.0.0.1", stack.port)) as connection:
-        head = f"PUT /api/v1{session.path}/files?path=file HTTP/1.1\r\nHost: localhost\r\n"
+        head = f"PUT /api/v1{session.path}/files?path={path} HTTP/1.1\r\nHost: localhost\r\n"
         head += "Content-Length: 1000\r\n"
         connection.sendall(f"{head}Authorization: Bearer {session.client.token}\r\n\r\npart".encode())
-        eventually(lambda: "upload" in session.sh("ls -A"))
-    eventually(lambda: session.sh("ls -A") == "file")
+        eventually(lambda: any(name.startswith(os.path.dirname(path)) for name in drafts(session)))
+        yield
+
+
+def test_an_upload_that_is_cut_off_leaves_the_old_file(stack, session):
+    session.sh("printf old > file; chmod 750 file")
+    with unfinished_upload(stack, session, "/workspace/file"):
+        pass
+    eventually(lambda: not drafts(session))
     assert get(session, "file").content == b"old"
     put(session, "file", b"new")
     assert session.sh("stat -c %a file; cat file") == "750\nnew"
+    assert not drafts(session)
+
+
+@pytest.mark.parametrize("cause", ["client", "killed sandbox", *soak("suspension", "killed node")])
+def test_an_interrupted_upload_is_never_published_and_is_erased(stack, session, cause):
+    put(session, "/output/deep/whole", b"whole")
+    with unfinished_upload(stack, session, "/output/deep/half"):
+        if cause == "killed node":
+            stack.kill("node")
+        elif cause == "suspension":
+            session.suspend()
+        elif cause == "killed sandbox":
+            # As an earlier agent leaves one.
+            session.sh("touch /output/.stockade-upload-0123456789ab")
+            stack.kill_sandbox(session.id)
+            session.until(state="suspended")
+        published = session.publish()
+    artifacts = session.client.ok("GET", f"/artifacts?session={session.id}")["items"]
+    assert [artifact["path"] for artifact in artifacts] == ["deep/whole"]
+    skipped = {each["reason"] for each in published["skipped"]}
+    assert skipped == ({"unfinished_upload"} if cause in ("client", "killed sandbox") else set())
+    eventually(lambda: not drafts(session))
 
 
 def test_a_download_that_is_interrupted_does_not_look_whole(session):
@@ -131,6 +167,17 @@ def test_listing_pages_and_deleting(session):
     ]
     session.ok("DELETE", "/files?path=d&recursive=true")
     assert session.sh("ls . ~/kept") == "/home/user/kept\n\n.:"
+
+
+def test_a_listing_goes_on_through_changes_and_the_next_one_is_fresh(session):
+    session.sh("mkdir d; cd d; touch $(seq 10 39)")
+    first = listing(session, "d", limit=10)
+    session.sh("cd d; rm 1? 2?; touch 00")
+    second = listing(session, "d", limit=5, cursor=first["next"])
+    assert [entry["name"] for entry in second["items"]] == ["30", "31", "32", "33", "34"]
+    assert [entry["name"] for entry in listing(session, "d", limit=2)["items"]] == ["00", "30"]
+    session.sh("chmod 300 d")
+    assert listing(session, "d", cursor=second["next"])["code"] == "permission_denied"
 
 
 def test_text_is_safe_and_bounded(session):
