@@ -10,7 +10,7 @@ from django.shortcuts import redirect, render
 
 from console.pages import gauges
 from console.pages.base import UserRequest, is_fetch, refusals_as_messages, render_page
-from sessions.capacity import host_capacity
+from sessions.capacity import host_capacity, host_disk
 from sessions.catalog import available
 from sessions.core.errors import Unavailable
 from sessions.lifecycle import orphans
@@ -19,11 +19,11 @@ from sessions.lifecycle import orphans
 def health_context() -> dict[str, Any]:
     """The context for admin/alerts.html."""
     report = host_capacity.report()
-    return {
-        "report": report,
-        "bars": gauges.host_bars(report),
-        "disk_is_low": report.disk_mb and report.disk_free_mb < settings.MIN_FREE_DISK_MB + report.memory_mb,
-    }
+    disk = None
+    if report.node_healthy:
+        with suppress(Unavailable):
+            disk = host_disk.condition()
+    return {"report": report, "bars": gauges.host_bars(report), "disk": disk}
 
 
 def show_health(request: UserRequest) -> HttpResponse:

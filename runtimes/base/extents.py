@@ -5,11 +5,12 @@ import fcntl
 import os
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 
 from runtimes.base import syscalls
 
-_FIEMAP, _BATCH = 0xC020660B, 256
-_HEADER, _EXTENT = struct.Struct("=QQIIII"), struct.Struct("=QQQ32x")
+_FIEMAP, _BATCH, _SHARED = 0xC020660B, 256, 0x2000
+_HEADER, _EXTENT = struct.Struct("=QQIIII"), struct.Struct("=QQQ16xI12x")
 
 
 def data_extents(descriptor: int) -> Iterator[tuple[int, int]]:
@@ -36,13 +37,24 @@ def data_pieces(descriptor: int, max_bytes: int) -> Iterator[tuple[int, bytes]]:
 
 def device_extents(descriptor: int, start: int = 0) -> Iterator[tuple[int, int]]:
     """The offset and length, on its filesystem's device, of each part of a file from `start` on."""
+    return ((offset, length) for offset, length, _ in _mapped_extents(descriptor, start))
+
+
+def shared_bytes(path: Path) -> int:
+    """How much of a file is in blocks that another file has too."""
+    with open(path, "rb") as file:
+        return sum(length for _, length, flags in _mapped_extents(file.fileno(), 0) if flags & _SHARED)
+
+
+def _mapped_extents(descriptor: int, start: int) -> Iterator[tuple[int, int, int]]:
     while True:
         buffer = bytearray(_HEADER.pack(start, 2**62, 0, 0, _BATCH, 0)) + bytes(_BATCH * _EXTENT.size)
         fcntl.ioctl(descriptor, _FIEMAP, buffer)
         count = _HEADER.unpack_from(buffer)[3]
         if not count:
             return
-        for in_file, on_device, length in _EXTENT.iter_unpack(buffer[_HEADER.size :][: count * _EXTENT.size]):
+        found = buffer[_HEADER.size :][: count * _EXTENT.size]
+        for in_file, on_device, length, flags in _EXTENT.iter_unpack(found):
             before = max(0, start - in_file)
-            yield on_device + before, length - before
+            yield on_device + before, length - before, flags
             start = in_file + length

@@ -47,6 +47,11 @@ def allocate(descriptor: int, offset: int, length: int) -> None:
     _checked(_libc.fallocate(descriptor, 0, ctypes.c_int64(offset), ctypes.c_int64(length)))
 
 
+def preallocate(descriptor: int, length: int) -> None:
+    """Takes blocks for a file to grow into, and leaves its size as it is."""
+    _checked(_libc.fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(length)))
+
+
 def punch_hole(descriptor: int, offset: int, length: int) -> None:
     mode = _KEEP_SIZE | _PUNCH_HOLE
     _checked(_libc.fallocate(descriptor, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from runtimes import drivers
-from runtimes.base import packages, syscalls
+from runtimes.base import disk_space, packages, syscalls
 from runtimes.base.errors import Unsupported
 from runtimes.base.findings import Finding, is_unreadable, not_checked
 from runtimes.base.layout import Layout
@@ -165,8 +165,11 @@ def _image(layout: Layout) -> Finding:
 
 def _disk_space(layout: Layout) -> Finding:
     existing = next(folder for folder in (layout.data, *layout.data.parents) if os.path.exists(folder))
-    free = shutil.disk_usage(existing).free
+    total, _, free = shutil.disk_usage(existing)
     detail = f"{free / 2**30:.1f} GiB free for {layout.data}"
-    if free < COMFORTABLE_FREE_BYTES:
-        return Finding("disk space", "warn", detail, "Free some, or point STOCKADE_DATA at a larger disk.")
+    advice = "Free some, or point STOCKADE_DATA at a larger disk."
+    if free < disk_space.DATABASE_RESERVE_BYTES:
+        return Finding("disk space", "fail", f"The disk is full, and writes fail: {detail}", advice)
+    if free < max(COMFORTABLE_FREE_BYTES, total // (disk_space.STORED_PER_FREE_BYTE + 1)):
+        return Finding("disk space", "warn", f"{detail}, so writes may soon be refused", advice)
     return Finding("disk space", "ok", detail)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from runtimes.base.errors import OriginGone, RuntimeFailure, Unschedulable
+from runtimes.base.sizes import allocated_bytes
 from runtimes.base.waiting import in_background
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import guest_text
@@ -52,6 +53,7 @@ async def execute(session: Session, order: Launch | Suspend | Stop | Destroy) ->
 async def _perform(session: Session, order: Launch | Suspend | Stop | Destroy) -> Outcome:
     match order:
         case Launch():
+            session.storage_quota = order.storage
             return await launch(session, order.spec, order.hold_until, order.without_memory)
         case Suspend():
             failure = await _suspend(session, order)
@@ -59,6 +61,7 @@ async def _perform(session: Session, order: Launch | Suspend | Stop | Destroy) -
         case Stop() if session.record.phase != "ended":
             await _stop_sandbox(session, Cause("stop_confirmed", "Its sandbox was seen to be gone."))
         case Destroy():
+            await asyncio.to_thread(session.disk.ballast.release)
             await session.update(phase="stopping")
             await _destroy_sandbox(session)
     return outcome_of(session)
@@ -141,7 +144,8 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
             return
         except (Damaged, OriginGone, RestoreFailed) as error:
             why = Cause(_WHY_NO_MEMORY[type(error)], guest_text(error))
-            await session.runtime.stop(session.id)
+            async with session.disk.stopping(session.id):
+                await session.runtime.stop(session.id)
     await asyncio.to_thread(session.snapshot.discard)
     session.mark_work_lost(why.reason or "interrupted")
     if session.record.phase == "resuming" and session.record.origin:
@@ -149,10 +153,11 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
     spare = await prewarm.take(session, spec, booted=True)
     origin = spare or await session.runtime.create(session.id, spec, inputs=session.input_folder)
     await session.update(required=True, origin=origin, launched=Launched(False, why.reason, why.detail))
-    _require_lease(session)
     try:
-        await (session.runtime.thaw if spare else session.runtime.start)(session.id)
-        await session.connect(partial(_on_failure, session))
+        async with session.disk.starting(session, session.storage_quota):
+            _require_lease(session)
+            await (session.runtime.thaw if spare else session.runtime.start)(session.id)
+            await session.connect(partial(_on_failure, session))
     except Unschedulable:
         await prewarm.keep_unplaced(session, spec, origin)
         raise
@@ -176,6 +181,12 @@ async def _restore(session: Session, spec: Spec) -> None:
     for outcome in await asyncio.gather(*steps, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
+    async with session.disk.starting(session, session.storage_quota, allocated_bytes(snapshot.folder)):
+        await _run_from_snapshot(session)
+
+
+async def _run_from_snapshot(session: Session) -> None:
+    snapshot = session.snapshot
     _require_lease(session)
     await asyncio.to_thread(snapshot.invalidate)
     try:
@@ -266,8 +277,9 @@ async def _stop_sandbox(session: Session, cause: Cause, *, discard: bool = False
     elif session.exists:
         session.mark_work_lost(cause.reason)
     try:
-        for runtime in session.possible_runtimes:
-            await runtime.stop(session.id)
+        async with session.disk.stopping(session.id):
+            for runtime in session.possible_runtimes:
+                await runtime.stop(session.id)
         prewarm.forget(session)
     except RuntimeFailure as error:
         await session.update(phase="quarantined", stopped=Cause("stop_unconfirmed", str(error)))
@@ -280,8 +292,9 @@ async def _destroy_sandbox(session: Session) -> None:
     if session.exists:
         session.mark_work_lost("deleted")
     try:
-        for runtime in session.possible_runtimes:
-            await runtime.destroy(session.id)
+        async with session.disk.stopping(session.id):
+            for runtime in session.possible_runtimes:
+                await runtime.destroy(session.id)
         prewarm.forget(session)
     except RuntimeFailure as error:
         await session.update(phase="quarantined", stopped=Cause("stop_unconfirmed", str(error)))

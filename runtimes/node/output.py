@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from runtimes.base import disk_space
 from runtimes.base.durable import sync_path
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class OutputLog:
     def append(self, offset: int, data: bytes) -> None:
         self.total = offset + len(data)
         try:
+            disk_space.require_room(self._prefix.parent, len(data))
             while data:
                 written = self._write(offset, data)
                 offset, data = offset + written, data[written:]

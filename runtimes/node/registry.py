@@ -14,8 +14,7 @@ from pathlib import Path
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
 from runtimes.base.node_settings import NodeSettings
-from runtimes.base.sizes import MIB
-from runtimes.base.waiting import first_of, in_background
+from runtimes.base.waiting import in_background
 from runtimes.channel.flow import WINDOW_BYTES
 from runtimes.drivers.contract import Runtime
 from runtimes.gateway.certificates import Authority
@@ -55,7 +54,7 @@ class Node:
             raise SystemExit(
                 f"The host's CA bundle and STOCKADE_EXTRA_CA may have {WINDOW_BYTES} bytes in all."
             )
-        self.disk = DiskGuard(layout.node)
+        self.disk = DiskGuard(layout)
         launches = asyncio.Semaphore(LAUNCHES_PER_CORE * (os.cpu_count() or 1))
         self._services = Services(
             self.runtimes,
@@ -112,14 +111,12 @@ class Node:
                 with self.session(folder.name) as session:
                     # Taken before any call is served, so that none sees a session half adopted.
                     await session.lock.acquire()
+                    if session.exists:
+                        self.disk.adopt(session)
                     in_background(self._adopt(session))
 
     async def guard_disk(self) -> None:
-        def freeze_or_thaw() -> None:
-            for session in self.loaded.values():
-                session.enforce_lease()
-
-        await first_of(self.disk.watch(freeze_or_thaw), self.disk.balance_pool())
+        await self.disk.watch()
 
     async def forget_ended(self) -> None:
         def sweep() -> None:
@@ -138,14 +135,12 @@ class Node:
 
     async def shut_down(self) -> None:
         """Leave the sandboxes running for the next node."""
-        running_bytes = 0
         for session in list(self.loaded.values()):
             async with session.lock:
                 if session.link:
-                    running_bytes += session.spec.limits.disk_mb * MIB
                     await session.disconnect()
                     await session.runtime.thaw(session.id)
                 if session.prewarmed:
                     await prewarm.discard(session)
                 session.unload()
-        await asyncio.to_thread(self.disk.release_pool, running_bytes)
+        await self.disk.release_pool()

@@ -24,7 +24,7 @@ from runtimes.gateway.certificates import Authority
 from runtimes.images.image_store import ImageStore
 from runtimes.node.activity import Activity
 from runtimes.node.commands import Command, Commands
-from runtimes.node.disk_guard import DiskGuard
+from runtimes.node.disk_guard import HELD, DiskGuard
 from runtimes.node.egress import Egress
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
@@ -34,6 +34,7 @@ from runtimes.node.terminals import Terminals
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.events import AgentError, Event, ProcessKilled
 from runtimes.protocol.leases import Lease
+from runtimes.protocol.node import StorageQuota
 from runtimes.protocol.records import Cause, Launched, Notice, Outcome, Phase, Record
 from runtimes.protocol.specs import Origin, Spec, has_lasting_root
 from runtimes.storage.snapshots import Snapshot
@@ -91,6 +92,7 @@ class Session:
     def __init__(self, folder: Path, services: Services) -> None:
         self.id, self.folder = folder.name, folder
         self._services, self.settings, self.images = services, services.settings, services.images
+        self.disk = services.disk
         self.record = Record.load(folder)
         self.snapshot = Snapshot(folder)
         self.input_folder = folder / "input"
@@ -101,6 +103,8 @@ class Session:
         self.activity: Activity | None = None
         self.prewarmed: Prewarmed | None = None
         self.transfers = 0
+        # As its last launch gave it.
+        self.storage_quota: StorageQuota | None = None
         self.egress = Egress(self, services.authority)
         self._parked_without_lease = False
         self._lease_timer: asyncio.TimerHandle | None = None
@@ -169,6 +173,10 @@ class Session:
         return self.record.phase == "running" and linked and self.lease is not None
 
     @property
+    def is_frozen(self) -> bool:
+        return self.activity is not None and self.activity.frozen
+
+    @property
     def lease(self) -> Lease | None:
         lease = self._services.leases.of(self.id, self.record.generation)
         return lease if lease and set(lease.revoked_digests).isdisjoint(self.record.origin.values()) else None
@@ -178,7 +186,7 @@ class Session:
         return (self.lease.env if self.lease else {}) | self.spec.env | own
 
     def enforce_lease(self) -> None:
-        """Without a lease, its connections close and it is frozen. A full host disk freezes it too."""
+        """Without a lease, its connections close and it is frozen. So it is while the disk guard holds it."""
         lease = self.lease
         if self._lease_timer:
             self._lease_timer.cancel()
@@ -192,7 +200,7 @@ class Session:
             self._parked_without_lease = unleased
             (self.park if unleased else self.unpark)()
         if self.activity:
-            self.activity.block(lease is None or self._services.disk.full)
+            self.activity.block(lease is None or self.disk.holds(self.id))
         self._notify_viewers()
 
     @cached_property
@@ -242,10 +250,8 @@ class Session:
                 self.record.generation,
             ):
                 raise NodeError("not_running", "The session is not running.")
-            if self._services.disk.full:
-                raise NodeError(
-                    "host_disk_full", "The host's disk is full, so the session is frozen. Ask the operator."
-                )
+            if self.disk.holds(self.id):
+                raise NodeError("host_disk_full", HELD)
             self.unpark()
             await self.activity.thaw()
             return self.link

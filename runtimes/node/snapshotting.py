@@ -8,6 +8,7 @@ from runtimes.base.errors import HalfOpenSockets, HoldsDeletedFiles, RuntimeFail
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Transfer, guest_text
 from runtimes.node import guest_programs
+from runtimes.node.disk_guard import HELD
 from runtimes.node.session import Session
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.events import HoldersEnded
@@ -43,6 +44,8 @@ async def save(session: Session, link: Link, *, end_holders: bool) -> Failure | 
     """With a valid snapshot the sandbox is left paused. After a failure it runs, and nothing watches it."""
     if session.activity:
         await session.activity.stop()
+    if session.disk.holds(session.id):
+        return Failure(HELD, [])
     error = await _snapshot_between_handshakes(session, link)
     if isinstance(error, HoldsDeletedFiles) and await _release_shells(session, link):
         error = await _snapshot_between_handshakes(session, link)
@@ -91,7 +94,8 @@ async def _take(session: Session, link: Link) -> None:
     # Input that the agent has not taken yet would be lost with the pipe.
     await _sync_with_agent(session, link)
     await asyncio.to_thread(session.snapshot.begin)
-    await session.runtime.snapshot(session.id, session.snapshot.folder)
+    async with session.disk.saving(session.id, (await session.runtime.inspect(session.id)).memory_bytes):
+        await session.runtime.snapshot(session.id, session.snapshot.folder)
     await asyncio.to_thread(session.snapshot.commit, session.record.origin)
 
 

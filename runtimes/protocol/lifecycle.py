@@ -5,6 +5,7 @@ from uuid import UUID
 from msgspec import Struct
 
 from runtimes.protocol.messages import Request, SessionRequest
+from runtimes.protocol.node import StorageQuota
 from runtimes.protocol.records import Cause, Notice, Outcome
 from runtimes.protocol.specs import Spec
 
@@ -21,6 +22,7 @@ class Launch(Order):
     hold_until: float = 0
     # Why its snapshot may not be restored.
     without_memory: Cause | None = None
+    storage: StorageQuota | None = None
 
 
 class Suspend(Order):

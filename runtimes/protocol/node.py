@@ -34,6 +34,31 @@ class GetHost(Request[Host]):
     pass
 
 
+class DiskState(Struct):
+    # Something has taken the room that is kept for the database.
+    full: bool
+    # How many tenants with a running session can write no more, because of what the disk has left.
+    refused_tenants: int
+
+
+class GetDiskState(Request[DiskState]):
+    pass
+
+
+class StorageQuota(Struct):
+    tenant: str
+    quota_bytes: int
+    stored_bytes: int
+    # The part of that which is not on the node's disk.
+    bucket_bytes: int
+    # What `stored_bytes` counts for the volume of each session that may be running.
+    volume_bytes: dict[UUID, int]
+
+
+class SetStorageQuotas(Request[None]):
+    quotas: list[StorageQuota]
+
+
 class ImageInfo(Struct):
     name: str
     digest: str

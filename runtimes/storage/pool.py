@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runtimes.base import syscalls
+from runtimes.base.disk_space import HOST_RESERVE_BYTES
 from runtimes.base.durable import sync_path
 from runtimes.base.extents import device_extents
 from runtimes.base.sizes import MIB
@@ -20,12 +21,8 @@ from runtimes.base.tools import run_tool
 from runtimes.storage import loop
 
 FILE, FOLDER = "pool-v1.xfs", "pool"
-# Free space kept in the pool: enough for writers on a fast disk to get through a restart of the node.
+# Free space kept in the pool even with nothing running, so that a start need not wait for it to grow.
 HEADROOM_BYTES = 4096 * MIB
-# On a nearly full disk the pool takes half of the free space, but at least this much.
-MIN_HEADROOM_BYTES = 512 * MIB
-# Never taken, so that the database can still be written.
-HOST_RESERVE_BYTES = 256 * MIB
 STEP_BYTES = 32 * MIB
 # XFS grows by groups of the size that it was made with, and thousands of them would slow it.
 GROUPS_IN_HOST_DISK, MIN_GROUP_BYTES = 64, 256 * MIB
@@ -70,7 +67,7 @@ class Pool:
             loop.unmount(self.mount_point)
             self._mount(self._file)
             self._punch_balloon_holes()
-        self.balance(headroom_bytes)
+        self.balance(min(headroom_bytes, self.available_bytes() // 2))
 
     def detach(self, seconds: float = loop.UNMOUNT_SECONDS) -> None:
         """Raises OSError while a volume is in use."""
@@ -90,14 +87,6 @@ class Pool:
             if ours:
                 self.detach()
 
-    def shortfall_bytes(self, headroom_bytes: int = HEADROOM_BYTES) -> int:
-        """What it should take from the host now or, if negative, give back. This is quick."""
-        free, room = self.free_bytes(), self.available_bytes()
-        wanted = min(headroom_bytes, room, max(MIN_HEADROOM_BYTES, room // 2))
-        steps = int((wanted - free) / STEP_BYTES)
-        # Growing waits for a flush, so it is done in few, large steps.
-        return 0 if wanted * 7 // 8 < free < wanted else steps * STEP_BYTES
-
     def reallocate(self) -> None:
         """`fstrim` makes holes of its free space."""
         with self._locked():
@@ -105,12 +94,18 @@ class Pool:
             if (status.st_blocks + self._balloon.stat().st_blocks) * 512 < status.st_size:
                 self._punch_balloon_holes()
 
-    def balance(self, headroom_bytes: int = HEADROOM_BYTES) -> None:
+    def balance(self, headroom_bytes: int) -> None:
+        """Have about this much free, if the host has it. Allowances may rest on what it gives back."""
+        shortfall = min(headroom_bytes, self.available_bytes()) - self.free_bytes()
+        self.resize(int(shortfall / STEP_BYTES) * STEP_BYTES)
+
+    def resize(self, by_bytes: int) -> None:
+        """Take this much from the host or, if negative, give it back."""
         with self._locked():
-            if (shortfall := self.shortfall_bytes(headroom_bytes)) < 0:
-                self._inflate(-shortfall, self._file)
-            elif shortfall:
-                self._extend(shortfall - self._deflate(shortfall))
+            if by_bytes < 0:
+                self._inflate(-by_bytes, self._file)
+            elif by_bytes:
+                self._extend(by_bytes - self._deflate(by_bytes))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

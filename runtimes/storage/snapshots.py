@@ -14,7 +14,9 @@ from typing import IO
 
 import zstandard
 
+from runtimes.base import disk_space
 from runtimes.base.durable import read_json, sync_path, write_json
+from runtimes.base.sizes import MIB
 from runtimes.protocol.specs import Origin
 
 FORMAT = 1
@@ -90,23 +92,28 @@ class Snapshot:
     def packed_copy(self, path: Path) -> IO[bytes]:
         packed = tempfile.TemporaryFile(dir=self.folder.parent)  # noqa: SIM115  The caller closes it.
         with open(path, "rb") as plain:
-            zstandard.ZstdCompressor(level=3).copy_stream(plain, packed)
+            self._copy(zstandard.ZstdCompressor(level=3).stream_reader(plain), packed)
         packed.seek(0)
         return packed
 
     def replace_with_packed(self, path: Path, packed: IO[bytes]) -> None:
         with _atomic_write(path.with_name(path.name + PACKED)) as file:
-            shutil.copyfileobj(packed, file)
+            self._copy(packed, file)
         path.unlink()
 
     def _unpack(self, path: Path) -> None:
         if (packed := path.with_name(path.name + PACKED)).exists():
             try:
                 with open(packed, "rb") as source, _atomic_write(path) as file:
-                    zstandard.ZstdDecompressor().copy_stream(source, file)
+                    self._copy(zstandard.ZstdDecompressor().stream_reader(source), file)
             except zstandard.ZstdError as error:
                 raise Damaged(f"Its file {packed.name} cannot be unpacked: {error}.") from error
             packed.unlink()
+
+    def _copy(self, source: IO[bytes], target: IO[bytes]) -> None:
+        while data := source.read(MIB):
+            disk_space.require_room(self.folder.parent, len(data))
+            target.write(data)
 
     def invalidate(self) -> None:
         if self.valid:

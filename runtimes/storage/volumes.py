@@ -16,7 +16,7 @@ from runtimes.base.extents import data_pieces
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.waiting import uninterruptible
 from runtimes.storage import loop
-from runtimes.storage.pool import MIN_HEADROOM_BYTES, Pool
+from runtimes.storage.pool import Pool
 
 USER_ID = 1000
 REPAIR_SECONDS = 600
@@ -25,7 +25,7 @@ DURABLE_FOLDERS = {"workspace": "/workspace", "home": "/home/user", "output": "/
 # In the session's folder: a volume that is yet to enter the pool. Version 1 had no root filesystem in it.
 VERSION_1, VERSION_2 = "volume-v1.ext4", "volume-v2.ext4"
 _FICLONE = 0x40049409
-_COPY_BYTES = 16 * MIB
+_COPY_BYTES, _COPY_HEADROOM_BYTES = 16 * MIB, 512 * MIB
 
 
 class VolumeFile:
@@ -89,20 +89,24 @@ class VolumeFile:
             await programs.run(["mkfs.ext4", *options, "-d", skeleton, self._draft])
 
     async def _copy_in(self, source: Path) -> None:
-        if (needed := allocated_bytes(source) + MIN_HEADROOM_BYTES) > self._pool.available_bytes():
+        if (needed := allocated_bytes(source) + _COPY_HEADROOM_BYTES) > self._pool.available_bytes():
             raise RuntimeFailure(
                 f"Moving its volume into the pool needs {needed // MIB} MB free on the host."
             )
         with open(source, "rb") as original, open(self._draft, "wb") as copy:
             copy.truncate(source.stat().st_size)
             pieces = data_pieces(original.fileno(), _COPY_BYTES)
+            covered_bytes = 0
 
             def copy_chunk() -> bool:
-                if self._pool.shortfall_bytes() > 0:
-                    self._pool.balance()
+                nonlocal covered_bytes
+                # Ahead of the copy, since the pool's own free space is promised to running volumes.
+                if covered_bytes < _COPY_BYTES:
+                    covered_bytes += _COPY_HEADROOM_BYTES // 2
+                    self._pool.balance(self._pool.free_bytes() + covered_bytes)
                 if piece := next(pieces, None):
                     copy.seek(piece[0])
-                    copy.write(piece[1])
+                    covered_bytes -= copy.write(piece[1])
                 return piece is not None
 
             while await uninterruptible(asyncio.to_thread(copy_chunk)):

@@ -16,6 +16,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from runtimes.base import disk_space
+
 MAGIC = b"stockade-terminal 1\n"
 SIZE = struct.Struct("<HH")
 
@@ -174,6 +176,7 @@ class SegmentWriter:
 
     def _write(self, data: bytes) -> None:
         assert self._file
+        disk_space.require_room(self.folder, len(data))
         while data:
             data = data[self._file.write(data) :]
 

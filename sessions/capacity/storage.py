@@ -1,8 +1,10 @@
 """Measuring what tenants store, and refusing more once they are past their quota."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
@@ -12,11 +14,11 @@ from msgspec import structs
 
 from runtimes.base.sizes import MIB
 from runtimes.protocol.lifecycle import PackSnapshot
-from runtimes.protocol.node import GetSizes
-from sessions.capacity import quotas, usage
+from runtimes.protocol.node import GetSizes, SetStorageQuotas, StorageQuota
+from sessions.capacity import host_disk, quotas, usage
 from sessions.core.errors import Refusal, TooMany, Unavailable
 from sessions.core.fields import assign
-from sessions.models import Artifact, Session, Tenant
+from sessions.models import Artifact, Installation, Session, Tenant
 from sessions.nodes import node
 from sessions.nodes.node import node_of
 
@@ -27,7 +29,9 @@ RETRY_AFTER_SECONDS = 300
 
 def require_room(tenant: Tenant, adding_bytes: int = 0) -> None:
     current = Tenant.objects.filter(pk=tenant.pk).first() or tenant
-    check(tenant, usage.usage_of(tenant).storage_bytes + adding_bytes, quotas.quota_of(current))
+    used = usage.usage_of(tenant)
+    check(tenant, used.storage_bytes + adding_bytes, quotas.quota_of(current))
+    host_disk.require_share(tenant, used, adding_bytes)
 
 
 def check(tenant: Tenant, stored_bytes: int, quota: quotas.Quota) -> None:
@@ -70,6 +74,29 @@ def measure_changing() -> None:
     ids = list({*sessions.filter(charged=True), *sessions.filter(measured=False)})
     for start in range(0, len(ids), MEASURED_AT_ONCE):
         measure(list(Session.objects.filter(pk__in=ids[start : start + MEASURED_AT_ONCE])))
+    if running := list(Tenant.objects.filter(pk__in=Session.objects.filter(charged=True).values("tenant"))):
+        with suppress(Unavailable):
+            node.node_named(node.LOCAL).call(SetStorageQuotas(node_quotas(running)))
+
+
+def node_quotas(tenants: Sequence[Tenant]) -> list[StorageQuota]:
+    """What the node needs in order to hold running sessions to `storage_mb`."""
+    volumes: dict[int, dict[UUID, int]] = defaultdict(dict)
+    charged = Session.objects.filter(charged=True, tenant__in=tenants)
+    # Read before the totals, so that growth that is measured in between counts twice, and is not missed.
+    for tenant_id, key, size in charged.values_list("tenant", "pk", "volume_bytes"):
+        volumes[tenant_id][key] = size
+    usages, installation = usage.usage_by_tenant(tenants), Installation.current()
+    return [
+        StorageQuota(
+            str(tenant.pk),
+            quotas.quota_of(tenant, installation).storage_mb * MIB,
+            usages[tenant.pk].storage_bytes,
+            host_disk.bucket_bytes(usages[tenant.pk]),
+            volumes[tenant.pk],
+        )
+        for tenant in tenants
+    ]
 
 
 def pack_cold_snapshots() -> None:

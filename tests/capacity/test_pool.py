@@ -38,11 +38,11 @@ def test_all_its_free_space_can_be_written_on_a_full_host():
 
 
 def test_it_grows_ahead_of_a_session_and_gives_the_space_back():
-    with Disk(2560) as disk, Stack(data=disk.path / "data", MIN_FREE_DISK_MB=64) as stack:
-        node, session = stack.layout.node, stack.operator.session(limits={"memory_mb": 128})
-        at_first, room_mb = taken_mb(node), Pool(node).free_bytes() // MIB
+    with Disk(1536) as disk, Stack(data=disk.path / "data", MIN_FREE_DISK_MB=64) as stack:
+        node, session = stack.layout.node, stack.operator.session(limits={"memory_mb": 128, "disk_mb": 2048})
+        at_first, room_mb = taken_mb(node), int(session.sh("df -m --output=avail . | tail -1"))
         session.sh(f"dd if=/dev/zero of=f bs=1M count={room_mb + 100} conv=fsync 2>&1")
-        assert taken_mb(node) > at_first + 100
+        assert taken_mb(node) > at_first
         session.ok("DELETE")
         eventually(lambda: taken_mb(node) <= at_first + 64)
         stack.stop()

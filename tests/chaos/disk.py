@@ -6,8 +6,8 @@ import shutil
 import struct
 import subprocess
 import tempfile
-import uuid
-from contextlib import contextmanager, suppress
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.client import eventually
@@ -23,6 +23,14 @@ def lose_unflushed_writes(mount_point):
         fcntl.ioctl(folder, _SHUT_DOWN, struct.pack("I", _WITHOUT_FLUSHING))
     finally:
         os.close(folder)
+
+
+def _take_all(file):
+    while free := shutil.disk_usage(file.name).free:
+        try:
+            os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, free)
+        except OSError:
+            return
 
 
 class Disk:
@@ -58,16 +66,25 @@ class Disk:
 
     @contextmanager
     def full(self):
-        filler, size = self.path / uuid.uuid4().hex, 1 << 30
-        with open(filler, "wb") as file:
-            taken = 0
-            while size >= 4096:
-                with suppress(OSError):
-                    os.posix_fallocate(file.fileno(), taken, size)
-                    taken += size
-                    continue
-                size //= 2
-        try:
+        with tempfile.TemporaryFile(dir=self.path) as file:
+            _take_all(file)
             yield
-        finally:
-            filler.unlink()
+
+    @contextmanager
+    def kept_full(self):
+        """As by a program that goes on trying, and takes whatever is freed."""
+        done, full = threading.Event(), threading.Event()
+
+        def refill(file):
+            while not done.wait(0.02):
+                _take_all(file)
+                full.set()
+
+        with tempfile.TemporaryFile(dir=self.path) as file:
+            (filler := threading.Thread(target=refill, args=[file])).start()
+            try:
+                assert full.wait(30)
+                yield
+            finally:
+                done.set()
+                filler.join()

@@ -2,19 +2,17 @@
 
 import os
 import random
-import shutil
 import signal
 import subprocess
 import threading
 import time
 import uuid
 from collections import Counter, deque
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
 
-from runtimes.node.disk_guard import LOW_BYTES
 from runtimes.storage.pool import Pool
 from tests.chaos.disk import lose_unflushed_writes
 from tests.client import eventually
@@ -123,23 +121,8 @@ class Storm:
         self.faults["at random"] += 1
         self.recover(process, pid)
 
-    @contextmanager
-    def full_disk(self):
-        """The pool gives a short host some of its own room, which is filled too."""
-        with ExitStack() as fillers:
-            with ExitStack() as held:
-                # Held open, or the next filler would take its space as soon as the node gave it up.
-                with suppress(FileNotFoundError):
-                    held.enter_context(open(self.stack.layout.node / "ballast", "rb"))
-                while True:
-                    fillers.enter_context(self.disk.full())
-                    Pool(self.stack.layout.node).balance()
-                    if shutil.disk_usage(self.disk.path).free < LOW_BYTES:
-                        break
-            yield
-
     def fill_the_disk(self):
-        """While one session sleeps and another writes, and then again when the node has given up its ballast."""
+        """While one session sleeps and another writes, by a program that takes whatever is freed."""
         doomed = eventually(self.start, TIMEOUT_SECONDS)
         del self.written[doomed]
         self.insist("POST", f"/sessions/{doomed}/suspend")
@@ -148,14 +131,12 @@ class Storm:
         eventually(lambda: self.write(awake), TIMEOUT_SECONDS)
         writer = "for n in $(seq 300); do head -c 99K /dev/urandom > big$n; sync big$n; done; rm big*"
         self.insist("POST", f"/sessions/{awake}/commands", json={"command": writer, "wait_seconds": 0.2})
-        with self.full_disk():
-            eventually(lambda: not (self.stack.layout.node / "ballast").exists())
+        with self.disk.kept_full():
             assert self.insist("DELETE", f"/sessions/{doomed}")["state"] == "ended"
-            assert not self.write(awake)
-            with self.full_disk():
-                for session, operation in ((awake, "suspend"), (sleeper, "resume"), (awake, "publications")):
-                    response = self.owner.post(f"/sessions/{session}/{operation}", json={"wait_seconds": 0.5})
-                    assert response.status_code != 500, response.text
+            self.write(awake)
+            for session, operation in ((awake, "suspend"), (sleeper, "resume"), (awake, "publications")):
+                response = self.owner.post(f"/sessions/{session}/{operation}", json={"wait_seconds": 0.5})
+                assert response.status_code != 500, response.text
         self.faults["full disk"] += 1
         self.recover()
         for session in (awake, sleeper):

@@ -213,7 +213,7 @@ def test_a_full_pool_is_reported_and_damages_nothing(emulation, layout):
             vm._run(begin(vm, "echo; head -c 50M /dev/zero >fill"))
             eventually(lambda: vm.inspect().disk_failed, 90)
             vm.stop()
-            pool.balance()
+            pool.balance(512 * 2**20)
             vm.boot()
             assert vm.sh("echo more >>/output/file; cat /output/file") == "kept\nmore"
             assert not vm.inspect().disk_failed

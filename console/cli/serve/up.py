@@ -125,7 +125,10 @@ class Readiness:
             with closing(http.client.HTTPConnection(*self._address, timeout=5)) as connection:
                 connection.request("GET", "/healthz", headers={"Host": "localhost"})
                 response = connection.getresponse()
-                return None if response.status == 200 else f"{response.status} {response.read(300)!r}"
+                body = response.read(300)
+                # Only a running installation can delete the sessions that fill its disk.
+                ready = response.status == 200 or b"host_disk_full" in body
+                return None if ready else f"{response.status} {body!r}"
         except (OSError, http.client.HTTPException) as error:
             return str(error)
 

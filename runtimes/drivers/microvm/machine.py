@@ -20,6 +20,7 @@ from runtimes.drivers import fifos
 from runtimes.drivers.cgroups import Cgroup
 from runtimes.drivers.microvm import control, disks, jail, monitor, qemu
 from runtimes.protocol.specs import Limits
+from runtimes.storage import writers
 
 BOOT_SECONDS, WAKE_SECONDS = 180, 30
 _PIPES = ("console.in", "console.out", "control.in", "control.out", "events.in", "events.out")
@@ -109,6 +110,8 @@ class Machine:
         write_json(folder / "machine.json", identity, sync=False)
 
     async def unpause(self) -> None:
+        for pid in self.cgroup.pids():
+            writers.watch(self.volume, pid)
         async with self.monitor() as qmp:
             status = (await qmp("query-status")).get("status")
             if status not in ("running", "paused", "finish-migrate", "postmigrate"):
@@ -185,6 +188,7 @@ class Machine:
                 start_new_session=True,
             )
         in_background(_reap(process))
+        writers.watch(self.volume, process.pid)
         assert process.stdin
         with process.stdin:
             self.cgroup.add(process.pid)

@@ -28,7 +28,8 @@ async def store_input(context: Context, session: Session, request: StoreInput) -
                 if header.target:
                     links.append(header)
                 else:
-                    await _store(peer, draft, header)
+                    async with session.disk.writing(header.size):
+                        await _store(peer, draft, header)
             await asyncio.to_thread(_make_links, draft, links)
             await asyncio.to_thread(sync_filesystem, draft)
             draft.rename(final)

@@ -11,13 +11,16 @@ from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.node.calls.dispatch import Context, handles, handles_in_session
 from runtimes.node.session import Session
 from runtimes.protocol.node import (
+    DiskState,
     ForgetEnded,
+    GetDiskState,
     GetHost,
     GetSamples,
     GetSizes,
     Host,
     ListLiveSessions,
     ListStoredSessions,
+    SetStorageQuotas,
     Sizes,
 )
 from runtimes.protocol.records import LIVE_PHASES
@@ -31,6 +34,17 @@ async def get_host(context: Context, request: GetHost) -> Host:
         disk_mb=shutil.disk_usage(context.node.folder).total // MIB,
         disk_free_mb=context.node.disk.free_bytes() // MIB,
     )
+
+
+@handles(GetDiskState)
+async def get_disk_state(context: Context, request: GetDiskState) -> DiskState:
+    return context.node.disk.state()
+
+
+@handles(SetStorageQuotas)
+async def set_storage_quotas(context: Context, request: SetStorageQuotas) -> None:
+    for quota in request.quotas:
+        context.node.disk.set_quota(quota)
 
 
 @handles(ListLiveSessions)
@@ -53,6 +67,7 @@ async def get_sizes(context: Context, request: GetSizes) -> dict[UUID, Sizes]:
             found[key] = activity.sizes
             continue
         sizes = found[key] = await asyncio.to_thread(_sizes_in, context.node.folder / key.hex)
+        context.node.disk.note_input(key.hex, sizes.volume_bytes)
         for runtime in context.node.runtimes.values():
             sizes.volume_bytes += await runtime.stored_bytes(key.hex)
         if activity and activity.writes_nothing:

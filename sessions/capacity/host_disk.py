@@ -1,0 +1,93 @@
+"""The host's disk: how full it is, and each tenant's share of what is left."""
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from enum import StrEnum
+
+from django.conf import settings
+from django.core.files.storage import FileSystemStorage, storages
+from django.db.models import Sum
+from django.utils import timezone
+
+from runtimes import drivers
+from runtimes.base import disk_space
+from runtimes.base.sizes import MIB
+from runtimes.protocol.node import GetDiskState, GetHost
+from sessions.capacity.usage import Usage, usage_of
+from sessions.core.errors import OutOfSpace
+from sessions.models import Artifact, Node, Session, Tenant
+from sessions.nodes.node import LOCAL, node_named
+
+NODE_SECONDS = 5
+SHARE_CHECK_BYTES = 16 * MIB
+
+
+class Condition(StrEnum):
+    OK = "ok"
+    # Some tenants cannot write, or sessions are queued for lack of it.
+    LOW = "low"
+    # No session can start.
+    FULL = "full"
+
+
+def condition() -> Condition:
+    client = node_named(LOCAL)
+    state = client.call(GetDiskState(), timeout=NODE_SECONDS)
+    spare_mb = client.call(GetHost(), timeout=NODE_SECONDS).disk_free_mb - settings.MIN_FREE_DISK_MB
+    if state.full or spare_mb <= 0:
+        return Condition.FULL
+    return Condition.LOW if state.refused_tenants or spare_mb * MIB < _snapshot_bytes() else Condition.OK
+
+
+def require_share(tenant: Tenant, used: Usage, adding_bytes: int) -> None:
+    """For uploads and artifacts, by the rule that the node applies to volumes."""
+    host = Node.objects.filter(name=LOCAL, disk_mb__gt=0).first()
+    if host is None:
+        return
+    # Other drivers keep their volumes on another disk.
+    stored = used.storage_bytes - bucket_bytes(used) - (0 if drivers.need_root() else used.volume_bytes)
+    free, kept = host.disk_free_mb * MIB - _reserve_bytes(), _snapshot_bytes()
+
+    def fits(grown_lately: int) -> bool:
+        room = disk_space.tenant_room(free=free, kept=kept, stored=stored, grown_lately=grown_lately)
+        return adding_bytes <= room
+
+    # The sum is slow, and matters only on a nearly full disk.
+    if not fits(free) and not fits(_added_lately(tenant)):
+        raise OutOfSpace(
+            "storage_full",
+            f"The server's disk is nearly full, and {tenant} has used its share. "
+            "Delete sessions or uploads, or ask the operator to free some.",
+        )
+
+
+def while_room(tenant: Tenant, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """For bytes on their way to the data folder. At the reserve it raises OSError, as a full disk would."""
+    size = checked_at = 0
+    for chunk in chunks:
+        disk_space.require_room(settings.LAYOUT.data, len(chunk))
+        if (size := size + len(chunk)) - checked_at >= SHARE_CHECK_BYTES:
+            require_share(tenant, usage_of(tenant), checked_at := size)
+        yield chunk
+
+
+def bucket_bytes(used: Usage) -> int:
+    return 0 if isinstance(storages["blobs"], FileSystemStorage) else used.upload_bytes + used.artifact_bytes
+
+
+def _reserve_bytes() -> int:
+    return max(settings.MIN_FREE_DISK_MB * MIB, disk_space.HOST_RESERVE_BYTES)
+
+
+def _snapshot_bytes() -> int:
+    if not drivers.use_host_capacity():
+        return 0
+    return MIB * Session.objects.filter(charged=True).aggregate(mb=Sum("host_memory_mb", default=0))["mb"]
+
+
+def _added_lately(tenant: Tenant) -> int:
+    since = timezone.now() - timedelta(seconds=disk_space.LIGHT_WRITER_WINDOW_SECONDS)
+    return sum(
+        rows.filter(created_at__gte=since).aggregate(total=Sum("size", default=0))["total"]
+        for rows in (tenant.uploads.all(), Artifact.objects.filter(session__tenant=tenant))
+    )
