@@ -92,13 +92,13 @@ def add_server_commands(add: Command) -> None:
         "--skip",
         action="append",
         default=[],
-        choices=["cancel", "resume", "restart", "compatibility"],
+        choices=["sharing", "cancel", "resume", "restart", "compatibility"],
         help="a part to skip; may be repeated",
     )
     check.add_argument(
         "--interrupt",
         action="store_true",
-        help="restart the node even while other sessions are awake, which cuts their connections",
+        help="restart the node and fill the host even while other sessions are awake, which disturbs them",
     )
     doctor = command(
         "doctor",
