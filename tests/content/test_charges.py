@@ -3,6 +3,7 @@
 import hashlib
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from tests.capacity.support import set_quota, usage
@@ -15,7 +16,7 @@ MIB = 1024 * 1024
 def is_stored(stack, content):
     digest = hashlib.sha256(content).hexdigest()
     if bucket := getattr(stack, "bucket", None):
-        return any(key.endswith(digest) for key in bucket.keys(""))
+        return any(key.endswith(digest) for key in bucket.keys("blobs"))
     return any(stack.layout.blobs.glob(f"v1/*/*/{digest}"))
 
 
@@ -71,3 +72,15 @@ def test_a_failed_publication_leaves_nothing(stack, owner, session):
     eventually(lambda: not usage(stack, owner)["temporary_bytes"])
     assert not is_stored(stack, f"{session.id}\n".encode() + bytes(8 * MIB))
     assert not any(stack.node_folder(session.id).glob("exports/*"))
+
+
+def test_uploads_of_one_content_survive_each_others_deletion(stack, owner):
+    def upload_read_and_delete(_):
+        made = upload(owner, b"the same")
+        assert owner.ok("GET", f"/uploads/{made['id']}/preview")["text"] == "the same"
+        owner.ok("DELETE", f"/uploads/{made['id']}")
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(upload_read_and_delete, range(30)))
+    eventually(lambda: not usage(stack, owner)["storage_mb"])
+    assert not is_stored(stack, b"the same")

@@ -1,6 +1,8 @@
+import stat
+
 from playwright.sync_api import expect
 
-from tests.content.support import zip_of
+from tests.content.support import zip_entry, zip_of
 from tests.pages.conftest import chromium, visitors  # noqa: F401
 from tests.pages.support import PASSWORD, confirm, follow, press, says
 
@@ -22,9 +24,11 @@ def test_upload_read_and_delete_in_a_browser(stack, visitors):  # noqa: F811
     press(page, "Upload")
     says(page, 'bad.zip was not uploaded. "../<b>out" has ".." in its path.')
 
-    choose(page, "ledger.zip", zip_of({"ledger/<i>&#.html": b"<script>alert(1)</script>", "ledger/b": b""}))
+    files = {"ledger/<i>&#.html": b"<script>alert(1)</script>", zip_entry("ledger/b", stat.S_IFLNK): b"<b>"}
+    choose(page, "ledger.zip", zip_of(files))
     press(page, "Upload")
     says(page, "top folder, ledger, is left out")
+    says(page, "b → <b>")
     follow(page, "<i>&#.html")
     expect(page.locator("#text")).to_have_text("<script>alert(1)</script>")
     expect(page.get_by_label("Encoding")).to_have_value("")

@@ -85,6 +85,7 @@ def test_a_chain_ends_where_the_kernel_gives_up(tmp_path):
         ({"x": "y", "y": "x"}, "in a circle"),
         ({"x": ""}, "no valid path"),
         ({"x": "a" * 1025}, "more than 1,024 bytes"),
+        (dict.fromkeys(map(str, range(4000)), "a/" * 500), "too many links"),
         ({"x": "\udce9"}, "not UTF-8"),
         ({"d": "e", "d/x": "y"}, "a file or a link"),
         ({"in": "e"}, "both a file and a folder"),

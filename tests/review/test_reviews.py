@@ -184,8 +184,10 @@ def test_retention_starts_at_the_decision_and_keeps_the_record(stack, owner, ses
         assert is_stored(old)
         assert len(download.read()) == old["size"]
     with closing(sqlite3.connect(stack.layout.database, timeout=30)) as database, database:
-        ended = "UPDATE sandboxes_transfer SET expires_at = '2001-01-01'"
-        assert database.execute(ended).rowcount == 1
+        # Or its transfer would take a minute to lapse.
+        tenant = "SELECT id FROM sandboxes_tenant WHERE slug = ?"
+        lapse = f"UPDATE sandboxes_transfer SET expires_at = '2001-01-01' WHERE tenant_id = ({tenant})"
+        assert database.execute(lapse, [owner.tenant]).rowcount == 1
     reviewer.review("approve", late).raise_for_status()
     pass_days(89)
     eventually(lambda: not is_stored(old))

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from sessions.formats.archives.entries import BadArchive, Entry, Limits, decode_name, is_utf8, quoted
 
+# Of all paths and targets together. It bounds the check, for which every other writer may have to wait.
+MAX_CHARACTERS = 4_000_000
+
 
 def target_of(entry: Entry, chunks: Iterator[bytes], limits: Limits, name_encoding: str | None) -> str:
     """Spelt as names are, or it would miss the file that it means. A zip has it as the entry's content."""
@@ -30,6 +33,9 @@ def require_inside(links: Mapping[str, str], advice: str) -> dict[str, str]:
     """`links` has the target of each by its path. Returns the path that each leads to in the end."""
     if not links:
         return {}
+    if sum(len(path) + len(target) for path, target in links.items()) > MAX_CHARACTERS:
+        problem = f"is one of too many links, which have over {MAX_CHARACTERS:,} characters in all."
+        raise BadArchive(f"{problem} Leave some out.", next(iter(links)))
     # Not at the top: it loads the whole client, which most processes never need.
     from stockade.links import destinations
 
