@@ -113,25 +113,33 @@ class Redactor:
         self._held, self._steps_left = b"", 0
         self.found = False
 
-    def feed(self, data: bytes, *, last: bool = False) -> bytes:
-        """What may go on now: all but a tail that could begin a secret."""
+    def feed(self, data: bytes, *, last: bool = False, more_soon: bool = False) -> bytes:
+        """What may go on now: all but a tail that could begin a secret.
+
+        Where the output stops would tell a sandbox that can choose the data whether it has guessed the start
+        of a secret, and so give it away byte by byte. `more_soon` holds the end of the line, whatever it is.
+        """
         data, self._held = self._held + data, b""
         patterns = self._patterns()
         self._steps_left = SPARE_STEPS + MAX_STEPS_PER_BYTE * len(data)
         matches = [match for pattern in patterns if (match := self._search(pattern, data, 0, last))]
-        output, done = [], 0
+        output, done, stop = [], 0, len(data)
+        if more_soon and not last:
+            stop = max(0, stop - max((pattern.max_bytes for pattern in patterns), default=0))
+            stop = max(stop, data.rfind(b"\n", stop) + 1, data.rfind(b"\r", stop) + 1)
         while matches:
             start, end, pattern = min(matches, key=lambda match: (match.start, -match.end))
-            output.append(data[done:start])
             if end == _UNFINISHED:
-                self._held = data[start:]
-                return b"".join(output)
+                stop = min(stop, start)
+                break
+            output.append(data[done:start])
             shown = pattern.replacement
             output.append(shown[: end - start].ljust(end - start, b"*") if self._keep_length else shown)
             self.found, done = True, end
             later = (m if m.start >= done else self._search(m.pattern, data, done, last) for m in matches)
             matches = [match for match in later if match]
-        return b"".join([*output, data[done:]])
+        self._held = data[max(done, stop) :]
+        return b"".join([*output, data[done:stop]])
 
     def _search(self, pattern: Pattern, data: bytes, at: int, last: bool) -> _Match | None:
         while at < len(data):

@@ -20,6 +20,9 @@ READ_AHEAD_BYTES = MIB
 READ_AHEAD_SECONDS = 1.0
 # For compressed text with no length, which may be a stream that someone is watching.
 STREAM_READ_AHEAD_SECONDS = 0.1
+# The end of an unfinished line waits this long for more: see Redactor.feed.
+PAUSE_SECONDS = 1.0
+STREAM_PAUSE_SECONDS = 0.05
 
 _TEXT = re.compile(rb"text/|[^;]*(json|xml|javascript|yaml)")
 
@@ -33,15 +36,15 @@ class _Checker:
         # The first `_marked` waiting bytes may go once `_cleared` reaches `_decoded_at_mark`.
         self._marked = self._decoded_at_mark = 0
 
-    async def feed(self, data: bytes) -> bytes | None:
-        """Empty data ends the body. None if there is a secret."""
+    async def feed(self, data: bytes, *, last: bool) -> bytes | None:
+        """Empty data means that the server has paused or finished. None if there is a secret."""
         for index, piece in enumerate(self._decoder.decode(data)):
             self._decoded += len(piece)
-            self._cleared += len(self._redactor.feed(piece))
+            self._cleared += len(self._redactor.feed(piece, more_soon=True))
             if index:
                 await asyncio.sleep(0)  # A bomb must not keep the event loop from other sessions.
         if not data:
-            self._cleared += len(self._redactor.feed(b"", last=True))
+            self._cleared += len(self._redactor.feed(b"", last=last))
         if self._redactor.found:
             return None
         self._waiting += data
@@ -61,6 +64,7 @@ class RedactedResponse:
         self._end: h11.EndOfMessage | None = None
         # What was read ahead, and how much of it the checker has passed.
         self._ahead, self._ahead_passed = bytearray(), 0
+        self._pause_seconds, self._paused = PAUSE_SECONDS, False
 
     async def forward(self, request: h11.Request, head: h11.Response) -> None:
         """`head` has been redacted. Raises Unredactable, before or after sending it."""
@@ -82,6 +86,8 @@ class RedactedResponse:
         events = media_type.startswith(b"text/event-stream")
         may_reframe = not partial and (events or status >= 400 or (not length and bool(decoded)))
 
+        if events or not length:
+            self._pause_seconds = STREAM_PAUSE_SECONDS
         checker, found = _Checker(coding, self._swap), False
         if not events and (coding or (length and not partial)):
             seconds = STREAM_READ_AHEAD_SECONDS if may_reframe and not length else READ_AHEAD_SECONDS
@@ -106,17 +112,17 @@ class RedactedResponse:
         deadline = asyncio.get_running_loop().time() + seconds
         while not self._end and len(self._ahead) <= READ_AHEAD_BYTES:
             try:
-                async with asyncio.timeout_at(deadline):
+                async with asyncio.timeout_at(deadline) as wait:
                     data = await self._read()
-            except TimeoutError:
-                break
             except (OSError, h11.ProtocolError):
+                if wait.expired():
+                    break
                 # A client that got no answer at all would send its request again.
                 await self._client.send(head)
                 await self._write(self._ahead[: self._ahead_passed])
                 raise
             self._ahead += data
-            if (passed := await checker.feed(data)) is None:
+            if (passed := await checker.feed(data, last=bool(self._end))) is None:
                 return True
             self._ahead_passed += len(passed)
         return False
@@ -131,16 +137,30 @@ class RedactedResponse:
             self._end = event
         return b""
 
+    async def _read_or_pause(self) -> bytes:
+        """Also gives no bytes, once, when the server pauses."""
+        seconds, self._paused = None if self._paused else self._pause_seconds, False
+        try:
+            async with asyncio.timeout(seconds) as pause:
+                return await self._read()
+        except TimeoutError:
+            if not pause.expired():
+                raise
+            self._paused = True
+            return b""
+
     async def _send_rewritten(self, coding: bytes | None, *, keep_length: bool) -> None:
         decoder, encoder = Decoder(coding), Encoder(coding)
         redactor = Redactor(self._swap.patterns, keep_length=keep_length)
-        data, self._ahead = bytes(self._ahead) or await self._read(), bytearray()
-        while data:
+        data, self._ahead = bytes(self._ahead), bytearray()
+        while data or not self._end:
             for index, piece in enumerate(decoder.decode(data)):
-                await self._write(encoder.encode(redactor.feed(piece)))
+                await self._write(encoder.encode(redactor.feed(piece, more_soon=True)))
                 if index:
                     await asyncio.sleep(0)
-            data = await self._read()
+            if not data:
+                await self._write(encoder.encode(redactor.feed(b"")))
+            data = await self._read_or_pause()
         if decoder.truncated:
             # Encoded again, it would look whole.
             raise Unredactable("Its compressed body is cut short.")
@@ -150,7 +170,8 @@ class RedactedResponse:
         await self._write(self._ahead[: self._ahead_passed])
         self._ahead = bytearray()
         while not self._end:
-            if (passed := await checker.feed(await self._read())) is None:
+            data = await self._read_or_pause()
+            if (passed := await checker.feed(data, last=bool(self._end))) is None:
                 raise Unredactable("A secret turned up in a compressed download that had already begun.")
             await self._write(passed)
 

@@ -29,7 +29,7 @@ class _Frames:
                 continue
             last = part.frame_finished and part.message_finished
             self._opcode = opcode or self._opcode
-            self._payload += self._redactor.feed(payload, last=last)
+            self._payload += self._redactor.feed(payload, last=last, more_soon=True)
             if part.frame_finished or len(self._payload) > MAX_FRAME_BYTES:
                 frames.append(Frame(self._opcode, bytes(self._payload), fin=last))
                 self._opcode, self._payload = Opcode.CONT, bytearray()

@@ -277,13 +277,13 @@ with open("frames", "wb") as file:
         ]
 
     assert received(
-        Frame(Opcode.TEXT, b"key " + secret[:9], fin=False),
+        Frame(Opcode.TEXT, b"key\n" + secret[:9], fin=False),
         Frame(Opcode.PING, secret),
         Frame(Opcode.CONT, secret[9:] + b" sk"),
         Frame(Opcode.BINARY, b""),
         Frame(Opcode.CLOSE, b"\x03\xf0" + b"." * 100 + secret),
     ) == [
-        ("TEXT", "key ", False),
+        ("TEXT", "key\n", False),
         ("PING", shown, True),
         ("TEXT", f"{holder.placeholder} sk", True),
         ("BINARY", b"", True),

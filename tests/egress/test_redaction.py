@@ -44,7 +44,7 @@ def streamed(rng, data, patterns, **options):
     redactor, output, at = Redactor(lambda: patterns, **options), b"", 0
     while at < len(data):
         size = rng.choice([0, 1, 1, 2, 7, 60])
-        output += redactor.feed(data[at : at + size])
+        output += redactor.feed(data[at : at + size], more_soon=rng.random() < 0.5)
         at += size
     return output + redactor.feed(b"", last=True)
 
@@ -87,6 +87,14 @@ def test_only_a_tail_that_could_begin_a_secret_is_held():
         b"",
     ]
     assert redactor.feed(b"", last=True) == b"to"
+
+
+def test_where_the_output_stops_does_not_confirm_a_guess():
+    patterns = [Pattern(b"top/secret=", b"X")]
+    for before in (b"", b"line\n", b"." * 999):
+        guesses = (b"top/se", b"top/sx", b"......")
+        assert len({Redactor(lambda: patterns).feed(before + each, more_soon=True) for each in guesses}) == 1
+    assert Redactor(lambda: patterns).feed(b"data: top\n\n", more_soon=True) == b"data: top\n\n"
 
 
 def test_the_longest_secret_is_found_and_a_quadratic_search_is_refused():
