@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from runtimes.base.hosts import Destination, covers
+from runtimes.base.mirror_urls import Mirror
 from runtimes.protocol.messages import Request
 
 DEFAULT_PORTS = (80, 443)
@@ -69,6 +70,8 @@ class Lease:
     # Whose share of the CPU it uses, and that tenant's `weight`.
     tenant: str = ""
     tenant_weight: float = 1
+    # The package mirrors that have secrets in their URLs.
+    mirrors: list[Mirror] = field(default_factory=list)
 
     def admit(self, to: Destination) -> bool:
         """Whether the destination may have a non-public address. Raises Denied if it is not allowed."""
@@ -81,6 +84,9 @@ class Lease:
 
     def secrets_for(self, to: Destination, *, tls: bool) -> list[Secret]:
         return [secret for secret in self.secrets if origin_of(to, tls=tls) in secret.origins]
+
+    def mirrors_at(self, to: Destination, *, tls: bool) -> list[Mirror]:
+        return [mirror for mirror in self.mirrors if (mirror.destination, mirror.tls) == (to, tls)]
 
 
 class GrantLeases(Request[None]):
