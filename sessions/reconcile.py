@@ -24,6 +24,7 @@ from runtimes.protocol.events import (
 from runtimes.protocol.lifecycle import Status
 from sessions import admission
 from sessions.capacity import host_capacity
+from sessions.capacity.preemption import MAX_SUSPENDING
 from sessions.core import audit
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal, Unavailable
@@ -31,7 +32,6 @@ from sessions.core.fields import assign
 from sessions.egress import credentials, egress_rules
 from sessions.lifecycle import build_moves, lifetimes, operations, orphans, queue, yielding
 from sessions.lifecycle.transitions import move
-from sessions.lifecycle.yielding import MAX_SUSPENDING
 from sessions.models import Command, Node, Session, Terminal
 from sessions.nodes import node
 from sessions.nodes.node import node_named

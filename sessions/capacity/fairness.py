@@ -3,169 +3,14 @@
 import heapq
 import math
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-# The share of the host that batch work leaves free for interactive sessions.
-INTERACTIVE_SHARE = 0.1
-# After this long a wait is overdue, and others stop passing it.
-OVERDUE_SECONDS = 60
-# Of what other tenants have not pinned, the part that one tenant may.
-PINNED_SHARE = 0.75
+from sessions.capacity.host_state import NOTHING, OVERDUE_SECONDS, Claim, HostState, Line, Resources, Wait
+
 # A frozen session is not thawed before its memory has been measured, and others have had the room.
 LEAST_FROZEN_SECONDS = 5
-# Or three sessions of 0.1 CPUs would not fit into 0.3.
-_SLACK = 1e-6
-
-
-class Resources(NamedTuple):
-    """A size, a use or a limit. Quotas count `memory_mb`, and the host counts it with the overhead."""
-
-    running: float = 0
-    cpus: float = 0
-    memory_mb: float = 0
-    host_memory_mb: float = 0
-
-    def plus(self, other: "Resources", times: float = 1) -> "Resources":
-        (a, b, c, d), (e, f, g, h) = self, other
-        return Resources(a + times * e, b + times * f, c + times * g, d + times * h)
-
-    def past(self, limit: "Resources") -> str | None:
-        """The first resource of which this is more than `limit`."""
-        for name, own, most in zip(self._fields, self, limit, strict=True):
-            if own > most + _SLACK:
-                return name
-        return None
-
-
-NOTHING = Resources()
-
-
-def total(sizes: Iterable[Resources]) -> Resources:
-    return Resources(*map(sum, zip(*sizes, strict=True)))
-
-
-class Line(NamedTuple):
-    """Within a line, the first to come is the first served."""
-
-    tenant: int
-    batch: bool
-
-
-class Claim(NamedTuple):
-    id: Hashable
-    line: Line
-    size: Resources
-    since: float
-    # The part of it that cannot be taken back without loss, once it runs.
-    pins: Resources = NOTHING
-    # It is frozen, and `size` is what it needs beside what it has kept.
-    thaws: bool = False
-
-
-class TenantPolicy(NamedTuple):
-    quota: Resources
-    weight: float
-
-
-class Wait(NamedTuple):
-    # `tenant_quota` or `host_capacity`.
-    reason: str
-    # A field of Resources; `disk`; `kept_room`; `unsaved`, when its tenant has pinned enough;
-    # or `turn`, when capacity is reserved for an earlier claim.
-    lacks: str
-
-
-@dataclass(frozen=True)
-class HostState:
-    now: float
-    capacity: Resources
-    # What the disk can still take in snapshots. Every running session may need one as large as its memory.
-    disk_mb: float
-    policies: dict[int, TenantPolicy]
-    held: dict[Line, Resources]
-    # When each tenant's batch work last gave capacity back.
-    batch_ended: dict[int, float] = field(default_factory=dict)
-    # When each tenant last had to yield, if that was lately.
-    yielded: dict[int, float] = field(default_factory=dict)
-    # By tenant, the parts of `held` that cannot be taken back, and that frozen sessions have kept.
-    pinned: dict[int, Resources] = field(default_factory=dict)
-    frozen: dict[int, Resources] = field(default_factory=dict)
-    # The least fair share: one default session, which on a small host is more than an equal part.
-    least_share: Resources = NOTHING
-    has_other_tenants: bool = True
-
-    def changed(self, claim: Claim, times: int) -> "HostState":
-        held = self.held.get(claim.line, Resources()).plus(claim.size, times)
-        ended = {claim.line.tenant: self.now} if claim.line.batch and times < 0 else {}
-        tenant, pinned = claim.line.tenant, self.pinned
-        if claim.pins != NOTHING:
-            pinned = pinned | {tenant: pinned.get(tenant, NOTHING).plus(claim.pins, times)}
-        return replace(
-            self, held=self.held | {claim.line: held}, batch_ended=self.batch_ended | ended, pinned=pinned
-        )
-
-    def held_by(self, tenant: int) -> Resources:
-        return self.held.get(Line(tenant, False), Resources()).plus(
-            self.held.get(Line(tenant, True), Resources())
-        )
-
-    def held_as(self, *, batch: bool) -> Resources:
-        return total(size for line, size in self.held.items() if line.batch == batch)
-
-    @property
-    def kept(self) -> Resources:
-        running, cpus, _, memory = (limit * INTERACTIVE_SHARE for limit in self.capacity)
-        return Resources(math.floor(running), cpus, 0, memory)
-
-    def share(self, tenant: int, held: Resources) -> float:
-        """The largest part of any one of the host's resources that this is, over the tenant's weight."""
-        most = self.capacity
-        parts = (
-            held.running / most.running,
-            held.cpus / most.cpus,
-            held.host_memory_mb / min(most.host_memory_mb, max(1, self.disk_mb)),
-        )
-        return max(parts) / self.policies[tenant].weight
-
-    @cached_property
-    def fair_share(self) -> float:
-        """In the unit of `share`. It is divided among the tenants in `policies`: those that run or wait."""
-        return 1 / sum(policy.weight for policy in self.policies.values())
-
-    def is_fair(self, tenant: int, held: Resources) -> bool:
-        return self.share(tenant, held) <= self.fair_share + _SLACK or not held.past(self.least_share)
-
-    def stays_fair(self, claim: Claim) -> bool:
-        return self.is_fair(claim.line.tenant, self.held_by(claim.line.tenant).plus(claim.size))
-
-    def just_yielded(self, tenant: int) -> float:
-        """When it did, or 0. What it gave up must not go straight back to it."""
-        at = self.yielded.get(tenant, -math.inf)
-        return at if self.now - at < OVERDUE_SECONDS else 0
-
-    @cached_property
-    def protected(self) -> dict[int, Resources]:
-        """By tenant, what it need not give up for a claim that is above its own fair share."""
-        held = {line.tenant: self.held_by(line.tenant) for line in self.held}
-        return {
-            tenant: size if self.is_fair(tenant, size) else self.frozen.get(tenant, NOTHING)
-            for tenant, size in held.items()
-        }
-
-    @cached_property
-    def totals(self) -> tuple[Resources, Resources]:
-        """Of `frozen` and of `protected`."""
-        return total(self.frozen.values()), total(self.protected.values())
-
-    def never_fits(self, claim: Claim) -> Wait | None:
-        if lacks := claim.size.past(self.policies[claim.line.tenant].quota):
-            return Wait("tenant_quota", lacks)
-        if lacks := claim.size.past(self.capacity):
-            return Wait("host_capacity", lacks)
-        return None
 
 
 @dataclass
@@ -179,8 +24,8 @@ class Plan:
     waits: dict[Line, Wait] = field(default_factory=dict)
     # The first of each line that is left, best ranked first.
     heads: list[Claim] = field(default_factory=list)
-    # They cannot start whoever yields, so others pass them.
-    aside: list[Claim] = field(default_factory=list)
+    # The first of each line that cannot start whoever yields. Others pass it.
+    aside: dict[Line, Claim] = field(default_factory=dict)
 
 
 class Rank(NamedTuple):
@@ -243,7 +88,7 @@ def decide(state: HostState, waiting: Iterable[Claim]) -> Plan:
         if not claim.thaws and state.never_fits(claim):
             plan.refuse.append(claim)
         elif obstacle := _obstacle(state, claim):
-            plan.aside.append(claim)
+            plan.aside.setdefault(claim.line, claim)
             obstacles.setdefault(claim.line, obstacle)
         else:
             possible.append(claim)
@@ -264,17 +109,17 @@ def _obstacle(state: HostState, claim: Claim) -> Wait | None:
         taken = protected.plus(state.protected.get(tenant, NOTHING), -1).plus(
             state.frozen.get(tenant, NOTHING)
         )
-    wait = _host_shortage(state, taken.plus(claim.size))
-    return wait and (_quota_shortage(state, claim) or wait)
+    wait = state.host_shortage(taken.plus(claim.size))
+    return wait and (state.quota_shortage(claim) or wait)
 
 
 def _next(plan: Plan, heads: list[Claim]) -> Claim | None:
     state, plan.waits = plan.state, {}
-    batch, interactive = state.held_as(batch=True), state.held_as(batch=False)
+    _, interactive = state.by_priority
     blocked: list[tuple[Claim, Wait]] = []
     plan.heads = _ranked(state, heads)
     for claim in plan.heads:
-        if wait := shortage(state, claim, batch, interactive):
+        if wait := state.shortage(claim):
             blocked.append((claim, wait))
         else:
             saved = (
@@ -286,39 +131,6 @@ def _next(plan: Plan, heads: list[Claim]) -> Claim | None:
                 return claim
             wait = Wait(cause.reason, "turn")
         plan.waits[claim.line] = wait
-    return None
-
-
-def _quota_shortage(state: HostState, claim: Claim) -> Wait | None:
-    tenant = claim.line.tenant
-    if lacks := state.held_by(tenant).plus(claim.size).past(state.policies[tenant].quota):
-        return Wait("tenant_quota", lacks)
-    if state.has_other_tenants and not claim.thaws and (own := state.pinned.get(tenant)):
-        left = state.capacity.plus(total(state.pinned.values()), -1).plus(own)
-        for pinned, more, most in zip(own, claim.size, left, strict=True):
-            if pinned > _SLACK and pinned + more > most * PINNED_SHARE:
-                return Wait("tenant_quota", "unsaved")
-    return None
-
-
-def _host_shortage(state: HostState, used: Resources) -> Wait | None:
-    if lacks := used.past(state.capacity):
-        return Wait("host_capacity", lacks)
-    return Wait("host_capacity", "disk") if used.host_memory_mb > state.disk_mb else None
-
-
-def shortage(state: HostState, claim: Claim, batch: Resources, interactive: Resources) -> Wait | None:
-    if wait := _quota_shortage(state, claim) or _host_shortage(
-        state, batch.plus(interactive).plus(claim.size)
-    ):
-        return wait
-    # One batch session may always run, or one that needs nearly the whole host never would.
-    if (
-        claim.line.batch
-        and batch.running
-        and batch.plus(claim.size).past(state.capacity.plus(state.kept, -1))
-    ):
-        return Wait("host_capacity", "kept_room")
     return None
 
 

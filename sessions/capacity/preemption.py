@@ -1,12 +1,20 @@
 """Who gives up capacity for those who wait, as pure functions. docs/quotas.md has the rules."""
 
+import heapq
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from sessions.capacity import fairness
-from sessions.capacity.fairness import Claim, HostState, Plan, Wait
+from sessions.capacity.fairness import Plan
+from sessions.capacity.host_state import Claim, HostState, Line, Wait
+
+# More snapshots at once would only make each slower, and hold up the sessions that people are waiting for.
+MAX_SUSPENDING = 8
+# Bounds the search on a large host. It is enough of the smallest sessions to make room for the largest.
+MAX_TRIED = 256
 
 
 class Runner(NamedTuple):
@@ -41,22 +49,33 @@ def choose_idle(
     Their `since` is when they fell idle.
     """
     plan, chosen, tried = fairness.decide(_without(state, leaving), waiting), list[Claim](), list[Claim]()
+    state, waiting, useless = plan.state, _left(plan, waiting), set[tuple[Line, bool]]()
     for candidate in idle:
-        waiting, tenant = _left(plan, waiting), candidate.line.tenant
-        # Or a tenant within its share would lose its place whenever its agent stopped to think.
-        protected = state.now - candidate.since < times.turn_seconds and plan.state.is_fair(
-            tenant, plan.state.held_by(tenant)
-        )
-        if any(
-            _would_help(candidate, claim, plan.waits[claim.line])
-            and (not protected or claim.line.tenant == tenant or plan.state.stays_fair(claim))
-            for claim in (*plan.heads, *{claim.line: claim for claim in plan.aside}.values())
-        ):
-            tried.append(candidate)
-            plan = fairness.decide(plan.state.changed(candidate, -1), waiting)
+        kind = candidate.line, state.now - candidate.since < times.turn_seconds
+        if len(chosen) >= MAX_SUSPENDING or len(tried) >= MAX_TRIED:
+            break
+        if kind in useless or not (helped := _helped_by(candidate, state, plan, briefly_idle=kind[1])):
+            useless.add(kind)
+            continue
+        tried.append(candidate)
+        state = state.changed(candidate, -1)
+        if any(not state.shortage(claim) for claim in helped):
+            plan = fairness.decide(state, waiting)
             if plan.start:
-                chosen, tried = chosen + tried, []
+                state, waiting, chosen, tried = plan.state, _left(plan, waiting), chosen + tried, []
     return chosen
+
+
+def _helped_by(candidate: Claim, state: HostState, plan: Plan, *, briefly_idle: bool) -> list[Claim]:
+    tenant = candidate.line.tenant
+    # Or a tenant within its share would lose its place whenever its agent stopped to think.
+    protected = briefly_idle and state.is_fair(tenant, state.held_by(tenant))
+    return [
+        claim
+        for claim in (*plan.heads, *plan.aside.values())
+        if _would_help(candidate, claim, plan.waits[claim.line])
+        and (not protected or claim.line.tenant == tenant or state.stays_fair(claim))
+    ]
 
 
 def _would_help(candidate: Claim, claim: Claim, wait: Wait) -> bool:
@@ -66,32 +85,38 @@ def _would_help(candidate: Claim, claim: Claim, wait: Wait) -> bool:
 
 
 def choose_yields(
-    state: HostState,
-    waiting: list[Claim],
-    times: Times,
-    *,
-    leaving: list[Claim],
-    running: list[Runner],
-    enough: int,
+    state: HostState, waiting: list[Claim], times: Times, *, leaving: list[Claim], running: Iterable[Runner]
 ) -> list[Runner]:
     """Which held or busy sessions must yield. None does unless that lets another tenant's session start."""
     plan, chosen = fairness.decide(_without(state, leaving), waiting), list[Runner]()
-    waiting = _left(plan, waiting)
-    while len(chosen) < enough:
-        taken = {runner.claim.id for runner in chosen}
-        stacks = _stacks(state, times, [runner for runner in running if runner.claim.id not in taken])
+    # Most passes end here, without reading `running`.
+    if not any(_holders(plan.state, head) for head in plan.heads):
+        return []
+    waiting, stacks = _left(plan, waiting), _stacks(state, times, running)
+    while len(chosen) < MAX_SUSPENDING:
         for head in plan.heads:
             if victims := _victims_for(plan.state, head, times, stacks):
                 trial = _after_yielding(plan.state, waiting, victims)
                 if any(claim.line.tenant == head.line.tenant for claim in trial.start):
                     plan, chosen, waiting = trial, chosen + victims, _left(trial, waiting)
+                    for runner in victims:
+                        stacks[runner.claim.line.tenant].remove(runner)
                     break
         else:
             break
     return chosen
 
 
-def _stacks(state: HostState, times: Times, running: list[Runner]) -> dict[int, list[Runner]]:
+def _holders(state: HostState, claim: Claim) -> list[int]:
+    """The tenants that may have to yield to it."""
+    waiter, wait = claim.line.tenant, state.shortage(claim)
+    if wait is None or wait.reason == "tenant_quota":
+        return []
+    tenants = state.above_share if state.held_by(waiter).running else state.shares
+    return [tenant for tenant in tenants if tenant != waiter]
+
+
+def _stacks(state: HostState, times: Times, running: Iterable[Runner]) -> dict[int, list[Runner]]:
     """Each tenant's sessions, in the order in which they yield."""
 
     def order(runner: Runner) -> tuple[bool, bool, bool, float]:
@@ -115,32 +140,30 @@ def _after_yielding(state: HostState, waiting: list[Claim], victims: list[Runner
     return fairness.decide(state, waiting)
 
 
-def _shortage(state: HostState, claim: Claim) -> Wait | None:
-    return fairness.shortage(state, claim, state.held_as(batch=True), state.held_as(batch=False))
-
-
 def _victims_for(
     state: HostState, claim: Claim, times: Times, stacks: dict[int, list[Runner]]
 ) -> list[Runner]:
     """Taken from whichever tenant has the largest share. Empty if there are too few, or it is too early."""
-    places = {tenant: 0 for tenant in stacks if tenant != claim.line.tenant}
-    victims = list[tuple[Runner, float]]()
-    while wait := _shortage(state, claim):
-        if wait.reason == "tenant_quota" or not places:
+    holders = [(-state.shares[tenant], tenant, 0) for tenant in _holders(state, claim) if stacks[tenant]]
+    heapq.heapify(holders)
+    victims, wait = list[tuple[Runner, float]](), state.shortage(claim)
+    while wait:
+        if not holders:
             return []
-        tenant = max(places, key=lambda each: state.share(each, state.held_by(each)))
-        runner = stacks[tenant][places[tenant]]
-        places[tenant] += 1
-        seconds = _seconds_owed(state, claim, runner.claim, times)
-        if places[tenant] == len(stacks[tenant]) or seconds == math.inf:
-            del places[tenant]
-        if seconds < math.inf and _would_help(runner.claim, claim, wait):
+        _, tenant, place = heapq.heappop(holders)
+        runner = stacks[tenant][place]
+        if (seconds := _seconds_owed(state, claim, runner.claim, times)) == math.inf:
+            continue
+        if _would_help(runner.claim, claim, wait):
             victims.append((runner, seconds))
             state = state.changed(runner.claim, -1)
+            wait = state.shortage(claim)
+        if place + 1 < len(stacks[tenant]):
+            heapq.heappush(holders, (-state.share(tenant, state.held_by(tenant)), tenant, place + 1))
     needed = []
     # A later, larger one may have made an earlier one needless.
     for runner, seconds in reversed(victims):
-        if not _shortage(restored := state.changed(runner.claim, +1), claim):
+        if not (restored := state.changed(runner.claim, +1)).shortage(claim):
             state = restored
         elif state.now - runner.claim.since < seconds:
             return []

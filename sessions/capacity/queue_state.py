@@ -12,7 +12,7 @@ from django.db.models.functions import Coalesce, RowNumber
 
 from runtimes import drivers
 from sessions.capacity import host_capacity, quotas
-from sessions.capacity.fairness import (
+from sessions.capacity.host_state import (
     NOTHING,
     OVERDUE_SECONDS,
     Claim,
@@ -35,6 +35,10 @@ _CANNOT_FREEZE = [name for name, driver in drivers.DRIVERS.items() if not driver
 
 def turn_seconds() -> float:
     return settings.MIN_RUN_SECONDS * RUNS_PER_TURN
+
+
+def can_freeze(session: Session) -> bool:
+    return session.runtime.get("driver") not in _CANNOT_FREEZE
 
 
 def _pins(size: Resources, *, keeps_memory: bool | None, driver: str | None) -> Resources:

@@ -10,7 +10,8 @@ from django.utils import timezone
 
 from sessions import admission
 from sessions.capacity import fairness, queue_state, quotas, storage, usage
-from sessions.capacity.fairness import Claim, Plan, Wait
+from sessions.capacity.fairness import Plan
+from sessions.capacity.host_state import Claim, Wait
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unavailable
 from sessions.egress import grants, leases

@@ -16,7 +16,7 @@ from runtimes.protocol.lifecycle import BootSpare, EraseSpare, ListSpares
 from runtimes.protocol.specs import host_memory_mb
 from sessions import admission
 from sessions.capacity import host_capacity, queue_state
-from sessions.capacity.fairness import Resources
+from sessions.capacity.host_state import Resources
 from sessions.catalog import available
 from sessions.core.errors import Refusal, Unavailable
 from sessions.models import Installation, Session, Spare

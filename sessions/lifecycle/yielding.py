@@ -13,8 +13,9 @@ from django.utils import timezone
 from runtimes.base.sizes import MIB
 from runtimes.protocol.lifecycle import Running, Status
 from sessions.capacity import preemption, queue_state
-from sessions.capacity.fairness import LEAST_FROZEN_SECONDS, Resources, Wait
-from sessions.capacity.preemption import Runner, Times
+from sessions.capacity.fairness import LEAST_FROZEN_SECONDS
+from sessions.capacity.host_state import Resources, Wait
+from sessions.capacity.preemption import MAX_SUSPENDING, Runner, Times
 from sessions.core import hooks
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal
@@ -26,8 +27,6 @@ from sessions.models import Installation, Session
 
 State = Session.State
 
-# More snapshots at once would only make each slower, and hold up the sessions that people are waiting for.
-MAX_SUSPENDING = 8
 # One that was active more recently than this comes back by itself.
 BUSY_SECONDS = 3
 # The node's figure for a sandbox's memory is up to a second old.
@@ -103,15 +102,13 @@ def make_room(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
     if places <= 0 or any(each.thaws and state.now - each.since < LEAST_FROZEN_SECONDS for each in waiting):
         return
     gone = {claim.id for claim in chosen}
-    runners = [
+    runners = (
         _runner(session, running)
         for key, running in live.items()
-        if key not in gone and (session := by_id[key]).driver.can_freeze
+        if key not in gone and queue_state.can_freeze(session := by_id[key])
         if session.state in (State.RUNNING, State.SUSPENDING)
-    ]
-    yields = preemption.choose_yields(
-        state, waiting, times, leaving=leaving + chosen, running=runners, enough=places
     )
+    yields = preemption.choose_yields(state, waiting, times, leaving=leaving + chosen, running=runners)
     for runner in yields[:places]:
         key = UUID(str(runner.claim.id))
         if runner.freezes:

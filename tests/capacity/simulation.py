@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass, field, replace
 
 from sessions.capacity import fairness, preemption
-from sessions.capacity.fairness import Claim, HostState, Line, Resources, TenantPolicy
+from sessions.capacity.host_state import Claim, HostState, Line, Resources, TenantPolicy
 from sessions.capacity.preemption import Runner, Times
 
 UNLIMITED = Resources(*[math.inf] * 4)
@@ -98,7 +98,7 @@ def simulate(
         if until and waiting:
             runners = list(map(Runner, running.values()))
             for claim, _ in preemption.choose_yields(
-                world, [*waiting.values()], TIMES, leaving=[*leaving.values()], running=runners, enough=8
+                world, [*waiting.values()], TIMES, leaving=[*leaving.values()], running=runners
             ):
                 work[claim.id].runs.append(now - claim.since)
                 leaving[claim.id] = running.pop(claim.id)

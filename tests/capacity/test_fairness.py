@@ -4,7 +4,7 @@ import random
 import pytest
 
 from sessions.capacity import fairness, preemption
-from sessions.capacity.fairness import Claim, HostState, Line, Resources, TenantPolicy
+from sessions.capacity.host_state import Claim, HostState, Line, Resources, TenantPolicy
 from tests.capacity.simulation import (
     TIMES,
     UNLIMITED,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from sessions.capacity import fairness
-from sessions.capacity.fairness import Claim, HostState, Line, Resources, TenantPolicy, Wait
+from sessions.capacity.host_state import Claim, HostState, Line, Resources, TenantPolicy, Wait, total
 from tests.capacity.simulation import TICK_SECONDS, TIMES, UNLIMITED, Work, fair, simulate
 
 FOR_EVER = 10**6
@@ -51,7 +51,7 @@ def test_tenants_that_never_finish_settle_down_within_the_limits(host, seed):
     yields = {}
 
     def check(world):
-        used = fairness.total(world.held.values())
+        used = total(world.held.values())
         assert not used.past(world.capacity)
         assert used.host_memory_mb <= world.disk_mb
         yields[world.now] = sum(len(each.runs) for each in work)
