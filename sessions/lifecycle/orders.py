@@ -6,7 +6,8 @@ from msgspec import Struct, convert, field
 
 from runtimes.protocol.lifecycle import Destroy, Launch, Order, Stop, Suspend
 from runtimes.protocol.records import Cause
-from sessions.models import Session
+from sessions.capacity import storage
+from sessions.models import Session, Tenant
 
 
 class Arguments(Struct, omit_defaults=True):
@@ -35,7 +36,8 @@ def request_for(session: Session) -> Order:
     given = order.arguments
     if order.kind == "launch":
         hold_until = session.hold_until.timestamp() if session.hold_until else 0
-        return Launch(*numbers, session.spec, hold_until, given.without_memory)
+        (quota,) = storage.node_quotas([Tenant.objects.get(pk=session.tenant_id)])
+        return Launch(*numbers, session.spec, hold_until, given.without_memory, quota)
     if order.kind == "suspend":
         return Suspend(*numbers, given.memory, given.force, given.if_quiet_seconds, given.detail)
     return Stop(*numbers) if order.kind == "stop" else Destroy(*numbers)
