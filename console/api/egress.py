@@ -70,7 +70,7 @@ def _describe_denial(denial: Denial) -> dict[str, Any]:
 
 @router.post("/egress-rules", response={201: RuleOut}, openapi_extra=IDEMPOTENT)
 def add_rule(request: Request, body: NewRule, tenant: str | None = None) -> Status[Any]:
-    """Managers only. Running sessions get it at once."""
+    """Managers only. Running sessions get it at once. A preset with private mirrors needs `private`."""
     found = tenant_for(request.auth, tenant, manage=True)
     rule = egress_rules.add_rule(found, actor=request.auth, once=once(request, body), **body.model_dump())
     return Status(201, _describe_rule(rule))

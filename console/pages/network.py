@@ -20,7 +20,7 @@ from console.pages.base import (
 from console.pages.denials import denial_rows
 from sessions.core import access
 from sessions.core.errors import Invalid
-from sessions.egress import egress_rules
+from sessions.egress import egress_rules, packages
 from sessions.models import EgressRule
 
 
@@ -74,8 +74,10 @@ def allow_packages(request: UserRequest, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug, manage=True)
     back = safe_next_url(request.GET.get("next", ""), reverse("network", args=[slug]))
     if request.method != "POST":
+        offer = packages.offer()
+        unreachable = egress_rules.unreachable_mirrors(tenant, offer)
         return render_page(
-            request, "network/packages.html", tenant, offer=egress_rules.packages_offer(), back=back
+            request, "network/packages.html", tenant, offer=offer, unreachable=unreachable, back=back
         )
     with refusals_as_messages(request):
         private = request.POST.get("private") == "true"

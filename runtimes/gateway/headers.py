@@ -62,10 +62,16 @@ class SecretSwap:
         self._secrets, self._known, self._current = secrets, known, current
         # Kept here too, since a response can outlast any number of renewals.
         self._own = known.patterns(current())
-        self.redacts = bool(current())
+        self._has_credentials = bool(current())
+        # For a mirror's secrets. The relay sets them once it knows the kind of response.
+        self.extra: list[Pattern] = []
+
+    @property
+    def redacts(self) -> bool:
+        return self._has_credentials or bool(self.extra)
 
     def patterns(self) -> list[Pattern]:
-        return list(dict.fromkeys(self._own + self._known.patterns(self._current())))
+        return list(dict.fromkeys(self._own + self.extra + self._known.patterns(self._current())))
 
     def inject(self, headers: list[Header]) -> list[Header]:
         carriers = [h for h in headers if any(mentions([h], secret) for secret in self._secrets)]

@@ -4,12 +4,12 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from urllib.parse import urlsplit
+from dataclasses import dataclass, field
 
-from runtimes.base import hosts
 from runtimes.base.hosts import Destination
+from runtimes.base.mirror_urls import Mirror, numbered
 from runtimes.base.tools import SetupError
 from runtimes.images import apt_sources
 
@@ -27,8 +27,9 @@ if any(url.startswith(PyPI.url) for url in (options.index_url, *options.extra_in
 @dataclass(frozen=True)
 class Mirrors:
     destinations: list[Destination]
-    # Points a sandbox's tools at the same places. apt's are in the image already.
+    # Points a sandbox's tools at the same places, by URLs with placeholders. apt's are in the image already.
     env: dict[str, str]
+    with_secrets: list[Mirror] = field(default_factory=list)
 
 
 def _output_of(*argv: str) -> str:
@@ -38,35 +39,51 @@ def _output_of(*argv: str) -> str:
     return ""
 
 
-def _destination(url: str) -> Destination:
-    parts = urlsplit(url)
-    return hosts.destination(parts.netloc, 443 if parts.scheme == "https" else 80)
+def _is_usable(url: str) -> bool:
+    # A password with a bare slash ends the host early, and would pass for part of the path.
+    if not re.fullmatch(r"https?://[!-~]+", url) or re.search(r"//[^/]*:[^/]*/.*@[^/]*\.", url):
+        return False
+    with suppress(ValueError):
+        return bool(Mirror("", url).destination)
+    return False
 
 
-def _web_urls(text: str) -> list[str]:
-    """Without any user name and password, which are the host's secrets."""
-    urls = []
-    for word in text.split():
-        url = re.sub(r"//[^/]*@", "//", word, count=1)
-        # A password with a bare slash ends the host early, and would pass for part of the path.
-        if url.startswith(("http://", "https://")) and not re.search(r"//[^/]*:[^/]*/.*@[^/]*\.", url):
-            with suppress(ValueError):
-                _destination(url)
-                urls.append(url)
-    return urls
+def _named(tool: str, text: str) -> list[Mirror]:
+    return numbered(tool, filter(_is_usable, text.split()))
 
 
-def _npm_urls() -> list[str]:
-    # `npm config get` refuses a URL with a password, which the listing masks. The notifier would connect.
-    listing = _output_of("npm", "config", "list", "--long", "--no-update-notifier")
-    return _web_urls(" ".join(re.findall(r'^registry = "(.*)"', listing, re.MULTILINE)))
+def _npm_url() -> str:
+    # npm masks whatever looks like a token in all that it prints, but gives a script the true value.
+    script = 'echo "${npm_config_registry:-$NPM_CONFIG_REGISTRY}"'
+    # The notifier would connect.
+    options = ("--offline", "--no-update-notifier")
+    configured = _output_of("npm", "exec", *options, "--call", script).strip()
+    return configured or _output_of("npm", "config", "get", "registry", *options)
 
 
-def _apt_urls() -> list[str]:
+def _apt_mirrors() -> list[Mirror]:
     with suppress(OSError, SetupError):
-        sources = apt_sources.for_guests(apt_sources.host_sources(), apt_sources.Distribution.of_host())
-        return _web_urls(" ".join(source.uri for source in sources))
+        return [each for each in apt_sources.mirrors_of(apt_sources.host_sources()) if _is_usable(each.url)]
     return []
+
+
+def of_tools(pip_urls: str, npm_url: str, file_hosts: str = "", apt: Sequence[Mirror] = ()) -> Mirrors:
+    pip, npm = _named("pip", pip_urls), _named("npm", npm_url)
+    env: dict[str, str] = {}
+    if pip:
+        env |= dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), pip[0].guest_url)
+    if pip[1:]:
+        env |= dict.fromkeys(
+            ("PIP_EXTRA_INDEX_URL", "UV_INDEX"), " ".join(each.guest_url for each in pip[1:])
+        )
+    # Otherwise pip would pass over them.
+    if plain := [each.authority for each in pip if not each.tls]:
+        env["PIP_TRUSTED_HOST"] = " ".join(plain)
+    if npm:
+        env["NPM_CONFIG_REGISTRY"] = npm[0].guest_url
+    found = [*pip, *_named("files", file_hosts), *npm, *apt]
+    destinations = list(dict.fromkeys(each.destination for each in found))
+    return Mirrors(destinations, env, [each for each in found if each.secrets])
 
 
 def discover() -> Mirrors:
@@ -74,17 +91,4 @@ def discover() -> Mirrors:
     indexes, _, file_hosts = next(
         filter(None, (_output_of(python, "-c", _PIP_QUERY) for python in pythons)), ""
     ).partition("\n")
-    pip, npm = _web_urls(indexes), _npm_urls()
-    env: dict[str, str] = {}
-    if pip:
-        env |= {"PIP_INDEX_URL": pip[0], "UV_DEFAULT_INDEX": pip[0]}
-    if pip[1:]:
-        env |= dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_INDEX"), " ".join(pip[1:]))
-    # Otherwise pip would pass over them.
-    if plain := [urlsplit(url).netloc for url in pip if url.startswith("http://")]:
-        env["PIP_TRUSTED_HOST"] = " ".join(plain)
-    # npm masks a part of the path that looks like a token, and what is left leads nowhere.
-    if npm and "***" not in npm[0]:
-        env["NPM_CONFIG_REGISTRY"] = npm[0]
-    found = map(_destination, (*pip, *_web_urls(file_hosts), *npm, *_apt_urls()))
-    return Mirrors(list(dict.fromkeys(found)), env)
+    return of_tools(indexes, _npm_url(), file_hosts, _apt_mirrors())

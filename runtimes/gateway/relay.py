@@ -10,9 +10,10 @@ import h11
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
 from runtimes.base.waiting import first_of
-from runtimes.gateway import content_coding, headers, upstream, websocket
+from runtimes.gateway import content_coding, headers, mirror_requests, upstream, websocket
 from runtimes.gateway.headers import Header, SecretSwap
 from runtimes.gateway.http_connection import HttpConnection
+from runtimes.gateway.mirror_requests import MirrorRequest
 from runtimes.gateway.pipes import pump
 from runtimes.gateway.redaction import Unredactable, redact
 from runtimes.gateway.responses import RedactedResponse
@@ -90,7 +91,13 @@ class Relay:
             reused = await self._connect_upstream(to, tls)
             secrets = await self._secrets_for(request, fields, to, tls)
             swap = self._swap_for(secrets, to, tls)
-            fields = swap.inject(content_coding.offer_readable(fields) if swap.redacts else fields)
+            mirror = mirror_requests.prepare(
+                self._policy.lease(), self._route, request.method, target, fields
+            )
+            readable = swap.redacts or mirror.mirrors
+            fields = swap.inject(
+                content_coding.offer_readable(mirror.headers) if readable else mirror.headers
+            )
         except Denied as denial:
             if to:
                 self._policy.on_denied(to, denial)
@@ -99,12 +106,11 @@ class Relay:
         for secret in secrets:
             self._route.secret_ids.add(secret.id)
             self._policy.on_used(secret, to, request.method.decode(), target.partition(b"?")[0].decode())
-        if self._proxy_headers is not None:
-            target = f"http://{to}".encode() + target
+        target = mirror.target if self._proxy_headers is None else f"http://{to}".encode() + mirror.target
         fields += self._proxy_headers or []
         try:
             return await self._exchange(
-                h11.Request(method=request.method, target=target, headers=fields), swap
+                h11.Request(method=request.method, target=target, headers=fields), swap, mirror
             )
         except Unredactable as error:
             detail = f"The response of {to} could hold a secret, and is withheld. {error}"
@@ -206,14 +212,14 @@ class Relay:
         policy = self._policy
         return SecretSwap(secrets, policy.known_secrets, lambda: policy.lease().secrets_for(to, tls=tls))
 
-    async def _exchange(self, request: h11.Request, swap: SecretSwap) -> bool:
+    async def _exchange(self, request: h11.Request, swap: SecretSwap, mirror: MirrorRequest) -> bool:
         client, server = self._client, self._server
         assert server
         await server.send(request)
         # Both at once: a server may answer before it has read the body, or ask for it with a 100.
         sending = asyncio.create_task(self._send_body(server))
         try:
-            switched = await self._forward_response(request, server, swap)
+            switched = await self._forward_response(request, server, swap, mirror)
         finally:
             sending.cancel()
             await asyncio.gather(sending, return_exceptions=True)
@@ -236,12 +242,19 @@ class Relay:
         except h11.ProtocolError:
             server.pipe.close()
 
-    async def _forward_response(self, request: h11.Request, server: HttpConnection, swap: SecretSwap) -> bool:
+    async def _forward_response(
+        self, request: h11.Request, server: HttpConnection, swap: SecretSwap, mirror: MirrorRequest
+    ) -> bool:
         """True if the connection has become a websocket."""
         while isinstance(head := await server.next_event(), h11.InformationalResponse | h11.Response):
+            swap.extra = mirror.patterns(head.status_code)
             fields = swap.redact(headers.for_next_hop(head.headers.raw_items()))
             if isinstance(head, h11.Response):
                 reason = redact(head.reason, swap.patterns())
+                swap.extra = mirror.body_patterns(head.status_code, fields)
+                if swap.extra:
+                    # To keep a long page's length, the placeholders in its links would be cut or padded.
+                    fields = [field for field in fields if field[0].lower() != b"content-length"]
                 head = h11.Response(status_code=head.status_code, reason=reason, headers=fields)
                 if swap.redacts:
                     await RedactedResponse(server, self._client, swap).forward(request, head)

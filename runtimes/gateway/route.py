@@ -45,7 +45,8 @@ class Route:
         origin = origin_of(self.to, tls=self.tls)
         here = {secret.id for secret in lease.secrets if origin in secret.origins}
         # A tunnel from before a credential was added would go on sending its placeholder unswapped.
-        return (self.public or private) and self.secret_ids <= here and not (self.tunnelled and here)
+        outdated = self.tunnelled and (here or lease.mirrors_at(self.to, tls=self.tls))
+        return (self.public or private) and self.secret_ids <= here and not outdated
 
     def require_protected(self, secrets: list[Secret]) -> None:
         """Checked on the address that was connected to, since a name that was private can become public."""

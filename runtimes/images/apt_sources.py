@@ -3,9 +3,11 @@
 import platform
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from runtimes.base.mirror_urls import Mirror, numbered
 from runtimes.base.tools import SetupError, find_tool, run_tool, without_credentials
 
 APT_FOLDER = Path("/etc/apt")
@@ -164,13 +166,36 @@ def _known_origins() -> dict[str, str]:
     return {uri.rstrip("/"): origin for uri, _, origin in rows if origin and not origin.startswith("$(")}
 
 
+def _web_sources(sources: Sequence[Source]) -> list[Source]:
+    found = (replace(each, uri=each.uri.rstrip("/")) for each in map(_with_first_mirror, sources))
+    return [source for source in found if source.uri.startswith(("http://", "https://"))]
+
+
+def mirrors_of(sources: Sequence[Source]) -> list[Mirror]:
+    return numbered("apt", (source.uri for source in _web_sources(sources)))
+
+
 def for_guests(sources: Sequence[Source], distribution: Distribution) -> list[Source]:
-    """The sources as a sandbox may see them: no password, and no file of the host."""
+    """The sources as a sandbox may see them: no password or token, and no file of the host."""
+    shown = {mirror.url: mirror.guest_url for mirror in mirrors_of(sources)}
     return [
-        replace(source, uri=source.address, signed_by=distribution.keyring)
-        for source in map(_with_first_mirror, sources)
-        if source.uri.startswith(("http://", "https://"))
+        replace(each, uri=shown[each.uri], signed_by=distribution.keyring) for each in _web_sources(sources)
     ]
+
+
+@contextmanager
+def errors_without_tokens(sources: Sequence[Source]) -> Iterator[None]:
+    """apt's errors repeat the URL, and go into logs."""
+    try:
+        yield
+    except SetupError as error:
+        text = str(error)
+        for mirror in mirrors_of(sources):
+            text = text.replace(without_credentials(mirror.url), mirror.guest_url)
+            for placeholder, secret in mirror.secrets.items():
+                # apt also names its list files after the URL, with underscores for slashes.
+                text = re.sub(rf"(?<=[/_=]){re.escape(secret)}(?![A-Za-z0-9])", placeholder, text)
+        raise SetupError(text) from None
 
 
 def _with_first_mirror(source: Source) -> Source:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runtimes.base.tools import Progress, run_tool
 from runtimes.guest.image import HOSTS
-from runtimes.images.apt_sources import Distribution, Source, for_guests, host_sources
+from runtimes.images.apt_sources import Distribution, Source, errors_without_tokens, for_guests, host_sources
 from runtimes.images.private_apt import connection_settings, write_sources
 
 # Raise this with every change to the image's content: each store then builds it afresh.
@@ -115,7 +115,8 @@ def packages(distribution: Distribution, extra: Sequence[str]) -> list[str]:
 def build(rootfs: Path, scratch: Path, progress: Progress, *extra: str) -> None:
     sources, distribution = host_sources(), Distribution.of_host()
     progress(f"Building an image from {sources[0].suite}; this takes a minute or more")
-    _install_packages(rootfs, scratch, sources, packages(distribution, extra), progress)
+    with errors_without_tokens(sources):
+        _install_packages(rootfs, scratch, sources, packages(distribution, extra), progress)
     _add_user(rootfs)
     # The guest cannot cache bytecode in the image, so every start would compile the agent's imports again.
     for python in pythons(distribution):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runtimes.base.tools import SetupError, run_tool
-from runtimes.images.apt_sources import APT_FOLDER, Source
+from runtimes.images.apt_sources import APT_FOLDER, Source, errors_without_tokens
 
 CONNECTION_SETTING = re.compile(
     r"Acquire::(https?::|ftp::|Check-Valid-Until |Check-Date |ForceIPv[46] |Retries )", re.IGNORECASE
@@ -36,7 +36,7 @@ class PrivateApt:
     """An apt whose sources, lists and hooks are all its own, under `folder`."""
 
     def __init__(self, folder: Path, sources: Sequence[Source]) -> None:
-        self.folder = folder
+        self.folder, self._sources = folder, sources
         for name in ("etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists", "var/cache/apt"):
             (folder / name).mkdir(parents=True)
         (folder / "status").touch()
@@ -81,4 +81,5 @@ class PrivateApt:
 
     def _run(self, *argv: str, purpose: str) -> str:
         env = {"APT_CONFIG": str(self.folder / "apt.conf")}
-        return run_tool(argv, purpose=purpose, cwd=self.folder, env=env)
+        with errors_without_tokens(self._sources):
+            return run_tool(argv, purpose=purpose, cwd=self.folder, env=env)

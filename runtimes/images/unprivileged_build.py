@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runtimes.base.tools import Progress, SetupError, find_tool, run_tool
 from runtimes.images import default_image, layers, provisioning
-from runtimes.images.apt_sources import Distribution, for_guests, host_sources
+from runtimes.images.apt_sources import Distribution, errors_without_tokens, for_guests, host_sources
 from runtimes.images.private_apt import connection_settings, write_sources
 from runtimes.images.tree import Tree
 
@@ -51,12 +51,13 @@ def built(scratch: Path, progress: Progress, extra: Sequence[str]) -> Iterator[T
         ),
     ]
     try:
-        run_tool(
-            ["mmdebstrap", *options, sources[0].suite, scratch / "built.tar", scratch / "host.list"],
-            purpose="build the image in a user namespace",
-            cwd=Path("/"),
-            on_line=default_image.progress_reporter(progress),
-        )
+        with errors_without_tokens(sources):
+            run_tool(
+                ["mmdebstrap", *options, sources[0].suite, scratch / "built.tar", scratch / "host.list"],
+                purpose="build the image in a user namespace",
+                cwd=Path("/"),
+                on_line=default_image.progress_reporter(progress),
+            )
     except SetupError as error:
         raise SetupError(f"{error}\n{IMPORT_ADVICE}") from error
     with layers.unpacked([scratch / "built.tar"], scratch) as tree:

@@ -1,6 +1,5 @@
 """A tenant's egress rules, and the record of what they refused."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -10,13 +9,13 @@ from django.utils import timezone
 
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
-from runtimes.gateway import mirrors, upstream
 from runtimes.protocol.events import EgressDenied
 from runtimes.protocol.leases import Rule
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
+from sessions.egress import packages, vault
 from sessions.models import Denial, EgressRule, Session, Tenant
 
 MAX_RULES = 500
@@ -26,6 +25,7 @@ DENIALS_KEPT_FOR = timedelta(days=30)
 
 REASONS = {
     "no_rule": "No rule allows it.",
+    "no_preset": "It is a package mirror whose path needs the preset `packages`.",
     "not_in_session": "It is not in the session's own egress list.",
     "private_address": "It has a private or local address, which only the operator can allow.",
     "host_mismatch": "The Host header or TLS server name did not match the connection's host.",
@@ -66,34 +66,31 @@ def _pattern(field: str, text: str) -> str:
         raise Invalid(field, f"{error}{hint}") from None
 
 
-@dataclass(frozen=True)
-class Offer:
-    """What the preset `packages` would allow on this machine."""
-
-    hosts: list[str]
-    needs_private: bool
+def _host_fields(host: str, port: int | None) -> dict[str, Any]:
+    if port is not None and not 0 < port < 65536:
+        raise Invalid("port", "It must be from 1 to 65535.")
+    return {"preset": "", "destinations": [[_pattern("host", host), port]], "env": {}}
 
 
-def packages_offer() -> Offer:
-    """Runs pip, npm and apt and resolves names, so it takes a second or two."""
-    found = mirrors.discover().destinations
-    public = all(upstream.all_public(upstream.addresses_of(to.host)) for to in found)
-    return Offer([str(to) for to in found], needs_private=not public)
+def unreachable_mirrors(tenant: Tenant, offer: packages.Offer) -> list[str]:
+    """Those with a private address that no rule of the operator's allows yet."""
+    rules = in_force(tenant)
+    return [str(to) for to in offer.private if not allows(rules, to, private=True)]
 
 
-def _asked_for(host: str | None, port: int | None, preset: str | None) -> dict[str, Any]:
-    if (host is None) == (preset is None) or (preset and port):
-        raise Invalid("host", "Give either `host`, with `port` if wanted, or `preset`.")
-    if host is not None:
-        if port is not None and not 0 < port < 65536:
-            raise Invalid("port", "It must be from 1 to 65535.")
-        return {"preset": "", "destinations": [[_pattern("host", host), port]], "env": {}}
-    if preset != "packages":
-        raise Invalid("preset", "The only preset is `packages`.")
-    found = mirrors.discover()
-    if not found.destinations:
+def _preset_fields(tenant: Tenant, offer: packages.Offer, *, private: bool, actor: Actor) -> dict[str, Any]:
+    if not offer.hosts:
         raise Invalid("preset", "No pip, npm or apt source was found on this machine. Add rules by host.")
-    return {"preset": preset, "destinations": [list(to) for to in found.destinations], "env": found.env}
+    if not private and (unreachable := unreachable_mirrors(tenant, offer)):
+        who = "Add" if actor.is_operator else "Ask the operator to add"
+        raise Invalid(
+            "private",
+            f"Nothing would install from {', '.join(unreachable)}: a private or local address needs a "
+            f"private rule. {who} the preset with `private` set to true.",
+            code="private_mirrors",
+        )
+    found = offer.found
+    return {"preset": "packages", "destinations": [list(to) for to in found.destinations], "env": found.env}
 
 
 def add_rule(
@@ -110,19 +107,32 @@ def add_rule(
     access.require_manager(actor, tenant)
     if private:
         _require_operator(actor, "add")
-    fields = _asked_for(host, port, preset) | {"private": private}
+    if (host is None) == (preset is None) or (preset and port):
+        raise Invalid("host", "Give either `host`, with `port` if wanted, or `preset`.")
+    if host is not None:
+        fields, secrets = _host_fields(host, port), {}
+    elif preset == "packages":
+        fields = _preset_fields(tenant, offer := packages.offer(), private=private, actor=actor)
+        # A login is the operator's, and may open more than the mirror. Only the operator may lend it.
+        secrets = offer.secrets(with_logins=actor.is_operator)
+    else:
+        raise Invalid("preset", "The only preset is `packages`.")
+    fields["private"] = private
 
     def create() -> EgressRule:
         existing = list(rules_of(access.lock_tenant(tenant)))
         for rule in existing:
-            if all(getattr(rule, name) == value for name, value in fields.items()):
+            same = all(getattr(rule, name) == value for name, value in fields.items())
+            if same and packages.secrets_of(rule) == secrets:
                 return rule
         if len(existing) >= MAX_RULES:
             raise TooMany(
                 "too_many_rules",
                 f"A tenant may have at most {MAX_RULES} rules. Use a wildcard, or remove one.",
             )
-        rule = tenant.egress_rules.create(created_by=actor.name, **fields)
+        rule = EgressRule(tenant=tenant, created_by=actor.name, **fields)
+        rule.sealed = vault.seal(rule, secrets) if secrets else ""
+        rule.save()
         _record("egress_rule_added", rule, actor)
         return rule
 

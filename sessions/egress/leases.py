@@ -20,7 +20,7 @@ from sessions.capacity.quotas import quota_of
 from sessions.catalog import available
 from sessions.core import audit
 from sessions.core.errors import Conflict, Unavailable
-from sessions.egress import egress_rules, grants, vault
+from sessions.egress import egress_rules, grants, packages, vault
 from sessions.egress.credential_fields import origins_of
 from sessions.models import Credential, EgressRule, Grant, Installation, Node, Session, Tenant
 from sessions.nodes import node
@@ -95,7 +95,13 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
             secrets.append(Secret(credential.id.hex, credential.name, text, origins, **_value_of(credential)))
     mirrors = {name: value for rule in rules for name, value in rule.env.items()}
     env = mirrors | tool_env.environment(placeholders)
-    return {"rules": egress_rules.expand(rules), "only_hosts": session.egress, "secrets": secrets, "env": env}
+    return {
+        "rules": egress_rules.expand(rules),
+        "only_hosts": session.egress,
+        "secrets": secrets,
+        "env": env,
+        "mirrors": packages.mirrors_of(rules),
+    }
 
 
 def _value_of(credential: Credential) -> dict[str, Any]:

@@ -16,14 +16,17 @@ from runtimes.base.durable import sync_path
 from sessions.core import audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict
-from sessions.models import Credential
+from sessions.models import Credential, EgressRule
 
 FORMAT = "v1:"
 
+Sealed = Credential | EgressRule
+
 
 class Unreadable(Conflict):
-    def __init__(self, credential: Credential) -> None:
-        detail = f"The credential {credential} cannot be decrypted. Restore the key, or enter it again."
+    def __init__(self, credential: Sealed) -> None:
+        kind = "rule" if isinstance(credential, EgressRule) else "credential"
+        detail = f"The {kind} {credential} cannot be decrypted. Restore the key, or enter it again."
         super().__init__("credential_unreadable", detail)
 
 
@@ -42,7 +45,7 @@ def _store(keys: list[bytes]) -> None:
     sync_path(path.parent)
 
 
-def seal(credential: Credential, secrets: dict[str, str]) -> str:
+def seal(credential: Sealed, secrets: dict[str, str]) -> str:
     if not _keys():
         _store([Fernet.generate_key()])
     # With its id, so that a row that is given another's value fails to open.
@@ -50,7 +53,7 @@ def seal(credential: Credential, secrets: dict[str, str]) -> str:
     return FORMAT + Fernet(_keys()[0]).encrypt(plain.encode()).decode()
 
 
-def unseal(credential: Credential) -> dict[str, str]:
+def unseal(credential: Sealed) -> dict[str, str]:
     try:
         plain = json.loads(MultiFernet(map(Fernet, _keys())).decrypt(credential.sealed.removeprefix(FORMAT)))
     except (InvalidToken, ValueError):
@@ -63,11 +66,12 @@ def unseal(credential: Credential) -> dict[str, str]:
 @transaction.atomic
 def reseal(*, actor: Actor, new_key: bytes | None = None) -> int:
     """Encrypt every credential under the first key, and return how many there are."""
-    opened = [(credential, unseal(credential)) for credential in Credential.objects.all()]
+    rows: list[Sealed] = [*Credential.objects.all(), *EgressRule.objects.exclude(sealed="")]
+    opened = [(row, unseal(row)) for row in rows]
     if new_key:
         _store([new_key, *_keys()])
-    for credential, secrets in opened:
-        Credential.objects.filter(pk=credential.pk).update(sealed=seal(credential, secrets))
+    for row, secrets in opened:
+        type(row).objects.filter(pk=row.pk).update(sealed=seal(row, secrets))
     audit.record("key_rotated", None, actor=actor, credentials=len(opened))
     return len(opened)
 

@@ -17,6 +17,8 @@ class EgressRule(models.Model):
     destinations = models.JSONField()
     # What a preset tells the sandbox's tools.
     env = models.JSONField(default=dict)
+    # The URLs of a preset's mirrors that hold secrets, encrypted as a credential is.
+    sealed = models.TextField(blank=True, default="")
     private = models.BooleanField(default=False)
     created_by = models.CharField(max_length=150)
     created_at = models.DateTimeField(auto_now_add=True)

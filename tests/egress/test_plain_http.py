@@ -6,8 +6,10 @@ from runtimes.base.hosts import Destination
 from runtimes.gateway.route import Route
 from runtimes.protocol.leases import Denied, Secret
 from sessions.models import Credential
-from tests.egress.support import SECRET
+from tests.egress.support import CURL, SECRET, add_credential
 from tests.people.conftest import cast  # noqa: F401
+from tests.servers import Server
+from tests.stack import Stack
 
 PLAIN = "http://inner.example.com:8080"
 NEW = {"name": "key", "env": "API_KEY", "secret": SECRET}
@@ -57,3 +59,19 @@ def test_only_a_public_address_without_tls_is_refused_a_secret():
     Route(to, tls=False, public=True).require_protected([])
     with pytest.raises(Denied, match="not sent to a public address without TLS"):
         Route(to, tls=False, public=True).require_protected(secrets)
+
+
+@pytest.mark.soak
+def test_the_gateway_withholds_the_secret_from_a_host_that_turns_out_public():
+    # Behind the host's own proxy, which is all that is connected to, a name that does not resolve is public.
+    with Server(tls=False) as proxy:
+        stack = Stack()
+        stack.env["http_proxy"] = f"http://127.0.0.1:{proxy.port}"
+        with stack:
+            operator, url = stack.operator, "http://far.example.org"
+            operator.ok("POST", "/egress-rules", host="far.example.org", private=True)
+            add_credential(operator, proxy, hosts=[url])
+            session = operator.session(credentials=["key"])
+            assert "not sent to a public address without TLS" in session.sh(f"{CURL} {url}")
+            assert session.sh(f"curl -s {url}") == "ok"
+            assert proxy.authorizations() == [None]

@@ -1,69 +1,179 @@
 """The `packages` preset follows the mirrors that the host's own tools are set to use."""
 
+import gzip
 import json
+import posixpath
 import subprocess
 import sys
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 
 from runtimes.base.hosts import Destination
 from runtimes.gateway import mirrors
+from runtimes.images.apt_sources import Distribution, for_guests, parse_one_line
 from runtimes.images.image_store import ImageStore
 from tests.egress import packages, toolbox
-from tests.egress.repositories import basic, file_server
-from tests.egress.support import SECRET, add_credential
+from tests.egress.repositories import Files, basic
+from tests.egress.support import add_credential
+from tests.servers import Server
 from tests.stack import Stack, shared_store
 
-PASSWORD = "password-of-the-host"
+PASSWORD, IN_QUERY = "password-of-the-host", "Query0token0123456789"
+# One too short to be told from a word, and one that npm masks.
+PIP_TOKEN, NPM_TOKEN, APT_TOKEN = "Tok3n-pip", "123e4567-e89b-12d3-a456-426614174000", "apt-token-0123456789"
+LOGIN = basic("host-user", PASSWORD)
+SECRETS = (PASSWORD, LOGIN.split()[1], IN_QUERY, PIP_TOKEN, NPM_TOKEN, APT_TOKEN)
 
 
 def with_password(url):
     return url.replace("://", f"://host-user:{PASSWORD}@")
 
 
-@pytest.mark.soak
-def test_a_sandbox_installs_from_the_hosts_mirrors_and_never_learns_their_password():
+class Mirror(Files):
+    """Its errors repeat the request, its pages come in gzip, and it adds a missing slash by a redirect."""
+
+    def serve(self, url, body):
+        files = self.server.files
+        if f"{url.path}/" in files:
+            self.reply(301, Location=f"{self.server.url}{url.path}/")
+        elif url.query != self.server.query or posixpath.normpath(url.path) not in map(
+            posixpath.normpath, files
+        ):
+            self.reply(404, f"No {self.path.replace('/', ' ')} for {self.headers}".encode())
+        elif url.path.endswith("/") and "gzip" in self.headers.get("Accept-Encoding", ""):
+            self.reply(200, gzip.compress(files[url.path]), Content_Type="text/html", Content_Encoding="gzip")
+        else:
+            super().serve(url, body)
+
+
+def mirror(name, accepted, query="", **options):
+    return Server(Mirror, name, accepted=accepted, files={}, query=query, **options)
+
+
+def under(prefix, files):
+    return {prefix + path: content for path, content in files.items()}
+
+
+@pytest.fixture(scope="module")
+def mirrored(tmp_path_factory):
+    """An installation whose pip, npm and apt use mirrors with secrets, and a session under the preset."""
+    scratch = tmp_path_factory.mktemp("mirrors")
     with (
-        file_server(
-            "index", [None], packages.python_index("first") | packages.python_index("third")
-        ) as index,
-        file_server("extra", [None], packages.python_index("second"), tls=False) as extra,
-        file_server("registry", [None]) as registry,
+        mirror("index", [LOGIN]) as index,
+        mirror("extra", [None], f"key={IN_QUERY}", tls=False) as extra,
+        mirror("registry", [LOGIN]) as registry,
+        mirror("apt", [LOGIN], tls=False) as apt,
     ):
-        registry.files |= packages.npm_registry("fourth", registry.url)
+        top = f"/{PIP_TOKEN}"
+        index.files |= under(top, packages.python_index("relative") | packages.python_index("absolute"))
+        page = index.files[f"{top}/simple/absolute/"].replace(
+            b"../..", with_password(index.url + top).encode()
+        )
+        # Longer than the gateway reads ahead.
+        index.files[f"{top}/simple/absolute/"] = b"<!-- %s -->" % (b" " * 2**21) + page
+        extra.files |= packages.python_index("queried")
+        extra.files["/simple/queried/"] = extra.files["/simple/queried/"].replace(
+            b"#", f"?{extra.query}#".encode()
+        )
+        registry.files |= under(
+            f"/{NPM_TOKEN}", packages.npm_registry("fourth", f"{registry.url}/{NPM_TOKEN}")
+        )
+
+        distribution, flat = Distribution.of_host(), packages.apt_repository(["fifth"], scratch)
+        arch = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
+        listing = f"/dists/{distribution.codename}/main/binary-{arch}/Packages"
+        apt.files |= under(
+            f"/{APT_TOKEN}/debian",
+            {listing: flat["/debian/Packages"], "/fifth.deb": flat["/debian/fifth.deb"]},
+        )
+        source = f"deb {with_password(apt.url)}/{APT_TOKEN}/debian {distribution.codename} main"
+        (scratch / "sources.list").write_text(source)
+        (scratch / "npmrc").write_text(f"registry={with_password(registry.url)}/{NPM_TOKEN}/")
+
         stack = Stack()
-        stack.env |= {
-            "PIP_INDEX_URL": with_password(f"{index.url}/simple"),
-            "PIP_EXTRA_INDEX_URL": f"{extra.url}/simple",
-            "NPM_CONFIG_REGISTRY": with_password(registry.url),
+        stack.env = {
+            name: value for name, value in stack.env.items() if name.lower() != "npm_config_registry"
+        } | {
+            "PIP_INDEX_URL": with_password(f"{index.url}{top}/simple"),
+            "PIP_EXTRA_INDEX_URL": f"{extra.url}/simple?{extra.query}",
+            "NPM_CONFIG_USERCONFIG": str(scratch / "npmrc"),
+            "TEST_APT_FOLDER": str(scratch),
         }
         with stack:
-            operator, servers = stack.operator, (index, extra, registry)
-            rule = operator.ok("POST", "/egress-rules?tenant=default", preset="packages", private=True)
-            assert rule["hosts"][:3] == [server.authority for server in servers]
-            add_credential(operator, index, hosts=["unused.example.com"])
-            session = operator.session(credentials=["key"])
-            toolbox.unpack_in(session)
+            rule = stack.operator.ok("POST", "/egress-rules?tenant=default", preset="packages", private=True)
+            assert rule["hosts"] == [server.authority for server in (index, extra, registry, apt)]
+            (in_image,) = for_guests(list(parse_one_line(source)), distribution)
+            yield SimpleNamespace(stack=stack, session=stack.operator.session(), index=index, source=in_image)
 
-            session.sh("pip install first second && python -c 'import first, second'")
-            session.sh("uv venv && uv pip install first second && .venv/bin/python -c 'import first, second'")
-            session.sh("npm install fourth && node -e 'require(\"fourth\")'")
-            assert {login for server in servers for login in server.authorizations()} == {None}
 
-            index.accepted = [basic("robot", SECRET)]
-            assert session.run("pip install third")["exit_code"] != 0
-            operator.ok("PATCH", "/credentials/key", hosts=[index.authority], secret=SECRET)
-            session.sh(f'echo "machine {index.host} login robot password $API_KEY" > ~/.netrc')
-            session.sh("pip install third && uv pip install third")
+def test_pip_installs_through_mirrors_whose_pages_repeat_their_secrets(mirrored):
+    said = mirrored.session.sh("pip install -vv relative absolute queried 2>&1")
+    mirrored.session.sh("python -c 'import relative, absolute, queried'")
+    assert not [secret for secret in SECRETS if secret in said]
 
-            told = [
-                operator.ok("GET", path) for path in ("/egress-rules?tenant=default", "/events", session.path)
-            ]
-            stored = b"".join(path.read_bytes() for path in stack.layout.data.glob("stockade.sqlite3*"))
-            for text in (json.dumps([rule, told]), session.sh("env"), stack.log, stored.decode("latin-1")):
-                assert PASSWORD not in text
-                assert "host-user" not in text
+
+def test_apt_installs_from_the_sources_that_an_image_gets(mirrored):
+    source, session = mirrored.source, mirrored.session
+    session.sh(
+        f"echo 'deb [trusted=yes] {source.uri} {source.suite} main' > /etc/apt/sources.list", user="root"
+    )
+    assert APT_TOKEN not in session.sh("apt-get update 2>&1 && apt-get install -y fifth 2>&1", user="root")
+    assert session.sh("cat /opt/fifth") == "fifth"
+
+
+@pytest.mark.soak
+def test_npm_and_uv_install_through_them(mirrored):
+    session = mirrored.session
+    toolbox.unpack_in(session)
+    session.sh("npm install fourth && node -e 'require(\"fourth\")'")
+    assert "/stockade-npm1-1/fourth/-/" in session.sh("cat package-lock.json")
+    session.sh("uv venv && uv pip install queried && .venv/bin/python -c 'import queried'")
+
+
+def test_no_secret_shows_in_a_sandbox_a_reply_a_log_or_the_database(mirrored):
+    stack, session = mirrored.stack, mirrored.session
+    stack.cli("rotate-key")
+    urls = (
+        "$PIP_INDEX_URL/absolute",
+        "$PIP_INDEX_URL/missing/",
+        "$PIP_EXTRA_INDEX_URL/queried/",
+        "${NPM_CONFIG_REGISTRY}fourth",
+    )
+    fetched = session.sh(f"curl -siL {' '.join(urls)} | tr -s ' '")
+    for wanted in (
+        "301 Moved",
+        "/stockade-pip1-1/files/absolute",
+        "No stockade-pip1-1 simple missing",
+        "?key=stockade-pip2-query1#",
+        "/stockade-npm1-1/fourth/-/",
+    ):
+        assert wanted in fetched
+    told = [
+        stack.operator.ok("GET", path) for path in ("/egress-rules?tenant=default", "/events", session.path)
+    ]
+    stored = b"".join(path.read_bytes() for path in stack.layout.data.glob("stockade.sqlite3*"))
+    for text in (fetched, json.dumps(told), session.sh("env"), stack.log, stored.decode("latin-1")):
+        assert not [secret for secret in SECRETS if secret in text]
+
+
+@pytest.mark.soak
+def test_only_the_operator_lends_a_login(mirrored):
+    stack, index = mirrored.stack, mirrored.index
+    manager = stack.member(stack.tenant(), "manager")
+    refused = manager.post("/egress-rules", json={"preset": "packages"}).json()
+    assert (refused["code"], index.authority in refused["detail"]) == ("private_mirrors", True)
+    for host in stack.operator.ok("GET", "/egress-rules?tenant=default")["items"][0]["hosts"]:
+        name, port = host.split(":")
+        stack.allow(manager.tenant, SimpleNamespace(host=name, port=int(port)))
+    manager.ok("POST", "/egress-rules", preset="packages")
+    add_credential(manager, index, secret=PASSWORD)
+    session, status = (
+        manager.session(credentials=["key"]),
+        "curl -so /dev/null -w %{http_code} $PIP_INDEX_URL/relative/",
+    )
+    assert (session.sh(status), session.sh(f"{status} -u host-user:$API_KEY")) == ("401", "200")
 
 
 @pytest.fixture
@@ -88,12 +198,6 @@ def test_the_images_apt_sources_are_allowed():
 def test_a_password_that_breaks_its_url_is_not_passed_on(pip_defaults, monkeypatch):
     for start in ("", "123"):
         monkeypatch.setenv("PIP_INDEX_URL", f"https://host-user:{start}/{PASSWORD}@index.example.com/simple")
-        assert PASSWORD not in repr(mirrors.discover())
-
-
-def test_a_registry_whose_path_npm_may_mask_is_allowed_and_never_set_wrongly(monkeypatch):
-    url = "https://registry.example.com/123e4567-e89b-12d3-a456-426614174000/"
-    monkeypatch.setenv("NPM_CONFIG_REGISTRY", url)
-    found = mirrors.discover()
-    assert Destination("registry.example.com", 443) in found.destinations
-    assert found.env.get("NPM_CONFIG_REGISTRY", url) == url
+        found = mirrors.discover()
+        assert PASSWORD not in repr(found)
+        assert "PIP_INDEX_URL" not in found.env

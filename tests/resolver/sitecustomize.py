@@ -1,6 +1,8 @@
 """Loaded by an installation under test. Names below example.com are loopback, and no other name resolves."""
 
+import os
 import socket
+from pathlib import Path
 
 import crash_points
 
@@ -18,3 +20,8 @@ def _only_loopback(host, *arguments, **options):
 
 socket.getaddrinfo = _only_loopback
 crash_points.listen()
+
+if folder := os.environ.get("TEST_APT_FOLDER"):
+    from runtimes.images import apt_sources
+
+    apt_sources.APT_FOLDER = Path(folder)
