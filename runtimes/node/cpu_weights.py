@@ -62,8 +62,10 @@ def divide(sandboxes: Mapping[str, Sandbox]) -> dict[str, float]:
 
     def weight_of(sandbox: Sandbox) -> float:
         weight = sandbox.tenant_weight / usual_weight / divisors.get(sandbox.tenant, 1)
-        least = 1 / transitions[sandbox.tenant] if sandbox.in_transition else 0
-        return min(max(weight, least, MIN_WEIGHT), MAX_WEIGHT)
+        if sandbox.in_transition:
+            # Their use is not measured, so they share one weight, or many starts would win a larger part.
+            weight = max(weight, 1) / transitions[sandbox.tenant]
+        return min(max(weight, MIN_WEIGHT), MAX_WEIGHT)
 
     return {name: weight_of(sandbox) for name, sandbox in sandboxes.items()}
 

@@ -147,3 +147,9 @@ def test_starting_and_stopping_are_not_starved_and_share_one_weight():
     crowd = {"a": Sandbox("a", 1000, cores=2), "b": Sandbox("b", 0.01, cores=0.1)}
     given = divide(crowd | {name: Sandbox("b", 0.01, in_transition=True) for name in "xy"})
     assert (given["b"], given["x"], given["y"]) == (MIN_WEIGHT, 0.5, 0.5)
+
+
+def test_starting_many_sessions_does_not_win_a_larger_share():
+    starting = {name: Sandbox("a", in_transition=True) for name in sessions("a", 10)}
+    given = divide(starting | {"b": Sandbox("b", cores=1)})
+    assert sum(given[name] for name in starting) == pytest.approx(given["b"])
