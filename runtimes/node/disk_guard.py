@@ -87,6 +87,10 @@ class DiskGuard:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._folder).free + self._pool_free_bytes()
 
+    def writable_bytes(self) -> int:
+        """What can be written outside the pool without taking any volume's allowance."""
+        return max(0, self._host_free_bytes())
+
     def state(self) -> DiskState:
         return DiskState(
             full=shutil.disk_usage(self._folder).free < disk_space.DATABASE_RESERVE_BYTES,
@@ -158,7 +162,7 @@ class DiskGuard:
         """For a large write outside the pool. Raises OSError if it would not fit beside those under way."""
         self._incoming_bytes += size_bytes
         try:
-            if self._host_free_bytes() < 0:
+            if self._host_free_bytes() < 0 and self._pool.is_attached:
                 await self._rebalance()
             disk_space.require_room(self._folder, self._incoming_bytes)
             yield

@@ -103,7 +103,7 @@ class Session:
         self.activity: Activity | None = None
         self.prewarmed: Prewarmed | None = None
         self.transfers = 0
-        # As its last launch gave it.
+        # The latest that the node has been given.
         self.storage_quota: StorageQuota | None = None
         self.egress = Egress(self, services.authority)
         self._parked_without_lease = False

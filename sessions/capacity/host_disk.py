@@ -1,6 +1,5 @@
 """The host's disk: how full it is, and each tenant's share of what is left."""
 
-from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from enum import StrEnum
 
@@ -13,13 +12,12 @@ from runtimes import drivers
 from runtimes.base import disk_space
 from runtimes.base.sizes import MIB
 from runtimes.protocol.node import GetDiskState, GetHost
-from sessions.capacity.usage import Usage, usage_of
+from sessions.capacity.usage import Usage
 from sessions.core.errors import OutOfSpace
-from sessions.models import Artifact, Node, Session, Tenant
+from sessions.models import Artifact, Node, Session, Tenant, Transfer
 from sessions.nodes.node import LOCAL, node_named
 
 NODE_SECONDS = 5
-SHARE_CHECK_BYTES = 16 * MIB
 
 
 class Condition(StrEnum):
@@ -46,11 +44,13 @@ def require_share(tenant: Tenant, used: Usage, adding_bytes: int) -> None:
         return
     # Other drivers keep their volumes on another disk.
     stored = used.storage_bytes - bucket_bytes(used) - (0 if drivers.need_root() else used.volume_bytes)
-    free, kept = host.disk_free_mb * MIB - _reserve_bytes(), _snapshot_bytes()
+    # Each transfer under way will be written once more, from its temporary file.
+    incoming = Transfer.objects.aggregate(total=Sum("size", default=0))["total"]
+    free, kept = host.disk_free_mb * MIB - _reserve_bytes() - incoming, _snapshot_bytes()
 
     def fits(grown_lately: int) -> bool:
         room = disk_space.tenant_room(free=free, kept=kept, stored=stored, grown_lately=grown_lately)
-        return adding_bytes <= room
+        return max(1, adding_bytes) <= room
 
     # The sum is slow, and matters only on a nearly full disk.
     if not fits(free) and not fits(_added_lately(tenant)):
@@ -59,16 +59,6 @@ def require_share(tenant: Tenant, used: Usage, adding_bytes: int) -> None:
             f"The server's disk is nearly full, and {tenant} has used its share. "
             "Delete sessions or uploads, or ask the operator to free some.",
         )
-
-
-def while_room(tenant: Tenant, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """For bytes on their way to the data folder. At the reserve it raises OSError, as a full disk would."""
-    size = checked_at = 0
-    for chunk in chunks:
-        disk_space.require_room(settings.LAYOUT.data, len(chunk))
-        if (size := size + len(chunk)) - checked_at >= SHARE_CHECK_BYTES:
-            require_share(tenant, usage_of(tenant), checked_at := size)
-        yield chunk
 
 
 def bucket_bytes(used: Usage) -> int:

@@ -4,12 +4,14 @@ import os
 import shutil
 import signal
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import pytest
 
 from runtimes.base.disk_space import DATABASE_RESERVE_BYTES
 from runtimes.base.sizes import MIB
+from runtimes.storage.limiters import OVERSHOOT_BYTES
 from runtimes.storage.pool import Pool
 from tests.chaos.disk import Disk
 from tests.client import eventually, refusal
@@ -110,3 +112,42 @@ def test_deleting_works_while_another_program_takes_all_that_is_freed(small, dis
         for session in sessions:
             assert session.ok("DELETE")["state"] == "ended"
     eventually(lambda: health(small).status_code == 200)
+
+
+def process_states(stack, session):
+    return {
+        Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+        for pid in stack.host_processes(session.id)
+    }
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(600)
+def test_a_microvm_is_held_at_its_quota_and_while_the_node_is_dead():
+    with Stack(RUNTIMES="microvm", MICROVM_EMULATION=1, AGENT_TIMEOUT_SECONDS=120) as stack:
+        owner = stack.member(stack.tenant(quota={"storage_mb": 60}))
+        session = owner.session(limits=LIMITS)
+        session.until(180, state="running")
+        session.sh("x=kept", shell="s")
+        session.start("sleep 600")
+        os.kill(stack.pid("node"), signal.SIGKILL)
+        eventually(lambda: process_states(stack, session) == {"T"})
+        eventually(lambda: session.request("POST", "/commands", json={"command": "true"}).is_success, 120)
+
+        writer = session.start("head -c 400M /dev/zero > fill; sync fill")
+        eventually(lambda: session.request("GET", "/files?path=none").status_code == 507, 120)
+        (volume,) = Pool(stack.layout.node).volumes.glob(f"{stack.node_folder(session.id).name}.*")
+        assert 50 * MIB < volume.stat().st_blocks * 512 < 60 * MIB + OVERSHOOT_BYTES
+        stack.operator.ok("PATCH", f"/tenants/{owner.tenant}", quota={"storage_mb": 4000})
+        eventually(lambda: session.wait(writer).get("exit_code") == 0, 180)
+        session.suspend()
+        assert (size_mb(session), session.sh("echo $x", shell="s")) == (400, "kept")
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(300)
+def test_a_container_that_grows_past_the_quota_is_suspended(docker_engine):
+    with Stack(RUNTIMES="docker", DOCKER_HOST=docker_engine) as stack:
+        session = stack.member(stack.tenant(quota={"storage_mb": 20})).session()
+        session.start("while head -c 1M /dev/urandom >> fill; do sleep .5; done")
+        session.until(200, state="suspended", reason="storage_quota")

@@ -1,7 +1,9 @@
 """Calls that take a stable copy of /output, and hand it to the importer."""
 
 import asyncio
+import errno
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from uuid import UUID
 
@@ -36,7 +38,7 @@ async def copy_output(context: Context, session: Session, request: CopyOutput) -
             await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
             try:
                 draft.mkdir(parents=True)
-                await _copy_behind_fence(session, draft, request.paths, request.budget)
+                await _copy_within_room(session, draft, request.paths, request.budget)
                 await asyncio.to_thread(_commit, draft, final, session.record.generation)
             except RuntimeFailure as error:
                 raise NodeError(
@@ -55,6 +57,18 @@ def _commit(draft: Path, final: Path, generation: int) -> None:
     taken = {"generation": generation, "size": (draft / "pack").stat().st_size}
     write_json(draft / "summary.json", read_json(draft / "summary.json") | taken, sync=False)
     importer.commit(draft, final)
+
+
+async def _copy_within_room(
+    session: Session, draft: Path, paths: list[str] | None, budget: importer.Budget
+) -> None:
+    # The importer needs as much again, for its own copy.
+    size_bytes = min(budget.bytes, session.disk.writable_bytes() // 2)
+    async with session.disk.writing(size_bytes):
+        await _copy_behind_fence(session, draft, paths, replace(budget, bytes=size_bytes))
+    skipped = read_json(draft / "summary.json")["skipped"]
+    if size_bytes < budget.bytes and any(each["reason"] == "too_large" for each in skipped):
+        raise OSError(errno.ENOSPC, "The host's disk is full")
 
 
 async def _copy_behind_fence(

@@ -45,6 +45,9 @@ async def get_disk_state(context: Context, request: GetDiskState) -> DiskState:
 async def set_storage_quotas(context: Context, request: SetStorageQuotas) -> None:
     for quota in request.quotas:
         context.node.disk.set_quota(quota)
+        for key in quota.volume_bytes:
+            if session := context.node.loaded.get(key.hex):
+                session.storage_quota = quota
 
 
 @handles(ListLiveSessions)
