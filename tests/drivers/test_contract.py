@@ -67,6 +67,8 @@ class Subject:
     def create(self, *arguments):
         (inputs := self.layout.data / "input").mkdir(exist_ok=True)
         (inputs / "given").write_text("given")
+        if not (inputs / ".link").is_symlink():
+            (inputs / ".link").symlink_to("given")
         return self._run(self.runtime.create(self.id, *arguments, inputs=inputs))
 
     def read_fenced(self, name):
@@ -221,7 +223,7 @@ def test_output_stands_still_behind_the_fence_and_input_cannot_be_changed(subjec
     assert not subject.answers(0.3)
     assert first == subject.read_fenced("count") != ""
     subject.thaw()
-    assert subject.sh("cat /input/*") == "given"
+    assert subject.sh("cat /input/*") == subject.sh("readlink /input/.link") == "given"
     subject.stop()
     assert subject.read_fenced("count").startswith(first)
     subject.boot()
@@ -234,7 +236,7 @@ def test_a_sandbox_that_cannot_be_frozen_says_so_and_is_read_only_once_it_has_st
     for refused in (subject.freeze, lambda: subject.read_fenced("count")):
         with pytest.raises(RuntimeFailure):
             refused()
-    assert subject.sh("cat /input/*") == "given"
+    assert subject.sh("cat /input/*") == subject.sh("readlink /input/.link") == "given"
     subject.stop()
     assert subject.read_fenced("count") == subject.read_fenced("count") != ""
     with pytest.raises(RuntimeFailure):
