@@ -26,6 +26,7 @@ from runtimes.images import garbage
 from runtimes.storage.pool import Pool
 
 SPARES = 2
+TENANT = "bench"
 START_SECONDS = 900
 _INHERITED = ("STOCKADE_RUNTIMES", "STOCKADE_DOCKER", "STOCKADE_MICROVM")
 # So that a hundred sessions fit, and none is suspended while it is measured.
@@ -61,6 +62,12 @@ def wait_until(condition: Callable[[], Any], seconds: float = 120, pause: float 
     return value
 
 
+class Refused(RuntimeError):
+    def __init__(self, call: str, reply: bytes) -> None:
+        super().__init__(f"{call}: {reply[:300]!r}")
+        self.code = str(json.loads(reply)["code"])
+
+
 class Api:
     """One connection that is kept alive. A heavier client would be a large part of what is measured."""
 
@@ -85,7 +92,7 @@ class Api:
             raise
         self._used_at = time.monotonic()
         if response.status >= 300:
-            raise RuntimeError(f"{method} {path}: {reply[:300]!r}")
+            raise Refused(f"{method} {path}", reply)
         return json.loads(reply or "null")
 
     def session(self, **fields: Any) -> str:
@@ -109,7 +116,8 @@ class Api:
         return connect(address, additional_headers=self._headers, proxy=None, compression=None)
 
     def delete_all(self) -> None:
-        while found := self("GET", "/sessions?state=running&state=suspended&state=queued")["items"]:
+        states = ("queued", "starting", "running", "suspending", "suspended", "resuming")
+        while found := self("GET", f"/sessions?state={'&state='.join(states)}")["items"]:
             for session in found:
                 self("DELETE", f"/sessions/{session['id']}")
 
@@ -147,11 +155,13 @@ class Installation:
             raise SetupError(f"The benchmark's installation did not start:\n{self._log.read_text()[-2000:]}")
         token = subprocess.check_output(stockade_command("token"), cwd=CODE_FOLDER, env=self._env, text=True)
         self.operator = Api(self.port, token.strip())
-        self.operator("POST", "/tenants", slug="bench", exports="open", quota=_QUOTA)
-        self.operator("POST", "/tenants/bench/members", username="bench", role="member")
-        self.member = Api(
-            self.port, self.operator("POST", "/tenants/bench/tokens", username="bench")["token"]
-        )
+        self.member = self.new_member(TENANT, quota=_QUOTA)
+
+    def new_member(self, name: str, **tenant_fields: Any) -> Api:
+        """A member of a new tenant of that name."""
+        self.operator("POST", "/tenants", slug=name, exports="open", **tenant_fields)
+        self.operator("POST", f"/tenants/{name}/members", username=name, role="member")
+        return Api(self.port, self.operator("POST", f"/tenants/{name}/tokens", username=name)["token"])
 
     def wait_for_spares(self) -> None:
         """Booting a spare would take CPU from the next sample, whether ours or a peer's."""

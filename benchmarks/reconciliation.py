@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.environment import Environment, Rows, peer
+from benchmarks.installation import TENANT
 from benchmarks.peers import Docker
 from benchmarks.sampling import Series, interleave, row
 from runtimes.storage.volumes import USER_ID
@@ -49,7 +50,7 @@ def _classes(env: Environment) -> list[str]:
             "POST", "/runtime-classes", name=_VARIANTS[driver][0], driver=driver, options=_VARIANTS[driver][1]
         )
     usable = [each for each in operator("GET", "/runtime-classes")["items"] if not each["unavailable"]]
-    operator("PATCH", "/tenants/bench", runtime_classes=[each["name"] for each in usable])
+    operator("PATCH", f"/tenants/{TENANT}", runtime_classes=[each["name"] for each in usable])
     return [each["name"] + ("" if each["isolates"] else " (emulated)") for each in usable]
 
 

@@ -25,9 +25,12 @@ def _target(row: Json) -> str:
     if not (target := row["mark"]):
         return ""
     limit = f"{target['limit']:g}"
-    goal = {"ratio": f"{limit}x", "margin": f"{limit} {row['unit']} more", "most p95": f"p95 {limit}"}.get(
-        target["kind"], limit
-    )
+    goal = {
+        "ratio": f"{limit}x",
+        "ratio p95": f"{limit}x at p95",
+        "margin": f"{limit} {row['unit']} more",
+        "most p95": f"p95 {limit}",
+    }.get(target["kind"], limit)
     return goal + {True: ", met", False: ", **missed**", None: ""}[row["met"]]
 
 
@@ -95,7 +98,7 @@ def plot(report: Json) -> str:
             f'<rect x="{start}" y="{y - 4}" width="{max(1, end - start):.1f}" height="15" fill="{colour}"/>'
         )
         parts.append(f'<text x="{_LEFT + _WIDTH + 12}" y="{y + 8}">{row["ratio"]:.2f}</text>')
-        if row["mark"] and row["mark"]["kind"] == "ratio":
+        if row["mark"] and row["mark"]["kind"].startswith("ratio"):
             parts.append(f'<path d="M{_x(row["mark"]["limit"])} {y - 7}v21" stroke="#000" stroke-width="2"/>')
     size = f'width="{_LEFT + _WIDTH + 60}" height="{bottom + 28}"'
     return (

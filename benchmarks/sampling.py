@@ -58,7 +58,7 @@ def interleave(rounds: int, *series: Series | PeerUnavailable) -> None:
 
 @dataclass(frozen=True)
 class Target:
-    """A `ratio` to the peer, a `margin` over it, or an upper bound: `most p50` or `most p95`."""
+    """A `ratio` or `ratio p95` to the peer, a `margin` over it, or a bound: `most p50` or `most p95`."""
 
     kind: str
     limit: float
@@ -66,9 +66,10 @@ class Target:
     def reading(self, own: dict[str, Any], peer: dict[str, Any] | None) -> float | None:
         if self.kind.startswith("most"):
             return own[self.kind.removeprefix("most ")]
-        if not (peer and peer["p50"] and own["p50"] is not None):
+        at = "p95" if self.kind == "ratio p95" else "p50"
+        if not (peer and peer[at] and own[at] is not None):
             return None
-        return float(own["p50"] / peer["p50"] if self.kind == "ratio" else own["p50"] - peer["p50"])
+        return float(own[at] - peer[at] if self.kind == "margin" else own[at] / peer[at])
 
 
 def row(
@@ -87,7 +88,9 @@ def row(
         "own": ours,
         "peer": theirs,
         "peer_missing": str(peer) if isinstance(peer, PeerUnavailable) else None,
-        "ratio": Target("ratio", 0).reading(ours, theirs),
+        "ratio": reading
+        if target and target.kind == "ratio p95"
+        else Target("ratio", 0).reading(ours, theirs),
         "mark": target and vars(target),
         "met": None if reading is None or target is None else reading <= target.limit and not own.errors,
     }

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchmarks import concurrency, installation, latencies, reconciliation, report, terminals
+from benchmarks import concurrency, installation, latencies, neighbours, reconciliation, report, terminals
 from benchmarks.environment import Environment
 from benchmarks.peers import Docker
 from benchmarks.sampling import PeerUnavailable
@@ -31,7 +31,13 @@ BENCHMARKS = {
             terminals.echo,
             terminals.flood,
         ),
-        *(concurrency.idle, concurrency.storm, reconciliation.reconciliation, concurrency.asleep),
+        *(
+            concurrency.idle,
+            concurrency.storm,
+            neighbours.neighbours,
+            reconciliation.reconciliation,
+            concurrency.asleep,
+        ),
     )
 }
 
