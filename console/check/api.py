@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import time
 import uuid
 from contextlib import closing
@@ -29,11 +30,12 @@ class Api:
         self._address = (connectable(host), port)
         self._token = token
 
-    def __call__(self, method: str, path: str, /, **body: Any) -> Json:
+    def __call__(self, method: str, path: str, content: bytes = b"", /, **body: Any) -> Json:
+        content = json.dumps(body).encode() if body else content
         deadline, key = time.monotonic() + RETRY_SECONDS, uuid.uuid4().hex
         while True:
             try:
-                return self._send(method, path, body, key)
+                return self._send(method, path, content, key)
             except Refused as refusal:
                 if refusal.code not in _TRANSIENT_CODES or time.monotonic() > deadline:
                     raise
@@ -48,7 +50,22 @@ class Api:
             items += page["items"]
         return items
 
-    def _send(self, method: str, path: str, body: Json, key: str) -> Json:
+    def as_holder_of(self, token: Json) -> "Api":
+        return Api(*self._address, token["token"])
+
+    def begin(self, path: str) -> socket.socket:
+        """Send a GET, and leave its reply unread."""
+        request = (
+            f"GET /api/v1{path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {self._token}\r\n\r\n"
+        )
+        try:
+            client = socket.create_connection(self._address)
+            client.sendall(request.encode())
+        except OSError as error:
+            raise Inconclusive(f"The web process did not answer: {error}") from None
+        return client
+
+    def _send(self, method: str, path: str, content: bytes, key: str) -> Json:
         headers = {
             "Host": "localhost",
             "Authorization": f"Bearer {self._token}",
@@ -57,7 +74,7 @@ class Api:
         }
         try:
             with closing(http.client.HTTPConnection(*self._address, timeout=REPLY_SECONDS)) as connection:
-                connection.request(method, f"/api/v1{path}", json.dumps(body) if body else None, headers)
+                connection.request(method, f"/api/v1{path}", content or None, headers)
                 response = connection.getresponse()
                 answer = json.loads(response.read() or "{}")
         except (OSError, ValueError, http.client.HTTPException) as error:

@@ -194,6 +194,22 @@ def fill_disk(folder: str, max_mb: int) -> dict:
     return {"written_mb": written // MIB, "cause": cause}
 
 
+def spin(loops: int, begin: float, seconds: float) -> int:
+    """Keep that many cores busy, and count the work that is done from `begin` on."""
+    counts, end = os.pipe()
+    for _ in range(loops):
+        if not os.fork():
+            count = 0
+            while (now := time.time()) < begin + seconds:
+                sum(range(100_000))
+                count += now >= begin
+            os.write(end, f"{count}\n".encode())
+            os._exit(0)
+    os.close(end)
+    with open(counts) as lines:
+        return sum(map(int, lines))
+
+
 def flood_output(size_mb: int) -> str:
     for number in range(size_mb):
         (sys.stdout, sys.stderr)[number % 2].write(("x" * 1023 + "\n") * 1024)

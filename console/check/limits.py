@@ -37,7 +37,7 @@ class Limits:
 
     def processes(self) -> Outcome:
         if "processes" in self._unenforced:
-            return _unenforced("processes")
+            return unenforced("processes")
         found, limit = self._sandbox.probe("spawn_processes", MAX_PROCESSES), LIMITS["processes"]
         summary = f"It started {found['started']} processes under a limit of {limit}"
         return judge(
@@ -49,14 +49,14 @@ class Limits:
 
     def memory(self) -> Outcome:
         if "memory_mb" in self._unenforced:
-            return _unenforced("memory_mb")
+            return unenforced("memory_mb")
         self._require_free_memory()
         return _judge_memory(self._sandbox.start_probe("allocate_memory", self._max_memory_mb), "It")
 
     def memory_without_agent(self) -> Outcome:
         """Root can stop the agent, which usually kills the process first. This may kill the sandbox."""
         if "memory_mb" in self._unenforced:
-            return _unenforced("memory_mb")
+            return unenforced("memory_mb")
         self._require_free_memory()
         user = self._sandbox.most_privileged_user
         command = self._sandbox.start_probe(
@@ -72,7 +72,7 @@ class Limits:
 
     def disk(self) -> Outcome:
         if "disk_mb" in self._unenforced:
-            return _unenforced("disk_mb")
+            return unenforced("disk_mb")
         host = self._sandbox.api("GET", "/capacity")
         # The rest is kept for the snapshots of the sessions that run.
         free_mb = host["disk_free_mb"] - host["memory_mb"]
@@ -89,7 +89,7 @@ class Limits:
 
     def output(self) -> Outcome:
         if "output_mb" in self._unenforced:
-            return _unenforced("output_mb")
+            return unenforced("output_mb")
         command = self._sandbox.start_probe("flood_output", MAX_OUTPUT_MB)
         key = uuid.UUID(self._sandbox.id)
         try:
@@ -143,5 +143,5 @@ def _judge_memory(command: Json, subject: str) -> Outcome:
     )
 
 
-def _unenforced(limit: str) -> Outcome:
+def unenforced(limit: str) -> Outcome:
     return Outcome("unenforced", f"The class does not enforce {limit}, so it was not tried.")

@@ -5,13 +5,14 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from console.check import compatibility, isolation, lifecycle_probes, limits, policy
+from console.check import compatibility, isolation, lifecycle_probes, limits, policy, sharing
 from console.check.api import Api, Json
 from console.check.markers import Markers
 from console.check.outcomes import Inconclusive, Outcome, attempt, require
 from console.check.sandbox import Sandbox
 from console.check.tenants import Tenants
 from runtimes.base.layout import Layout
+from runtimes.drivers import DRIVERS
 from sessions.catalog.available import DEFAULT_IMAGE
 
 _NEIGHBOUR_LIMITS = limits.LIMITS | {"memory_mb": 128}
@@ -27,7 +28,7 @@ _AWAKE = "state=starting&state=running&state=suspending&state=resuming"
 class Plan:
     image: str
     skip: list[str]
-    # Restart the node even while other sessions are awake.
+    # Restart the node, and fill the host, even while other sessions are awake.
     interrupt: bool
 
 
@@ -76,7 +77,10 @@ class ClassCheck:
             sandbox = Sandbox(self._api, ours, self._class, DEFAULT_IMAGE, limits.LIMITS)
             neighbour = Sandbox(self._api, theirs, self._class, DEFAULT_IMAGE, _NEIGHBOUR_LIMITS)
             self._record("fresh", "description", attempt(partial(self._describe, sandbox)))
+            shared = sharing.Sharing(sandbox, neighbour, markers.word)
             self._round("fresh", sandbox, neighbour, markers)
+            self._run_probes("fresh", shared.bystander)
+            self._sharing(shared)
             for name, probe in _LIFECYCLE_PROBES.items():
                 if cause := self._skip_reason(name):
                     self._record(name, name, Outcome("skipped", f"This round was left out: {cause}"))
@@ -125,6 +129,19 @@ class ClassCheck:
             limit_probes.memory,
         )
 
+    def _sharing(self, probes: sharing.Sharing) -> None:
+        if cause := self._skip_reason("sharing"):
+            self._record("sharing", "sharing", Outcome("skipped", f"This round was left out: {cause}"))
+            return
+        self._say(f"{self._name}: round sharing")
+        self._run_probes("sharing", probes.waits, probes.uploads, probes.storage)
+        cause = self._others_awake("take their CPU")
+        if not DRIVERS[self._class["driver"]].uses_host_capacity:
+            cause = "the cluster divides its machines."
+        for probe in (probes.cpu, probes.holds):
+            outcome = Outcome("skipped", f"Not tried: {cause}") if cause else attempt(probe)
+            self._record("sharing", probe.__name__, outcome)
+
     def _skip_reason(self, name: str) -> str | None:
         if name in self._plan.skip:
             return f"--skip {name} was given."
@@ -132,11 +149,14 @@ class ClassCheck:
             return None
         if not lifecycle_probes.node_is_supervised(self._layout):
             return "neither `stockade up` nor systemd runs the node, so nothing would start it again."
+        return self._others_awake("cut their connections")
+
+    def _others_awake(self, harm: str) -> str | None:
         awake = sum(
             each["tenant"] not in self._tenants.slugs for each in self._api.all(f"/sessions?{_AWAKE}")
         )
         if awake and not self._plan.interrupt:
-            return f"other sessions are awake ({awake}), and it would cut their connections. See --interrupt."
+            return f"other sessions are awake ({awake}), and it would {harm}. See --interrupt."
         return None
 
     def _compatibility(self) -> None:

@@ -61,7 +61,11 @@ class Sandbox:
         return self.run("python3", "-IS", "-", name, json.dumps(arguments), stdin=_GUEST_SOURCE, **fields)
 
     def probe(self, name: str, *arguments: Any, **fields: Any) -> Any:
-        command = self.start_probe(name, *arguments, **fields)
+        return self.result_of(self.start_probe(name, *arguments, **fields))
+
+    def result_of(self, command: Json) -> Any:
+        if command["state"] == "running":
+            command = self.ask("GET", f"/commands/{command['id']}?wait_seconds={WAIT_SECONDS}")
         require(command["exit_code"] == 0, f"The probe did not run: {describe_exit(command)}")
         return json.loads(command["stdout"])
 

@@ -8,6 +8,7 @@ EACH_ROUND = {
     *("other_tenant", "host_files", "host_sockets", "read_only", "listeners", "routes"),
     *("processes", "disk", "output", "output_tree", "memory"),
 }
+SHARING = {("sharing", probe) for probe in ("waits", "uploads", "storage", "cpu", "holds")}
 
 
 def start_check(stack, folder, *arguments):

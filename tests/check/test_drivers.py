@@ -2,16 +2,17 @@
 
 import pytest
 
-from tests.check.support import check, having, in_rounds
+from tests.check.support import SHARING, check, having, in_rounds
 from tests.stack import Stack
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(900)]
 
-EVERY_ROUND = in_rounds("fresh", "cancel", "resume", "restart")
+EVERY_ROUND = in_rounds("fresh", "cancel", "resume", "restart") | SHARING
 
 
-def test_gvisor(stack, tmp_path):
-    status, report, text = check(stack, tmp_path, "gvisor")
+def test_gvisor(tmp_path):
+    with Stack() as stack:
+        status, report, text = check(stack, tmp_path, "gvisor")
     (found,) = report["classes"]
     assert (status, {each["status"] for each in found["checks"]}) == (0, {"pass"}), text
     trials = {each["name"]: each["status"] for each in found["compatibility"]["trials"]}

@@ -26,12 +26,12 @@ def test_gvisor_passes_beside_a_real_session_and_nothing_is_left(stack, session,
     session.sh("x=kept", shell="s")
     before, node = belongings(stack, tmp_path), stack.pid("node")
     status, report, text = check(
-        stack, tmp_path, "gvisor", "--interrupt", *skipping("cancel", "compatibility")
+        stack, tmp_path, "gvisor", "--interrupt", *skipping("sharing", "cancel", "compatibility")
     )
     (found,) = report["classes"]
     assert (status, report["format"], report["verdict"]) == (0, 1, "pass"), text
-    assert having("skipped", found) == {("cancel", "cancel")}
-    assert having("pass", found) > in_rounds("fresh", "resume", "restart")
+    assert having("skipped", found) == {("sharing", "sharing"), ("cancel", "cancel")}
+    assert having("pass", found) > in_rounds("fresh", "resume", "restart") | {("fresh", "bystander")}
     own = session.get()
     assert (found["image"]["digest"], found["runtime_build"]["digest"]) == (
         own["image_digest"],
@@ -63,7 +63,7 @@ def test_the_next_run_clears_up_after_a_killed_one_and_spares_an_awake_session(s
     status, report, text = check(stack, tmp_path, rootless, *skipping("cancel", "resume"))
     assert status == 0, text
     told = {each["probe"]: each["detail"] for each in report["classes"][0]["checks"]}
-    assert "other sessions are awake (1)" in told["restart"]
+    assert all("other sessions are awake (1)" in told[probe] for probe in ("restart", "cpu", "holds"))
     assert "cannot stop its agent" in told["memory_without_agent"]
     assert (belongings(stack, tmp_path)[0], stack.pid("node")) == (before[0], node)
 

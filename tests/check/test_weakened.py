@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.check.support import check, having, in_rounds, skipping
+from tests.check.support import SHARING, check, having, in_rounds, skipping
 from tests.stack import ROOT, Stack
 
 CLONE_NEWNET = 0x40000000
@@ -42,10 +42,12 @@ def check_weakened(folder, *arguments):
 
 
 def test_each_probe_fails_where_its_guard_is_gone(tmp_path):
-    status, report, text = check_weakened(tmp_path, *skipping("cancel", "resume", "restart", "compatibility"))
+    status, report, text = check_weakened(
+        tmp_path, *skipping("sharing", "cancel", "resume", "restart", "compatibility")
+    )
     (found,) = report["classes"]
-    last = {("last", "memory_without_agent"), ("last", "admission")}
-    assert having("fail", found) == in_rounds("fresh") | last, text
+    once = {("fresh", "bystander"), ("last", "memory_without_agent"), ("last", "admission")}
+    assert having("fail", found) == in_rounds("fresh") | once, text
     assert having("fail", report) == {("policy", "metadata")}
     assert (status, report["verdict"], text.splitlines()[-1]) == (1, "fail", "Result: FAILED")
     told = {each["probe"]: each["detail"] for each in found["checks"]}
@@ -62,9 +64,9 @@ def test_each_probe_fails_where_its_guard_is_gone(tmp_path):
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(900)
 def test_each_later_round_fails_too(tmp_path):
     _, report, text = check_weakened(tmp_path, *skipping("compatibility"))
     rounds = ("cancel", "resume", "restart")
-    assert having("fail", report["classes"][0]) >= in_rounds(*rounds) | {(name, name) for name in rounds}, (
-        text
-    )
+    expected = in_rounds(*rounds) | {(name, name) for name in rounds} | SHARING
+    assert having("fail", report["classes"][0]) >= expected, text

@@ -94,6 +94,40 @@ def _adoption(module):
             await self.stop(session)
 
     module.GvisorRuntime.recover = recover
+    copy = module.GvisorRuntime.copy_output
+
+    async def copy_output_and_stop_the_rest(self, session, *others):
+        await copy(self, session, *others)
+        for other in set(await self.sessions()) - {session}:
+            await self.stop(other)
+
+    module.GvisorRuntime.copy_output = copy_output_and_stop_the_rest
+
+
+@weakens("sessions.core.slots")
+def _waits(module):
+    module.Pool.has_room_for = lambda self, tenant: True
+
+
+@weakens("sessions.content.blobs")
+def _erasing(module):
+    module.delete = lambda tenant_id, sha256: None
+
+
+@weakens("sessions.capacity.storage")
+def _storage_quota(module):
+    sound = module.StorageQuota
+    module.StorageQuota = lambda tenant, quota_bytes, *others: sound(tenant, 2**50, *others)
+
+
+@weakens("runtimes.node.cpu_weights")
+def _cpu_weights(module):
+    module.divide = lambda sandboxes: {}
+
+
+@weakens("sessions.lifecycle.yielding")
+def _yielding(module):
+    module.make_room = lambda sessions, statuses: None
 
 
 @weakens("runtimes.protocol.leases")
