@@ -106,12 +106,12 @@ def test_an_echo_shows_the_placeholder_and_the_secret_is_nowhere_on_disk(stack, 
     assert holder.sh(f"curl -s {api.url}") == f"Basic {login} {holder.placeholder}"
     holder.suspend()
 
-    def files_with(*texts):
-        search = ["grep", "-rlF", "--exclude=*.ext4", *(f"-e{text}" for text in texts), stack.layout.data]
+    def files_with(folder, *texts):
+        search = ["grep", "-rlF", "--exclude=*.ext4", *(f"-e{text}" for text in texts), folder]
         return subprocess.run(search, capture_output=True, text=True).stdout
 
-    assert "snapshot/pages.img" in files_with(login)
-    assert files_with(UNESCAPED_PART, sent.removeprefix("Basic ")) == ""
+    assert "snapshot/pages.img" in files_with(stack.node_folder(holder.id), login)
+    assert files_with(stack.layout.data, UNESCAPED_PART, sent.removeprefix("Basic ")) == ""
     assert UNESCAPED_PART not in holder.sh("cat seen")
 
 
