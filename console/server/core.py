@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -29,6 +30,8 @@ reactor = daphne.server.reactor
 
 HANDSHAKE_SECONDS = 30
 CLEAN_UP_SECONDS = 2
+# After each system call the event loop waits this long for a busy thread. Python's own 5 ms would starve it.
+SWITCH_SECONDS = 0.001
 # Its socket and the file that holds its body may take half of them. The rest are for slots.
 DESCRIPTORS_PER_CONNECTION = 4
 
@@ -62,6 +65,7 @@ class Server(daphne.server.Server):
 
     def run(self) -> NoReturn:
         configure_logging()
+        sys.setswitchinterval(SWITCH_SECONDS)
         asyncio.set_event_loop(daphne.server.twisted_loop)
         with listen(*self.endpoints[0]) as listener:
             listener.setblocking(False)

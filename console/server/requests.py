@@ -14,6 +14,7 @@ from console.server.flow import Inbox, Message, WriteFlow
 
 # Closing on unread input sends a reset, which can destroy the answer before the client has read it.
 LINGER_SECONDS = 5
+ACCEPTS_AT_ONCE = 16
 ERROR_CODES = {400: "bad_request", 413: "body_too_large", 500: "internal_error", 503: "shutting_down"}
 
 
@@ -209,6 +210,8 @@ class StreamingChannel(http.HTTPChannel):
 
 class StreamingFactory(HTTPFactory):
     def buildProtocol(self, addr: Any) -> StreamingChannel:
+        # Twisted would accept ever more at a time, before those that made way for them have been closed.
+        self.server.port.numberAccepts = ACCEPTS_AT_ONCE
         channel: Any = StreamingChannel()
         channel.factory = self
         channel.timeOut = self.server.client_timeout_seconds

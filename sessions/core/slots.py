@@ -7,7 +7,7 @@ when it authenticates, and keeps it until its answer and all of its threads have
 import enum
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -28,6 +28,10 @@ RETRY_AFTER_SECONDS = 2
 # Beyond this many, a tenant's waits poll more slowly, or together they would take all of the CPU.
 FULL_RATE_POLLERS = 8
 MAX_PAUSE_SECONDS = 2.0
+# Hundreds of waits can end at once. If all ran, no other thread would get the interpreter for minutes.
+TURNS_PER_TENANT = 4
+# A turn lapses, since its holder may be blocked on something slow.
+TURN_SECONDS = 1.0
 # These count like tenants, whose ids start at 1.
 OPERATOR, NO_TENANT = 0, -1
 
@@ -64,6 +68,32 @@ def _pools() -> dict[Kind, list[Pool]]:
     return {Kind.WAIT: [shared], **reserves}
 
 
+class Turns:
+    """Lets a tenant's waits go on a few at a time, once they have ended."""
+
+    def __init__(self) -> None:
+        self._freed = threading.Condition()
+        self._lapses_at: dict[object, float] = {}
+
+    def take(self, holder: object) -> None:
+        with self._freed:
+            while True:
+                now = time.monotonic()
+                self._lapses_at = {each: at for each, at in self._lapses_at.items() if at > now}
+                if holder in self._lapses_at or len(self._lapses_at) < TURNS_PER_TENANT:
+                    self._lapses_at[holder] = now + TURN_SECONDS
+                    return
+                self._freed.wait(min(self._lapses_at.values()) - now)
+
+    def end(self, holder: object) -> None:
+        with self._freed:
+            if self._lapses_at.pop(holder, None):
+                self._freed.notify()
+
+
+_turns: defaultdict[int, Turns] = defaultdict(Turns)
+
+
 class Slot:
     """One request's claim. The server makes it, and it counts for nothing until `take`."""
 
@@ -74,6 +104,7 @@ class Slot:
         self.on_taken: Callable[[], object] = lambda: None
         self.abandoned = threading.Event()
         self._pool: Pool | None = None
+        self._turns: Turns | None = None
         self._users = 0
         self._interrupts: list[Callable[[], None]] = []
 
@@ -95,7 +126,16 @@ class Slot:
                     retry_after_seconds=RETRY_AFTER_SECONDS,
                 )
             self._pool.held[self.tenant] += 1
+            self._turns = _turns[self.tenant] if self.kind is Kind.WAIT else None
         self.on_taken()
+
+    def take_turn(self) -> None:
+        if self._turns:
+            self._turns.take(self)
+
+    def end_turn(self) -> None:
+        if self._turns:
+            self._turns.end(self)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -105,6 +145,7 @@ class Slot:
         try:
             yield
         finally:
+            self.end_turn()
             with _lock:
                 self._users -= 1
                 if self._pool and not self._users:
@@ -141,6 +182,12 @@ def client_gone() -> bool:
     return slot is not None and slot.abandoned.is_set()
 
 
+def take_turn() -> None:
+    """Before work that many waits may begin at the same moment."""
+    if slot := current.get():
+        slot.take_turn()
+
+
 def pause(seconds: float) -> None:
     """Sleep between two polls of a wait. It ends early if the client goes."""
     if not (slot := current.get()):
@@ -149,6 +196,8 @@ def pause(seconds: float) -> None:
     with _lock:
         _pollers[slot.tenant] += 1
         slowdown = max(1.0, _pollers[slot.tenant] / FULL_RATE_POLLERS)
+    slot.end_turn()
     slot.abandoned.wait(min(seconds * slowdown, MAX_PAUSE_SECONDS))
     with _lock:
         _pollers[slot.tenant] -= 1
+    slot.take_turn()
