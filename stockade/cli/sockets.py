@@ -9,21 +9,38 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidHandshake, InvalidStatus
 
 from stockade import Client, StockadeError, Unavailable
+from stockade._retries import Retries
 
 DENIED, GONE = 4403, 4404
+RETRY_SECONDS = 30
 _CAUSES = {
     401: "The token is no longer valid.",
     403: "You may only watch the session, or its tenant lets no raw bytes out without review.",
     404: "It is gone, or you may no longer see it.",
     409: "Nothing listens on that port, or the session has ended.",
+    429: "The tenant has too many requests open, or the token has made too many.",
 }
 
 
 @asynccontextmanager
 async def open_socket(client: Client, path: str) -> AsyncIterator[ClientConnection]:
+    retries = Retries(RETRY_SECONDS, repeatable=False)
+    while True:
+        try:
+            socket = await _connect(client, path)
+            break
+        except Unavailable as error:
+            if error.status != 429:
+                raise
+            await asyncio.sleep(retries.pause_after(error))
+    async with socket:
+        yield socket
+
+
+async def _connect(client: Client, path: str) -> ClientConnection:
     local = urlsplit(client.url).hostname in ("127.0.0.1", "localhost", "::1")
     try:
-        socket = await connect(
+        return await connect(
             client.url.replace("http", "ws", 1) + path,
             additional_headers={"Authorization": f"Bearer {client.token}"},
             compression=None,
@@ -36,11 +53,10 @@ async def open_socket(client: Client, path: str) -> AsyncIterator[ClientConnecti
     except InvalidStatus as refusal:
         status = refusal.response.status_code
         kind = Unavailable if status >= 429 else StockadeError
-        raise kind("refused", _CAUSES.get(status, f"Stockade answered {status}."), status) from None
+        code = "rate_limited" if status == 429 else "refused"
+        raise kind(code, _CAUSES.get(status, f"Stockade answered {status}."), status) from None
     except (OSError, InvalidHandshake) as error:
         raise Unavailable("unreachable", f"Cannot reach Stockade at {client.url}: {error}") from None
-    async with socket:
-        yield socket
 
 
 async def first_of(*works: Awaitable[object]) -> None:

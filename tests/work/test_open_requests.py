@@ -1,11 +1,13 @@
 """The bound on each tenant's waits, streams and sockets."""
 
+import asyncio
 import json
 import os
 import resource
 import select
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import httpx
@@ -13,6 +15,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 import stockade
+from stockade.cli.sockets import open_socket
 from tests.client import eventually, refusal
 from tests.stack import Stack
 
@@ -143,7 +146,8 @@ def all_slots_are_free(session, command):
 
 @pytest.mark.parametrize("kind", ["wait", "stream", "run", "tool", "screen"])
 def test_a_wait_ends_in_web_and_in_the_node_when_its_client_goes(stack, session, kind):
-    command, terminal, node = session.start("sleep 600"), session.terminal(), stack.pid("node")
+    command, node = session.start("sleep 600"), stack.pid("node")
+    terminal = session.terminal().id if kind == "screen" else None
     path, before = f"/api/v1{session.path}/commands", sockets_of(node)
     wait = {"session": session.id, "wait_seconds": 300}
     requests = {
@@ -151,7 +155,7 @@ def test_a_wait_ends_in_web_and_in_the_node_when_its_client_goes(stack, session,
         "stream": ("GET", f"{path}/{command['id']}/stream"),
         "run": ("POST", path, {"command": "sleep 600", "wait_seconds": 300}),
         "tool": ("POST", "/mcp", tool_call("wait_for_command", command_id=command["id"], **wait)),
-        "screen": ("POST", "/mcp", tool_call("terminal", terminal_id=terminal.id, wait_for="never", **wait)),
+        "screen": ("POST", "/mcp", tool_call("terminal", terminal_id=terminal, wait_for="never", **wait)),
     }
     with at_the_limit(session.client, *requests[kind]):
         eventually(lambda: kind == "screen" or sockets_of(node) > before + LIMIT // 2)
@@ -172,13 +176,21 @@ def test_a_wait_in_the_queue_ends_when_its_client_goes(stack):
 
 
 def test_the_client_tries_again_until_there_is_room(stack, session):
-    command = session.start("sleep 600")
+    command, terminal = session.start("sleep 600"), session.terminal()
+
+    async def attach(client):
+        async with open_socket(client, f"/ws/terminals/{terminal.id}") as opened:
+            return json.loads(await opened.recv())["type"]
+
     with (
+        ThreadPoolExecutor() as threads,
         at_the_limit(session.client, *wait_on(session, command)) as connections,
         stockade.Client(stack.url, session.client.token) as client,
     ):
+        attached = threads.submit(asyncio.run, attach(client))
         threading.Timer(0.5, lambda: [each.close() for each in connections]).start()
         assert client.session(session.id).run("echo in").stdout == "in\n"
+        assert attached.result() == "state"
 
 
 @pytest.mark.soak
@@ -188,6 +200,10 @@ def test_2000_waits_at_the_default_limit():
         session, bystander = (stack.member(stack.tenant()).session() for _ in range(2))
         command = session.start("sleep 600")
         with at_the_limit(session.client, *wait_on(session, command), count=2000, limit=512) as connections:
+            assert bystander.sh("echo fine") == "fine"
+            # Every wait wakes it at the same moment.
+            session.suspend()
+            session.until(state="running")
             assert bystander.sh("echo fine") == "fine"
             for connection in connections[::2]:
                 connection.close()
