@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from tests.capacity.support import held, queued, usage
@@ -31,6 +32,12 @@ def visit(client):
     return visitor
 
 
+def page_of(stack, session):
+    with httpx.Client(trust_env=False, timeout=60) as browser:
+        browser.get(stack.cli("login-link", "operator"))
+        return browser.get(f"{stack.url}/sessions/{session.id}", follow_redirects=True).text
+
+
 def call_is_refused(session):
     response = session.request("POST", "/commands", json={"command": "true", "wait_seconds": 0})
     return refusal(response) == (503, "session_queued") and "yielded" in response.json()["detail"]
@@ -45,6 +52,7 @@ def test_a_held_session_yields_says_why_and_comes_back_with_its_command(stack):
     shown = large.until(state="queued")
     assert shown.items() >= {"reason": "yielded", "waiting_for": "cpus", "kept": "snapshot"}.items()
     assert large.events("session_suspended")[0]["detail"]["reason"] == "yielded"
+    assert "Number 1 in the queue. It yielded to another tenant" in page_of(stack, large)
     assert call_is_refused(large)
     assert large.ok("GET", f"/commands/{command['id']}?wait_seconds=1")["state"] == "running"
     # Its tenant is not shut out by it either.
