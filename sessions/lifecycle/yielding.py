@@ -49,10 +49,12 @@ def follow_up(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
     now = timezone.now()
     for session in sessions:
         running = statuses[session.pk].running
-        due = session.frozen_mb == session.host_memory_mb and now - session.changed_at >= MEASURED_AFTER
-        if due and running and running.frozen and not running.leased:
-            unchanged = Session.objects.filter(pk=session.pk, changed_at=session.changed_at)
-            unchanged.update(frozen_mb=_kept_mb(session, running))
+        if not (session.awaits_thaw and running and running.frozen and not running.leased):
+            continue
+        # On every pass, since a publication or a backup lets it run for a moment.
+        kept_mb = _kept_mb(session, running)
+        if kept_mb != session.frozen_mb and now - session.changed_at >= MEASURED_AFTER:
+            Session.objects.filter(pk=session.pk, changed_at=session.changed_at).update(frozen_mb=kept_mb)
 
 
 def _kept_mb(session: Session, running: Running) -> int:
