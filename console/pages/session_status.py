@@ -33,6 +33,7 @@ _REASONS = {
     "revoked": "Suspended because its owner or its tenant lost access, or its runtime was withdrawn.",
     "out_of_memory": "Stopped because it ran out of memory.",
     "disk_failed": "Stopped because the host could not write to its volume.",
+    "storage_quota": "Suspended because it kept writing while its tenant was over its storage quota.",
     "crashed": "Its sandbox crashed.",
     "agent_failed": "Stopped because its sandbox stopped responding.",
     "host_restarted": "Stopped by a restart of the host.",

@@ -6,6 +6,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
+from sessions.core import slots
 from sessions.lifecycle.transitions import RETRY_SECONDS, reload
 from sessions.models import Job, Session
 
@@ -29,7 +30,7 @@ def cancel(session: Session) -> None:
 def wait(session: Session, seconds: float) -> None:
     """Until it has been admitted again, or no longer waits for that."""
     deadline = time.monotonic() + seconds
-    while session.has_yielded and time.monotonic() < deadline:
-        time.sleep(RETRY_SECONDS)
+    while session.has_yielded and time.monotonic() < deadline and not slots.client_gone():
+        slots.pause(RETRY_SECONDS)
         if not Session.objects.filter(pk=session.pk, changed_at=session.changed_at).exists():
             reload(session)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from django.utils import timezone
 
 from runtimes.protocol.lifecycle import KeepRunning
-from sessions.core import access
+from sessions.core import access, slots
 from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Forbidden
@@ -30,6 +30,7 @@ _TIME_LIMITS = {
 
 def wake_for(command: Command, waiter: Waiter, *, queue_seconds: float) -> None:
     """Wake or thaw its session, or raise why not. One that is changing state is left for the next call."""
+    slots.take_turn()
     actor, session = _look_up(command, waiter)
     if session.state == State.SUSPENDED:
         slept = (timezone.now() - session.changed_at).total_seconds()
