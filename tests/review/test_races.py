@@ -36,6 +36,7 @@ def test_a_publication_takes_the_files_of_whichever_generation_it_finds(stack, s
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(600)
 def test_publications_succeed_amid_wakes_and_suspensions(session):
     delays = random.Random(1)
 
