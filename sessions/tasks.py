@@ -17,7 +17,7 @@ from sessions.content import erasing, transfers, uploads
 from sessions.core import idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
-from sessions.lifecycle import spares
+from sessions.lifecycle import over_quota, spares
 from sessions.nodes.node import LOCAL, node_named
 from sessions.review import artifacts, importing, job_steps
 
@@ -56,7 +56,7 @@ def reconcile() -> None:
 @_one_at_a_time
 def measure() -> None:
     host_capacity.note_worker()
-    storage.measure_changing()
+    over_quota.measure_and_suspend()
     usage.take_sample()
 
 

@@ -14,6 +14,7 @@ from typing import IO, Any, TypeVar
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage, storages
 
+from runtimes.base import disk_space
 from runtimes.base.durable import sync_filesystem
 
 REMOTE_CALLS_AT_ONCE = 16
@@ -30,6 +31,7 @@ class LocalStorage(FileSystemStorage):
         return name
 
     def _save(self, name: str, content: Any) -> str:
+        disk_space.require_room(Path(self.location).parent, content.size)
         path, drafts = Path(self.path(name)), Path(self.path("drafts"))
         for folder in (path.parent, drafts):
             folder.mkdir(parents=True, exist_ok=True)

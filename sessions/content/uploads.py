@@ -17,6 +17,7 @@ from django.db import Error, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from runtimes.base import disk_space
 from runtimes.terminal.safe_text import safe_text
 from sessions.capacity import storage
 from sessions.content import blobs, erasing, transfers
@@ -193,6 +194,7 @@ def _charging(transfer: Transfer, tenant: Tenant) -> Callable[[Iterable[bytes]],
         nonlocal total
         for chunk in chunks:
             total += len(chunk)
+            disk_space.require_room(settings.LAYOUT.data, len(chunk))
             transfers.charge(transfer, tenant, total, growing=True)
             yield chunk
 

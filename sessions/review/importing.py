@@ -14,6 +14,7 @@ from django.db import connection, transaction
 from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
 
+from runtimes.base import disk_space
 from runtimes.protocol.client import Call
 from runtimes.protocol.files import CopySummary, DropCopies, FileHeader, ReadCopy
 from sessions import admission
@@ -148,6 +149,7 @@ def _batches(call: Call[Never, FileHeader | bytes | None]) -> Iterator[list[_Fil
     while isinstance(entry := call.receive(), FileHeader):
         # One copy of our own is hashed, inspected and stored, so all three agree. `_store` closes it.
         content = SpooledTemporaryFile(BATCH_BYTES, dir=str(settings.LAYOUT.data))  # noqa: SIM115
+        disk_space.require_room(settings.LAYOUT.data, entry.size)
         digest = hashlib.sha256()
         while content.tell() < entry.size and isinstance(chunk := call.receive(), bytes):
             content.write(chunk)

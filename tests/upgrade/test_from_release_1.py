@@ -79,6 +79,7 @@ def test_a_session_goes_on_with_its_memory_and_keeps_its_packages_through_a_rest
 
 def test_an_upload_still_names_the_folder_that_was_stripped(upgraded):
     now = upgraded.operator.ok("GET", f"/uploads/{upgraded.upload['id']}")
+    assert now["files"][0].pop("target") is None
     assert (now, now["stripped_folder"]) == (upgraded.upload, "app-main")
 
 

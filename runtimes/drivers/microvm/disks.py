@@ -5,6 +5,7 @@ import os
 import struct
 from pathlib import Path
 
+from runtimes.base import disk_space
 from runtimes.base.durable import sync_path
 from runtimes.base.extents import data_pieces
 from runtimes.base.sizes import MIB
@@ -53,6 +54,7 @@ def _copy(source: Path, draft: Path) -> None:
         for folder, subfolders, files in os.walk(source)
         for name in subfolders + files
     ]
+    disk_space.require_room(draft.parent, sum(sizes))
     # Generous, since what is not used stays a hole.
     size_bytes = (sum(size + 2 * BLOCK_BYTES for size in sizes) // (56 * MIB) + 1) * 64 * MIB
     _format(draft, source, size_bytes, "-N", str(len(sizes) + 1024), "-O", f"none,{FEATURES}")
