@@ -72,15 +72,19 @@ class Turns:
     """Lets a tenant's waits go on a few at a time, once they have ended."""
 
     def __init__(self) -> None:
+        # Only the first in line watches the clock, or every lapse would wake them all.
+        self._line = threading.Lock()
         self._freed = threading.Condition()
         self._lapses_at: dict[object, float] = {}
 
     def take(self, holder: object) -> None:
-        with self._freed:
+        if self._lapses_at.get(holder, 0) > time.monotonic():
+            return
+        with self._line, self._freed:
             while True:
                 now = time.monotonic()
                 self._lapses_at = {each: at for each, at in self._lapses_at.items() if at > now}
-                if holder in self._lapses_at or len(self._lapses_at) < TURNS_PER_TENANT:
+                if len(self._lapses_at) < TURNS_PER_TENANT:
                     self._lapses_at[holder] = now + TURN_SECONDS
                     return
                 self._freed.wait(min(self._lapses_at.values()) - now)
