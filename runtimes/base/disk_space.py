@@ -22,7 +22,6 @@ def require_room(folder: Path, size_bytes: int) -> None:
         raise OSError(errno.ENOSPC, "The host's disk is full")
 
 
-def tenant_room(*, free: int, kept: int, stored: int, grown_lately: int) -> int:
-    """How many of the `free` bytes a tenant may add. Those `kept` for snapshots go to light writers only."""
-    share = (STORED_PER_FREE_BYTE * max(0, free - kept) - stored) // (STORED_PER_FREE_BYTE + 1)
-    return max(share, free // LIGHT_WRITER_SHARE - grown_lately)
+def tenant_room(free_bytes: int, stored_bytes: int) -> int:
+    """How much of the free space a tenant may add to what it stores. Negative if it has too much."""
+    return (STORED_PER_FREE_BYTE * free_bytes - stored_bytes) // (STORED_PER_FREE_BYTE + 1)

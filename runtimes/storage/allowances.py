@@ -17,6 +17,8 @@ POOL_SLACK_BYTES = 64 * MIB
 VOLUME_HEADROOM_BYTES = 1024 * MIB
 # An allowance is not changed by less.
 TOLERANCE_BYTES = 4 * MIB
+# A light writer's share of a small disk would be gone before the next check could raise it.
+MIN_LIGHT_BYTES = 256 * MIB
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,13 @@ def plan(
     # A volume's unwritten metadata is seldom needed, so on a small disk it counts towards its snapshot.
     kept = sum(max(0, each.snapshot - each.owed) for each in demands)
     general = max(0, free - kept)
+    light = max(free // LIGHT_WRITER_SHARE, min(MIN_LIGHT_BYTES, free // 4))
     rooms = {
-        name: tenant_room(free=free, kept=kept, stored=use.on_host, grown_lately=use.grown_lately)
+        name: max(tenant_room(general, use.on_host), light - use.grown_lately)
         for name, use in tenants.items()
     }
     # Half stays on the host, for uploads, output and whatever else shares the disk.
-    ceiling = max(general // 2, free // LIGHT_WRITER_SHARE)
+    ceiling = max(general // 2, light)
     budget = min(ceiling, max(HEADROOM_BYTES, len(demands) * VOLUME_HEADROOM_BYTES, general // 4))
     running = Counter(each.tenant for each in demands)
     caps = {

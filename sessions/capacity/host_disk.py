@@ -46,14 +46,10 @@ def require_share(tenant: Tenant, used: Usage, adding_bytes: int) -> None:
     stored = used.storage_bytes - bucket_bytes(used) - (0 if drivers.need_root() else used.volume_bytes)
     # Each transfer under way will be written once more, from its temporary file.
     incoming = Transfer.objects.aggregate(total=Sum("size", default=0))["total"]
-    free, kept = host.disk_free_mb * MIB - _reserve_bytes() - incoming, _snapshot_bytes()
-
-    def fits(grown_lately: int) -> bool:
-        room = disk_space.tenant_room(free=free, kept=kept, stored=stored, grown_lately=grown_lately)
-        return max(1, adding_bytes) <= room
-
-    # The sum is slow, and matters only on a nearly full disk.
-    if not fits(free) and not fits(_added_lately(tenant)):
+    free, adding = host.disk_free_mb * MIB - _reserve_bytes() - incoming, max(1, adding_bytes)
+    if adding <= disk_space.tenant_room(free - _snapshot_bytes(), stored):
+        return
+    if adding > free // disk_space.LIGHT_WRITER_SHARE - _added_lately(tenant):
         raise OutOfSpace(
             "storage_full",
             f"The server's disk is nearly full, and {tenant} has used its share. "

@@ -60,7 +60,7 @@ def test_only_the_tenant_that_fills_the_disk_is_refused(small, disk):
         assert refusal(greedy.client.post(upload, content=bytes(100 * MIB))) == (507, "storage_full")
         assert bystander.client.post(upload, content=bytes(MIB)).is_success
 
-        bystander.sh("head -c 20M /dev/urandom > more && sync more")
+        bystander.sh("head -c 40M /dev/zero > more && sync more")
         bystander.suspend()
         assert bystander.sh("echo $x; cat file", shell="s") == "kept\nkept"
         greedy.sh("rm fill")
