@@ -40,7 +40,9 @@ class Queues:
         if path := next(filter(request.path.startswith, PUBLIC_PATHS), None):
             queues = [self._queue(path)]
         elif caller in self._tenants:
-            queues = [self._queue(("tenant", self._tenants[caller]))]
+            slot.likely_tenant = self._tenants[caller]
+            # By kind too, or a cancel would queue behind its tenant's waits.
+            queues = [self._queue((slot.likely_tenant, slot.kind))]
         else:
             queues = [self._queue(caller), self._unknown]
         with ExitStack() as turn:

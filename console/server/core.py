@@ -4,6 +4,7 @@ import daphne.server  # isort: skip  # It must choose Twisted's reactor before a
 
 import asyncio
 import contextvars
+import gc
 import logging
 import os
 import sys
@@ -66,6 +67,8 @@ class Server(daphne.server.Server):
     def run(self) -> NoReturn:
         configure_logging()
         sys.setswitchinterval(SWITCH_SECONDS)
+        # Or each full collection would stop every request while it walks all of the loaded code.
+        gc.freeze()
         asyncio.set_event_loop(daphne.server.twisted_loop)
         with listen(*self.endpoints[0]) as listener:
             listener.setblocking(False)

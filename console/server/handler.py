@@ -46,6 +46,7 @@ class PooledHandler(ASGIHandler):
         close_old_connections()
         try:
             with slot.in_use():
+                slot.take_first_turn()
                 response = self.get_response(request)
         finally:
             if threading.active_count() > MAX_KEPT_CONNECTIONS:

@@ -7,7 +7,7 @@ when it authenticates, and keeps it until its answer and all of its threads have
 import enum
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +17,7 @@ from django.conf import settings
 
 from runtimes.base.descriptors import descriptor_limit
 from sessions.core.errors import TooMany
+from sessions.core.turns import Turns
 
 # The shared pool has this many times one tenant's limit, and each reserve is that much smaller.
 POOL_FACTOR = 6
@@ -28,15 +29,14 @@ RETRY_AFTER_SECONDS = 2
 # Beyond this many, a tenant's waits poll more slowly, or together they would take all of the CPU.
 FULL_RATE_POLLERS = 8
 MAX_PAUSE_SECONDS = 2.0
-# Hundreds of waits can end at once. If all ran, no other thread would get the interpreter for minutes.
-TURNS_PER_TENANT = 4
-# A turn lapses, since its holder may be blocked on something slow.
-TURN_SECONDS = 1.0
+# When a turn lapses. The first is short, since a request often blocks in it, as on a start or a transfer.
+FIRST_TURN_SECONDS, TURN_SECONDS = 0.05, 1.0
 # These count like tenants, whose ids start at 1.
 OPERATOR, NO_TENANT = 0, -1
 
 _lock = threading.Lock()
 _pollers: Counter[int] = Counter()
+_turns = Turns()
 
 
 class Kind(enum.Enum):
@@ -68,47 +68,16 @@ def _pools() -> dict[Kind, list[Pool]]:
     return {Kind.WAIT: [shared], **reserves}
 
 
-class Turns:
-    """Lets a tenant's waits go on a few at a time, once they have ended."""
-
-    def __init__(self) -> None:
-        # Only the first in line watches the clock, or every lapse would wake them all.
-        self._line = threading.Lock()
-        self._freed = threading.Condition()
-        self._lapses_at: dict[object, float] = {}
-
-    def take(self, holder: object) -> None:
-        if self._lapses_at.get(holder, 0) > time.monotonic():
-            return
-        with self._line, self._freed:
-            while True:
-                now = time.monotonic()
-                self._lapses_at = {each: at for each, at in self._lapses_at.items() if at > now}
-                if len(self._lapses_at) < TURNS_PER_TENANT:
-                    self._lapses_at[holder] = now + TURN_SECONDS
-                    return
-                self._freed.wait(min(self._lapses_at.values()) - now)
-
-    def end(self, holder: object) -> None:
-        with self._freed:
-            if self._lapses_at.pop(holder, None):
-                self._freed.notify()
-
-
-_turns: defaultdict[int, Turns] = defaultdict(Turns)
-
-
 class Slot:
     """One request's claim. The server makes it, and it counts for nothing until `take`."""
 
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
-        self.tenant = NO_TENANT
+        self.tenant = self.likely_tenant = NO_TENANT
         self.refused = False
         self.on_taken: Callable[[], object] = lambda: None
         self.abandoned = threading.Event()
         self._pool: Pool | None = None
-        self._turns: Turns | None = None
         self._users = 0
         self._interrupts: list[Callable[[], None]] = []
 
@@ -130,16 +99,19 @@ class Slot:
                     retry_after_seconds=RETRY_AFTER_SECONDS,
                 )
             self._pool.held[self.tenant] += 1
-            self._turns = _turns[self.tenant] if self.kind is Kind.WAIT else None
         self.on_taken()
 
+    def take_first_turn(self) -> None:
+        """Before it authenticates, for the tenant that its credentials had last time."""
+        if self.likely_tenant != NO_TENANT and self.kind is not Kind.STOP:
+            _turns.take(self, self.likely_tenant, FIRST_TURN_SECONDS, only_if_heavy=True)
+
     def take_turn(self) -> None:
-        if self._turns:
-            self._turns.take(self)
+        if self.taken and self.kind is Kind.WAIT:
+            _turns.take(self, self.tenant, TURN_SECONDS)
 
     def end_turn(self) -> None:
-        if self._turns:
-            self._turns.end(self)
+        _turns.end(self)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """Connections that no tenant answers for, and the pools of those that one does."""
 
 import resource
-import threading
 from contextlib import ExitStack
 from unittest.mock import Mock
 
@@ -20,8 +19,12 @@ def test_idle_connections_make_way_for_new_ones(tmp_path):
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
         opened.callback(server.stop)
         unfinished = ["", "GET / HT", "GET /wait?gate=never HTTP/1.1\nHost: x\n\n"]
-        idle = [opened.enter_context(server.connect(unfinished[number % 3])) for number in range(400)]
-        server.open_gate("another")
+        idle = []
+        # In batches, since the server accepts all that are waiting before it closes those that it drops.
+        for _ in range(10):
+            idle += [opened.enter_context(server.connect(unfinished[number % 3])) for number in range(40)]
+            with server.connect("GET /open?gate=another HTTP/1.1\nHost: x\n\n") as newest:
+                assert newest.recv(12) == b"HTTP/1.1 200"
         for dropped in idle[:3]:
             try:
                 assert dropped.recv(1) == b""
@@ -47,28 +50,6 @@ def test_bodies_that_nobody_answers_for_are_bounded_together():
     for transport in transports:
         connections.body_received(transport, 40)
     assert [each.abortConnection.called for each in transports] == [False, True, False, False]
-
-
-def test_ended_waits_go_on_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr(slots, "TURN_SECONDS", 600)
-    turns = slots.Turns()
-    for holder in range(slots.TURNS_PER_TENANT):
-        turns.take(holder)
-    (late := threading.Thread(target=turns.take, args=["late"], daemon=True)).start()
-    late.join(0.1)
-    assert late.is_alive()
-    turns.end(0)
-    late.join(30)
-    assert not late.is_alive()
-
-
-def test_a_turn_lapses_if_its_holder_is_blocked(monkeypatch):
-    monkeypatch.setattr(slots, "TURN_SECONDS", 0.01)
-    turns = slots.Turns()
-    holders = range(3 * slots.TURNS_PER_TENANT)
-    (taking := threading.Thread(target=lambda: list(map(turns.take, holders)), daemon=True)).start()
-    taking.join(30)
-    assert not taking.is_alive()
 
 
 def test_tenants_at_their_limits_leave_room_for_the_next():
