@@ -4,6 +4,7 @@ import os
 import resource
 import socket
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -15,6 +16,7 @@ from runtimes.base.sizes import MIB
 
 SMALL = {"cpus": 1, "memory_mb": 256}
 BUSY_SESSIONS, BURST_SECONDS, PAUSE_SECONDS = 3, 5, 0.5
+REFUSAL_SECONDS = 120
 UPLOAD_BYTES = 30 * MIB
 _FORK_BOMB = "bomb() { bomb | bomb & }; bomb 2>/dev/null; sleep 100"
 _BUSY_LOOPS = "while :; do :; done & while :; do :; done"
@@ -79,7 +81,9 @@ class HostileTenant:
         return _burst(api, session, _FORK_BOMB)
 
     def cpu(self, api: Api, session: str) -> str:
-        return _burst(api, session, _BUSY_LOOPS)
+        """They go on while the tenant's other calls are refused. Each later try finds the shell busy."""
+        fields = {"shell": "busy", "timeout_seconds": 3600, "wait_seconds": 0}
+        return str(api("POST", f"{session}/commands", command=_BUSY_LOOPS, **fields)["state"])
 
     def output(self, api: Api, session: str) -> str:
         return _burst(api, session, "yes")
@@ -110,8 +114,11 @@ class HostileTenant:
                     open_sockets.enter_context(socket.create_connection(("127.0.0.1", self._port)))
                 )
                 clients[-1].sendall(request.encode())
-            self._stopped.wait(BURST_SECONDS)
-            refused = any(map(_was_refused, clients))
+            # The last is answered last.
+            deadline = time.monotonic() + REFUSAL_SECONDS
+            while not (refused := _was_refused(clients[-1])) and time.monotonic() < deadline:
+                if self._stopped.wait(PAUSE_SECONDS):
+                    break
             for client in clients[::2]:
                 client.close()
             cancelled = api("POST", f"{command}/cancel")["state"]
