@@ -151,14 +151,20 @@ class Session(models.Model):
         return self.state == self.State.QUEUED and self.charged
 
     @property
+    def is_deleted(self) -> bool:
+        return self.state in (self.State.STOPPING, self.State.ENDED)
+
+    @property
+    def is_executing(self) -> bool:
+        return self.state == self.State.RUNNING and not self.awaits_thaw
+
+    @property
     def awaits_thaw(self) -> bool:
         return self.charged and self.frozen_mb is not None
 
     @property
     def has_yielded(self) -> bool:
-        return self.state not in (self.State.STOPPING, self.State.ENDED) and (
-            self.returns or self.awaits_thaw
-        )
+        return not self.is_deleted and (self.returns or self.awaits_thaw)
 
     @property
     def driver(self) -> Driver:
