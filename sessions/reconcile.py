@@ -61,6 +61,7 @@ def reconcile() -> None:
         queue.admit_queued()
         _apply_idle_policy(sessions, statuses)
         yielding.make_room(sessions, statuses)
+        _repeat_cancels(statuses)
         _move_builds()
         orphans.stop_unaccounted(set(statuses))
         if next(_passes) % PASSES_PER_SEARCH == 0:
@@ -109,6 +110,16 @@ def _suspend_revoked() -> None:
         with _errors_logged(session):
             # With force, or a workload could stay awake by making its snapshots fail.
             operations.suspend_session(session, actor=SYSTEM, reason="revoked", force=True, wait_seconds=0)
+
+
+def _repeat_cancels(statuses: dict[UUID, Status]) -> None:
+    """One may have reached the node before its command did, or not at all."""
+    for command in Command.objects.filter(state=Command.State.CANCELLING, session__state=State.RUNNING):
+        status = statuses.get(command.session_id)
+        # A busy session would keep this loop waiting.
+        if status and not status.busy and status.running and command.id in status.running.programs:
+            with _errors_logged(command.session):
+                commands.send_cancel(command)
 
 
 def _move_builds() -> None:

@@ -189,7 +189,9 @@ def _bytes_of(body: Input) -> bytes:
 
 @router.post("/sessions/{session_id}/commands/{command_id}/cancel", response=CommandOut)
 def cancel_command(request: Request, session_id: str, command_id: str, body: Wait | None = None) -> Any:
-    """Sends SIGTERM to the command's process tree, and SIGKILL a second later."""
+    """Sends SIGTERM to the command's process tree, and SIGKILL a second later. A queued session does so
+    when it next runs, and the command is `cancelling` until then.
+    """
     command = command_for(request.auth, session_id, command_id, need=Can.CONTROL)
     wait_seconds = (body or Wait()).wait_seconds
     return _after_waiting(

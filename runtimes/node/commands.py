@@ -134,13 +134,13 @@ class Command(Stream):
         if self.record.deadline is not None:
             self.record.seconds_left, self.record.deadline = self.record.deadline - time.time(), None
 
-    def cancel(self, ending_as: CommandState = "cancelled") -> None:
-        """A suspended session learns of it when it next wakes."""
+    def cancel(self, ending_as: CommandState = "cancelled", *, parked: bool = False) -> None:
+        """A suspended or `parked` session learns of it when it next runs, and is not hurried to confirm."""
         if self.record.state == "running":
             self.record.state, self.record.ending_as = "cancelling", ending_as
             self.save()
             self.changes.notify()
-            if self.attached:
+            if self.attached and not parked:
                 self._send_cancel()
 
     def _send_cancel(self) -> None:

@@ -167,8 +167,12 @@ def run_command(
         )
     deadline = 0.0
 
-    def ask_node() -> CommandView:
+    def ask_node() -> CommandView | None:
         nonlocal deadline
+        # It was cancelled while its session woke, or waited in the queue.
+        if Command.objects.filter(pk=row.pk, state=Command.State.CANCELLING).exists():
+            record_outcome(row, CommandOutcome(row.id, "cancelled"))
+            return None
         deadline = time.monotonic() + wait_seconds
         start = StartCommand(
             session.id,
@@ -291,6 +295,8 @@ def record_outcome(command: Command, outcome: CommandOutcome) -> None:
         # Now, since a deletion ends the command without asking the node.
         if outcome.notices and not command.notices:
             Command.objects.filter(pk=command.pk).update(notices=outcome.notices)
+        if command.state == Command.State.CANCELLING:
+            del changes["state"]
         assign(command, changes)
         return
     with transaction.atomic():
@@ -318,14 +324,31 @@ def write_stdin(command: Command, data: bytes, *, close: bool, actor: Actor) -> 
 
 
 def cancel_command(command: Command, *, actor: Actor, wait_seconds: float = operations.WAIT_SECONDS) -> View:
-    """End its whole tree of processes. A suspended session is woken for that."""
+    """End its whole tree of processes, waking its session. It is `cancelling` until that session can run."""
     session = command.session
     if view_command(command).command.state == Command.State.RUNNING:
-        audit.record("command_cancelling", session, actor=actor, command=str(command.id))
-        operations.while_awake(
-            session, lambda: node_of(session).call(CancelCommand(session.id, command.id)), actor=actor
-        )
+        with transaction.atomic():
+            if Command.objects.filter(pk=command.pk, state=command.state).update(
+                state=Command.State.CANCELLING
+            ):
+                audit.record("command_cancelling", session, actor=actor, command=str(command.id))
+        command.state = Command.State.CANCELLING
+    if command.state == Command.State.CANCELLING:
+        try:
+            # Before the wake, so that the node sends it as soon as the sandbox runs.
+            with suppress(Refusal):
+                send_cancel(command)
+            operations.while_awake(session, partial(send_cancel, command), actor=actor, queue_seconds=0)
+        except Refusal as refusal:
+            # Cancels have a reserve of requests, which a long wait in the queue must not use up.
+            wait_seconds = min(
+                wait_seconds, operations.WAIT_SECONDS if refusal.code == "session_queued" else 0
+            )
     return view_command(command, wait_seconds=wait_seconds)
+
+
+def send_cancel(command: Command) -> None:
+    node_of(command.session).call(CancelCommand(command.session_id, command.id))
 
 
 def read_output(command: Command, stream: OutputName, offset: int, *, actor: Actor) -> tuple[int, Download]:

@@ -47,7 +47,7 @@ def test_a_held_session_yields_says_why_and_comes_back_with_its_command(stack):
     greedy, honest = two_tenants(stack)
     large = held(greedy, limits={"cpus": 16})
     large.sh("x=42", shell="main")
-    command = large.start(UNTIL_TOLD)
+    command, unwanted = large.start(UNTIL_TOLD), large.start("sleep 600")
     visitor = visit(honest)
     shown = large.until(state="queued")
     assert shown.items() >= {"reason": "yielded", "waiting_for": "cpus", "kept": "snapshot"}.items()
@@ -55,11 +55,13 @@ def test_a_held_session_yields_says_why_and_comes_back_with_its_command(stack):
     assert "Number 1 in the queue. It yielded to another tenant" in page_of(stack, large)
     assert call_is_refused(large)
     assert large.ok("GET", f"/commands/{command['id']}?wait_seconds=1")["state"] == "running"
+    assert large.ok("POST", f"/commands/{unwanted['id']}/cancel", wait_seconds=0)["state"] == "cancelling"
     # Its tenant is not shut out by it either.
     visit(greedy).ok("DELETE")
 
     visitor.ok("DELETE")
     assert "hold" in large.until(state="running")["awake_because"]
+    assert large.wait(unwanted)["state"] == "cancelled"
     assert large.sh("touch /tmp/go; echo $x", shell="main") == "42"
     assert large.wait(command)["stdout"] == "before\nafter\n"
 
@@ -91,10 +93,12 @@ def test_one_that_cannot_be_snapshotted_is_frozen_and_keeps_only_its_memory(stac
     capacity(memory_mb=3000)
     large = greedy.session(limits={"cpus": 16, "memory_mb": 2048}, idle_seconds=4)
     large.sh(f"x=42; {HOLD_LARGE}; while :; do :; done &", shell="main")
+    unwanted = large.start("tail -f /dev/null")
     visitor = visit(honest)
     large.until(state="running", frozen=True, reason="yielded", queue_position=1)
     assert usage(stack, greedy).items() >= {"running": 0, "cpus": 0, "memory_mb": 2048}.items()
     assert call_is_refused(large)
+    assert large.ok("POST", f"/commands/{unwanted['id']}/cancel", wait_seconds=0)["state"] == "cancelling"
     assert refusal(large.request("POST", "/suspend")) == (409, "snapshot_failed")
     assert queued(greedy, limits={"memory_mb": 2048}).ok("DELETE")["state"] == "ended"
     stack.kill("node")
@@ -107,6 +111,7 @@ def test_one_that_cannot_be_snapshotted_is_frozen_and_keeps_only_its_memory(stac
         answer = thread.submit(large.sh, "kill $!; echo $x; pgrep -c sleep", shell="main")
         visitor.ok("DELETE")
         assert answer.result() == "42\n1"
+    assert large.wait(unwanted)["state"] == "cancelled"
     assert [len(large.events(kind)) for kind in ("session_frozen", "session_thawed")] == [1, 1]
 
 

@@ -119,9 +119,13 @@ async def write_stdin(context: Context, session: Session, request: WriteStdin) -
 
 @handles_in_session(CancelCommand)
 async def cancel_command(context: Context, session: Session, request: CancelCommand) -> CommandOutcome:
-    await session.use()
+    try:
+        await session.use()
+    except NodeError as error:
+        if error.code != "not_running":
+            raise
     command = _command(session, request.command)
-    command.cancel()
+    command.cancel(parked=session.activity is not None and session.activity.parked)
     return command.outcome()
 
 
