@@ -1,17 +1,19 @@
 """Whether a session may run. Asked when it is made, and afresh before every resume."""
 
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q
+from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from runtimes.drivers import DRIVERS, with_defaults
 from runtimes.guest.root_layer import PREVIOUS
 from runtimes.protocol.records import Cause
 from sessions.catalog import available
-from sessions.catalog.available import Build, Image
-from sessions.core.errors import Forbidden
+from sessions.catalog.available import Build, Catalog, Image
+from sessions.core import access
+from sessions.core.errors import Forbidden, Invalid
 from sessions.models import Member, RuntimeClass, Session, Tenant, User
 from sessions.nodes import node
 
@@ -27,12 +29,20 @@ def admit(tenant: Tenant, owner: User, runtime_class: str | None = None) -> None
         "runtime_classes",
     )
     if not found:
-        raise Forbidden("tenant_inactive", f"The tenant {tenant} has been deactivated. Ask the operator.")
+        raise access.tenant_inactive(tenant)
     is_active, is_member, classes = found[0]
     if not is_active:
-        raise Forbidden("owner_inactive", f"The session's owner, {owner.name}, has been deactivated.")
+        raise Forbidden(
+            "owner_inactive",
+            f"The session's owner, {owner.name}, has been deactivated. Its files are kept. "
+            "The operator can activate them, or a manager can remove them and transfer their sessions.",
+        )
     if not (owner.is_superuser or is_member):
-        raise Forbidden("owner_removed", f"The session's owner, {owner.name}, was removed from {tenant}.")
+        raise Forbidden(
+            "owner_removed",
+            f"The session's owner, {owner.name}, was removed from {tenant}. Its files are kept. "
+            "A manager can transfer it to a member.",
+        )
     if runtime_class:
         available.require_allowed(runtime_class, classes)
 
@@ -43,33 +53,52 @@ def readmit(session: Session) -> None:
         raise Forbidden("session_expired", "The session has expired.")
 
 
-def require_unrevoked(image: Image, build: Build) -> None:
+def require_unrevoked(image: Image, build: Build, offered: Catalog) -> None:
+    """For a new session."""
     if image.revoked:
+        others = ", ".join(each.name for each in offered.images if not each.revoked)
+        advice = f"Choose another image: {others}." if others else "Ask them to replace or reinstate it."
         raise Forbidden(
-            "image_revoked", f"The operator has revoked the image {image.name}, and there is no replacement."
+            "image_revoked",
+            f"The operator has revoked the image {image.name}, so no session can start on it. {advice}",
         )
     if build.revoked:
         raise Forbidden(
-            "runtime_revoked", f"The operator has revoked {build.title}, and there is no replacement."
+            "runtime_revoked",
+            f"The operator has revoked {build.title}, so no session can start on it. "
+            "Ask them to replace or reinstate it.",
         )
 
 
-def replace_revoked(session: Session) -> Replacement:
+def _no_replacement(code: str, what: str) -> Forbidden:
+    return Forbidden(
+        code,
+        f"The operator has revoked {what}, and there is no replacement yet. Nothing has been deleted. "
+        "Ask them to reinstate it, or to replace it, which restarts the session with its files.",
+    )
+
+
+def replace_revoked(session: Session, offered: Catalog | None = None) -> Replacement:
     """It changes nothing unless the session's image or build was revoked, or its class was tightened."""
     revoked = {session.image_digest, session.runtime_build}.intersection(available.revoked_digests())
     if not revoked and not _is_outdated(
         session.runtime_class, session.runtime, list(RuntimeClass.objects.all())
     ):
         return {}, None
-    offered = available.current()
+    offered = offered or available.current()
     chosen = offered.runtime_class(session.runtime_class)
     fields, build = chosen.for_a_session(), offered.build(chosen.driver)
     # Its charge was worked out with this.
     fields["runtime"]["overhead_mb"] = session.runtime.get("overhead_mb", chosen.overhead_mb)
-    image = Image(session.image, session.image_digest, 0, revoked=False)
+    image = Image(session.image, session.image_digest, 0, revoked=session.image_digest in revoked)
     if session.image_digest in revoked:
-        image = offered.image(session.image)
-    require_unrevoked(image, build)
+        # Its name may be gone from the node too.
+        with suppress(Invalid):
+            image = offered.image(session.image)
+    if image.revoked:
+        raise _no_replacement("image_revoked", f"its image, {image.name}")
+    if build.revoked:
+        raise _no_replacement("runtime_revoked", f"its runtime, {build.title}")
     kind = "image" if session.image_digest in revoked else "runtime"
     reason, detail = f"{kind}_revoked", f"The operator revoked the {kind} that it was running on."
     if kind == "image" and DRIVERS[chosen.driver].writable_root:
@@ -110,11 +139,14 @@ def _membership(tenant: object, user: object) -> Exists:
 
 def no_longer_admitted(states: tuple[str, ...], only: Session | None = None) -> set[UUID]:
     """The ids of the sessions in these states that may not run as they are."""
+    return barred_among(Session.objects.filter(Q(pk=only.pk) if only else Q(), state__in=states))
+
+
+def barred_among(sessions: QuerySet[Session]) -> set[UUID]:
     belongs = Q(_membership(OuterRef("tenant"), OuterRef("owner"))) | Q(owner__is_superuser=True)
     in_good_standing = ExpressionWrapper(
         belongs & Q(tenant__active=True, owner__is_active=True), BooleanField()
     )
-    sessions = Session.objects.filter(Q(pk=only.pk) if only else Q(), state__in=states)
     standings = sessions.values_list(
         "pk",
         in_good_standing,

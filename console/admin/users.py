@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 
 from console.admin.lists import get_changelist
 from console.pages.base import Form, UserRequest, post_data, redirect_back, refusals_as_messages, render_page
-from sessions.models import Member, User
+from sessions.models import Member, Tenant, User
 from sessions.people import offboarding, users
 
 
@@ -49,11 +49,18 @@ def list_users(request: UserRequest) -> HttpResponse:
     return render_page(request, "admin/users.html", list=get_changelist(request, User))
 
 
+def _warn_of(request: UserRequest, unmanaged: list[Tenant]) -> None:
+    for tenant in unmanaged:
+        messages.warning(request, f"{tenant} now has no manager. Appoint one on its Members page.")
+
+
 def set_active(request: UserRequest, username: str, active: bool) -> HttpResponse:
     user = users.person_for(request.actor, username)
     with refusals_as_messages(request):
-        users.change_user(user, actor=request.actor, active=active)
-        messages.success(request, f"{user.name} is {'active' if active else 'deactivated'}.")
+        unmanaged = users.change_user(user, actor=request.actor, active=active)
+        again = " Any password and tokens that they have work again." if active else ""
+        messages.success(request, f"{user.name} is {'active' if active else 'deactivated'}.{again}")
+        _warn_of(request, unmanaged)
     return redirect_back(request, "admin:users")
 
 
@@ -66,10 +73,11 @@ def offboard(request: UserRequest, username: str) -> HttpResponse:
     if form.is_valid():
         with form.refusals_as_errors():
             revoke_shared = form.cleaned_data["revoke_shared"]
-            offboarding.offboard(
+            unmanaged = offboarding.offboard(
                 person, actor=actor, transfer_to=form.recipients(), revoke_shared=revoke_shared
             )
             messages.success(request, f"{person.name} is off-boarded.")
+            _warn_of(request, unmanaged)
             return redirect("admin:users")
     return render_page(
         request,

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Any, Literal
+from uuid import UUID
 
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
@@ -10,7 +11,7 @@ from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, onc
 from sessions.core import access
 from sessions.core.errors import Invalid
 from sessions.models import Member
-from sessions.people import members, users
+from sessions.people import members, transfers, users
 
 router = Router(tags=["Members"])
 
@@ -36,6 +37,20 @@ class MemberOut(Schema):
     service: bool = Field(validation_alias="user.is_service")
     active: bool = Field(validation_alias="user.is_active")
     created_at: datetime
+
+
+class FormerMemberOut(Schema):
+    username: str = Field(validation_alias="name")
+    service: bool = Field(validation_alias="is_service")
+    session_count: int = Field(description="Their sessions that are not deleted.")
+
+
+class Transfer(Body):
+    transfer_to: str = Field(description="The active member who gets the sessions.")
+
+
+class TransferOut(Schema):
+    sessions: list[UUID] = Field(description="All that changed hands, including deleted ones.")
 
 
 @router.post("/tenants/{slug}/members", response={201: MemberOut}, openapi_extra=IDEMPOTENT)
@@ -79,3 +94,18 @@ def remove_member(request: Request, slug: str, username: str, transfer_to: str |
     member = access.member_for(access.tenant_for(request.auth, slug, manage=True), username)
     members.remove_member(member, actor=request.auth, transfer_to=transfer_to)
     return Status(204, None)
+
+
+@router.get("/tenants/{slug}/former-members", response=Page[FormerMemberOut])
+def list_former_members(request: Request, slug: str, paging: Query[Paging]) -> dict[str, Any]:
+    """Managers only. Lists removed members who still own sessions."""
+    tenant = access.tenant_for(request.auth, slug)
+    return page_of(transfers.former_members(tenant, actor=request.auth), paging, order="id")
+
+
+@router.post("/tenants/{slug}/former-members/{username}/transfer", response=TransferOut)
+def transfer_sessions(request: Request, slug: str, username: str, body: Transfer) -> dict[str, Any]:
+    """Managers only. Gives a removed member's sessions to a member. They keep only shared credentials."""
+    tenant = access.tenant_for(request.auth, slug)
+    moved = transfers.transfer_from_former(tenant, username, body.transfer_to, actor=request.auth)
+    return {"sessions": [session.id for session in moved]}

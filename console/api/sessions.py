@@ -82,6 +82,12 @@ class LastResume(BaseModel):
     revoked: list[str] = Field(description="Credentials withdrawn since the previous resume.")
 
 
+class RevocationOut(BaseModel):
+    code: str = Field(description="Such as `image_revoked`, `owner_removed` or `tenant_inactive`.")
+    detail: str = Field(description="What happened, what is kept, and what to do.")
+    blocks_resume: bool = Field(description="If false, it restarts from its files when it is next used.")
+
+
 class SessionOut(BaseModel):
     id: UUID
     tenant: str
@@ -109,6 +115,7 @@ class SessionOut(BaseModel):
     state: str = Field(description=", ".join(Session.State.values))
     reason: str | None
     reason_detail: str | None
+    revocation: RevocationOut | None = Field(description="While suspended or queued: what it has lost.")
     priority: str
     queue_position: int | None = Field(None, description="While queued: from 1, across all tenants.")
     waiting_for: str | None = Field(
@@ -158,6 +165,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
         | {"inputs": inputs[session.pk]}
         | {"storage_bytes": session.volume_bytes + session.snapshot_bytes + session.output_bytes}
         | vars(live)
+        | {"revocation": live.revocation and vars(live.revocation)}
         | _place_fields(live.place)
         for session, live in zip(found, live_states, strict=True)
     ]

@@ -9,7 +9,7 @@ from pydantic import Field
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
 from sessions.capacity import quotas, usage
 from sessions.core import access
-from sessions.models import Installation, Tenant
+from sessions.models import Installation, Member, Tenant
 from sessions.people import tenants
 
 router = Router(tags=["Tenants"])
@@ -85,6 +85,9 @@ class TenantOut(Schema):
     exports: str
     self_review: bool
     auto_approve: bool
+    has_manager: bool = Field(
+        description="Whether an active person manages it. Service members do not count."
+    )
     created_at: datetime
     runtime_classes: list[str] | None
     quota: QuotaOut
@@ -98,8 +101,15 @@ class Allowance(Schema):
 
 def describe(found: list[Tenant]) -> list[dict[str, Any]]:
     installation, used = Installation.current(), usage.usage_by_tenant(found)
+    managed = set(Member.objects.filter(Member.IN_CHARGE, tenant__in=found).values_list("tenant", flat=True))
     return [
-        vars(each) | {"quota": quotas.quota_of(each, installation), "usage": used[each.pk]} for each in found
+        vars(each)
+        | {
+            "quota": quotas.quota_of(each, installation),
+            "usage": used[each.pk],
+            "has_manager": each.pk in managed,
+        }
+        for each in found
     ]
 
 

@@ -36,6 +36,10 @@ class UserOut(Schema):
     created_at: datetime = Field(validation_alias="date_joined")
 
 
+class ChangedUser(UserOut):
+    left_without_manager: list[str] = Field(description="The tenants whose last active manager they were.")
+
+
 class Offboarding(Body):
     transfer_to: dict[str, str] = Field(
         {}, max_length=1000, description="For each tenant's slug, the member who gets their sessions."
@@ -89,12 +93,15 @@ def get_user(request: Request, username: str) -> User:
     return users.person_for(request.auth, username)
 
 
-@router.patch("/users/{username}", response=UserOut)
-def change_user(request: Request, username: str, body: UserChange) -> User:
-    """Operator only."""
+def _changed(user: User, unmanaged: list[Tenant]) -> dict[str, Any]:
+    return vars(user) | {"left_without_manager": [tenant.slug for tenant in unmanaged]}
+
+
+@router.patch("/users/{username}", response=ChangedUser)
+def change_user(request: Request, username: str, body: UserChange) -> dict[str, Any]:
+    """Operator only. Deactivating ends their browser logins, sign-in links and invitations for good."""
     user = users.person_for(request.auth, username)
-    users.change_user(user, actor=request.auth, **body.model_dump())
-    return user
+    return _changed(user, users.change_user(user, actor=request.auth, **body.model_dump()))
 
 
 def _item(tenant: Tenant, key: object, name: str) -> dict[str, str]:
@@ -118,9 +125,8 @@ def preview_offboarding(request: Request, username: str) -> dict[str, Any]:
     }
 
 
-@router.post("/users/{username}/offboarding", response=UserOut)
-def offboard_user(request: Request, username: str, body: Offboarding) -> User:
+@router.post("/users/{username}/offboarding", response=ChangedUser)
+def offboard_user(request: Request, username: str, body: Offboarding) -> dict[str, Any]:
     """Operator only. Removes a user from every tenant, erases their password and deactivates them."""
     user = users.person_for(request.auth, username)
-    offboarding.offboard(user, actor=request.auth, **body.model_dump())
-    return user
+    return _changed(user, offboarding.offboard(user, actor=request.auth, **body.model_dump()))

@@ -11,7 +11,7 @@ from console.api.invitations import link_for
 from console.pages.base import Form, UserRequest, once, page, post_data, refusals_as_messages, render_page
 from sessions.core import access
 from sessions.models import Member, Role, Session, Tenant
-from sessions.people import invitations, members
+from sessions.people import invitations, managers, members, transfers
 
 
 class InviteForm(Form):
@@ -37,7 +37,7 @@ class RemovalForm(Form):
 
     def __init__(self, data: Any, removed: Member) -> None:
         super().__init__(data)
-        recipients = members.members_of(removed.tenant).filter(user__is_active=True).exclude(pk=removed.pk)
+        recipients = transfers.heirs_in(removed.tenant).exclude(pk=removed.pk)
         names = sorted(recipient.user.name for recipient in recipients)
         self.set_choices("transfer_to", [*zip(names, names, strict=True), ("", "Nobody: suspend them")])
 
@@ -54,6 +54,7 @@ def _members_page(request: UserRequest, tenant: Tenant, status: int = 200, **con
     } | context
     if access.manages(request.actor, tenant):
         context["invitations"] = invitations.invitations_for(request.actor, tenant).order_by("-created_at")
+        context["former_members"] = transfers.former_members(tenant, actor=request.actor).order_by("username")
     return render_page(request, "people/members.html", tenant, status=status, **context)
 
 
@@ -142,7 +143,8 @@ def remove_member(request: UserRequest, slug: str, username: str) -> HttpRespons
                 member, actor=request.actor, transfer_to=form.cleaned_data["transfer_to"] or None
             )
             messages.success(request, f"{member.user.name} is no longer a member of {tenant}.")
-            return redirect("/") if member.user == request.user else redirect("members", slug)
+            has_left = member.user == request.user and not request.actor.is_operator
+            return redirect("/") if has_left else redirect("members", slug)
     owned = access.sessions_for(request.actor).filter(tenant=tenant, owner=member.user)
     return render_page(
         request,
@@ -151,5 +153,15 @@ def remove_member(request: UserRequest, slug: str, username: str) -> HttpRespons
         status=form.status,
         form=form,
         member=member,
+        is_last_manager=tenant in managers.managed_only_by(member.user),
         session_count=owned.exclude(state=Session.State.ENDED).count(),
     )
+
+
+@page("POST")
+def transfer_sessions(request: UserRequest, slug: str, username: str) -> HttpResponse:
+    tenant, heir = access.tenant_for(request.actor, slug, manage=True), request.POST.get("transfer_to", "")
+    with refusals_as_messages(request):
+        transfers.transfer_from_former(tenant, username, heir, actor=request.actor)
+        messages.success(request, f"{heir} now owns the sessions of {username}.")
+    return redirect("members", slug)

@@ -53,6 +53,7 @@ _TENANT = [
     path("members", members.list_members, name="members"),
     path("members/<username>/role", members.change_role, name="change-role"),
     path("members/<username>/remove", members.remove_member, name="remove-member"),
+    path("former-members/<username>/transfer", members.transfer_sessions, name="transfer-sessions"),
     path("people", members.add_person, name="add-person"),
     path("services", members.add_service, name="add-service"),
     path("invitations", members.invite, name="invite"),

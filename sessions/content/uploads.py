@@ -80,7 +80,7 @@ def uploads_for(actor: Actor) -> QuerySet[Upload]:
 def upload_for(actor: Actor, upload_id: str | uuid.UUID) -> Upload:
     if upload := uploads_for(actor).filter(id=access.parse_id(upload_id, "upload")).first():
         return upload
-    raise access.not_found("upload")
+    raise access.out_of_reach(actor, "upload")
 
 
 def _file_name(name: str) -> str:

@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 
 from sessions.core import slots
 from sessions.core.actors import Actor
-from sessions.core.errors import Forbidden, Invalid, NotFound
+from sessions.core.errors import Forbidden, Invalid, NotFound, Refusal
 from sessions.models import Command, EgressRule, Event, Member, Role, Session, Share, Tenant, Terminal
 
 
@@ -24,6 +24,33 @@ class Can(enum.IntEnum):
 
 def not_found(thing: str) -> NotFound:
     return NotFound("not_found", f"No such {thing}.")
+
+
+def tenant_inactive(tenant: Tenant) -> Forbidden:
+    return Forbidden(
+        "tenant_inactive",
+        f"The operator has deactivated the tenant {tenant}. Its sessions are suspended, and nothing is "
+        "deleted. Ask the operator to activate it again.",
+    )
+
+
+def _inactive_tenants(actor: Actor) -> QuerySet[Tenant]:
+    if actor.is_operator or actor.user is None:
+        return Tenant.objects.none()
+    tenants = actor.user.inactive_tenants
+    return tenants.filter(pk=actor.only_tenant_id) if actor.only_tenant_id else tenants
+
+
+def out_of_reach(actor: Actor, thing: str) -> Refusal:
+    """For a look-up across the actor's tenants. It depends on the actor alone, so it gives no id away."""
+    if not (inactive := list(_inactive_tenants(actor))):
+        return not_found(thing)
+    if not memberships_of(actor).exists():
+        return tenant_inactive(inactive[0])
+    names = ", ".join(tenant.slug for tenant in inactive)
+    return NotFound(
+        "not_found", f"No such {thing} in your active tenants. The operator has deactivated {names}."
+    )
 
 
 def parse_id(text: str | uuid.UUID, thing: str) -> uuid.UUID:
@@ -76,7 +103,8 @@ def tenant_for(actor: Actor, slug: str | None, *, manage: bool = False) -> Tenan
         if len(found) > 1:
             raise Invalid("tenant", "Name the tenant with ?tenant=.", code="tenant_required")
     if not found:
-        raise not_found("tenant")
+        inactive = _inactive_tenants(actor).filter(Q(slug=slug) if slug else Q()).first()
+        raise tenant_inactive(inactive) if inactive else not_found("tenant")
     if manage and not manages(actor, found[0]):
         raise Forbidden("manager_required", f"Only a manager of {found[0]} may do this.")
     return found[0]
@@ -115,7 +143,7 @@ def level_of(actor: Actor, session: Session) -> Can:
 def session_for(actor: Actor, session_id: str | uuid.UUID, *, need: Can) -> Session:
     session = sessions_for(actor).filter(id=parse_id(session_id, "session")).first()
     if session is None:
-        raise not_found("session")
+        raise out_of_reach(actor, "session")
     if need > Can.WATCH and level_of(actor, session) < need:
         if need is Can.OWN:
             raise Forbidden("owner_required", "Only the session's owner or a manager may do this.")
@@ -139,7 +167,7 @@ def terminal_for(
         visible = terminals.filter(session__in=sessions_for(actor))
         session_id = visible.values_list("session_id", flat=True).first()
         if session_id is None:
-            raise not_found("terminal")
+            raise out_of_reach(actor, "terminal")
     session = session_for(actor, session_id, need=need)
     if terminal := terminals.filter(session=session).first():
         terminal.session = session
@@ -151,7 +179,7 @@ def rule_for(actor: Actor, rule_id: str) -> EgressRule:
     rules = EgressRule.objects.filter(tenant__in=tenants_for(actor)).select_related("tenant")
     if rule := rules.filter(id=parse_id(rule_id, "rule")).first():
         return rule
-    raise not_found("rule")
+    raise out_of_reach(actor, "rule")
 
 
 def events_for(actor: Actor) -> QuerySet[Event]:

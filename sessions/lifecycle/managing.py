@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -27,7 +27,7 @@ from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
 from sessions.egress import grants, renewal
 from sessions.egress.egress_rules import narrowed
-from sessions.lifecycle import operations, queue, spares
+from sessions.lifecycle import operations, queue, revocations, spares
 from sessions.lifecycle.orders import StoredOrder
 from sessions.lifecycle.transitions import TRANSITION_DEADLINE, settle
 from sessions.models import Installation, Session, Tenant
@@ -120,7 +120,7 @@ def prepare_session(
         }
         admission.admit(tenant, owner, chosen_class.name)
         of_its_class, build = chosen_class.for_a_session(), offered.build(chosen_class.driver)
-        admission.require_unrevoked(chosen_image, build)
+        admission.require_unrevoked(chosen_image, build, offered)
         session = Session(
             tenant=tenant,
             owner=owner,
@@ -239,6 +239,7 @@ class LiveState:
     frozen: bool = False
     memory_bytes: int | None = None
     place: queue.Place | None = None
+    revocation: revocations.Revocation | None = None
 
 
 def live_states(sessions: list[Session]) -> list[LiveState]:
@@ -249,7 +250,13 @@ def live_states(sessions: list[Session]) -> list[LiveState]:
         statuses = {}
     waits = any(session.state == Session.State.QUEUED or session.awaits_thaw for session in sessions)
     places = queue.places() if waits else {}
-    return [_live_state(session, statuses.get(session.id), places.get(session.pk)) for session in sessions]
+    revoked = revocations.of(sessions)
+    return [
+        replace(
+            _live_state(each, statuses.get(each.id), places.get(each.pk)), revocation=revoked.get(each.pk)
+        )
+        for each in sessions
+    ]
 
 
 def _live_state(session: Session, status: Status | None, place: queue.Place | None) -> LiveState:

@@ -86,7 +86,7 @@ def _default_session() -> Session | None:
     try:
         image, chosen = offered.image(None), offered.runtime_class(None)
         fields, build = chosen.for_a_session(), offered.build(chosen.driver)
-        admission.require_unrevoked(image, build)
+        admission.require_unrevoked(image, build, offered)
     except Refusal:
         return None
     return Session(

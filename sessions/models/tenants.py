@@ -8,6 +8,18 @@ class User(AbstractUser):
     A service member is stored as `tenant/name`, so that one tenant cannot take or probe another's names.
     """
 
+    # Rises with each deactivation, which ends every browser login made before it.
+    login_generation = models.PositiveIntegerField(default=0)
+
+    def get_session_auth_hash(self) -> str:
+        """Django ends a login whose stored copy of this differs."""
+        of_password = super().get_session_auth_hash()
+        return f"{of_password}.{self.login_generation}" if self.login_generation else of_password
+
+    @property
+    def inactive_tenants(self) -> "models.QuerySet[Tenant]":
+        return Tenant.objects.filter(members__user=self, active=False).order_by("slug")
+
     @property
     def is_service(self) -> bool:
         return "/" in self.username
@@ -40,6 +52,10 @@ class Tenant(models.Model):
     def __str__(self) -> str:
         return self.slug
 
+    @property
+    def has_manager(self) -> bool:
+        return self.members.filter(Member.IN_CHARGE).exists()
+
 
 class Role(models.TextChoices):
     MEMBER = "member"
@@ -48,6 +64,9 @@ class Role(models.TextChoices):
 
 
 class Member(models.Model):
+    # A manager who can sign in. A service member cannot review, and is stranded if its token is lost.
+    IN_CHARGE = models.Q(role=Role.MANAGER, user__is_active=True) & ~models.Q(user__username__contains="/")
+
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="members")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     role = models.CharField(max_length=16, choices=Role, default=Role.MEMBER)

@@ -9,7 +9,7 @@ from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
 from sessions.models import Member, Role, Share, Tenant, User
-from sessions.people import users
+from sessions.people import managers, transfers, users, withdrawal
 
 MAX_MEMBERS = 1000
 
@@ -102,13 +102,9 @@ def _lock_for_manager(member: Member, actor: Actor) -> Member:
 def _demote(member: Member, actor: Actor) -> None:
     if member.role != Role.MANAGER:
         return
-    others = member.tenant.members.filter(role=Role.MANAGER, user__is_active=True).exclude(pk=member.pk)
-    if not actor.is_operator and not others.exists():
-        raise Conflict(
-            "last_manager", f"{member.user.name} is the only manager. Make someone else a manager first."
-        )
+    managers.step_down(member.user, actor=actor, tenant=member.tenant)
     # They could otherwise come back through a link of their own.
-    member.tenant.invitations.filter(invited_by=member.user).delete()
+    withdrawal.revoke_invitations(member.tenant.invitations.filter(invited_by=member.user), actor=actor)
 
 
 @transaction.atomic
@@ -127,33 +123,16 @@ def change_role(member: Member, role: str, *, actor: Actor) -> Member:
 
 
 @transaction.atomic
-def transfer_ownership(tenant: Tenant, user: User, heir_name: str, *, actor: Actor) -> None:
-    """Give another member all the sessions that `user` owns in a tenant."""
-    access.lock_tenant(tenant)
-    access.require_manager(actor, tenant)
-    names = [heir_name, f"{tenant.slug}/{heir_name}"]
-    found = (
-        members_of(tenant).filter(user__username__in=names, user__is_active=True).exclude(user=user).first()
-    )
-    if found is None:
-        raise Invalid("transfer_to", f"Name another active member of {tenant}.")
-    heir, owned = found.user, tenant.sessions.filter(owner=user)
-    Share.objects.filter(user=heir, content_object__in=owned).delete()
-    for session in owned:
-        audit.record("session_transferred", session, actor=actor, owner=heir.name, was=user.name)
-    owned.update(owner=heir)
-
-
-@transaction.atomic
 def remove_member(member: Member, *, actor: Actor, transfer_to: str | None = None) -> None:
     """Their tokens, shares and own credentials go too. Their sessions stay, or pass to `transfer_to`."""
     member = _lock_for_manager(member, actor)
     tenant, user = member.tenant, member.user
     _demote(member, actor)
     if transfer_to is not None:
-        transfer_ownership(tenant, user, transfer_to, actor=actor)
-    Share.objects.filter(user=user, content_object__tenant=tenant).delete()
-    tenant.credentials.filter(owner=user, shared=False).delete()
+        transfers.transfer_sessions(tenant, user, transfer_to, actor=actor)
+    withdrawal.remove_shares(Share.objects.filter(user=user, content_object__tenant=tenant), actor=actor)
+    withdrawal.revoke_credentials(tenant.credentials.filter(owner=user, shared=False), actor=actor)
+    withdrawal.revoke_tokens(member.tokens.all(), actor=actor)
     member.delete()
     event = audit.record("member_removed", tenant, actor=actor, username=user.name, transfer_to=transfer_to)
     hooks.announce_authority(event)

@@ -10,8 +10,8 @@ from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid
 from sessions.egress import credentials
-from sessions.models import Credential, Invitation, Member, Role, Session, Share, Tenant, Token, User
-from sessions.people import members, users
+from sessions.models import Credential, Invitation, Member, Session, Share, Tenant, Token, User
+from sessions.people import managers, members, transfers, users
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,6 @@ def footprint_of(user: User, *, actor: Actor) -> Footprint:
     access.require_operator(actor)
     if user.is_superuser:
         raise Conflict("operator_needed", "The operator cannot be off-boarded: nobody could undo it.")
-    managers = Member.objects.filter(role=Role.MANAGER)
-    managed = Tenant.objects.filter(id__in=managers.filter(user=user).values("tenant_id"))
-    by_others = managers.filter(user__is_active=True).exclude(user=user).values("tenant_id")
     live = user.sessions.exclude(state=Session.State.ENDED)
     shares = Share.objects.filter(user=user).exclude(content_object__state=Session.State.ENDED)
     return Footprint(
@@ -44,7 +41,7 @@ def footprint_of(user: User, *, actor: Actor) -> Footprint:
         credentials=user.credentials.select_related("tenant").order_by("-shared", "name"),
         shares=shares.select_related("content_object__tenant", "permission").order_by("-id"),
         invitations=user.invitations.select_related("tenant").order_by("-created_at"),
-        only_manager_of=managed.exclude(id__in=by_others).order_by("slug"),
+        only_manager_of=managers.managed_only_by(user),
     )
 
 
@@ -58,19 +55,21 @@ def possible_owners(user: User, *, actor: Actor) -> QuerySet[Member]:
 @transaction.atomic
 def offboard(
     user: User, *, actor: Actor, transfer_to: dict[str, str] | None = None, revoke_shared: bool = False
-) -> None:
+) -> list[Tenant]:
     """Remove them from every tenant and close their account, all or nothing.
 
     `transfer_to` names an heir for their sessions in each tenant. The rest are suspended.
     Credentials that they shared stay with the tenant, unless `revoke_shared` is set.
+    Returns the tenants that are left with no manager.
     """
     held, heirs = footprint_of(user, actor=actor), transfer_to or {}
+    unmanaged = list(held.only_manager_of)
     theirs = Q(id__in=held.memberships.values("tenant_id")) | Q(id__in=user.sessions.values("tenant_id"))
     tenants = {tenant.slug: tenant for tenant in Tenant.objects.filter(theirs)}
     for slug, heir in heirs.items():
         if slug not in tenants:
             raise Invalid("transfer_to", f"{user.name} has no membership and no session in {slug!r}.")
-        members.transfer_ownership(tenants[slug], user, heir, actor=actor)
+        transfers.transfer_sessions(tenants[slug], user, heir, actor=actor)
     for credential in held.credentials:
         if revoke_shared or not credential.shared:
             credentials.revoke_credential(credential, actor=actor)
@@ -82,3 +81,4 @@ def offboard(
     users.change_user(user, actor=actor, active=False)
     event = audit.record("user_offboarded", None, actor=actor, username=user.name, transfer_to=heirs)
     hooks.announce_authority(event)
+    return unmanaged

@@ -80,9 +80,7 @@ def _holder_of(field: str, value: object) -> Actor:
     if not token.user.is_active:
         raise Unauthenticated("user_inactive", "This token's user is deactivated. Ask the operator.")
     if token.member and not token.member.tenant.active:
-        raise Forbidden(
-            "tenant_inactive", f"The tenant {token.member.tenant} is deactivated. Ask the operator."
-        )
+        raise access.tenant_inactive(token.member.tenant)
     if token.last_used_at is None or now - token.last_used_at >= LAST_USED_PRECISION:
         Token.objects.filter(pk=token.pk, last_used_at=token.last_used_at).update(last_used_at=now)
     return Actor(token.user, token)

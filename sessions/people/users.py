@@ -6,12 +6,13 @@ from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid
-from sessions.models import User
+from sessions.models import Tenant, User
+from sessions.people import managers, withdrawal
 
 OPERATOR_NAME = "operator"
 MAX_NAME_LENGTH = 63
@@ -69,8 +70,13 @@ def create_person(username: str, password_hash: str | None) -> User:
     return User.objects.create(username=username, password=password_hash or make_password(None))
 
 
-def change_user(user: User, *, actor: Actor, active: bool | None = None, password: str | None = None) -> None:
-    """A new password signs the person out of every browser, and voids their sign-in links."""
+def change_user(
+    user: User, *, actor: Actor, active: bool | None = None, password: str | None = None
+) -> list[Tenant]:
+    """A new password or a deactivation ends their browser logins and sign-in links for good.
+
+    Returns the tenants that are left with no manager.
+    """
     # A token reaches one tenant and a password reaches them all, so no member's token may set one.
     own_password_only = actor.user == user and actor.token is None and active is None
     if not (actor.is_operator or own_password_only):
@@ -87,13 +93,21 @@ def change_user(user: User, *, actor: Actor, active: bool | None = None, passwor
             user.login_links.all().delete()
             event = audit.record("password_changed", None, actor=actor, username=user.name)
             hooks.announce_authority(event)
-        if active is not None and active != user.is_active:
-            user.is_active = active
+        user.refresh_from_db(fields=["is_active"])
+        if active is False and user.is_active:
+            return _deactivate(user, actor)
+        if active and not user.is_active:
+            user.is_active = True
             user.save(update_fields=["is_active"])
-            if not active:
-                user.login_links.all().delete()
-                user.invitations.all().delete()
-            kind = "user_activated" if active else "user_deactivated"
-            event = audit.record(kind, None, actor=actor, username=user.name)
-            if not active:
-                hooks.announce_authority(event)
+            audit.record("user_activated", None, actor=actor, username=user.name)
+    return []
+
+
+def _deactivate(user: User, actor: Actor) -> list[Tenant]:
+    unmanaged = managers.step_down(user, actor=actor)
+    User.objects.filter(pk=user.pk).update(is_active=False, login_generation=F("login_generation") + 1)
+    user.refresh_from_db(fields=["is_active", "login_generation"])
+    user.login_links.all().delete()
+    withdrawal.revoke_invitations(user.invitations.all(), actor=actor)
+    hooks.announce_authority(audit.record("user_deactivated", None, actor=actor, username=user.name))
+    return unmanaged

@@ -119,7 +119,9 @@ def _begin_next(job: Job) -> bool:
         if following
         else {"egress": [], "credentials": []}
     )
-    managing.change_session(session, actor=Actor(session.owner), **authority)
+    # Its steps name credentials, and must not get those of a new owner who did not write them.
+    changed_hands = session.events.filter(kind="session_transferred").exists()
+    managing.change_session(session, actor=SYSTEM if changed_hands else Actor(session.owner), **authority)
     if following is None:
         publication = publications.record_publication(session, actor=Actor(session.owner), note=session.name)
         Job.objects.filter(pk=job.pk).update(publication=publication)

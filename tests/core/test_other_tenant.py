@@ -24,6 +24,7 @@ BODIES = {
     "shares/<username>": {"access": "control"},
     "members": {"username": "intruder", "role": "manager"},
     "members/<username>": {"role": "manager"},
+    "transfer": {"transfer_to": "operator"},
     "invitations": {"role": "manager"},
     "tokens": {"username": "operator"},
     "users/<username>": {"active": False},

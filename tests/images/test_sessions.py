@@ -73,6 +73,9 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
     assert "is not on this node" in session.until(state="suspended")["reason_detail"]
     assert session.get()["kept"] == "snapshot"
     own_stack.operator.ok("PATCH", f"/images/{old}", revoked=True)
+    warned = session.get()["revocation"]
+    assert (warned["code"], warned["blocks_resume"]) == ("image_revoked", False)
+    assert "/previous-root" in warned["detail"]
     replaced = session.run(
         "ls; ls -d /opt/tools /root; ls /previous-root/opt/tools; cat /previous-root/opt/tools/added"
     )
@@ -83,6 +86,9 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
 
     image("rm", "box")
     assert own_stack.operator.post("/sessions?tenant=default", json={"image": "box"}).status_code == 422
+    own_stack.operator.ok("PATCH", f"/images/{new}", revoked=True)
+    assert session.until(state="suspended")["revocation"]["blocks_resume"]
+    assert session.request("POST", "/resume").json()["code"] == "image_revoked"
     session.ok("DELETE")
     NodeClient(own_stack.layout.node_socket).call(CollectStore())
     assert garbage.collect(store.root, print, grace_seconds=0).removed == [{"kind": "image", "digest": new}]

@@ -30,7 +30,7 @@ def test_a_manager_invites_promotes_and_removes_someone(stack, visitors):
     follow(page, "Audit")
     expect(page.locator("tbody tr").first).to_contain_text("Member removed")
     theirs.goto("/")
-    says(theirs, "You are not in an active tenant")
+    says(theirs, "You are not in any tenant")
 
 
 def test_a_token_is_copied_used_and_revoked(stack, page):

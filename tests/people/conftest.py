@@ -7,6 +7,7 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
+from sessions.catalog import available
 from sessions.core.actors import SYSTEM
 from sessions.models import Event, Member, Node, Session, Tenant, User
 from sessions.people import members, tenants, tokens
@@ -63,7 +64,7 @@ class Cast:
             tenant=Tenant.objects.get(slug=slug),
             owner=User.objects.get(username=owner),
             node=Node.objects.get_or_create(name="test")[0],
-            limits={},
+            limits=available.default_limits(),
             idle_seconds=300,
             state=state,
             changed_at=timezone.now(),

@@ -45,7 +45,7 @@ def test_an_inactive_tenant_refuses_its_members_until_it_is_active_again(cast):
     cast.api("operator")("PATCH", "/tenants/acme", {"active": False})
     assert cast.last_event() == ("tenant_changed", "operator", True)
     assert cast.api("member")("GET", "/me").json()["code"] == "tenant_inactive"
-    assert cast.browser("member").get("/tenants/acme/members").status_code == 404
+    assert cast.browser("member").get("/tenants/acme/members").status_code == 403
     assert cast.api("outsider")("GET", "/me").status_code == 200
     cast.api("operator")("PATCH", "/tenants/acme", {"active": True})
     assert cast.api("member")("GET", "/me").status_code == 200
