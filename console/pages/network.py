@@ -1,5 +1,7 @@
 """A tenant's egress rules, and denied connections."""
 
+from typing import Any
+
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
@@ -17,11 +19,12 @@ from console.pages.base import (
     render_page,
     safe_next_url,
 )
-from console.pages.denials import denial_rows
+from console.pages.denials import denial_rows, missing_rule
+from runtimes.base.hosts import Destination
 from sessions.core import access
 from sessions.core.errors import Invalid
 from sessions.egress import egress_rules, packages
-from sessions.models import EgressRule
+from sessions.models import Tenant
 
 
 class RuleForm(Form):
@@ -32,8 +35,21 @@ class RuleForm(Form):
     private = forms.BooleanField(label="Allow private addresses", required=False)
 
 
-def _report(request: UserRequest, rule: EgressRule) -> None:
-    messages.success(request, f"Sessions of {rule.tenant} can now reach {', '.join(rule.hosts)}.")
+def _add_rule(request: UserRequest, tenant: Tenant, **fields: Any) -> None:
+    """Add it, and say what that changed."""
+    stored = egress_rules.rules_of(tenant).values_list("id", "private", "sealed")
+    before = set(stored.all())
+    rule = egress_rules.add_rule(tenant, actor=request.actor, **fields)
+    places, (host, port) = ", ".join(rule.hosts), rule.destinations[0]
+    to = Destination(host, port or 443)
+    if not rule.preset and missing_rule(request.actor, tenant, to, egress_rules.in_force(tenant)):
+        advice = egress_rules.REASONS["private_address"]
+        messages.warning(request, f"There is a rule for {places}, but sessions cannot reach it. {advice}")
+    elif set(stored.all()) == before:
+        messages.info(request, f"There is already a rule for {places}. Nothing was changed.")
+    else:
+        also = ", with private addresses" if rule.private else ""
+        messages.success(request, f"A rule now allows {places}{also}.")
 
 
 @page("GET", "POST")
@@ -43,7 +59,7 @@ def show_network(request: UserRequest, slug: str) -> HttpResponse:
     form = RuleForm(post_data(request))
     if form.is_valid():
         with form.refusals_as_errors():
-            _report(request, egress_rules.add_rule(tenant, actor=actor, **form.cleaned_data))
+            _add_rule(request, tenant, **form.cleaned_data)
             return redirect("network", slug)
     rows = paginate(request, egress_rules.denials_for(actor).filter(session__tenant=tenant), order="-last_at")
     return render_page(
@@ -62,10 +78,18 @@ def allow(request: UserRequest, slug: str) -> HttpResponse:
     """Handle an Allow button on any page. The rule is in the query string."""
     tenant = access.tenant_for(request.actor, slug, manage=True)
     form = RuleForm(request.GET)
-    if not form.is_valid():
+    if not form.is_valid() or not form.cleaned_data["port"]:
         raise Invalid("host", "Say which host and port to allow.")
-    with refusals_as_messages(request):
-        _report(request, egress_rules.add_rule(tenant, actor=request.actor, **form.cleaned_data))
+    to = Destination(form.cleaned_data["host"], form.cleaned_data["port"])
+    # The button may be older than a rule, or than the discovery that the host is private.
+    missing = missing_rule(request.actor, tenant, to, egress_rules.in_force(tenant))
+    if missing is None:
+        messages.info(request, f"A rule already allows {to}. Nothing was changed.")
+    elif missing.private and not form.cleaned_data["private"]:
+        messages.error(request, f"{to} was not allowed. {missing.advice}")
+    else:
+        with refusals_as_messages(request):
+            _add_rule(request, tenant, **form.cleaned_data)
     return redirect(safe_next_url(request.POST.get("next", ""), reverse("network", args=[slug])))
 
 
@@ -80,10 +104,7 @@ def allow_packages(request: UserRequest, slug: str) -> HttpResponse:
             request, "network/packages.html", tenant, offer=offer, unreachable=unreachable, back=back
         )
     with refusals_as_messages(request):
-        private = request.POST.get("private") == "true"
-        _report(
-            request, egress_rules.add_rule(tenant, actor=request.actor, preset="packages", private=private)
-        )
+        _add_rule(request, tenant, preset="packages", private=request.POST.get("private") == "true")
     return redirect(back)
 
 

@@ -3,6 +3,8 @@
 import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
+from runtimes.base.hosts import is_address
+
 # Listed here, since what `ipaddress` calls global differs between Python releases.
 _NOT_PUBLIC = [
     ip_network(network)
@@ -19,6 +21,7 @@ _NOT_PUBLIC = [
 # Outside this lie loopback, link-local, unique local, multicast, and the mapped and NAT64 forms of IPv4.
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _ISATAP = (0x00005EFE, 0x02005EFE)
+_INTERNAL_SUFFIXES = (".internal", ".local", ".localhost", ".localdomain", ".arpa")
 
 
 def is_public(text: str) -> bool:
@@ -28,6 +31,11 @@ def is_public(text: str) -> bool:
     ):
         return False
     return not any(address in network for network in _NOT_PUBLIC)
+
+
+def looks_public(host: str) -> bool:
+    """As far as its spelling tells, with no look-up."""
+    return is_public(host) if is_address(host) else "." in host and not host.endswith(_INTERNAL_SUFFIXES)
 
 
 def is_this_machine(text: str) -> bool:

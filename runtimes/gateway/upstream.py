@@ -28,7 +28,6 @@ CONNECT_SECONDS = 30
 ATTEMPT_SECONDS = 3
 
 Header = tuple[bytes, bytes]
-_INTERNAL_SUFFIXES = (".internal", ".local", ".localhost", ".localdomain", ".arpa")
 
 # Not the loop's own threads: slow name servers would hold up snapshots.
 _resolvers = ThreadPoolExecutor(64, thread_name_prefix="resolver")
@@ -121,7 +120,7 @@ async def _connect(to: Destination, private: bool, *, tunnel: bool) -> Upstream:
     if not found and not proxy:
         raise Denied("unreachable", f"The name {to.host} does not resolve.", status=502)
     # Behind a proxy, outside names may not resolve. Those that are plainly internal still stop here.
-    public = all_public(found) if found else "." in to.host and not to.host.endswith(_INTERNAL_SUFFIXES)
+    public = all_public(found) if found else addresses.looks_public(to.host)
     if not public and not private:
         detail = f"{to.host} has a private or local address, which only the operator's `private` rule allows."
         raise Denied("private_address", detail)

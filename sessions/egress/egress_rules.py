@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
+from runtimes.gateway import addresses
 from runtimes.protocol.events import EgressDenied
 from runtimes.protocol.leases import Rule
 from sessions.core import access, audit, hooks
@@ -58,6 +59,12 @@ def allows(rules: list[Rule], to: Destination, *, private: bool = False) -> bool
     return any(rule.allows(to) and (rule.private or not private) for rule in rules)
 
 
+def is_known_private(tenant: Tenant, host: str) -> bool:
+    """It looks nothing up: a name that a sandbox chose could carry data to its name server."""
+    denied = Denial.objects.filter(session__tenant=tenant, host=host, reason="private_address")
+    return not addresses.looks_public(host) or denied.exists()
+
+
 def _pattern(field: str, text: str) -> str:
     try:
         return hosts.normal_pattern(text.strip())
@@ -103,7 +110,7 @@ def add_rule(
     private: bool = False,
     once: Once | None = None,
 ) -> EgressRule:
-    """If the tenant already has just this rule, that one is returned."""
+    """A rule that the tenant has for the same destinations is returned, with what the operator adds to it."""
     access.require_manager(actor, tenant)
     if private:
         _require_operator(actor, "add")
@@ -117,20 +124,22 @@ def add_rule(
         secrets = offer.secrets(with_logins=actor.is_operator)
     else:
         raise Invalid("preset", "The only preset is `packages`.")
-    fields["private"] = private
 
     def create() -> EgressRule:
         existing = list(rules_of(access.lock_tenant(tenant)))
-        for rule in existing:
-            same = all(getattr(rule, name) == value for name, value in fields.items())
-            if same and packages.secrets_of(rule) == secrets:
+        same = [rule for rule in existing if fields.items() <= vars(rule).items()]
+        if rule := max(same, key=lambda rule: rule.private, default=None):
+            adds_login = actor.is_operator and packages.secrets_of(rule) != secrets
+            if not adds_login and (rule.private or not private):
                 return rule
-        if len(existing) >= MAX_RULES:
+        elif len(existing) >= MAX_RULES:
             raise TooMany(
                 "too_many_rules",
                 f"A tenant may have at most {MAX_RULES} rules. Use a wildcard, or remove one.",
             )
-        rule = EgressRule(tenant=tenant, created_by=actor.name, **fields)
+        else:
+            rule = EgressRule(tenant=tenant, **fields)
+        rule.private, rule.created_by = rule.private or private, actor.name
         rule.sealed = vault.seal(rule, secrets) if secrets else ""
         rule.save()
         _record("egress_rule_added", rule, actor)

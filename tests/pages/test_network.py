@@ -31,7 +31,7 @@ def test_a_denial_shows_a_banner_and_allowing_it_makes_the_request_work(
         promote(stack, owner)
         press(banner, f"Allow {api.authority}")
         confirm(page, "Allow")
-        says(page, f"can now reach {api.authority}")
+        says(page, f"A rule now allows {api.authority}")
         expect(banner).to_have_count(0)
 
         # The server is on loopback, so a manager's rule is not enough.
