@@ -1,6 +1,7 @@
 """The health of the node and the worker, and orphaned volumes."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
@@ -22,7 +23,9 @@ def health_context() -> dict[str, Any]:
     disk = None
     if report.node_healthy:
         with suppress(Unavailable):
-            disk = host_disk.condition()
+            disk = host_disk.measure()
+            # The stored figure moves in steps, which are large beside what a full disk has left.
+            report = replace(report, disk_free_mb=disk.free_mb)
     return {"report": report, "bars": gauges.host_bars(report), "disk": disk}
 
 

@@ -26,7 +26,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
         catalog = available.current()
         catalog.image(None)
         catalog.runtime_class(None).for_a_session()
-        disk = host_disk.condition()
+        disk = host_disk.measure().condition
         if disk == host_disk.Condition.FULL:
             raise OutOfSpace("host_disk_full", "The host's disk is full.")
     except Refusal as refusal:

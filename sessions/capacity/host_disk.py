@@ -1,5 +1,6 @@
 """The host's disk: how full it is, and each tenant's share of what is left."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
@@ -28,13 +29,35 @@ class Condition(StrEnum):
     FULL = "full"
 
 
-def condition() -> Condition:
+@dataclass(frozen=True)
+class Disk:
+    free_mb: int
+    # What the snapshots of the running sessions may need.
+    reserved_mb: int
+    refused_tenants: int
+    # Only the database's own room is left.
+    exhausted: bool
+
+    @property
+    def below_minimum(self) -> bool:
+        return self.free_mb <= settings.MIN_FREE_DISK_MB
+
+    @property
+    def snapshots_fit(self) -> bool:
+        return self.free_mb - settings.MIN_FREE_DISK_MB >= self.reserved_mb
+
+    @property
+    def condition(self) -> Condition:
+        if self.exhausted or self.below_minimum:
+            return Condition.FULL
+        return Condition.LOW if self.refused_tenants or not self.snapshots_fit else Condition.OK
+
+
+def measure() -> Disk:
     client = node_named(LOCAL)
     state = client.call(GetDiskState(), timeout=NODE_SECONDS)
-    spare_mb = client.call(GetHost(), timeout=NODE_SECONDS).disk_free_mb - settings.MIN_FREE_DISK_MB
-    if state.full or spare_mb <= 0:
-        return Condition.FULL
-    return Condition.LOW if state.refused_tenants or spare_mb * MIB < _snapshot_bytes() else Condition.OK
+    free_mb = client.call(GetHost(), timeout=NODE_SECONDS).disk_free_mb
+    return Disk(free_mb, _snapshot_bytes() // MIB, state.refused_tenants, state.full)
 
 
 def require_share(tenant: Tenant, used: Usage, adding_bytes: int) -> None:
