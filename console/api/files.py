@@ -1,4 +1,4 @@
-"""A session's files."""
+"""A session's files. Each view declares `path` for the schema, and reads it with `requested_path`."""
 
 from dataclasses import asdict
 from datetime import datetime
@@ -10,6 +10,7 @@ from pydantic import Field
 
 from console.api.conventions import BINARY_BODY, Page, Paging, Request, returns_media
 from console.common import request_bodies, streaming
+from console.common.file_paths import requested_path
 from runtimes.protocol import files as protocol
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict
@@ -33,7 +34,8 @@ class FileText(Schema):
 
 class Entry(Schema):
     name: str
-    path: str
+    path: str = Field(description="A byte that is not UTF-8 is shown as `\\xff`.")
+    encoded_path: str = Field(description="Its exact bytes, percent-encoded. Put it after `?path=` as it is.")
     type: Literal["file", "directory", "symlink", "other"]
     size: int
     mode: int
@@ -49,7 +51,7 @@ def write_file(
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     return files.write_file(
         session,
-        path,
+        requested_path(request),
         request_bodies.body_chunks(request, streaming.still_allowed(request, session, Can.CONTROL)),
         actor=request.auth,
         executable=executable,
@@ -68,15 +70,15 @@ def read_file(
     """**Raw**, unless `as=text` asks for up to 256 KiB of safe text."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     if form == "text":
-        return asdict(files.read_text(session, path, actor=request.auth))
-    return streaming.file_download(request, session, path, actor=request.auth)
+        return asdict(files.read_text(session, requested_path(request), actor=request.auth))
+    return streaming.file_download(request, session, requested_path(request), actor=request.auth)
 
 
 @router.delete("/sessions/{session_id}/files", response={204: None})
 def delete_file(request: Request, session_id: str, path: str, recursive: bool = False) -> Status[None]:
     """A directory must be empty, unless `recursive` is set."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    entries.delete_file(session, path, actor=request.auth, recursive=recursive)
+    entries.delete_file(session, requested_path(request), actor=request.auth, recursive=recursive)
     return Status(204, None)
 
 
@@ -84,7 +86,7 @@ def delete_file(request: Request, session_id: str, path: str, recursive: bool = 
 def get_entry(request: Request, session_id: str, path: str) -> protocol.Entry:
     """Returns the path's metadata, following symlinks."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
-    return entries.describe(session, path, actor=request.auth, follow=True)
+    return entries.describe(session, requested_path(request), actor=request.auth, follow=True)
 
 
 @router.put("/sessions/{session_id}/directory", response={204: None})
@@ -92,7 +94,7 @@ def make_directory(request: Request, session_id: str, path: str) -> Status[None]
     """Creates the directory and its parents. Succeeds if it already exists."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     try:
-        entries.make_directory(session, path, actor=request.auth)
+        entries.make_directory(session, requested_path(request), actor=request.auth)
     except Conflict as refusal:
         if refusal.code != "directory_exists":
             raise
@@ -106,6 +108,6 @@ def list_directory(
     """Sorted by name, in byte order."""
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     found, cursor = entries.list_directory(
-        session, path, actor=request.auth, cursor=paging.cursor, limit=paging.limit
+        session, requested_path(request, path), actor=request.auth, cursor=paging.cursor, limit=paging.limit
     )
     return {"items": found, "next": cursor}

@@ -10,6 +10,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from console.common import revocation
+from runtimes.base import file_names
 from runtimes.protocol.client import Call, Download
 from runtimes.protocol.errors import NodeError, node_unavailable
 from runtimes.protocol.wire import Peer, Received, Sent
@@ -120,7 +121,7 @@ def file_download(
 ) -> StreamingHttpResponse:
     size, call = files.read_file(session, path, actor=actor)
     check = still_allowed(request, session, Can.CONTROL, raw=True)
-    return attachment(call, check, posixpath.basename(path), size=size)
+    return attachment(call, check, posixpath.basename(file_names.readable(path)), size=size)
 
 
 def recording_download(request: HttpRequest, terminal: Terminal) -> StreamingHttpResponse:

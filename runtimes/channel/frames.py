@@ -57,8 +57,10 @@ def encode(frame: Frame) -> bytes:
     return fields + zlib.crc32(fields).to_bytes(4, "big") + payload
 
 
-def pack(message: dict[str, Any]) -> bytes:
-    return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+def pack(message: dict[str, Any], *, keep_surrogates: bool = False) -> bytes:
+    """A lone surrogate becomes a JSON escape if it is kept, and otherwise a question mark."""
+    text = json.dumps(message, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace" if keep_surrogates else "replace")
 
 
 def unpack(payload: bytes) -> dict[str, Any]:

@@ -83,7 +83,8 @@ class Link:
             raise NodeError("too_many_streams", f"A session may have {MAX_STREAMS} streams open at once.")
         stream_id = next(self._stream_ids)
         try:
-            self.send(Kind.OPEN, stream_id, payload=pack(request))
+            # In a path they stand for bytes that are not UTF-8, and a question mark would name another file.
+            self.send(Kind.OPEN, stream_id, payload=pack(request, keep_surrogates=True))
         except TooLarge as error:
             raise NodeError(
                 "too_large", f"The request, with the session's env, is too large: {error}."

@@ -34,6 +34,8 @@ def describe(path: bytes, request: Message) -> Message:
         "gid": status.st_gid,
         "modified": status.st_mtime,
     }
+    if "\\" in entry["name"]:
+        entry["name_hex"] = os.path.basename(path).hex()
     with suppress(OSError):
         if entry["type"] == "symlink":
             entry["target"] = os.readlink(path).decode(errors="backslashreplace")

@@ -17,8 +17,10 @@ ChangeType = Literal["create", "write", "remove", "rename", "chmod"]
 
 
 class Entry(Struct, kw_only=True):
+    # `name` and `path` are as `file_names.readable` gives them.
     name: str
     path: str
+    encoded_path: str
     type: EntryType
     size: int
     mode: int

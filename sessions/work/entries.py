@@ -28,7 +28,7 @@ from sessions.core.errors import Invalid
 from sessions.lifecycle import operations
 from sessions.models import Session
 from sessions.nodes.node import node_of
-from sessions.work.files import as_user, errors_about, full_path, user_detail
+from sessions.work.files import as_user, errors_about, full_path, path_detail, user_detail
 
 # Removing a large tree takes a while.
 TIMEOUT_SECONDS = 300
@@ -76,8 +76,9 @@ def list_directory(
 
 def make_directory(session: Session, path: str, *, actor: Actor, user: str = "user") -> Entry:
     """With its parents. One that is there already is the Conflict `directory_exists`."""
-    made = _call(session, MakeDirectory(session.id, path=full_path(path), user=user), actor)
-    audit.record("directory_made", session, actor=actor, path=made.path, **user_detail(user))
+    path = full_path(path)
+    made = _call(session, MakeDirectory(session.id, path=path, user=user), actor)
+    audit.record("directory_made", session, actor=actor, **path_detail(path), **user_detail(user))
     return made
 
 
@@ -95,7 +96,7 @@ def delete_file(
 ) -> None:
     path = full_path(path)
     _call(session, Remove(session.id, path=path, user=user, recursive=recursive), actor)
-    audit.record("file_deleted", session, actor=actor, path=path, **user_detail(user))
+    audit.record("file_deleted", session, actor=actor, **path_detail(path), **user_detail(user))
 
 
 def start_watch(

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from runtimes.base import file_names
 from runtimes.protocol.client import Call, Download, NodeClient
 from runtimes.protocol.files import ConnectPort, ReadFile, WriteFile, Written
 from runtimes.terminal.safe_text import head_and_tail, label, safe_text
@@ -36,7 +37,8 @@ class Text:
 
 def full_path(path: str) -> str:
     """A relative path starts at the workspace, and `~/` at the user's home."""
-    if not validation.argument("path", path, validation.MAX_PATH_BYTES):
+    # One character for each byte that is not UTF-8, so that the length is the real one.
+    if not validation.argument("path", path.encode(errors="replace").decode(), validation.MAX_PATH_BYTES):
         raise Invalid("path", "Name a file, such as /workspace/notes.txt.")
     if path == "~" or path.startswith("~/"):
         path = "/home/user" + path[1:]
@@ -49,7 +51,7 @@ def errors_about(path: str) -> Iterator[None]:
         with node.refusals():
             yield
     except Refusal as refusal:
-        refusal.detail = f"{label(path)}: {refusal.detail}"
+        refusal.detail = f"{label(file_names.readable(path))}: {refusal.detail}"
         raise
 
 
@@ -66,6 +68,12 @@ def as_user(session: Session, user: str, actor: Actor, call: Callable[[NodeClien
 def user_detail(user: str) -> dict[str, str]:
     """For an audit event."""
     return {} if user == "user" else {"user": user}
+
+
+def path_detail(path: str) -> dict[str, str]:
+    """For an audit event, which must tell a byte that is not UTF-8 from its escape."""
+    readable = file_names.readable(path)
+    return {"path": readable} | ({} if readable == path else {"encoded_path": file_names.encoded(path)})
 
 
 def write_file(
@@ -88,7 +96,8 @@ def write_file(
             call.send(chunk)
         call.send(None)
         written = call.receive()
-    audit.record("file_written", session, actor=actor, **structs.asdict(written), **user_detail(user))
+    detail = structs.asdict(written) | path_detail(path) | user_detail(user)
+    audit.record("file_written", session, actor=actor, **detail)
     return written
 
 
@@ -100,7 +109,7 @@ def read_file(session: Session, path: str, *, actor: Actor, user: str = "user") 
         size, call = as_user(
             session, user, actor, lambda client: client.open(ReadFile(session.id, path, user))
         )
-    audit.record("file_downloaded", session, actor=actor, path=path, size=size, **user_detail(user))
+    audit.record("file_downloaded", session, actor=actor, **path_detail(path), size=size, **user_detail(user))
     return size, call
 
 
@@ -114,8 +123,8 @@ def read_text(session: Session, path: str, *, actor: Actor) -> Text:
             half = TEXT_BYTES // 2
             tail = _read_range(session, actor, path, size - half, half)[1]
             text = head_and_tail(data[:half], size - TEXT_BYTES, tail)
-    audit.record("file_read", session, actor=actor, path=path, size=size)
-    return Text(path, text, size, truncated=size > TEXT_BYTES)
+    audit.record("file_read", session, actor=actor, **path_detail(path), size=size)
+    return Text(file_names.readable(path), text, size, truncated=size > TEXT_BYTES)
 
 
 def _read_range(session: Session, actor: Actor, path: str, offset: int, length: int) -> tuple[int, bytes]:

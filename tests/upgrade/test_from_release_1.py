@@ -13,6 +13,7 @@ from tests.content.support import upload, zip_of
 from tests.pages.support import Visitors, follow, headless_chromium, press, says
 from tests.stack import Stack
 from tests.upgrade.release import running_release
+from tests.work.test_file_names import check_names_are_exact
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -64,6 +65,7 @@ def test_a_session_goes_on_with_its_memory_and_keeps_its_packages_through_a_rest
         assert session.suspend()["kept"] == "snapshot"
     assert session.get()["runtime_build"] == builds.debians().digest
 
+    check_names_are_exact(session)
     session.run("exit", shell="s")
     assert [notice["kind"] for notice in session.run("true", shell="s")["notices"]] == ["shell_reset"]
     assert (

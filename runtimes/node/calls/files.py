@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from msgspec import to_builtins
 
+from runtimes.base import file_names
 from runtimes.base.waiting import first_of
 from runtimes.channel.frames import ProtocolError
 from runtimes.drivers.streams import GuestMessage, Transfer, checked, interrupted
@@ -64,7 +65,7 @@ async def write_file(context: Context, session: Session, request: WriteFile) -> 
             size += len(data)
         transfer.end_input()
         await context.while_connected(transfer.result())
-        return Written(request.path, size, digest.hexdigest())
+        return Written(file_names.readable(request.path), size, digest.hexdigest())
 
 
 @handles_in_session(ConnectPort)
