@@ -12,12 +12,12 @@ from django.http import HttpRequest
 
 from console.admin.site import site
 from console.pages.base import ROWS_PER_PAGE, UserRequest
+from console.pages.filters import SESSION_STATES
+from console.pages.session_search import MAX_SEARCH_LENGTH, search_sessions
 from sessions.core import access
 from sessions.core.errors import NotFound
 from sessions.models import Session, Tenant, User
 from sessions.people import users
-
-MAX_SEARCH_LENGTH = 200
 
 Choices = list[tuple[str, str]]
 
@@ -102,13 +102,12 @@ class Users(ReadOnlyAdmin):
 @admin.register(Session, site=site)
 class Sessions(ReadOnlyAdmin):
     ordering = ["-created_at"]
-    search_fields = ["name", "^id", "owner__username"]
     list_filter = [
         choice_filter("in", "In any tenant", _slugs, _equal("tenant__slug")),
         choice_filter(
             "state",
-            "Not ended",
-            lambda: Session.State.choices,
+            "Not deleted",
+            lambda: list(SESSION_STATES.items()),
             lambda value: Q(state=value) if value else ~Q(state=Session.State.ENDED),
         ),
         choice_filter(
@@ -123,6 +122,11 @@ class Sessions(ReadOnlyAdmin):
 
     def get_queryset(self, request: Any) -> QuerySet[Session]:
         return access.sessions_for(request.actor)
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Session], search_term: str
+    ) -> tuple[QuerySet[Session], bool]:
+        return search_sessions(queryset, search_term), False
 
 
 def get_changelist(request: UserRequest, model: type[Model]) -> ChangeList:

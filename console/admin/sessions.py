@@ -5,6 +5,7 @@ from django.http import HttpResponse
 
 from console.admin.lists import get_changelist
 from console.pages.base import UserRequest, redirect_back, refusals_as_messages, render_page
+from console.pages.filters import state_name
 from console.pages.session_status import get_statuses
 from sessions.core.access import Can, session_for
 from sessions.lifecycle import operations, quarantine
@@ -21,7 +22,7 @@ def list_sessions(request: UserRequest) -> HttpResponse:
 def _report(request: UserRequest, session: Session) -> None:
     settled = session.state in (Session.State.SUSPENDED, Session.State.ENDED)
     add_message = messages.success if settled else messages.warning
-    add_message(request, f"{session} is {'' if settled else 'still '}{session.state}.")
+    add_message(request, f"{session} is {'' if settled else 'still '}{state_name(session).lower()}.")
 
 
 def suspend(request: UserRequest, session_id: str) -> HttpResponse:

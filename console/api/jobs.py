@@ -79,7 +79,8 @@ class JobOut(JobSummary):
 
 
 def queue_places(found: list[Job]) -> list[queue.Place | None]:
-    places = queue.places() if any(job.session.state == Session.State.QUEUED for job in found) else {}
+    waiting = any(job.session.state == Session.State.QUEUED or job.session.awaits_thaw for job in found)
+    places = queue.places() if waiting else {}
     return [places.get(job.session_id) for job in found]
 
 

@@ -75,5 +75,5 @@ def show_command(request: UserRequest, session_id: str, command_id: str) -> Http
 def cancel_command(request: UserRequest, session_id: str, command_id: str) -> HttpResponse:
     command = command_for(request.actor, session_id, command_id, need=Can.CONTROL)
     with refusals_as_messages(request):
-        commands.cancel_command(command, actor=request.actor)
+        commands.cancel_command(command, actor=request.actor, wait_seconds=5)
     return redirect_to_session(request, command.session)

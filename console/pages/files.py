@@ -3,7 +3,6 @@
 import posixpath
 from pathlib import PurePosixPath
 from typing import Any
-from urllib.parse import urlencode
 
 from django.conf import settings
 from django.contrib import messages
@@ -13,8 +12,10 @@ from django.urls import reverse
 from msgspec import to_builtins
 
 from console.common import problems, request_bodies, streaming
-from console.pages.base import UserRequest, page, refusals_as_messages
+from console.common.file_paths import requested_path
+from console.pages.base import UserRequest, is_fetch, page, refusals_as_messages
 from console.pages.session import get_status, render_tab
+from runtimes.base import file_names
 from sessions.core import access
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Refusal
@@ -26,7 +27,7 @@ DURABLE_FOLDERS = (files.WORKSPACE, "/home/user", "/output")
 
 
 def _path(request: UserRequest) -> str:
-    return files.full_path(request.GET.get("path") or files.WORKSPACE)
+    return files.full_path(requested_path(request) or files.WORKSPACE)
 
 
 def _contents(request: UserRequest, session: Session, path: str) -> dict[str, Any]:
@@ -46,13 +47,16 @@ def _contents(request: UserRequest, session: Session, path: str) -> dict[str, An
 def _browse(request: UserRequest, session: Session) -> HttpResponse:
     session_status, path = get_status(session), _path(request)
     context: dict[str, Any] = {
-        "path": path,
+        "encoded_path": file_names.encoded(path),
         "crumbs": [*reversed(PurePosixPath(path).parents), PurePosixPath(path)],
         "durable_folders": DURABLE_FOLDERS,
         "can_download": session.tenant.exports == Tenant.Exports.OPEN,
         "max_upload_bytes": settings.MAX_UPLOAD_BYTES,
     }
-    if session.state == Session.State.RUNNING and access.level_of(request.actor, session) >= Can.CONTROL:
+    if not session.is_executing or is_fetch(request):
+        # The page reloads, and so shows the files, as soon as the session runs.
+        context |= {"live_part": "sessions/files_unavailable.html", "layout": session.is_executing}
+    elif access.level_of(request.actor, session) >= Can.CONTROL:
         try:
             context |= _contents(request, session, path)
         except Refusal as refusal:
@@ -65,7 +69,7 @@ def browse_or_upload(request: UserRequest, session_id: str) -> HttpResponse:
     actor = request.actor
     if request.method != "PUT":
         return _browse(request, session_for(actor, session_id, need=Can.WATCH))
-    session, path = session_for(actor, session_id, need=Can.CONTROL), request.GET.get("path", "")
+    session, path = session_for(actor, session_id, need=Can.CONTROL), requested_path(request)
     written = files.write_file(
         session,
         path,
@@ -85,8 +89,9 @@ def download_file(request: UserRequest, session_id: str) -> HttpResponseBase:
 def delete_file(request: UserRequest, session_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
     # With no default: a request that names nothing must not erase the workspace.
-    path = files.full_path(request.GET.get("path", ""))
+    path = files.full_path(requested_path(request))
     with refusals_as_messages(request):
         entries.delete_file(session, path, actor=request.actor, recursive=True)
-        messages.success(request, f"Deleted {path}.")
-    return redirect(f"{reverse('files', args=[session.id])}?{urlencode({'path': posixpath.dirname(path)})}")
+        messages.success(request, f"Deleted {file_names.readable(path)}.")
+    folder = file_names.encoded(posixpath.dirname(path))
+    return redirect(f"{reverse('files', args=[session.id])}?path={folder}")

@@ -4,26 +4,32 @@ import json
 import secrets
 from datetime import datetime, timedelta
 from typing import Any
+from urllib.parse import unquote
 
 from django import template
 from django.utils import timezone
-from django.utils.html import format_html, strip_tags
+from django.utils.html import format_html, format_html_join, strip_tags
 from django.utils.safestring import SafeString
 
-from console.pages import charts, event_labels
+from console.pages import charts, event_labels, session_search
+from runtimes.base import file_names
+from runtimes.protocol.files import Entry
 from runtimes.terminal import safe_text
 from sessions.lifecycle.queue import Place
-from sessions.models import Event
+from sessions.models import Event, Job, Session
 
 register = template.Library()
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+SESSION_STATES = dict(Session.State.choices) | {"stopping": "Deleting", "ended": "Deleted"}
 _RESOURCE_LABELS = {
     "running": "running sessions",
     "cpus": "CPUs",
     "memory_mb": "memory",
     "disk": "disk",
     "kept_room": "batch capacity",
+    "host_memory_mb": "memory",
+    "unsaved": "sessions without snapshots",
 }
 
 
@@ -33,6 +39,20 @@ def label(value: Any) -> str:
     return safe_text.label(
         value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     )
+
+
+@register.filter
+def marked(text: str | list[dict[str, str]]) -> str:
+    """A text of a document's preview."""
+    if isinstance(text, str):
+        return text
+    spans = (
+        format_html('<span class="marked" data-mark="{mark}">{text}</span>', **span)
+        if "mark" in span
+        else span["text"]
+        for span in text
+    )
+    return format_html_join("", "{}", ([span] for span in spans))
 
 
 @register.filter
@@ -93,6 +113,38 @@ def megabytes(count: int) -> str:
 
 register.filter("size", charts.size)
 register.filter("plain", charts.plain)
+register.filter("readable_path", file_names.readable)
+register.filter("encoded_path", file_names.encoded)
+register.filter("label_query", session_search.label_query)
+
+
+@register.filter
+def has_invalid_name(entry: Entry) -> bool:
+    return unquote(entry.encoded_path.rpartition("/")[2]) != entry.name
+
+
+@register.filter
+def state_name(session: Session) -> str:
+    if session.state == Session.State.RUNNING and not session.is_executing:
+        return "Frozen"
+    return str(SESSION_STATES[session.state])
+
+
+@register.filter
+def job_state(job: Job) -> str:
+    return "paused" if job.state == Job.State.RUNNING and _is_paused(job.session) else job.state
+
+
+@register.filter
+def command_state(state: str, session: Session) -> str:
+    """A command's stored state does not say that its session is asleep, or that its job was cancelled."""
+    if session.reason == "job_cancelled" and state in ("running", "lost"):
+        return "cancelled"
+    return "paused" if state == "running" and _is_paused(session) else state
+
+
+def _is_paused(session: Session) -> bool:
+    return session.has_yielded or session.state in (Session.State.SUSPENDED, Session.State.QUEUED)
 
 
 @register.filter

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.core.paginator import Paginator
+from django.db.models import Q
 
 from console.pages.base import ROWS_PER_PAGE, UserRequest
 from console.pages.charts import Bar, size
@@ -37,7 +38,8 @@ def host_bars(report: Report) -> list[Bar]:
 
 def waiting(request: UserRequest, tenant: Tenant | None) -> dict[str, Any]:
     """One page of the queue, in order: a tenant's part of it, or all."""
-    places, queued = queue.places(), access.sessions_for(request.actor).filter(state=Session.State.QUEUED)
+    places = queue.places()
+    queued = access.sessions_for(request.actor).filter(Q(state=Session.State.QUEUED) | Session.AWAITS_THAW)
     visible = set((queued.filter(tenant=tenant) if tenant else queued).values_list("id", flat=True))
     in_order = sorted(visible & places.keys(), key=lambda key: places[key].position)
     page = Paginator(in_order, ROWS_PER_PAGE).get_page(request.GET.get("p"))

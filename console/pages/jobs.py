@@ -10,6 +10,7 @@ from django.shortcuts import redirect, render
 from console.api.jobs import queue_places
 from console.pages.base import UserRequest, is_fetch, page, paginate, refusals_as_messages, render_page
 from console.pages.publications import downloadable
+from console.pages.session_search import search_sessions
 from sessions.core import access
 from sessions.core.access import Can, tenant_for
 from sessions.models import Job
@@ -22,6 +23,8 @@ RESULTS_SHOWN = 20
 def list_jobs(request: UserRequest, slug: str) -> HttpResponse:
     tenant = tenant_for(request.actor, slug)
     found = jobs.jobs_for(request.actor).filter(session__tenant=tenant).defer("publication__skipped")
+    if query := request.GET.get("q"):
+        found = found.filter(session__in=search_sessions(tenant.sessions.all(), query))
     rows = paginate(request, found.annotate(step_count=Count("steps")), order="-created_at")
     rows["items"] = list(zip(rows["items"], queue_places(rows["items"]), strict=True))
     context: dict[str, Any] = {"rows": rows, "public_url": settings.PUBLIC_URL}

@@ -27,8 +27,6 @@ from sessions.lifecycle import managing, operations
 from sessions.lifecycle.transitions import settle
 from sessions.models import Session
 
-_DELETED = (Session.State.STOPPING, Session.State.ENDED)
-
 
 def get_status(session: Session) -> SessionStatus:
     """Refresh the session from the node, without resuming it."""
@@ -51,7 +49,7 @@ def render_tab(
     The page reloads when its `layout` changes.
     """
     session = session_status.session
-    level, deleted = access.level_of(request.actor, session), session.state in _DELETED
+    level, deleted = access.level_of(request.actor, session), session.is_deleted
     context |= {
         "session": session,
         "session_status": session_status,

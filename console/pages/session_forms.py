@@ -149,6 +149,12 @@ class NewSessionForm(SettingsForm):
         newest = uploads.uploads_for(actor).filter(tenant=tenant).order_by("-created_at")[: inputs.MAX_INPUTS]
         self.set_choices("inputs", [(str(upload.id), _describe(upload)) for upload in newest])
 
+    def preselect(self, upload: Upload) -> None:
+        """Also one that is too old for the list."""
+        others = [choice for choice in self.fields["inputs"].widget.choices if choice[0] != str(upload.id)]
+        self.set_choices("inputs", [(str(upload.id), _describe(upload)), *others])
+        self.initial["inputs"] = [str(upload.id)]
+
     def set_catalog_choices(self, catalog: available.Catalog, tenant: Tenant) -> None:
         images = [image.name for image in catalog.images if not image.revoked] or [available.DEFAULT_IMAGE]
         self.fields["image"].widget.choices = [(name, name) for name in images]

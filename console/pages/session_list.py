@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
@@ -19,9 +18,11 @@ from console.pages.base import (
     render_page,
 )
 from console.pages.session_forms import NewSessionForm
+from console.pages.session_search import search_sessions
 from console.pages.session_status import get_statuses
 from console.pages.terminals import open_when_running
 from sessions.catalog import available
+from sessions.content import uploads
 from sessions.core import access
 from sessions.core.errors import Invalid, Unavailable
 from sessions.egress import egress_rules
@@ -40,17 +41,12 @@ _STATE_FILTERS = {
 
 
 def _rows(request: UserRequest, tenant: Tenant) -> dict[str, Any]:
-    """Each word of the search is a label, as `key=value`, or else part of a name, an id or an owner."""
-    state, terms = request.GET.get("state"), request.GET.get("q", "")[:200].split()
-    found = access.sessions_for(request.actor).filter(tenant=tenant)
+    state, found = request.GET.get("state"), access.sessions_for(request.actor).filter(tenant=tenant)
+    found = search_sessions(found, request.GET.get("q", ""))
     if not state:
         found = found.exclude(state=Session.State.ENDED)
-    for term in terms:
-        if "=" not in term:
-            found = found.filter(Q(name__icontains=term) | Q(id__istartswith=term) | Q(owner__username=term))
     try:
-        labels = [term for term in terms if "=" in term]
-        found = managing.matching(found, states=[state] if state else [], labels=labels)
+        found = managing.matching(found, states=[state] if state else [], labels=[])
     except Invalid as error:
         return {"items": [], "mistake": error.detail}
     rows = paginate(request, found, order="-created_at")
@@ -80,6 +76,9 @@ def new_session(request: UserRequest) -> HttpResponse:
     if tenant is None:
         return redirect("sessions")
     form = NewSessionForm(post_data(request), tenant, actor)
+    if upload_id := request.GET.get("upload"):
+        with refusals_as_messages(request):
+            form.preselect(uploads.upload_for(actor, upload_id))
     if form.is_valid():
         with form.refusals_as_errors():
             key = once(request, f"session in {tenant}")

@@ -1,5 +1,7 @@
 // Polls a fragment, and swaps each of its [data-part] elements into the page's element with that id.
+// A [data-log] with an id stays in the page, so that it keeps its scroll position and its selection.
 const POLL_MS = 2000;
+const LOG = "[data-log]";
 const REFRESH = "stockade:refresh";
 
 /** Unlike a reload, it never sends a form again. */
@@ -39,11 +41,12 @@ export function keepFresh(url, layout) {
 
   function swap(fresh) {
     const part = document.getElementById(fresh.id);
+    for (const log of fresh.querySelectorAll(LOG)) updateLog(document.getElementById(log.id), log.textContent);
     if (!part || shown.get(fresh.id) === fresh.innerHTML || isInUse(part)) return;
     shown.set(fresh.id, fresh.innerHTML);
     const focused = part.contains(document.activeElement) && identity(document.activeElement);
-    part.replaceChildren(...fresh.childNodes);
-    if (!focused) return;
+    replaceAroundLogs(part, fresh);
+    if (!focused || part.contains(document.activeElement)) return;
     const controls = [...part.querySelectorAll("a, button, summary")];
     controls.find((control) => identity(control) === focused)?.focus({ preventScroll: true });
   }
@@ -53,10 +56,42 @@ export function keepFresh(url, layout) {
   timer = setTimeout(poll, POLL_MS);
 }
 
+function replaceAroundLogs(element, fresh) {
+  const logs = new Map([...element.querySelectorAll(LOG)].map((log) => [log.id, log]));
+  const children = [...fresh.childNodes].map((child) => {
+    const inside = child instanceof Element ? [child, ...child.querySelectorAll(LOG)] : [];
+    const log = inside.map(({ id }) => logs.get(id)).find(Boolean);
+    const kept = log && [...element.children].find((old) => old.contains(log));
+    if (kept && kept !== log) replaceAroundLogs(kept, child);
+    return kept ?? child;
+  });
+  for (const old of [...element.childNodes]) if (!children.includes(old)) old.remove();
+  children.forEach((child, index) => {
+    if (element.childNodes[index] !== child) element.insertBefore(child, element.childNodes[index] ?? null);
+  });
+}
+
+function updateLog(log, text) {
+  if (!log || log.textContent === text) return;
+  const box = log.closest(".log");
+  const { top, bottom } = log.getBoundingClientRect();
+  const endIsHidden = box ? box.scrollTop < -1 : top < innerHeight && bottom > innerHeight;
+  const isBeingRead = endIsHidden || (!getSelection().isCollapsed && getSelection().containsNode(log, true));
+  if (text.startsWith(log.textContent)) {
+    log.append(text.slice(log.textContent.length));
+    // The box scrolls from its end, so new lines push the others up.
+    if (box && isBeingRead) box.scrollTop += log.getBoundingClientRect().top - top;
+  } else if (!isBeingRead) {
+    // A long log loses lines from its middle, which would move those that someone is reading.
+    log.textContent = text;
+  }
+}
+
 // A swap would close an open menu, or drop the text that someone is selecting.
 function isInUse(part) {
-  const selection = getSelection();
-  return part.querySelector(".menu[open]") || (!selection.isCollapsed && part.contains(selection.anchorNode));
+  const { isCollapsed, anchorNode } = getSelection();
+  const isInLog = [...part.querySelectorAll(LOG)].some((log) => log.contains(anchorNode));
+  return part.querySelector(".menu[open]") || (!isCollapsed && part.contains(anchorNode) && !isInLog);
 }
 
 function identity(control) {

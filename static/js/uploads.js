@@ -19,7 +19,7 @@ function put(file) {
   if (file.size > Number(maxBytes)) return `The file is over the limit of ${maxBytes / 2 ** 20} MB.`;
   return new Promise((resolve) => {
     const request = new XMLHttpRequest();
-    request.open("PUT", `${url}?${new URLSearchParams({ path: `${folder}/${file.name}` })}`);
+    request.open("PUT", `${url}?path=${folder}/${encodeURIComponent(file.name)}`);
     request.responseType = "json";
     request.setRequestHeader("Content-Type", "application/octet-stream");
     request.setRequestHeader("X-Requested-With", "fetch");

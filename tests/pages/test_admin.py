@@ -54,9 +54,9 @@ def test_a_quota_set_in_the_list_queues_a_session_until_the_operator_makes_room(
     shows(page, "42th")
     assert len(second.ok("GET", "/terminals")["items"]) == 1
 
-    press(admin, "End second")
-    confirm(admin, "End session")
-    says(admin, "second is ended.")
+    press(admin, "Delete second")
+    confirm(admin, "Delete session")
+    says(admin, "second is deleted.")
     admin.goto(f"/admin/audit?in={owner.tenant}&actor=operator&kind=session")
     with admin.expect_download() as download:
         admin.get_by_role("link", name="Export as CSV").click()

@@ -33,8 +33,8 @@ def test_a_running_job_is_followed_and_cancelled(owner, page):
     confirm(page, "Stop the job")
     state_is(page, "Cancelled")
     expect(page.locator("#step-1 .log")).to_have_text("working")
-    expect(page.locator("#step-1 .state")).not_to_have_text("Running")
+    expect(page.locator("#step-1 .state")).to_have_text("Cancelled")
     expect(page.locator("#step-2 .state")).to_have_text("Skipped")
     assert owner.ok("GET", "/artifacts")["items"] == []
     follow(page, "View events")
-    says(page, "Ended because its job was cancelled.")
+    says(page, "because its job was cancelled.")

@@ -79,7 +79,7 @@ def test_the_buttons_change_its_state_and_looking_never_does(owner, page, sessio
     page.goto(session.path)
     for tab in TABS:
         follow(page.get_by_label("Session", exact=True), tab)
-        state_is(page, "Ended")
+        state_is(page, "Deleted")
 
 
 def test_a_failing_snapshot_says_why_and_can_be_forced(page, session):
