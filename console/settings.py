@@ -33,7 +33,7 @@ SESSION_COOKIE_NAME = f"stockade_{_INSTALLATION}"
 CSRF_COOKIE_NAME = f"stockade_csrf_{_INSTALLATION}"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _PUBLIC.scheme == "https"
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "console.pages.errors.stale_form"
+CSRF_FAILURE_VIEW = "console.pages.signin.csrf_failure"
 BROWSER_COOKIE_NAME = f"stockade_browser_{_INSTALLATION}"
 # Sends no path, which may be a secret link. "no-referrer" would blank the Origin that CSRF checks need.
 SECURE_REFERRER_POLICY = "strict-origin"
@@ -108,6 +108,7 @@ MIDDLEWARE = [
     "console.common.traffic.observe",
     "console.common.middleware.guard_responses",
     "django.middleware.security.SecurityMiddleware",
+    "console.pages.submissions.keep_responses",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -156,7 +157,6 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = "/login"
-MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 
 USE_I18N = False
 USE_TZ = True

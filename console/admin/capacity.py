@@ -10,14 +10,15 @@ from console.admin.limit_forms import CapacityForm
 from console.pages import gauges
 from console.pages.base import UserRequest, is_fetch, post_data, render_page
 from sessions.capacity import host_capacity
+from sessions.models import Installation
 
 
 def show_queue(request: UserRequest) -> HttpResponse:
     report = host_capacity.report()
-    form = CapacityForm(post_data(request), report.overrides, report.defaults)
+    form = CapacityForm(post_data(request), Installation.current(), "capacity", report.defaults)
     if form.is_valid():
         with form.refusals_as_errors():
-            host_capacity.change_capacity(form.changes(), actor=request.actor)
+            form.save(lambda changes: host_capacity.change_capacity(changes, actor=request.actor))
             messages.success(request, "Saved the host capacity.")
             return redirect("admin:queue")
     now: dict[str, Any] = {

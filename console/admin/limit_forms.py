@@ -4,8 +4,9 @@ from typing import Any
 
 from django import forms
 
-from console.pages.base import Form
 from console.pages.charts import plain
+from console.pages.edit_forms import Edited, EditForm, Values
+from sessions.models import Installation
 
 MB_PER_GB = 1024
 
@@ -17,7 +18,10 @@ class LimitField(forms.FloatField):
         super().__init__(label=label, required=False, min_value=0, **options)
 
     def shown(self, value: float) -> str:
-        return f"{value:.12g}"
+        return str(value).removesuffix(".0")
+
+    def prepare_value(self, value: Any) -> Any:
+        return self.shown(value) if isinstance(value, int | float) else value
 
 
 class GigabytesField(LimitField):
@@ -34,19 +38,19 @@ class GigabytesField(LimitField):
         return None if gigabytes is None else round(gigabytes * MB_PER_GB)
 
 
-class LimitsForm(Form):
-    def __init__(self, data: Any, overrides: dict[str, float], defaults: object) -> None:
-        super().__init__(data)
+class LimitsForm(EditForm[Edited]):
+    def __init__(self, data: Any, instance: Edited, attribute: str, defaults: object) -> None:
+        """`attribute` names the instance's dictionary of the limits that differ from `defaults`."""
+        self._attribute = attribute
+        super().__init__(data, instance)
         for name, field in self.fields.items():
-            assert isinstance(field, LimitField)
-            field.widget.attrs["placeholder"] = plain(float(field.shown(getattr(defaults, name))))
-            self.initial[name] = field.shown(overrides[name]) if name in overrides else None
+            field.widget.attrs["placeholder"] = plain(float(field.prepare_value(getattr(defaults, name))))
 
-    def changes(self) -> dict[str, float | None]:
-        return {name: self.cleaned_data[name] for name in self.changed_data}
+    def stored(self) -> Values:
+        return {name: getattr(self.instance, self._attribute).get(name) for name in self.fields}
 
 
-class QuotaForm(LimitsForm):
+class QuotaForm(LimitsForm[Edited]):
     max_running = LimitField("Running")
     max_queued = LimitField("Queued")
     max_sessions = LimitField("Sessions")
@@ -55,13 +59,13 @@ class QuotaForm(LimitsForm):
     storage_mb = GigabytesField("Storage (GB)")
     weight = LimitField("Weight")
 
-    def __init__(self, data: Any, overrides: dict[str, float], defaults: object) -> None:
-        super().__init__(data, overrides, defaults)
+    def __init__(self, data: Any, instance: Edited, attribute: str, defaults: object) -> None:
+        super().__init__(data, instance, attribute, defaults)
         # This also scrolls the list to the row.
         self.fields["max_running"].widget.attrs["autofocus"] = True
 
 
-class CapacityForm(LimitsForm):
+class CapacityForm(LimitsForm[Installation]):
     max_running = LimitField("Running sessions")
     cpus = LimitField("CPUs")
     memory_mb = GigabytesField("Memory (GB)")

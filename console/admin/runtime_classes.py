@@ -1,5 +1,6 @@
 """The operator's pages of runtime classes."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -9,7 +10,8 @@ from django.db.models import Count
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 
-from console.pages.base import Form, UserRequest, once, post_data, refusals_as_messages, render_page
+from console.pages.base import UserRequest, once, post_data, refusals_as_messages, render_page
+from console.pages.edit_forms import EditForm, Values
 from runtimes.drivers import DRIVERS, with_defaults
 from sessions.catalog import available, runtime_classes
 from sessions.core import access
@@ -17,7 +19,7 @@ from sessions.core.errors import Unavailable
 from sessions.models import RuntimeClass, Session
 
 
-class ClassForm(Form):
+class ClassForm(EditForm[RuntimeClass]):
     name = forms.CharField(widget=forms.TextInput({"placeholder": "strict", "autofocus": True}))
     allow_root = forms.BooleanField(
         label="Allow root", required=False, help_text="Root inside the sandbox, if the driver supports it."
@@ -35,7 +37,7 @@ class ClassForm(Form):
     )
 
     def __init__(self, data: Any, row: RuntimeClass) -> None:
-        super().__init__(data, initial=vars(row) | with_defaults(row.driver, row.options))
+        super().__init__(data, row)
         self._options = DRIVERS[row.driver].options
         for name, option in self._options.items():
             choices = [(each, each) for each in option.choices]
@@ -44,10 +46,20 @@ class ClassForm(Form):
         del self.fields["name" if row.name else "force"]
         self.order_fields(["name", *self._options])
 
-    def arguments(self) -> dict[str, Any]:
-        requested = dict(self.cleaned_data)
-        options = {name: requested.pop(name) for name in self._options}
-        return requested | {"options": options}
+    def stored(self) -> Values:
+        row = self.instance
+        options = with_defaults(row.driver, row.options)
+        return {"allow_root": row.allow_root, "overhead_mb": row.overhead_mb, **options}
+
+    def reload(self) -> None:
+        # A built-in class has no row until it is first changed.
+        if (row := available.defined_classes().get(self.instance.name)) is None:
+            raise RuntimeClass.DoesNotExist
+        self.instance = row
+
+    def arguments(self, values: Values) -> Values:
+        options = {name: value for name, value in values.items() if name in self._options}
+        return {name: value for name, value in values.items() if name not in options} | {"options": options}
 
 
 def list_classes(request: UserRequest) -> HttpResponse:
@@ -72,7 +84,7 @@ def new_class(request: UserRequest, driver: str) -> HttpResponse:
     if form.is_valid():
         with form.refusals_as_errors():
             created = runtime_classes.create_class(
-                driver=driver, **form.arguments(), actor=request.actor, once=once(request)
+                driver=driver, **form.arguments(form.cleaned_data), actor=request.actor, once=once(request)
             )
             messages.success(
                 request, f"Created {created}. Allow it in the settings of each tenant that may use it."
@@ -88,7 +100,8 @@ def change_class(request: UserRequest, class_name: str) -> HttpResponse:
     form = ClassForm(post_data(request), row)
     if form.is_valid():
         with form.refusals_as_errors():
-            runtime_classes.change_class(row, **form.arguments(), actor=request.actor)
+            change = partial(runtime_classes.change_class, row, force=form.cleaned_data["force"])
+            form.save(lambda changes: change(**form.arguments(changes), actor=request.actor))
             messages.success(request, f"Saved {row}.")
             return redirect("admin:classes")
     return render_page(

@@ -13,6 +13,7 @@ from console.admin.limit_forms import QuotaForm
 from console.admin.lists import get_changelist
 from console.pages import gauges
 from console.pages.base import Form, UserRequest, post_data, refusals_as_messages, render_page
+from console.pages.edit_forms import EditForm, Values
 from sessions.capacity import quotas, usage
 from sessions.catalog import available
 from sessions.core import access
@@ -32,7 +33,7 @@ class NewTenantForm(Form):
     join = forms.BooleanField(label="Join it as a manager", required=False, initial=True)
 
 
-class TenantForm(Form):
+class TenantForm(EditForm[Tenant]):
     exports = forms.ChoiceField(choices=_EXPORTS)
     self_review = forms.BooleanField(
         label="Allow self review",
@@ -62,18 +63,27 @@ class TenantForm(Form):
     )
 
     def __init__(self, data: Any, tenant: Tenant) -> None:
-        classes = "default" if tenant.runtime_classes is None else "listed"
-        super().__init__(data, initial=vars(tenant) | {"classes": classes})
+        super().__init__(data, tenant)
         # Start from the tenant's list: its first is the default, and the node may be down during a Save.
         names = list(tenant.runtime_classes or [])
         with suppress(Unavailable):
             names += [each.name for each in available.current().runtime_classes]
         self.set_choices("runtime_classes", [(name, name) for name in dict.fromkeys(names)])
 
-    def changes(self) -> dict[str, Any]:
-        requested = dict(self.cleaned_data)
-        chosen, listed = requested.pop("classes"), requested.pop("runtime_classes")
-        return requested | ({"runtime_classes": listed if chosen == "listed" else None} if chosen else {})
+    def stored(self) -> Values:
+        names = ("exports", "self_review", "auto_approve", "active", "runtime_classes")
+        return {name: getattr(self.instance, name) for name in names}
+
+    def typed(self) -> Values:
+        typed = dict(self.cleaned_data)
+        chosen, listed = typed.pop("classes"), typed.pop("runtime_classes")
+        return typed | ({"runtime_classes": listed if chosen == "listed" else None} if chosen else {})
+
+    def field_values(self, values: Values) -> Values:
+        return values | {"classes": "default" if values["runtime_classes"] is None else "listed"}
+
+    def describe(self, name: str, value: Any) -> str:
+        return super().describe("classes", "default") if value is None else super().describe(name, value)
 
 
 def _show_list(request: UserRequest, status: int, **context: Any) -> HttpResponse:
@@ -120,20 +130,20 @@ def list_tenants(request: UserRequest) -> HttpResponse:
 
 def change_quota(request: UserRequest, slug: str) -> HttpResponse:
     tenant = access.tenant_for(request.actor, slug)
-    form = QuotaForm(post_data(request), tenant.quota, quotas.default_quota())
+    form = QuotaForm(post_data(request), tenant, "quota", quotas.default_quota())
     if form.is_valid():
         with form.refusals_as_errors():
-            tenants.change_tenant(tenant, actor=request.actor, quota=form.changes())
+            form.save(lambda changes: tenants.change_tenant(tenant, actor=request.actor, quota=changes))
             messages.success(request, f"Saved the quota of {tenant}.")
             return _back_to_list(request)
     return _show_list(request, form.status, quota_form=form, edited=tenant)
 
 
 def change_default_quota(request: UserRequest) -> HttpResponse:
-    form = QuotaForm(post_data(request), Installation.current().default_quota, quotas.Quota())
+    form = QuotaForm(post_data(request), Installation.current(), "default_quota", quotas.Quota())
     if form.is_valid():
         with form.refusals_as_errors():
-            quotas.change_default_quota(form.changes(), actor=request.actor)
+            form.save(lambda changes: quotas.change_default_quota(changes, actor=request.actor))
             messages.success(request, "Saved the default quota.")
             return _back_to_list(request)
     return _show_list(request, form.status, quota_form=form, edits_default=True)
@@ -144,7 +154,7 @@ def tenant_settings(request: UserRequest, slug: str) -> HttpResponse:
     form = TenantForm(post_data(request), tenant)
     if form.is_valid():
         with form.refusals_as_errors():
-            tenants.change_tenant(tenant, actor=request.actor, **form.changes())
+            form.save(lambda changes: tenants.change_tenant(tenant, actor=request.actor, **changes))
             messages.success(request, f"Saved the settings of {tenant}.")
             return redirect("admin:tenant", slug)
     used = usage.usage_of(tenant)

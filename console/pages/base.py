@@ -5,20 +5,22 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from pathlib import PurePosixPath
 from typing import Any
 
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseNotAllowed
 from django.shortcuts import redirect, render
-from django.urls import reverse
+from django.urls import is_valid_path, reverse
+from django.utils.encoding import escape_uri_path
 from django.utils.http import url_has_allowed_host_and_scheme
-from django.views.decorators.http import require_http_methods
 
 from console.api.conventions import Paging, page_of
 from console.common import problems
+from console.pages import submissions
 from console.pages.errors import error_response
 from console.pages.review_queue import pending_in
 from sessions.core import access
@@ -46,23 +48,42 @@ def is_fetch(request: HttpRequest) -> bool:
     return request.headers.get("X-Requested-With") == "fetch"
 
 
-def page(*methods: str) -> Callable[[View], View]:
-    """Require sign-in. A refusal becomes an error page, or a problem document for a fetch."""
+def _wrong_method(request: HttpRequest, allowed: list[str]) -> HttpResponse:
+    """Back or reload can take a browser to a form's action. It goes on to the nearest page above that."""
+    if request.method != "GET" or "text/html" not in request.headers.get("Accept", ""):
+        return HttpResponseNotAllowed(allowed)
+    above = next(filter(is_valid_path, map(str, PurePosixPath(request.path).parents)))
+    return redirect(escape_uri_path(above))
+
+
+def _signed_out(request: HttpRequest) -> HttpResponse:
+    if is_fetch(request):
+        raise Unauthenticated("signed_out", "Sign in again.")
+    destination = request.get_full_path() if request.method == "GET" else "/"
+    return submissions.replay_to_ended_login(request) or redirect_to_login(destination)
+
+
+def page(*methods: str, public: bool = False) -> Callable[[View], View]:
+    """Require sign-in, unless it is `public`, and run the view once for a form that is sent twice.
+
+    A refusal becomes an error page, or a problem document for a fetch.
+    """
+    allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
 
     def decorate(view: View) -> View:
-        @require_http_methods([*methods, "HEAD"] if "GET" in methods else list(methods))
         @wraps(view)
         def guarded(request: UserRequest, **arguments: Any) -> HttpResponseBase:
-            if not request.user.is_authenticated:
-                if is_fetch(request):
-                    return problems.problem_for(Unauthenticated("signed_out", "Sign in again."))
-                return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
-            request.actor = Actor(request.user)
+            if request.method not in allowed:
+                return _wrong_method(request, allowed)
             try:
-                access.take_slot(request.actor)
-                if any("\x00" in value for value in request.GET.values()):
-                    raise Invalid("address", "A URL may not contain a NUL character.")
-                return view(request, **arguments)
+                if not public:
+                    if not request.user.is_authenticated:
+                        return _signed_out(request)
+                    request.actor = Actor(request.user)
+                    access.take_slot(request.actor)
+                    if any("\x00" in value for value in request.GET.values()):
+                        raise Invalid("address", "A URL may not contain a NUL character.")
+                return submissions.replay_or_claim(request) or view(request, **arguments)
             except Refusal as refusal:
                 if is_fetch(request):
                     return problems.problem_for(refusal)
@@ -165,9 +186,6 @@ class HostsField(forms.Field):
 
     def to_python(self, value: Any) -> list[str]:
         return (value or "").replace(",", " ").split()
-
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return (initial or []) != self.to_python(data)
 
 
 def post_data(request: HttpRequest) -> Any:

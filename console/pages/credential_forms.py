@@ -5,6 +5,8 @@ from typing import Any
 from django import forms
 
 from console.pages.base import NO_AUTOCORRECT, Form, HostsField
+from console.pages.edit_forms import EditForm, Values
+from sessions.egress.credential_fields import SECRETS
 from sessions.egress.credentials import DEFAULT_USERNAME
 from sessions.models import Credential
 
@@ -86,14 +88,29 @@ class NewCredentialForm(CredentialForm):
         return {name: value for name, value in values.items() if value != ""}
 
 
-class ChangeCredentialForm(CredentialForm):
+class ChangeCredentialForm(EditForm[Credential], CredentialForm):
     def __init__(self, data: Any, credential: Credential, *, may_share: bool) -> None:
-        super().__init__(data, may_share=may_share, initial=vars(credential))
-        self._kind = credential.kind
+        super().__init__(data, credential, may_share=may_share)
         for field in self.fields.values():
             if isinstance(field, SecretField):
                 field.widget.attrs["placeholder"] = "Unchanged"
 
-    def changes(self) -> dict[str, Any]:
-        values = self._values_for(self._kind)
-        return {name: values[name] for name in self.changed_data if name in values}
+    def stored(self) -> Values:
+        names = [name for name in self.fields if name not in SECRETS]
+        return {name: getattr(self.instance, name) for name in [*names, "version"]}
+
+    def typed(self) -> Values:
+        return self._values_for(self.instance.kind)
+
+    def _new_secrets(self) -> Values:
+        return {name: value for name, value in self.typed().items() if name in SECRETS and value}
+
+    def must_be_seen(self) -> tuple[str, ...]:
+        # A secret must not go to a host that whoever typed it has not seen, or replace a newer one unnoticed.
+        return ("hosts", "token_url", "version") if self._new_secrets() else ()
+
+    def describe(self, name: str, value: Any) -> str:
+        return "rotated the credential" if name == "version" else super().describe(name, value)
+
+    def changes(self) -> Values:
+        return super().changes() | self._new_secrets()

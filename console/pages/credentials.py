@@ -14,7 +14,7 @@ from runtimes.protocol.leases import Rule
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden
-from sessions.egress import credentials, egress_rules
+from sessions.egress import credentials, egress_rules, renewal
 from sessions.egress.credential_fields import place_of
 from sessions.models import Credential
 
@@ -87,8 +87,8 @@ def change_credential(request: UserRequest, slug: str, username: str, name: str)
     form = ChangeCredentialForm(post_data(request), credential, may_share=access.manages(actor, tenant))
     if form.is_valid():
         with form.refusals_as_errors():
-            changed = credentials.change_credential(credential, actor=actor, **form.changes())
-            _report(request, changed, f"Saved {changed}.")
+            changed = form.save(lambda changes: credentials.store_changes(credential, actor=actor, **changes))
+            _report(request, renewal.renew_if_due(changed), f"Saved {changed}.")
             return redirect("credentials", slug)
     return render_page(
         request, "credentials/change.html", tenant, status=form.status, form=form, credential=credential

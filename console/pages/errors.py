@@ -39,7 +39,7 @@ def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
     return error_response(request, 403, "forbidden", "You may not do this.")
 
 
-def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+def stale_form(request: HttpRequest) -> HttpResponse:
     detail = "The form was out of date or came from another site. Go back, reload it and try again."
     return error_response(request, 403, "csrf_failed", detail)
 

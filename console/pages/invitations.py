@@ -3,13 +3,11 @@
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_http_methods
 
-from console.pages.base import Form, post_data
-from console.pages.errors import error_response
+from console.pages.base import Form, page, post_data
 from console.pages.signin import NewPasswordForm, log_in, username_field
+from sessions.core import bearer
 from sessions.core.actors import Actor
-from sessions.core.errors import NotFound
 from sessions.models import User
 from sessions.people import invitations
 
@@ -19,12 +17,13 @@ class NewPersonForm(NewPasswordForm):
     field_order = ["username"]
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@page("GET", "POST", public=True)
 def accept_invitation(request: HttpRequest, secret: str) -> HttpResponse:
-    try:
-        invitation = invitations.open_invitation(secret)
-    except NotFound as gone:
-        return error_response(request, 404, gone.code, gone.detail)
+    # Back, after joining, comes to a link that is spent.
+    joined = f"joined {bearer.digest(secret)}"
+    if joined in request.session:
+        return redirect(request.session[joined])
+    invitation = invitations.open_invitation(secret)
     user = request.user if isinstance(request.user, User) else None
     form = Form(post_data(request)) if user else NewPersonForm(post_data(request))
     if form.is_valid():
@@ -36,6 +35,7 @@ def accept_invitation(request: HttpRequest, secret: str) -> HttpResponse:
             else:
                 member = invitations.accept_as_new_person(secret, typed["username"], typed["password"])
                 response = log_in(request, member.user, home)
+            request.session[joined] = home
             messages.success(request, f"You have joined {invitation.tenant} as a {invitation.role}.")
             return response
     context = {"form": form, "invitation": invitation}

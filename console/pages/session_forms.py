@@ -7,6 +7,7 @@ from django.conf import settings
 from django.template.defaultfilters import filesizeformat
 
 from console.pages.base import Form, HostsField
+from console.pages.edit_forms import EditForm, Values
 from console.pages.filters import label
 from sessions.catalog import available
 from sessions.content import inputs, uploads
@@ -21,7 +22,10 @@ class PairsField(forms.CharField):
 
     def __init__(self, *, example: str, **options: Any) -> None:
         widget = forms.Textarea({"rows": 3, "placeholder": example, "spellcheck": "false"})
-        super().__init__(required=False, widget=widget, **options)
+        super().__init__(required=False, strip=False, widget=widget, **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(map("=".join, value.items())) if isinstance(value, dict) else value
 
     def clean(self, value: Any) -> dict[str, str]:
         pairs = {}
@@ -33,11 +37,10 @@ class PairsField(forms.CharField):
                 raise forms.ValidationError(f"Line {number} has no equals sign. Write it as name=value.")
         return pairs
 
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return (initial or "").split() != (data or "").split()
 
+class SessionForm(Form):
+    """The fields that a session is made with and that can be changed later."""
 
-class SettingsForm(Form):
     name = forms.CharField(required=False, max_length=validation.MAX_NAME_LENGTH)
     idle_seconds = forms.IntegerField(
         label="Idle timeout (seconds)",
@@ -72,18 +75,6 @@ class SettingsForm(Form):
         help_text="One per line, with no port. The list can only narrow the tenant's rules.",
     )
 
-    @classmethod
-    def of(cls, session: Session, actor: Actor, data: Any) -> "SettingsForm":
-        labels = "\n".join(f"{name}={label(value)}" for name, value in session.labels.items())
-        usable = (grants.usable(grant, session) for grant in session.grants.select_related("credential"))
-        held = {credential.name: credential for credential in usable if credential}
-        network = "all" if session.egress is None else "listed" if session.egress else "none"
-        shown = {"labels": labels, "credentials": list(held), "network": network}
-        form = cls(data, initial=vars(session) | shown)
-        # Those that it holds are offered too, or a manager's Save would take away the owner's own.
-        form.set_credential_choices(grants.grantable(session, actor) | held)
-        return form
-
     def set_credential_choices(self, catalog: dict[str, Credential]) -> None:
         choices = [
             (name, f"{name}, in {credential.env}{' (shared)' if credential.shared else ''}")
@@ -95,14 +86,59 @@ class SettingsForm(Form):
         network, hosts = self.cleaned_data.get("network"), self.cleaned_data["egress"]
         if network == "listed" and not hosts:
             raise forms.ValidationError("Name at least one host.")
-        # A form that makes no choice must not widen the list.
-        return {"all": None, "listed": hosts, "none": []}.get(network or "", self.initial.get("egress"))
+        return {"listed": hosts, "none": []}.get(network or "")
 
-    def changes(self) -> dict[str, Any]:
-        changed = [name for name in self.changed_data if name not in ("network", "egress")]
-        if self.cleaned_data["egress"] != self.initial["egress"]:
-            changed.append("egress")
-        return {name: self.cleaned_data[name] for name in changed}
+
+class SettingsForm(EditForm[Session], SessionForm):
+    """Here `network` is "all", "none" or a list. As an empty list, "none" would merge with added hosts."""
+
+    @classmethod
+    def of(cls, session: Session, actor: Actor, data: Any) -> "SettingsForm":
+        form = cls(data, session)
+        # Those that it holds are offered too, or a manager's Save would take away the owner's own.
+        form.set_credential_choices(grants.grantable(session, actor) | form._held())
+        return form
+
+    def _held(self) -> dict[str, Credential]:
+        session = self.instance
+        usable = (grants.usable(grant, session) for grant in session.grants.select_related("credential"))
+        return {credential.name: credential for credential in usable if credential}
+
+    def stored(self) -> Values:
+        session = self.instance
+        return {
+            "name": session.name.strip(),
+            "idle_seconds": session.idle_seconds,
+            "max_awake_seconds": session.max_awake_seconds,
+            "labels": {name: label(value) for name, value in session.labels.items()},
+            "credentials": list(self._held()),
+            "network": "all" if session.egress is None else session.egress or "none",
+        }
+
+    def typed(self) -> Values:
+        typed = dict(self.cleaned_data)
+        # A form that makes no choice must not widen the list.
+        network = typed.pop("network")
+        return typed | ({"network": typed["egress"] or network} if network else {})
+
+    def field_values(self, values: Values) -> Values:
+        network = values["network"] or "none"
+        is_listed = isinstance(network, list)
+        return values | {
+            "network": "listed" if is_listed else network,
+            "egress": network if is_listed else [],
+        }
+
+    def changes(self) -> Values:
+        changes = super().changes()
+        if "network" in changes:
+            network = changes.pop("network")
+            changes["egress"] = None if network == "all" else [] if network == "none" else network
+        # A label that was left alone keeps the characters that the page showed as escapes.
+        for name, value in self.instance.labels.items():
+            if changes.get("labels", {}).get(name) == label(value):
+                changes["labels"][name] = value
+        return changes
 
 
 def _describe(upload: Upload) -> str:
@@ -117,7 +153,7 @@ def _class_label(chosen: available.RuntimeClass) -> str:
     return f"{chosen.name} ({notes})" if notes else chosen.name
 
 
-class NewSessionForm(SettingsForm):
+class NewSessionForm(SessionForm):
     image = forms.CharField(required=False, widget=forms.Select)
     runtime_class = forms.CharField(required=False, widget=forms.Select)
     priority = forms.ChoiceField(
@@ -158,6 +194,9 @@ class NewSessionForm(SettingsForm):
     def set_catalog_choices(self, catalog: available.Catalog, tenant: Tenant) -> None:
         images = [image.name for image in catalog.images if not image.revoked] or [available.DEFAULT_IMAGE]
         self.fields["image"].widget.choices = [(name, name) for name in images]
+        if revoked := ", ".join(image.name for image in catalog.images if image.revoked):
+            reason = f"The operator has revoked {revoked}. No session can start on a revoked image."
+            self.fields["image"].help_text = reason
         self.fields["runtime_class"].widget.choices = [
             (each.name, _class_label(each)) for each in catalog.open_to(tenant.runtime_classes)
         ]

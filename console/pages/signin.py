@@ -10,10 +10,10 @@ from django.conf import settings
 from django.contrib import auth, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_http_methods, require_safe
+from django.views.decorators.http import require_safe
 
 from console.pages.base import Form, UserRequest, page, post_data, render_page, safe_next_url
-from console.pages.errors import error_response
+from console.pages.errors import error_response, stale_form
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Unauthenticated
@@ -104,7 +104,7 @@ def _log_out(request: HttpRequest) -> None:
     signin.record_sign_out(actor=Actor(user))
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@page("GET", "POST", public=True)
 def sign_in(request: HttpRequest) -> HttpResponse:
     destination = safe_next_url(request.GET.get("next", ""), "/")
     form = SignInForm(post_data(request))
@@ -116,6 +116,24 @@ def sign_in(request: HttpRequest) -> HttpResponse:
             )
             return log_in(request, user, destination)
     return render(request, "people/sign_in.html", {"form": form}, status=form.status)
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """Signing in replaces the CSRF token, which outdates any other tab that signs in or joins.
+
+    Such a form is not acted on, but its page is offered again. Django has checked the origin by then.
+    """
+    name = request.resolver_match and request.resolver_match.url_name
+    if name not in ("sign-in", "invitation") or reason != "CSRF token from POST incorrect.":
+        return stale_form(request)
+    user = request.user
+    if name == "sign-in" and isinstance(user, User):
+        if user.username.lower() == request.POST.get("username", "").strip().lower():
+            return redirect(safe_next_url(request.GET.get("next", ""), "/"))
+        messages.warning(request, f"Another tab has signed in as {user.name}. Sign in again to switch.")
+    elif not user.is_authenticated:
+        messages.warning(request, "This page was out of date. Please try again.")
+    return redirect(request.get_full_path())
 
 
 def _is_speculative(request: HttpRequest) -> bool:

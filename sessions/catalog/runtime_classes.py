@@ -96,7 +96,8 @@ def change_class(
     actor: Actor,
 ) -> RuntimeClass:
     """New options, or a withdrawal of root, cost its sessions their memory, so they need `force`."""
-    access.require_operator(actor)
+    # Read again inside the transaction, or saving it would undo a change made meanwhile.
+    row = class_for(actor, row.name)
     before = with_defaults(row.driver, row.options)
     row.options = _checked_options(row.driver, before | (options or {}))
     restarts = row.options != before or (row.allow_root and allow_root is False)

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
-from sessions.models import IdempotentRequest
+from sessions.models.idempotency import FormSubmission, IdempotentRequest
 
 KEPT_FOR = timedelta(hours=24)
 MAX_KEY_LENGTH = 255
@@ -75,3 +75,4 @@ def without_key(actor: Actor) -> Once:
 
 def forget_old_keys() -> None:
     IdempotentRequest.objects.filter(created_at__lt=timezone.now() - KEPT_FOR).delete()
+    FormSubmission.objects.filter(expires_at__lt=timezone.now()).delete()

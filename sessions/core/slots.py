@@ -77,6 +77,7 @@ class Slot:
         self.refused = False
         self.on_taken: Callable[[], object] = lambda: None
         self.abandoned = threading.Event()
+        self._outlives_client = False
         self._pool: Pool | None = None
         self._users = 0
         self._interrupts: list[Callable[[], None]] = []
@@ -128,9 +129,17 @@ class Slot:
                     self._pool.held[self.tenant] -= 1
                     self._pool = None
 
+    def outlive_client(self) -> None:
+        """Let its waits run their course even if the client goes, or has gone."""
+        with _lock:
+            self._outlives_client = True
+            self.abandoned.clear()
+
     def abandon(self) -> None:
         """Its client has gone."""
         with _lock:
+            if self._outlives_client:
+                return
             self.abandoned.set()
             for interrupt in self._interrupts:
                 interrupt()

@@ -81,27 +81,32 @@ def create_credential(
 
 def change_credential(credential: Credential, *, actor: Actor, **given: Any) -> Credential:
     """Running sessions use a new secret from their next request. Its name and variable cannot change."""
+    return renewal.renew_if_due(store_changes(credential, actor=actor, **given))
+
+
+@transaction.atomic
+def store_changes(credential: Credential, *, actor: Actor, **given: Any) -> Credential:
+    """The part of `change_credential` that a transaction may hold: it fetches no token."""
     fields = credential_fields.checked(credential.kind, given)
-    with transaction.atomic():
-        credential = credential_for(
-            actor, access.lock_tenant(credential.tenant), credential.name, owner=credential.owner.name
-        )
-        if not may_change(actor, credential):
-            who = "a manager" if credential.shared else "its owner"
-            raise Forbidden("owner_required", f"Only {who} may change this credential.")
-        new_secrets = {name: fields.pop(name) for name in SECRETS if name in fields}
-        changes = {name: value for name, value in fields.items() if getattr(credential, name) != value}
-        secrets = _secrets_after(credential, changes, new_secrets)
-        assign(credential, changes)
-        if "hosts" in changes:
-            _require_protected_hosts(credential)
-        if new_secrets or changes.keys() & {"token_url", "client_id", "scope"}:
-            secrets.pop("access_token", None)
-            credential.version += 1
-            credential.token_good_until = credential.renew_at = None
-        _save(credential, secrets, actor)
-        _record("credential_changed", credential, actor, rotated=bool(new_secrets), **changes)
-    return renewal.renew_if_due(credential)
+    credential = credential_for(
+        actor, access.lock_tenant(credential.tenant), credential.name, owner=credential.owner.name
+    )
+    if not may_change(actor, credential):
+        who = "a manager" if credential.shared else "its owner"
+        raise Forbidden("owner_required", f"Only {who} may change this credential.")
+    new_secrets = {name: fields.pop(name) for name in SECRETS if name in fields}
+    changes = {name: value for name, value in fields.items() if getattr(credential, name) != value}
+    secrets = _secrets_after(credential, changes, new_secrets)
+    assign(credential, changes)
+    if "hosts" in changes:
+        _require_protected_hosts(credential)
+    if new_secrets or changes.keys() & {"token_url", "client_id", "scope"}:
+        secrets.pop("access_token", None)
+        credential.version += 1
+        credential.token_good_until = credential.renew_at = None
+    _save(credential, secrets, actor)
+    _record("credential_changed", credential, actor, rotated=bool(new_secrets), **changes)
+    return credential
 
 
 def _secrets_after(

@@ -18,3 +18,15 @@ class IdempotentRequest(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+
+class FormSubmission(models.Model):
+    """A form that a browser has just sent, with the response for any repeat of it."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    # Encrypted under a key that only the same submission yields. Empty until the response is ready.
+    sealed_response = models.TextField(blank=True)
+    expires_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.digest
