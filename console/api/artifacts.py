@@ -23,12 +23,17 @@ from console.api.sessions import Wait
 from console.common import downloads
 from sessions.core import access
 from sessions.core.access import Can, session_for, tenant_for
+from sessions.formats.inspection.rendering import Layer
 from sessions.models import Artifact, Publication
 from sessions.review import artifacts, publications
 
 router = Router(tags=["Artifacts"])
 
 ArtifactState = Literal["pending", "approved", "rejected", "withdrawn", "superseded"]
+PageNumber = Annotated[int, Field(ge=1, le=10_000_000)]
+TextEncoding = Annotated[
+    str | None, Field(description="Such as `cp1250`, `shift_jis` or `utf-16le`. By default it is guessed.")
+]
 
 
 class NewPublication(Wait):
@@ -169,7 +174,15 @@ def get_publication(request: Request, publication_id: str, wait_seconds: WaitSec
 def download_publication(request: Request, publication_id: str) -> HttpResponseBase:
     """Downloads the publication's approved artifacts as one zip."""
     publication = artifacts.publication_for(request.auth, publication_id)
-    return downloads.publication_download(request, publication, actor=request.auth)
+    return downloads.zip_download(request, publication, actor=request.auth)
+
+
+@router.get(
+    "/sessions/{session_id}/artifacts/content", openapi_extra=returns_media("application/octet-stream")
+)
+def download_session_artifacts(request: Request, session_id: str) -> HttpResponseBase:
+    """Downloads the newest approved version of each of the session's artifacts as one zip."""
+    return downloads.zip_download(request, artifacts.source_for(request.auth, session_id), actor=request.auth)
 
 
 @router.get("/artifacts", response=Page[ArtifactOut])
@@ -195,25 +208,36 @@ def get_artifact(request: Request, artifact_id: str) -> dict[str, Any]:
 def preview_artifact(
     request: Request,
     artifact_id: str,
-    page: Annotated[int, Field(ge=1, le=10_000_000)] = 1,
+    page: PageNumber = 1,
     form: Annotated[Literal["text"] | None, Query(alias="as")] = None,
+    encoding: TextEncoding = None,
 ) -> dict[str, Any]:
     """For reviewers. `kind` is text, table, image, archive or binary; `has_more` says if a page follows."""
     artifact = artifacts.artifact_for(request.auth, artifact_id)
-    return artifacts.preview(artifact, actor=request.auth, page=page, as_text=form == "text")
+    return artifacts.preview(
+        artifact, actor=request.auth, page=page, as_text=form == "text", encoding=encoding
+    )
 
 
 @router.get("/artifacts/{artifact_id}/preview/image", openapi_extra=returns_media("image/png"))
-def preview_image(request: Request, artifact_id: str) -> HttpResponse:
-    """For reviewers. Returns a raster image, re-encoded as PNG."""
-    image = artifacts.preview_image(artifacts.artifact_for(request.auth, artifact_id), actor=request.auth)
+def preview_image(
+    request: Request, artifact_id: str, page: PageNumber | None = None, layer: Layer | None = None
+) -> HttpResponse:
+    """For reviewers. Returns a raster image, or one `page` of a long one, re-encoded as PNG.
+
+    The `layer` `colours` ignores transparency, and `alpha` shows only the transparency.
+    """
+    artifact = artifacts.artifact_for(request.auth, artifact_id)
+    image = artifacts.preview_image(artifact, actor=request.auth, page=page, layer=layer)
     return HttpResponse(image, content_type="image/png")
 
 
 @router.get("/artifacts/{artifact_id}/preview/diff", response=dict[str, Any])
-def preview_diff(request: Request, artifact_id: str) -> dict[str, Any]:
+def preview_diff(request: Request, artifact_id: str, encoding: TextEncoding = None) -> dict[str, Any]:
     """For reviewers. Returns the changes since the last approved version."""
-    return artifacts.diff(artifacts.artifact_for(request.auth, artifact_id), actor=request.auth)
+    return artifacts.diff(
+        artifacts.artifact_for(request.auth, artifact_id), actor=request.auth, encoding=encoding
+    )
 
 
 @router.get("/artifacts/{artifact_id}/content", openapi_extra=returns_media("application/octet-stream"))

@@ -12,12 +12,13 @@ from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from console.common import problems, revocation
+from console.common.file_names import RENAMED_LIST, safe_name, zip_names
 from console.common.streaming import Check, StreamAborted
 from runtimes.terminal.safe_text import label
 from sessions.content import blobs
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden
-from sessions.models import Artifact, Publication
+from sessions.models import Artifact, Publication, Session
 from sessions.review import artifacts
 
 CHUNK_BYTES = 1024 * 1024
@@ -25,13 +26,6 @@ CHUNK_BYTES = 1024 * 1024
 Chunks = Generator[bytes, None, None]
 
 _RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
-# A backslash or a drive's colon would lead a Windows unzip out of its folder.
-_UNSAFE_IN_NAME = re.compile(r'[\\:*?"<>|]')
-
-
-def safe_name(name: str) -> str:
-    safe = _UNSAFE_IN_NAME.sub("_", label(name))
-    return safe if safe.strip(". ") else "_"
 
 
 async def _while_allowed(chunks: Chunks, check: Check, kept: ExitStack) -> AsyncIterator[bytes]:
@@ -123,36 +117,47 @@ class _ZipBuffer:
         return taken
 
 
-def _zipped(tenant_id: int, approved: list[Artifact]) -> Chunks:
-    buffer, names = _ZipBuffer(), set()
+def _zip_entry(name: str, artifact: Artifact) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name, artifact.created_at.timetuple()[:6])
+    entry.external_attr = 0o100644 << 16
+    return entry
+
+
+def _zipped(approved: list[Artifact]) -> Chunks:
+    buffer = _ZipBuffer()
+    names = zip_names([artifact.path for artifact in approved])
     with zipfile.ZipFile(buffer, "w") as archive:  # type: ignore[call-overload]
+        if any(name != "/".join(map(safe_name, path.split("/"))) for path, name in names.items()):
+            rows = [
+                f"{names[each.path]}\t{label(each.path)}\t{each.id}\n"
+                for each in approved
+                if names[each.path] != each.path
+            ]
+            listed = "".join(["Name in this zip\tPublished as\tArtifact\n", *rows])
+            archive.writestr(_zip_entry(RENAMED_LIST, approved[0]), listed)
         for artifact in approved:
-            name = "/".join(map(safe_name, artifact.path.split("/")))
-            # Made safe, two names may become one, and the second file would replace the first.
-            name = f"{name}.{artifact.id.hex[:8]}" if name in names else name
-            names.add(name)
-            entry = zipfile.ZipInfo(name, artifact.created_at.timetuple()[:6])
-            entry.file_size, entry.external_attr = artifact.size, 0o100644 << 16
+            entry = _zip_entry(names[artifact.path], artifact)
+            entry.file_size = artifact.size
+            content = blobs.open_content(artifact.session.tenant_id, artifact.sha256)
             with archive.open(entry, "w") as member:
-                for chunk in _read(blobs.open_content(tenant_id, artifact.sha256), range(artifact.size)):
+                for chunk in _read(content, range(artifact.size)):
                     member.write(chunk)
                     if len(buffer.pending) >= CHUNK_BYTES:
                         yield buffer.take()
     yield buffer.take()
 
 
-def publication_download(
-    request: HttpRequest, publication: Publication, *, actor: Actor
+def zip_download(
+    request: HttpRequest, source: Publication | Session, *, actor: Actor
 ) -> StreamingHttpResponse:
-    approved, identify = artifacts.download_approved(publication, actor=actor), revocation.identify(request)
+    approved, identify = artifacts.download_approved(source, actor=actor), revocation.identify(request)
     included = {artifact.id for artifact in approved}
 
     def check() -> None:
-        found = artifacts.publication_for(identify(), publication.id)
-        if included & set(
-            found.artifacts.exclude(state=Artifact.State.APPROVED).values_list("id", flat=True)
-        ):
+        artifacts.source_for(identify(), approved[0].session_id)
+        withdrawn = source.artifacts.filter(state=Artifact.State.WITHDRAWN).values_list("id", flat=True)
+        if not included.isdisjoint(withdrawn):
             raise Forbidden("not_approved", "An approval has been withdrawn.")
 
-    chunks = _zipped(publication.session.tenant_id, approved)
-    return _attachment(chunks, check, _kept(approved), f"publication-{publication.id.hex[:8]}.zip")
+    name = f"{'session' if isinstance(source, Session) else 'publication'}-{source.id.hex[:8]}.zip"
+    return _attachment(_zipped(approved), check, _kept(approved), name)

@@ -1,6 +1,6 @@
 """The artifact page: findings, a safe preview, provenance and the review decision."""
 
-from typing import Any
+from typing import Any, get_args
 
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
@@ -10,29 +10,49 @@ from console.pages import review_queue
 from console.pages.base import UserRequest, page, refusals_as_messages, render_page
 from console.pages.publications import provenance_of
 from console.pages.reviews import decide
+from console.pages.uploads import CODE_PAGES_OF_TEXT
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
+from sessions.formats.inspection.rendering import Layer
 from sessions.models import Artifact
 from sessions.review import artifacts
 
 VERSIONS_SHOWN = 10
 COMMANDS_SHOWN = 8
+ENCODINGS = CODE_PAGES_OF_TEXT | {
+    "cp1255": "Hebrew",
+    "cp1256": "Arabic",
+    "cp1257": "Baltic",
+    "iso8859-2": "Central European",
+    "euc_jp": "Japanese",
+    "utf-16-le": "Unicode",
+    "utf-16-be": "Unicode",
+}
 
 _DECISION_EVENTS = [f"artifact_{after}" for _, after in artifacts.DECISIONS.values()]
 
 
-def _content(request: UserRequest, artifact: Artifact) -> dict[str, Any]:
+def _page_number(request: UserRequest) -> int:
     try:
-        number = int(request.GET.get("page", "1"))
+        return max(1, int(request.GET.get("page", "1")))
     except ValueError:
         raise Invalid("page", "A page is a number, from 1.") from None
-    as_text = request.GET.get("as") == "text"
-    view = artifacts.preview(artifact, actor=request.actor, page=number, as_text=as_text)
-    content: dict[str, Any] = {"view": view, "as_text": as_text}
+
+
+def _content(request: UserRequest, artifact: Artifact) -> dict[str, Any]:
+    actor, as_text, encoding = request.actor, request.GET.get("as") == "text", request.GET.get("encoding")
+    view = artifacts.preview(
+        artifact, actor=actor, page=_page_number(request), as_text=as_text, encoding=encoding
+    )
+    content: dict[str, Any] = {"view": view, "as_text": as_text, "encodings": ENCODINGS}
+    if encoding:
+        content |= {"chosen_encoding": view["encoding"], "encodings": {view["encoding"]: "Other"} | ENCODINGS}
+    if view["kind"] == "image":
+        content["is_wide"] = view["width"] > 2 * view["height"]
     if view["kind"] == "text" and view["text"]:
         content["lines"] = view["text"].removesuffix("\n").split("\n")
     if view["page"] == 1 and not as_text and (earlier := artifacts.last_approved(artifact)):
-        content |= {"earlier": earlier, "diff": artifacts.diff(artifact, actor=request.actor)}
+        content |= {"earlier": earlier, "diff": artifacts.diff(artifact, actor=actor, encoding=encoding)}
     return content
 
 
@@ -106,7 +126,9 @@ def review_artifact(request: UserRequest, artifact_id: str) -> HttpResponse:
 
 @page("GET")
 def show_image(request: UserRequest, artifact_id: str) -> HttpResponse:
-    image = artifacts.preview_image(artifacts.artifact_for(request.actor, artifact_id), actor=request.actor)
+    artifact = artifacts.artifact_for(request.actor, artifact_id)
+    layer = next((each for each in get_args(Layer) if each == request.GET.get("layer")), None)
+    image = artifacts.preview_image(artifact, actor=request.actor, page=_page_number(request), layer=layer)
     return HttpResponse(image, content_type="image/png")
 
 

@@ -78,7 +78,7 @@ def provenance_of(actor: Actor, publication: Publication) -> dict[str, Any]:
 
 
 def downloadable(publication: Publication) -> int:
-    return publication.artifacts.filter(state=Artifact.State.APPROVED, expired=False).count()
+    return artifacts.count_downloadable(publication)
 
 
 def _with_state_counts(rows: QuerySet[Publication]) -> QuerySet[Publication]:
@@ -104,6 +104,7 @@ def list_or_publish(request: UserRequest, session_id: str) -> HttpResponse:
         live_part="sessions/publication_rows.html",
         status=form.status,
         form=form,
+        session_downloadable=artifacts.count_downloadable(session),
         rows=paginate(request, _with_state_counts(session.publications.all()), order="-created_at"),
     )
 
@@ -119,7 +120,8 @@ def show_publication(request: UserRequest, publication_id: str) -> HttpResponse:
         request,
         "reviews/publication.html",
         publication.session.tenant,
-        downloadable=downloadable(publication),
+        downloadable=artifacts.count_downloadable(publication),
+        session_downloadable=artifacts.count_downloadable(publication.session),
         skipped=skipped,
         skipped_rows=[
             entry | {"why": _WHY_SKIPPED.get(entry["reason"]) or humanize(entry["reason"])}
@@ -134,4 +136,10 @@ def show_publication(request: UserRequest, publication_id: str) -> HttpResponse:
 @page("GET")
 def download_publication(request: UserRequest, publication_id: str) -> HttpResponseBase:
     publication = artifacts.publication_for(request.actor, publication_id)
-    return downloads.publication_download(request, publication, actor=request.actor)
+    return downloads.zip_download(request, publication, actor=request.actor)
+
+
+@page("GET")
+def download_session_artifacts(request: UserRequest, session_id: str) -> HttpResponseBase:
+    session = artifacts.source_for(request.actor, session_id)
+    return downloads.zip_download(request, session, actor=request.actor)

@@ -12,6 +12,11 @@ urlpatterns = [
     path("artifacts/<artifact_id>/image", artifacts.show_image, name="artifact-image"),
     path("artifacts/<artifact_id>/download", artifacts.download_artifact, name="download-artifact"),
     path("sessions/<session_id>/publications", publications.list_or_publish, name="publications"),
+    path(
+        "sessions/<session_id>/artifacts/download",
+        publications.download_session_artifacts,
+        name="download-session-zip",
+    ),
     path("publications/<publication_id>", publications.show_publication, name="publication"),
     path("publications/<publication_id>/download", publications.download_publication, name="download-zip"),
     path("tenants/<slug>/jobs", jobs.list_jobs, name="jobs"),

@@ -18,7 +18,9 @@ from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Gone, Invalid
 from sessions.core.fields import assign
+from sessions.formats.encoding import text_codec
 from sessions.formats.inspection import previews
+from sessions.formats.inspection.rendering import Layer
 from sessions.models import Artifact, Event, Publication, Role, Session
 
 State = Artifact.State
@@ -71,6 +73,13 @@ def publication_for(actor: Actor, publication_id: str | uuid.UUID) -> Publicatio
     ):
         return publication
     raise access.not_found("publication")
+
+
+def source_for(actor: Actor, session_id: str | uuid.UUID) -> Session:
+    """A session whose artifacts they can see. A reviewer may be unable to open the session itself."""
+    found = Session.objects.filter(pk=access.parse_id(session_id, "session"))
+    reviewed = found.filter(tenant__in=_reviewed_tenants(actor)).first()
+    return reviewed or access.session_for(actor, session_id, need=access.Can.WATCH)
 
 
 def may_review(actor: Actor, session: Session) -> bool:
@@ -179,16 +188,31 @@ def _previewing(artifact: Artifact, actor: Actor, form: str) -> Iterator[IO[byte
         yield content
 
 
-def preview(artifact: Artifact, *, actor: Actor, page: int = 1, as_text: bool = False) -> dict[str, Any]:
+def _codec(encoding: str | None) -> str | None:
+    try:
+        return text_codec(encoding) if encoding else None
+    except ValueError as error:
+        raise Invalid("encoding", str(error)) from None
+
+
+def preview(
+    artifact: Artifact, *, actor: Actor, page: int = 1, as_text: bool = False, encoding: str | None = None
+) -> dict[str, Any]:
+    codec = _codec(encoding)
     with _previewing(artifact, actor, f"page {page}") as content:
-        return previews.preview(artifact.path, content, artifact.size, page=page, as_text=as_text)
+        return previews.preview(
+            artifact.path, content, artifact.size, page=page, as_text=as_text, codec=codec
+        )
 
 
-def preview_image(artifact: Artifact, *, actor: Actor) -> bytes:
+def preview_image(
+    artifact: Artifact, *, actor: Actor, page: int | None = None, layer: Layer | None = None
+) -> bytes:
     """A PNG that was encoded afresh."""
     with _previewing(artifact, actor, "image") as content:
-        if (image := previews.render_image(content)) is None:
-            raise Conflict("not_an_image", "It is not a raster image that can be shown.")
+        if (image := previews.render_image(content, page=page, layer=layer)) is None:
+            no_page = f", or it has no page {page}" if page and page > 1 else ""
+            raise Conflict("not_an_image", f"It is not a raster image that can be shown{no_page}.")
         return image
 
 
@@ -204,12 +228,14 @@ def last_approved(artifact: Artifact) -> Artifact | None:
     )
 
 
-def diff(artifact: Artifact, *, actor: Actor) -> dict[str, Any]:
+def diff(artifact: Artifact, *, actor: Actor, encoding: str | None = None) -> dict[str, Any]:
+    codec = _codec(encoding)
     with _previewing(artifact, actor, "diff") as content:
         if (earlier := last_approved(artifact)) is None:
             raise Conflict("no_earlier_version", "No earlier version of it has been approved.")
         with kept_for_reading([earlier]), _open(earlier) as old:
-            return previews.diff(old, earlier.size, content, artifact.size) | {"against": earlier.id}
+            changes = previews.diff(old, earlier.size, content, artifact.size, codec=codec)
+            return changes | {"against": earlier.id}
 
 
 def require_approved(artifact: Artifact) -> None:
@@ -228,14 +254,29 @@ def download(artifact: Artifact, *, actor: Actor, **detail: Any) -> IO[bytes]:
     return content
 
 
+def downloadable(source: Publication | Session) -> QuerySet[Artifact]:
+    """Those that are approved and still kept. A session may have several of one path."""
+    return source.artifacts.filter(state=State.APPROVED, expired=False)
+
+
+def count_downloadable(source: Publication | Session) -> int:
+    return downloadable(source).values("path").distinct().count()
+
+
 @transaction.atomic
-def download_approved(publication: Publication, *, actor: Actor) -> list[Artifact]:
-    """Those of its artifacts that may be downloaded, each recorded as downloaded."""
-    approved = list(publication.artifacts.filter(state=State.APPROVED, expired=False).order_by("path"))
+def download_approved(source: Publication | Session, *, actor: Actor) -> list[Artifact]:
+    """The newest version of each path that may be downloaded, each recorded as downloaded."""
+    if isinstance(source, Session) and count_downloadable(source) > settings.MAX_PUBLISHED_FILES:
+        raise Conflict(
+            "too_many_files",
+            f"A zip holds at most {settings.MAX_PUBLISHED_FILES:,} files. Download each publication instead.",
+        )
+    versions = downloadable(source).order_by("path", "created_at").iterator()
+    approved = list({artifact.path: artifact for artifact in versions}.values())
     if not approved:
         raise Forbidden("not_approved", "None of its artifacts is approved and still kept.")
     for artifact in approved:
-        artifact.session = publication.session
+        artifact.session = source if isinstance(source, Session) else source.session
         _record("artifact_downloaded", artifact, actor, form="zip")
     return approved
 

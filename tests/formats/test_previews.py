@@ -201,8 +201,8 @@ def test_extra_frames_are_noted():
 
 
 def test_a_large_image_is_scaled_down_and_keeps_its_greys():
-    copy = Image.open(io.BytesIO(render_image(io.BytesIO(image(size=(4096, 8), mode="I;16", color=0x8000)))))
-    assert (copy.size, copy.getpixel((0, 0))) == ((2048, 4), (128, 128, 128))
+    copy = Image.open(io.BytesIO(render_image(io.BytesIO(image(size=(8192, 16), mode="I;16", color=0x8000)))))
+    assert (copy.size, copy.getpixel((0, 0))) == ((4096, 8), (128, 128, 128))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,16 @@ from itertools import islice
 from typing import IO, Any
 
 from runtimes.base.sizes import MIB
+from sessions.formats.encoding import chosen_encoding
 from sessions.formats.inspection import media
-from sessions.formats.inspection.text import escaped, line_end, pluralize, read_at, with_newlines
+from sessions.formats.inspection.text import (
+    encoding_note,
+    escaped,
+    line_end,
+    pluralize,
+    read_at,
+    with_newlines,
+)
 
 MAX_BYTES = 4 * MIB
 MAX_LINES = 200_000
@@ -39,7 +47,9 @@ class _Matcher(difflib.SequenceMatcher[str]):
         return super().find_longest_match(alo, ahi, blo, bhi)
 
 
-def diff(old: IO[bytes], old_size: int, new: IO[bytes], new_size: int) -> dict[str, Any]:
+def diff(
+    old: IO[bytes], old_size: int, new: IO[bytes], new_size: int, *, codec: str | None = None
+) -> dict[str, Any]:
     """The changed lines with their context. The notes name every difference that the lines do not show."""
     if max(old_size, new_size) > MAX_BYTES:
         return _only_notes(f"Files over {MAX_BYTES // MIB} MiB are not compared.")
@@ -47,6 +57,11 @@ def diff(old: IO[bytes], old_size: int, new: IO[bytes], new_size: int) -> dict[s
     if old_data == new_data:
         return _only_notes("The two versions are identical.")
     old_encoding, new_encoding = media.identify(old_data)[1], media.identify(new_data)[1]
+    if codec:
+        # A file that was plainly UTF-8 before is not garbled by the choice for its new version.
+        if old_encoding == new_encoding or not (old_encoding and old_encoding.is_evident):
+            old_encoding = chosen_encoding(codec, old_data)
+        new_encoding = chosen_encoding(codec, new_data)
     if not old_encoding or not new_encoding:
         return _only_notes("The versions differ, but they are not both text, so they are not compared.")
     old_text = old_encoding.decode_start(old_data, whole=True)
@@ -55,7 +70,7 @@ def diff(old: IO[bytes], old_size: int, new: IO[bytes], new_size: int) -> dict[s
     if max(len(before), len(after)) > MAX_LINES:
         return _only_notes(f"Files of over {MAX_LINES:,} lines are not compared.")
 
-    notes = []
+    notes = [encoding_note(new_encoding, chosen=bool(codec))]
     if old_encoding != new_encoding:
         notes.append(f"The encoding changed from {old_encoding.name} to {new_encoding.name}.")
     old_ends, new_ends = _line_ends(old_text), _line_ends(new_text)

@@ -10,7 +10,7 @@ from typing import IO
 from runtimes.base.sizes import MIB
 from sessions.formats.archives.listing import list_archive
 from sessions.formats.encoding import Encoding
-from sessions.formats.inspection import media
+from sessions.formats.inspection import media, rendering
 from sessions.formats.inspection.hooks import git_hooks, package_scripts
 from sessions.formats.inspection.images import image_structure
 from sessions.formats.inspection.secrets import TooManyCandidates, find_secrets, without_secrets
@@ -228,8 +228,13 @@ def _executable_findings(form: media.Format, text: str, suffix: str, mode_bit: b
 
 def _binary_findings(form: media.Format, data: bytes, file: IO[bytes], size: int) -> Iterator[Finding]:
     if form.family is media.Family.IMAGE:
-        for sentence in image_structure(form, data).hidden_data(size, whole=len(data) >= size):
+        image = image_structure(form, data)
+        for sentence in image.hidden_data(size, whole=len(data) >= size):
             yield Finding("hidden_data", sentence)
+        if image.has_alpha and (
+            warning := rendering.TRANSPARENCY_WARNINGS.get(rendering.transparency_of(file, size))
+        ):
+            yield Finding("hidden_data", warning)
     elif form.family is media.Family.ARCHIVE:
         yield from _archive_findings(form, file, size)
     elif form.family is media.Family.OPAQUE:

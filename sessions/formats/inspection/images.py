@@ -25,6 +25,7 @@ class Structure:
     height: int = 0
     end: int | None = None  # None if parsing stopped early.
     animated: bool = False
+    has_alpha: bool = False  # Only decoding tells whether any pixel uses it.
     metadata_bytes: int = 0
     unreadable_metadata: bool = False
 
@@ -50,12 +51,14 @@ class Structure:
 
 def _png(data: bytes, image: Structure) -> None:
     image.width, image.height = struct.unpack_from(">II", data, 16)
+    image.has_alpha = bool(data[25] & 4)
     at = 33
     for _ in range(MAX_PARTS):
         length, name = struct.unpack_from(">I4s", data, at)
         if name == b"IEND":
             image.end = at + 12
             return
+        image.has_alpha |= name == b"tRNS"
         if name in (b"acTL", b"fcTL", b"fdAT"):
             image.animated = True
         elif name != b"IDAT":
@@ -98,6 +101,7 @@ def _gif(data: bytes, image: Structure) -> None:
             image.metadata_bytes += length if part == 0x21 else 0
             part = part if length else 0
         elif (part := data[at]) == 0x21:
+            image.has_alpha |= not frames and data[at + 1] == 0xF9 and bool(data[at + 3] & 1)
             at += 2
         elif part == 0x2C:
             frames += 1
@@ -118,7 +122,9 @@ def _webp(data: bytes, image: Structure) -> None:
             return
         name, length = struct.unpack_from("<4sI", data, at)
         body = data[at + 8 : at + 18]
+        image.has_alpha |= name in (b"ALPH", b"ANMF") or (name == b"VP8L" and bool(body[4] & 0x10))
         if name == b"VP8X":
+            image.has_alpha |= bool(body[0] & 0x10)
             image.width, image.height = (int.from_bytes(body[i : i + 3], "little") + 1 for i in (4, 7))
         elif name == b"VP8 " and not image.width:
             image.width, image.height = (side & 0x3FFF for side in struct.unpack_from("<HH", body, 6))
@@ -141,6 +147,7 @@ def _bmp(data: bytes, image: Structure) -> None:
     else:
         width, height, _, depth, compression, length = struct.unpack_from("<iiHHII", data, 18)
     image.width, image.height, image.metadata_bytes = abs(width), abs(height), start
+    image.has_alpha = depth == 32
     if compression in (0, 3):
         length = (image.width * depth + 31) // 32 * 4 * image.height
     # Photoshop pads the file to a multiple of four bytes.

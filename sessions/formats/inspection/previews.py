@@ -5,13 +5,20 @@ from typing import IO, Any
 from runtimes.base.sizes import MIB
 from sessions.formats.archives.entries import Entry
 from sessions.formats.archives.listing import list_archive
-from sessions.formats.encoding import SAMPLE_BYTES, Encoding
+from sessions.formats.encoding import SAMPLE_BYTES, Encoding, chosen_encoding
 from sessions.formats.inspection import media, rendering
 from sessions.formats.inspection.diffs import diff
 from sessions.formats.inspection.images import image_structure
-from sessions.formats.inspection.rendering import render_image
+from sessions.formats.inspection.rendering import TRANSPARENCY_WARNINGS, Transparency, render_image
 from sessions.formats.inspection.tables import read_table, table_page
-from sessions.formats.inspection.text import escaped, line_end, one_line, read_at, with_newlines
+from sessions.formats.inspection.text import (
+    encoding_note,
+    escaped,
+    line_end,
+    one_line,
+    read_at,
+    with_newlines,
+)
 
 __all__ = ["diff", "preview", "render_image"]
 
@@ -27,16 +34,22 @@ MAX_PAGE = 2**40  # Far past any file's end, and small enough for every offset t
 _PRINTABLE = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
 
 
-def preview(path: str, file: IO[bytes], size: int, *, page: int = 1, as_text: bool = False) -> dict[str, Any]:
-    """One page of a file. `as_text` gives a table's plain text, and an image's or archive's hex dump."""
+def preview(
+    path: str, file: IO[bytes], size: int, *, page: int = 1, as_text: bool = False, codec: str | None = None
+) -> dict[str, Any]:
+    """One page of a file. `as_text` gives a table's plain text, and an image's or archive's hex dump.
+
+    With a `codec` from `encoding.text_codec`, any file is read as text in it.
+    """
     page = min(max(page, 1), MAX_PAGE)
     head = read_at(file, 0, min(size, SAMPLE_BYTES))
     form, encoding = media.identify(head)
+    encoding = chosen_encoding(codec, head) if codec else encoding
     suffix = media.suffix_of(path)
     if encoding:
         view = _table(file, size, encoding, suffix, page) if not as_text else None
         view = view or _text(file, size, encoding, line_end(encoding.decode(head)), page)
-        view["notes"].insert(0, _encoding_note(encoding))
+        view["notes"].insert(0, encoding_note(encoding, chosen=bool(codec)))
         if suffix in media.MARKUP_TYPES:
             view["notes"].append("HTML and SVG are shown as source, never rendered.")
     elif form.family is media.Family.IMAGE and not as_text:
@@ -45,13 +58,7 @@ def preview(path: str, file: IO[bytes], size: int, *, page: int = 1, as_text: bo
         view = _archive(form, file, size, page)
     else:
         view = _binary(form, file, size, page)
-    return {"page": page, **view}
-
-
-def _encoding_note(encoding: Encoding) -> str:
-    if encoding.bom or encoding.codec == "utf-8":
-        return f"Read as {encoding.name}."
-    return f"Read as {encoding.name}, a guess: the file is not UTF-8 and has no byte-order mark."
+    return {"page": page, "encoding": encoding and encoding.codec, **view}
 
 
 def _table(file: IO[bytes], size: int, encoding: Encoding, suffix: str, page: int) -> dict[str, Any] | None:
@@ -117,14 +124,21 @@ def _image(form: media.Format, file: IO[bytes], size: int, page: int) -> dict[st
         notes.append("The image is too large to show.")
     elif image.width and image.height:
         notes.append("This is a fresh copy of the pixels. The file's metadata is not shown.")
-        if max(image.width, image.height) > rendering.MAX_SIDE:
-            notes.append(f"It is scaled down to {rendering.MAX_SIDE:,} pixels on its longer side.")
+        if min(image.width, image.height) > rendering.MAX_SHORT_SIDE:
+            notes.append(f"It is scaled down to {rendering.MAX_SHORT_SIDE:,} pixels on its shorter side.")
+        if (pages := rendering.page_count(image)) > 1:
+            notes.append(f"It is so long that it is shown on {pages:,} pages, which overlap a little.")
+        transparency = rendering.transparency_of(file, size) if image.has_alpha else Transparency.NONE
+        if transparency in TRANSPARENCY_WARNINGS:
+            notes.append(TRANSPARENCY_WARNINGS[transparency])
         return {
             "kind": "image",
-            "has_more": False,
+            "has_more": page < pages,
             "notes": notes,
             "width": image.width,
             "height": image.height,
+            "pages": pages,
+            "transparency": transparency.value,
         }
     view = _binary(form, file, size, page)
     view["notes"] += notes

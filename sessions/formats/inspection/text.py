@@ -3,6 +3,8 @@
 import re
 from typing import IO
 
+from sessions.formats.encoding import Encoding
+
 BIDI = r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"
 _INVISIBLE = (
     r"\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u034f\u0600-\u0605\u06dd\u070f\u0890\u0891\u08e2\u115f\u1160"
@@ -22,6 +24,14 @@ HIDDEN = re.compile(
 def read_at(file: IO[bytes], offset: int, count: int) -> bytes:
     file.seek(offset)
     return file.read(max(count, 0))
+
+
+def encoding_note(encoding: Encoding, *, chosen: bool) -> str:
+    if chosen:
+        return f"Read as {encoding.name}, as you chose."
+    if encoding.is_evident:
+        return f"Read as {encoding.name}."
+    return f"Read as {encoding.name}, a guess: the file is not UTF-8 and has no byte-order mark."
 
 
 def line_end(text: str) -> str:
