@@ -1,5 +1,5 @@
 // Selecting artifacts, and deciding on them from the keyboard.
-const PLACE = "stockade:review-place";
+const SUBMITTED = "stockade:review";
 
 const form = document.getElementById("review");
 const status = document.getElementById("selected");
@@ -7,7 +7,13 @@ const all = (selector, scope = document) => [...scope.querySelectorAll(selector)
 const rows = all("[data-row]");
 const boxOf = (row) => row?.querySelector("[name=artifact]");
 const currentRow = () => document.activeElement.closest("[data-row]");
+const linkOf = (row) => row?.querySelector("a").pathname;
+const boxes = () => all("[name=artifact], [name=batch]");
+// Without its digest, which changes when someone else decides on a part of the batch.
+const idOf = (box) => box.value.split(":", 2).join();
 let lastRow = null;
+// The box that a key has ticked for one decision, because nothing was selected.
+let impliedBox = null;
 let sent = false;
 
 /** A batch stands for rows on other pages too, and includes some or all of those on this one. */
@@ -32,7 +38,7 @@ function showSelection() {
   }
   const unapprovable = form.querySelector("[data-unapprovable] [name]:checked");
   status.textContent = `${count ? count.toLocaleString("en") : "None"} selected${unapprovable ? ", with your own" : ""}`;
-  for (const button of all("[name=decision]")) button.disabled = !count || (button.value === "approve" && !!unapprovable);
+  for (const button of all("[name=decision]", form)) button.disabled = !count || (button.value === "approve" && !!unapprovable);
   return count;
 }
 
@@ -66,19 +72,56 @@ form?.addEventListener("submit", (event) => {
   // A second press would be refused as already decided, and hide that the first one worked.
   if (sent) return event.preventDefault();
   sent = true;
-  if (!currentRow()) return;
+  const row = currentRow() ?? lastRow;
   const above = rows.slice(0, rows.indexOf(currentRow()));
-  const staying = above.filter((row) => row.querySelector(".outcome") || !boxOf(row)?.checked);
-  sessionStorage.setItem(PLACE, JSON.stringify([location.pathname, staying.length]));
+  const staying = above.filter((each) => each.querySelector(".outcome") || !boxOf(each)?.checked);
+  const submitted = {
+    path: location.pathname,
+    selection: boxes().filter((box) => box.checked && box !== impliedBox).map(idOf),
+    note: form.elements.note.value,
+    row: linkOf(row),
+    rowWasChosen: !!boxOf(row)?.checked,
+    nextRow: currentRow() && staying.length,
+  };
+  sessionStorage.setItem(SUBMITTED, JSON.stringify(submitted));
 });
+
+function restore({ selection, note, row, rowWasChosen, nextRow }) {
+  const refusal = document.querySelector(".notice.error[role=alert]");
+  if (!refusal) return nextRow !== null && focusRow(nextRow);
+  if (!form) return;
+  for (const box of boxes()) box.checked = selection.includes(idOf(box));
+  if (form.elements.note) form.elements.note.value = note;
+  form.querySelector(".decide")?.append(refusal);
+  // With the focus on any other row, the next key would decide on a file that the reviewer did not mean.
+  lastRow = rows.find((each) => linkOf(each) === row) ?? null;
+  if (lastRow && rowWasChosen) focusRow(rows.indexOf(lastRow));
+}
 
 function focusRow(index) {
   rows[Math.max(0, Math.min(index, rows.length - 1))]?.querySelector("a").focus();
 }
 
+/** Whether the reviewer can see the row's name: it may be scrolled away, or under the bar. */
+function isOnScreen(row) {
+  const { left, top, height } = row.querySelector("a").getClientRects()[0];
+  return row.contains(document.elementFromPoint(left + 1, top + height / 2));
+}
+
 function decide(button) {
-  if (status && !showSelection()) boxOf(currentRow())?.click();
+  if (!status) return button.click();
+  const selected = showSelection();
+  const chosen = rows.filter((row) => (selected ? boxOf(row)?.checked : row === currentRow() && boxOf(row)));
+  if (chosen.length && !chosen.some(isOnScreen)) return chosen[0].scrollIntoView({ block: "center" });
+  if (selected || !chosen.length) return button.click();
+  impliedBox = boxOf(chosen[0]);
+  impliedBox.click();
+  const refused = button.disabled;
   button.click();
+  // Left ticked, it would be what the next key decides on, wherever the focus is by then.
+  impliedBox.click();
+  impliedBox = null;
+  if (refused) status.textContent = "Someone else must approve it";
 }
 
 const ROW_KEYS = {
@@ -98,6 +141,7 @@ function actionFor(key) {
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (document.querySelector("dialog[open]")) return;
   if (target.matches("input:not([type=checkbox]), select, textarea")) {
     if (target.name !== "note" || !["Enter", "Escape"].includes(key)) return;
     // Or the same Enter would go on to open the row that gets the focus.
@@ -116,7 +160,7 @@ addEventListener("pageshow", () => {
   showSelection();
 });
 
-const [path, index] = JSON.parse(sessionStorage.getItem(PLACE)) ?? [];
-sessionStorage.removeItem(PLACE);
-if (path === location.pathname) focusRow(index);
+const submitted = JSON.parse(sessionStorage.getItem(SUBMITTED));
+sessionStorage.removeItem(SUBMITTED);
+if (submitted?.path === location.pathname) restore(submitted);
 showSelection();
