@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.client import Session
-from tests.pages.support import follow, press, says, state_is
+from tests.pages.support import confirm, follow, press, says, state_is
 
 REPORT = b"\xef\xbb\xbfTotals for March\r\n\r\nname;sum\r\nZo\xc3\xab;1,50\r\nAli;2,25\r\n"
 PNG = r"""python3 - <<'END'
@@ -86,6 +86,7 @@ def test_a_report_is_published_seen_as_a_table_approved_and_downloaded(stack, ow
     reviewer.get_by_label("Select report.csv").check()
     reviewer.get_by_label("Note").fill("Wrong month")
     press(reviewer, "Withdraw approval")
+    confirm(reviewer, "Withdraw")
     says(reviewer, "Withdrew the approval of report.csv.")
     page.goto(artifact)
     expect(page.locator("#facts")).to_contain_text(re.compile("Withdrawn by.*Wrong month.*Approved by"))
