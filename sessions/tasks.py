@@ -11,7 +11,7 @@ from django.conf import settings
 
 from runtimes.protocol.node import CollectStore, ForgetEnded
 from sessions import reconcile as reconciler
-from sessions.capacity import host_capacity, storage, usage
+from sessions.capacity import host_capacity, metering, storage, usage_history
 from sessions.catalog import available
 from sessions.content import erasing, transfers, uploads
 from sessions.core import idempotency
@@ -57,7 +57,8 @@ def reconcile() -> None:
 def measure() -> None:
     host_capacity.note_worker()
     over_quota.measure_and_suspend()
-    usage.take_sample()
+    usage_history.take_sample()
+    metering.update_when_due()
 
 
 @shared_task
@@ -105,7 +106,7 @@ def tidy() -> None:
     egress_rules.forget_old_denials()
     artifacts.expire_old()
     uploads.forget_old_uploads()
-    usage.forget_old_samples()
+    usage_history.forget_old_samples()
     erasing.find_unused()
     with suppress(Unavailable):
         erasing.remove_drafts()

@@ -10,8 +10,8 @@ from pydantic import AwareDatetime, Field
 
 from console.api.conventions import Body, Page, Paging, Request, page_of
 from console.api.tenants import QuotaChange, QuotaOut
-from sessions.capacity import host_capacity, quotas, usage
-from sessions.core import access, validation
+from sessions.capacity import host_capacity, quotas, usage_history
+from sessions.core import access, records, validation
 from sessions.lifecycle import orphans
 
 router = Router(tags=["Capacity"])
@@ -54,6 +54,8 @@ class CapacityOut(Schema):
 
 
 class SampleOut(Schema):
+    """The first six figures are those at `at`. The totals and peaks cover the five minutes from then."""
+
     at: datetime
     running: int
     queued: int
@@ -61,6 +63,14 @@ class SampleOut(Schema):
     cpus: float
     memory_mb: int
     storage_mb: int
+    running_seconds: float = Field(description="Summed over the sessions that counted as running.")
+    allocated_cpu_seconds: float = Field(description="Their `limits.cpus`, times those seconds.")
+    used_cpu_seconds: float = Field(description="The CPU that they used, as the host measured it.")
+    memory_mb_seconds: float
+    peak_running: int
+    peak_queued: int
+    peak_cpus: float
+    peak_memory_mb: int
 
 
 class OrphanOut(Schema):
@@ -100,9 +110,9 @@ def list_usage(
     request: Request, slug: str, paging: Query[Paging], since: AwareDatetime | None = None
 ) -> dict[str, Any]:
     """Managers only. A sample for every five minutes, oldest first, by default of the last day."""
-    tenant = access.tenant_for(request.auth, slug)
+    tenant = records.tenant_or_deleted(request.auth, slug)
     start = validation.utc("since", since) if since else timezone.now() - timedelta(days=1)
-    samples = usage.history(request.auth, tenant, start)
+    samples = usage_history.samples_for(request.auth, tenant, start)
     return page_of(samples, paging, order="at")
 
 

@@ -8,8 +8,8 @@ from ninja import Query, Router, Schema
 from pydantic import Field
 
 from console.api.conventions import Page, Paging, Request, page_of
-from sessions.core.access import Can, events_for, session_for, tenant_for
-from sessions.models import Event
+from sessions.core import records
+from sessions.core.access import Can, events_for, session_for
 
 router = Router(tags=["Events"])
 
@@ -19,14 +19,15 @@ class EventOut(Schema):
     kind: str
     at: datetime
     actor: str
-    tenant: str | None
+    tenant: str | None = Field(validation_alias="tenant_slug")
+    deleted_tenant: str | None = Field(
+        validation_alias="deleted_tenant_key",
+        description="Once its tenant is deleted, the key that finds it.",
+    )
     session: UUID | None = Field(validation_alias="session_id")
+    session_name: str = Field(description="As it was at the time.")
     generation: int | None
     detail: dict[str, Any]
-
-    @staticmethod
-    def resolve_tenant(event: Event) -> str | None:
-        return event.tenant.slug if event.tenant else None
 
 
 @router.get("/events", response=Page[EventOut])
@@ -34,9 +35,9 @@ def list_events(
     request: Request, paging: Query[Paging], kind: str | None = None, tenant: str | None = None
 ) -> dict[str, Any]:
     """Oldest first. A manager sees all of the tenant's; a member sees those of their sessions."""
-    events = events_for(request.auth)
+    events = events_for(request.auth).select_related("deleted_tenant")
     if tenant:
-        events = events.filter(tenant=tenant_for(request.auth, tenant))
+        events = events.filter(records.of(records.tenant_or_deleted(request.auth, tenant)))
     return page_of(events.filter(kind=kind) if kind else events, paging, order="id")
 
 

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, time
 from typing import Any
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpResponse, StreamingHttpResponse
 
+from console.pages import event_kinds
 from console.pages.base import Form, UserRequest, page, paginate, render_page
 from console.pages.csv_export import csv_download
-from console.pages.event_labels import TITLES
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
@@ -24,11 +24,12 @@ _COLUMNS: dict[str, Callable[[Event], Any]] = {
     "at": lambda event: event.at,
     "kind": lambda event: event.kind,
     "actor": lambda event: event.actor,
-    "tenant": lambda event: event.tenant and event.tenant.slug,
+    "tenant": lambda event: event.tenant_slug,
     "session": lambda event: event.session_id and str(event.session_id),
-    "session_name": lambda event: event.session and event.session.name,
+    "session_name": lambda event: event.session_name,
     "generation": lambda event: event.generation,
     "detail": lambda event: json.dumps(event.detail),
+    "deleted_tenant": lambda event: event.deleted_tenant_key,
 }
 
 
@@ -45,15 +46,14 @@ def matching(request: UserRequest, events: QuerySet[Event]) -> QuerySet[Event]:
         raise Invalid(name, f"The filter {name} is wrong. {errors[0]}")
     requested = form.cleaned_data
     if kind := requested["kind"]:
-        titled = [name for name, title in TITLES.items() if kind.lower() in title.lower()]
-        events = events.filter(Q(kind__icontains=kind.replace(" ", "_")) | Q(kind__in=titled))
+        events = events.filter(event_kinds.search(kind))
     if requested["actor"]:
         events = events.filter(actor__iexact=requested["actor"])
     if requested["since"]:
         events = events.filter(at__gte=datetime.combine(requested["since"], time.min, UTC))
     if requested["until"]:
         events = events.filter(at__lte=datetime.combine(requested["until"], time.max, UTC))
-    return events.select_related("session")
+    return events.select_related("deleted_tenant")
 
 
 def export(
@@ -69,7 +69,8 @@ def _events_of(actor: Actor, slug: str) -> QuerySet[Event]:
 @page("GET")
 def tenant_audit(request: UserRequest, slug: str) -> HttpResponse:
     rows = paginate(request, matching(request, _events_of(request.actor, slug)), order="-id")
-    return render_page(request, "people/audit.html", access.tenant_for(request.actor, slug), rows=rows)
+    tenant = access.tenant_for(request.actor, slug)
+    return render_page(request, "people/audit.html", tenant, rows=rows, kinds=event_kinds.SUGGESTIONS)
 
 
 @page("GET")

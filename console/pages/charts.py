@@ -14,7 +14,9 @@ GRID_LINES = 4
 
 
 def plain(number: float) -> str:
-    return f"{number:,.2f}".rstrip("0").rstrip(".")
+    """To two decimals, or to as many as keep a small amount from reading as none."""
+    decimals = min(1 - math.floor(math.log10(number)), 6) if 0 < number < 0.01 else 2
+    return f"{number:,.{decimals}f}".rstrip("0").rstrip(".")
 
 
 def size(megabytes: float) -> str:

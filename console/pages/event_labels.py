@@ -2,33 +2,11 @@
 
 from typing import Any
 
+from console.pages import event_kinds
 from sessions.egress import egress_rules
 from sessions.models import Event
 
-# Other kinds are shown by their own names.
-TITLES = {
-    "artifact_withdrawn": "Approval withdrawn",
-    "artifacts_expired": "Old artifacts erased",
-    "build_move_failed": "Could not move to the current build",
-    "build_move_requested": "Move to the current build requested",
-    "capacity_changed": "Host capacity changed",
-    "credential_created": "Credential added",
-    "egress_denied": "Connection denied",
-    "egress_rule_added": "Network rule added",
-    "egress_rule_removed": "Network rule removed",
-    "holders_ended": "Processes ended for a snapshot",
-    "key_rotated": "Encryption key rotated",
-    "orphan_stopped": "Orphaned sandbox stopped",
-    "publication_done": "Output published",
-    "publication_quarantined": "Publication stopped as unsafe",
-    "renewal_failed": "Credential renewal failed",
-    "renewal_recovered": "Credential renewal recovered",
-    "session_left_queue": "Removed from the queue",
-    "session_queued": "Session queued",
-    "session_starting": "Session admitted",
-    "stop_retried": "Unconfirmed stop retried",
-    "user_offboarded": "User off-boarded",
-}
+TITLES = event_kinds.TITLES
 _IDS = (
     "artifact",
     "job",
@@ -41,6 +19,7 @@ _IDS = (
     "token",
     "via_token",
 )
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
 _KEYS = {"revoked": "withdrawn"}
 _REASONS = {
     "host_capacity": "the host is at capacity",
@@ -67,8 +46,8 @@ def _value(event: Event, key: str, value: Any) -> Any:
         return "the default"
     if key == "runtime_classes":
         return ", ".join(value) or "none"
-    if key in ("quota", "transfer_to") and isinstance(value, dict):
-        unset = "the default" if key == "quota" else ""
+    if key in ("labels", "quota", "transfer_to") and isinstance(value, dict):
+        unset = {"labels": "none", "quota": "the default"}.get(key, "")
         return ", ".join(f"{name}={each}" for name, each in value.items()) or unset
     if key == "holders":
         return ", ".join(f"pid {holder['pid']} ({holder['command']})" for holder in value)
@@ -76,6 +55,9 @@ def _value(event: Event, key: str, value: Any) -> Any:
         return "no access"
     if event.kind == "session_changed" and key in ("credentials", "egress") and not value:
         return "none" if key == "credentials" else "all hosts that the tenant allows"
+    if event.kind.endswith("_changed") and value in _EMPTY:
+        # Or erasing a setting would look like no change at all.
+        return "none"
     if key in ("credentials", "egress", "hosts", "revoked") and isinstance(value, list):
         return ", ".join(value)
     return value
@@ -84,8 +66,4 @@ def _value(event: Event, key: str, value: Any) -> Any:
 def details_of(event: Event) -> list[tuple[str, Any]]:
     """The event's non-empty details, with ids shortened as on other pages."""
     formatted = ((key, _value(event, key, value)) for key, value in event.detail.items())
-    return [
-        (_KEYS.get(key, key.replace("_", " ")), value)
-        for key, value in formatted
-        if value not in (None, "", [], {})
-    ]
+    return [(_KEYS.get(key, key.replace("_", " ")), value) for key, value in formatted if value not in _EMPTY]

@@ -9,6 +9,7 @@ from django.utils.text import get_text_list
 
 from console.pages.filters import duration, humanize
 from sessions.lifecycle.managing import LiveState, live_states
+from sessions.lifecycle.transitions import idle_seconds_applied
 from sessions.models import Session
 
 State = Session.State
@@ -30,7 +31,7 @@ _REASONS = {
     "published": "Stopped so that its /output could be published.",
     "backup": "Suspended for a backup.",
     "build_changed": "Stopped so that it can move to a later build of its runtime.",
-    "revoked": "Suspended because its owner or its tenant lost access, or its runtime was withdrawn.",
+    "revoked": "Suspended because access, its image or its runtime was withdrawn.",
     "out_of_memory": "Stopped because it ran out of memory.",
     "disk_failed": "Stopped because the host could not write to its volume.",
     "storage_quota": "Suspended because it kept writing while its tenant was over its storage quota.",
@@ -47,11 +48,11 @@ _REASONS = {
 }
 _END_REASONS = {
     "expired": "Expired.",
-    "job_succeeded": "Ended because its job succeeded.",
-    "job_failed": "Ended because its job failed.",
-    "job_cancelled": "Ended because its job was cancelled.",
-    "start_failed": "Ended because it did not start in time.",
-    "input_failed": "Ended because its uploads could not be copied to /input.",
+    "job_succeeded": "Deleted because its job succeeded.",
+    "job_failed": "Deleted because its job failed.",
+    "job_cancelled": "Deleted because its job was cancelled.",
+    "start_failed": "Deleted because it did not start in time.",
+    "input_failed": "Deleted because its uploads could not be copied to /input.",
 }
 _AWAKE_BECAUSE = {
     "command": "a command is running",
@@ -88,6 +89,8 @@ class SessionStatus:
     @property
     def sentence(self) -> str:
         session = self.session
+        if self.live.revocation and session.state == State.SUSPENDED:
+            return self.live.revocation.summary
         if session.state == State.RUNNING and not self.live.place:
             reasons = [_AWAKE_BECAUSE.get(reason, reason) for reason in self.live.awake_because]
             if reasons:
@@ -103,7 +106,7 @@ class SessionStatus:
         if session.reason == "requested" and not session.generation:
             return "Removed from the queue before it first ran."
         if session.reason == "idle":
-            return f"Suspended after {duration(session.idle_seconds)} idle."
+            return f"Suspended after {duration(idle_seconds_applied(session))} idle."
         return _REASONS.get(session.reason) or f"Suspended: {humanize(session.reason).lower()}."
 
     @property

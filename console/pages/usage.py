@@ -20,7 +20,8 @@ def show_usage(request: UserRequest, slug: str) -> HttpResponse:
     if is_fetch(request):
         return render(request, "usage/now.html", now)
     charts = usage_history.charts_of(request, tenant, span, bars)
-    return render_page(request, "usage/tenant.html", tenant, span=span, charts=charts, **now)
+    totals = usage_history.totals_of(request, tenant, span)
+    return render_page(request, "usage/tenant.html", tenant, span=span, charts=charts, totals=totals, **now)
 
 
 @page("GET")

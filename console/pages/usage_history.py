@@ -6,16 +6,20 @@ from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import Sum
+from django.db.models import Max, Sum
+from django.db.models.functions import Greatest
 from django.http import StreamingHttpResponse
 from django.utils import timezone
 
 from console.pages import charts
 from console.pages.base import UserRequest
 from console.pages.csv_export import csv_download
-from sessions.capacity import usage
+from sessions.capacity import usage_history
 from sessions.core.errors import Invalid
-from sessions.models import Tenant
+from sessions.models import DeletedTenant, Tenant
+
+# None is every tenant.
+Whose = Tenant | DeletedTenant | None
 
 # For each number of days: its label, and the period of one chart step.
 SPANS = {
@@ -24,13 +28,19 @@ SPANS = {
     30: ("30 days", timedelta(hours=6)),
     90: ("90 days", timedelta(hours=12)),
 }
-MEASURES: dict[str, tuple[str, charts.Formatter]] = {
-    "running": ("Running sessions", charts.plain),
-    "queued": ("Queued sessions", charts.plain),
-    "cpus": ("CPUs", charts.plain),
-    "memory_mb": ("Memory", charts.size),
-    "sessions": ("All sessions", charts.plain),
-    "storage_mb": ("Storage", charts.size),
+MEASURES: dict[str, tuple[str, charts.Formatter, Any]] = {
+    "running": ("Running sessions", charts.plain, Sum("peak_running")),
+    "queued": ("Queued sessions", charts.plain, Sum("peak_queued")),
+    "cpus": ("CPUs allocated", charts.plain, Sum("peak_cpus")),
+    "used_cpus": (
+        "CPUs used, 5-minute mean",
+        charts.plain,
+        Sum("used_cpu_seconds") / usage_history.PERIOD.total_seconds(),
+    ),
+    "memory_mb": ("Memory", charts.size, Sum("peak_memory_mb")),
+    # The count at one moment misses those that came and went.
+    "sessions": ("All sessions", charts.plain, Sum(Greatest("sessions", "peak_running"))),
+    "storage_mb": ("Storage", charts.size, Sum("storage_mb")),
 }
 
 
@@ -57,14 +67,15 @@ class Span:
 
 
 def charts_of(
-    request: UserRequest, tenant: Tenant | None, span: Span, limits: list[charts.Bar]
+    request: UserRequest, tenant: Whose, span: Span, limits: list[charts.Bar]
 ) -> dict[str, charts.Chart]:
     """Each step is the highest sample in its period. With no samples there are no charts."""
     start, period = span.start, SPANS[span.days][1]
     count = math.ceil(timedelta(days=span.days) / period)
-    samples = usage.history(request.actor, tenant, start).order_by("at")
+    samples = usage_history.samples_for(request.actor, tenant, start).order_by("at")
+    sums = {f"all_{name}": amount for name, (_, _, amount) in MEASURES.items()}
     steps: list[list[Any]] = [[] for _ in range(count)]
-    for at, *amounts in samples.values_list("at").annotate(*map(Sum, MEASURES)):
+    for at, *amounts in samples.values_list("at").annotate(**sums):
         if (index := (at - start) // period) < count:
             steps[index].append(amounts)
     if not any(steps):
@@ -79,18 +90,42 @@ def charts_of(
             formatter=formatter,
             limit=limit_of.get(name),
         )
-        for column, (name, (title, formatter)) in enumerate(MEASURES.items())
+        for column, (name, (title, formatter, _)) in enumerate(MEASURES.items())
     }
 
 
-def export(request: UserRequest, tenant: Tenant | None) -> StreamingHttpResponse:
+def totals_of(request: UserRequest, tenant: Whose, span: Span) -> list[dict[str, Any]]:
+    """A row for each tenant, the largest first."""
+    rows: list[Any] = list(
+        usage_history.samples_for(request.actor, tenant, span.start)
+        .values("tenant", "deleted_tenant")
+        .annotate(
+            cpu_hours=Sum("allocated_cpu_seconds") / 3600,
+            used_cpu_hours=Sum("used_cpu_seconds") / 3600,
+            gb_hours=Sum("memory_mb_seconds") / (3600 * 1024),
+            most_running=Max("peak_running"),
+            most_queued=Max("peak_queued"),
+            most_storage_mb=Max("storage_mb"),
+        )
+        .order_by("-cpu_hours", "tenant")
+    )
+    live = Tenant.objects.in_bulk([row["tenant"] for row in rows])
+    deleted = DeletedTenant.objects.in_bulk([row["deleted_tenant"] for row in rows])
+    return [row | {"owner": live.get(row["tenant"]) or deleted.get(row["deleted_tenant"])} for row in rows]
+
+
+def export(request: UserRequest, tenant: Whose) -> StreamingHttpResponse:
     """Every sample of the span or, with `days=all`, every one that is kept."""
     everything = request.GET.get("days") == "all"
-    since = timezone.now() - usage.SAMPLES_KEPT_FOR if everything else Span.from_request(request).start
-    columns = {"at": "at", "tenant": "tenant.slug", **{name: name for name in usage.SAMPLED}}
+    since = timezone.now() - usage_history.KEPT_FOR if everything else Span.from_request(request).start
+    figures = (*usage_history.SAMPLED, *usage_history.TOTALS, *usage_history.PEAKS)
+    columns = {"at": "at", "tenant": "tenant_slug", **{name: name for name in figures}}
+    columns["deleted_tenant"] = "deleted_tenant_key"
     return csv_download(
         request,
-        f"usage-{tenant}.csv" if tenant else "usage.csv",
-        lambda actor: usage.history(actor, tenant, since).select_related("tenant"),
+        f"usage-{tenant.slug}.csv" if tenant else "usage.csv",
+        lambda actor: usage_history.samples_for(actor, tenant, since).select_related(
+            "tenant", "deleted_tenant"
+        ),
         {heading: attrgetter(field) for heading, field in columns.items()},
     )

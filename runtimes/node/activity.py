@@ -55,6 +55,7 @@ class Activity:
         self._only_shells = False
         self._thaws = Changes()
         self.memory_bytes = 0
+        self.cpu_seconds = 0.0
         # Its use of the CPU in the last tick, and its weight once it has been given one.
         self.cores = 0.0
         self.cpu_weight: float | None = None
@@ -164,6 +165,7 @@ class Activity:
         while not ((seen := await self.inspect()).out_of_memory or seen.disk_failed):
             if not self.samples or time.time() - self.samples[-1][0] >= SAMPLE_SECONDS:
                 self.samples.append((time.time(), seen.cpu_seconds, seen.memory_bytes))
+            self.cpu_seconds = max(self.cpu_seconds, seen.cpu_seconds)
             self.memory_bytes, now = seen.memory_bytes, time.monotonic()
             self.cores = max(0, seen.cpu_seconds - before[0]) / (now - before[1]) if before else 0
             before = seen.cpu_seconds, now

@@ -15,7 +15,7 @@ from runtimes.drivers.streams import guest_text
 from runtimes.node import guest_programs, order_runner, prewarm, snapshotting
 from runtimes.node.session import AgentFailed, Session
 from runtimes.protocol.lifecycle import Destroy, Launch, Stop, Suspend
-from runtimes.protocol.records import Cause, Launched, Outcome, current_boot_id
+from runtimes.protocol.records import Cause, Launched, Meter, Outcome, current_boot_id
 from runtimes.protocol.specs import Spec
 from runtimes.storage.snapshots import Damaged
 
@@ -44,6 +44,8 @@ async def execute(session: Session, order: Launch | Suspend | Stop | Destroy) ->
             raise order_runner.stale()
         if operation == record.operation and record.outcome:
             return record.outcome
+        if generation != record.generation:
+            record.meter = Meter()
         record.generation, record.operation, record.outcome = generation, operation, None
         outcome = await session.orders.run(operation, partial(_perform, session, order))
         await session.update(outcome=outcome)
@@ -68,8 +70,9 @@ async def _perform(session: Session, order: Launch | Suspend | Stop | Destroy) -
 
 
 def outcome_of(session: Session, failure: snapshotting.Failure | None = None) -> Outcome:
+    record = session.record
     outcome = Outcome(
-        phase=session.record.phase, snapshot=session.snapshot.valid, stopped=session.record.stopped
+        phase=record.phase, snapshot=session.snapshot.valid, stopped=record.stopped, meter=session.meter
     )
     if failure:
         outcome.snapshot_error, outcome.holders = str(failure), failure.holders
@@ -270,6 +273,7 @@ async def suspend_without_memory(session: Session, cause: Cause = _FILES_ONLY) -
 async def _stop_sandbox(session: Session, cause: Cause, *, discard: bool = False) -> None:
     """Stop the sandbox, if there is one. What it ran is lost unless a snapshot holds it."""
     await session.disconnect()
+    await session.read_final_cpu()
     if discard:
         await asyncio.to_thread(session.snapshot.discard)
     if session.snapshot.valid:
@@ -289,6 +293,7 @@ async def _stop_sandbox(session: Session, cause: Cause, *, discard: bool = False
 
 async def _destroy_sandbox(session: Session) -> None:
     await session.disconnect()
+    await session.read_final_cpu()
     if session.exists:
         session.mark_work_lost("deleted")
     try:

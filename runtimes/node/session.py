@@ -6,7 +6,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -35,7 +35,7 @@ from runtimes.protocol.errors import NodeError
 from runtimes.protocol.events import AgentError, Event, ProcessKilled
 from runtimes.protocol.leases import Lease
 from runtimes.protocol.node import StorageQuota
-from runtimes.protocol.records import Cause, Launched, Notice, Outcome, Phase, Record
+from runtimes.protocol.records import Cause, Launched, Meter, Notice, Outcome, Phase, Record
 from runtimes.protocol.specs import Origin, Spec, has_lasting_root
 from runtimes.storage.snapshots import Snapshot
 
@@ -175,6 +175,21 @@ class Session:
     @property
     def is_frozen(self) -> bool:
         return self.activity is not None and self.activity.frozen
+
+    @property
+    def meter(self) -> Meter:
+        if not self.activity:
+            return self.record.meter
+        # For a sandbox on another machine there is only its agent's word.
+        measured = self.activity.cpu_seconds if self.driver.can_freeze else 0.0
+        return Meter(max(self.record.meter.cpu_seconds, measured), time.time())
+
+    async def read_final_cpu(self) -> None:
+        """Before its cgroup goes. The last tick has missed the end of its work, and its snapshot."""
+        if self.exists and self.driver.can_freeze and self.record.phase != "suspended":
+            with suppress(RuntimeFailure, OSError):
+                seen, meter = await self.runtime.inspect(self.id), self.record.meter
+                self.record.meter = Meter(max(meter.cpu_seconds, seen.cpu_seconds), meter.alive_at)
 
     @property
     def lease(self) -> Lease | None:
@@ -317,6 +332,7 @@ class Session:
             sending.end_input()
 
     async def disconnect(self) -> None:
+        self.record.meter = self.meter
         link, activity, self.link, self.activity = self.link, self.activity, None, None
         if link:
             link.close()

@@ -51,6 +51,14 @@ class Holder(TypedDict):
     path: str
 
 
+class Meter(Struct, frozen=True):
+    """What the host has seen of the sandbox of one generation."""
+
+    cpu_seconds: float = 0.0
+    # The latest time at which it is known to have existed.
+    alive_at: float = 0.0
+
+
 class Outcome(Struct, kw_only=True):
     """Where an order left the session, whether or not it succeeded."""
 
@@ -64,6 +72,7 @@ class Outcome(Struct, kw_only=True):
     unplaced: str = ""
     snapshot_error: str = ""
     holders: list[Holder] = []
+    meter: Meter = field(default_factory=Meter)
 
 
 class Record(Struct, forbid_unknown_fields=True):
@@ -81,6 +90,8 @@ class Record(Struct, forbid_unknown_fields=True):
     restart_due: Cause = field(default_factory=Cause)
     # Those that no command has been given yet.
     notices: list[Notice] = []
+    # As of the last disconnection. While the sandbox lives, its cgroup keeps the count.
+    meter: Meter = field(default_factory=Meter)
     boot_id: str = ""
     hold_until: float = 0.0
     format: int = FORMAT

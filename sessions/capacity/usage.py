@@ -1,25 +1,17 @@
-"""What tenants use, now and over time. It is summed from the rows each time, so it cannot drift."""
+"""What tenants use now. It is summed from the rows each time, so it cannot drift."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db.models import Count, Q, QuerySet, Sum
-from django.utils import timezone
 
 from runtimes.base.sizes import MIB
-from sessions.core import access
-from sessions.core.actors import Actor
-from sessions.models import Blob, Publication, Session, Tenant, Transfer, Upload, UsageSample
+from sessions.models import Blob, Publication, Session, Tenant, Transfer, Upload
 
 State = Session.State
-
-SAMPLE_SECONDS = 300
-SAMPLES_KEPT_FOR = timedelta(days=400)
-SAMPLED = ("running", "queued", "sessions", "cpus", "memory_mb", "storage_mb")
 
 
 @dataclass
@@ -101,27 +93,3 @@ def _temporary(tenant_id: int | None) -> Iterable[tuple[int, int]]:
 
 def usage_of(tenant: Tenant) -> Usage:
     return usage_by_tenant([tenant])[tenant.pk]
-
-
-def history(actor: Actor, tenant: Tenant | None, since: datetime) -> QuerySet[UsageSample]:
-    """Oldest first. A manager reads their tenant's, and only the operator reads all."""
-    samples = UsageSample.objects.filter(at__gte=since).order_by("at", "tenant")
-    if tenant is None:
-        access.require_operator(actor)
-        return samples
-    return samples.filter(tenant=access.tenant_for(actor, tenant.slug, manage=True))
-
-
-def take_sample() -> None:
-    """Does nothing if this period has its sample already."""
-    at = datetime.fromtimestamp(timezone.now().timestamp() // SAMPLE_SECONDS * SAMPLE_SECONDS, UTC)
-    if not UsageSample.objects.filter(at=at).exists():
-        samples = [
-            UsageSample(tenant_id=tenant, at=at, **{name: getattr(usage, name) for name in SAMPLED})
-            for tenant, usage in usage_by_tenant().items()
-        ]
-        UsageSample.objects.bulk_create(samples, ignore_conflicts=True)
-
-
-def forget_old_samples() -> None:
-    UsageSample.objects.filter(at__lt=timezone.now() - SAMPLES_KEPT_FOR).delete()

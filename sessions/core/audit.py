@@ -33,6 +33,7 @@ def record(kind: str, on: Session | Tenant | None, *, actor: Actor, **detail: An
         detail["via_token"] = str(actor.token.id)
     if isinstance(on, Session):
         event.session, event.tenant_id, event.generation = on, on.tenant_id, on.generation
+        event.session_name = on.name
     else:
         event.tenant = on
     event.save()

@@ -18,8 +18,8 @@ from django.utils import timezone
 from msgspec import to_builtins
 
 from runtimes.protocol.lifecycle import Launch, Status
-from runtimes.protocol.records import Outcome
-from sessions.capacity import storage
+from runtimes.protocol.records import Meter, Outcome
+from sessions.capacity import metering, storage
 from sessions.content import inputs
 from sessions.core import audit, hooks, slots
 from sessions.core.actors import SYSTEM, Actor
@@ -57,6 +57,7 @@ def move(
     *,
     actor: Actor,
     event_detail: dict[str, Any] | None = None,
+    meter: Meter | None = None,
     **changes: Any,
 ) -> bool:
     """Leave the state, generation and operation that `session` holds. False if it has left them already."""
@@ -71,6 +72,10 @@ def move(
         "deadline": deadline,
     }
     with transaction.atomic():
+        if changes.keys() & {"charged", "frozen_mb"} or State.QUEUED in (session.state, to):
+            changes |= metering.close_interval(_unchanged(session), meter)
+        if "generation" in changes:
+            changes["metered_cpu_seconds"] = 0
         if not _unchanged(session).update(**changes):
             reload(session)
             return False
@@ -216,7 +221,7 @@ def _record(session: Session, outcome: Outcome) -> None:
     if why := outcome.unplaced:
         move(session, State.QUEUED, "session_queued", actor=SYSTEM, reason="unschedulable", reason_detail=why)
     elif phase == "ended":
-        _record_end(session)
+        _record_end(session, outcome)
     elif phase == "running":
         _record_running(session, outcome)
     elif phase == "quarantined":
@@ -278,6 +283,11 @@ def _record_running(session: Session, outcome: Outcome) -> None:
     )
 
 
+def idle_seconds_applied(session: Session) -> int:
+    """For one that was suspended as idle. Its setting may have changed since."""
+    return round(order_of(session).arguments.if_quiet_seconds or session.idle_seconds)
+
+
 def _record_suspension(session: Session, outcome: Outcome) -> None:
     reason, detail = outcome.stopped.reason, outcome.stopped.detail
     # These say why the memory is gone. Why it was suspended is still what the order said.
@@ -289,12 +299,16 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
     ):
         reason = session.reason
     kept = Session.Kept.SNAPSHOT if outcome.snapshot else Session.Kept.FILES
+    event_detail: dict[str, Any] = {"kept": kept, **({"detail": detail} if detail else {})}
+    if reason == "idle":
+        event_detail["idle_seconds"] = idle_seconds_applied(session)
     moved = move(
         session,
         State.SUSPENDED,
         "session_suspended",
         actor=SYSTEM,
-        event_detail={"kept": kept, **({"detail": detail} if detail else {})},
+        event_detail=event_detail,
+        meter=outcome.meter,
         reason=reason or "interrupted",
         reason_detail=detail,
         kept=kept,
@@ -308,7 +322,7 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
         storage.measure([session])
 
 
-def _record_end(session: Session) -> None:
+def _record_end(session: Session, outcome: Outcome) -> None:
     changes: dict[str, Any] = {
         "reason": session.reason,
         "kept": "",
@@ -320,7 +334,7 @@ def _record_end(session: Session) -> None:
         **dict.fromkeys(("volume_bytes", "snapshot_bytes", "output_bytes"), 0),
     }
     with transaction.atomic():
-        if move(session, State.ENDED, "session_ended", actor=SYSTEM, **changes):
+        if move(session, State.ENDED, "session_ended", actor=SYSTEM, meter=outcome.meter, **changes):
             session.commands.filter(state__in=Command.UNFINISHED).update(
                 state=Command.State.LOST, reason="deleted"
             )

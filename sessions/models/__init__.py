@@ -1,8 +1,9 @@
 from sessions.models.artifacts import Artifact, Publication
 from sessions.models.audit import Event
-from sessions.models.capacity import Installation, UsageSample
+from sessions.models.capacity import Installation
 from sessions.models.commands import Command
 from sessions.models.credentials import Credential, Grant
+from sessions.models.deleted_tenants import DeletedTenant
 from sessions.models.egress import Denial, EgressRule
 from sessions.models.idempotency import IdempotentRequest
 from sessions.models.invitations import Invitation
@@ -17,12 +18,14 @@ from sessions.models.tenants import Member, Role, Tenant, User
 from sessions.models.terminals import Terminal
 from sessions.models.tokens import Token
 from sessions.models.uploads import Blob, Transfer, Upload, UploadedFile
+from sessions.models.usage import UsageInterval, UsageSample
 
 __all__ = [
     "Artifact",
     "Blob",
     "Command",
     "Credential",
+    "DeletedTenant",
     "Denial",
     "EgressRule",
     "Event",
@@ -50,6 +53,7 @@ __all__ = [
     "Transfer",
     "Upload",
     "UploadedFile",
+    "UsageInterval",
     "UsageSample",
     "User",
 ]

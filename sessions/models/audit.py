@@ -1,14 +1,19 @@
 from django.db import models
 
+from sessions.models.deleted_tenants import OutlivesTenant
 from sessions.models.sessions import Session
 from sessions.models.tenants import Tenant
 
 
-class Event(models.Model):
+class Event(OutlivesTenant):
     """One line of the audit trail. It outlives what it describes."""
 
     tenant = models.ForeignKey(Tenant, models.SET_NULL, null=True, related_name="events")
-    session = models.ForeignKey(Session, models.SET_NULL, null=True, related_name="events")
+    # Once its tenant is deleted, only the id is left.
+    session = models.ForeignKey(
+        Session, models.DO_NOTHING, null=True, db_constraint=False, related_name="events"
+    )
+    session_name = models.CharField(max_length=100, blank=True)
     generation = models.PositiveIntegerField(null=True)
     kind = models.CharField(max_length=64)
     at = models.DateTimeField(auto_now_add=True)
@@ -22,3 +27,7 @@ class Event(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} by {self.actor}"
+
+    @property
+    def session_label(self) -> str:
+        return self.session_name or (self.session_id.hex[:8] if self.session_id else "")

@@ -1,7 +1,5 @@
 from django.db import models
 
-from sessions.models.tenants import Tenant
-
 
 class Installation(models.Model):
     """The one row of the operator's choices. Admission locks it, so that two starts cannot overcommit."""
@@ -21,22 +19,3 @@ class Installation(models.Model):
     @classmethod
     def locked(cls) -> "Installation":
         return cls.objects.select_for_update().get_or_create(pk=1)[0]
-
-
-class UsageSample(models.Model):
-    """What a tenant used at one moment."""
-
-    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="samples")
-    at = models.DateTimeField(db_index=True)
-    running = models.PositiveIntegerField()
-    queued = models.PositiveIntegerField()
-    sessions = models.PositiveIntegerField()
-    cpus = models.FloatField()
-    memory_mb = models.PositiveBigIntegerField()
-    storage_mb = models.PositiveBigIntegerField()
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["tenant", "at"], name="one_sample_per_moment")]
-
-    def __str__(self) -> str:
-        return f"{self.tenant} at {self.at}"

@@ -1,6 +1,7 @@
 import uuid
 
 from django.db import models
+from django.utils import timezone
 from guardian.models import UserObjectPermissionBase
 from msgspec import convert
 
@@ -93,6 +94,11 @@ class Session(models.Model):
     cpus = models.FloatField(default=0)
     memory_mb = models.PositiveIntegerField(default=0)
     host_memory_mb = models.PositiveIntegerField(default=0)
+
+    # How much of it the usage history has: up to this time, and this much of this generation's CPU.
+    # That is null for a sandbox from before CPU was recorded, until its first reading.
+    metered_at = models.DateTimeField(default=timezone.now)
+    metered_cpu_seconds = models.FloatField(null=True, default=0)
 
     # When it was last given capacity, and when it last had to give that to another tenant.
     admitted_at = models.DateTimeField(null=True)

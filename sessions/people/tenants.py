@@ -6,12 +6,13 @@ from typing import Any
 
 from django.db import transaction
 
-from sessions.capacity import quotas
+from sessions.capacity import quotas, usage_history
 from sessions.catalog import available
 from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, TooMany
-from sessions.models import Session, Tenant, User
+from sessions.models import DeletedTenant, Event, Session, Tenant, UsageSample, User
+from sessions.people import withdrawal
 
 MAX_TENANTS = 1000
 
@@ -100,6 +101,8 @@ def change_tenant(
         Tenant.objects.filter(pk=tenant.pk).update(**changes)
         tenant.refresh_from_db()
         narrows = changes.get("active") is False or changes.get("exports") == Tenant.Exports.REVIEWED
+        if changes.get("active") is False:
+            withdrawal.revoke_invitations(tenant.invitations.all(), actor=actor)
         event = audit.record("tenant_changed", tenant, actor=actor, **changes)
         if narrows or "runtime_classes" in changes:
             hooks.announce_authority(event)
@@ -109,7 +112,7 @@ def change_tenant(
 
 @transaction.atomic
 def delete_tenant(tenant: Tenant, *, actor: Actor) -> None:
-    """Its people keep their accounts, and its events stay in the operator's audit trail."""
+    """Its people keep their accounts, and the operator keeps its events and its usage history."""
     access.require_operator(actor)
     tenant = access.lock_tenant(tenant)
     slug = tenant.slug
@@ -117,8 +120,12 @@ def delete_tenant(tenant: Tenant, *, actor: Actor) -> None:
         raise Conflict(
             "tenant_has_sessions", f"{slug} has sessions that are not ended ({live}). Delete them first."
         )
+    event = audit.record("tenant_deleted", tenant, actor=actor, slug=slug)
+    usage_history.add_intervals()
+    deleted = DeletedTenant.objects.create(slug=slug)
+    for records in (Event.objects, UsageSample.objects):
+        records.filter(tenant=tenant).update(tenant=None, deleted_tenant=deleted)
     tenant.delete()
     # A later tenant with this slug must not inherit these.
     User.objects.filter(username__startswith=f"{slug}/").delete()
-    event = audit.record("tenant_deleted", None, actor=actor, slug=slug)
     hooks.announce_authority(event)

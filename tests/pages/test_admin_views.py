@@ -39,7 +39,9 @@ def session_of(cast, owner, state, slug="acme", **fields):
 
 def sample(slug, at, running):
     amounts = dict.fromkeys(("queued", "sessions", "cpus", "memory_mb", "storage_mb"), 0)
-    UsageSample.objects.create(tenant=Tenant.objects.get(slug=slug), at=at, running=running, **amounts)
+    UsageSample.objects.create(
+        tenant=Tenant.objects.get(slug=slug), at=at, running=running, peak_running=running, **amounts
+    )
 
 
 def table_of(response):

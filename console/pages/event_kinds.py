@@ -1,0 +1,94 @@
+"""Every kind of audit event with its title, and the search for them."""
+
+import re
+
+from django.db.models import Q
+
+# The title of each is its name as a sentence.
+_PLAIN = """
+agent_error artifact_approved artifact_downloaded artifact_previewed artifact_rejected backup_restored
+command_cancelling command_finished command_refused command_signalled command_started credential_changed
+credential_revoked credential_used default_quota_changed directory_made file_deleted file_downloaded
+file_moved file_read file_written image_reinstated image_revoked installation_moved invitation_accepted
+invitation_created invitation_revoked job_cancelled job_created job_failed job_succeeded login_link_issued
+member_added member_removed node_restart_requested orphan_erased output_blocked output_read password_changed
+port_connected process_killed publication_failed publication_requested resume_refused retention_set
+role_changed runtime_build_reinstated runtime_build_revoked runtime_class_changed runtime_class_created
+runtime_class_deleted session_changed session_created session_frozen session_held session_paused
+session_quarantined session_resumed session_resuming session_started session_stayed_awake session_suspended
+session_suspending session_thawed session_transferred share_granted share_removed sign_in_failed signed_in
+signed_out snapshot_failed tenant_changed tenant_created tenant_deleted terminal_closing terminal_finished
+terminal_opened terminal_refused terminal_viewed timeout_set token_issued token_revoked upload_created
+upload_deleted upload_expired upload_previewed user_activated user_deactivated
+"""
+TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} | {
+    "artifact_withdrawn": "Approval withdrawn",
+    "artifacts_expired": "Old artifacts erased",
+    "build_move_failed": "Could not move to the current build",
+    "build_move_requested": "Move to the current build requested",
+    "capacity_changed": "Host capacity changed",
+    "credential_created": "Credential added",
+    "egress_denied": "Connection denied",
+    "egress_rule_added": "Network rule added",
+    "egress_rule_removed": "Network rule removed",
+    "holders_ended": "Processes ended for a snapshot",
+    "key_rotated": "Encryption key rotated",
+    "last_manager_lost": "Tenant left without a manager",
+    "orphan_stopped": "Orphaned sandbox stopped",
+    "publication_done": "Output published",
+    "publication_quarantined": "Publication stopped as unsafe",
+    "renewal_failed": "Credential renewal failed",
+    "renewal_recovered": "Credential renewal recovered",
+    "session_ended": "Session deleted",
+    "session_left_queue": "Removed from the queue",
+    "session_queued": "Session queued",
+    "session_starting": "Session admitted",
+    "session_stopping": "Session being deleted",
+    "stop_retried": "Unconfirmed stop retried",
+    "user_offboarded": "User off-boarded",
+}
+# Changes that share a kind, and are told apart by a key of their details.
+_CHANGES = {
+    "Exports changed": ("tenant_changed", "exports"),
+    "Labels changed or erased": ("session_changed", "labels"),
+    "Quota changed": ("tenant_changed", "quota"),
+    "Session credentials changed": ("session_changed", "credentials"),
+    "Session network changed": ("session_changed", "egress"),
+    "Session renamed": ("session_changed", "name"),
+    "Tenant activated or deactivated": ("tenant_changed", "active"),
+}
+# Other words that people look for them by.
+_SYNONYMS = {
+    "login_link_issued": "sign in",
+    "sign_in_failed": "signin login log",
+    "signed_in": "signin login log",
+    "signed_out": "signout logout log",
+    "token_issued": "created",
+    "token_revoked": "revocation deleted",
+}
+SUGGESTIONS = sorted({*TITLES.values(), *_CHANGES})
+
+_ENDING = re.compile(r"(?<=\w\w)(ing|ed|es|e|s)$")
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.lower())
+
+
+def search(text: str) -> Q:
+    """The events of exactly this kind or title, or else those with all its words, in any order and form."""
+    if exact := [kind for kind, title in TITLES.items() if text.lower() in (kind, title.lower())]:
+        return Q(kind__in=exact)
+    stems = [_ENDING.sub("", word) for word in _words(text)]
+
+    def matches(*names: str) -> bool:
+        words = _words(" ".join(names))
+        return bool(stems) and all(any(word.startswith(stem) for word in words) for stem in stems)
+
+    kinds = [kind for kind, title in TITLES.items() if matches(kind, title, _SYNONYMS.get(kind, ""))]
+    # By part of its name too, for a kind that only an earlier release recorded.
+    found = Q(kind__in=kinds) | Q(kind__icontains=text.replace(" ", "_"))
+    for title, (kind, key) in _CHANGES.items():
+        if matches(title, kind):
+            found |= Q(kind=kind, detail__has_key=key)
+    return found

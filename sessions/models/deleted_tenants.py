@@ -1,0 +1,35 @@
+from typing import TYPE_CHECKING
+
+from django.db import models
+from django.utils import timezone
+
+from sessions.models.tenants import Tenant
+
+
+class DeletedTenant(models.Model):
+    """Holds a deleted tenant's events and usage. A later tenant may get its slug, and even its id."""
+
+    slug = models.SlugField(max_length=63)
+    deleted_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        """Its key, which no slug can be."""
+        return f"{self.slug}~{self.pk}"
+
+
+class OutlivesTenant(models.Model):
+    if TYPE_CHECKING:
+        tenant: models.ForeignKey[Tenant | None, Tenant | None]
+    deleted_tenant = models.ForeignKey(DeletedTenant, models.PROTECT, null=True, related_name="+")
+
+    class Meta:
+        abstract = True
+
+    @property
+    def tenant_slug(self) -> str | None:
+        tenant = self.tenant or self.deleted_tenant
+        return tenant.slug if tenant else None
+
+    @property
+    def deleted_tenant_key(self) -> str | None:
+        return str(self.deleted_tenant) if self.deleted_tenant else None
