@@ -22,7 +22,7 @@ def cast(db):
 
 
 def migrate(step):
-    getattr(importlib.import_module("sessions.migrations.0015_fill_lasting_records"), step)(apps, None)
+    getattr(importlib.import_module("sessions.migrations.0016_fill_lasting_records"), step)(apps, None)
 
 
 def test_a_later_tenant_with_the_same_slug_and_id_gets_none_of_the_records(cast):

@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sandboxes", "0013_login_generation"),
+        ("sandboxes", "0014_form_submissions"),
     ]
 
     operations = [

@@ -62,7 +62,7 @@ def find_deleted_tenants(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("sandboxes", "0014_lasting_records")]
+    dependencies = [("sandboxes", "0015_lasting_records")]
 
     operations = [
         migrations.RunPython(step, migrations.RunPython.noop)
