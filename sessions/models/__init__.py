@@ -5,7 +5,7 @@ from sessions.models.commands import Command
 from sessions.models.credentials import Credential, Grant
 from sessions.models.deleted_tenants import DeletedTenant
 from sessions.models.egress import Denial, EgressRule
-from sessions.models.idempotency import IdempotentRequest
+from sessions.models.idempotency import FormSubmission, IdempotentRequest
 from sessions.models.invitations import Invitation
 from sessions.models.jobs import Job, Step
 from sessions.models.lifetimes import Lifetime
@@ -29,6 +29,7 @@ __all__ = [
     "Denial",
     "EgressRule",
     "Event",
+    "FormSubmission",
     "Grant",
     "IdempotentRequest",
     "Installation",
