@@ -161,6 +161,7 @@ def remove_member(request: UserRequest, slug: str, username: str) -> HttpRespons
 @page("POST")
 def transfer_sessions(request: UserRequest, slug: str, username: str) -> HttpResponse:
     tenant, heir = access.tenant_for(request.actor, slug, manage=True), request.POST.get("transfer_to", "")
+    transfers.former_owners_named(tenant, username, actor=request.actor)
     with refusals_as_messages(request):
         transfers.transfer_from_former(tenant, username, heir, actor=request.actor)
         messages.success(request, f"{heir} now owns the sessions of {username}.")

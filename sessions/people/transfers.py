@@ -28,13 +28,17 @@ def former_members(tenant: Tenant, *, actor: Actor) -> QuerySet[User]:
     return owners.annotate(session_count=Count("sessions"))
 
 
+def former_owners_named(tenant: Tenant, username: str, *, actor: Actor) -> list[User]:
+    """A removed person and a removed service member can have one name."""
+    access.require_manager(actor, tenant)
+    if owners := list(_former_owners(tenant).filter(username__in=[username, f"{tenant.slug}/{username}"])):
+        return owners
+    raise access.not_found("former member with sessions")
+
+
 @transaction.atomic
 def transfer_from_former(tenant: Tenant, username: str, heir_name: str, *, actor: Actor) -> list[Session]:
-    """A removed person and a removed service member can have one name. The sessions of both pass then."""
-    access.require_manager(actor, tenant)
-    owners = list(_former_owners(tenant).filter(username__in=[username, f"{tenant.slug}/{username}"]))
-    if not owners:
-        raise access.not_found("former member with sessions")
+    owners = former_owners_named(tenant, username, actor=actor)
     return [each for owner in owners for each in transfer_sessions(tenant, owner, heir_name, actor=actor)]
 
 
