@@ -9,6 +9,7 @@ from django.shortcuts import redirect
 
 from console.api.invitations import link_for
 from console.pages.base import Form, UserRequest, once, page, post_data, refusals_as_messages, render_page
+from console.pages.member_forms import RoleForm
 from sessions.core import access
 from sessions.models import Member, Role, Session, Tenant
 from sessions.people import invitations, managers, members, transfers
@@ -43,10 +44,12 @@ class RemovalForm(Form):
 
 
 def _members_page(request: UserRequest, tenant: Tenant, status: int = 200, **context: Any) -> HttpResponse:
+    listed = sorted(members.members_of(tenant), key=lambda one: (one.user.is_service, one.user.name.lower()))
+    edited = context.get("edited_role")
     context = {
-        "members": sorted(
-            members.members_of(tenant), key=lambda one: (one.user.is_service, one.user.name.lower())
-        ),
+        "members": [
+            (one, edited if edited and edited.instance == one else RoleForm(None, one)) for one in listed
+        ],
         "roles": Role.choices,
         "invite_form": InviteForm(),
         "service_form": ServiceForm(),
@@ -126,10 +129,17 @@ def add_person(request: UserRequest, slug: str) -> HttpResponse:
 @page("POST")
 def change_role(request: UserRequest, slug: str, username: str) -> HttpResponse:
     member = access.member_for(access.tenant_for(request.actor, slug, manage=True), username)
-    with refusals_as_messages(request):
-        member = members.change_role(member, request.POST.get("role", ""), actor=request.actor)
-        messages.success(request, f"{member.user.name} is now a {member.role}.")
-    return redirect("members", slug)
+    form = RoleForm(request.POST, member)
+    if form.is_valid():
+        with form.refusals_as_errors():
+            member = form.save(
+                lambda changes: members.change_role(
+                    member, changes.get("role", member.role), actor=request.actor
+                )
+            )
+            messages.success(request, f"{member.user.name} is now a {member.role}.")
+            return redirect("members", slug)
+    return _members_page(request, member.tenant, form.status, edited_role=form)
 
 
 @page("GET", "POST")

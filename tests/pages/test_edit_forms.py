@@ -8,7 +8,7 @@ import pytest
 
 from console.pages.edit_forms import merge
 from sessions.egress import vault
-from sessions.models import Credential, Installation, RuntimeClass, Session, Tenant
+from sessions.models import Credential, Installation, Member, RuntimeClass, Session, Tenant
 from tests.people.conftest import Cast
 
 A, B, C = "a.example.com", "b.example.com", "c.example.com"
@@ -126,6 +126,17 @@ def test_a_secret_goes_to_no_host_that_its_user_has_not_seen(cast):
     credential = Credential.objects.get()
     assert (credential.hosts, credential.username) == ([B], "git")
     assert vault.unseal(credential) == {"secret": "my-own-secret"}
+
+
+def test_a_members_role(cast):
+    path, member = "/tenants/acme/members", Member.objects.filter(user__username="member")
+    first, second, third = (Tab(cast.browser("manager"), path, f"{path}/member/role") for _ in "123")
+    assert (first.save(role="reviewer"), second.save(role="member")) == (302, 302)
+    assert third.save(role="manager") == 409
+    assert "set “Role” to “Reviewer”" in third.text
+    assert member.get().role == "reviewer"
+    assert third.save() == 302
+    assert member.get().role == "manager"
 
 
 def test_a_form_whose_shown_values_were_altered_saves_nothing(cast):

@@ -119,6 +119,19 @@ def test_approving(stack, owner, session, operator_page):
     assert len(owner.ok("GET", "/artifacts?state=approved")["items"]) == 1
 
 
+def test_back_and_reload_after_a_refused_form(visitors, owner, operator_page):
+    visitors.expect_status(422)
+    page = operator_page
+    page.goto(f"/tenants/{owner.tenant}/members")
+    for go_on in (page.reload, lambda: (follow(page, "Tokens"), page.go_back())):
+        page.get_by_label("Name", exact=True).fill("not a name")
+        press(page, "Add service member")
+        expect(page.locator(".field-error")).to_be_visible()
+        go_on()
+        expect(page).to_have_url(f"/tenants/{owner.tenant}/members")
+        expect(page.get_by_role("heading", name="Members", exact=True)).to_be_visible()
+
+
 def test_a_second_sign_in_tab(stack, visitors, owner):
     first = visitors.new(stack.url)
     same, other = first.context.new_page(), first.context.new_page()

@@ -140,7 +140,7 @@ def test_the_operator_cannot_be_deactivated(cast):
 
 def test_a_manager_runs_the_tenant_from_the_console(cast):
     browser, session = cast.browser("manager"), cast.session("member")
-    browser.post("/tenants/acme/services", {"service-username": "bot", "service-role": "member"})
+    browser.post("/tenants/acme/members/services", {"service-username": "bot", "service-role": "member"})
     browser.post("/tenants/acme/members/bot/role", {"role": "manager"})
     assert "1 session<" in browser.get("/tenants/acme/members/member/remove").text
     browser.post("/tenants/acme/members/member/remove", {"transfer_to": "bot"})
