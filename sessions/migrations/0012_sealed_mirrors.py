@@ -27,5 +27,5 @@ class Migration(migrations.Migration):
             name="sealed",
             field=models.TextField(blank=True, default=""),
         ),
-        migrations.RunPython(seal_mirror_tokens),
+        migrations.RunPython(seal_mirror_tokens, migrations.RunPython.noop),
     ]
