@@ -12,6 +12,9 @@ DATABASE_RESERVE_BYTES = 128 * MIB
 HOST_RESERVE_BYTES = 256 * MIB
 # A tenant stops growing when it stores this many times the space that is left, so the largest stops first.
 STORED_PER_FREE_BYTE = 16
+# Beyond the first amount it leaves as much as it stores, up to the second, or on a small disk no other
+# tenant's session could start.
+FIRST_BYTES, NEWCOMER_BYTES = 1024 * MIB, 2048 * MIB
 # Whatever it stores, a tenant may write this part of the last free space in each window.
 LIGHT_WRITER_SHARE, LIGHT_WRITER_WINDOW_SECONDS = 16, 3600
 
@@ -24,4 +27,5 @@ def require_room(folder: Path, size_bytes: int) -> None:
 
 def tenant_room(free_bytes: int, stored_bytes: int) -> int:
     """How much of the free space a tenant may add to what it stores. Negative if it has too much."""
-    return (STORED_PER_FREE_BYTE * free_bytes - stored_bytes) // (STORED_PER_FREE_BYTE + 1)
+    share = (STORED_PER_FREE_BYTE * free_bytes - stored_bytes) // (STORED_PER_FREE_BYTE + 1)
+    return min(share, max(free_bytes - NEWCOMER_BYTES, (free_bytes - stored_bytes + FIRST_BYTES) // 2))

@@ -1,4 +1,4 @@
-"""One tenant takes all that it can of everything at once. Another sees no error and loses nothing."""
+"""One tenant takes all that it can of everything at once. Others see no error and lose nothing."""
 
 import itertools
 import time
@@ -39,12 +39,12 @@ def work_a_round(session, number):
     assert artifact["size"] == len(str(number))
 
 
-def start_and_wake_another(client):
-    another = client.session(wait_seconds=100)
-    another.sh("kept=yes", shell="s")
-    another.suspend()
-    assert another.sh("echo $kept", shell="s") == "yes"
-    assert another.ok("DELETE")["state"] == "ended"
+def start_and_wake_a_session(client):
+    session = client.session(wait_seconds=100)
+    session.sh("kept=yes", shell="s")
+    session.suspend()
+    assert session.sh("echo $kept", shell="s") == "yes"
+    assert session.ok("DELETE")["state"] == "ended"
 
 
 @pytest.mark.timeout(900)
@@ -56,7 +56,7 @@ def test_an_honest_tenant_is_unharmed(seconds, open_requests):
         Disk(DISK_MB) as disk,
         Stack(disk.path / "data", CAPACITY_CPUS=16, MAX_OPEN_REQUESTS=open_requests) as stack,
     ):
-        honest, other = (stack.member(stack.tenant()) for _ in range(2))
+        honest, newcomer, other = (stack.member(stack.tenant()) for _ in range(3))
         session, rounds = honest.session(), itertools.count(1)
         with HostileTenant(
             Api(stack.port, other.token), disk_mb=DISK_MB, waits=4 * open_requests, keeps_files=True
@@ -71,11 +71,11 @@ def test_an_honest_tenant_is_unharmed(seconds, open_requests):
                 eventually(worked_until_each_limit_was_met, 240)
             finally:
                 print(hostile.outcomes)
-            start_and_wake_another(honest)
+            start_and_wake_a_session(newcomer)
             while time.monotonic() < deadline:
                 for _ in range(5):
                     work_a_round(session, next(rounds))
-                start_and_wake_another(honest)
+                start_and_wake_a_session(newcomer)
             work_a_round(session, last := next(rounds))
         assert session.sh("cat counted").split() == [str(number) for number in range(1, last + 1)]
         assert "Traceback" not in stack.log
