@@ -140,7 +140,7 @@ def session_settings(request: UserRequest, session_id: str) -> HttpResponse:
     form = SettingsForm.of(session, request.actor, post_data(request))
     if form.is_valid():
         with form.refusals_as_errors():
-            managing.change_session(session, actor=request.actor, **form.changes())
+            form.save(lambda changes: managing.change_session(session, actor=request.actor, **changes))
             messages.success(request, "Saved.")
             return redirect("session-settings", session.id)
     return render_tab(request, get_status(session), "sessions/settings.html", status=form.status, form=form)
