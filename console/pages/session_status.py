@@ -97,8 +97,7 @@ class SessionStatus:
                 return f"Awake because {get_text_list(reasons, 'and')}."
             return "Idle, and using no CPU." if self.live.frozen else "Idle." if self.live.suspends_at else ""
         if place := self.live.place:
-            frozen = "Frozen. " if session.awaits_thaw else ""
-            return f"{frozen}Number {place.position:,} in the queue. {place.detail}"
+            return f"Number {place.position:,} in the queue. {place.detail}"
         if session.state == State.ENDED:
             return _END_REASONS.get(session.reason, "Deleted.")
         if session.state != State.SUSPENDED:
