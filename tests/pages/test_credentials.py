@@ -135,5 +135,5 @@ def test_a_managers_save_keeps_the_owners_credential_which_they_may_only_revoke(
     expect(page.locator("td.actions > *")).to_have_text(["Revoke"])
     assert page.request.get(f"{page.url}/{member.username}/key").status == 403
     press(page, "Allow api.example.com:443")
-    says(page, "can now reach api.example.com:443")
+    says(page, "A rule now allows api.example.com:443")
     expect(page.locator("main")).not_to_contain_text("No rule allows")
