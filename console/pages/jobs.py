@@ -9,12 +9,11 @@ from django.shortcuts import redirect, render
 
 from console.api.jobs import queue_places
 from console.pages.base import UserRequest, is_fetch, page, paginate, refusals_as_messages, render_page
-from console.pages.publications import downloadable
 from console.pages.session_search import search_sessions
 from sessions.core import access
 from sessions.core.access import Can, tenant_for
 from sessions.models import Job
-from sessions.review import jobs
+from sessions.review import artifacts, jobs
 
 RESULTS_SHOWN = 20
 
@@ -48,7 +47,7 @@ def show_job(request: UserRequest, job_id: str) -> HttpResponse:
         context |= {
             "results": publication.artifacts.order_by("path")[:RESULTS_SHOWN],
             "result_count": publication.artifacts.count(),
-            "downloadable": downloadable(publication),
+            "downloadable": artifacts.count_downloadable(publication),
         }
     if is_fetch(request):
         return render(request, "jobs/parts.html", context)

@@ -77,10 +77,6 @@ def provenance_of(actor: Actor, publication: Publication) -> dict[str, Any]:
     }
 
 
-def downloadable(publication: Publication) -> int:
-    return artifacts.count_downloadable(publication)
-
-
 def _with_state_counts(rows: QuerySet[Publication]) -> QuerySet[Publication]:
     counts = {state: Count("artifacts", filter=Q(artifacts__state=state)) for state in Artifact.State.values}
     return rows.defer("skipped").annotate(**counts)
