@@ -14,7 +14,7 @@ from console.pages.base import UserRequest, is_fetch, refusals_as_messages, rend
 from sessions.capacity import host_capacity, host_disk
 from sessions.catalog import available
 from sessions.core.errors import Unavailable
-from sessions.lifecycle import orphans
+from sessions.lifecycle import orphans, queue
 
 
 def health_context() -> dict[str, Any]:
@@ -26,7 +26,17 @@ def health_context() -> dict[str, Any]:
             disk = host_disk.measure()
             # The stored figure moves in steps, which are large beside what a full disk has left.
             report = replace(report, disk_free_mb=disk.free_mb)
-    return {"report": report, "bars": gauges.host_bars(report), "disk": disk}
+    waiting_for = [place.waiting_for for place in queue.places().values()]
+    queued_for_disk, condition = waiting_for.count("disk"), disk and disk.condition
+    return {
+        "report": report,
+        "bars": gauges.host_bars(report),
+        "disk": disk,
+        "disk_condition": "low" if condition == "ok" and queued_for_disk else condition,
+        "queued_for_disk": queued_for_disk,
+        # Unlike the report's count, it includes frozen sessions.
+        "queue_length": len(waiting_for),
+    }
 
 
 def show_health(request: UserRequest) -> HttpResponse:

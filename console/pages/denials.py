@@ -27,7 +27,7 @@ class MissingRule:
     def advice(self) -> str:
         if self.private:
             return egress_rules.REASONS["private_address"]
-        return "" if self.may_add else "A manager can allow it."
+        return "" if self.may_add else "Ask a manager to allow it."
 
 
 def missing_rule(actor: Actor, tenant: Tenant, to: Destination, rules: list[Rule]) -> MissingRule | None:

@@ -35,7 +35,7 @@ def jobs_for(actor: Actor) -> QuerySet[Job]:
 
 def job_for(actor: Actor, job_id: str | uuid.UUID, *, need: Can = Can.WATCH) -> Job:
     if (job := jobs_for(actor).filter(pk=access.parse_id(job_id, "job")).first()) is None:
-        raise access.not_found("job")
+        raise access.out_of_reach(actor, "job")
     access.session_for(actor, job.session_id, need=need)
     return job
 

@@ -1,3 +1,7 @@
+from contextlib import contextmanager
+
+import httpx
+
 from tests.client import Session
 
 
@@ -20,3 +24,11 @@ def usage(stack, client):
 
 def set_quota(stack, client, **quota):
     return stack.operator.ok("PATCH", f"/tenants/{client.tenant}", quota=quota)["quota"]
+
+
+@contextmanager
+def operator_pages(stack):
+    """Gives a function from a page's path to its HTML."""
+    with httpx.Client(base_url=stack.url, trust_env=False, timeout=60) as browser:
+        browser.get(stack.cli("login-link", "operator"))
+        yield lambda path: browser.get(path).text

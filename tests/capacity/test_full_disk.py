@@ -13,6 +13,7 @@ from runtimes.base.disk_space import DATABASE_RESERVE_BYTES
 from runtimes.base.sizes import MIB
 from runtimes.storage.limiters import OVERSHOOT_BYTES
 from runtimes.storage.pool import Pool
+from tests.capacity.support import operator_pages
 from tests.chaos.disk import Disk
 from tests.client import eventually, refusal
 from tests.stack import Stack
@@ -107,8 +108,9 @@ def test_running_sessions_share_their_tenants_quota(small):
 def test_deleting_works_while_another_program_takes_all_that_is_freed(small, disk):
     sessions = [small.member(small.tenant()).session(limits=LIMITS) for _ in range(2)]
     sessions[0].suspend()
-    with disk.kept_full():
+    with operator_pages(small) as page_at, disk.kept_full():
         assert refusal(health(small)) == (503, "host_disk_full")
+        assert "The disk is full." in page_at("/admin/health")
         for session in sessions:
             assert session.ok("DELETE")["state"] == "ended"
     eventually(lambda: health(small).status_code == 200)
