@@ -17,6 +17,7 @@ from runtimes.protocol.terminals import (
     FromViewer,
     InputAck,
     InputDropped,
+    Reflow,
     Resize,
     ToViewer,
     ViewerState,
@@ -71,7 +72,7 @@ class TerminalSocket(RelaySocket[FromViewer, ToViewer]):
         except Invalid as refusal:
             await self._send_json({"type": "error", "code": refusal.code, "detail": message_of(refusal)})
             return
-        if message and (self._can_type or isinstance(message, Ack)):
+        if message and (self._can_type or isinstance(message, Ack | Reflow)):
             await self.relay.send(message)
         elif message and isinstance(message, bytes):
             await self._send_json(
@@ -99,7 +100,7 @@ class TerminalSocket(RelaySocket[FromViewer, ToViewer]):
         await self.send(text_data=json.dumps(to_builtins(message)))
 
 
-def _parse(text: str) -> Resize | Ack:
+def _parse(text: str) -> Resize | Reflow | Ack:
     """Only what is rebuilt here reaches the node."""
     try:
         message = json.loads(text)
@@ -111,8 +112,10 @@ def _parse(text: str) -> Resize | Ack:
     if kind == "resize":
         terminals.check_size(message.get("cols"), message.get("rows"))
         return Resize(message["cols"], message["rows"])
+    if kind == "reflow":
+        return Reflow()
     if kind != "ack":
-        raise Invalid("type", "It must be resize or ack.")
+        raise Invalid("type", "It must be resize, reflow or ack.")
     if type(message.get("bytes")) is not int or message["bytes"] < 0:
         raise Invalid("bytes", "It must be a whole number, and not negative.")
     return Ack(message["bytes"])

@@ -31,6 +31,9 @@ log = logging.getLogger(__name__)
 
 
 class Host(Protocol):
+    @property
+    def awake(self) -> bool: ...
+
     def touch(self, reason: str | None = None) -> None: ...
 
     def report(self, event: Event) -> None: ...
@@ -46,7 +49,7 @@ class Viewer(Protocol):
 
     def show(self, output: bytes, blocked: list[str]) -> None: ...
 
-    def request_repaint(self) -> None: ...
+    def before_resize(self) -> None: ...
 
     def close(self) -> None: ...
 
@@ -91,6 +94,8 @@ class Terminal(Stream):
         self._host, self._cpu, self.folder, self.record = host, cpu, folder, record
         self.id = folder.name
         self.viewers: set[Viewer] = set()
+        # The columns and rows that viewers asked for, the latest last.
+        self._wanted_sizes: dict[Viewer, tuple[int, int]] = {}
         self.input_lock = asyncio.Lock()
         self._catching_up: asyncio.Task[None] | None = None
 
@@ -152,12 +157,27 @@ class Terminal(Stream):
         else:
             self.finish("exited", exit_code_of(result))
 
-    def resize(self, cols: int, rows: int) -> None:
-        if self.attached and (cols, rows) != (self.screen.cols, self.screen.rows):
+    def want_size(self, viewer: Viewer, cols: int, rows: int) -> None:
+        self._wanted_sizes.pop(viewer, None)
+        self._wanted_sizes[viewer] = cols, rows
+        self.apply_size()
+
+    def remove_viewer(self, viewer: Viewer) -> None:
+        self.viewers.discard(viewer)
+        if self._wanted_sizes.pop(viewer, None):
+            self.apply_size()
+        self.changes.notify()
+
+    def apply_size(self) -> None:
+        """Take the size that was last asked for by a viewer who is still here."""
+        if not (self._wanted_sizes and self._host.awake and self.attached):
+            return
+        cols, rows = next(reversed(self._wanted_sizes.values()))
+        if (cols, rows) != (self.screen.cols, self.screen.rows):
+            self._each_viewer(lambda viewer: viewer.before_resize())
             self.screen.resize(cols, rows)
             self.send_message(cols=cols, rows=rows)
             self._host.touch()
-            self._each_viewer(lambda viewer: viewer.request_repaint())
             self._apply_backpressure()
 
     def finish(self, state: TerminalState, exit_code: int | None = None) -> None:

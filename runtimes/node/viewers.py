@@ -7,7 +7,7 @@ from runtimes.channel.frames import CHUNK_BYTES
 from runtimes.node.session import Session
 from runtimes.node.terminals import Terminal
 from runtimes.node.viewer_input import ViewerInput
-from runtimes.protocol.terminals import Ack, Blocked, FromViewer, Resize, ToViewer, ViewerState
+from runtimes.protocol.terminals import Ack, Blocked, FromViewer, Reflow, Resize, ToViewer, ViewerState
 from runtimes.protocol.wire import Peer
 
 MAX_UNACKED_BYTES = 256 * 1024
@@ -21,12 +21,13 @@ class Viewer:
         self._session, self._terminal, self._peer = session, terminal, peer
         self._changes = Changes()
         self._output = bytearray()
+        self._messages: list[ToViewer] = []
         self._blocked: set[str] = set()
         self._unacked = 0
         self._needs_repaint = True
         self._sent_state: ViewerState | None = None
         self._closed = False
-        self._size: tuple[int, int] | None = None
+        self._reflows = False
         self._input = ViewerInput(session, terminal, peer)
 
     async def serve(self) -> None:
@@ -39,21 +40,27 @@ class Viewer:
             raise
         finally:
             delivering.cancel()
-            self._terminal.viewers.discard(self)
-            self._terminal.changes.notify()
+            self._terminal.remove_viewer(self)
 
     def show(self, output: bytes, blocked: list[str]) -> None:
         self._blocked.update(blocked)
         if self._unacked + len(self._output) + len(output) > MAX_UNACKED_BYTES:
-            self.request_repaint()
+            self._request_repaint()
         elif not self._needs_repaint:
             self._output += output
         self._changes.notify()
 
-    def request_repaint(self) -> None:
+    def before_resize(self) -> None:
+        # A repaint would replace the viewer's scrollback with the little that the node keeps.
+        if not self._reflows:
+            self._request_repaint()
+        elif self._output:
+            self._queue(bytes(self._output))
+        self._changes.notify()
+
+    def _request_repaint(self) -> None:
         self._output.clear()
         self._needs_repaint = True
-        self._changes.notify()
 
     def close(self) -> None:
         self._closed = True
@@ -67,7 +74,7 @@ class Viewer:
         self._input.on_terminal_ended(unread_bytes)
 
     def on_session_changed(self) -> None:
-        self._apply_size()
+        self._terminal.apply_size()
         self._input.on_session_changed()
         self._changes.notify()
 
@@ -79,22 +86,25 @@ class Viewer:
         return self._needs_repaint and self._unacked <= CAUGHT_UP_BYTES
 
     def _has_updates(self) -> bool:
-        waiting = self._closed or self._output or self._blocked
+        waiting = self._closed or self._output or self._messages or self._blocked
         return bool(waiting or self._can_repaint() or self._state() != self._sent_state)
+
+    def _queue(self, output: bytes) -> None:
+        """Output follows the state with the size that it was written for."""
+        if self._state() != self._sent_state:
+            self._sent_state = self._state()
+            self._messages.append(self._sent_state)
+        self._messages += (output[at : at + CHUNK_BYTES] for at in range(0, len(output), CHUNK_BYTES))
+        self._unacked += len(output)
+        self._output.clear()
 
     async def _send(self) -> None:
         while await self._changes.until(self._has_updates) and not self._closed:
             repainting = self._can_repaint()
             # Nothing is awaited from here until the output is cleared, or what came meanwhile would be lost.
-            output = await self._terminal.screen.repaint() if repainting else bytes(self._output)
-            messages: list[ToViewer] = []
-            if self._state() != self._sent_state:
-                self._sent_state = self._state()
-                messages.append(self._sent_state)
+            self._queue(await self._terminal.screen.repaint() if repainting else bytes(self._output))
             self._needs_repaint &= not repainting
-            self._output.clear()
-            self._unacked += len(output)
-            messages += (output[start : start + CHUNK_BYTES] for start in range(0, len(output), CHUNK_BYTES))
+            messages, self._messages = self._messages, []
             messages += (Blocked(kind) for kind in sorted(self._blocked))
             self._blocked.clear()
             await self._peer.send(*messages)
@@ -110,14 +120,10 @@ class Viewer:
                 self._unacked = max(0, self._unacked - message.bytes)
                 self._changes.notify()
             elif isinstance(message, Resize):
-                self._size = message.cols, message.rows
-                self._apply_size()
+                self._terminal.want_size(self, message.cols, message.rows)
                 await asyncio.sleep(PAUSE_SECONDS)
+            elif isinstance(message, Reflow):
+                self._reflows = True
             else:
                 # Or they would be typed into whatever is there when someone else wakes it.
                 self._input.drop_buffer(message.code, message.detail)
-
-    def _apply_size(self) -> None:
-        if self._size and self._session.awake:
-            self._terminal.resize(*self._size)
-            self._size = None

@@ -65,6 +65,10 @@ class Resize(Struct, tag="resize"):
     rows: int
 
 
+class Reflow(Struct, tag="reflow"):
+    """The viewer resizes its own grid at each state, so it needs no repaint for that."""
+
+
 class ViewerState(Struct, tag="state"):
     session: Phase
     terminal: TerminalState
@@ -96,7 +100,7 @@ class WakeRefused(Struct, tag="wake_refused"):
     detail: str
 
 
-FromViewer = bytes | Ack | Resize | WakeRefused
+FromViewer = bytes | Ack | Resize | Reflow | WakeRefused
 ToViewer = bytes | ViewerState | Blocked | InputAck | InputDropped | WakeWanted | None
 
 

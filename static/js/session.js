@@ -40,6 +40,7 @@ function attach(element) {
     terminal.focus();
   });
   document.getElementById("leave").textContent = LEAVE_HINT;
+  element.querySelector("textarea").setAttribute("aria-describedby", "leave");
   terminal.focus();
 }
 

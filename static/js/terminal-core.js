@@ -45,7 +45,31 @@ export function createTerminal(element) {
   useServerWidths(terminal);
   terminal.attachCustomKeyEventHandler((event) => belongsToProgram(event, terminal));
   terminal.open(element);
+  followCursor(terminal, element);
   return terminal;
+}
+
+// The grid can be taller than `box`, which would then hide the newest lines. Scrolling away stops this.
+function followCursor(terminal, box) {
+  let following = true;
+
+  // How far the box must scroll to show the cursor's row.
+  function distance() {
+    const grid = box.querySelector(".xterm-screen").getBoundingClientRect();
+    const rowHeight = grid.height / terminal.rows;
+    const top = grid.top + terminal.buffer.active.cursorY * rowHeight - box.getBoundingClientRect().top;
+    return Math.round(top < 0 ? top : Math.max(top + rowHeight - box.clientHeight, 0));
+  }
+
+  function follow() {
+    if (following) box.scrollTop += distance();
+  }
+
+  box.addEventListener("scroll", () => (following = Math.abs(distance()) <= 1));
+  terminal.onKey(() => (following = true));
+  terminal.onWriteParsed(follow);
+  terminal.onResize(follow);
+  new ResizeObserver(follow).observe(box);
 }
 
 function belongsToProgram(event, terminal) {

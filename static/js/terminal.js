@@ -65,6 +65,7 @@ export function openTerminal(
     const on = (type, listener) => own.addEventListener(type, listener, { signal: listeners.signal });
     on("open", () => {
       onConnection("open");
+      own.send(JSON.stringify({ type: "reflow" }));
       requestSize({ always: true });
     });
     on("message", ({ data }) => (typeof data === "string" ? receive(JSON.parse(data)) : draw(data)));
@@ -89,13 +90,11 @@ export function openTerminal(
 
   function receive(message) {
     if (message.type === "state") {
-      const woke = state && state.session !== "running" && message.session === "running";
       state = message;
       retryMs = FIRST_RETRY_MS;
       terminal.options.disableStdin = !(canType && message.can_type && message.terminal === "running");
       // Queued behind the bytes before it, which were written for the old size.
       terminal.write("", () => terminal.resize(message.cols, message.rows));
-      if (woke) requestSize({ always: true });
       onState(message);
     } else if (message.type === "blocked") {
       const sentence = BLOCKED_SENTENCES.get(message.kind) ?? "A program sent an unsafe control sequence.";
@@ -127,9 +126,8 @@ export function openTerminal(
     const cols = Math.min(Math.max(room.cols, 2), MAX_COLS);
     const rows = Math.min(Math.max(room.rows, 2), MAX_ROWS);
     const message = JSON.stringify({ type: "resize", cols, rows });
-    const needed = always ? cols !== state?.cols || rows !== state?.rows : message !== requestedSize;
+    if (always || message !== requestedSize) socket.send(message);
     requestedSize = message;
-    if (needed) socket.send(message);
   }
 
   function type(bytes) {

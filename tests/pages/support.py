@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 PASSWORD = "a long enough phrase"
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 
 
 @contextmanager
@@ -25,7 +26,7 @@ class Visitors:
 
     def new(self, url):
         """A browser with no cookies."""
-        context = self._browser.new_context(base_url=url, viewport={"width": 1280, "height": 800})
+        context = self._browser.new_context(base_url=url, viewport=DESKTOP)
         context.on("console", lambda message: message.type == "error" and self._errors.append(message.text))
         context.on("weberror", lambda failure: self._errors.append(str(failure.error)))
         context.on(

@@ -38,7 +38,7 @@ def test_unsaved_work_survives_idleness_and_a_restart_of_stockade(chromium):
 
         page.goto(session.path)
         shows(page, "never saved")
-        says(page, "Press any key")
+        says(page, "Typing resumes it")
         # A whole round of polling, to show that it too wakes nothing.
         with page.expect_response(lambda response: response.request.resource_type == "fetch"):
             state_is(page, "Suspended")
