@@ -42,6 +42,8 @@ function attach(element) {
   document.getElementById("leave").textContent = LEAVE_HINT;
   element.querySelector("textarea").setAttribute("aria-describedby", "leave");
   terminal.focus();
+  // In a small window its last lines would be below the edge.
+  element.closest(".console").scrollIntoView({ block: "nearest" });
 }
 
 const terminal = document.getElementById("terminal");

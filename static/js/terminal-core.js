@@ -53,19 +53,20 @@ export function createTerminal(element) {
 function followCursor(terminal, box) {
   let following = true;
 
-  // How far the box must scroll to show the cursor's row.
+  // Zero while the cursor's row shows. Otherwise, the scroll that puts it last, under the lines before it.
   function distance() {
     const grid = box.querySelector(".xterm-screen").getBoundingClientRect();
     const rowHeight = grid.height / terminal.rows;
     const top = grid.top + terminal.buffer.active.cursorY * rowHeight - box.getBoundingClientRect().top;
-    return Math.round(top < 0 ? top : Math.max(top + rowHeight - box.clientHeight, 0));
+    const below = Math.ceil(top + rowHeight - box.clientHeight);
+    return top < -1 || below > 1 ? below : 0;
   }
 
   function follow() {
     if (following) box.scrollTop += distance();
   }
 
-  box.addEventListener("scroll", () => (following = Math.abs(distance()) <= 1));
+  box.addEventListener("scroll", () => (following = distance() === 0));
   terminal.onKey(() => (following = true));
   terminal.onWriteParsed(follow);
   terminal.onResize(follow);

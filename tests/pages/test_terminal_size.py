@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.client import eventually
-from tests.pages.support import PHONE, enter, open_shell, press, says, shows, state_is
+from tests.pages.support import PASSWORD, PHONE, enter, open_shell, press, says, shows, state_is
 
 
 def size_of(terminal):
@@ -16,17 +16,17 @@ def row(page, text):
 
 
 def test_a_watcher_with_a_shorter_window_sees_the_newest_lines(visitors, stack, owner, session):
-    watcher, terminal = stack.member(owner.tenant), session.terminal(cols=100, rows=70)
+    watcher, terminal = stack.member(owner.tenant, password=PASSWORD), session.terminal(cols=100, rows=70)
     session.ok("PUT", f"/shares/{watcher.username}", access="watch")
     terminal.type("seq 100; echo first $((0 + 1))\r")
     terminal.shows("first 1")
-    page = visitors.new(stack.url)
-    page.goto(stack.cli("login-link", watcher.username))
+    page = visitors.signed_in(watcher)
     page.goto(session.path)
     expect(row(page, "first 1")).to_be_in_viewport()
 
     for number, size in enumerate([{"width": 1280, "height": 600}, PHONE]):
         page.set_viewport_size(size)
+        page.goto(session.path)
         terminal.type(f"clear; echo top $((0 + {number}))\r")
         expect(row(page, f"top {number}")).to_be_in_viewport()
         terminal.type(f"seq 100; echo bottom $((0 + {number}))\r")
