@@ -62,7 +62,7 @@ def publications_for(actor: Actor) -> QuerySet[Publication]:
 def artifact_for(actor: Actor, artifact_id: str | uuid.UUID) -> Artifact:
     if artifact := artifacts_for(actor).filter(pk=access.parse_id(artifact_id, "artifact")).first():
         return artifact
-    raise access.not_found("artifact")
+    raise access.out_of_reach(actor, "artifact")
 
 
 def publication_for(actor: Actor, publication_id: str | uuid.UUID) -> Publication:
@@ -72,7 +72,7 @@ def publication_for(actor: Actor, publication_id: str | uuid.UUID) -> Publicatio
         .first()
     ):
         return publication
-    raise access.not_found("publication")
+    raise access.out_of_reach(actor, "publication")
 
 
 def source_for(actor: Actor, session_id: str | uuid.UUID) -> Session:
