@@ -118,5 +118,5 @@ def test_withdrawing_asks_first_and_leaves_the_sessions_zip(stack, session, page
     state_is(reviewer, "Withdrawn")
 
     page.goto(f"{session.path}/publications")
-    packed = download(page, "Download the session's 2 approved as a zip")
+    packed = download(page, "Zip of the session's 2 approved")
     assert zipfile.ZipFile(io.BytesIO(packed)).namelist() == ["one", "three"]
