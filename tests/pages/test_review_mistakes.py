@@ -53,7 +53,7 @@ def test_a_chosen_encoding_applies_to_the_table_the_text_and_the_diff(stack, ses
     press(reviewer, "Read again")
     says(reviewer, "Read as Windows-1257, as you chose.")
     expect(reviewer.locator(".sheet tbody td")).to_have_text(["2", "Rīga"])
-    expect(reviewer.locator(".diff :is(.removed, .added) td")).to_have_text(["1;Rīga", "2;Rīga"])
+    expect(reviewer.locator(".diff :is(.removed, .added) td:last-child")).to_have_text(["1;Rīga", "2;Rīga"])
     follow(reviewer, "Show as text")
     expect(reviewer.locator(".lines")).to_contain_text("2;Rīga")
 
