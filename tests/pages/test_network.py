@@ -119,7 +119,7 @@ def test_the_operator_revokes_and_reinstates_an_image(stack, operator_page, sess
         says(page, "The image is revoked.")
         session.until(state="suspended")
         page.goto(session.path)
-        press(page, "Resume")
+        expect(page.get_by_role("button", name="Resume", exact=True)).to_be_disabled()
         says(page, "The operator has revoked the image default")
         page.goto("/admin/images")
         press(page, "Reinstate default")
