@@ -69,6 +69,6 @@ def test_the_members_of_a_deactivated_tenant_are_told_so(stack, visitors):
     page = visitors.signed_in(member)
     visitors.expect_status(403)
     stack.operator.ok("PATCH", f"/tenants/{member.tenant}", active=False)
-    says(page, f"The operator has deactivated the tenant {member.tenant}")
-    follow(page, "Go to your sessions")
     says(page, "You are still a member.")
+    page.goto(f"/tenants/{member.tenant}/members")
+    says(page, f"The operator has deactivated the tenant {member.tenant}")
