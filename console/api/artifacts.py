@@ -212,7 +212,7 @@ def preview_artifact(
     form: Annotated[Literal["text"] | None, Query(alias="as")] = None,
     encoding: TextEncoding = None,
 ) -> dict[str, Any]:
-    """For reviewers. `kind` is text, table, image, archive or binary; `has_more` says if a page follows."""
+    """For reviewers. `kind` is text, table, document, image, archive or binary. See also `has_more`."""
     artifact = artifacts.artifact_for(request.auth, artifact_id)
     return artifacts.preview(
         artifact, actor=request.auth, page=page, as_text=form == "text", encoding=encoding
@@ -223,7 +223,7 @@ def preview_artifact(
 def preview_image(
     request: Request, artifact_id: str, page: PageNumber | None = None, layer: Layer | None = None
 ) -> HttpResponse:
-    """For reviewers. Returns a raster image, or one `page` of a long one, re-encoded as PNG.
+    """For reviewers. Returns a raster image, or one `page` of a long one or a PDF, re-encoded as PNG.
 
     The `layer` `colours` ignores transparency, and `alpha` shows only the transparency.
     """

@@ -49,6 +49,8 @@ def _content(request: UserRequest, artifact: Artifact) -> dict[str, Any]:
         content |= {"chosen_encoding": view["encoding"], "encodings": {view["encoding"]: "Other"} | ENCODINGS}
     if view["kind"] == "image":
         content["is_wide"] = view["width"] > 2 * view["height"]
+    if view["kind"] == "document":
+        content["more_findings"] = [each for each in view["findings"] if each not in artifact.findings]
     if view["kind"] == "text" and view["text"]:
         content["lines"] = view["text"].removesuffix("\n").split("\n")
     if view["page"] == 1 and not as_text and (earlier := artifacts.last_approved(artifact)):

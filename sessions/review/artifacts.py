@@ -18,8 +18,10 @@ from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Gone, Invalid
 from sessions.core.fields import assign
+from sessions.formats.documents import sandbox
+from sessions.formats.documents.messages import Unreadable
 from sessions.formats.encoding import text_codec
-from sessions.formats.inspection import previews
+from sessions.formats.inspection import documents, previews
 from sessions.formats.inspection.rendering import Layer
 from sessions.models import Artifact, Event, Publication, Role, Session
 
@@ -200,9 +202,17 @@ def preview(
 ) -> dict[str, Any]:
     codec = _codec(encoding)
     with _previewing(artifact, actor, f"page {page}") as content:
-        return previews.preview(
+        notes = []
+        if not as_text and not codec and (kind := documents.kind_of(artifact.path, content)):
+            try:
+                tenant = artifact.session.tenant_id
+                return documents.preview(kind, content, page, tenant=tenant, sha256=artifact.sha256)
+            except Unreadable as error:
+                notes.append(documents.why_unreadable(error))
+        view = previews.preview(
             artifact.path, content, artifact.size, page=page, as_text=as_text, codec=codec
         )
+        return view | {"notes": notes + view["notes"]}
 
 
 def preview_image(
@@ -210,6 +220,11 @@ def preview_image(
 ) -> bytes:
     """A PNG that was encoded afresh."""
     with _previewing(artifact, actor, "image") as content:
+        if kind := documents.kind_of(artifact.path, content):
+            try:
+                return sandbox.render_picture(kind, content, page or 1, tenant=artifact.session.tenant_id)
+            except Unreadable as error:
+                raise Conflict("not_an_image", documents.why_unreadable(error)) from None
         if (image := previews.render_image(content, page=page, layer=layer)) is None:
             no_page = f", or it has no page {page}" if page and page > 1 else ""
             raise Conflict("not_an_image", f"It is not a raster image that can be shown{no_page}.")

@@ -23,7 +23,7 @@ from sessions.content import blobs, transfers
 from sessions.core import audit
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Conflict, Refusal, Unavailable
-from sessions.formats.inspection import findings
+from sessions.formats.inspection import documents, findings
 from sessions.models import Artifact, Job, Publication, Tenant, Transfer
 from sessions.nodes import node
 from sessions.nodes.node import node_of
@@ -133,12 +133,13 @@ def _import(publication: Publication) -> None:
             f"The import was interrupted {MAX_ATTEMPTS} times. The worker's log has the cause.",
         )
     session, artifacts = publication.session, []
+    scanner = documents.Scanner(session.tenant_id)
     summary = publications.copy_output(publication, timeout=COPY_SECONDS)
     # The transfer has no charge of its own: that of the copy covers these bytes.
     with transfers.storing(session.tenant) as transfer:
         with node_of(session).open(ReadCopy(session.id, publication.id))[1] as call, node.refusals():
             for batch in _batches(call):
-                artifacts += _store(publication, batch, transfer)
+                artifacts += _store(publication, batch, transfer, scanner)
         blobs.flush()
         _commit(publication, artifacts, summary, transfer)
 
@@ -162,9 +163,11 @@ def _batches(call: Call[Never, FileHeader | bytes | None]) -> Iterator[list[_Fil
     yield batch
 
 
-def _store(publication: Publication, batch: list[_File], transfer: Transfer) -> list[Artifact]:
+def _store(
+    publication: Publication, batch: list[_File], transfer: Transfer, scanner: documents.Scanner
+) -> list[Artifact]:
     try:
-        artifacts = [_inspected(publication, file) for file in batch]
+        artifacts = [_inspected(publication, file, scanner) for file in batch]
         transfers.store(transfer, ((file.sha256, file.entry.size, file.content) for file in batch))
     finally:
         for file in batch:
@@ -172,10 +175,10 @@ def _store(publication: Publication, batch: list[_File], transfer: Transfer) -> 
     return artifacts
 
 
-def _inspected(publication: Publication, file: _File) -> Artifact:
+def _inspected(publication: Publication, file: _File, scanner: documents.Scanner) -> Artifact:
     path, size = file.entry.path, file.entry.size
     file.content.seek(0)
-    report = findings.inspect(path, file.content, size, executable=file.entry.executable)
+    report = findings.inspect(path, file.content, size, executable=file.entry.executable, scanner=scanner)
     return Artifact(
         publication=publication,
         session=publication.session,

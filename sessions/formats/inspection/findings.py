@@ -10,7 +10,7 @@ from typing import IO
 from runtimes.base.sizes import MIB
 from sessions.formats.archives.listing import list_archive
 from sessions.formats.encoding import Encoding
-from sessions.formats.inspection import media, rendering
+from sessions.formats.inspection import documents, media, rendering
 from sessions.formats.inspection.hooks import git_hooks, package_scripts
 from sessions.formats.inspection.images import image_structure
 from sessions.formats.inspection.secrets import TooManyCandidates, find_secrets, without_secrets
@@ -38,7 +38,14 @@ KINDS = {
     "git_hook": "Git hook",
     "package_script": "Package script",
     "macro": "Office macros",
+    "script": "Script in a document",
+    "unreadable": "Unreadable document",
     "formula": "Spreadsheet formula",
+    "external_link": "Document that calls out",
+    "embedded_file": "Embedded file",
+    "hidden_content": "Hidden content in a document",
+    "tracked_change": "Tracked change",
+    "comment": "Comment",
     "type_mismatch": "Type contradicts name",
     "markup": "HTML or SVG",
     "hidden_characters": "Hidden characters",
@@ -75,13 +82,20 @@ class Report:
     findings: list[Finding]
 
 
-def inspect(path: str, file: IO[bytes], size: int, *, executable: bool) -> Report:
+def inspect(
+    path: str, file: IO[bytes], size: int, *, executable: bool, scanner: documents.Scanner | None = None
+) -> Report:
+    """Without a `scanner`, a document counts as an archive or an opaque file."""
     data = read_at(file, 0, min(size, SCAN_BYTES))
     whole = len(data) >= size
     form, encoding = media.identify(data)
     suffix = media.suffix_of(path)
     media_type = media.media_type(form, suffix)
     found = list(_name_findings(path))
+    was_parsed = False
+    if scanner and (document := documents.kind_of(path, file)):
+        was_parsed, in_document = scanner.scan(document, file)
+        found += (Finding(*each) for each in in_document)
     text = source = ""
     if encoding:
         raw = encoding.decode_start(data, whole=whole)
@@ -96,7 +110,7 @@ def inspect(path: str, file: IO[bytes], size: int, *, executable: bool) -> Repor
         if markup := _markup_type(text, suffix):
             media_type = markup
             found.append(Finding("markup", "A browser that opens this file may run scripts or load content."))
-    else:
+    elif not was_parsed:
         found += _binary_findings(form, data, file, size)
     found += _secret_findings(data, text if encoding else None)
     if data.startswith(_OLE_SIGNATURE) and "_VBA_PROJECT".encode("utf-16le") in data:
@@ -106,7 +120,7 @@ def inspect(path: str, file: IO[bytes], size: int, *, executable: bool) -> Repor
     found += (Finding("package_script", detail) for detail in package_scripts(path, source))
     if size and media.contradicts(form, suffix):
         found.append(Finding("type_mismatch", f"The name ends in .{suffix}, but the content is {form.name}."))
-    if not whole:
+    if not whole and not was_parsed:
         found.append(Finding("unscanned", f"Only the first {len(data):,} of {size:,} bytes were scanned."))
     return Report(media_type, _limit_findings(found))
 

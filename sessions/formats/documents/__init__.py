@@ -1,0 +1,1 @@
+"""Excel, Word and PDF files. Only `parser`, which is a confined process, reads their bytes."""
