@@ -42,6 +42,14 @@ MEASURES: dict[str, tuple[str, charts.Formatter, Any]] = {
     "sessions": ("All sessions", charts.plain, Sum(Greatest("sessions", "peak_running"))),
     "storage_mb": ("Storage", charts.size, Sum("storage_mb")),
 }
+_TOTALS = {
+    "cpu_hours": Sum("allocated_cpu_seconds") / 3600,
+    "used_cpu_hours": Sum("used_cpu_seconds") / 3600,
+    "gb_hours": Sum("memory_mb_seconds") / (3600 * 1024),
+    "most_running": Max("peak_running"),
+    "most_queued": Max("peak_queued"),
+    "most_storage_mb": Max("storage_mb"),
+}
 
 
 @dataclass(frozen=True)
@@ -72,19 +80,15 @@ def charts_of(
     """Each step is the highest sample in its period. With no samples there are no charts."""
     start, period = span.start, SPANS[span.days][1]
     count = math.ceil(timedelta(days=span.days) / period)
-    samples = usage_history.samples_for(request.actor, tenant, start).order_by("at")
-    sums = {f"all_{name}": amount for name, (_, _, amount) in MEASURES.items()}
-    steps: list[list[Any]] = [[] for _ in range(count)]
-    for at, *amounts in samples.values_list("at").annotate(**sums):
-        if (index := (at - start) // period) < count:
-            steps[index].append(amounts)
-    if not any(steps):
+    samples = usage_history.samples_for(request.actor, tenant, start)
+    amounts = [amount for _, _, amount in MEASURES.values()]
+    if not (steps := usage_history.highest_by_step(samples, amounts, start, period)):
         return {}
     limit_of = {bar.name.removeprefix("max_"): bar.limit for bar in limits}
     return {
         name: charts.chart(
             title,
-            [max((amounts[column] for amounts in step), default=None) for step in steps],
+            [steps[index][column] if index in steps else None for index in range(count)],
             start=start,
             period=period,
             formatter=formatter,
@@ -96,22 +100,13 @@ def charts_of(
 
 def totals_of(request: UserRequest, tenant: Whose, span: Span) -> list[dict[str, Any]]:
     """A row for each tenant, the largest first."""
-    rows: list[Any] = list(
-        usage_history.samples_for(request.actor, tenant, span.start)
-        .values("tenant", "deleted_tenant")
-        .annotate(
-            cpu_hours=Sum("allocated_cpu_seconds") / 3600,
-            used_cpu_hours=Sum("used_cpu_seconds") / 3600,
-            gb_hours=Sum("memory_mb_seconds") / (3600 * 1024),
-            most_running=Max("peak_running"),
-            most_queued=Max("peak_queued"),
-            most_storage_mb=Max("storage_mb"),
-        )
-        .order_by("-cpu_hours", "tenant")
-    )
-    live = Tenant.objects.in_bulk([row["tenant"] for row in rows])
-    deleted = DeletedTenant.objects.in_bulk([row["deleted_tenant"] for row in rows])
-    return [row | {"owner": live.get(row["tenant"]) or deleted.get(row["deleted_tenant"])} for row in rows]
+    samples, rows = usage_history.samples_for(request.actor, tenant, span.start).order_by(), []
+    # Apart, since grouping by both columns would sort every row.
+    for field, owners in ("tenant", Tenant.objects), ("deleted_tenant", DeletedTenant.objects):
+        totals = samples.filter(**{f"{field}__isnull": False}).values(field).annotate(**_TOTALS)
+        by_id = owners.in_bulk([row[field] for row in totals])
+        rows += [row | {"owner": by_id[row[field]]} for row in totals if row[field] in by_id]
+    return sorted(rows, key=lambda row: (-row["cpu_hours"], row["owner"].slug))
 
 
 def export(request: UserRequest, tenant: Whose) -> StreamingHttpResponse:

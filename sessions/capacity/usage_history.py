@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from operator import add, itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db import transaction
-from django.db.models import QuerySet
+from django.db import connection, transaction
+from django.db.models import BigIntegerField, Expression, Func, Max, QuerySet
 from django.utils import timezone
 
 from sessions.capacity import usage
@@ -52,6 +52,32 @@ def samples_for(
         access.require_operator(actor)
     samples = UsageSample.objects.filter(at__gte=since).order_by("at", "tenant")
     return samples.filter(records.of(tenant)) if tenant else samples
+
+
+class _UnixTime(Func):
+    template = "EXTRACT(EPOCH FROM %(expressions)s)::bigint"
+    output_field = BigIntegerField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        # From the Julian day.
+        template = "CAST(ROUND((julianday(%(expressions)s) - 2440587.5) * 86400) AS INTEGER)"
+        return self.as_sql(compiler, connection, template=template, **context)
+
+
+def highest_by_step(
+    samples: QuerySet[UsageSample], sums: Sequence[Expression], start: datetime, step: timedelta
+) -> dict[int, list[float]]:
+    """By the number of steps from `start`: the highest that each sum over the tenants was in that step."""
+    named = {f"sum_{number}": each for number, each in enumerate(sums)}
+    # Of an aggregate, or the database would group by it too, and lose the use of its index.
+    index = (_UnixTime(Max("at")) - int(start.timestamp())) / int(step.total_seconds())
+    moments = samples.order_by().values("at").annotate(**named).annotate(step=index)
+    # The ORM cannot group twice, and reading every moment into Python takes longer than the query.
+    sql, parameters = moments.query.sql_with_params()
+    highest = ", ".join(f"MAX({name})" for name in named)
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT step, {highest} FROM ({sql}) moments GROUP BY step", parameters)
+        return {number: list(map(float, amounts)) for number, *amounts in cursor.fetchall()}
 
 
 def _period_of(moment: datetime) -> datetime:

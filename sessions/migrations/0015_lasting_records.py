@@ -102,6 +102,7 @@ class Migration(migrations.Migration):
             model_name="event",
             name="deleted_tenant",
             field=models.ForeignKey(
+                db_index=False,
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="+",
@@ -112,6 +113,7 @@ class Migration(migrations.Migration):
             model_name="usagesample",
             name="deleted_tenant",
             field=models.ForeignKey(
+                db_index=False,
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="+",
@@ -141,5 +143,21 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(
+                condition=models.Q(("deleted_tenant__isnull", False)),
+                fields=["deleted_tenant"],
+                name="event_of_deleted",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="usagesample",
+            index=models.Index(
+                condition=models.Q(("deleted_tenant__isnull", False)),
+                fields=["deleted_tenant"],
+                name="usagesample_of_deleted",
+            ),
         ),
     ]

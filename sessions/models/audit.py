@@ -23,7 +23,10 @@ class Event(OutlivesTenant):
     revokes = models.BooleanField(default=False)
 
     class Meta:
-        indexes = [models.Index(fields=["id"], condition=models.Q(revokes=True), name="revoking_events")]
+        indexes = [
+            *OutlivesTenant.Meta.indexes,
+            models.Index(fields=["id"], condition=models.Q(revokes=True), name="revoking_events"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.kind} by {self.actor}"

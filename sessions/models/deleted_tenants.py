@@ -20,10 +20,20 @@ class DeletedTenant(models.Model):
 class OutlivesTenant(models.Model):
     if TYPE_CHECKING:
         tenant: models.ForeignKey[Tenant | None, Tenant | None]
-    deleted_tenant = models.ForeignKey(DeletedTenant, models.PROTECT, null=True, related_name="+")
+    deleted_tenant = models.ForeignKey(
+        DeletedTenant, models.PROTECT, null=True, db_index=False, related_name="+"
+    )
 
     class Meta:
         abstract = True
+        # Partial, so that recording an event has no more indexes to write.
+        indexes = [
+            models.Index(
+                fields=["deleted_tenant"],
+                condition=models.Q(deleted_tenant__isnull=False),
+                name="%(class)s_of_deleted",
+            )
+        ]
 
     @property
     def tenant_slug(self) -> str | None:

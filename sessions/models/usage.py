@@ -25,7 +25,7 @@ class UsageSample(OutlivesTenant):
     peak_cpus = models.FloatField(default=0)
     peak_memory_mb = models.PositiveBigIntegerField(default=0)
 
-    class Meta:
+    class Meta(OutlivesTenant.Meta):
         constraints = [models.UniqueConstraint(fields=["tenant", "at"], name="one_sample_per_moment")]
 
     def __str__(self) -> str:

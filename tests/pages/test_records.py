@@ -39,7 +39,7 @@ def test_the_operator_finds_a_deleted_tenant_s_events_and_short_runs(stack, oper
         page.get_by_label("Event", exact=True).fill(words)
         press(page, "Filter")
         expect(page.locator("tbody tr")).to_contain_text([shown])
-        expect(page.locator("tbody tr")).to_contain_text(f"{slug} Deleted")
+        expect(page.locator("tbody tr")).to_contain_text(f"{slug} Deleted", use_inner_text=True)
 
     page.goto(f"/admin/usage?in={key}")
     expect(page.get_by_role("img", name="Running sessions over time. The peak is 1.")).to_be_visible()
