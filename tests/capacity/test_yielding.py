@@ -3,10 +3,9 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
-from tests.capacity.support import held, queued, usage
+from tests.capacity.support import held, operator_pages, queued, usage
 from tests.client import Session, eventually, refusal
 from tests.lifecycle.test_holders import HOLD_LARGE
 from tests.stack import Stack
@@ -32,12 +31,6 @@ def visit(client):
     return visitor
 
 
-def page_of(stack, session):
-    with httpx.Client(trust_env=False, timeout=60) as browser:
-        browser.get(stack.cli("login-link", "operator"))
-        return browser.get(f"{stack.url}/sessions/{session.id}", follow_redirects=True).text
-
-
 def call_is_refused(session):
     response = session.request("POST", "/commands", json={"command": "true", "wait_seconds": 0})
     return refusal(response) == (503, "session_queued") and "yielded" in response.json()["detail"]
@@ -52,7 +45,10 @@ def test_a_held_session_yields_says_why_and_comes_back_with_its_command(stack):
     shown = large.until(state="queued")
     assert shown.items() >= {"reason": "yielded", "waiting_for": "cpus", "kept": "snapshot"}.items()
     assert large.events("session_suspended")[0]["detail"]["reason"] == "yielded"
-    assert "Number 1 in the queue. It yielded to another tenant" in page_of(stack, large)
+    with operator_pages(stack) as page_at:
+        commands = page_at(f"{large.path}/commands")
+    assert "Number 1 in the queue. It yielded to another tenant" in commands
+    assert ">Paused<" in commands
     assert call_is_refused(large)
     assert large.ok("GET", f"/commands/{command['id']}?wait_seconds=1")["state"] == "running"
     assert large.ok("POST", f"/commands/{unwanted['id']}/cancel", wait_seconds=0)["state"] == "cancelling"
@@ -99,6 +95,9 @@ def test_one_that_cannot_be_snapshotted_is_frozen_and_keeps_only_its_memory(stac
     assert usage(stack, greedy).items() >= {"running": 0, "cpus": 0, "memory_mb": 2048}.items()
     assert call_is_refused(large)
     assert large.ok("POST", f"/commands/{unwanted['id']}/cancel", wait_seconds=0)["state"] == "cancelling"
+    with operator_pages(stack) as page_at:
+        assert "The session is frozen" in page_at(f"{large.path}/files")
+        assert "yielded, and frozen" in page_at("/admin/queue")
     assert refusal(large.request("POST", "/suspend")) == (409, "snapshot_failed")
     assert queued(greedy, limits={"memory_mb": 2048}).ok("DELETE")["state"] == "ended"
     stack.kill("node")

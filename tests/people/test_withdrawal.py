@@ -33,6 +33,14 @@ def test_activation_brings_back_no_login_link_or_invitation(cast):
     assert is_signed_in(bystander)
 
 
+def test_activating_a_tenant_brings_back_no_invitation(cast):
+    invitation = cast.api("manager")("POST", "/tenants/acme/invitations", {}).json()["url"]
+    assert Client().get(invitation).status_code == 200
+    for active in (False, True):
+        assert cast.api("operator")("PATCH", "/tenants/acme", {"active": active}).status_code == 200
+    assert Client().get(invitation).status_code == 404
+
+
 def test_an_upgrade_ends_the_logins_of_inactive_users_alone(cast):
     browsers = {name: cast.browser(name) for name in ("member", "teammate")}
     for name, browser in browsers.items():
@@ -135,8 +143,8 @@ def test_only_its_members_learn_that_a_tenant_is_deactivated(cast, has_another):
         operator("POST", "/tenants/rival/members", {"username": "member"})
     operator("PATCH", "/tenants/acme", {"active": False})
     member, outsider = cast.browser("member"), cast.browser("outsider")
-    by_id = [f"/{kind}/{uuid.uuid4()}" for kind in ("uploads",)]
-    for path in ("/?tenant=acme", "/account", MEMBERS, f"/sessions/{session.id}", *by_id):
+    by_id = [f"/{kind}/{uuid.uuid4()}" for kind in ("uploads", "jobs", "artifacts", "publications")]
+    for path in ("/", "/?tenant=acme", "/account", MEMBERS, f"/sessions/{session.id}", *by_id):
         assert "has deactivated" in member.get(path).text, path
         assert "has deactivated" not in outsider.get(path).text, path
     assert [browser.get(MEMBERS).status_code for browser in (member, outsider)] == [403, 404]
