@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from console.pages.base import UserRequest, once, page, paginate, post_data, refusals_as_messages, render_page
 from console.pages.credential_forms import ChangeCredentialForm, NewCredentialForm
+from console.pages.denials import missing_rule
 from runtimes.protocol.leases import Rule
 from sessions.core import access
 from sessions.core.actors import Actor
@@ -20,9 +21,10 @@ from sessions.models import Credential
 
 
 def _row(actor: Actor, credential: Credential, rules: list[Rule]) -> dict[str, Any]:
+    unallowed = (place_of(host)[0] for host in credentials.unallowed_hosts(credential, rules))
     return {
         "credential": credential,
-        "unallowed": [place_of(host)[0] for host in credentials.unallowed_hosts(credential, rules)],
+        "unallowed": [missing_rule(actor, credential.tenant, to, rules) for to in unallowed],
         "insecure": credentials.insecure_hosts(credential, rules),
         "may_change": credentials.may_change(actor, credential),
         "may_revoke": credentials.may_revoke(actor, credential),

@@ -17,6 +17,15 @@ def rules(owner):
     return [(rule["host"], rule["private"]) for rule in owner.ok("GET", "/egress-rules")["items"]]
 
 
+def test_a_credential_for_a_private_host_asks_for_the_operator(stack, owner, page):
+    promote(stack, owner)
+    hosts = ["wiki.internal", "api.example.com"]
+    owner.ok("POST", "/credentials", name="wiki", env="WIKI", secret="a-long-enough-secret", hosts=hosts)
+    follow(page, "Credentials")
+    says(page, "only the operator can allow")
+    expect(page.get_by_role("button", name="Allow")).to_have_accessible_name("Allow api.example.com:443")
+
+
 def test_a_denial_says_what_it_needs_and_no_rule_is_added_twice(stack, owner, page, session):
     promote(stack, owner)
     with Server(tls=False) as api:
