@@ -29,7 +29,7 @@ const THEME = {
 
 const FOCUSABLE = "a[href], button, input, select, textarea, summary, [tabindex]";
 
-export const LEAVE_HINT = "Press Ctrl+F6 to move focus out of the terminal.";
+export const LEAVE_HINT = "Ctrl+F6 leaves the terminal.";
 
 export function createTerminal(element) {
   const terminal = new Terminal({

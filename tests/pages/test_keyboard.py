@@ -30,7 +30,7 @@ def test_a_session_is_made_used_renamed_and_deleted_by_keyboard(page):
     shows(page, "/workspace")
     terminal = page.locator(".xterm textarea")
     expect(terminal).to_be_focused()
-    expect(terminal).to_have_accessible_description("Press Ctrl+F6 to move focus out of the terminal.")
+    expect(terminal).to_have_accessible_description("Ctrl+F6 leaves the terminal.")
     page.keyboard.type("ls -d /works\t")
     shows(page, "ls -d /workspace/")
     enter(page, "; echo done $((1 + 1))")
