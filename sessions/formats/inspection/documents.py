@@ -10,7 +10,7 @@ import msgspec
 from sessions.formats.documents import sandbox
 from sessions.formats.documents.messages import Kind, Summary, Unreadable
 from sessions.formats.documents.sandbox import Document
-from sessions.formats.inspection import media
+from sessions.formats.inspection import media, rendering
 from sessions.formats.inspection.secrets import without_secrets
 from sessions.formats.inspection.text import escaped, one_line, read_at
 
@@ -50,7 +50,7 @@ def _findings(summary: Summary) -> list[tuple[str, str]]:
 
 
 class Scanner:
-    """Reads the documents of one publication."""
+    """Reads the documents and images of one publication, for a limited time in all."""
 
     def __init__(self, tenant: int) -> None:
         self._tenant, self._seconds_left = tenant, float(PUBLICATION_SECONDS)
@@ -68,6 +68,14 @@ class Scanner:
             return False, [("unreadable", why_unreadable(error))]
         finally:
             self._seconds_left -= time.monotonic() - started
+
+    def transparency_of(self, file: IO[bytes], size: int) -> rendering.Transparency:
+        if self._seconds_left <= 0:
+            return rendering.Transparency.UNKNOWN
+        started = time.monotonic()
+        found = rendering.transparency_of(file, size)
+        self._seconds_left -= time.monotonic() - started
+        return found
 
 
 def _cached(kind: Kind, file: IO[bytes], tenant: int, sha256: str) -> Document:

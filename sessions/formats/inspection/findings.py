@@ -111,7 +111,7 @@ def inspect(
             media_type = markup
             found.append(Finding("markup", "A browser that opens this file may run scripts or load content."))
     elif not was_parsed:
-        found += _binary_findings(form, data, file, size)
+        found += _binary_findings(form, data, file, size, scanner)
     found += _secret_findings(data, text if encoding else None)
     if data.startswith(_OLE_SIGNATURE) and "_VBA_PROJECT".encode("utf-16le") in data:
         found.append(Finding("macro", "This Office file holds macros."))
@@ -240,14 +240,15 @@ def _executable_findings(form: media.Format, text: str, suffix: str, mode_bit: b
         yield Finding("executable", "The file was marked as executable.")
 
 
-def _binary_findings(form: media.Format, data: bytes, file: IO[bytes], size: int) -> Iterator[Finding]:
+def _binary_findings(
+    form: media.Format, data: bytes, file: IO[bytes], size: int, scanner: documents.Scanner | None
+) -> Iterator[Finding]:
     if form.family is media.Family.IMAGE:
         image = image_structure(form, data)
         for sentence in image.hidden_data(size, whole=len(data) >= size):
             yield Finding("hidden_data", sentence)
-        if image.has_alpha and (
-            warning := rendering.TRANSPARENCY_WARNINGS.get(rendering.transparency_of(file, size))
-        ):
+        examine = scanner.transparency_of if scanner else rendering.transparency_of
+        if image.has_alpha and (warning := rendering.TRANSPARENCY_WARNINGS.get(examine(file, size))):
             yield Finding("hidden_data", warning)
     elif form.family is media.Family.ARCHIVE:
         yield from _archive_findings(form, file, size)

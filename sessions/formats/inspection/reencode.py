@@ -1,20 +1,21 @@
 """The child of `rendering`: an image on standard input; a PNG, or a word for its transparency, on output."""
 
 import functools
+import importlib
 import io
 import math
+import os
 import resource
 import sys
 
 from PIL import Image, ImageChops, ImageOps
 
-LIMITS = {
-    resource.RLIMIT_AS: 1024**3,
-    resource.RLIMIT_CPU: 10,
-    resource.RLIMIT_CORE: 0,
-    resource.RLIMIT_FSIZE: 0,
-    resource.RLIMIT_NPROC: 0,
-}
+from runtimes.terminal.confinement import drop_privileges, restrict_system_calls
+
+MAX_MEMORY_BYTES, MAX_CPU_SECONDS = 1024**3, 10
+# Pillow loads each at its first use, when this process can no longer open a file.
+_FORMATS = ("Bmp", "Gif", "Jpeg", "Mpo", "Png", "Ppm", "Tiff", "WebP")
+MODULES = ("copy", "encodings.ascii", "encodings.latin_1", *(f"PIL.{name}ImagePlugin" for name in _FORMATS))
 PAGE_OVERLAP = 64
 # An alpha of up to 5% leaves next to nothing to see.
 FAINT = 12
@@ -114,8 +115,11 @@ def examine(image: Image.Image, margin: int) -> str:
 
 
 def main(max_pixels: str, task: str, *numbers: str) -> None:
-    for limit, value in LIMITS.items():
-        resource.setrlimit(limit, (value, value))
+    for name in MODULES:
+        importlib.import_module(name)
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
+    drop_privileges(MAX_MEMORY_BYTES)
+    restrict_system_calls()
     data = sys.stdin.buffer.read()
     if task == "examine":
         margin = WEBP_EDGE_MARGIN if data.startswith(b"RIFF") else EDGE_MARGIN
@@ -128,3 +132,6 @@ def main(max_pixels: str, task: str, *numbers: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    sys.stdout.flush()
+    # Python's own exit makes system calls that are no longer allowed.
+    os._exit(0)

@@ -1,11 +1,11 @@
-"""Decodes an image in a child process, so that no decoder runs in the web server or the worker."""
+"""Decodes an image in a confined child process, so that no decoder runs in the web server or the worker."""
 
 import math
+import os
 import subprocess
 import sys
 import threading
 from enum import Enum
-from pathlib import Path
 from typing import IO, Literal
 
 from runtimes.base.sizes import MIB
@@ -22,7 +22,7 @@ MAX_SECONDS = 15
 # `colours` ignores the transparency, and `alpha` shows nothing else.
 Layer = Literal["colours", "alpha"]
 
-_PROGRAM = Path(__file__).with_name("reencode.py")
+_COMMAND = [sys.executable, "-P", "-m", "sessions.formats.inspection.reencode"]
 # A page of thumbnails would otherwise start a decoder for each at once, each with its own allowance.
 _decoder_slots = threading.BoundedSemaphore(2)
 
@@ -70,11 +70,11 @@ def _decode(data: bytes, *arguments: object) -> bytes:
         return b""
     try:
         return subprocess.run(
-            [sys.executable, "-I", _PROGRAM, *map(str, (MAX_PIXELS, *arguments))],
+            [*_COMMAND, *map(str, (MAX_PIXELS, *arguments))],
             input=data,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={},
+            env={"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             cwd="/",
             timeout=MAX_SECONDS,
             check=True,
