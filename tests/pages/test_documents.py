@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.client import refusal
 from tests.formats.documents.support import line, pdf, run, word, workbook
+from tests.pages.checks import accessibility_violations, out_of_keyboard_reach, sideways_overflows
 from tests.pages.support import follow, says
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -47,6 +48,8 @@ def test_a_reviewer_sees_what_documents_hold_and_hide(stack, owner, session, ope
     expect(page.locator(".document tbody td")).to_have_text(["Zoë", "=1+1"])
     follow(page, f"{MARKUP} (hidden)")
     expect(page.locator(".document td [data-mark=hidden]")).to_have_text(MARKUP)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert accessibility_violations(page) + sideways_overflows(page) + out_of_keyboard_reach(page) == []
 
     visit("letter.docx")
     expect(page.locator(".document p")).to_have_text("Dear Ali")
@@ -67,6 +70,7 @@ def test_a_reviewer_sees_what_documents_hold_and_hide(stack, owner, session, ope
     page.locator(".document img").scroll_into_view_if_needed()
     expect(page.locator(".document img")).to_have_js_property("naturalWidth", 1224)
     says(page, "Page 2")
+    assert accessibility_violations(page) + sideways_overflows(page) == []
 
     preview = f"/artifacts/{report}/preview"
     assert operator.ok("GET", preview)["page_count"] == 2
