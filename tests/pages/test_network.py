@@ -120,7 +120,7 @@ def test_the_operator_revokes_and_reinstates_an_image(stack, operator_page, sess
         session.until(state="suspended")
         page.goto(session.path)
         expect(page.get_by_role("button", name="Resume", exact=True)).to_be_disabled()
-        says(page, "The operator has revoked the image default")
+        says(page, "The operator has revoked its image, default")
         page.goto("/admin/images")
         press(page, "Reinstate default")
         says(page, "The image is reinstated.")

@@ -44,7 +44,7 @@ def test_the_list_is_live_and_filters(owner, page):
         ("q=team=x", None),
     ]:
         page.goto(f"/?{query}")
-        expect(rows.get_by_role("link")).to_have_text([found] if found else [])
+        expect(rows.locator("a.strong")).to_have_text([found] if found else [])
 
 
 def test_the_buttons_change_its_state_and_looking_never_does(owner, page, session):
