@@ -30,7 +30,39 @@ def admit(tenant: Tenant, owner: User, runtime_class: str | None = None) -> None
     )
     if not found:
         raise access.tenant_inactive(tenant)
-    is_active, is_member, classes = found[0]
+    _judge(tenant, owner, runtime_class, *found[0])
+
+
+def refusals_among(sessions: QuerySet[Session]) -> dict[UUID, Forbidden]:
+    """What `admit` would say of each, in one query."""
+    found = {}
+    is_member = _membership(OuterRef("tenant"), OuterRef("owner"))
+    for session in sessions.select_related("tenant", "owner").annotate(is_member=is_member):
+        tenant, owner = session.tenant, session.owner
+        try:
+            if not tenant.active:
+                raise access.tenant_inactive(tenant)
+            _judge(
+                tenant,
+                owner,
+                session.runtime_class,
+                owner.is_active,
+                session.is_member,
+                tenant.runtime_classes,
+            )
+        except Forbidden as refusal:
+            found[session.pk] = refusal
+    return found
+
+
+def _judge(
+    tenant: Tenant,
+    owner: User,
+    runtime_class: str | None,
+    is_active: bool,
+    is_member: bool,
+    classes: list[str] | None,
+) -> None:
     if not is_active:
         raise Forbidden(
             "owner_inactive",

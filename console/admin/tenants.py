@@ -19,7 +19,7 @@ from sessions.catalog import available
 from sessions.core import access
 from sessions.core.errors import Unavailable
 from sessions.models import Installation, Role, Tenant
-from sessions.people import members, tenants
+from sessions.people import managers, members, tenants
 
 _EXPORTS = [
     (Tenant.Exports.REVIEWED, "Reviewed: files leave only once approved"),
@@ -104,6 +104,7 @@ def _show_list(request: UserRequest, status: int, **context: Any) -> HttpRespons
         status=status,
         list=found,
         rows=rows,
+        managed=managers.managed_among(shown),
         default=default,
         default_bars=gauges.quota_bars(usage.Usage(), default),
         **context,

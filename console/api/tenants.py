@@ -9,8 +9,8 @@ from pydantic import Field
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
 from sessions.capacity import quotas, usage
 from sessions.core import access
-from sessions.models import Installation, Member, Tenant
-from sessions.people import tenants
+from sessions.models import Installation, Tenant
+from sessions.people import managers, tenants
 
 router = Router(tags=["Tenants"])
 
@@ -101,7 +101,7 @@ class Allowance(Schema):
 
 def describe(found: list[Tenant]) -> list[dict[str, Any]]:
     installation, used = Installation.current(), usage.usage_by_tenant(found)
-    managed = set(Member.objects.filter(Member.IN_CHARGE, tenant__in=found).values_list("tenant", flat=True))
+    managed = managers.managed_among(found)
     return [
         vars(each)
         | {

@@ -1,6 +1,5 @@
 """What has been withdrawn from a session that is not running, and what its users can do about it."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -39,19 +38,21 @@ def of(sessions: list[Session]) -> dict[UUID, Revocation]:
     """As things stand now, since a revocation can come or be undone long after a suspension."""
     asleep = [session for session in sessions if session.state in Session.ASLEEP]
     barred = admission.barred_among(Session.objects.filter(pk__in=[s.pk for s in asleep])) if asleep else ()
-    found, catalog = {}, cache(available.current)
+    refused = admission.refusals_among(Session.objects.filter(pk__in=barred)) if barred else {}
+    found = {key: Revocation(each.code, each.detail, blocks_resume=True) for key, each in refused.items()}
+    catalog = cache(available.current)
     for session in asleep:
         # With the node or the session's class down, nobody can say what a resume would do.
         with suppress(Refusal):
-            if session.pk in barred and (revocation := _revocation(session, catalog)):
+            admitted = session.pk in barred and session.pk not in refused
+            if admitted and (revocation := _revocation(session, catalog())):
                 found[session.pk] = revocation
     return found
 
 
-def _revocation(session: Session, catalog: Callable[[], available.Catalog]) -> Revocation | None:
+def _revocation(session: Session, catalog: available.Catalog) -> Revocation | None:
     try:
-        admission.admit(session.tenant, session.owner, session.runtime_class)
-        _, cause = admission.replace_revoked(session, catalog())
+        _, cause = admission.replace_revoked(session, catalog)
     except Forbidden as refusal:
         return Revocation(refusal.code, refusal.detail, blocks_resume=True)
     if cause is None:

@@ -14,6 +14,10 @@ def managed_only_by(user: User) -> QuerySet[Tenant]:
     return theirs.exclude(id__in=managers.exclude(user=user).values("tenant_id")).order_by("slug")
 
 
+def managed_among(tenants: list[Tenant]) -> set[int]:
+    return set(Member.objects.filter(Member.IN_CHARGE, tenant__in=tenants).values_list("tenant", flat=True))
+
+
 def step_down(user: User, *, actor: Actor, tenant: Tenant | None = None) -> list[Tenant]:
     """Call it before they stop managing `tenant`, or any. Returns the tenants that are left with no manager.
 

@@ -91,7 +91,7 @@ async def test_the_agent_gets_requests_in_the_form_that_old_agents_read(tmp_path
             with pytest.raises(NodeError):
                 await work
     assert opened[:2] == [
-        {"type": "read_file", "path": "/?", "user": "user", "offset": 0},
+        {"type": "read_file", "path": "/\udcff", "user": "user", "offset": 0},
         {"type": "remove", "path": "/a", "user": "user", "attributes": "", "recursive": True},
     ]
     assert opened[2].items() >= {"type": "command", "argv": ["true"], "user": "user", "stdin": False}.items()
