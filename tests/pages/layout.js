@@ -1,7 +1,7 @@
 // Evaluated in a page: what reaches past the side of the window, or of a box that then hides part of it.
 () => {
   // Their content has a width of its own, and scrolls.
-  const MAY_SCROLL = "[role=region][tabindex], #terminal, #terminal-tabs, .player-screen, input, select, textarea, .unseen";
+  const MAY_SCROLL = "[role=region][tabindex], #terminal, #terminal-tabs, .player-screen, .picture.wide, input, select, textarea, .unseen";
   const name = (element) => `${element.cloneNode().outerHTML} ${element.textContent.trim().slice(0, 40)}`;
   const hidesSome = (element) => {
     const { overflowX, textOverflow } = getComputedStyle(element);

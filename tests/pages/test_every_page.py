@@ -1,0 +1,50 @@
+"""Every page, with data on it: accessible, within the window, and without a script error."""
+
+import re
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+from django.urls import resolve
+
+from console.pages.urls import urlpatterns
+from tests.core.test_other_tenant import routes
+from tests.pages.checks import accessibility_violations, out_of_keyboard_reach, sideways_overflows
+from tests.pages.support import DESKTOP, PHONE
+from tests.pages.tour import Tour
+
+# These answer a GET with a file or a redirect.
+NOT_PAGES = re.compile(r"/admin|.*(\.csv|/download|/recording|/image)")
+
+
+def page_routes(stack):
+    """Each refuses OPTIONS, and says which methods it takes."""
+    with httpx.Client(base_url=stack.url, trust_env=False) as client:
+        for route in routes(urlpatterns):
+            methods = client.options(re.sub("<.*?>", "1", route)).headers["Allow"]
+            if "GET" in methods and not NOT_PAGES.fullmatch(route):
+                yield route
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("schemes", "by_keyboard"),
+    [
+        pytest.param(("light", "dark"), False, id="quick"),
+        pytest.param(("dark", "light"), True, id="by keyboard", marks=pytest.mark.soak),
+    ],
+)
+def test_every_page(stack, visitors, owner, page, operator_page, schemes, by_keyboard):
+    visited, faults = set(), []
+    for name, shown in Tour(stack, visitors, owner, page, operator_page):
+        if name != "not found":
+            visited.add("/" + resolve(urlsplit(shown.url).path).route)
+        for size, scheme in zip((PHONE, DESKTOP), schemes[::-1], strict=True):
+            shown.set_viewport_size(size)
+            # A colour that is still changing would be measured half way.
+            shown.emulate_media(color_scheme=scheme, reduced_motion="reduce")
+            found = accessibility_violations(shown) + sideways_overflows(shown)
+            found += out_of_keyboard_reach(shown) if by_keyboard else []
+            faults += [f"{name}, {size['width']} px, {scheme}: {fault}" for fault in found]
+    assert not faults, "\n".join(faults)
+    assert set(page_routes(stack)) - visited == set(), "Add a visit to tour.py"
