@@ -73,7 +73,9 @@ class Sharing:
             clients = [
                 opened.enter_context(member.begin(f"{command}?wait_seconds=200")) for _ in range(count)
             ]
-            _until(lambda: any(map(_status_of, clients)), 20)
+            # Requests are taken in order, so its answer shows that the others have been.
+            last = opened.enter_context(member.begin(f"{command}?wait_seconds=1"))
+            require(_until(lambda: _status_of(last), 150), "The web process did not get through the waits.")
             served = self._in_neighbour("true")["exit_code"] == 0
             statuses = [_status_of(client) for client in clients]
             cancelled = member("POST", f"{command}/cancel")["state"] == "cancelled"
