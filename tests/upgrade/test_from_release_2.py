@@ -1,0 +1,34 @@
+"""A data folder that the second release wrote, with its volumes in the pool, opened by this one."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tests import builds
+from tests.formats.documents.support import workbook
+from tests.stack import Stack
+from tests.upgrade.release import running_release
+
+
+@pytest.mark.timeout(600)
+def test_sessions_artifacts_and_uploads_open_whole(tmp_path):
+    with ExitStack() as running:
+        running.push(stack := Stack(RUNSC=builds.debians().binary))
+        with running_release(stack, 2, tmp_path) as operator:
+            stack.start("--keep-running")
+            awake, full = operator.session(), operator.session(limits={"disk_mb": 64})
+            for session in (awake, full):
+                session.sh("x=kept; echo written > file", shell="s")
+            assert "No space left" in full.run("cat /dev/zero > big")["stderr"]
+            full.suspend()
+            awake.request("PUT", "/files?path=/output/a.xlsx", content=workbook(["total", 3]))
+            (artifact,) = awake.publish()["artifacts"]
+            upload = operator.post("/uploads?name=notes&tenant=default", content=b"uploaded").json()
+            stack.stop()
+        stack.start()
+        for session in (awake, full):
+            write = "rm -f big; head -c 9M /dev/zero > more && echo $x && cat file"
+            assert session.sh(write, shell="s") == "kept\nwritten"
+        assert operator.ok("GET", f"/artifacts/{artifact['id']}/preview")["kind"] == "document"
+        assert operator.session(inputs=[upload["id"]]).sh("cat /input/notes") == "uploaded"
+        assert "Traceback" not in stack.log
