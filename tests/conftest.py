@@ -60,7 +60,7 @@ def stack(installation):
     )
     for session in operator.ok("GET", f"/sessions?limit=500{states}")["items"]:
         assert operator.ok("DELETE", f"/sessions/{session['id']}")["state"] == "ended"
-    assert "Traceback" not in installation.log[logged:]
+    assert "Traceback" not in installation.log[logged:], installation.log[logged:][:20_000]
 
 
 @pytest.fixture

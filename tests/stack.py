@@ -213,13 +213,27 @@ class Stack:
             database.execute("BEGIN IMMEDIATE")
             yield
 
+    def has_queued_writers(self):
+        """SQLite has no queue: a writer polls for the lock."""
+        return False
+
     @contextmanager
     def paused(self, name):
         """Stop web, node or worker for a while, at a moment when it does not hold the database's lock."""
         pid = self.pid(name)
-        with self.no_writers():
-            os.kill(pid, signal.SIGSTOP)
-            eventually(lambda: all(_state_of(task) == "T" for task in Path(f"/proc/{pid}/task").iterdir()))
+
+        def stop():
+            with self.no_writers():
+                os.kill(pid, signal.SIGSTOP)
+                eventually(
+                    lambda: all(_state_of(task) == "T" for task in Path(f"/proc/{pid}/task").iterdir())
+                )
+                # It would be given the lock while it is stopped.
+                if queued := self.has_queued_writers():
+                    os.kill(pid, signal.SIGCONT)
+            return not queued
+
+        eventually(stop)
         try:
             yield
         finally:

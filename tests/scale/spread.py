@@ -50,6 +50,11 @@ class Spread(Stack):
             connection.execute(f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})")
             yield
 
+    def has_queued_writers(self):
+        with psycopg.connect(self.database_url) as connection:
+            waiting = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted AND objid = %s"
+            return bool(connection.execute(waiting, [WRITERS_LOCK]).rowcount)
+
     @contextmanager
     def another(self, name, **settings):
         """One more web or worker, with an empty data folder and no store."""
