@@ -1,13 +1,10 @@
 """Headless Chromium against a real installation. Any console error or CSP violation fails the test."""
 
-import re
-
-import httpx
 import pytest
 from playwright.sync_api import expect
 
 from tests.client import Client
-from tests.pages.support import PASSWORD, Visitors, headless_chromium
+from tests.pages.support import Visitors, headless_chromium, operator_login, signed_in_person
 
 # Only keeps a failure from hanging.
 expect.set_options(timeout=30_000)
@@ -30,15 +27,7 @@ def visitors(chromium, stack):
 @pytest.fixture(scope="session")
 def regular(installation):
     """One person for all these tests, since hashing a password for each would take longer than the tests."""
-    person = installation.member(installation.tenant(), password=PASSWORD)
-    with httpx.Client(base_url=installation.url, trust_env=False) as browser:
-        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get("/login").text)[1]
-        form = {"username": person.username, "password": PASSWORD, "csrfmiddlewaretoken": token}
-        assert browser.post("/login", data=form).status_code == 302
-        cookies = [
-            {"name": name, "value": value, "url": installation.url} for name, value in browser.cookies.items()
-        ]
-    return person.username, cookies
+    return signed_in_person(installation)
 
 
 @pytest.fixture
@@ -61,11 +50,7 @@ def page(visitors, owner, regular):
 
 @pytest.fixture(scope="session")
 def operator_cookies(installation):
-    with httpx.Client(trust_env=False) as browser:
-        browser.get(installation.cli("login-link", "operator"))
-        return [
-            {"name": name, "value": value, "url": installation.url} for name, value in browser.cookies.items()
-        ]
+    return operator_login(installation)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import re
 import shutil
 from contextlib import contextmanager
 
+import httpx
 from playwright.sync_api import expect, sync_playwright
 
 PASSWORD = "a long enough phrase"
@@ -58,6 +59,27 @@ class Visitors:
         assert [
             error for error in errors if not any(ok.search(error) for ok in self._expected_statuses)
         ] == []
+
+
+def signed_in_person(installation):
+    """A new person's name, and the cookies of their login."""
+    person = installation.member(installation.tenant(), password=PASSWORD)
+    with httpx.Client(base_url=installation.url, trust_env=False) as browser:
+        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get("/login").text)[1]
+        form = {"username": person.username, "password": PASSWORD, "csrfmiddlewaretoken": token}
+        assert browser.post("/login", data=form).status_code == 302
+        cookies = [
+            {"name": name, "value": value, "url": installation.url} for name, value in browser.cookies.items()
+        ]
+    return person.username, cookies
+
+
+def operator_login(installation):
+    with httpx.Client(trust_env=False) as browser:
+        browser.get(installation.cli("login-link", "operator"))
+        return [
+            {"name": name, "value": value, "url": installation.url} for name, value in browser.cookies.items()
+        ]
 
 
 def _click(control):

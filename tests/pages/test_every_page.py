@@ -10,11 +10,29 @@ from django.urls import resolve
 from console.pages.urls import urlpatterns
 from tests.core.test_other_tenant import routes
 from tests.pages.checks import accessibility_violations, out_of_keyboard_reach, sideways_overflows
-from tests.pages.support import DESKTOP, PHONE
+from tests.pages.support import DESKTOP, PHONE, operator_login, signed_in_person
 from tests.pages.tour import Tour
+from tests.stack import Stack
 
 # These answer a GET with a file or a redirect.
 NOT_PAGES = re.compile(r"/admin|.*(\.csv|/download|/recording|/image)")
+
+
+@pytest.fixture(scope="module")
+def installation():
+    """Its own, or the admin pages would show whatever other tests happened to leave."""
+    with Stack() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def regular(installation):
+    return signed_in_person(installation)
+
+
+@pytest.fixture(scope="module")
+def operator_cookies(installation):
+    return operator_login(installation)
 
 
 def page_routes(stack):

@@ -33,7 +33,7 @@ def test_a_file_whose_name_is_not_utf8_is_opened_and_removed(page, session):
     page.goto(f"{session.path}/files")
     follow(page, r"d\xe9/")
     page.locator("#upload").set_input_files({"name": "b c.txt", "mimeType": "text/plain", "buffer": b"b"})
-    says(page, "b c.txt")
+    expect(page.get_by_role("link", name="b c.txt", exact=True)).to_be_visible()
     invalid = page.get_by_role("row").filter(has_text="not UTF-8")
     follow(invalid, r"a\xff")
     expect(page.locator("#text")).to_have_text("byte")
