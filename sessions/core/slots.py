@@ -144,12 +144,15 @@ class Slot:
             for interrupt in self._interrupts:
                 interrupt()
 
-    @contextmanager
-    def when_abandoned(self, interrupt: Callable[[], None]) -> Iterator[None]:
+    def on_abandoned(self, interrupt: Callable[[], None]) -> None:
         with _lock:
             self._interrupts.append(interrupt)
             if self.abandoned.is_set():
                 interrupt()
+
+    @contextmanager
+    def when_abandoned(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        self.on_abandoned(interrupt)
         try:
             yield
         finally:

@@ -33,7 +33,7 @@ from runtimes.protocol.lifecycle import GetNotices
 from runtimes.protocol.programs import Argv, PtyArgv, ShellScript, Size
 from runtimes.protocol.records import Notice
 from runtimes.terminal.safe_text import head_and_tail, safe_text
-from sessions.core import access, audit, validation
+from sessions.core import access, audit, slots, validation
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, OutOfRange, Refusal, TooLarge
 from sessions.core.fields import assign
@@ -370,9 +370,13 @@ def follow_output(
     """The output from these offsets on, as it comes. None if the node does not have the command."""
     request = FollowOutput(command.session_id, command.id, offsets, report_stalls)
     try:
-        return node_of(command.session).open(request)[1]
+        call = node_of(command.session).open(request)[1]
     except (node.NotRunning, OutOfRange):
         return None
+    # If the client goes before its response begins, nothing else would end the call.
+    if slot := slots.current.get():
+        slot.on_abandoned(call.interrupt)
+    return call
 
 
 def pending_notices(session: Session) -> list[Notice]:
