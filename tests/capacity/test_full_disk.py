@@ -109,8 +109,12 @@ def test_deleting_works_while_another_program_takes_all_that_is_freed(small, dis
     sessions = [small.member(small.tenant()).session(limits=LIMITS) for _ in range(2)]
     sessions[0].suspend()
     with operator_pages(small) as page_at, disk.kept_full():
-        assert refusal(health(small)) == (503, "host_disk_full")
-        assert "The disk is full." in page_at("/admin/health")
+        # The pool gives back its free space, and the disk is not full until the other program has taken that.
+        assert refusal(eventually(lambda: (reply := health(small)).is_error and reply)) == (
+            503,
+            "host_disk_full",
+        )
+        eventually(lambda: "The disk is full." in page_at("/admin/health"))
         for session in sessions:
             assert session.ok("DELETE")["state"] == "ended"
     eventually(lambda: health(small).status_code == 200)
