@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+from runtimes.base import python_child
 from runtimes.base.sizes import MIB
 from runtimes.terminal.messages import HEADER, Question, Step
 
@@ -28,7 +29,7 @@ class _ForkServer:
                 stdout=subprocess.DEVNULL,
                 cwd="/",
                 # The node's own environment may hold secrets.
-                env={"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=python_child.environment(),
                 start_new_session=True,
             )
 

@@ -1,7 +1,6 @@
 """Runs the parser, and checks its answer. A document may have taken it over, so it may crash, hang or lie."""
 
 import io
-import os
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from typing import IO, Any
 
 import msgspec
 
+from runtimes.base import python_child
 from runtimes.base.sizes import MIB
 from sessions.formats.documents import messages
 from sessions.formats.documents.messages import Block, Failure, Kind, Pixels, Summary, Unreadable
@@ -114,8 +114,7 @@ def _run(arguments: list[str], data: bytes) -> bytes:
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         cwd="/",
-        # Our own environment may hold secrets.
-        env={"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        env=python_child.environment(),
         start_new_session=True,
     ) as child:
         assert child.stdin

@@ -1,13 +1,13 @@
 """Decodes an image in a confined child process, so that no decoder runs in the web server or the worker."""
 
 import math
-import os
 import subprocess
 import sys
 import threading
 from enum import Enum
 from typing import IO, Literal
 
+from runtimes.base import python_child
 from runtimes.base.sizes import MIB
 from sessions.formats.inspection import media
 from sessions.formats.inspection.images import Structure, image_structure
@@ -74,7 +74,7 @@ def _decode(data: bytes, *arguments: object) -> bytes:
             input=data,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=python_child.environment(),
             cwd="/",
             timeout=MAX_SECONDS,
             check=True,
