@@ -6,10 +6,12 @@ back for each middleware. That would double the time of a trivial call.
 
 import asyncio
 import threading
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from asgiref.sync import sync_to_async
+from django.core.files.utils import FileProxyMixin
 from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections, connections
 from django.http import HttpRequest, HttpResponseBase
@@ -19,6 +21,20 @@ from console.server.anonymous import Queues
 from sessions.core import slots
 
 MAX_KEPT_CONNECTIONS = 64
+
+
+class _Body(FileProxyMixin):
+    """Django closes a body once its client has gone, though the view's thread may have yet to read it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file: IO[bytes] = file
+        self.reader: asyncio.Task[HttpResponseBase] | None = None
+
+    def close(self) -> None:
+        if self.reader and not self.reader.done():
+            self.reader.add_done_callback(lambda _: self.file.close())
+        else:
+            self.file.close()
 
 
 class PooledHandler(ASGIHandler):
@@ -32,12 +48,19 @@ class PooledHandler(ASGIHandler):
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
         await self.handle(scope, receive, send)
 
+    async def read_body(self, receive: Any) -> Any:
+        return _Body(await super().read_body(receive))
+
+    def create_request(self, scope: Mapping[str, Any], body_file: Any) -> Any:
+        return super().create_request({**scope, "body": body_file}, body_file)
+
     async def run_get_response(self, request: HttpRequest) -> HttpResponseBase:
         slot = slots.current.get()
         assert slot
         turn = await self._queues.take(request, slot)
         slot.on_taken = partial(asyncio.get_running_loop().call_soon_threadsafe, turn.close)
         responding = asyncio.create_task(self._respond_in_thread(request, slot))
+        request.scope["body"].reader = responding  # type: ignore[attr-defined]
         responding.add_done_callback(lambda _: turn.close())
         # A client that leaves cancels this, but not the thread, which must go on being counted.
         return await asyncio.shield(responding)

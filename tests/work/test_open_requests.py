@@ -7,6 +7,7 @@ import resource
 import select
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -164,6 +165,16 @@ def test_a_wait_ends_in_web_and_in_the_node_when_its_client_goes(stack, session,
     # Only the waits ended. The commands go on.
     states = [each["state"] for each in session.ok("GET", "/commands")["items"]]
     assert states == ["running"] * (1 + LIMIT if kind == "run" else 1)
+
+
+def test_a_client_that_goes_before_its_body_is_parsed_causes_no_error(stack, session):
+    logged, path = len(stack.log), f"/api/v1{session.path}"
+    for number in range(60):
+        with send(session.client, "PATCH", path, {"name": "renamed"}):
+            # The moment that matters is between the view's start and its reading of the body.
+            time.sleep(number / 10_000)
+    session.ok("PATCH", name="last")
+    assert "Traceback" not in stack.log[logged:]
 
 
 def test_a_wait_in_the_queue_ends_when_its_client_goes(stack):
