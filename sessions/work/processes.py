@@ -1,5 +1,6 @@
 """Commands as processes, for a caller that knows them by their id inside the sandbox."""
 
+import signal
 from dataclasses import dataclass
 
 from runtimes.protocol.commands import (
@@ -14,7 +15,7 @@ from runtimes.protocol.messages import Request
 from runtimes.protocol.programs import Size
 from sessions.core import audit
 from sessions.core.actors import Actor
-from sessions.core.errors import Conflict, NotFound
+from sessions.core.errors import Conflict, NotFound, Unavailable
 from sessions.lifecycle import operations
 from sessions.models import Command, Session
 from sessions.nodes.node import node_of
@@ -52,8 +53,13 @@ def find(session: Session, *, pid: int | None, tag: str | None) -> Process:
     )
 
 
-def _call(command: Command, request: Request[None], actor: Actor) -> None:
-    operations.while_awake(command.session, lambda: node_of(command.session).call(request), actor=actor)
+def _call(
+    command: Command, request: Request[None], actor: Actor, queue_seconds: float = operations.WAIT_SECONDS
+) -> None:
+    session = command.session
+    operations.while_awake(
+        session, lambda: node_of(session).call(request), actor=actor, queue_seconds=queue_seconds
+    )
 
 
 def send_input(process: Process, data: bytes, *, actor: Actor, close: bool = False) -> None:
@@ -64,10 +70,16 @@ def send_input(process: Process, data: bytes, *, actor: Actor, close: bool = Fal
 
 
 def send_signal(process: Process, number: int, *, actor: Actor) -> None:
-    """To its process group."""
-    command = process.command
+    """To its process group. In a queued session, a kill takes effect when the session next runs."""
+    command, kills = process.command, number == signal.SIGKILL
     audit.record("command_signalled", command.session, actor=actor, command=str(command.id), signal=number)
-    _call(command, SignalCommand(command.session_id, command.id, number), actor)
+    request = SignalCommand(command.session_id, command.id, number)
+    try:
+        _call(command, request, actor, 0 if kills else operations.WAIT_SECONDS)
+    except Unavailable as refusal:
+        if not (kills and refusal.code == "session_queued"):
+            raise
+        commands.cancel_command(command, actor=actor, wait_seconds=0)
 
 
 def resize(process: Process, cols: int, rows: int, *, actor: Actor) -> None:

@@ -21,6 +21,13 @@ def settings_of_harness(owner):
 
 
 @pytest.fixture
+def sdk(settings_of_harness, monkeypatch):
+    """Points the clients in this process at the installation."""
+    for name, value in settings_of_harness.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
 def environment(settings_of_harness, tmp_path):
     """For a program of its own, with this checkout's `stockade` as a command."""
     (command := tmp_path / "bin/stockade").parent.mkdir()

@@ -14,7 +14,8 @@ from console.e2b.urls import urlpatterns
 from runtimes.drivers.gvisor.features import Feature
 from sessions.core.errors import Invalid, TooLarge
 from tests import builds
-from tests.client import Session
+from tests.capacity.support import held, set_quota
+from tests.client import Session, eventually
 from tests.egress.support import BEARER, CURL, add_credential
 from tests.harnesses import older_sdk
 from tests.servers import Server
@@ -35,9 +36,7 @@ def test_the_sdk_that_openai_agents_pins(shell):
     assert run_story(shell, PYTHONPATH=str(older_sdk.folder())).stdout == "2.31.0\n"
 
 
-def test_it_is_under_the_same_rules_as_every_other_edge(stack, owner, settings_of_harness, monkeypatch):
-    for name, value in settings_of_harness.items():
-        monkeypatch.setenv(name, value)
+def test_it_is_under_the_same_rules_as_every_other_edge(stack, owner, sdk):
     ordinary = owner.session().id
     with Server() as api:
         stack.allow(owner.tenant, api)
@@ -87,9 +86,7 @@ def test_it_is_under_the_same_rules_as_every_other_edge(stack, owner, settings_o
             call()
 
 
-def test_a_long_command_runs_and_a_followed_one_wakes_its_sandbox(owner, settings_of_harness, monkeypatch):
-    for name, value in settings_of_harness.items():
-        monkeypatch.setenv(name, value)
+def test_a_long_command_runs_and_a_followed_one_wakes_its_sandbox(owner, sdk):
     sandbox = Sandbox.create()
     long = f"read line; shopt -q login_shell && wc -c <<'END'\n{'x' * 4_000_000}\nEND"
     command = sandbox.commands.run(long, background=True, stdin=True)
@@ -99,6 +96,21 @@ def test_a_long_command_runs_and_a_followed_one_wakes_its_sandbox(owner, setting
     session.until(state="running", generation=2)
     sandbox.commands.send_stdin(command.pid, "\n")
     assert command.wait().stdout == "4000001\n"
+
+
+def test_a_kill_is_kept_for_a_sandbox_that_is_queued(stack, owner, sdk):
+    set_quota(stack, owner, max_running=1)
+    sandbox = Sandbox.create()
+    command = sandbox.commands.run("sleep 600", background=True)
+    command.disconnect()
+    session = Session(owner, sandbox.sandbox_id)
+    session.ok("POST", "/suspend")
+    other = held(owner)
+    assert sandbox.commands.kill(command.pid)
+    assert session.get()["state"] == "queued"
+    other.ok("DELETE")
+    eventually(lambda: not sandbox.commands.list())
+    assert sandbox.commands.run("pgrep -x sleep; true").stdout == ""
 
 
 def in_pieces(chance, data):
