@@ -1,6 +1,7 @@
 from sessions.models.artifacts import Artifact, Publication
 from sessions.models.audit import Event
 from sessions.models.capacity import Installation
+from sessions.models.checkpoints import Checkpoint
 from sessions.models.commands import Command
 from sessions.models.credentials import Credential, Grant
 from sessions.models.deleted_tenants import DeletedTenant
@@ -23,6 +24,7 @@ from sessions.models.usage import UsageInterval, UsageSample
 __all__ = [
     "Artifact",
     "Blob",
+    "Checkpoint",
     "Command",
     "Credential",
     "DeletedTenant",

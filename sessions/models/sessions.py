@@ -60,6 +60,17 @@ class Session(models.Model):
     # The only hosts that it may reach, within the tenant's rules. Null leaves it all of those.
     egress = models.JSONField(null=True)
 
+    # The checkpoint that it began from.
+    parent = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="copies")
+    # The checkpoint that its next start begins from, as a new copy or for a rollback.
+    seed = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="seeded")
+    # A copy's placeholders are in its memory, so they derive from this id in place of its own.
+    placeholder_seed = models.UUIDField(null=True)
+    # What its owner may widen `egress` to, if they could not have widened its source's.
+    egress_ceiling = models.JSONField(null=True)
+    # The ids of those who owned the sessions that it descends from. Its work is theirs too, for review.
+    source_owners = models.JSONField(default=list)
+
     idle_seconds = models.PositiveIntegerField()
     max_awake_seconds = models.PositiveIntegerField(null=True)
     expires_at = models.DateTimeField(null=True)

@@ -23,6 +23,7 @@ class Terminal(models.Model):
 
     state = models.CharField(max_length=16, choices=State, default=State.RUNNING)
     exit_code = models.IntegerField(null=True)
+    reason = models.CharField(max_length=40, blank=True)
 
     class Meta:
         indexes = [models.Index(fields=["session", "created_at"]), models.Index(fields=["state"])]

@@ -1,0 +1,67 @@
+import uuid
+
+from django.db import models
+
+from sessions.models.nodes import Node
+from sessions.models.sessions import Session
+from sessions.models.tenants import Tenant, User
+
+
+class Checkpoint(models.Model):
+    """A session's memory and files at one instant. The bytes are on the node."""
+
+    class Kind(models.TextChoices):
+        MANUAL = "manual"
+        BEFORE_ROLLBACK = "before_rollback"
+        # These two are never listed, and last only while a copy or a template needs them.
+        FORK = "fork"
+        TEMPLATE = "template"
+
+    class State(models.TextChoices):
+        TAKING = "taking"
+        READY = "ready"
+        ERASING = "erasing"
+        # The row stays, since copies name it as their parent.
+        ERASED = "erased"
+
+    LISTED = (Kind.MANUAL, Kind.BEFORE_ROLLBACK)
+    STORED = (State.TAKING, State.READY, State.ERASING)
+    VISIBLE = models.Q(state=State.READY, kind__in=LISTED, deleted_at=None)
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="checkpoints")
+    # It may have ended, if a template or a copy still needs the checkpoint.
+    session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints")
+    maker = models.ForeignKey(User, models.SET_NULL, null=True, related_name="checkpoints")
+    node = models.ForeignKey(Node, models.PROTECT, related_name="checkpoints")
+    created_at = models.DateTimeField(auto_now_add=True)
+    deleted_at = models.DateTimeField(null=True)
+
+    name = models.CharField(max_length=100, blank=True)
+    kind = models.CharField(max_length=16, choices=Kind, default=Kind.MANUAL)
+    state = models.CharField(max_length=16, choices=State, default=State.TAKING)
+    # Whether it has memory. While it is being taken, whether that was asked for.
+    memory = models.BooleanField()
+    size_bytes = models.PositiveBigIntegerField(default=0)
+
+    # The session's own, at that instant.
+    generation = models.PositiveIntegerField()
+    image = models.CharField(max_length=200)
+    image_digest = models.CharField(max_length=80)
+    runtime_build = models.CharField(max_length=80, blank=True)
+    runtime_class = models.CharField(max_length=63)
+    runtime = models.JSONField(default=dict)
+    limits = models.JSONField()
+    env = models.JSONField(default=dict)
+    egress = models.JSONField(null=True)
+    # The ids of the session's commands and terminals that are running in its memory.
+    programs = models.JSONField(default=list)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["session", "created_at"]),
+            models.Index(fields=["state", "tenant", "size_bytes"], name="checkpoint_sizes"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name or self.id.hex[:8]
