@@ -17,8 +17,9 @@ from runtimes.base import importer
 from runtimes.base.errors import RuntimeFailure, Unsupported
 from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB
-from runtimes.drivers.microvm import control, disks, ext4, host, jail, output, qemu
+from runtimes.drivers.microvm import control, disks, host, jail, output, qemu
 from runtimes.drivers.streams import Transfer
+from runtimes.storage import ext4
 from runtimes.storage.pool import Pool
 from tests.client import eventually
 from tests.drivers.test_contract import SPEC, Subject

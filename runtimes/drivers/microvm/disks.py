@@ -10,7 +10,7 @@ from runtimes.base.durable import sync_path
 from runtimes.base.extents import data_pieces
 from runtimes.base.sizes import MIB
 from runtimes.base.tools import run_tool
-from runtimes.drivers.microvm.ext4 import BLOCK_BYTES, FEATURES
+from runtimes.storage.ext4 import BLOCK_BYTES, FEATURES
 
 VOLUME_FEATURES = f"none,has_journal,{FEATURES}"
 INPUT = "input-v1.ext4"

@@ -9,7 +9,8 @@ from pathlib import Path
 from runtimes.base import importer, programs
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.sizes import MIB
-from runtimes.drivers.microvm import ext4, jail
+from runtimes.drivers.microvm import jail
+from runtimes.storage import ext4
 
 MEMORY_BYTES = 512 * MIB
 BASE_SECONDS, SLOWEST_BYTES_PER_SECOND = 60, 20 * MIB
