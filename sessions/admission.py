@@ -126,7 +126,7 @@ def replace_revoked(session: Session, offered: Catalog | None = None) -> Replace
     if session.image_digest in revoked:
         # Its name may be gone from the node too.
         with suppress(Invalid):
-            image = offered.image(session.image)
+            image = offered.image(session.image, None if chosen.withholds_root else session.tenant)
     if image.revoked:
         raise _no_replacement("image_revoked", f"its image, {image.name}")
     if build.revoked:

@@ -46,12 +46,13 @@ class UsageOut(Schema):
     quarantined: int
     cpus: float
     memory_mb: int
-    storage_mb: int = Field(description="The sum of the six below.")
+    storage_mb: int = Field(description="The sum of the sizes below.")
     volume_bytes: int
     snapshot_bytes: int
     output_bytes: int = Field(description="Commands' logs and terminals' recordings.")
     upload_bytes: int
     artifact_bytes: int
+    image_bytes: int = Field(description="The images that the tenant has imported.")
     temporary_bytes: int = Field(
         description="Uploads and publications in progress, and content being erased."
     )

@@ -28,13 +28,14 @@ class Usage:
     output_bytes: int = 0
     upload_bytes: int = 0
     artifact_bytes: int = 0
+    image_bytes: int = 0
     # Uploads and publications in progress, and content that has yet to be erased.
     temporary_bytes: int = 0
 
     @property
     def storage_bytes(self) -> int:
         of_sessions = self.volume_bytes + self.snapshot_bytes + self.output_bytes
-        return of_sessions + self.upload_bytes + self.artifact_bytes + self.temporary_bytes
+        return of_sessions + self.upload_bytes + self.artifact_bytes + self.image_bytes + self.temporary_bytes
 
     @property
     def storage_mb(self) -> int:
@@ -49,9 +50,11 @@ def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]
     unended = Session.objects.filter(mine, state__in=Session.UNENDED).values_list("tenant", "state")
     stored = unended.annotate(Count("state"), Sum("volume_bytes"), Sum("snapshot_bytes"), Sum("output_bytes"))
     charged = Session.objects.filter(mine, charged=True).values_list("tenant")
-    artifacts = scope.values_list("pk", "artifact_bytes")
+    kept = scope.values_list("pk", "artifact_bytes").annotate(Sum("images__size_bytes"))
     # A tenant that is made meanwhile must not fail the count.
-    usages = defaultdict(Usage, {pk: Usage(artifact_bytes=size) for pk, size in artifacts})
+    usages = defaultdict(
+        Usage, {pk: Usage(artifact_bytes=size, image_bytes=images or 0) for pk, size, images in kept}
+    )
     for tenant, state, count, volumes, snapshots, output in stored:
         usage = usages[tenant]
         usage.sessions += count

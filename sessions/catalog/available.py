@@ -13,7 +13,7 @@ from sessions import models
 from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, Unavailable
-from sessions.models import RevokedDigest, Session
+from sessions.models import RevokedDigest, Session, Tenant, TenantImage
 from sessions.nodes.node import LOCAL, node_named
 
 DEFAULT_IMAGE = "default"
@@ -27,6 +27,8 @@ class Image:
     digest: str
     size_bytes: int
     revoked: bool
+    # A tenant imported it.
+    imported: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class RuntimeClass:
     options: Options
     default: bool
     allows_root: bool = False
+    # The guest agent is root, and the operator has closed that account to sessions.
+    withholds_root: bool = False
     keeps: str = ""
     unenforced: list[str] = field(default_factory=list)
     # What the host is charged beside a session's memory and an eighth of it.
@@ -83,11 +87,21 @@ class Catalog:
     # Of each driver's, the one that new sandboxes get is first.
     builds: list[Build]
 
-    def image(self, name: str | None) -> Image:
-        for image in self.images:
+    def images_of(self, tenant: Tenant | None) -> list[Image]:
+        """The installation's come first, so that none is shadowed. The tenant's own are read afresh."""
+        own = list(tenant.images.filter(TenantImage.USABLE).order_by("name")) if tenant else []
+        revoked = revoked_digests() if own else []
+        return self.images + [
+            Image(each.name, each.digest, each.size_bytes, each.digest in revoked, imported=True)
+            for each in own
+        ]
+
+    def image(self, name: str | None, tenant: Tenant | None = None) -> Image:
+        images = self.images_of(tenant)
+        for image in images:
             if (name or DEFAULT_IMAGE) in (image.name, image.digest):
                 return image
-        names = ", ".join(image.name for image in self.images)
+        names = ", ".join(image.name for image in images)
         raise Invalid("image", f"There is no image {name!r}. Choose from: {names}.")
 
     def open_to(self, allowed: list[str] | None) -> list[RuntimeClass]:
@@ -119,6 +133,16 @@ def require_allowed(name: str, allowed: list[str] | None) -> None:
         choice = f"It may use: {', '.join(names)}." if names else "Ask the operator."
         raise Forbidden(
             "runtime_class_not_allowed", f"The tenant may not use the runtime class {name}. {choice}"
+        )
+
+
+def require_compatible(image: Image, runtime_class: RuntimeClass) -> None:
+    """The guest agent loads what an image's /etc/ld.so.preload names, so whoever made the image is root."""
+    if image.imported and runtime_class.withholds_root:
+        raise Forbidden(
+            "image_not_allowed",
+            f"The runtime class {runtime_class.name} does not allow root, so it runs only the operator's "
+            f"images, and not {image.name}. Choose another class or image.",
         )
 
 
@@ -154,6 +178,7 @@ def _as_offered(row: models.RuntimeClass, can: Capabilities | str) -> RuntimeCla
     return replace(
         requested,
         allows_root=row.allow_root and can.allows_root,
+        withholds_root=can.allows_root and not row.allow_root,
         keeps=Session.Kept.SNAPSHOT if can.keeps_memory else Session.Kept.FILES,
         unenforced=sorted(set(MIN_LIMITS) - can.enforces),
         overhead_mb=can.overhead_mb if row.overhead_mb is None else row.overhead_mb,
@@ -175,7 +200,8 @@ def revoke(kind: str, digest: str, *, revoked: bool, actor: Actor) -> None:
     offered = current()
     known = {"image": offered.images, "runtime_build": offered.builds}[kind]
     in_use = Session.objects.filter(**{"image_digest" if kind == "image" else kind: digest})
-    if digest not in [each.digest for each in known] and not in_use.exists():  # type: ignore[attr-defined]
+    imported = kind == "image" and TenantImage.objects.filter(digest=digest).exists()
+    if not (digest in [each.digest for each in known] or imported or in_use.exists()):  # type: ignore[attr-defined]
         raise access.not_found(kind.replace("_", " "))
     with transaction.atomic():
         if revoked:

@@ -109,7 +109,7 @@ def prepare_session(
         raise Invalid("priority", "Choose interactive or batch.")
 
     def create() -> Session:
-        chosen_image, sized = offered.image(image), available.complete_limits(limits or {})
+        chosen_image, sized = offered.image(image, tenant), available.complete_limits(limits or {})
         chosen_class = offered.runtime_class(
             runtime_class or next(iter(available.classes_open_to(tenant.runtime_classes)), None)
         )
@@ -121,6 +121,7 @@ def prepare_session(
         admission.admit(tenant, owner, chosen_class.name)
         of_its_class, build = chosen_class.for_a_session(), offered.build(chosen_class.driver)
         admission.require_unrevoked(chosen_image, build, offered)
+        available.require_compatible(chosen_image, chosen_class)
         session = Session(
             tenant=tenant,
             owner=owner,

@@ -7,6 +7,7 @@ from sessions.models.credentials import Credential, Grant
 from sessions.models.deleted_tenants import DeletedTenant
 from sessions.models.egress import Denial, EgressRule
 from sessions.models.idempotency import FormSubmission, IdempotentRequest
+from sessions.models.images import TenantImage
 from sessions.models.invitations import Invitation
 from sessions.models.jobs import Job, Step
 from sessions.models.lifetimes import Lifetime
@@ -51,6 +52,7 @@ __all__ = [
     "Spare",
     "Step",
     "Tenant",
+    "TenantImage",
     "Terminal",
     "Token",
     "Transfer",
