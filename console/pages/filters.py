@@ -1,6 +1,7 @@
 """Filters and tags that every template has."""
 
 import json
+import re
 import secrets
 from datetime import datetime, timedelta
 from typing import Any
@@ -8,13 +9,14 @@ from urllib.parse import unquote
 
 from django import template
 from django.utils import timezone
-from django.utils.html import format_html, format_html_join, strip_tags
-from django.utils.safestring import SafeString
+from django.utils.html import escape, format_html, format_html_join, strip_tags
+from django.utils.safestring import SafeString, mark_safe
 
 from console.pages import charts, event_labels, session_search
 from runtimes.base import file_names
 from runtimes.protocol.files import Entry
 from runtimes.terminal import safe_text
+from sessions.formats.inspection.media import OFFICE_NAMES
 from sessions.lifecycle.queue import Place
 from sessions.models import Event, Job, Session
 
@@ -39,6 +41,18 @@ def label(value: Any) -> str:
     return safe_text.label(
         value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     )
+
+
+@register.filter
+def with_code(text: str) -> SafeString:
+    """A message that is also printed in terminals, with what it has in backticks as code."""
+    return mark_safe(re.sub("`([^`]+)`", r"<code>\1</code>", escape(label(text))))
+
+
+@register.filter
+def file_type(media_type: str) -> str:
+    """The media types of Office files are too long to read, and all begin alike."""
+    return OFFICE_NAMES.get(media_type) or label(media_type)
 
 
 @register.filter

@@ -247,8 +247,10 @@ def test_a_flood_of_one_kind_hides_no_other():
         ("a.png", "<svg>", "image/svg+xml"),
         ("a", "words", "text/plain"),
         ("a.json", bytes(9), "application/octet-stream"),
+        ("a.odt", zipped({"content.xml": "<a/>"}), "application/vnd.oasis.opendocument.text"),
+        ("a.docx", image(), "image/png"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_content_decides_the_media_type(path, content, media_type):
     assert report(path, content).media_type == media_type

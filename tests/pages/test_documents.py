@@ -43,6 +43,7 @@ def test_a_reviewer_sees_what_documents_hold_and_hide(stack, owner, session, ope
         page.goto(f"/artifacts/{published[path]['id']}")
 
     visit("book.xlsx")
+    expect(page.locator("#standing")).to_contain_text("Excel workbook")
     expect(page.locator("#findings")).to_contain_text("Very hidden sheets")
     expect(page.locator("#more-findings")).to_have_count(0)
     expect(page.locator(".document tbody td")).to_have_text(["Zoë", "=1+1"])

@@ -1,8 +1,10 @@
 """States that a real installation does not reach at will, rendered without a browser."""
 
 import pytest
+from django.template.loader import render_to_string
 from django.utils import timezone
 
+from console.admin.health import health_context
 from runtimes.base.hosts import Destination
 from runtimes.gateway import mirrors
 from sessions.models import EgressRule
@@ -58,3 +60,10 @@ def test_a_session_says_that_a_revocation_cost_its_memory(cast, kind):
     assert (
         f"Memory from a revoked {kind}" in cast.browser("member").get(f"/sessions/{session.id}/events").text
     )
+
+
+def test_a_command_in_the_health_pages_advice_is_shown_as_code(db):
+    build = {"warning": "The <old> build. Run `stockade upgrade-gvisor`."}
+    context = health_context() | {"catalog": {"builds": [build]}, "min_free_mb": 1}
+    shown = render_to_string("admin/health_parts.html", context)
+    assert "The &lt;old&gt; build. Run <code>stockade upgrade-gvisor</code>." in shown

@@ -92,6 +92,22 @@ _TEXT_TYPES = {
     "toml": "application/toml",
     "xml": "application/xml",
 }
+_OPEN_XML = "application/vnd.openxmlformats-officedocument"
+_OPEN_DOCUMENT = "application/vnd.oasis.opendocument"
+# Zip archives by their content. For each suffix, the media type and a name for people.
+_OFFICE = {
+    "docx": (f"{_OPEN_XML}.wordprocessingml.document", "Word document"),
+    "xlsx": (f"{_OPEN_XML}.spreadsheetml.sheet", "Excel workbook"),
+    "pptx": (f"{_OPEN_XML}.presentationml.presentation", "PowerPoint presentation"),
+    "docm": ("application/vnd.ms-word.document.macroEnabled.12", "Word document (macros)"),
+    "xlsm": ("application/vnd.ms-excel.sheet.macroEnabled.12", "Excel workbook (macros)"),
+    "xlsb": ("application/vnd.ms-excel.sheet.binary.macroEnabled.12", "Excel binary workbook"),
+    "pptm": ("application/vnd.ms-powerpoint.presentation.macroEnabled.12", "PowerPoint (macros)"),
+    "odt": (f"{_OPEN_DOCUMENT}.text", "OpenDocument text"),
+    "ods": (f"{_OPEN_DOCUMENT}.spreadsheet", "OpenDocument spreadsheet"),
+    "odp": (f"{_OPEN_DOCUMENT}.presentation", "OpenDocument presentation"),
+}
+OFFICE_NAMES = dict(_OFFICE.values())
 
 
 def suffix_of(path: str) -> str:
@@ -109,6 +125,8 @@ def identify(data: bytes) -> tuple[Format, Encoding | None]:
 
 
 def media_type(form: Format, suffix: str) -> str:
+    if form is ZIP and suffix in _OFFICE:
+        return _OFFICE[suffix][0]
     return _TEXT_TYPES.get(suffix, form.media_type) if form is TEXT else form.media_type
 
 
