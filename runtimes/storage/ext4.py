@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 BLOCK_BYTES = 4096
-# All that a volume is made with, apart from its journal. Only these are understood here.
+# All that a microVM's volume is made with, apart from its journal.
 FEATURES = (
     "extent,dir_index,filetype,ext_attr,sparse_super,large_file,huge_file,flex_bg,dir_nlink,extra_isize"
 )
@@ -21,11 +21,14 @@ FEATURES += ",uninit_bg"
 MAX_EXTENT_DEPTH = 5
 COPY_BLOCKS = 256
 
-_KNOWN_INCOMPATIBLE = 0x2 | 0x4 | 0x10 | 0x40 | 0x200  # filetype, needs recovery, meta_bg, extent, flex_bg
-_META_BG = 0x10
-_ROOT_INODE, _JOURNAL_INODE, _INODE_BYTES, _GROUP_BYTES = 2, 8, 256, 32
+_META_BG, _64BIT = 0x10, 0x80
+# With filetype, needs recovery, extent, flex_bg and metadata_csum_seed.
+_KNOWN_INCOMPATIBLE = _META_BG | _64BIT | 0x2 | 0x4 | 0x40 | 0x200 | 0x2000
+_ROOT_INODE, _JOURNAL_INODE, _INODE_BYTES = 2, 8, 256
+_BASE_INODE_BYTES, _XATTR_MAGIC, _TRUSTED_XATTRS = 128, b"\0\0\x02\xea", 4
 _UNWRITTEN = 32768
 _JOURNAL_MAGIC, _DESCRIPTOR, _COMMIT, _REVOKE = b"\xc0\x3b\x39\x98", 1, 2, 5
+_JOURNAL_REVOKES, _JOURNAL_64BIT, _JOURNAL_CHECKSUMS = 0x1, 0x2, 0x10
 _ESCAPED, _SAME_UUID, _LAST_TAG = 1, 2, 8
 
 
@@ -42,6 +45,7 @@ class Extent(NamedTuple):
 class Inode(NamedTuple):
     status: os.stat_result
     extent_root: bytes
+    raw: bytes
 
 
 class Filesystem:
@@ -58,7 +62,13 @@ class Filesystem:
             raise Damaged("its superblock is wrong")
         if features & ~_KNOWN_INCOMPATIBLE or not self._per_group:
             raise Damaged("it has features that it was not made with")
+        self._group_bytes = struct.unpack_from("<254xH", head)[0] if features & _64BIT else 32
+        if self._group_bytes not in (32, 64):
+            raise Damaged("its superblock is wrong")
+        self._inode_tables: dict[int, int] = {}
         self._newer = self._read_journal()
+        # The journal may have a newer copy of the descriptor that led to it.
+        self._inode_tables.clear()
 
     def read(self, first: int, count: int) -> bytes:
         if first + count > self._blocks:
@@ -77,13 +87,20 @@ class Filesystem:
 
     def inode(self, number: int) -> Inode:
         group, index = divmod(number - 1, self._per_group)
-        block, offset = divmod(group * _GROUP_BYTES, BLOCK_BYTES)
-        (table,) = struct.unpack_from("<8xI", self.block(self._descriptor_block(block)), offset)
         block, offset = divmod(index * _INODE_BYTES, BLOCK_BYTES)
-        fields = struct.unpack_from("<H2xI18xHI8x60s8xI4xH", self.block(table + block), offset)
-        mode, size, links, sectors, extent_root, size_high, sectors_high = fields
-        basics = (mode, number, 0, links, 0, 0, size | size_high << 32, 0, 0, 0)
-        return Inode(os.stat_result(basics, {"st_blocks": sectors | sectors_high << 32}), extent_root)
+        raw = self.block(self._inode_table(group) + block)[offset : offset + _INODE_BYTES]
+        mode, uid, size, gid, links, sectors, extent_root = struct.unpack_from("<HHI16xHHI8x60s", raw)
+        size_high, sectors_high, uid_high, gid_high = struct.unpack_from("<108xI4xH2xHH", raw)
+        owner = (uid | uid_high << 16, gid | gid_high << 16)
+        basics = (mode, number, 0, links, *owner, size | size_high << 32, 0, 0, 0)
+        return Inode(os.stat_result(basics, {"st_blocks": sectors | sectors_high << 32}), extent_root, raw)
+
+    def _inode_table(self, group: int) -> int:
+        if group not in self._inode_tables:
+            block, offset = divmod(group * self._group_bytes, BLOCK_BYTES)
+            descriptor = self.block(self._descriptor_block(block))[offset : offset + self._group_bytes]
+            self._inode_tables[group] = int.from_bytes(descriptor[8:12] + descriptor[40:44], "little")
+        return self._inode_tables[group]
 
     def _descriptor_block(self, index: int) -> int:
         """Once a volume has grown, each later block of them lies at the start of its own groups."""
@@ -91,7 +108,7 @@ class Filesystem:
         if not features & _META_BG or index < max(1, first_moved):
             return 1 + index
         # No multiple of 128 is a power of 3, 5 or 7, so no copy of the superblock lies before it.
-        return index * (BLOCK_BYTES // _GROUP_BYTES) * blocks_per_group
+        return index * (BLOCK_BYTES // self._group_bytes) * blocks_per_group
 
     def extents(self, inode: Inode) -> Iterator[Extent]:
         """In order, and only those that have been written."""
@@ -126,8 +143,7 @@ class Filesystem:
         if not head.startswith(_JOURNAL_MAGIC):
             raise Damaged("it has no journal")
         first, sequence, start, features = struct.unpack_from(">20xIII8xI", head)
-        # The one known feature is revocation.
-        if features & ~1:
+        if features & ~(_JOURNAL_REVOKES | _JOURNAL_64BIT | _JOURNAL_CHECKSUMS):
             raise Damaged("its journal has features that it was not made with")
         ring = iter(places[start:] + places[first:start] if start else ())
         newer: dict[int, tuple[int, bool]] = {}
@@ -139,10 +155,12 @@ class Filesystem:
             if magic != _JOURNAL_MAGIC or number != sequence:
                 break
             if kind == _DESCRIPTOR:
-                for (target, escaped), copy in zip(_tags(block), ring, strict=False):
+                for (target, escaped), copy in zip(_tags(block, features), ring, strict=False):
                     written[target] = copy, escaped
             elif kind == _REVOKE:
-                revoked += (target for (target,) in struct.iter_unpack(">I", block[16 : used & ~3]))
+                width = 8 if features & _JOURNAL_64BIT else 4
+                places_in_block = range(16, min(used, BLOCK_BYTES), width)
+                revoked += (int.from_bytes(block[at : at + width]) for at in places_in_block)
             elif kind == _COMMIT:
                 newer |= written
                 for target in revoked:
@@ -152,16 +170,56 @@ class Filesystem:
                 break
         return newer
 
+    def trusted_xattrs(self, inode: Inode) -> dict[bytes, bytes]:
+        """Without their prefix. They lie after the inode's fields, and in one block of their own."""
+        low, high, extra_bytes = struct.unpack_from("<104xI10xH8xH", inode.raw)
+        inside = inode.raw[_BASE_INODE_BYTES + extra_bytes :]
+        found = dict(_trusted_xattrs(inside[4:], 0)) if inside.startswith(_XATTR_MAGIC) else {}
+        if low or high:
+            found.update(_trusted_xattrs(self.block(low | high << 32), 32))
+        return found
+
+    def contents(self, inode: Inode) -> Iterator[bytes]:
+        """Of a file or a symbolic link, in pieces of COPY_BLOCKS. Holes read as zeros."""
+        size = inode.status.st_size
+        if stat.S_ISLNK(inode.status.st_mode) and size < len(inode.extent_root):
+            yield inode.extent_root[:size]
+            return
+        extents = self.extents(inode)
+        extent = next(extents, None)
+        for start in range(0, -(-size // BLOCK_BYTES), COPY_BLOCKS):
+            length, end = min(COPY_BLOCKS * BLOCK_BYTES, size - start * BLOCK_BYTES), start + COPY_BLOCKS
+            piece = bytearray(length)
+            while extent and extent.first < end:
+                first, last = max(extent.first, start), min(extent.first + extent.blocks, end)
+                data = self.data(extent.on_disk + first - extent.first, last - first)
+                piece[(first - start) * BLOCK_BYTES : (last - start) * BLOCK_BYTES] = data
+                if extent.first + extent.blocks > end:
+                    break
+                extent = next(extents, None)
+            yield bytes(piece[:length])
+
     def root(self) -> "Folder":
         return Folder(self, self.inode(_ROOT_INODE))
 
 
-def _tags(block: bytes) -> Iterator[tuple[int, bool]]:
+def _tags(block: bytes, features: int) -> Iterator[tuple[int, bool]]:
+    is_wide, has_checksums = features & _JOURNAL_64BIT, features & _JOURNAL_CHECKSUMS
+    tag_bytes, tail_bytes = (16, 4) if has_checksums else (12 if is_wide else 8, 0)
     offset, flags = 12, 0
-    while offset + 8 <= BLOCK_BYTES and not flags & _LAST_TAG:
+    while offset + tag_bytes <= BLOCK_BYTES - tail_bytes and not flags & _LAST_TAG:
         target, flags = struct.unpack_from(">I2xH", block, offset)
-        yield target, bool(flags & _ESCAPED)
-        offset += 8 if flags & _SAME_UUID else 24
+        high = int.from_bytes(block[offset + 8 : offset + 12]) if is_wide else 0
+        yield target | high << 32, bool(flags & _ESCAPED)
+        offset += tag_bytes + (0 if flags & _SAME_UUID else 16)
+
+
+def _trusted_xattrs(area: bytes, offset: int) -> Iterator[tuple[bytes, bytes]]:
+    while offset + 16 <= len(area) and any(area[offset : offset + 4]):
+        name_length, namespace, value_at, size = struct.unpack_from("<BBH4xI", area, offset)
+        if namespace == _TRUSTED_XATTRS:
+            yield area[offset + 16 : offset + 16 + name_length], area[value_at : value_at + size]
+        offset += (16 + name_length + 3) & ~3
 
 
 class Folder:
@@ -215,6 +273,9 @@ class Folder:
         while len(self._known) < limit and self._read_one():
             pass
         return list(self._known)[:limit]
+
+    def children(self) -> Iterator[tuple[bytes, Inode]]:
+        return ((name, self._filesystem.inode(number)) for name, number in self._entries())
 
     def status(self, name: bytes) -> os.stat_result:
         return self._child(name).status
