@@ -89,7 +89,7 @@ class Catalog:
 
     def images_of(self, tenant: Tenant | None) -> list[Image]:
         """The installation's come first, so that none is shadowed. The tenant's own are read afresh."""
-        own = list(tenant.images.filter(TenantImage.USABLE).order_by("name")) if tenant else []
+        own = TenantImage.objects.filter(TenantImage.USABLE, tenant=tenant).order_by("name") if tenant else ()
         revoked = revoked_digests() if own else []
         return self.images + [
             Image(each.name, each.digest, each.size_bytes, each.digest in revoked, imported=True)
