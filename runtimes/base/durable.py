@@ -16,6 +16,12 @@ def sync_path(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_tree(folder: Path) -> None:
+    for root, _, names in os.walk(folder):
+        for name in (*names, "."):
+            sync_path(Path(root, name))
+
+
 def sync_filesystem(path: Path) -> None:
     """Flush everything on the filesystem that holds a path."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 Outcome = TypeVar("Outcome")
 
@@ -28,6 +29,16 @@ class Changes:
                 while not condition():
                     await self._event.wait()
         return bool(condition())
+
+
+class KeyedLock:
+    """A lock for each key, which lasts while someone holds it or waits for it."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def __call__(self, key: str) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
 
 
 def in_background(work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:

@@ -34,6 +34,10 @@ class Driver:
     # Much of a wake's time goes into making the empty sandbox.
     prewarms_restores: bool = False
     writable_root: bool = False
+    # A snapshot is all in its folder, leaves its sandbox able to go on, and restores under any session's id.
+    copies_memory: bool = False
+    # A copy of a volume takes no room until it is written to.
+    shares_blocks: bool = False
     # The node can freeze a sandbox, and so measure it too. Otherwise /output is fenced by a stop.
     can_freeze: bool = True
     # Its sandboxes take the CPUs, memory and disk of the node's own machine.
@@ -57,6 +61,8 @@ DRIVERS = {
         "gVisor",
         needs_root=True,
         prewarms_restores=True,
+        copies_memory=True,
+        shares_blocks=True,
         writable_root=True,
         build_folder="builds",
         filesystems={"overlay": "a sandbox's root filesystem"},

@@ -108,3 +108,24 @@ class Runtime(Protocol):
 
     async def destroy(self, session: str) -> None:
         """Stop, and erase the volume. Safe to repeat."""
+
+    async def copy_volume(self, session: str, checkpoint: str) -> None:
+        """Make the checkpoint's volume a copy of the session's. The session waits, so it must be quick.
+
+        There is no sandbox, or `snapshot` or `flush` has just paused it. Safe to repeat.
+        """
+
+    async def seal_checkpoint(self, checkpoint: str) -> None:
+        """Make that copy durable, once its session has gone on. It never changes afterwards."""
+
+    async def replace_volume(self, session: str, checkpoint: str) -> None:
+        """Durably give a session a copy of the checkpoint's volume, in one step. Safe to repeat.
+
+        The session has no sandbox, and may be new. Many may copy one checkpoint at once.
+        """
+
+    async def erase_checkpoint(self, checkpoint: str) -> None:
+        """Safe to repeat. It does nothing, quickly, for another driver's."""
+
+    async def checkpoint_bytes(self, checkpoint: str) -> int:
+        """What its volume takes on the host, shared or not. It is 0, quickly, for another driver's."""

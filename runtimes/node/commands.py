@@ -52,6 +52,8 @@ class CommandRecord(Struct):
     notices: list[Notice] = []
     pid: int = 0
     about: Description | None = None
+    # What the agent calls it, if not by its id.
+    guest_name: str = ""
     format: int = 1
 
 
@@ -77,6 +79,10 @@ class Command(Stream):
     @property
     def finished(self) -> bool:
         return self.record.state not in ("running", "cancelling")
+
+    @property
+    def guest_name(self) -> str:
+        return self.record.guest_name or self.id
 
     def stored(self, lane: int) -> int:
         return self.logs[lane].total
@@ -167,13 +173,22 @@ class Command(Stream):
         self.release()
         self.changes.notify()
 
-    def save(self, *, sync: bool = False) -> None:
+    def counted_record(self) -> CommandRecord:
         self.record.stdout_bytes, self.record.stderr_bytes = self.stored(OUTPUT), self.stored(ERRORS)
+        return self.record
+
+    def rewind(self, record: CommandRecord) -> None:
+        """In place, so that those who wait for its end are told of it."""
+        self._clear_timer()
+        self.record = record
+        self.changes.notify()
+
+    def save(self, *, sync: bool = False) -> None:
         running = self._owner.folder / f"{self.id}.running"
         try:
             write_json(
                 running.with_suffix(".done") if self.finished else running,
-                to_builtins(self.record),
+                to_builtins(self.counted_record()),
                 sync=sync,
             )
         except OSError as error:
@@ -220,17 +235,40 @@ class Commands:
     def _load(self) -> None:
         entries = sorted(os.scandir(self.folder), key=lambda entry: entry.stat().st_mtime_ns)
         for entry in entries:
-            if entry.name.startswith(shells.FILE_NAME):
-                continue
-            command_id, _, rest = entry.name.partition(".")
-            lane, _, offset = rest.partition(".")
-            logs = self.logs_of(command_id)
-            if offset.isdecimal() and entry.stat().st_size:
-                logs[int(lane)].found(int(offset), entry.stat().st_size)
-                self._used_bytes += entry.stat().st_size
+            self._found(entry.name, entry.stat().st_size)
         for path in self.folder.glob("*.running"):
             if not path.with_suffix(".done").exists() and (command := self._read(path)):
                 self.running[command.id] = command
+
+    def _found(self, file_name: str, size: int) -> None:
+        if not file_name.startswith(shells.FILE_NAME):
+            command_id, _, rest = file_name.partition(".")
+            lane, _, offset = rest.partition(".")
+            logs = self.logs_of(command_id)
+            if offset.isdecimal() and size:
+                logs[int(lane)].found(int(offset), size)
+                self._used_bytes += size
+
+    def replace_running(self, source: Path, reason: str) -> None:
+        """Take over the commands in another folder. Any other that runs is lost."""
+        names = [path.stem for path in source.glob("*.running")]
+        for command in [each for each in self.running.values() if each.id not in names]:
+            command.finish("lost", reason=reason)
+        for name in names:
+            (self.folder / f"{name}.done").unlink(missing_ok=True)
+            for output in self.logs_of(name).values():
+                self._used_bytes -= output.size
+                output.erase()
+                output.total = 0
+        for path in list(source.iterdir()):
+            self._found(path.name, path.replace(self.folder / path.name).stat().st_size)
+        self.shells = shells.Shells(self.folder)
+        for name in names:
+            if saved := self._read(self.folder / f"{name}.running"):
+                self.running.setdefault(name, saved).rewind(saved.record)
+
+    def claim(self, guest_name: str) -> Command | None:
+        return next((each for each in self.running.values() if each.guest_name == guest_name), None)
 
     def _read(self, path: Path) -> Command | None:
         # A power cut can leave a record empty. The command is then unknown, which reads as lost.

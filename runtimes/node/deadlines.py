@@ -20,13 +20,15 @@ SECONDS = {
     "flush": 600,
     "stop": 300,
     "destroy": 600,
+    **dict.fromkeys(("copy_volume", "seal_checkpoint", "replace_volume", "erase_checkpoint"), 900),
+    "checkpoint_bytes": 120,
     # The Kubernetes driver waits out half an hour without its cluster.
     "connect": 2400,
     **dict.fromkeys(("inspect", "freeze", "thaw", "proceed", "stored_bytes", "set_cpu_weight"), 120),
 }
 SLOW_SECONDS = 15
 # These come every second.
-_QUIET = ("inspect", "freeze", "thaw", "stored_bytes", "set_cpu_weight")
+_QUIET = ("inspect", "freeze", "thaw", "stored_bytes", "checkpoint_bytes", "set_cpu_weight")
 
 log = logging.getLogger(__name__)
 

@@ -158,6 +158,17 @@ class DiskGuard:
                 entry.granted_size = 0
 
     @asynccontextmanager
+    async def copying(self, session: str) -> AsyncIterator[None]:
+        """For a checkpoint of its volume. Raises OSError if the disk is full."""
+        async with self.writing(0):
+            if entry := self._entries.get(session):
+                # While it still runs, so that little is left to write during its pause.
+                await asyncio.to_thread(entry.limiter.write_back)
+            yield
+        if entry:
+            entry.shared = await asyncio.to_thread(shared_bytes, entry.limiter.file)
+
+    @asynccontextmanager
     async def writing(self, size_bytes: int) -> AsyncIterator[None]:
         """For a large write outside the pool. Raises OSError if it would not fit beside those under way."""
         self._incoming_bytes += size_bytes

@@ -7,13 +7,16 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
+from msgspec import structs
+
 from runtimes.base.errors import OriginGone, RuntimeFailure, Unschedulable
 from runtimes.base.sizes import allocated_bytes
 from runtimes.base.waiting import in_background
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import guest_text
-from runtimes.node import guest_programs, order_runner, prewarm, snapshotting
+from runtimes.node import guest_programs, order_runner, prewarm, seeding, snapshotting
 from runtimes.node.session import AgentFailed, Session
+from runtimes.protocol.checkpoints import Seed
 from runtimes.protocol.lifecycle import Destroy, Launch, Stop, Suspend
 from runtimes.protocol.records import Cause, Launched, Meter, Outcome, current_boot_id
 from runtimes.protocol.specs import Spec
@@ -56,6 +59,8 @@ async def _perform(session: Session, order: Launch | Suspend | Stop | Destroy) -
     match order:
         case Launch():
             session.storage_quota = order.storage
+            if order.seed and (error := await _seed(session, order.seed)):
+                return structs.replace(outcome_of(session), seed_error=error)
             return await launch(session, order.spec, order.hold_until, order.without_memory)
         case Suspend():
             failure = await _suspend(session, order)
@@ -74,9 +79,31 @@ def outcome_of(session: Session, failure: snapshotting.Failure | None = None) ->
     outcome = Outcome(
         phase=record.phase, snapshot=session.snapshot.valid, stopped=record.stopped, meter=session.meter
     )
+    outcome.seeded = None if record.stopped == seeding.UNDER_WAY else record.seeded
     if failure:
         outcome.snapshot_error, outcome.holders = str(failure), failure.holders
     return outcome
+
+
+async def _seed(session: Session, seed: Seed) -> str:
+    """Return why it was not applied, if it was not."""
+    record = session.record
+    if outcome_of(session).seeded == seed.id or record.phase not in ("suspended", "running"):
+        return ""
+    try:
+        taken = await seeding.stage(session, seed)
+        await session.update(required=True, stopped=seeding.UNDER_WAY, seeded=None)
+        if session.exists or session.prewarmed:
+            await _stop_sandbox(session, seeding.UNDER_WAY, discard=True)
+        if record.phase == "suspended":
+            await seeding.apply(session, seed, taken)
+    except (RuntimeFailure, Damaged, OSError) as error:
+        if not session.link:
+            await _stop_sandbox(session, Cause("start_failed", guest_text(error)))
+        return guest_text(error)
+    finally:
+        await seeding.clean_up(session)
+    return ""
 
 
 async def launch(
@@ -278,7 +305,7 @@ async def _stop_sandbox(session: Session, cause: Cause, *, discard: bool = False
         await asyncio.to_thread(session.snapshot.discard)
     if session.snapshot.valid:
         await session.sync_work()
-    elif session.exists:
+    elif session.exists and cause != seeding.UNDER_WAY:
         session.mark_work_lost(cause.reason)
     try:
         async with session.disk.stopping(session.id):
@@ -308,7 +335,7 @@ async def _destroy_sandbox(session: Session) -> None:
     await session.update(phase="ended", spec=None, stopped=Cause())
     session.unload()
     await asyncio.to_thread(session.snapshot.discard)
-    for name in ("commands", "terminals", "input"):
+    for name in ("commands", "terminals", "input", seeding.STAGING):
         await asyncio.to_thread(shutil.rmtree, session.folder / name, ignore_errors=True)
 
 
@@ -354,6 +381,8 @@ async def adopt(session: Session) -> None:
     """Take over whatever the last node left of a session. The caller holds its lock."""
     if session.record.phase == "stopping":
         await _destroy_sandbox(session)
+    elif session.record.stopped == seeding.UNDER_WAY:
+        await _stop_sandbox(session, seeding.UNDER_WAY, discard=True)
     elif session.record.phase == "suspending" and not session.spec.keeps_memory:
         await suspend_without_memory(session)
     elif session.record.phase == "running" and session.record.stopped:

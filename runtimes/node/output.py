@@ -101,10 +101,13 @@ class OutputLog:
         tail_from = max(tail_from, len(head), self.total - limit // 2)
         return head, self.read(tail_from, limit // 2)
 
+    def paths(self) -> list[Path]:
+        return [self._path(offset) for offset, _ in list(self._segments)]
+
     def sync(self) -> None:
-        for offset, _ in list(self._segments):
+        for path in self.paths():
             with suppress(OSError):
-                sync_path(self._path(offset))
+                sync_path(path)
 
     def _path(self, offset: int) -> Path:
         return self._prefix.with_name(f"{self._prefix.name}.{offset}")

@@ -21,6 +21,7 @@ from runtimes.gateway.certificates import Authority
 from runtimes.gateway.upstream import trusted_certificates
 from runtimes.images.image_store import ImageStore
 from runtimes.node import orders, prewarm
+from runtimes.node.checkpoints import Checkpoints
 from runtimes.node.deadlines import with_deadlines
 from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.journal import Journal
@@ -67,6 +68,7 @@ class Node:
             self.images,
             launches,
         )
+        self.checkpoints = Checkpoints(layout.node, self.runtimes.values())
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()
         self.folder = layout.node / "sessions"
@@ -106,6 +108,7 @@ class Node:
                     with suppress(RuntimeFailure):
                         await runtime.stop(name)
                         mark.unlink(missing_ok=True)
+        await self.checkpoints.erase_drafts()
         for folder in self.folder.iterdir():
             if _phase_in(folder) in LIVE_PHASES:
                 with self.session(folder.name) as session:

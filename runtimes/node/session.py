@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypedDict, Unpack
+from uuid import UUID
 
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.node_settings import NodeSettings
@@ -82,6 +83,7 @@ class RecordChanges(TypedDict, total=False):
     stopped: Cause
     boot_id: str
     hold_until: float
+    seeded: UUID | None
 
 
 class AgentFailed(RuntimeFailure):
@@ -386,7 +388,7 @@ class Session:
             self.report(event)
 
     def _claim(self, name: str) -> Stream | None:
-        return self.commands.running.get(name) or self.terminals.running.get(name)
+        return self.commands.claim(name) or self.terminals.claim(name)
 
     def _awake_reasons(self) -> Iterator[str]:
         if self.commands.running or self.transfers:

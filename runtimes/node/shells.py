@@ -61,10 +61,13 @@ class Shells:
         if _PROBE_IN_NEW_SHELL in await probe.read():
             self._remember(request["shell"], _ENDED)
 
+    def stored(self) -> dict[str, dict[str, str]]:
+        return {"ids": dict(self._ids)}
+
     def _remember(self, name: str, shell_id: str) -> None:
         self._ids.pop(name, None)
         self._ids = dict([*self._ids.items(), (name, shell_id)][-MAX_NAMES:])
         try:
-            write_json(self._path, {"ids": self._ids}, sync=False)
+            write_json(self._path, self.stored(), sync=False)
         except OSError as error:
             log.warning("Cannot store a session's shells: %s", error)

@@ -1,8 +1,10 @@
 """Saving a running sandbox's memory, and clearing what blocks that."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from runtimes.base.errors import HalfOpenSockets, HoldsDeletedFiles, RuntimeFailure
 from runtimes.drivers.link import Link
@@ -19,6 +21,9 @@ HANDSHAKE_TRIES, HANDSHAKE_SECONDS = 12, 8
 # A script may start a holder again, and a second kind of holder shows only once the first has gone.
 FORCED_ROUNDS = 3
 HOLDERS_IN_TEXT = 3
+
+# Gives the error that it met, if any, and then leaves the sandbox running.
+Attempt = Callable[[], Awaitable[Exception | None]]
 
 
 class SandboxLost(Exception):
@@ -46,9 +51,15 @@ async def save(session: Session, link: Link, *, end_holders: bool) -> Failure | 
         await session.activity.stop()
     if session.disk.holds(session.id):
         return Failure(HELD, [])
-    error = await _snapshot_between_handshakes(session, link)
+    return await clearing_blockers(session, link, partial(_attempt, session, link), end_holders=end_holders)
+
+
+async def clearing_blockers(
+    session: Session, link: Link, attempt: Attempt, *, end_holders: bool = False
+) -> Failure | None:
+    error = await _between_handshakes(session, attempt)
     if isinstance(error, HoldsDeletedFiles) and await _release_shells(session, link):
-        error = await _snapshot_between_handshakes(session, link)
+        error = await _between_handshakes(session, attempt)
     ended: list[Holder] = []
     for _ in range(FORCED_ROUNDS if end_holders else 0):
         if not (error and (holders := await guest_programs.find_holders(session, error, end=True))):
@@ -56,13 +67,13 @@ async def save(session: Session, link: Link, *, end_holders: bool) -> Failure | 
         ended += holders
         session.report(HoldersEnded(holders))
         session.add_notice("processes_ended", f"A forced suspension ended {_describe_holders(ended)}.")
-        error = await _snapshot_between_handshakes(session, link)
+        error = await _between_handshakes(session, attempt)
     return Failure(guest_text(error), await guest_programs.find_holders(session, error)) if error else None
 
 
-async def _snapshot_between_handshakes(session: Session, link: Link) -> Exception | None:
+async def _between_handshakes(session: Session, attempt: Attempt) -> Exception | None:
     for _ in range(HANDSHAKE_TRIES):
-        if not isinstance(error := await _attempt(session, link), HalfOpenSockets):
+        if not isinstance(error := await attempt(), HalfOpenSockets):
             break
         if await guest_programs.find_holders(session, error, wait_seconds=HANDSHAKE_SECONDS):
             break
@@ -88,18 +99,18 @@ async def _take(session: Session, link: Link) -> None:
     await session.runtime.thaw(session.id)
     link.accept_connections(False)
     # Or a connection that it had just accepted would arrive too late to be waited for.
-    await _sync_with_agent(session, link)
+    await sync_with_agent(session, link)
     await session.egress.drain()
     link.block_input()
     # Input that the agent has not taken yet would be lost with the pipe.
-    await _sync_with_agent(session, link)
+    await sync_with_agent(session, link)
     await asyncio.to_thread(session.snapshot.begin)
     async with session.disk.saving(session.id, (await session.runtime.inspect(session.id)).memory_bytes):
         await session.runtime.snapshot(session.id, session.snapshot.folder)
     await asyncio.to_thread(session.snapshot.commit, session.record.origin)
 
 
-async def _sync_with_agent(session: Session, link: Link) -> None:
+async def sync_with_agent(session: Session, link: Link) -> None:
     if await link.ping(session.settings.agent_seconds) is None:
         raise RuntimeFailure("The sandbox's agent did not answer.")
 

@@ -71,6 +71,9 @@ class TerminalRecord(Struct):
     first: FirstScreen
     state: TerminalState = "running"
     exit_code: int | None = None
+    reason: str = ""
+    # What the agent calls it, if not by its id.
+    guest_name: str = ""
     format: int = 1
 
 
@@ -116,6 +119,10 @@ class Terminal(Stream):
     @property
     def running(self) -> bool:
         return self.record.state == "running"
+
+    @property
+    def guest_name(self) -> str:
+        return self.record.guest_name or self.id
 
     def stored(self, lane: int) -> int:
         return self.screen.raw_offset
@@ -180,10 +187,10 @@ class Terminal(Stream):
             self._host.touch()
             self._apply_backpressure()
 
-    def finish(self, state: TerminalState, exit_code: int | None = None) -> None:
+    def finish(self, state: TerminalState, exit_code: int | None = None, *, reason: str = "") -> None:
         if not self.running:
             return
-        self.record.state, self.record.exit_code = state, exit_code
+        self.record.state, self.record.exit_code, self.record.reason = state, exit_code, reason
         self.save()
         self._host.report(self.outcome())
         self.release()
@@ -194,7 +201,7 @@ class Terminal(Stream):
         self.changes.notify()
 
     def outcome(self) -> TerminalOutcome:
-        return TerminalOutcome(UUID(self.id), self.record.state, self.record.exit_code)
+        return TerminalOutcome(UUID(self.id), self.record.state, self.record.exit_code, self.record.reason)
 
     def save(self, *, sync: bool = False) -> None:
         try:
@@ -220,9 +227,29 @@ class Terminals:
         self.all: dict[str, Terminal] = {}
         folder.mkdir(exist_ok=True)
         for path in folder.iterdir():
-            with suppress(OSError, ValueError):
-                record = convert(read_json(path / "record.json"), TerminalRecord)
-                self.all[path.name] = Terminal(host, self._cpu, path, record)
+            self._load(path)
+
+    def _load(self, folder: Path) -> None:
+        with suppress(OSError, ValueError):
+            record = convert(read_json(folder / "record.json"), TerminalRecord)
+            self.all[folder.name] = Terminal(self._host, self._cpu, folder, record)
+
+    def replace_running(self, source: Path, reason: str) -> None:
+        """Take over the terminals in another folder. Any other that runs is lost."""
+        names = [path.name for path in source.iterdir()]
+        for terminal in list(self.all.values()):
+            if terminal.id in names:
+                self._erase(terminal)
+            else:
+                terminal.finish("lost", reason=reason)
+        for name in names:
+            self._evict_if_full()
+            # A kill may have left part of one, which was not loaded.
+            shutil.rmtree(self._folder / name, ignore_errors=True)
+            self._load((source / name).rename(self._folder / name))
+
+    def claim(self, guest_name: str) -> Terminal | None:
+        return next((each for each in self.running.values() if each.guest_name == guest_name), None)
 
     @property
     def running(self) -> dict[str, Terminal]:

@@ -30,6 +30,7 @@ class TerminalOutcome(Message, tag="terminal_finished"):
     terminal: UUID
     state: TerminalState
     exit_code: int | None = None
+    reason: str = ""
 
 
 class EgressDenied(Struct, tag_field="kind", tag="egress_denied", frozen=True):

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from runtimes.protocol.checkpoints import Seed
 from runtimes.protocol.messages import Request, SessionRequest
 from runtimes.protocol.node import StorageQuota
 from runtimes.protocol.records import Cause, Notice, Outcome
@@ -23,6 +24,8 @@ class Launch(Order):
     # Why its snapshot may not be restored.
     without_memory: Cause | None = None
     storage: StorageQuota | None = None
+    # A sandbox that runs is stopped first. `Outcome.seeded` tells whether it has been applied.
+    seed: Seed | None = None
 
 
 class Suspend(Order):

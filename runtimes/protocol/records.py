@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Literal, TypedDict
+from uuid import UUID
 
 from msgspec import Struct, convert, field, to_builtins
 
@@ -72,6 +73,9 @@ class Outcome(Struct, kw_only=True):
     unplaced: str = ""
     snapshot_error: str = ""
     holders: list[Holder] = []
+    # The latest seed that has been applied, and why this order's was not.
+    seeded: UUID | None = None
+    seed_error: str = ""
     meter: Meter = field(default_factory=Meter)
 
 
@@ -94,6 +98,7 @@ class Record(Struct, forbid_unknown_fields=True):
     meter: Meter = field(default_factory=Meter)
     boot_id: str = ""
     hold_until: float = 0.0
+    seeded: UUID | None = None
     format: int = FORMAT
 
     @classmethod

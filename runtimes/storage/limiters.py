@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from runtimes.base import syscalls
+from runtimes.base.durable import sync_filesystem
 from runtimes.base.extents import device_extents
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.storage import writers
@@ -41,6 +42,9 @@ class Limiter:
 
     def hold(self, held: bool) -> None:
         """Stop it at once, where freezing would first ask the guest."""
+
+    def write_back(self) -> None:
+        """Write out what the host caches of it."""
 
 
 class MountedLimiter(Limiter):
@@ -84,6 +88,9 @@ class MountedLimiter(Limiter):
 
     def tmp_bytes(self) -> int:
         return allocated_bytes(self._mount_point / "tmp")
+
+    def write_back(self) -> None:
+        sync_filesystem(self._mount_point)
 
     def _inflate(self, balloon: int, start: int, size_bytes: int) -> None:
         try:

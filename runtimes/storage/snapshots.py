@@ -5,6 +5,7 @@ newer files would corrupt them, so the manifest is durably removed first.
 """
 
 import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -67,6 +68,17 @@ class Snapshot:
         sync_path(self.folder)
         write_json(self._manifest, {"format": FORMAT, "origin": origin, "sha256": checksums})
 
+    def link_from(self, source: "Snapshot", *, sync: bool = True) -> None:
+        """Become the same snapshot. Its files are replaced, and never written to, so they can be shared."""
+        manifest = {"format": FORMAT, "origin": source.origin(), "sha256": source._read("sha256")}
+        self.begin()
+        for path in source.folder.iterdir():
+            if path.suffix != ".new":
+                os.link(path, self.folder / path.name)
+        if sync:
+            sync_path(self.folder)
+        write_json(self._manifest, manifest, sync=sync)
+
     def origin(self) -> Origin:
         return self._read("origin")
 
@@ -87,7 +99,9 @@ class Snapshot:
         return self._manifest.read_bytes()
 
     def unpacked_files(self) -> list[Path]:
-        return [path for path in self.folder.iterdir() if path.suffix not in (PACKED, ".new")]
+        """Not those that a checkpoint has too, since packing them would only add a copy."""
+        plain = [path for path in self.folder.iterdir() if path.suffix not in (PACKED, ".new")]
+        return [path for path in plain if path.stat().st_nlink == 1]
 
     def packed_copy(self, path: Path) -> IO[bytes]:
         packed = tempfile.TemporaryFile(dir=self.folder.parent)  # noqa: SIM115  The caller closes it.

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ DURABLE_FOLDERS = {"workspace": "/workspace", "home": "/home/user", "output": "/
 # In the session's folder: a volume that is yet to enter the pool. Version 1 had no root filesystem in it.
 VERSION_1, VERSION_2 = "volume-v1.ext4", "volume-v2.ext4"
 _FICLONE = 0x40049409
+_INCOMPATIBLE_FEATURES_AT, _NEEDS_RECOVERY = 1024 + 0x60, 0x4
 _COPY_BYTES, _COPY_HEADROOM_BYTES = 16 * MIB, 512 * MIB
 
 
@@ -125,6 +127,24 @@ class VolumeFile:
             fcntl.ioctl(copy, _FICLONE, original.fileno())
             yield copy
 
+    def replace_with(self, source: "VolumeFile", *, sync: bool) -> None:
+        """Become a copy of a pooled volume, in one step, and share its blocks."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(source.pooled, "rb") as original, open(self._draft, "wb") as copy:
+                fcntl.ioctl(copy, _FICLONE, original.fileno())
+            # XFS logs its changes in order, so the new name cannot outlast a power cut without the blocks.
+            self._draft.replace(self.pooled)
+        finally:
+            self._draft.unlink(missing_ok=True)
+        if sync:
+            sync_path(self._pool.volumes)
+
+    def needs_recovery(self) -> bool:
+        """Whether it was copied, or its host stopped, while it was mounted."""
+        with open(self.path, "rb") as file:
+            return bool(os.pread(file.fileno(), 1, _INCOMPATIBLE_FEATURES_AT)[0] & _NEEDS_RECOVERY)
+
     def erase(self) -> None:
         if self._pool.exists:
             self._pool.attach()
@@ -162,6 +182,15 @@ class Volume:
         except RuntimeFailure:
             # After a power cut its journal must be replayed first, and a read-only device cannot do that.
             await self._mount()
+
+    async def recover(self, scratch: str) -> None:
+        """Replay its journal, which each of its copies would otherwise do, and remove a folder of it."""
+        if self.file.needs_recovery():
+            await self._mount()
+            try:
+                await asyncio.to_thread(shutil.rmtree, self.mount_point / scratch, ignore_errors=True)
+            finally:
+                await self.unmount()
 
     async def _mount(self, access: str = "rw") -> None:
         self.mount_point.mkdir(exist_ok=True)

@@ -37,6 +37,7 @@ from runtimes.protocol.specs import (
     host_memory_mb,
 )
 from runtimes.storage import bind_mounts, loop
+from runtimes.storage.clones import Clones
 from runtimes.storage.pool import Pool
 from runtimes.storage.volumes import Volume
 
@@ -75,6 +76,7 @@ class GvisorRuntime:
         self._chosen, self._agent = build, self._agents.ensure_current()
         self._upgrade_file = layout.node / UPGRADE_FILE
         self._features_of = cache(self._read_features)
+        self._clones = Clones(layout.node, host_mounts=True)
         self._bursts = memory_bursts.MemoryBursts()
         self._creating = 0
 
@@ -336,6 +338,25 @@ class GvisorRuntime:
         if (self._root / session).exists():
             await asyncio.to_thread(self._volume(session).file.erase)
             await asyncio.to_thread(shutil.rmtree, self._root / session)
+
+    async def copy_volume(self, session: str, checkpoint: str) -> None:
+        await self._clones.copy(self._volume(session).file, checkpoint)
+
+    async def seal_checkpoint(self, checkpoint: str) -> None:
+        # The snapshot has a copy of /tmp, if there is one.
+        await self._clones.volume(checkpoint).recover(scratch=bundle.TMP)
+        await self._clones.seal(checkpoint)
+
+    async def replace_volume(self, session: str, checkpoint: str) -> None:
+        if self._run_folder(session).exists() or self._cgroup(session).pids():
+            raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
+        await self._clones.restore(checkpoint, self._volume(session).file)
+
+    async def erase_checkpoint(self, checkpoint: str) -> None:
+        await self._clones.erase(checkpoint)
+
+    async def checkpoint_bytes(self, checkpoint: str) -> int:
+        return self._clones.size(checkpoint)
 
     def _has(self, session: str, feature: Feature) -> bool:
         """Whether the session's own build, which need not be the current one, has the feature."""

@@ -61,8 +61,9 @@ class Runsc:
             await self("resume")
 
     async def ensure_running(self) -> None:
-        await self.resume()
-        if (status := json.loads(await self("state"))["status"]) != "running":
+        if self.is_paused:
+            await self("resume")
+        elif (status := json.loads(await self("state"))["status"]) != "running":
             raise RuntimeFailure(f"The sandbox is {status}, and cannot go on.")
 
     async def collect_garbage(self) -> None:
