@@ -21,6 +21,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     catalog,
     checkpoints,
     commands,
+    comparisons,
     entries,
     exports,
     files,

@@ -21,6 +21,8 @@ ErrorCode = Literal[
     # Files.
     "bad_path", "directory_not_empty", "disk_full", "fence_unconfirmed", "file_not_found", "import_failed",
     "input_failed", "is_a_directory", "not_a_directory", "permission_denied",
+    # Checkpoints.
+    "comparison_failed", "too_many_comparisons",
 ]  # fmt: skip
 
 

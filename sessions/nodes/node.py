@@ -27,6 +27,7 @@ _REFUSALS: dict[ErrorCode, type[errors.Refusal]] = {
     "permission_denied": errors.Forbidden,
     "too_large": errors.TooLarge,
     "too_many_commands": errors.TooMany,
+    "too_many_comparisons": errors.TooMany,
     "too_many_processes": errors.TooMany,
     "too_many_shells": errors.TooMany,
     "too_many_streams": errors.TooMany,
