@@ -4,6 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+# In the node's folder, and in a driver's: it holds a folder for each checkpoint.
+CHECKPOINTS = "checkpoints"
+
 
 @dataclass(frozen=True)
 class Layout:

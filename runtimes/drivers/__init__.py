@@ -87,7 +87,14 @@ DRIVERS = {
             ),
         },
     ),
-    "microvm": Driver("microVM", needs_root=True, writable_root=True, build_folder="microvm-builds"),
+    "microvm": Driver(
+        "microVM",
+        needs_root=True,
+        copies_memory=True,
+        shares_blocks=True,
+        writable_root=True,
+        build_folder="microvm-builds",
+    ),
     "kubernetes": Driver(
         "Kubernetes",
         needs_root=False,

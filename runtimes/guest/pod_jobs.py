@@ -10,10 +10,12 @@ import sys
 import time
 from pathlib import Path
 
-VOLUME = "/volume"
+VOLUME, SOURCE = "/volume", "/source"
 FOLDERS = ("workspace", "home", "output", "input")
 # Of `probe`. Any other status is a failure to tell.
 REACHED, BLOCKED = 70, 71
+# `copy_folders` adds an errno to this, which is above the statuses that Python uses.
+FIRST_ERRNO = 2
 # A network plugin may take a moment to apply its rules to a new Pod.
 _SETTLE_SECONDS, _CONNECT_SECONDS = 10, 0.5
 
@@ -24,6 +26,21 @@ def make_folders() -> None:
         os.makedirs(f"{VOLUME}/{name}", exist_ok=True)
         os.chmod(f"{VOLUME}/{name}", 0o755)
     _flush(VOLUME)
+
+
+def copy_folders() -> None:
+    """Fills a new volume from another. /input is filled when a session first starts on it."""
+    from runtimes.base.tree_copy import copy_tree
+
+    # Unwinding gives back their modes to any files that were made readable.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        make_folders()
+        for name in set(FOLDERS) - {"input"}:
+            copy_tree(f"{SOURCE}/{name}", f"{VOLUME}/{name}")
+        _flush(VOLUME)
+    except OSError as error:
+        sys.exit(FIRST_ERRNO + (error.errno or 5))
 
 
 def probe(host: str, port: str, expected: str) -> None:

@@ -24,8 +24,8 @@ BOOT_ARGV = [
 
 
 def importer_sources() -> dict[str, bytes]:
-    """For a driver that must run the importer where the volume is."""
-    names = ("base/importer.py", "base/durable.py")
+    """For a driver that must run the importer, or make a copy, where the volume is."""
+    names = [f"base/{name}.py" for name in ("importer", "durable", "tree_copy", "extents", "syscalls")]
     return {f"{_PACKAGE.name}/{name}": (_PACKAGE / name).read_bytes() for name in names}
 
 

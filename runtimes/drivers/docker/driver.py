@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from runtimes.base import importer
 from runtimes.base.errors import OriginGone, RuntimeFailure, Unsupported
 from runtimes.base.layout import Layout
+from runtimes.base.sizes import allocated_bytes
 from runtimes.base.waiting import in_background, uninterruptible
 from runtimes.drivers import with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
@@ -21,6 +22,7 @@ from runtimes.drivers.docker.engine import Engine, Json
 from runtimes.drivers.docker.image_cache import ImageCache
 from runtimes.drivers.docker.jobs import Jobs
 from runtimes.drivers.docker.sandbox import Sandbox
+from runtimes.drivers.docker.session_resources import SessionResources
 from runtimes.drivers.docker.usage import Usage
 from runtimes.drivers.docker.volumes import Volumes
 from runtimes.images.agents import BOOT_ARGV, GUEST_PATH, AgentStore
@@ -123,6 +125,7 @@ class DockerRuntime:
         image, agent = self._image_for(spec, origin), origin["agent"] if origin else self._agent
         agent_folder = self._agent_folder(agent)
         oci_runtime = with_defaults(self.name, spec.options)["oci_runtime"]
+        volumes.remove_unused()
         volumes.ensure()
         volumes.ensure_input(inputs)
         resources.update(disk_mb=spec.limits.disk_mb)
@@ -242,6 +245,46 @@ class DockerRuntime:
 
         await self._end(session, erase)
 
+    async def copy_volume(self, session: str, checkpoint: str) -> None:
+        sandbox, copy = self._sandbox(session), self._checkpoint(checkpoint)
+
+        def copy_while_paused() -> None:
+            sandbox.pause()
+            self._copy(self._resources(session), copy)
+            if not sandbox.is_paused_or_stopped():
+                raise RuntimeFailure("The sandbox was thawed while its files were copied.")
+
+        await uninterruptible(self._call(self._slow_threads, copy_while_paused))
+
+    async def seal_checkpoint(self, checkpoint: str) -> None:
+        """The copy was flushed as it was made."""
+
+    async def replace_volume(self, session: str, checkpoint: str) -> None:
+        def replace() -> None:
+            source = self._checkpoint(checkpoint)
+            if not (source.state().has_files or source.saved_files.exists()):
+                raise RuntimeFailure("The checkpoint's files are not on this node.")
+            if self._sandbox(session).state().get("Running"):
+                raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
+            self._copy(source, self._resources(session))
+
+        await uninterruptible(self._call(self._slow_threads, replace))
+
+    def _copy(self, source: SessionResources, target: SessionResources) -> None:
+        Volumes(self._engine, self.image_cache, target).copy_from(source, self._jobs)
+
+    async def erase_checkpoint(self, checkpoint: str) -> None:
+        if (resources := self._checkpoint(checkpoint)).folder.exists():
+            await self._call(self._slow_threads, Volumes(self._engine, self.image_cache, resources).remove)
+            await asyncio.to_thread(shutil.rmtree, resources.folder)
+
+    async def checkpoint_bytes(self, checkpoint: str) -> int:
+        resources = self._checkpoint(checkpoint)
+        return resources.state().copied_bytes or allocated_bytes(resources.saved_files)
+
+    def _checkpoint(self, checkpoint: str) -> SessionResources:
+        return SessionResources(self._layout, self._installation, checkpoint, checkpoint=True)
+
     async def _end(self, session: str, how: Callable[[], None]) -> None:
         resources = self._resources(session)
         # Another driver's session must not wait for this engine.
@@ -250,8 +293,8 @@ class DockerRuntime:
             await self._call(self._slow_threads, how)
         self._usage.forget(resources.sandbox)
 
-    def _resources(self, session: str) -> session_resources.SessionResources:
-        return session_resources.SessionResources(self._layout, self._installation, session)
+    def _resources(self, session: str) -> SessionResources:
+        return SessionResources(self._layout, self._installation, session)
 
     def _sandbox(self, session: str) -> Sandbox:
         return Sandbox(self._engine, self._resources(session))

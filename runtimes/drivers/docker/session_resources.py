@@ -1,5 +1,6 @@
-"""A session's stored state on the node, and the names of its containers and volumes."""
+"""A session's or a checkpoint's stored state on the node, and the names of its containers and volumes."""
 
+import copy
 import hashlib
 import secrets
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from runtimes.base.durable import read_json, sync_path, write_json
 from runtimes.base.errors import RuntimeFailure
-from runtimes.base.layout import Layout
+from runtimes.base.layout import CHECKPOINTS, Layout
 from runtimes.drivers.docker import containers
 
 FORMAT = 1
@@ -39,22 +40,37 @@ class State:
     disk_mb: int = 0
     # The `name` of the container's checkpoint, the snapshot's `note` of it, and whether it `ended` there.
     checkpoint: dict[str, str] = field(default_factory=dict)
+    # It ends the names of the volumes in use. A copy gets a new one, so that one write puts it in place.
+    suffix: str = ""
+    # That of volumes to remove: a copy that is not whole yet, or what a copy has replaced.
+    unused_suffix: str | None = None
+    # What its files took when they were copied.
+    copied_bytes: int = 0
 
 
 class SessionResources:
-    def __init__(self, layout: Layout, installation: str, session: str) -> None:
-        self.folder = root_of(layout) / session
+    def __init__(self, layout: Layout, installation: str, session: str, *, checkpoint: bool = False) -> None:
+        self.folder = (root_of(layout) / CHECKPOINTS if checkpoint else root_of(layout)) / session
         # What a restored backup has left, until the engine has it.
         self.saved_files = self.folder / "files-v1.tar"
         self.labels = {containers.INSTALLATION: installation, containers.SESSION: session}
         self.prefix = f"stockade-{installation}-{session}"
-        self.sandbox, self.holder, self.job = (
-            f"{self.prefix}-{role}" for role in ("sandbox", "holder", "job")
-        )
+        self.sandbox, self.job = f"{self.prefix}-sandbox", f"{self.prefix}-job"
+        self._suffix: str | None = None
         self._state_file = self.folder / _RUN / "state.json"
 
+    @property
+    def holder(self) -> str:
+        return self.volume("holder")
+
     def volume(self, name: str) -> str:
-        return f"{self.prefix}-{name}"
+        return f"{self.prefix}-{name}{self.state().suffix if self._suffix is None else self._suffix}"
+
+    def with_suffix(self, suffix: str) -> "SessionResources":
+        """The same, with the names of another set of volumes."""
+        other = copy.copy(self)
+        other._suffix = suffix
+        return other
 
     def state(self) -> State:
         with suppress(FileNotFoundError):
@@ -69,8 +85,8 @@ class SessionResources:
         if not self._state_file.exists():
             self._state_file.parent.mkdir(parents=True, exist_ok=True)
             # If a power cut lost these, the volumes would be taken for new and emptied.
-            sync_path(self.folder)
-            sync_path(self.folder.parent)
+            for folder in self._state_file.parents[1:4]:
+                sync_path(folder)
         elif before | changes == before:
             return
         write_json(self._state_file, before | changes)

@@ -1,16 +1,18 @@
 """A session's named volumes."""
 
 import os
+import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 
 from runtimes.base.errors import RuntimeFailure
-from runtimes.base.sizes import MIB
+from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.drivers.docker import containers, tars
 from runtimes.drivers.docker.engine import TRANSFER_SECONDS, Engine, Json
 from runtimes.drivers.docker.image_cache import ImageCache
+from runtimes.drivers.docker.jobs import Jobs
 from runtimes.drivers.docker.session_resources import SessionResources
 from runtimes.storage.volumes import DURABLE_FOLDERS, USER_ID
 
@@ -42,13 +44,16 @@ class Volumes:
             resources.update()
             self.remove()
             self._make_holder()
-            api = self._engine.api(TRANSFER_SECONDS)
-            api.put_archive(resources.holder, "/files", tars.of_empty_folders(DURABLE_FOLDERS, USER_ID))
-            if resources.saved_files.exists():
-                with open(resources.saved_files, "rb") as saved:
-                    api.put_archive(resources.holder, "/", saved)
+            self._unpack(resources.saved_files)
             resources.update(has_files=True)
         resources.saved_files.unlink(missing_ok=True)
+
+    def _unpack(self, saved_files: Path) -> None:
+        api, holder = self._engine.api(TRANSFER_SECONDS), self._resources.holder
+        api.put_archive(holder, "/files", tars.of_empty_folders(DURABLE_FOLDERS, USER_ID))
+        if saved_files.exists():
+            with open(saved_files, "rb") as saved:
+                api.put_archive(holder, "/", saved)
 
     def ensure_input(self, folder: Path) -> None:
         if not self._resources.state().has_input:
@@ -73,11 +78,58 @@ class Volumes:
                     )
             file.truncate()
 
+    def copy_from(self, source: SessionResources, jobs: Jobs) -> None:
+        """Put in place new volumes, with the files of `source`. If that fails, the old ones stay."""
+        resources = self._resources
+        self.remove_unused()
+        resources.update(unused_suffix=(suffix := f"-{secrets.token_hex(4)}"))
+        draft = resources.with_suffix(suffix)
+        try:
+            copied_bytes = Volumes(self._engine, self._image_cache, draft)._fill(source, jobs)
+            resources.update(
+                copied_bytes=copied_bytes,
+                disk_mb=source.state().disk_mb,
+                suffix=suffix,
+                unused_suffix=resources.state().suffix,
+                has_files=True,
+                has_input=False,
+                # Memory is only restored over the files that it was saved with.
+                checkpoint={},
+            )
+            resources.saved_files.unlink(missing_ok=True)
+        finally:
+            self.remove_unused()
+
+    def _fill(self, source: SessionResources, jobs: Jobs) -> int:
+        self._make_holder()
+        if source.state().has_files:
+            Volumes(self._engine, self._image_cache, source)._ensure_holder()
+            return jobs.copy_volumes(source, self._resources)
+        # It is from a backup, or is a session that has never started.
+        self._unpack(source.saved_files)
+        jobs.flush(self._resources)
+        return allocated_bytes(source.saved_files)
+
     def remove(self) -> None:
-        self._engine.remove_container(self._resources.holder)
+        self.remove_unused()
+        self._remove(self._resources)
+
+    def remove_unused(self) -> None:
+        """Call only while its sandbox is not running."""
+        state = self._resources.state()
+        if (suffix := state.unused_suffix) is not None:
+            # The engine keeps a volume while even a stopped container has it.
+            self._engine.remove_container(self._resources.job)
+            if not state.checkpoint:
+                self._engine.remove_container(self._resources.sandbox)
+            self._remove(self._resources.with_suffix(suffix))
+            self._resources.update(unused_suffix=None)
+
+    def _remove(self, resources: SessionResources) -> None:
+        self._engine.remove_container(resources.holder)
         for name in NAMES:
             with suppress(NotFound):
-                self._engine.api().remove_volume(self._resources.volume(name))
+                self._engine.api().remove_volume(resources.volume(name))
 
     def _ensure_holder(self) -> None:
         # While it exists, the engine lets nobody remove the volumes.
@@ -92,7 +144,12 @@ class Volumes:
                     f"The Docker engine has no volume {self._resources.volume(name)}. It was removed, "
                     "or the session was made with another engine or data folder."
                 ) from None
-        self._make_holder()
+        try:
+            self._make_holder()
+        except APIError:
+            # Another copy of the same checkpoint was first.
+            if not self._engine.container(self._resources.holder):
+                raise
 
     def _make_holder(self) -> None:
         mounts = [self.mount(name, f"/files/{name}") for name in DURABLE_FOLDERS]

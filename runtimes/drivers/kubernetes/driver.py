@@ -4,20 +4,20 @@ import asyncio
 import hashlib
 import logging
 import math
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from runtimes.base import importer
 from runtimes.base.errors import RuntimeFailure, Unschedulable, Unsupported
-from runtimes.base.layout import Layout
+from runtimes.base.layout import CHECKPOINTS, Layout
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.waiting import in_background
 from runtimes.drivers import with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
-from runtimes.drivers.kubernetes import execs, files, manifests, statuses
+from runtimes.drivers.kubernetes import execs, files, statuses
 from runtimes.drivers.kubernetes.api import Api, Unreachable, attempts
+from runtimes.drivers.kubernetes.claims import Claims, claim_of
 from runtimes.drivers.kubernetes.manifests import ROLE, SESSION, Manifests, command, name_of
 from runtimes.drivers.kubernetes.pods import START_SECONDS, Pods
 from runtimes.drivers.kubernetes.preflight import NOT_ENFORCED, Preflight
@@ -56,6 +56,7 @@ class KubernetesRuntime:
         self._pods = Pods(self._api, STOP_TIMEOUT_FACTOR * agent_seconds)
         self._preflight = Preflight(self._api, self._pods, self._manifests)
         self._exec_seconds = EXEC_TIMEOUT_FACTOR * agent_seconds
+        self._claims = Claims(self._api, self._pods, settings, self._exec_seconds)
         self._inputs: dict[str, Path] = {}
         # Why each has no machine, as last seen.
         self._unschedulable: dict[str, str] = {}
@@ -88,7 +89,7 @@ class KubernetesRuntime:
             raise Unsupported(f"The node cannot listen on STOCKADE_KUBERNETES_CANARY: {error}.") from None
         # A cluster that is away must not keep the node from its other drivers.
         with suppress(RuntimeFailure):
-            await self._pods.delete_all(f"{ROLE} in (reader, canary, control)")
+            await self._pods.delete_all(f"{ROLE} in (reader, copier, canary, control)")
 
     async def sessions(self) -> list[str]:
         return await asyncio.to_thread(self._layout.sessions_of, self.name)
@@ -114,7 +115,7 @@ class KubernetesRuntime:
             raise
         reference = await asyncio.to_thread(self.repository.reference, image)
         manifest = (await self._manifests(runtime_class)).sandbox(
-            session, spec, reference, is_first=not state.has_folders
+            session, claim_of(self._root / session), spec, reference, is_first=not state.has_folders
         )
         await self._ensure_claim(session, state, spec, inputs)
         self._inputs[session] = inputs
@@ -128,16 +129,13 @@ class KubernetesRuntime:
         raise RuntimeFailure("The session's last Pod is still in the cluster.")
 
     async def _ensure_claim(self, session: str, state: State, spec: Spec, inputs: Path) -> None:
+        await self._claims.remove_unused(folder := self._root / session)
         if state.has_folders:
-            await self._require_claim(session)
+            await self._claims.require(folder)
             return
         size_mb = spec.limits.disk_mb + math.ceil(await asyncio.to_thread(allocated_bytes, inputs) / MIB)
         await self._update_state(session, claimed_mb=size_mb)
-        await self._api.create(self._api.claims, manifests.claim(self._settings, session, size_mb))
-
-    async def _require_claim(self, session: str) -> None:
-        if await self._api.get(f"{self._api.claims}/{name_of(session)}") is None:
-            raise RuntimeFailure(f"The cluster no longer has its volume claim, {name_of(session)}.")
+        await self._claims.create(folder, claim_of(folder), size_mb)
 
     async def start(self, session: str) -> None:
         """Kubernetes has started the agent by itself, which runs nothing until the node greets it."""
@@ -245,8 +243,9 @@ class KubernetesRuntime:
         if not state.has_folders:
             files.write_empty(draft, budget)
             return
-        await self._require_claim(session)
-        async with self._pods.temporary((await self._manifests(state.runtime_class)).reader(session)) as name:
+        await self._claims.require(folder := self._root / session)
+        manifest = (await self._manifests(state.runtime_class)).reader(session, claim_of(folder))
+        async with self._pods.temporary(manifest) as name:
             await self._pods.wait(name, statuses.is_running, scheduling_seconds=START_SECONDS / 2)
             reader = await self._api.execute(name, "reader", command(pod_jobs.send_output))
             await files.fetch_output(reader, draft, paths, budget)
@@ -255,7 +254,7 @@ class KubernetesRuntime:
         self._unschedulable.pop(session, None)
         self._inputs.pop(session, None)
         if (state := self._state(session)).may_have_pod:
-            await self._pods.stop(name_of(session), state.pod_uid)
+            await self._pods.stop(name_of(session), state.pod_uid, claim_of(self._root / session))
             # Saved first: deleting the Pod also deletes the kubelet's confirmation.
             await self._update_state(session, may_have_pod=False, pod_uid="", probed=False)
             try:
@@ -271,10 +270,25 @@ class KubernetesRuntime:
         if await self._pods.get(name_of(session)):
             await self._update_state(session, may_have_pod=True)
             await self.stop(session)
-        await self._pods.delete_all(f"{SESSION}={session}")
-        await self._api.delete(claim := f"{self._api.claims}/{name_of(session)}")
-        async for _ in attempts(self._exec_seconds):
-            if await self._api.get(claim) is None:
-                await asyncio.to_thread(shutil.rmtree, folder)
-                return
-        raise RuntimeFailure("Kubernetes has not removed its volume claim yet.")
+        await self._claims.erase(folder)
+
+    async def copy_volume(self, session: str, checkpoint: str) -> None:
+        await self._copy(self._root / session, self._root / CHECKPOINTS / checkpoint)
+
+    async def seal_checkpoint(self, checkpoint: str) -> None:
+        """The copy was flushed as it was made."""
+
+    async def replace_volume(self, session: str, checkpoint: str) -> None:
+        if not State.load(source := self._root / CHECKPOINTS / checkpoint).claim:
+            raise RuntimeFailure("The checkpoint's files are not on this node.")
+        await self._copy(source, self._root / session)
+
+    async def _copy(self, source: Path, target: Path) -> None:
+        await self._claims.copy(source, target, await self._manifests(State.load(source).runtime_class))
+
+    async def erase_checkpoint(self, checkpoint: str) -> None:
+        if (folder := self._root / CHECKPOINTS / checkpoint).exists():
+            await self._claims.erase(folder)
+
+    async def checkpoint_bytes(self, checkpoint: str) -> int:
+        return State.load(self._root / CHECKPOINTS / checkpoint).claimed_mb * MIB

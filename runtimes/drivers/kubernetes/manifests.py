@@ -24,7 +24,7 @@ TEMPORARY_POD_SECONDS = 3600
 
 
 def name_of(session: str) -> str:
-    """The name of its claim and its Pod. Every generation has the same, so two cannot exist at once."""
+    """The name of its Pod and its first claim. Every generation has the same, so two cannot exist at once."""
     return f"stockade-{session}"
 
 
@@ -63,8 +63,8 @@ def _mount(volume: str, path: str, **more: object) -> Json:
     return {"name": volume, "mountPath": path, **more}
 
 
-def _claimed(session: str, *, read_only: bool) -> Json:
-    return {"name": "files", "persistentVolumeClaim": {"claimName": name_of(session), "readOnly": read_only}}
+def _claimed(claim: str, *, read_only: bool, name: str = "files") -> Json:
+    return {"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": read_only}}
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Manifests:
             **spec,
         )
 
-    def sandbox(self, session: str, spec: Spec, image: str, *, is_first: bool) -> Json:
+    def sandbox(self, session: str, claim: str, spec: Spec, image: str, *, is_first: bool) -> Json:
         memory_mb = spec.limits.memory_mb
         # Their files count as memory, so together they leave some for programs.
         scratch = {
@@ -141,7 +141,7 @@ class Manifests:
                 _container("sandbox", image, command(pod.run_agent), mounts, spec.limits.cpus, max_mb),
             ],
             volumes=[
-                _claimed(session, read_only=False),
+                _claimed(claim, read_only=False),
                 *(
                     {"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": f"{size}Mi"}}
                     for name, size in sizes.items()
@@ -151,26 +151,34 @@ class Manifests:
         manifest["metadata"]["finalizers"] = [FINALIZER]
         return manifest
 
-    def reader(self, session: str) -> Json:
+    def reader(self, session: str, claim: str) -> Json:
         mounts = [_mount("files", f"{pod_jobs.VOLUME}/output", subPath="output", readOnly=True)]
         container = _container("reader", self.tools, command(pod_jobs.wait), mounts, 1, READER_MB)
         # The room that its sandbox has just left must be enough.
         container["resources"]["requests"]["memory"] = "128Mi"
         return self._temporary_pod(
-            "reader", container, {SESSION: session}, volumes=[_claimed(session, read_only=True)]
+            "reader", container, {SESSION: session}, volumes=[_claimed(claim, read_only=True)]
         )
+
+    def copier(self, owner: str, source: str, target: str) -> Json:
+        mounts = [_mount("source", pod_jobs.SOURCE), _mount("files", pod_jobs.VOLUME)]
+        container = _container("copier", self.tools, command(pod_jobs.copy_folders), mounts, 1, READER_MB)
+        container["resources"]["requests"]["memory"] = "128Mi"
+        # The source is writable, since without privilege an unreadable file is read by changing its mode.
+        volumes = [_claimed(source, read_only=False, name="source"), _claimed(target, read_only=False)]
+        return self._temporary_pod("copier", container, {SESSION: owner}, volumes=volumes)
 
     def probe_pod(self, role: str, expected: int) -> Json:
         argv = command(pod_jobs.probe, *self.settings.canary, expected)
         return self._temporary_pod(role, _container("probe", self.tools, argv, [], 1, 2 * CHANNEL_MB), {})
 
 
-def claim(settings: Settings, session: str, size_mb: int) -> Json:
+def claim(settings: Settings, owner: str, name: str, size_mb: int) -> Json:
     chosen = {"storageClassName": settings.storage_class} if settings.storage_class else {}
     return {
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
-        "metadata": {"name": name_of(session), "labels": {SESSION: session}},
+        "metadata": {"name": name, "labels": {SESSION: owner}},
         "spec": {
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": f"{size_mb}Mi"}},

@@ -60,7 +60,7 @@ class Pods:
 
     @asynccontextmanager
     async def temporary(self, manifest: Json) -> AsyncIterator[str]:
-        """Runs a Pod within the block. It must write nothing, since its deletion is not confirmed."""
+        """Runs a Pod within the block. It must not write to a claim in use: its deletion is unconfirmed."""
         name = manifest["metadata"]["name"]
         try:
             await self._api.create(self._api.pods, manifest)
@@ -73,7 +73,7 @@ class Pods:
         for pod in await self._api.items(self._api.pods, labelSelector=labels):
             await self._api.delete(f"{self._api.pods}/{pod['metadata']['name']}")
 
-    async def stop(self, name: str, uid: str) -> None:
+    async def stop(self, name: str, uid: str, claim: str) -> None:
         """`uid` is empty if no Pod is known to have been made. A missing Pod is not proof that it stopped."""
         cause = "Its machine has not confirmed that its Pod has stopped."
         async for _ in attempts(self._stop_seconds):
@@ -81,7 +81,7 @@ class Pods:
                 if (pod := await self.get(name)) is None and not uid:
                     return
                 uid = pod["metadata"]["uid"] if pod else uid
-                if (pod and statuses.is_gone(pod)) or await self._is_fenced(name, uid):
+                if (pod and statuses.is_gone(pod)) or await self._is_fenced(claim, uid):
                     return
                 if pod is None:
                     cause = "Its Pod was removed before its machine had confirmed the stop."
@@ -92,7 +92,7 @@ class Pods:
                 cause = str(failure)
         log.warning(
             "%s If that machine is switched off, run: kubectl -n %s annotate --overwrite pvc %s %s=%s",
-            *(cause, self._api.namespace, name, FENCED, uid),
+            *(cause, self._api.namespace, claim, FENCED, uid),
         )
         raise RuntimeFailure(f"{cause} The node's log tells the operator what to do.")
 

@@ -1,4 +1,4 @@
-"""The node's stored state of a session's claim and Pod."""
+"""The node's stored state of a session's claim and Pod, or of a checkpoint's claim."""
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -21,6 +21,10 @@ class State:
     pod_uid: str = ""
     # That Pod has failed to reach the listener.
     probed: bool = False
+    # A copy's claim has a name of its own, so that one write puts it in place.
+    claim: str = ""
+    # One to remove: a copy that is not whole yet, or what a copy has replaced.
+    unused_claim: str = ""
 
     @classmethod
     def load(cls, folder: Path) -> "State":
@@ -31,6 +35,7 @@ class State:
     @classmethod
     def update(cls, folder: Path, **changes: object) -> None:
         if not folder.exists():
-            folder.mkdir()
-            sync_path(folder.parent)
+            folder.mkdir(parents=True)
+            for parent in folder.parents[:2]:
+                sync_path(parent)
         write_json(folder / _NAME, asdict(cls.load(folder)) | changes)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from runtimes.base import disk_space
@@ -61,6 +62,16 @@ def _copy(source: Path, draft: Path) -> None:
     if not os.path.lexists(source / "lost+found"):
         run_tool(["debugfs", "-w", "-R", "rmdir lost+found", draft], purpose=f"finish the disk {draft.name}")
     draft.chmod(0o444)
+
+
+def share_input(source: Path, target: Path) -> None:
+    """Give one folder the /input disk of another. Memory holds its layout, so a new one would not do."""
+    target.mkdir(parents=True, exist_ok=True)
+    # A session's /input never changes, so a disk that it has already is this one.
+    with suppress(FileNotFoundError, FileExistsError):
+        os.link(source / INPUT, target / INPUT)
+    for folder in (target, target.parent):
+        sync_path(folder)
 
 
 def of_image(rootfs: Path) -> Path:

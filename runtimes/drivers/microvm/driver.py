@@ -12,7 +12,7 @@ from pathlib import Path
 from runtimes.base.durable import read_json, sync_path
 from runtimes.base.errors import OriginGone, RuntimeFailure
 from runtimes.base.importer import Budget
-from runtimes.base.layout import Layout
+from runtimes.base.layout import CHECKPOINTS, Layout
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.tools import SetupError
 from runtimes.base.waiting import uninterruptible
@@ -34,6 +34,7 @@ from runtimes.protocol.specs import (
     has_lasting_root,
     host_memory_mb,
 )
+from runtimes.storage.clones import Clones
 from runtimes.storage.pool import Pool
 from runtimes.storage.volumes import VolumeFile
 
@@ -58,6 +59,7 @@ class MicrovmRuntime:
     def __init__(self, layout: Layout) -> None:
         self._root, self._store = layout.node / self.name, layout.images
         self._pool = Pool(layout.node)
+        self._clones, self._checkpoints = Clones(layout.node, host_mounts=False), layout.node / CHECKPOINTS
         self._cgroups = cgroup_tree.tree_of(layout.node)
         self._images, self._builds = ImageStore(layout.images), BuildStore(layout.images)
         self._agents = AgentStore(layout.images)
@@ -261,6 +263,28 @@ class MicrovmRuntime:
         if (self._root / session).exists():
             await asyncio.to_thread(self._volume(session).erase)
             await asyncio.to_thread(shutil.rmtree, self._root / session)
+
+    async def copy_volume(self, session: str, checkpoint: str) -> None:
+        with _failing_as("The volume could not be copied"):
+            await asyncio.to_thread(disks.share_input, self._root / session, self._checkpoints / checkpoint)
+            await self._clones.copy(self._volume(session), checkpoint)
+
+    async def seal_checkpoint(self, checkpoint: str) -> None:
+        await self._clones.seal(checkpoint)
+
+    async def replace_volume(self, session: str, checkpoint: str) -> None:
+        machine = self._machine(session)
+        if machine.folder.exists() or machine.cgroup.pids():
+            raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
+        with _failing_as("The checkpoint's volume could not be copied"):
+            await asyncio.to_thread(disks.share_input, self._checkpoints / checkpoint, machine.home)
+            await self._clones.restore(checkpoint, self._volume(session))
+
+    async def erase_checkpoint(self, checkpoint: str) -> None:
+        await self._clones.erase(checkpoint)
+
+    async def checkpoint_bytes(self, checkpoint: str) -> int:
+        return self._clones.size(checkpoint)
 
     def _volume(self, session: str) -> VolumeFile:
         return VolumeFile(self._pool, self._root / session)
