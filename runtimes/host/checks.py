@@ -35,6 +35,7 @@ def examine(layout: Layout) -> list[Finding]:
         findings.append(_packages())
     for name in drivers.enabled():
         findings += drivers.host_of(name).examine(layout)
+        findings.append(_copies(drivers.DRIVERS[name]))
     return [*findings, _image(layout), _disk_space(layout)]
 
 
@@ -129,6 +130,17 @@ def _cgroups() -> Finding:
         return Finding("cgroups", "fail", str(error))
     kind = "v2, delegated by systemd" if hierarchy.under_systemd else f"v{hierarchy.version}"
     return Finding("cgroups", "ok", f"{kind}: enforces CPU, memory and process limits, and freezes")
+
+
+def _copies(driver: drivers.Driver) -> Finding:
+    subject = f"{driver.title} copies"
+    if not driver.shares_blocks:
+        detail = "Checkpoints, rollbacks and forks are plain copies of all files, without memory."
+        return Finding(subject, "warn", detail, "For shared blocks and memory, use gVisor or a microVM.")
+    if _loop_devices().status == "ok" and _has_filesystem("xfs"):
+        return Finding(subject, "ok", "share blocks in the pool, whatever the host's own filesystem")
+    detail = "This host cannot mount the pool, which holds these volumes and shares their blocks."
+    return Finding(subject, "warn", detail, "Fix the above, or use Docker, which makes plain copies.")
 
 
 def _python() -> list[Finding]:

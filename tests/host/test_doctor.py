@@ -56,6 +56,20 @@ def test_doctor_and_the_node_give_the_same_fix(fix, monkeypatch, capsys, tmp_pat
     assert os.listdir(tmp_path) == []
 
 
+def test_doctor_says_where_copies_are_plain(monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("STOCKADE_RUNTIMES", "gvisor docker")
+    monkeypatch.setenv("STOCKADE_DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    main(["doctor"])
+    said = capsys.readouterr().out
+    assert re.search("ok +gVisor copies +share blocks", said)
+    assert re.search("warn +Docker copies .* plain copies", said)
+    monkeypatch.setattr(*GAPS["modprobe loop"])
+    main(["doctor"])
+    assert re.search(
+        "warn +gVisor copies .* cannot mount the pool.*\n.*plain copies", capsys.readouterr().out
+    )
+
+
 @pytest.mark.parametrize(("has_sudo", "status"), [(True, 0), (False, 1)])
 def test_an_ordinary_user_needs_sudo(monkeypatch, has_sudo, status):
     find_tool = checks.find_tool
