@@ -2,11 +2,12 @@
 
 import tarfile
 
-FORMAT = 1
+# Format 1 had each volume whole, in its session's folder.
+FORMAT, READABLE_FORMATS = 2, (1, 2)
 HEADER_NAME = "stockade-backup.json"
 CHECKSUM_NAME = "sha256"
-# The top of the archive: the data folder, the store, and the key to the credentials.
-DATA, STORE, KEY = "data", "store", "credentials.key"
+# The top of the archive: the data folder, the store, the pool's volumes, and the key to the credentials.
+DATA, STORE, POOL, KEY = "data", "store", "pool", "credentials.key"
 SPARSE_SUFFIX, SPARSE_COMMENT = ".sparse", "sparse"
 CHUNK_BYTES = 1024 * 1024
 ENDING_BYTES = 4 * tarfile.BLOCKSIZE

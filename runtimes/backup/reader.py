@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO, Literal
 
 from runtimes.backup import archive, encryption
+from runtimes.base.extents import clone_range
 from runtimes.base.tools import SetupError
 
 MAX_HEADER_BYTES = 64 * 1024
@@ -35,13 +36,22 @@ class Reader:
             start = plain.read(tarfile.BLOCKSIZE + MAX_HEADER_BYTES)
             self.header = self._read_header(start)
             self._check_sum(start, plain)
+        self.sizes: dict[str, int] = {}
         with self._opened() as tar:
-            self.sizes = {name: member.size for name, member in self._members(tar)}
+            for name, member in self._members(tar):
+                if _is_sparse(member):
+                    self._check_shared(name, _shape(_content(tar, member), member))
+                self.sizes[name] = member.size
         if f"{archive.DATA}/stockade.sqlite3" not in self.sizes:
             raise self._damaged("it has no database")
 
     def _damaged(self, why: str) -> SetupError:
         return SetupError(f"The backup {self._file.name} is damaged or incomplete: {why}. Use another.")
+
+    def _check_shared(self, name: str, shape: dict[str, Any]) -> None:
+        for source in shape.get("shared", ()):
+            if not (_in_pool(name) and _in_pool(source) and source in self.sizes):
+                raise self._damaged(f"{name!r} shares blocks with no volume of the backup")
 
     def _from_start(self) -> AbstractContextManager[BinaryIO]:
         self._file.seek(0)
@@ -58,9 +68,9 @@ class Reader:
             raise SetupError(f"{self._file.name} is not a Stockade backup, or its start is damaged.")
         try:
             header = json.loads(start[tarfile.BLOCKSIZE :][: member.size])
-            if header["format"] != archive.FORMAT:
+            if header["format"] not in archive.READABLE_FORMATS:
                 raise SetupError(
-                    f"{self._file.name} has format {header['format']!r}, and this release reads format "
+                    f"{self._file.name} has format {header['format']!r}, and this release reads up to format "
                     f"{archive.FORMAT}. Restore it with the release that took it, or a later one."
                 )
             return {"taken_at": str(header["taken_at"])}
@@ -88,7 +98,8 @@ class Reader:
     def _members(self, tar: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
         """Each lies in a folder that an earlier member made, so nothing is written through a link."""
         kinds: dict[str, bytes] = {}
-        tops = {archive.DATA: tarfile.DIRTYPE, archive.STORE: tarfile.DIRTYPE, archive.KEY: tarfile.REGTYPE}
+        tops = dict.fromkeys((archive.DATA, archive.STORE, archive.POOL), tarfile.DIRTYPE)
+        tops[archive.KEY] = tarfile.REGTYPE
         tar.next()
         while (member := tar.next()) and member.name != archive.CHECKSUM_NAME:
             # tarfile would remember every header, and there may be millions.
@@ -100,6 +111,8 @@ class Reader:
                 raise self._damaged(f"{name!r} is not a path that a backup has")
             if member.type not in (tarfile.DIRTYPE, tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE):
                 raise self._damaged(f"{name!r} is not a file, a folder or a link")
+            if _in_pool(name) and not (member.isreg() or member.isdir()):
+                raise self._damaged(f"{name!r} is not a volume")
             if member.islnk() and kinds.get(member.linkname) != tarfile.REGTYPE:
                 raise self._damaged(f"{name!r} is a link to no file of the backup")
             kinds[name] = member.type
@@ -120,7 +133,7 @@ class Reader:
                     continue
                 path, owner = placement
                 if member.isdir():
-                    path.mkdir(mode=0o700)
+                    path.mkdir(mode=0o700, exist_ok=name.split("/")[0] == archive.POOL)
                     folders.append((path, member, owner))
                 elif member.islnk():
                     if (original := place(member.linkname)) is None:
@@ -130,11 +143,15 @@ class Reader:
                     if member.issym():
                         path.symlink_to(member.linkname)
                     else:
-                        _write_file(path, _content(tar, member), member)
+                        _write_file(path, _content(tar, member), member, place)
                     _set_attributes(path, member, owner)
         # Last, since filling a folder changes its time.
         for folder in reversed(folders):
             _set_attributes(*folder)
+
+
+def _in_pool(name: str) -> bool:
+    return name.startswith(f"{archive.POOL}/")
 
 
 def _is_sparse(member: tarfile.TarInfo) -> bool:
@@ -147,17 +164,27 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     return content
 
 
-def _write_file(path: Path, content: IO[bytes], member: tarfile.TarInfo) -> None:
-    whole: dict[str, Any] = {"size": member.size, "extents": [(0, member.size)]}
-    shape = json.loads(content.readline()) if _is_sparse(member) else whole
+def _shape(content: IO[bytes], member: tarfile.TarInfo) -> dict[str, Any]:
+    whole = {"size": member.size, "extents": [(0, member.size)]}
+    return dict(json.loads(content.readline())) if _is_sparse(member) else whole
+
+
+def _write_file(path: Path, content: IO[bytes], member: tarfile.TarInfo, place: Placement) -> None:
+    shape = _shape(content, member)
     with open(path, "xb") as file:
+        file.truncate(shape["size"])
+        for name, ranges in shape.get("shared", {}).items():
+            placement = place(name)
+            assert placement
+            with open(placement[0], "rb") as source:
+                for offset, length, source_offset in ranges:
+                    clone_range(source.fileno(), source_offset, file.fileno(), offset, length)
         for offset, length in shape["extents"]:
             file.seek(offset)
             while length:
                 if not (chunk := content.read(min(archive.CHUNK_BYTES, length))):
                     raise ValueError(f"{member.name!r} is cut short")
                 length -= file.write(chunk)
-        file.truncate(shape["size"])
 
 
 def _set_attributes(path: Path, member: tarfile.TarInfo, owner: Owner | None) -> None:

@@ -3,19 +3,26 @@
 import json
 import os
 import shutil
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from runtimes.backup import RESTORE_NOTE, UNFINISHED_RESTORE
-from runtimes.backup.archive import DATA, KEY, STORE
+from runtimes.backup.archive import DATA, KEY, POOL, STORE
 from runtimes.backup.reader import Owner, Reader
 from runtimes.base.durable import sync_filesystem, sync_path
 from runtimes.base.layout import Layout
+from runtimes.base.sizes import MIB
 from runtimes.base.tools import SetupError
 from runtimes.images import garbage
 from runtimes.images.digest_store import DigestStore
+from runtimes.storage.pool import FILE as POOL_FILE
+from runtimes.storage.pool import Pool
+
+# What XFS needs beside the volumes' data.
+POOL_MARGIN_BYTES, BYTES_PER_POOL_MAP_BYTE = 256 * MIB, 50
 
 
 def require_empty(layout: Layout) -> None:
@@ -69,11 +76,14 @@ def restore(layout: Layout, reader: Reader, *, key_file: Path, newcomer: Owner, 
 def _unpack(layout: Layout, reader: Reader, unfinished: Path, owner: Owner) -> None:
     with ExitStack() as stack:
         drafts = _draft_store_entries(layout, reader, stack)
+        pool = stack.enter_context(_draft_pool(layout, reader, unfinished)) if POOL in reader.sizes else None
 
         def place(name: str) -> tuple[Path, Owner | None] | None:
             top, *parts = name.split("/")
             if top == DATA:
                 return unfinished / name, None if parts[:1] == [layout.node.name] else owner
+            if top == POOL and pool:
+                return pool.mount_point.joinpath(*parts), None
             if top == STORE and (draft := drafts.get("/".join(parts[:2]))):
                 return draft.joinpath(*parts[2:]), None
             return None
@@ -86,6 +96,26 @@ def _unpack(layout: Layout, reader: Reader, unfinished: Path, owner: Owner) -> N
             if not os.path.lexists(layout.images / name):
                 draft.rename(layout.images / name)
                 sync_path((layout.images / name).parent)
+
+
+@contextmanager
+def _draft_pool(layout: Layout, reader: Reader, unfinished: Path) -> Iterator[Pool]:
+    """Volumes go straight into a pool, since the host's own filesystem may be unable to share blocks."""
+    size = sum(size for name, size in reader.sizes.items() if name.startswith(f"{POOL}/"))
+    needed = size + size // BYTES_PER_POOL_MAP_BYTE + POOL_MARGIN_BYTES
+    pool = Pool(unfinished)
+    try:
+        pool.attach(headroom_bytes=0)
+        if needed > pool.available_bytes():
+            raise SetupError(
+                f"Nothing was restored. The volumes need {needed // MIB} MB free for {layout.data}."
+            )
+        pool.balance(needed)
+        yield pool
+        sync_filesystem(pool.mount_point)
+    finally:
+        pool.detach()
+    (unfinished / POOL_FILE).rename(unfinished / DATA / layout.node.name / POOL_FILE)
 
 
 def _draft_store_entries(layout: Layout, reader: Reader, stack: ExitStack) -> dict[str, Path]:

@@ -1,7 +1,7 @@
 """What goes into a backup, and the order that makes it consistent.
 
-Every session is held still while the database is read, so the backup shows one moment. Blobs and the
-store's entries never change, and are copied after the sessions have been let go.
+Every session is held still while the database is read, so the backup shows one moment. Checkpoints,
+blobs and the store's entries never change, and are copied after the sessions have been let go.
 """
 
 import os
@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -21,37 +20,22 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from runtimes import drivers
 from runtimes.backup import encryption
 from runtimes.backup.archive import DATA, KEY, STORE
-from runtimes.backup.holding import SESSION_NAME, HoldCall, SessionHold
+from runtimes.backup.holding import HoldCall, SessionHold
+from runtimes.backup.node_folder import add_node, included_children
 from runtimes.backup.writer import Writer
 from runtimes.base import databases
-from runtimes.base.durable import sync_filesystem, sync_path
+from runtimes.base.durable import sync_path
 from runtimes.base.layout import Layout
 from runtimes.base.pinning import blobs_pinned
 from runtimes.base.tools import Progress, SetupError
 from runtimes.images.builds import BuildStore
 from runtimes.images.digest_store import DIGEST, read_manifest
 from runtimes.images.image_store import NAME_SUFFIX
-from runtimes.protocol.records import RECORD, Cause, Record
-from runtimes.storage import pool
-from runtimes.storage.volumes import VERSION_1, VERSION_2, Volume
+from runtimes.protocol.checkpoints import Taken as Manifest
+from runtimes.protocol.records import Record
+from runtimes.storage.checkpoints import StoredCheckpoint
+from runtimes.storage.snapshots import Damaged
 
-# At the top of the data folder and the node's: what only running processes need, and what is copied apart.
-EXCLUDED_FILES = (
-    "ballast",
-    pool.FILE,
-    pool.FOLDER,
-    "*.new",
-    "lock",
-    "*.lock",
-    "*.pid",
-    "*.sock",
-    "broker",
-    "*.sqlite3",
-    "*.sqlite3-*",
-    f"{KEY}*",
-)
-# In a driver's folder, and in its folder for a session: what only this installation's sandboxes need.
-RUNTIME_ONLY = ("run", "volume")
 # In the data folder, and among the excluded files.
 SCRATCH_PREFIX, SCRATCH_SUFFIX = "backup-", ".new"
 
@@ -67,6 +51,7 @@ class Choices:
 @dataclass(frozen=True)
 class Taken:
     sessions: int
+    checkpoints: int
     # For each session of which it has only the files, the cause.
     without_memory: dict[str, str]
 
@@ -86,17 +71,18 @@ def take(layout: Layout, destination: Path, call: HoldCall | None, choices: Choi
         if key:
             writer.add_bytes(KEY, key)
         writer.add_folder(DATA, layout.data)
+        # While the sessions are held, so that none is later than the database.
+        checkpoints = [each for each in StoredCheckpoint.all(layout.node) if each.is_whole]
         if layout.node.exists():
-            with pool.Pool(layout.node).attached():
-                _add_node(writer, layout, hold, scratch)
+            add_node(writer, layout, hold, checkpoints, scratch)
         for name, copy in copies.items():
             writer.add_tree(f"{DATA}/{name}", copy)
         _add_the_rest(writer, layout, choices)
         records = [record for record in hold.records.values() if record and record.spec]
         if choices.with_store and layout.images.exists():
-            _add_store(writer, layout.images, records, say)
+            _add_store(writer, layout, [*records, *_manifests(checkpoints)], say)
         writer.finish()
-    return Taken(len(records), hold.without_memory)
+    return Taken(len(records), len(checkpoints), hold.without_memory)
 
 
 @contextmanager
@@ -159,75 +145,10 @@ def _opens_credentials(key: bytes, database: sqlite3.Connection) -> bool:
     return not values
 
 
-def _included_children(folder: Path) -> list[Path]:
-    children = sorted(folder.iterdir())
-    return [path for path in children if not any(fnmatch(path.name, each) for each in EXCLUDED_FILES)]
-
-
-def _add_node(writer: Writer, layout: Layout, hold: SessionHold, scratch: Path) -> None:
-    """`sessions` and each driver's folder alike hold a folder for each session."""
-    top, children = f"{DATA}/{layout.node.name}", _included_children(layout.node)
-    folders = [path for path in children if path.is_dir()]
-    writer.add_folder(top, layout.node)
-    for folder in folders:
-        writer.add_folder(f"{top}/{folder.name}", folder)
-    for session in hold.one_by_one():
-        for folder in folders:
-            name, path = f"{top}/{folder.name}/{session}", folder / session
-            if (driver := drivers.DRIVERS.get(folder.name)) and driver.volumes == "exported":
-                _add_exported(writer, name, layout, path, scratch)
-            elif folder.name == "sessions":
-                _add_records(writer, name, path, hold.without_memory.get(session), scratch)
-            elif path.exists():
-                _add_disks(writer, name, layout, path)
-    shared = [path for folder in folders for path in _included_children(folder)]
-    for path in [path for path in children if path not in folders] + shared:
-        if not SESSION_NAME.fullmatch(path.name) and path.name not in RUNTIME_ONLY:
-            writer.add_tree(f"{top}/{path.relative_to(layout.node)}", path)
-
-
-def _add_records(writer: Writer, name: str, folder: Path, unsaved: str | None, scratch: Path) -> None:
-    if unsaved is None:
-        writer.add_tree(name, folder)
-        return
-    writer.add_tree(name, folder, without=(RECORD,))
-    record, why = (
-        Record.load(folder),
-        Cause("backup", f"It is from a backup that lacks its memory. {unsaved}"),
-    )
-    record.phase, record.stopped = "running", why
-    record.save(scratch)
-    writer.add_tree(f"{name}/{RECORD}", scratch / RECORD)
-
-
-def _add_disks(writer: Writer, name: str, layout: Layout, folder: Path) -> None:
-    """A volume is stored in its session's folder, so a backup does not depend on the pool."""
-    volume = Volume(pool.Pool(layout.node), folder)
-    if os.path.ismount(volume.mount_point):
-        # One that has failed is copied as it is.
-        with suppress(OSError):
-            sync_filesystem(volume.mount_point)
-    if not volume.file.pooled.exists():
-        writer.add_tree(name, folder, without=RUNTIME_ONLY)
-        return
-    writer.add_tree(name, folder, without=(*RUNTIME_ONLY, VERSION_1, VERSION_2))
-    with volume.file.clone() as clone:
-        writer.add_file(f"{name}/{VERSION_2}", volume.file.pooled, clone.fileno())
-
-
-def _add_exported(writer: Writer, name: str, layout: Layout, folder: Path, scratch: Path) -> None:
-    if not folder.exists():
-        return
-    writer.add_folder(name, folder)
-    with drivers.backup_of(folder.parent.name).saved_files(layout, folder.name, scratch) as file:
-        if file:
-            writer.add_tree(f"{name}/{file.name}", file)
-
-
 def _add_the_rest(writer: Writer, layout: Layout, choices: Choices) -> None:
     apart = (layout.node, layout.images, layout.data / "store", layout.database_copies, choices.key_file)
     owner = layout.data.stat().st_uid
-    for path in _included_children(layout.data):
+    for path in included_children(layout.data):
         if path in apart or path.resolve() in apart:
             continue
         # `blobs` may be a link to another disk. Root must not fetch for the owner what is not theirs.
@@ -237,8 +158,15 @@ def _add_the_rest(writer: Writer, layout: Layout, choices: Choices) -> None:
         writer.add_tree(f"{DATA}/{path.name}", path.resolve(), without=("drafts",))
 
 
-def _add_store(writer: Writer, store: Path, records: list[Record], say: Progress) -> None:
-    """What the sessions were last run with, and what a new one would get."""
+def _manifests(checkpoints: list[StoredCheckpoint]) -> Iterator[Manifest]:
+    for checkpoint in checkpoints:
+        with suppress(Damaged):
+            yield checkpoint.read()
+
+
+def _add_store(writer: Writer, layout: Layout, records: list[Record | Manifest], say: Progress) -> None:
+    """What sessions and checkpoints were last run with, and what a new session could get."""
+    store = layout.images
     pointers = sorted(store.glob(f"*/*{NAME_SUFFIX}"))
     digests: set[str] = set()
     for record in records:

@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from runtimes.backup import archive
+from runtimes.backup.shared_blocks import Shared
 from runtimes.base.extents import data_extents
 from runtimes.base.tools import SetupError
+
+_NODE = f"{archive.DATA}/node/"
 
 
 class Writer:
@@ -20,7 +23,8 @@ class Writer:
 
     def __init__(self, file: BinaryIO, **header: Any) -> None:
         self._file, self._hash = file, hashlib.sha256()
-        self._linked: dict[tuple[int, int], str] = {}
+        self._linked: dict[tuple[int, ...], str] = {}
+        self._last_tree = ""
         self.add_bytes(archive.HEADER_NAME, json.dumps({"format": archive.FORMAT, **header}).encode())
 
     def finish(self) -> None:
@@ -38,8 +42,11 @@ class Writer:
 
     def add_tree(self, name: str, path: Path, *, without: Container[str] = ()) -> None:
         """Links are not followed. `without` names children of `path` to leave out."""
-        # Each tree may be restored without the others, so no hard link leads out of one.
-        self._linked.clear()
+        # A restore may leave out an entry of the store, and gives the node's files another owner than the
+        # rest. Within the node's folder, checkpoints and forks share files such as /input.
+        if not (name.startswith(_NODE) and self._last_tree.startswith(_NODE)):
+            self._linked.clear()
+        self._last_tree = name
         with suppress(FileNotFoundError):
             self._add(name, path, path.lstat().st_dev, without)
 
@@ -57,18 +64,21 @@ class Writer:
                         self._add(f"{name}/{child}", path / child, device)
         elif stat.S_ISLNK(status.st_mode):
             self._begin(_member(name, status, tarfile.SYMTYPE, os.readlink(path)))
-        elif first_name := self._linked.get((status.st_dev, status.st_ino)):
+        elif first_name := self._linked.get(_identity(status)):
             self._begin(_member(name, status, tarfile.LNKTYPE, first_name))
         elif stat.S_ISREG(status.st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
-                self.add_file(name, path, file.fileno())
+                self.add_file(name, path, file.fileno(), list(data_extents(file.fileno())), {})
 
-    def add_file(self, name: str, path: Path, descriptor: int) -> None:
+    def add_file(
+        self, name: str, path: Path, descriptor: int, extents: list[tuple[int, int]], shared: Shared
+    ) -> None:
         status = os.fstat(descriptor)
-        member, extents = _member(name, status, tarfile.REGTYPE), list(data_extents(descriptor))
+        member = _member(name, status, tarfile.REGTYPE)
         stored_bytes, preface = sum(length for _, length in extents), b""
         if stored_bytes < status.st_size:
-            preface = json.dumps({"size": status.st_size, "extents": extents}).encode() + b"\n"
+            shape = {"size": status.st_size, "extents": extents} | ({"shared": shared} if shared else {})
+            preface = json.dumps(shape).encode() + b"\n"
             member.name += archive.SPARSE_SUFFIX
             member.pax_headers = {**member.pax_headers, "comment": archive.SPARSE_COMMENT}
         member.size = len(preface) + stored_bytes
@@ -84,7 +94,7 @@ class Writer:
                 offset += len(chunk)
         self._write(bytes(-member.size % tarfile.BLOCKSIZE))
         if status.st_nlink > 1:
-            self._linked[status.st_dev, status.st_ino] = name
+            self._linked[_identity(status)] = name
 
     def _begin(self, member: tarfile.TarInfo) -> None:
         self._write(member.tobuf(tarfile.PAX_FORMAT, "utf-8"))
@@ -92,6 +102,11 @@ class Writer:
     def _write(self, data: bytes) -> None:
         self._hash.update(data)
         self._file.write(data)
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    """Not by number alone, since a session that is deleted meanwhile leaves its numbers to other files."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _member(name: str, status: os.stat_result, kind: bytes, target: str = "") -> tarfile.TarInfo:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from runtimes.base import syscalls
 
-_FIEMAP, _BATCH, _SHARED = 0xC020660B, 256, 0x2000
+_FIEMAP, _BATCH, _UNWRITTEN, _SHARED = 0xC020660B, 256, 0x800, 0x2000
+_CLONE_RANGE = 0x4020940D
 _HEADER, _EXTENT = struct.Struct("=QQIIII"), struct.Struct("=QQQ16xI12x")
 
 
@@ -37,16 +38,26 @@ def data_pieces(descriptor: int, max_bytes: int) -> Iterator[tuple[int, bytes]]:
 
 def device_extents(descriptor: int, start: int = 0) -> Iterator[tuple[int, int]]:
     """The offset and length, on its filesystem's device, of each part of a file from `start` on."""
-    return ((offset, length) for offset, length, _ in _mapped_extents(descriptor, start))
+    return ((offset, length) for _, offset, length, _ in _mapped_extents(descriptor, start))
+
+
+def written_extents(descriptor: int) -> Iterator[tuple[int, int, int]]:
+    """For each part of a flushed file that holds data: its offset, that on the device, and its length."""
+    return (extent[:3] for extent in _mapped_extents(descriptor, 0) if not extent[3] & _UNWRITTEN)
+
+
+def clone_range(source: int, source_offset: int, target: int, offset: int, length: int) -> None:
+    """Have the target share these blocks of the source."""
+    fcntl.ioctl(target, _CLONE_RANGE, struct.pack("=qQQQ", source, source_offset, length, offset))
 
 
 def shared_bytes(path: Path) -> int:
     """How much of a file is in blocks that another file has too."""
     with open(path, "rb") as file:
-        return sum(length for _, length, flags in _mapped_extents(file.fileno(), 0) if flags & _SHARED)
+        return sum(length for *_, length, flags in _mapped_extents(file.fileno(), 0) if flags & _SHARED)
 
 
-def _mapped_extents(descriptor: int, start: int) -> Iterator[tuple[int, int, int]]:
+def _mapped_extents(descriptor: int, start: int) -> Iterator[tuple[int, int, int, int]]:
     while True:
         buffer = bytearray(_HEADER.pack(start, 2**62, 0, 0, _BATCH, 0)) + bytes(_BATCH * _EXTENT.size)
         fcntl.ioctl(descriptor, _FIEMAP, buffer)
@@ -56,5 +67,5 @@ def _mapped_extents(descriptor: int, start: int) -> Iterator[tuple[int, int, int
         found = buffer[_HEADER.size :][: count * _EXTENT.size]
         for in_file, on_device, length, flags in _EXTENT.iter_unpack(found):
             before = max(0, start - in_file)
-            yield on_device + before, length - before, flags
+            yield in_file + before, on_device + before, length - before, flags
             start = in_file + length

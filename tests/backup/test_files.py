@@ -197,7 +197,7 @@ def test_roots_use_of_the_database_leaves_its_owner_able_to_use_it(made, monkeyp
         (lambda whole: whole[: -archive.ENDING_BYTES], "damaged or incomplete"),
         (lambda whole: whole[:2000], "damaged or incomplete"),
         (lambda whole: whole.replace(b"content", b"Content"), "checksum"),
-        (lambda whole: whole.replace(b'"format": 1', b'"format": 2', 1), "has format 2"),
+        (lambda whole: whole.replace(b'"format": 2', b'"format": 3', 1), "has format 3"),
         (lambda whole: b"", "not a Stockade backup"),
     ],
 )

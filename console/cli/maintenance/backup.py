@@ -20,7 +20,8 @@ from runtimes import drivers
 from runtimes.backup import archive, encryption, restoring, taking
 from runtimes.backup.holding import HoldCall
 from runtimes.backup.reader import Reader
-from runtimes.base.layout import Layout
+from runtimes.base import packages
+from runtimes.base.layout import CHECKPOINTS, Layout
 from runtimes.base.tools import SetupError
 from runtimes.host.snapshots import examine_snapshots
 from runtimes.protocol.client import NodeClient
@@ -65,7 +66,8 @@ def back_up(arguments: Namespace) -> None:
         with _backup_lock(layout), _hold_node(layout, force=arguments.force) as call:
             taken = taking.take(layout, destination, call, options, say)
     say(f"Backed up {layout.data} to {destination}")
-    say(f"Sessions: {taken.sessions}. Size: {destination.stat().st_size / 2**20:.1f} MiB.")
+    size_mib = destination.stat().st_size / 2**20
+    say(f"Sessions: {taken.sessions}. Checkpoints: {taken.checkpoints}. Size: {size_mib:.1f} MiB.")
     for name, why in sorted(taken.without_memory.items()):
         say(f"It has the files of session {uuid.UUID(name)}, and not its memory. {why}")
     if recipients:
@@ -92,6 +94,8 @@ def restore(arguments: Namespace) -> None:
             if os.geteuid() != 0:
                 caller = (os.geteuid(), os.getegid())
             by = _user_name(caller[0])
+            if archive.POOL in reader.sizes:
+                packages.install(packages.missing_packages(packages.FOR_SESSIONS), say)
             restoring.restore(layout, reader, key_file=_key_file(layout), newcomer=caller, by=by)
     say(f"Restored into {layout.data}. Run `stockade up` on it as {_user_name(layout.data.stat().st_uid)}.")
     if archive.KEY not in reader.sizes and not _key_file(layout).exists():
@@ -104,7 +108,8 @@ def restore(arguments: Namespace) -> None:
 def _remote_volumes(layout: Layout) -> str | None:
     """The title of a driver that has volumes which a backup cannot read."""
     for name, driver in drivers.DRIVERS.items():
-        if driver.volumes == "remote" and layout.sessions_of(name):
+        stored = [*layout.sessions_of(name), *(layout.node / name / CHECKPOINTS).glob("*")]
+        if driver.volumes == "remote" and stored:
             return driver.title
     return None
 

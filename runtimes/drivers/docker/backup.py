@@ -6,20 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runtimes.base.errors import RuntimeFailure
-from runtimes.base.layout import Layout
+from runtimes.base.layout import CHECKPOINTS, Layout
 from runtimes.base.tools import SetupError
-from runtimes.drivers.docker import session_resources
 from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.engine import Engine
 from runtimes.drivers.docker.image_cache import ImageCache
+from runtimes.drivers.docker.session_resources import SessionResources, installation_of
 from runtimes.drivers.docker.volumes import Volumes
 
 
 @contextmanager
-def saved_files(layout: Layout, session: str, scratch: Path) -> Iterator[Path | None]:
-    """A tar of the session's volumes, for its folder in the backup. The session must be frozen or stopped."""
-    installation = session_resources.installation_of(layout)
-    resources = session_resources.SessionResources(layout, installation, session)
+def saved_files(layout: Layout, folder: Path, scratch: Path) -> Iterator[Path | None]:
+    """A tar of a checkpoint's volumes, or a frozen or stopped session's, for its folder in the backup."""
+    kind = "checkpoint" if folder.parent.name == CHECKPOINTS else "session"
+    installation = installation_of(layout)
+    resources = SessionResources(layout, installation, folder.name, checkpoint=kind == "checkpoint")
     try:
         if not resources.state().has_files:
             yield resources.saved_files if resources.saved_files.exists() else None
@@ -29,8 +30,8 @@ def saved_files(layout: Layout, session: str, scratch: Path) -> Iterator[Path | 
             Volumes(engine, ImageCache(engine, layout.images, installation), resources).save(target)
     except RuntimeFailure as failure:
         raise SetupError(
-            f"No backup was made, since the files of session {uuid.UUID(session)} cannot be read. {failure} "
-            "STOCKADE_DOCKER_HOST must be set as it is for `stockade up`."
+            f"No backup was made, since the files of {kind} {uuid.UUID(folder.name)} cannot be read. "
+            f"{failure} STOCKADE_DOCKER_HOST must be set as it is for `stockade up`."
         ) from failure
     yield target
     target.unlink()
