@@ -1,4 +1,4 @@
-"""The call that compares a checkpoint's files with its session's. It reads a clone, so the session goes on."""
+"""Comparing a checkpoint's files with its session's. It reads a clone, so the session goes on."""
 
 import asyncio
 import os
