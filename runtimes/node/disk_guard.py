@@ -19,7 +19,7 @@ from runtimes.base.waiting import first_of, in_background, uninterruptible
 from runtimes.protocol.node import DiskState, StorageQuota
 from runtimes.protocol.specs import Spec, host_memory_mb
 from runtimes.storage import allowances
-from runtimes.storage.allowances import POOL_SLACK_BYTES, Demand, Plan
+from runtimes.storage.allowances import POOL_SLACK_BYTES, Demand, Plan, TenantUse
 from runtimes.storage.ballast import Ballast
 from runtimes.storage.ledger import Ledger
 from runtimes.storage.limiters import Limiter, limiter_for
@@ -32,9 +32,11 @@ SHARING_CHECK_SECONDS, REALLOCATE_SECONDS, AFTER_FAILURE_SECONDS = 2, 60, 2
 SHRINK_AFTER_SECONDS = 30
 # Enough for a sandbox to boot.
 START_BYTES = 16 * MIB
+# Enough to delete files, which also overwrites blocks.
+OVERWRITE_GRACE_BYTES = 64 * MIB
 HELD = (
     "The session is frozen, because its tenant's quota or the host's disk has no room for its writes. "
-    "Delete sessions or uploads, or ask the operator."
+    "Delete sessions, checkpoints or uploads, or ask the operator."
 )
 
 log = logging.getLogger(__name__)
@@ -62,6 +64,8 @@ class _Entry:
     # While it starts or is saved, it may grow to this size whatever its tenant stores.
     granted_size: int = 0
     shared: int = 0
+    # The least that it has had to itself since its tenant passed its quota.
+    own_at_quota: int | None = None
     held: bool = False
     stopping: bool = False
     change: asyncio.Task[None] | None = None
@@ -71,6 +75,15 @@ class _Entry:
     @property
     def is_settled(self) -> bool:
         return not self.stopping and (self.change is None or self.change.done())
+
+    def overwrites_past_quota(self, tenant: TenantUse) -> bool:
+        """Overwriting a shared block takes a new one, and needs no allowance."""
+        if tenant.stored <= tenant.quota or not self.shared:
+            self.own_at_quota = None
+            return False
+        own = self.limiter.size - self.shared
+        self.own_at_quota = own if self.own_at_quota is None else min(own, self.own_at_quota)
+        return own - self.own_at_quota > OVERWRITE_GRACE_BYTES
 
 
 class DiskGuard:
@@ -119,10 +132,11 @@ class DiskGuard:
     ) -> AsyncIterator[None]:
         """Gives a created sandbox its allowance. A restore writes back up to `restored_bytes`."""
         found = await uninterruptible(asyncio.to_thread(self._limiter_of, sandbox))
+        shared = await asyncio.to_thread(shared_bytes, found.file) if found else 0
         if entry := self._track(sandbox, found, admitted=False):
-            limiter = entry.limiter
+            limiter, entry.shared = entry.limiter, shared
             entry.granted_size = limiter.size + START_BYTES + restored_bytes * limiter.is_mounted
-            self._ledger.open(sandbox.id, limiter.size, quota=quota)
+            self._ledger.open(sandbox.id, limiter.size, quota=quota, shared=shared)
             await uninterruptible(self._admit(entry))
         try:
             yield
@@ -204,7 +218,6 @@ class DiskGuard:
         return entry
 
     async def _admit(self, entry: _Entry) -> None:
-        entry.shared = await asyncio.to_thread(shared_bytes, entry.limiter.file)
         if not self._try_to_admit(entry):
             await self._rebalance()
             if not self._try_to_admit(entry):
@@ -286,11 +299,13 @@ class DiskGuard:
         self._refused = plan.refused
         waiting = sum(each.limiter.owed for each in self._entries.values() if not each.admitted)
         overdrawn = plan.spare + waiting < -POOL_SLACK_BYTES // 2
+        tenants = self._ledger.tenants()
         for entry, allowance in zip(self._entries.values(), plan.allowances, strict=True):
             if entry.admitted and entry.is_settled:
                 limiter = entry.limiter
-                # No allowance can stop these two from writing.
+                # No allowance can stop these three from writing.
                 held = (overdrawn and entry.shared > 0) or (allowance == 0 and not limiter.refuses_writes)
+                held |= entry.overwrites_past_quota(tenants[self._ledger.tenant_of(entry.sandbox.id)])
                 limiter.hold(held)
                 if held != entry.held:
                     entry.held = held

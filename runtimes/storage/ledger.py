@@ -17,6 +17,8 @@ class _Volume:
     # The part of its tenant's total that is this volume, with its /input.
     counted: int
     input_bytes: int = 0
+    # What it shared with a checkpoint as it started, which its tenant is charged for already.
+    inherited: int = 0
 
     @property
     def uncounted(self) -> int:
@@ -39,10 +41,16 @@ class Ledger:
         self._tenants: dict[str, _Tenant] = {}
 
     def open(
-        self, session: str, size: int, *, quota: StorageQuota | None = None, room: int = _UNLIMITED
+        self,
+        session: str,
+        size: int,
+        *,
+        quota: StorageQuota | None = None,
+        room: int = _UNLIMITED,
+        shared: int = 0,
     ) -> None:
         """Until it has a quota, a session is a tenant of its own that may add `room`."""
-        self._volumes[session] = _Volume(session, size, counted=size)
+        self._volumes[session] = _Volume(session, size, counted=size, inherited=shared)
         self._tenants[session] = _Tenant(size + room, size)
         if quota:
             self.set_quota(quota)
@@ -58,7 +66,7 @@ class Ledger:
         tenant.in_bucket = quota.bucket_bytes
         for key, counted in quota.volume_bytes.items():
             if volume := self._volumes.get(key.hex):
-                volume.tenant, volume.counted = quota.tenant, counted
+                volume.tenant, volume.counted = quota.tenant, counted or volume.inherited
                 self._tenants.pop(key.hex, None)
 
     def note_size(self, session: str, size: int) -> None:

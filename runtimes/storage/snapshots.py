@@ -8,8 +8,12 @@ import hashlib
 import os
 import shutil
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -23,15 +27,33 @@ from runtimes.protocol.specs import Origin
 FORMAT = 1
 # A file may be there under this suffix instead, compressed. Its checksum is still that of the plain file.
 PACKED = ".zst"
+_REREAD_SECONDS = 300
 
 
 class Damaged(Exception):
     """The snapshot is not as it was written."""
 
 
+@dataclass
+class _Reading:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    checksum: str = ""
+
+
+@lru_cache(256)
+def _reading_of(*identity: int) -> _Reading:
+    return _Reading()
+
+
 def _checksum(path: Path) -> str:
+    """Copies that start together read a checkpoint's file once between them."""
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        status, period = os.fstat(file.fileno()), int(time.monotonic() // _REREAD_SECONDS)
+        reading = _reading_of(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, period)
+        with reading.lock:
+            if not reading.checksum or status.st_nlink == 1:
+                reading.checksum = hashlib.file_digest(file, "sha256").hexdigest()
+            return reading.checksum
 
 
 @contextmanager
@@ -138,11 +160,11 @@ class Snapshot:
         self.invalidate()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _read(self, field: str) -> dict[str, str]:
+    def _read(self, key: str) -> dict[str, str]:
         try:
             manifest = read_json(self._manifest)
             if manifest["format"] != FORMAT:
                 raise Damaged(f"It has format {manifest['format']}, which this release does not know.")
-            return dict(manifest[field])
+            return dict(manifest[key])
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise Damaged("Its manifest cannot be read.") from error

@@ -52,22 +52,46 @@ class VolumeFile:
             await asyncio.to_thread(self._pool.attach)
         unpooled = self._unpooled
         if not self.pooled.exists():
-            # Under another name until it is whole, or a crash would leave a volume that never mounts.
-            try:
-                if unpooled:
-                    await self._copy_in(unpooled)
-                    if self._enlarge(unpooled) and host_mounts:
-                        await repair(self._draft)
-                        await programs.run(["resize2fs", "-f", self._draft], seconds=REPAIR_SECONDS)
-                    await asyncio.to_thread(sync_path, self._draft)
-                else:
-                    await self._format(size_mb, features)
-                self._draft.replace(self.pooled)
-            finally:
-                self._draft.unlink(missing_ok=True)
+            with self._drafting():
+                await (self._import(unpooled, host_mounts) if unpooled else self._format(size_mb, features))
             await asyncio.to_thread(sync_path, self._pool.volumes)
         if unpooled:
             await asyncio.to_thread(unpooled.unlink)
+
+    async def replace_with(self, source: "VolumeFile", *, host_mounts: bool) -> None:
+        """Become a copy, in one step. It shares the blocks of a source that is in the pool."""
+        if not self._pool.is_attached:
+            await asyncio.to_thread(self._pool.attach)
+        if not source.path.exists():
+            raise RuntimeFailure("There is no volume to copy.")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._drafting():
+            if source.pooled.exists():
+                await uninterruptible(asyncio.to_thread(self._reflink, source.pooled))
+            else:
+                # It stays where it is, since a sandbox from an earlier release may be running on it.
+                await self._import(source.path, host_mounts)
+
+    @contextmanager
+    def _drafting(self) -> Iterator[None]:
+        """Under another name until it is whole, or a crash would leave a volume that never mounts."""
+        try:
+            yield
+            self._draft.replace(self.pooled)
+        finally:
+            self._draft.unlink(missing_ok=True)
+
+    def _reflink(self, source: Path) -> None:
+        # It needs no sync of its own: XFS logs it before the rename that follows.
+        with open(source, "rb") as original, open(self._draft, "wb") as copy:
+            fcntl.ioctl(copy, _FICLONE, original.fileno())
+
+    async def _import(self, source: Path, host_mounts: bool) -> None:
+        await self._copy_in(source)
+        if self._enlarge(source) and host_mounts:
+            await repair(self._draft)
+            await programs.run(["resize2fs", "-f", self._draft], seconds=REPAIR_SECONDS)
+        await asyncio.to_thread(sync_path, self._draft)
 
     async def _format(self, size_mb: int, features: str) -> None:
         with open(self._draft, "wb") as file:
@@ -126,19 +150,6 @@ class VolumeFile:
         with open(self.pooled, "rb") as original, tempfile.TemporaryFile(dir=self._pool.volumes) as copy:
             fcntl.ioctl(copy, _FICLONE, original.fileno())
             yield copy
-
-    def replace_with(self, source: "VolumeFile", *, sync: bool) -> None:
-        """Become a copy of a pooled volume, in one step, and share its blocks."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(source.pooled, "rb") as original, open(self._draft, "wb") as copy:
-                fcntl.ioctl(copy, _FICLONE, original.fileno())
-            # XFS logs its changes in order, so the new name cannot outlast a power cut without the blocks.
-            self._draft.replace(self.pooled)
-        finally:
-            self._draft.unlink(missing_ok=True)
-        if sync:
-            sync_path(self._pool.volumes)
 
     def needs_recovery(self) -> bool:
         """Whether it was copied, or its host stopped, while it was mounted."""
