@@ -222,7 +222,7 @@ class Commands:
         on_finished: Callable[[Command], None],
     ) -> None:
         self.folder, self.confirm_seconds = folder, confirm_seconds
-        self._budget_bytes, self._report = budget_bytes, on_finished
+        self.budget_bytes, self._report = budget_bytes, on_finished
         self._logs: dict[str, dict[int, OutputLog]] = {}  # Oldest first.
         self._used_bytes = 0
         self.running: dict[str, Command] = {}
@@ -279,7 +279,7 @@ class Commands:
     def logs_of(self, command_id: str) -> dict[int, OutputLog]:
         if command_id not in self._logs:
             self._logs[command_id] = {
-                lane: OutputLog(self.folder / f"{command_id}.{lane}", self._budget_bytes // 4)
+                lane: OutputLog(self.folder / f"{command_id}.{lane}", self.budget_bytes // 4)
                 for lane in Command.lanes
             }
         return self._logs[command_id]
@@ -312,7 +312,7 @@ class Commands:
         self._keep_within_budget()
 
     def _keep_within_budget(self) -> None:
-        while self._used_bytes > self._budget_bytes or len(self._logs) > MAX_KEPT:
+        while self._used_bytes > self.budget_bytes or len(self._logs) > MAX_KEPT:
             if oldest := next((name for name in self._logs if name not in self.running), None):
                 self._forget(oldest)
                 continue

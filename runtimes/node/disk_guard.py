@@ -58,7 +58,6 @@ class Sandbox(Protocol):
 class _Entry:
     sandbox: Sandbox
     limiter: Limiter
-    snapshot_bytes: int
     # Whether its guest may be running.
     admitted: bool
     # While it starts or is saved, it may grow to this size whatever its tenant stores.
@@ -71,6 +70,11 @@ class _Entry:
     change: asyncio.Task[None] | None = None
     # The larger of its allowances before and after that change.
     promised: int = 0
+
+    @property
+    def snapshot_bytes(self) -> int:
+        spec = self.sandbox.spec
+        return host_memory_mb(spec.limits.memory_mb, spec.overhead_mb) * MIB
 
     @property
     def is_settled(self) -> bool:
@@ -212,9 +216,7 @@ class DiskGuard:
         if limiter is None:
             return None
         limiter.measure()
-        spec = sandbox.spec
-        snapshot_bytes = host_memory_mb(spec.limits.memory_mb, spec.overhead_mb) * MIB
-        entry = self._entries[sandbox.id] = _Entry(sandbox, limiter, snapshot_bytes, admitted)
+        entry = self._entries[sandbox.id] = _Entry(sandbox, limiter, admitted)
         return entry
 
     async def _admit(self, entry: _Entry) -> None:

@@ -222,7 +222,7 @@ class Terminal(Stream):
 
 class Terminals:
     def __init__(self, host: Host, folder: Path, *, budget_bytes: int) -> None:
-        self._host, self._folder, self._budget_bytes = host, folder, budget_bytes
+        self._host, self._folder, self.budget_bytes = host, folder, budget_bytes
         self._cpu = CpuShare()
         self.all: dict[str, Terminal] = {}
         folder.mkdir(exist_ok=True)
@@ -265,7 +265,7 @@ class Terminals:
         folder = self._folder / terminal_id
         folder.mkdir(exist_ok=True)
         record = TerminalRecord(
-            time.time(), FirstScreen(program.cols, program.rows, self._budget_bytes // MAX_KEPT)
+            time.time(), FirstScreen(program.cols, program.rows, self.budget_bytes // MAX_KEPT)
         )
         terminal = Terminal(self._host, self._cpu, folder, record)
         terminal.screen = terminal.connect(Screen.create(folder, **to_builtins(record.first)))

@@ -72,6 +72,24 @@ class VolumeFile:
                 # It stays where it is, since a sandbox from an earlier release may be running on it.
                 await self._import(source.path, host_mounts)
 
+    def extend(self, size_mb: int) -> None:
+        """For a guest that grows the filesystem as it boots."""
+        if self.pooled.stat().st_size < size_mb * MIB:
+            os.truncate(self.pooled, size_mb * MIB)
+            sync_path(self.pooled)
+
+    async def grow(self, size_mb: int) -> None:
+        """While it is not mounted: growing it online takes CAP_SYS_RESOURCE, which root may lack."""
+        if self.pooled.stat().st_size >= size_mb * MIB:
+            return
+        # On a clone, since a crash in resize2fs can leave a filesystem that nothing repairs.
+        with self._drafting():
+            await uninterruptible(asyncio.to_thread(self._reflink, self.pooled))
+            os.truncate(self._draft, size_mb * MIB)
+            await _fill_file(self._draft)
+            await asyncio.to_thread(sync_path, self._draft)
+        await asyncio.to_thread(sync_path, self._pool.volumes)
+
     @contextmanager
     def _drafting(self) -> Iterator[None]:
         """Under another name until it is whole, or a crash would leave a volume that never mounts."""
@@ -89,8 +107,7 @@ class VolumeFile:
     async def _import(self, source: Path, host_mounts: bool) -> None:
         await self._copy_in(source)
         if self._enlarge(source) and host_mounts:
-            await repair(self._draft)
-            await programs.run(["resize2fs", "-f", self._draft], seconds=REPAIR_SECONDS)
+            await _fill_file(self._draft)
         await asyncio.to_thread(sync_path, self._draft)
 
     async def _format(self, size_mb: int, features: str) -> None:
@@ -171,6 +188,12 @@ async def repair(image: Path) -> None:
         await programs.run(["e2fsck", "-fy", image], seconds=REPAIR_SECONDS)
 
 
+async def _fill_file(image: Path) -> None:
+    """Grow the filesystem to the size of its file."""
+    await repair(image)
+    await programs.run(["resize2fs", "-f", image], seconds=REPAIR_SECONDS)
+
+
 class Volume:
     """A volume as the host mounts it, which it does only while a sandbox runs or its files are read."""
 
@@ -179,6 +202,7 @@ class Volume:
 
     async def attach(self, size_mb: int) -> None:
         await self.file.ensure(size_mb, host_mounts=True)
+        await self.file.grow(size_mb)
         await self._mount()
         if self.has_failed():
             await self.unmount()
