@@ -113,7 +113,7 @@ def _no_replacement(code: str, what: str) -> Forbidden:
 def replace_revoked(session: Session, offered: Catalog | None = None) -> Replacement:
     """It changes nothing unless the session's image or build was revoked, or its class was tightened."""
     revoked = {session.image_digest, session.runtime_build}.intersection(available.revoked_digests())
-    if not revoked and not _is_outdated(
+    if not revoked and not is_outdated(
         session.runtime_class, session.runtime, list(RuntimeClass.objects.all())
     ):
         return {}, None
@@ -154,7 +154,7 @@ def root_is_in_snapshot(session: Session) -> bool:
     return node.status_of(session).root_is_in_memory
 
 
-def _is_outdated(name: str, runtime: dict[str, Any], classes: list[RuntimeClass]) -> bool:
+def is_outdated(name: str, runtime: dict[str, Any], classes: list[RuntimeClass]) -> bool:
     """Whether a sandbox has other options than its class now, or root where the class has none."""
     for row in classes:
         if row.name == name:
@@ -193,5 +193,5 @@ def barred_among(sessions: QuerySet[Session]) -> set[UUID]:
         key
         for key, stands, allowed, name, runtime, *digests in standings
         if not (stands and name in available.classes_open_to(allowed) and revoked.isdisjoint(digests))
-        or _is_outdated(name, runtime, classes)
+        or is_outdated(name, runtime, classes)
     }

@@ -30,7 +30,7 @@ from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal, Unavailable
 from sessions.core.fields import assign
 from sessions.egress import credentials, egress_rules
-from sessions.lifecycle import build_moves, lifetimes, operations, orphans, queue, yielding
+from sessions.lifecycle import build_moves, lifetimes, operations, orphans, queue, rollback, yielding
 from sessions.lifecycle.transitions import move
 from sessions.models import Command, Node, Session, Terminal
 from sessions.nodes import node
@@ -58,6 +58,7 @@ def reconcile() -> None:
         lifetimes.pause_due()
         host_capacity.observe()
         yielding.follow_up(sessions, statuses)
+        rollback.finish_interrupted()
         queue.admit_queued()
         _apply_idle_policy(sessions, statuses)
         yielding.make_room(sessions, statuses)
@@ -185,11 +186,13 @@ def _read_journal() -> None:
 
 def _apply_entry(entry: JournalEntry) -> None:
     event = entry.event
+    # A rollback brings programs back, and must not be undone by a late report of their earlier end.
+    its_own = {"session": entry.session, "generation__lte": entry.generation}
     if isinstance(event, CommandOutcome):
-        for command in Command.objects.filter(pk=event.command, session=entry.session):
+        for command in Command.objects.filter(pk=event.command, **its_own):
             commands.record_outcome(command, event)
     elif isinstance(event, TerminalOutcome):
-        for terminal in Terminal.objects.filter(pk=event.terminal, session=entry.session):
+        for terminal in Terminal.objects.filter(pk=event.terminal, **its_own):
             terminals.record_outcome(terminal, event)
     elif session := Session.objects.filter(pk=entry.session).first():
         session.generation, at = entry.generation, datetime.fromtimestamp(entry.at, UTC)

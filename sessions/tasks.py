@@ -11,13 +11,13 @@ from django.conf import settings
 
 from runtimes.protocol.node import CollectStore, ForgetEnded
 from sessions import reconcile as reconciler
-from sessions.capacity import host_capacity, metering, storage, usage_history
+from sessions.capacity import host_capacity, metering, shared_blocks, storage, usage_history
 from sessions.catalog import available
 from sessions.content import erasing, transfers, uploads
 from sessions.core import idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
-from sessions.lifecycle import over_quota, spares
+from sessions.lifecycle import checkpoint_collection, over_quota, spares
 from sessions.nodes.node import LOCAL, node_named
 from sessions.review import artifacts, importing, job_steps
 
@@ -82,6 +82,13 @@ def free_storage() -> None:
         erasing.erase_unused(seconds=30)
         if lapsed:
             erasing.remove_drafts()
+
+
+@shared_task
+@_one_at_a_time
+def keep_checkpoints() -> None:
+    checkpoint_collection.collect()
+    shared_blocks.measure_changing()
 
 
 @shared_task

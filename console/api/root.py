@@ -14,6 +14,7 @@ from console.api import (
     artifacts,
     capacity,
     catalog,
+    checkpoints,
     commands,
     credentials,
     egress,
@@ -38,6 +39,7 @@ from sessions.people.tokens import authenticate
 
 ROUTERS = [
     sessions.router,
+    checkpoints.router,
     commands.router,
     files.router,
     uploads.router,

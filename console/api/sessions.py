@@ -12,6 +12,7 @@ from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, Wai
 from sessions.core.access import Can, session_for, sessions_for, tenant_for
 from sessions.egress import grants
 from sessions.lifecycle import managing, operations, quarantine, queue
+from sessions.lifecycle.checkpoints import checkpoint_for
 from sessions.models import Grant, Session, Upload
 
 router = Router(tags=["Sessions"])
@@ -44,6 +45,7 @@ class NewSession(SessionChanges):
     runtime_class: str | None = None
     limits: AskedLimits | None = None
     env: dict[str, str] | None = Field(None, description="For every command and terminal. Not for secrets.")
+    checkpoint: str | None = Field(None, description="Begin as a copy of this checkpoint, by its id.")
     inputs: list[str] | None = Field(None, description="IDs of uploads to provide under /input.")
     priority: Literal["interactive", "batch"] = Field("interactive", description="Priority in the queue.")
     wait_seconds: WaitSeconds = 30
@@ -93,6 +95,7 @@ class SessionOut(BaseModel):
     tenant: str
     owner: str
     generation: int
+    parent: UUID | None = Field(description="The checkpoint that it began from.")
     name: str
     labels: dict[str, str]
     image: str
@@ -162,7 +165,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
                 strict=True,
             )
         )
-        | {"inputs": inputs[session.pk]}
+        | {"inputs": inputs[session.pk], "parent": session.parent_id}
         | {"storage_bytes": session.volume_bytes + session.snapshot_bytes + session.output_bytes}
         | vars(live)
         | {"revocation": live.revocation and vars(live.revocation)}
@@ -178,8 +181,12 @@ def create_session(
     """Every field is optional."""
     body = body or NewSession()
     fields = body.model_dump(exclude_none=True)
+    key = once(request, body)
+    # A repeat must find its session even if the checkpoint has gone since.
+    if fields.pop("checkpoint", None) is not None and not key.is_repeat():
+        fields["checkpoint"] = checkpoint_for(request.auth, str(body.checkpoint), need=Can.CONTROL)
     created = managing.create_session(
-        tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **fields
+        tenant_for(request.auth, tenant), actor=request.auth, once=key, **fields
     )
     return Status(201, describe([created])[0])
 

@@ -49,6 +49,7 @@ class UsageOut(Schema):
     storage_mb: int = Field(description="The sum of the sizes below.")
     volume_bytes: int
     snapshot_bytes: int
+    checkpoint_bytes: int
     output_bytes: int = Field(description="Commands' logs and terminals' recordings.")
     upload_bytes: int
     artifact_bytes: int

@@ -40,10 +40,15 @@ class TerminalOut(Schema):
     created_at: datetime
     state: str = Field(description=", ".join(Terminal.State.values))
     exit_code: int | None
+    reason: str | None = Field(description="Why it was lost, if that is known, such as `rolled_back`.")
 
     @staticmethod
     def resolve_command(terminal: Terminal) -> str | None:
         return terminal.summary or None
+
+    @staticmethod
+    def resolve_reason(terminal: Terminal) -> str | None:
+        return terminal.reason or None
 
 
 class Cursor(Schema):

@@ -64,6 +64,9 @@ def measure(sessions: Sequence[Session]) -> None:
                     unmoved = Session.objects.filter(
                         pk=session.pk, state=session.state, operation=session.operation
                     )
+                    if session.parent_id and not session.volume_bytes:
+                        # Until `shared_blocks` has measured it, or ten new copies would look like ten disks.
+                        found[session.id]["repeated_bytes"] = found[session.id]["volume_bytes"]
                     unmoved.update(measured=True, **found[session.id])
                     assign(session, found[session.id])
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import BigIntegerField, Count, F, Q, QuerySet, Sum
+from django.db.models.functions import Greatest
 
 from runtimes.base.sizes import MIB
-from sessions.models import Blob, Publication, Session, Tenant, Transfer, Upload
+from sessions.models import Blob, Checkpoint, Publication, Session, Tenant, Transfer, Upload
 
 State = Session.State
 
@@ -26,6 +27,7 @@ class Usage:
     volume_bytes: int = 0
     snapshot_bytes: int = 0
     output_bytes: int = 0
+    checkpoint_bytes: int = 0
     upload_bytes: int = 0
     artifact_bytes: int = 0
     image_bytes: int = 0
@@ -34,7 +36,7 @@ class Usage:
 
     @property
     def storage_bytes(self) -> int:
-        of_sessions = self.volume_bytes + self.snapshot_bytes + self.output_bytes
+        of_sessions = self.volume_bytes + self.snapshot_bytes + self.output_bytes + self.checkpoint_bytes
         return of_sessions + self.upload_bytes + self.artifact_bytes + self.image_bytes + self.temporary_bytes
 
     @property
@@ -43,12 +45,15 @@ class Usage:
 
 
 def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]:
-    """By tenant id, for these tenants at least, in five queries."""
+    """By tenant id, for these tenants at least, in six queries."""
     ids = [tenant.pk for tenant in tenants or ()]
     scope = Tenant.objects.filter(pk=ids[0]) if len(ids) == 1 else Tenant.objects.all()
     mine = Q(tenant=ids[0]) if len(ids) == 1 else Q()
     unended = Session.objects.filter(mine, state__in=Session.UNENDED).values_list("tenant", "state")
-    stored = unended.annotate(Count("state"), Sum("volume_bytes"), Sum("snapshot_bytes"), Sum("output_bytes"))
+    own = Greatest(F("volume_bytes") - F("repeated_bytes"), 0, output_field=BigIntegerField())
+    stored = unended.annotate(
+        count=Count("state"), volumes=Sum(own), snapshots=Sum("snapshot_bytes"), output=Sum("output_bytes")
+    )
     charged = Session.objects.filter(mine, charged=True).values_list("tenant")
     kept = scope.values_list("pk", "artifact_bytes").annotate(Sum("images__size_bytes"))
     # A tenant that is made meanwhile must not fail the count.
@@ -73,6 +78,9 @@ def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]
         usages[tenant] = replace(usages[tenant], running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
     for tenant, size in Upload.objects.filter(mine).values_list("tenant").annotate(Sum("size")):
         usages[tenant].upload_bytes = size
+    checkpoints = Checkpoint.objects.filter(mine, state__in=Checkpoint.STORED).values_list("tenant")
+    for tenant, size in checkpoints.annotate(Sum("charged_bytes")):
+        usages[tenant].checkpoint_bytes = size
     for tenant, size in _temporary(ids[0] if len(ids) == 1 else None):
         # A deleted tenant's content outlasts it.
         if tenant in usages:

@@ -23,6 +23,7 @@ LOGGED_DETAILS = {
         "job",
         "publication",
         "upload",
+        "checkpoint",
     ),
 }
 

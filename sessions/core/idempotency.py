@@ -73,6 +73,11 @@ def without_key(actor: Actor) -> Once:
     return Once(actor, None, "")
 
 
+def forget_keys_of(undone: models.Model) -> None:
+    """Like `Once.forget`, for a process that did not take the request. The object must have a UUID."""
+    IdempotentRequest.objects.filter(object_id=str(undone.pk)).delete()
+
+
 def forget_old_keys() -> None:
     IdempotentRequest.objects.filter(created_at__lt=timezone.now() - KEPT_FOR).delete()
     FormSubmission.objects.filter(expires_at__lt=timezone.now()).delete()

@@ -13,8 +13,12 @@ MAX_GRANTS = 32
 
 
 def placeholder_of(grant: Grant) -> str:
-    """Always the same for a session and a name. It is no secret: it works only on that session's channel."""
-    return "stockade_" + hashlib.sha256(f"{grant.session_id.hex} {grant.name}".encode()).hexdigest()[:32]
+    """Always the same for a name, in a session and its copies, which have it in their memory.
+
+    It is no secret: the lease of the session that sends it says what it stands for, if anything.
+    """
+    seed = grant.session.placeholder_seed or grant.session_id
+    return "stockade_" + hashlib.sha256(f"{seed.hex} {grant.name}".encode()).hexdigest()[:32]
 
 
 def usable(grant: Grant, session: Session) -> Credential | None:
@@ -39,13 +43,18 @@ def grantable(session: Session, actor: Actor) -> dict[str, Credential]:
     return {credential.name: credential for credential in found}
 
 
-def set_grants(session: Session, names: list[str], *, actor: Actor) -> None:
+def set_grants(
+    session: Session, names: list[str], *, actor: Actor, inherited: dict[str, Credential] | None = None
+) -> None:
     """Give it exactly these. The caller holds the transaction, and records the change."""
     names = list(dict.fromkeys(names))
     if len(names) > MAX_GRANTS:
         raise Invalid("credentials", f"A session may have at most {MAX_GRANTS} credentials.")
     held = {grant.name: usable(grant, session) for grant in session.grants.select_related("credential")}
-    offered, taken = grantable(session, actor), dict.fromkeys(session.env, "the session's env")
+    offered, taken = (
+        grantable(session, actor) | (inherited or {}),
+        dict.fromkeys(session.env, "the session's env"),
+    )
     session.grants.exclude(name__in=names).update(credential=None)
     for name in names:
         if (credential := held.get(name) or offered.get(name)) is None:
@@ -63,6 +72,16 @@ def set_grants(session: Session, names: list[str], *, actor: Actor) -> None:
         session.grants.filter(credential=None).order_by("-id").values_list("id", flat=True)[MAX_GRANTS:]
     )
     session.grants.filter(id__in=list(long_gone)).delete()
+
+
+def inheritable(source: Session, *, actor: Actor) -> dict[str, Credential]:
+    """Those that it has, and that the actor may give a copy. One of theirs with the same name is not one."""
+    held = {grant.name: usable(grant, source) for grant in held_by(source.pk).order_by("id")}
+    return {
+        name: credential
+        for name, credential in held.items()
+        if credential and (credential.shared or credential.owner == actor.user)
+    }
 
 
 def held_by(session_id: UUID) -> QuerySet[Grant]:

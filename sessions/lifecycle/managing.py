@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.db import transaction
@@ -25,12 +26,12 @@ from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, Unavailable
 from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
-from sessions.egress import grants, renewal
+from sessions.egress import ceilings, grants, renewal
 from sessions.egress.egress_rules import narrowed
-from sessions.lifecycle import operations, queue, revocations, spares
+from sessions.lifecycle import copies, operations, queue, revocations, spares
 from sessions.lifecycle.orders import StoredOrder
 from sessions.lifecycle.transitions import TRANSITION_DEADLINE, settle
-from sessions.models import Installation, Session, Tenant
+from sessions.models import Checkpoint, Credential, Installation, Session, Tenant
 from sessions.nodes import node
 from sessions.nodes.node import node_of
 
@@ -101,64 +102,83 @@ def prepare_session(
     egress: list[str] | None = None,
     inputs: list[str] | None = None,
     priority: str = Session.Priority.INTERACTIVE,
-) -> Callable[[], Session]:
-    """Asks the node what it offers, and returns the part that must run in a transaction."""
+    checkpoint: Checkpoint | None = None,
+) -> Callable[..., Session]:
+    """Asks the node what it offers, and returns the part that must run in a transaction.
+
+    The caller has checked that the actor may use `checkpoint`.
+    """
     owner, offered, host = actor.user, available.current(), host_capacity.observe()
     assert owner is not None
     if priority not in Session.Priority.values:
         raise Invalid("priority", "Choose interactive or batch.")
 
-    def create() -> Session:
+    def from_an_image() -> dict[str, Any]:
         chosen_image, sized = offered.image(image, tenant), available.complete_limits(limits or {})
         chosen_class = offered.runtime_class(
             runtime_class or next(iter(available.classes_open_to(tenant.runtime_classes)), None)
         )
+        admission.admit(tenant, owner, chosen_class.name)
+        of_its_class, build = chosen_class.for_a_session(), offered.build(chosen_class.driver)
+        admission.require_unrevoked(chosen_image, build, offered)
+        available.require_compatible(chosen_image, chosen_class)
+        return of_its_class | {
+            "image": chosen_image.name,
+            "image_digest": chosen_image.digest,
+            "runtime_build": build.digest,
+            "egress": narrowed(tenant, egress),
+            "limits": sized,
+            "env": validation.env(env or {}),
+        }
+
+    def create(key: UUID | None = None, inherited: dict[str, Credential] | None = None) -> Session:
+        """A fork chooses its copies' ids, and may pass on credentials in place of naming them."""
+        if checkpoint:
+            asked = copies.Asked(image, runtime_class, limits or {}, env or {}, narrowed(tenant, egress))
+            fields = copies.fields_from(checkpoint, tenant, offered, asked, actor=actor)
+        else:
+            fields = from_an_image()
+        sized, granted = fields["limits"], credentials or list(inherited or ())
         times = {
             "idle_seconds": idle_seconds,
             "max_awake_seconds": max_awake_seconds,
             "expires_at": expires_at,
         }
-        admission.admit(tenant, owner, chosen_class.name)
-        of_its_class, build = chosen_class.for_a_session(), offered.build(chosen_class.driver)
-        admission.require_unrevoked(chosen_image, build, offered)
-        available.require_compatible(chosen_image, chosen_class)
         session = Session(
+            id=key or uuid4(),
             tenant=tenant,
             owner=owner,
             node=host,
-            image=chosen_image.name,
-            image_digest=chosen_image.digest,
-            runtime_build=build.digest,
-            egress=narrowed(tenant, egress),
-            limits=sized,
             priority=priority,
             cpus=sized["cpus"],
             memory_mb=int(sized["memory_mb"]),
-            host_memory_mb=host_memory_mb(int(sized["memory_mb"]), chosen_class.overhead_mb),
+            host_memory_mb=host_memory_mb(int(sized["memory_mb"]), fields["runtime"]["overhead_mb"]),
             charged=True,
             admitted_at=timezone.now(),
-            env=validation.env(env or {}),
             order=to_builtins(StoredOrder("launch")),
             changed_at=timezone.now(),
             deadline=timezone.now() + TRANSITION_DEADLINE,
-            **of_its_class,
+            **fields,
             **_checked({"name": name, "labels": labels, **times}),
         )
+        if checkpoint:
+            session.order = to_builtins(copies.first_order(session, offered))
         if wait := queue.apply(session):
             session.state, session.charged, session.deadline = Session.State.QUEUED, False, None
             session.generation = session.operation = 0
-        elif not inputs:
+        elif not (inputs or checkpoint):
             spares.claim(session)
         session.save(force_insert=True)
-        if credentials:
-            grants.set_grants(session, credentials, actor=actor)
+        if granted:
+            grants.set_grants(session, granted, actor=actor, inherited=inherited)
         if inputs:
             attach_inputs(session, inputs, actor=actor)
         event_detail: dict[str, Any] = {
             "inputs": inputs or [],
             "limits": session.limits,
-            "credentials": credentials or [],
+            "credentials": granted,
             "egress": session.egress,
+            **({"checkpoint": str(checkpoint.id)} if checkpoint else {}),
         }
         audit.record("session_created", session, actor=actor, image=session.image, **event_detail)
         if wait:
@@ -175,13 +195,15 @@ def change_session(session: Session, *, actor: Actor, **requested: Any) -> Sessi
     authority = {name: requested.pop(name) for name in ("credentials", "egress") if name in requested}
     changes = _checked(requested)
     if "egress" in authority:
-        changes["egress"] = narrowed(session.tenant, authority["egress"])
+        changes |= ceilings.changes_for(session, narrowed(session.tenant, authority["egress"]), actor=actor)
     if "credentials" in authority:
         grants.set_grants(session, authority["credentials"] or [], actor=actor)
     Session.objects.filter(pk=session.pk).update(**changes)
     assign(session, changes)
     event_detail = authority | {
-        name: str(value) if isinstance(value, datetime) else value for name, value in changes.items()
+        name: str(value) if isinstance(value, datetime) else value
+        for name, value in changes.items()
+        if name != "egress_ceiling"
     }
     if event_detail:
         event = audit.record("session_changed", session, actor=actor, **event_detail)

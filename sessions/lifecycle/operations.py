@@ -17,7 +17,7 @@ from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Refusal, SnapshotFailed, Unavailable
 from sessions.egress import leases, renewal
-from sessions.lifecycle import queue, returning
+from sessions.lifecycle import checkpoint_store, queue, returning, seeds
 from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import catch_up, give_order, order_end, reload, settle
 from sessions.models import Session
@@ -149,17 +149,20 @@ def resume_session(
     if session.state == State.SUSPENDING:
         raise Conflict("session_busy", "The session is still being suspended. Try again in a moment.")
     if session.state == State.SUSPENDED:
-        _admit_again(session, actor)
+        admit_again(session, actor)
     settle(session, _left(deadline), queue_seconds=queue_seconds)
     if session.state == State.SUSPENDED and session.reason == "start_failed":
         raise Unavailable("start_failed", f"The session could not start. {session.reason_detail}")
     return session
 
 
-def _admit_again(session: Session, actor: Actor) -> None:
+def admit_again(session: Session, actor: Actor) -> None:
+    """Launch or queue a suspended session. If it is being rolled back, this also saves its present."""
+    present = seeds.unsaved_present(session)
     try:
         admission.readmit(session)
-        replacement = admission.replace_revoked(session)
+        replacement = seeds.replacement_for(session)
+        taken = checkpoint_store.ask_node(present) if present else None
         renewal.renew_before_waking(session)
         with suppress(Unavailable):
             host_capacity.observe()
@@ -167,13 +170,23 @@ def _admit_again(session: Session, actor: Actor) -> None:
             reload(session)
             if session.state != State.SUSPENDED:
                 return
-            if wait := queue.apply(session):
-                queue.join(session, wait, actor=actor)
-            else:
-                queue.launch(session, replacement, actor=actor)
-    except Forbidden as refusal:
-        audit.record("resume_refused", session, actor=actor, code=refusal.code)
+            if unchanged := present == seeds.unsaved_present(session):
+                wait = queue.apply(session)
+                if present and taken:
+                    checkpoint_store.record_taken(present, taken, actor=Actor(present.maker))
+                    seeds.delete_surplus(session)
+                if wait:
+                    queue.join(session, wait, actor=actor)
+                else:
+                    queue.launch(session, replacement, actor=actor)
+    except Refusal as refusal:
+        if isinstance(refusal, Forbidden):
+            audit.record("resume_refused", session, actor=actor, code=refusal.code)
+        if present and refusal.code not in checkpoint_store.NO_ANSWER:
+            seeds.give_up_rollback(session, present, refusal.detail)
         raise
+    if not unchanged:
+        admit_again(session, actor)
 
 
 def _catch_up_and_renew(session: Session) -> None:
@@ -216,7 +229,7 @@ def wake(session: Session, *, actor: Actor, wait_seconds: float = WAKE_SECONDS) 
 
 def expect_wake(session: Session, *, actor: Actor) -> None:
     """Someone who could wake it is looking, so have its empty sandbox ready. No guest instruction runs."""
-    if (session.state, session.kept) == (State.SUSPENDED, Session.Kept.SNAPSHOT):
+    if (session.state, session.kept, session.seed_id) == (State.SUSPENDED, Session.Kept.SNAPSHOT, None):
         with suppress(Refusal):
             admission.readmit(session)
             if (
@@ -232,6 +245,8 @@ def end_session(
     """Stop it and erase its files, from any state. Its record stays."""
     order_end(session, actor=actor, reason=reason)
     settle(session, wait_seconds)
+    if wait_seconds:
+        checkpoint_store.erase_unneeded(session.checkpoints.all())
     return session
 
 

@@ -66,7 +66,7 @@ def _suspend_unaccounted(session: Session) -> None:
         settle(session, 0)
 
 
-def _unowned() -> list[uuid.UUID]:
+def unowned() -> list[uuid.UUID]:
     keys = node_named(LOCAL).call(ListStoredSessions())
     owned: set[uuid.UUID] = set()
     for start in range(0, len(keys), LOOKED_UP_AT_ONCE):
@@ -80,14 +80,14 @@ def _unowned() -> list[uuid.UUID]:
 def find(actor: Actor) -> list[Orphan]:
     """The volumes on the node that belong to no session."""
     access.require_operator(actor)
-    sizes = node_named(LOCAL).call(GetSizes(_unowned()))
+    sizes = node_named(LOCAL).call(GetSizes(unowned()))
     return [Orphan(key, sum(structs.astuple(size))) for key, size in sizes.items()]
 
 
 def erase(orphan_id: str | uuid.UUID, *, actor: Actor) -> None:
     access.require_operator(actor)
     key = access.parse_id(orphan_id, "orphan")
-    if key not in _unowned():
+    if key not in unowned():
         raise access.not_found("orphan")
     outcome = _order(key, _status(key), Destroy, 60)
     if outcome.phase != "ended":

@@ -15,7 +15,7 @@ from sessions.capacity.host_state import Claim, Wait
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unavailable
 from sessions.egress import grants, leases
-from sessions.lifecycle import returning
+from sessions.lifecycle import returning, seeds
 from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import follow, give_order, move
 from sessions.models import Installation, Session, Tenant
@@ -126,6 +126,9 @@ def launch(session: Session, replacement: admission.Replacement, *, actor: Actor
     """Charge it, and order its sandbox. The caller's transaction has found capacity for it."""
     # Once more, since only this check commits together with the order.
     admission.readmit(session)
+    if replacement[0].get("seed_id") != session.seed_id:
+        # It has been rolled back since that was worked out.
+        replacement = seeds.replacement_for(session)
     fields, without_memory = replacement
     lost = grants.take_withdrawals(session)
     order = StoredOrder("launch", Arguments(without_memory=without_memory), revoked=lost)
@@ -172,7 +175,7 @@ def _load(claim: Claim) -> Session:
 
 def _replacement_for(claim: Claim) -> admission.Replacement | Forbidden:
     try:
-        return admission.replace_revoked(_load(claim))
+        return seeds.replacement_for(_load(claim))
     except Forbidden as refusal:
         return refusal
 

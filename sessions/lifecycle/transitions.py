@@ -26,7 +26,7 @@ from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
 from sessions.core.fields import assign
 from sessions.egress import leases
-from sessions.lifecycle import spares
+from sessions.lifecycle import checkpoint_store, seeds, spares
 from sessions.lifecycle.orders import StoredOrder, order_of, request_for
 from sessions.models import Command, Session, Terminal
 from sessions.nodes import node
@@ -223,7 +223,7 @@ def _record(session: Session, outcome: Outcome) -> None:
     elif phase == "ended":
         _record_end(session, outcome)
     elif phase == "running":
-        _record_running(session, outcome)
+        _record_running_and_seed(session, outcome)
     elif phase == "quarantined":
         move(
             session,
@@ -237,6 +237,17 @@ def _record(session: Session, outcome: Outcome) -> None:
         order_end(session, actor=SYSTEM, reason="requested")
     elif phase == "suspended":
         _record_suspension(session, outcome)
+
+
+@transaction.atomic
+def _record_running_and_seed(session: Session, outcome: Outcome) -> None:
+    """Together, since a session that runs must have no seed: its next launch would discard its work."""
+    if not _unchanged(session).exists():
+        reload(session)
+        return
+    _record_running(session, outcome)
+    if session.seed_id:
+        seeds.record_running(session, outcome)
 
 
 def _record_running(session: Session, outcome: Outcome) -> None:
@@ -262,7 +273,7 @@ def _record_running(session: Session, outcome: Outcome) -> None:
         "image_digest": origin["image"],
         "runtime_build": origin["build"],
     }
-    if session.generation == 1:
+    if session.generation == 1 and not session.seed_id:
         move(session, State.RUNNING, "session_started", actor=SYSTEM, **changes)
         return
     resume = {
@@ -275,7 +286,7 @@ def _record_running(session: Session, outcome: Outcome) -> None:
     move(
         session,
         State.RUNNING,
-        "session_resumed",
+        "session_started" if session.generation == 1 else "session_resumed",
         actor=SYSTEM,
         event_detail=resume,
         last_resume=resume,
@@ -302,7 +313,8 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
     event_detail: dict[str, Any] = {"kept": kept, **({"detail": detail} if detail else {})}
     if reason == "idle":
         event_detail["idle_seconds"] = idle_seconds_applied(session)
-    moved = move(
+    suspend = partial(
+        move,
         session,
         State.SUSPENDED,
         "session_suspended",
@@ -318,6 +330,9 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
         charged=False,
         measured=False,
     )
+    with transaction.atomic():
+        if (moved := suspend()) and outcome.seed_error:
+            seeds.record_unapplied(session, outcome.seed_error)
     if moved:
         storage.measure([session])
 
@@ -331,7 +346,8 @@ def _record_end(session: Session, outcome: Outcome) -> None:
         "awake_since": None,
         "charged": False,
         "measured": True,
-        **dict.fromkeys(("volume_bytes", "snapshot_bytes", "output_bytes"), 0),
+        **dict.fromkeys(("volume_bytes", "snapshot_bytes", "output_bytes", "repeated_bytes"), 0),
+        "seed": None,
     }
     with transaction.atomic():
         if move(session, State.ENDED, "session_ended", actor=SYSTEM, meter=outcome.meter, **changes):
@@ -339,4 +355,5 @@ def _record_end(session: Session, outcome: Outcome) -> None:
                 state=Command.State.LOST, reason="deleted"
             )
             session.grants.all().delete()
+            checkpoint_store.delete_all_of(session)
             session.terminals.filter(state=Terminal.State.RUNNING).update(state=Terminal.State.LOST)

@@ -42,7 +42,10 @@ class Checkpoint(models.Model):
     state = models.CharField(max_length=16, choices=State, default=State.TAKING)
     # Whether it has memory. While it is being taken, whether that was asked for.
     memory = models.BooleanField()
+    # Its memory, and the files that its session has changed since.
     size_bytes = models.PositiveBigIntegerField(default=0)
+    # What it stores that no session has, nor an earlier checkpoint.
+    charged_bytes = models.PositiveBigIntegerField(default=0)
 
     # The session's own, at that instant.
     generation = models.PositiveIntegerField()
@@ -60,7 +63,7 @@ class Checkpoint(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["session", "created_at"]),
-            models.Index(fields=["state", "tenant", "size_bytes"], name="checkpoint_sizes"),
+            models.Index(fields=["state", "tenant", "charged_bytes"], name="checkpoint_sizes"),
         ]
 
     def __str__(self) -> str:

@@ -123,6 +123,8 @@ class Session(models.Model):
     volume_bytes = models.PositiveBigIntegerField(default=0)
     snapshot_bytes = models.PositiveBigIntegerField(default=0)
     output_bytes = models.PositiveBigIntegerField(default=0)
+    # The part of its volume that is charged already, to another session that shares those blocks.
+    repeated_bytes = models.PositiveBigIntegerField(default=0)
     # False from a stop until those have been read from the node.
     measured = models.BooleanField(default=True)
 
@@ -132,7 +134,14 @@ class Session(models.Model):
         indexes = [
             models.Index(fields=["state", "tenant", "priority", "changed_at"], name="session_lines"),
             models.Index(
-                fields=["tenant", "state", "volume_bytes", "snapshot_bytes", "output_bytes"],
+                fields=[
+                    "tenant",
+                    "state",
+                    "volume_bytes",
+                    "snapshot_bytes",
+                    "output_bytes",
+                    "repeated_bytes",
+                ],
                 name="session_sizes",
             ),
             models.Index(

@@ -92,7 +92,8 @@ def may_review(actor: Actor, session: Session) -> bool:
 
 
 def may_approve(actor: Actor, session: Session) -> bool:
-    return may_review(actor, session) and (session.owner != actor.user or session.tenant.self_review)
+    is_theirs = actor.user is not None and actor.user.pk in (session.owner_id, *session.source_owners)
+    return may_review(actor, session) and (not is_theirs or session.tenant.self_review)
 
 
 def _require_reviewer(actor: Actor, session: Session) -> None:
@@ -117,7 +118,9 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
     for session in {artifact.session for artifact in found.values()}:
         _require_reviewer(actor, session)
         if decision == "approve" and not may_approve(actor, session):
-            raise Forbidden("self_review", "Someone else must approve the artifacts of your own session.")
+            raise Forbidden(
+                "self_review", "Someone else must approve the artifacts of your own session, or a copy of it."
+            )
     for artifact_id, sha256 in requested:
         _require_decidable(found[artifact_id], sha256, before)
         # Earlier releases erased pending ones too.

@@ -18,7 +18,7 @@ from sessions.core import audit, slots, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, Refusal, TooMany
 from sessions.core.idempotency import Once, without_key
-from sessions.lifecycle import operations
+from sessions.lifecycle import operations, seeds
 from sessions.models import Artifact, Publication, Session
 from sessions.nodes.node import node_of
 
@@ -58,6 +58,7 @@ def record_publication(
     operations.require_not_quarantined(session)
     if not session.generation:
         raise Conflict("session_not_started", "The session has not run yet, so it has nothing to publish.")
+    seeds.require_none(session)
     admission.readmit(session)
     if session.publications.filter(state=State.IMPORTING).count() >= MAX_IMPORTING:
         raise TooMany(

@@ -93,7 +93,7 @@ def refresh_terminals(session: Session, terminals: list[Terminal]) -> list[Termi
 
 
 def record_outcome(terminal: Terminal, outcome: TerminalOutcome) -> None:
-    changes = {"state": outcome.state, "exit_code": outcome.exit_code}
+    changes = {"state": outcome.state, "exit_code": outcome.exit_code, "reason": outcome.reason}
     if outcome.state == Terminal.State.RUNNING:
         return
     with transaction.atomic():

@@ -20,6 +20,7 @@ PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
 BODIES = {
     "commands": {"command": "touch reached"},
     "input": {"text": "touch reached\r"},
+    "rollback": {"checkpoint": str(uuid.uuid4())},
     "hold": {"seconds": 60},
     "shares/<username>": {"access": "control"},
     "members": {"username": "intruder", "role": "manager"},
@@ -96,6 +97,7 @@ def objects_of(client):
         "invitation_id": client.ok("POST", f"{tenant}/invitations", role="member")["id"],
         "upload_id": client.post("/uploads?name=notes.txt", content=b"notes").json()["id"],
         "session_id": session.id,
+        "checkpoint_id": session.ok("POST", "/checkpoints", memory=False)["id"],
         "command_id": session.start("sleep 600", stdin=True)["id"],
         "terminal_id": session.terminal().id,
         "port": "8000",

@@ -1,0 +1,142 @@
+"""Keeps checkpoints' rows in step with their bytes on the node.
+
+A row is committed before the node is asked, and outlasts the bytes. So any process may be killed in between.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from runtimes.base.pinning import try_lock_for_erasing
+from runtimes.protocol.checkpoints import EraseCheckpoint, NotTaken, TakeCheckpoint, Taken
+from sessions.core import audit, idempotency
+from sessions.core.actors import SYSTEM, Actor
+from sessions.core.errors import Conflict, Refusal, SnapshotFailed
+from sessions.models import Checkpoint, Session
+from sessions.nodes.node import node_named
+
+Kind, State = Checkpoint.Kind, Checkpoint.State
+
+NODE_SECONDS = 600
+NO_ANSWER = ("node_unavailable", "node_slow")
+# By then an unlisted checkpoint has its copies or its template, or never will.
+CLAIMED_WITHIN = timedelta(seconds=NODE_SECONDS + 300)
+
+_NEEDED = Q(seeded__isnull=False)
+_INHERITED = (
+    *("tenant_id", "node_id", "generation", "image", "image_digest", "runtime_build", "runtime_class"),
+    *("runtime", "limits", "env", "egress"),
+)
+
+
+def begin(session: Session, *, actor: Actor, kind: str, name: str, memory: bool) -> Checkpoint:
+    inherited = {field: getattr(session, field) for field in _INHERITED}
+    return session.checkpoints.create(maker=actor.user, kind=kind, name=name, memory=memory, **inherited)
+
+
+def ask_node(checkpoint: Checkpoint) -> Taken:
+    """Safe to repeat. Call it outside any transaction."""
+    request = TakeCheckpoint(checkpoint.session_id, checkpoint.id, checkpoint.memory)
+    taken = node_named(checkpoint.node_id).call(request, NODE_SECONDS)
+    if isinstance(taken, NotTaken):
+        raise unsaved(taken.cause, taken.holders)
+    return taken
+
+
+def unsaved(error: str, holders: list[Any]) -> SnapshotFailed:
+    advice = "Remove the cause, or pass `memory: false` to save only its files."
+    return SnapshotFailed(f"The session's memory could not be saved. {error} {advice}", holders)
+
+
+@transaction.atomic
+def record_taken(checkpoint: Checkpoint, taken: Taken, *, actor: Actor) -> None:
+    # From the node, since the session may have restarted since the row was made.
+    runtime = {name: getattr(taken.spec, name) for name in checkpoint.runtime}
+    rows = Checkpoint.objects.filter(pk=checkpoint.pk)
+    won = rows.filter(state=State.TAKING).update(
+        state=State.READY,
+        memory=taken.memory,
+        size_bytes=taken.size_bytes,
+        charged_bytes=taken.size_bytes,
+        programs=[str(key) for key in (*taken.commands, *taken.terminals)],
+        image_digest=taken.origin.get("image", checkpoint.image_digest),
+        runtime_build=taken.origin.get("build", checkpoint.runtime_build),
+        runtime=runtime,
+    )
+    if not rows.exists():
+        raise Conflict("checkpoint_failed", "The checkpoint was given up before it was complete. Try again.")
+    checkpoint.refresh_from_db()
+    if won:
+        detail = {"memory": taken.memory, "purpose": checkpoint.kind, "paused_ms": taken.paused_ms}
+        _record("checkpoint_created", checkpoint, actor, **detail)
+
+
+def complete(checkpoint: Checkpoint, *, actor: Actor) -> None:
+    try:
+        taken = ask_node(checkpoint)
+    except Refusal as refusal:
+        # With no answer, the node may have taken it all the same.
+        if refusal.code not in NO_ANSWER:
+            abandon(checkpoint, refusal.detail, actor=actor)
+        raise
+    record_taken(checkpoint, taken, actor=actor)
+
+
+@transaction.atomic
+def abandon(checkpoint: Checkpoint, error: str, *, actor: Actor, event: str = "checkpoint_failed") -> bool:
+    """Forget one that is not complete, so that a retry works. Whatever the node has of it is collected."""
+    if not Checkpoint.objects.filter(pk=checkpoint.pk, state=State.TAKING).delete()[0]:
+        return False
+    idempotency.forget_keys_of(checkpoint)
+    _record(event, checkpoint, actor, error=error)
+    return True
+
+
+@transaction.atomic
+def hide(checkpoints: QuerySet[Checkpoint], *, actor: Actor, **detail: Any) -> None:
+    """Delete them, as far as users can tell. Their bytes stay for as long as something needs them."""
+    for checkpoint in checkpoints.filter(deleted_at=None).select_related("session"):
+        Checkpoint.objects.filter(pk=checkpoint.pk).update(deleted_at=timezone.now())
+        if checkpoint.state == State.READY and checkpoint.kind in Checkpoint.LISTED:
+            _record("checkpoint_deleted", checkpoint, actor, **detail)
+
+
+def delete_all_of(session: Session) -> None:
+    """It has ended. A fork or a build that is under way deletes its own."""
+    listed = session.checkpoints.filter(kind__in=Checkpoint.LISTED)
+    listed.filter(state=State.TAKING).delete()
+    hide(listed, actor=SYSTEM, reason="session_deleted")
+
+
+def _record(kind: str, checkpoint: Checkpoint, actor: Actor, **detail: Any) -> None:
+    audit.record(
+        kind, checkpoint.session, actor=actor, checkpoint=str(checkpoint.id), name=checkpoint.name, **detail
+    )
+
+
+def require_stored(checkpoint: Checkpoint) -> None:
+    """In the transaction that makes something need it. From then on it is not erased."""
+    if not Checkpoint.objects.filter(pk=checkpoint.pk, state=State.READY).exists():
+        raise Conflict("checkpoint_deleted", "The checkpoint has just been deleted.")
+
+
+def erase_unneeded(among: QuerySet[Checkpoint]) -> None:
+    """If the node is away, the worker tries again."""
+    unclaimed = ~Q(kind__in=Checkpoint.LISTED) & Q(created_at__lt=timezone.now() - CLAIMED_WITHIN)
+    unneeded = among.filter(Q(deleted_at__isnull=False) | unclaimed, state=State.READY).exclude(_NEEDED)
+    if unneeded.exists():
+        # A backup that has read the database has yet to copy them.
+        with transaction.atomic(), try_lock_for_erasing(settings.LAYOUT) as free:
+            if free:
+                unneeded.update(state=State.ERASING)
+    for checkpoint in among.filter(state=State.ERASING):
+        with suppress(Refusal):
+            node_named(checkpoint.node_id).call(EraseCheckpoint(checkpoint.id), NODE_SECONDS)
+            Checkpoint.objects.filter(pk=checkpoint.pk).update(
+                state=State.ERASED, charged_bytes=0, env={}, programs=[]
+            )

@@ -1,0 +1,184 @@
+"""Copies of a session: what they get, and what they must not."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.checkpoints.support import fork, is_stored, listed, roll_back, set_quota, take, used
+from tests.client import Session, Terminal, eventually, refusal
+from tests.egress.support import BEARER, CURL, add_credential
+from tests.servers import Server
+
+MIB = 1024 * 1024
+
+
+def share(session, client, access):
+    session.ok("PUT", f"/shares/{client.username}", access=access)
+
+
+def test_copies_run_the_sources_programs_under_new_ids_and_outlive_it(stack, owner, session):
+    session.sh("x=shared; echo source > file", shell="s")
+    reader, terminal = session.start("read line; echo got $line", stdin=True), session.terminal()
+    set_quota(stack, owner.tenant, max_running=2, max_queued=1)
+    assert refusal(session.request("POST", "/forks", json={"count": 3})) == (429, "queue_full")
+    assert len(owner.ok("GET", "/sessions")["items"]) == 1
+
+    body = {"count": 2, "labels": {"try": "a"}, "wait_seconds": 0}
+    session.ok("PUT", "/hold", seconds=600)
+    made, again = (
+        session.request("POST", "/forks", json=body, headers={"Idempotency-Key": "fork"}).json()["items"]
+        for _ in range(2)
+    )
+    assert [each["id"] for each in made] == [each["id"] for each in again]
+    assert (made[1]["state"], made[1]["labels"], made[1]["parent"]) == (
+        "queued",
+        {"try": "a"},
+        made[0]["parent"],
+    )
+    assert listed(session) == []
+    assert is_stored(stack, made[0]["parent"])
+    session.ok("DELETE")
+
+    ids = {reader["id"], terminal.id}
+    for number, copy in enumerate(Session(owner, each["id"]) for each in made):
+        assert copy.until(state="running")["last_resume"]["memory"] is True
+        (command,), (its_terminal,) = (copy.ok("GET", path)["items"] for path in ("/commands", "/terminals"))
+        ids |= {command["id"], its_terminal["id"]}
+        copy.ok("POST", f"/commands/{command['id']}/stdin", text=f"{number}\n")
+        assert copy.wait(command)["stdout"] == f"got {number}\n"
+        assert copy.sh("echo $x; cat file; echo copy > file", shell="s") == "shared\nsource"
+        screen = Terminal(copy, its_terminal["id"])
+        screen.type("echo $((6 * 7))\r")
+        screen.shows("42")
+    assert len(ids) == 6
+    eventually(lambda: not is_stored(stack, made[0]["parent"]))
+
+
+def test_a_placeholder_in_copied_memory_works_only_with_a_grant(stack, owner):
+    colleague = stack.member(owner.tenant)
+
+    def sends(session):
+        server.seen.clear()
+        session.run(f"{CURL} {server.url}", shell="s")
+        return [each["Authorization"] for each in server.seen]
+
+    with Server() as server:
+        stack.allow(owner.tenant, server)
+        add_credential(owner, server)
+        add_credential(colleague, server, secret="the-colleagues-own-secret")
+        source = owner.session(credentials=["key"])
+        placeholder = source.sh("echo $API_KEY", shell="s")
+        saved = take(source)
+        share(source, colleague, "control")
+
+        (own,) = fork(source)
+        assert own.sh("echo $API_KEY") == placeholder
+        assert sends(own) == [BEARER]
+        # The slot's name alone must neither give them the owner's, nor hand theirs to the owner's programs.
+        for copy in (
+            *fork(own, credentials=[]),
+            *fork(source, colleague),
+            owner.session(checkpoint=saved["id"]),
+        ):
+            assert copy.get()["credentials"] == []
+            assert sends(copy) == [f"Bearer {placeholder}"]
+            if copy.client is colleague:
+                copy.ok("PATCH", credentials=["key"])
+                assert sends(copy) == ["Bearer the-colleagues-own-secret"]
+            copy.ok("DELETE")
+
+        source.ok("PATCH", credentials=[])
+        assert roll_back(source, saved)["credentials"] == []
+        assert BEARER not in sends(source)
+        assert sends(own) == [BEARER]
+
+
+def test_a_copy_is_no_way_round_access_egress_or_review(stack):
+    tenant = stack.tenant("reviewed")
+    owner, colleague, manager = (stack.member(tenant, role) for role in ("reviewer", "member", "manager"))
+    for host in ("a.example.com", "b.example.com"):
+        manager.ok("POST", "/egress-rules", host=host)
+    source = owner.session()
+    source.sh("echo report > /output/report.txt")
+    saved = take(source, memory=False)
+    source.ok("PATCH", egress=["a.example.com"])
+    path, by_id = f"/checkpoints/{saved['id']}", {"checkpoint": saved["id"]}
+
+    def tries(client):
+        posts = ("/sessions", f"{source.path}/forks", f"{source.path}/rollback")
+        replies = [client.get(path), client.delete(path), *(client.post(each, json=by_id) for each in posts)]
+        return [reply.status_code for reply in replies]
+
+    assert tries(stack.member(stack.tenant(), "manager")) == tries(colleague) == [404] * 5
+    assert stack.operator.post(f"/sessions?tenant={stack.tenant()}", json=by_id).status_code == 404
+    share(source, colleague, "watch")
+    assert tries(colleague) == [200, 403, 403, 403, 403]
+    share(source, colleague, "control")
+    assert refusal(colleague.delete(path)) == (403, "owner_required")
+
+    wider = {"egress": ["b.example.com"]}
+    assert refusal(colleague.post("/sessions", json=by_id | wider)) == (403, "egress_narrowed")
+    (first,) = fork(source, colleague, **by_id)
+    (copy,) = fork(first, memory=False)
+    assert copy.get().items() >= {"owner": colleague.username, "egress": ["a.example.com"]}.items()
+    assert refusal(copy.request("PATCH", json=wider)) == (403, "egress_narrowed")
+    assert copy.ok("PATCH", egress=None)["egress"] == ["a.example.com"]
+    assert manager.ok("PATCH", copy.path, egress=None)["egress"] is None
+
+    assert refusal(copy.request("GET", "/files?path=/output/report.txt")) == (403, "review_required")
+    (artifact,) = copy.publish()["artifacts"]
+    assert refusal(owner.review("approve", artifact)) == (403, "self_review")
+    assert manager.review("approve", artifact).is_success
+
+
+def test_a_checkpoint_gives_only_files_once_its_class_has_lost_root(stack):
+    name = stack.runtime_class()
+    owner = stack.member(stack.tenant(runtime_classes=[name]))
+    source = owner.session()
+    source.sh("x=memory; echo file > file", shell="s")
+    saved = take(source)
+    stack.operator.ok("PATCH", f"/runtime-classes/{name}", allow_root=False, force=True)
+    assert owner.ok("GET", f"/checkpoints/{saved['id']}")["memory"] is False
+    source.until(state="suspended")
+    roll_back(source, saved)
+    for session in (source, owner.session(checkpoint=saved["id"])):
+        assert session.get()["last_resume"].items() >= {"memory": False, "reason": "class_changed"}.items()
+        assert session.sh("echo $x; cat file", shell="s") == "\nfile"
+        as_root = session.request("POST", "/commands", json={"command": "true", "user": "root"})
+        assert refusal(as_root) == (403, "root_not_allowed")
+
+
+def test_each_block_is_charged_once_and_a_full_tenant_can_save_no_more(stack, owner, session):
+    session.sh("head -c 40M /dev/urandom > data; sync")
+    saved = take(session, memory=False)
+    (copy,) = fork(session, checkpoint=saved["id"])
+    for each in (session, copy):
+        each.suspend(memory=False)
+    eventually(lambda: 40 <= used(stack, owner.tenant)["storage_mb"] < 75)
+
+    for each in (session, copy):
+        each.sh("head -c 40M /dev/urandom | dd of=data conv=notrunc,fsync status=none")
+    eventually(lambda: used(stack, owner.tenant)["storage_mb"] >= 120)
+    assert owner.ok("GET", f"/checkpoints/{saved['id']}")["size_bytes"] >= 40 * MIB
+    set_quota(stack, owner.tenant, storage_mb=115)
+    for path, body in (("/checkpoints", {}), ("/forks", {}), ("/rollback", {"checkpoint": saved["id"]})):
+        assert refusal(session.request("POST", path, json=body)) == (429, "storage_quota")
+    owner.ok("DELETE", f"/checkpoints/{saved['id']}")
+    eventually(lambda: used(stack, owner.tenant)["storage_mb"] < 115)
+
+
+def test_a_checkpoint_whose_row_is_lost_is_erased(stack, session):
+    lost, kept = (take(session, memory=False) for _ in range(2))
+    with closing(sqlite3.connect(stack.layout.database, timeout=30)) as database, database:
+        database.execute("DELETE FROM sandboxes_checkpoint WHERE id = ?", [lost["id"].replace("-", "")])
+    eventually(lambda: not is_stored(stack, lost["id"]))
+    assert is_stored(stack, kept["id"])
+
+
+@pytest.mark.soak
+def test_a_hundred_copies_queue_in_one_call(stack, owner, session):
+    set_quota(stack, owner.tenant, max_running=2)
+    made = session.ok("POST", "/forks", count=100, wait_seconds=0)["items"]
+    assert len({each["id"] for each in made}) == 100
+    assert sum(each["state"] == "queued" for each in made) >= 98
