@@ -33,9 +33,9 @@ class Conflict(Refusal):
 class SnapshotFailed(Conflict):
     """`holders` has the `pid`, `command` and `path` of each process that stands in the way."""
 
-    def __init__(self, detail: str, holders: list[dict[str, object]]) -> None:
+    def __init__(self, detail: str, holders: list[dict[str, object]], cause: str = "") -> None:
         super().__init__("snapshot_failed", detail)
-        self.holders = holders
+        self.holders, self.cause = holders, cause
 
 
 class Invalid(Refusal):

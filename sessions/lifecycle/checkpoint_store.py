@@ -50,7 +50,7 @@ def ask_node(checkpoint: Checkpoint) -> Taken:
 
 def unsaved(error: str, holders: list[Any]) -> SnapshotFailed:
     advice = "Remove the cause, or pass `memory: false` to save only its files."
-    return SnapshotFailed(f"The session's memory could not be saved. {error} {advice}", holders)
+    return SnapshotFailed(f"The session's memory could not be saved. {error} {advice}", holders, error)
 
 
 @transaction.atomic

@@ -22,7 +22,7 @@ from sessions.models import Installation, Session, Tenant
 
 State = Session.State
 
-_RESOURCES = {
+RESOURCES = {
     "running": "running sessions",
     "cpus": "CPUs",
     "memory_mb": "memory",
@@ -52,17 +52,17 @@ def explain(wait: Wait) -> str:
     if wait.lacks == "unsaved":
         return "The tenant's sessions that cannot be snapshotted have taken their share of the host."
     if wait.reason == "tenant_quota":
-        return f"The tenant has reached its quota of {_RESOURCES[wait.lacks]}."
+        return f"The tenant has reached its quota of {RESOURCES[wait.lacks]}."
     if wait.lacks == "running":
         return "The host has reached its limit of running sessions."
-    return f"Waiting for the host to have more {_RESOURCES[wait.lacks]} free."
+    return f"Waiting for the host to have more {RESOURCES[wait.lacks]} free."
 
 
-def _too_large(wait: Wait) -> str:
+def too_large(wait: Wait) -> str:
     if wait.lacks == "running":
         return "The tenant's quota allows no running sessions. Ask the operator."
     whose = "its tenant's quota allows" if wait.reason == "tenant_quota" else "this host has for sessions"
-    return f"It needs more {_RESOURCES[wait.lacks]} than {whose} in all. Ask the operator for more."
+    return f"It needs more {RESOURCES[wait.lacks]} than {whose} in all. Ask the operator for more."
 
 
 def apply(session: Session) -> Wait | None:
@@ -84,8 +84,8 @@ def apply(session: Session) -> Wait | None:
     plan = _decide([*([] if others_waiting else queue_state.waiting(front_only=True)), claim], installation)
     if never := plan.state.never_fits(claim):
         if is_new and never.lacks in _FIELDS:
-            raise Invalid(_FIELDS[never.lacks], _too_large(never), code="never_fits")
-        raise Forbidden("never_fits", _too_large(never))
+            raise Invalid(_FIELDS[never.lacks], too_large(never), code="never_fits")
+        raise Forbidden("never_fits", too_large(never))
     # Behind a long line, the front that was read may all fit while others still wait unseen.
     if not others_waiting and claim in plan.start and len(plan.start) <= queue_state.MAX_PER_PASS:
         return None
@@ -187,7 +187,7 @@ def _admit_next(replacements: dict[Any, admission.Replacement | Forbidden]) -> b
     for claim in plan.refuse:
         never = plan.state.never_fits(claim)
         assert never
-        leave(_load(claim), actor=SYSTEM, reason="never_fits", detail=_too_large(never))
+        leave(_load(claim), actor=SYSTEM, reason="never_fits", detail=too_large(never))
     for claim in plan.start[: queue_state.MAX_PER_PASS]:
         if claim.thaws:
             _thaw(_load(claim))
