@@ -17,7 +17,7 @@ from sessions.content import erasing, transfers, uploads
 from sessions.core import idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
-from sessions.lifecycle import checkpoint_collection, over_quota, spares
+from sessions.lifecycle import checkpoint_collection, image_imports, over_quota, spares
 from sessions.nodes.node import LOCAL, node_named
 from sessions.review import artifacts, importing, job_steps
 
@@ -94,6 +94,12 @@ def keep_checkpoints() -> None:
 @shared_task
 def advance_jobs() -> None:
     job_steps.advance_all()
+
+
+@shared_task
+@_one_at_a_time
+def advance_images() -> None:
+    image_imports.advance_all()
 
 
 @shared_task

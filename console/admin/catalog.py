@@ -9,12 +9,12 @@ from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 
 from console.pages.base import UserRequest, render_page
-from sessions.catalog import available
+from sessions.catalog import available, tenant_images
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Unavailable
 from sessions.lifecycle import build_moves
-from sessions.models import RevokedDigest, Session
+from sessions.models import RevokedDigest, Session, TenantImage
 
 
 def _rows(actor: Actor, field: str, names: dict[str, str]) -> list[dict[str, Any]]:
@@ -39,6 +39,10 @@ def show_catalog(request: UserRequest) -> HttpResponse:
     except Unavailable as refusal:
         return render_page(request, "admin/catalog.html", node_down=refusal.detail)
     images = {image.digest: image.name for image in catalog.images}
+    imported = (
+        tenant_images.images_for(request.actor).filter(TenantImage.USABLE).order_by("tenant__slug", "name")
+    )
+    images |= {image.digest: f"{image.name}, of {image.tenant}" for image in imported}
     builds = {build.digest: build.title for build in catalog.builds}
     return render_page(
         request,

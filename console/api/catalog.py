@@ -1,4 +1,4 @@
-"""Images, runtime classes and runtime builds."""
+"""Runtime classes and runtime builds."""
 
 from typing import Any
 from uuid import UUID
@@ -13,13 +13,6 @@ from sessions.core import access
 from sessions.lifecycle import build_moves
 
 router = Router(tags=["Images and runtime classes"])
-
-
-class ImageOut(Schema):
-    name: str
-    digest: str
-    size_bytes: int
-    revoked: bool
 
 
 class BuildOut(Schema):
@@ -81,11 +74,6 @@ class RuntimeClassChange(Body):
     force: bool = Field(False, description="Go ahead even if its sessions lose their processes.")
 
 
-@router.get("/images", response=Page[ImageOut])
-def list_images(request: Request) -> dict[str, Any]:
-    return {"items": available.current().images, "next": None}
-
-
 @router.get("/runtime-classes", response=Page[RuntimeClassOut])
 def list_runtime_classes(request: Request) -> dict[str, Any]:
     """Lists the classes that the caller's tenant may use. The operator sees all of them."""
@@ -137,13 +125,6 @@ def move_outdated_sessions(request: Request, body: Move) -> Status[dict[str, Any
     return Status(
         202, {"sessions": [each.pk for each in build_moves.move(body.sessions, actor=request.auth)]}
     )
-
-
-@router.patch("/images/{digest}", response=StandingOut)
-def revoke_image(request: Request, digest: str, body: Standing) -> dict[str, Any]:
-    """Operator only. Suspends its sessions. Once it is replaced, they resume with their files only."""
-    available.revoke("image", digest, revoked=body.revoked, actor=request.auth)
-    return {"digest": digest, "revoked": body.revoked}
 
 
 @router.patch("/runtime-builds/{digest}", response=StandingOut)

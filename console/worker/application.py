@@ -10,6 +10,7 @@ from runtimes.base.layout import Layout
 SCHEDULE_SECONDS = {
     "reconcile": 1,
     "advance_jobs": 1,
+    "advance_images": 1,
     "renew_credentials": 0.5,
     "keep_spares": 1,
     "measure": 3,

@@ -81,7 +81,7 @@ class DigestStore:
                 progress(f"Waiting for another installation that is writing to {self.folder}")
                 fcntl.flock(lock, fcntl.LOCK_EX)
             for abandoned in self.folder.glob(DRAFT_PREFIX + "*"):
-                _remove(abandoned)
+                remove_tree(abandoned)
             yield
 
     @contextmanager
@@ -91,7 +91,7 @@ class DigestStore:
         try:
             yield folder
         finally:
-            _remove(folder)
+            remove_tree(folder)
 
     def publish(self, draft: Path, digest: str, **fields: Any) -> None:
         if self.manifest(digest) is not None:
@@ -102,7 +102,7 @@ class DigestStore:
             sync_filesystem(draft)
         else:
             os.sync()
-        _remove(self.entry(digest))
+        remove_tree(self.entry(digest))
         draft.rename(self.entry(digest))
         sync_path(self.folder)
 
@@ -121,7 +121,7 @@ class DigestStore:
             sync_path(self.folder)
 
 
-def _remove(folder: Path) -> None:
+def remove_tree(folder: Path) -> None:
     if sys.platform != "linux":
         with suppress(FileNotFoundError):
             shutil.rmtree(folder)

@@ -26,6 +26,8 @@ from runtimes.images.image_store import ImageStore
 # An image or agent is chosen a moment before the row or record that refers to it is written.
 GRACE_SECONDS = 300
 KINDS = ("image", "agent", "build")
+# In the node's folder: a record for each image that a tenant has imported.
+IMPORT_RECORDS = "images"
 _REPORT = "needed-v1.json"
 _LIVE_SESSIONS = "SELECT DISTINCT image_digest, runtime_build FROM sandboxes_session WHERE state != 'ended'"
 
@@ -71,11 +73,10 @@ def in_use(store: Path) -> tuple[set[str], float]:
     digests = {image.digest for image in ImageStore(store).all()}
     if build := BuildStore(store).newest():
         digests.add(build.digest)
-    for registration in filter(None, map(read_manifest, sorted(store.glob("installations/*.json")))):
-        layout = Layout(Path(os.path.normpath(store / registration["data"])), store)
+    for layout, current in _installations(store):
         try:
             named, named_at = _named_by_rows(layout)
-            digests |= {*registration["current"], *named, *_named_by_records(layout)}
+            digests |= {*current, *named, *_named_by_records(layout), *imported_by(layout)}
             as_of = min(as_of, named_at)
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
@@ -84,6 +85,25 @@ def in_use(store: Path) -> tuple[set[str], float]:
                 f"  stockade image collect --forget {shlex.quote(str(layout.data))}"
             ) from error
     return digests, as_of
+
+
+def _installations(store: Path) -> list[tuple[Layout, list[str]]]:
+    registrations = filter(None, map(read_manifest, sorted(store.glob("installations/*.json"))))
+    return [
+        (Layout(Path(os.path.normpath(store / each["data"])), store), each["current"])
+        for each in registrations
+    ]
+
+
+def imported_by(layout: Layout) -> list[str]:
+    """The digest of each image that its tenants have imported."""
+    records = map(read_manifest, (layout.node / IMPORT_RECORDS).glob("*.json"))
+    return [record["digest"] for record in records if record]
+
+
+def imports_of(store: Path, digest: str) -> int:
+    """In every installation, since one that was restored from a backup has its original's tenants."""
+    return sum(imported_by(layout).count(digest) for layout, _ in _installations(store))
 
 
 def _named_by_rows(layout: Layout) -> tuple[set[str], float]:
@@ -107,6 +127,9 @@ def _named_by_records(layout: Layout) -> set[str]:
                 with suppress(FileNotFoundError):
                     text += (folders / name / "snapshot.json").read_text(errors="replace")
                 digests.update(re.findall(r"sha256:[0-9a-f]{64}", text))
+    for manifest in layout.node.glob("checkpoints/*/checkpoint.json"):
+        with suppress(FileNotFoundError):
+            digests.update(re.findall(r"sha256:[0-9a-f]{64}", manifest.read_text(errors="replace")))
     return digests
 
 

@@ -123,7 +123,7 @@ class ImageStore:
                 default_image.build(draft / "rootfs", scratch, progress, *packages)
             else:
                 with unprivileged_build.built(scratch, progress, packages) as tree:
-                    _write(tree, draft)
+                    write_draft(tree, draft)
             return f"packages: {' '.join(packages)}" if packages else ""
 
         return self._add(name, fill, progress)
@@ -137,7 +137,7 @@ class ImageStore:
                 if name == DEFAULT_NAME:
                     # Better now than when the node next starts.
                     interpreter.files_from(tree)
-                _write(tree, draft)
+                write_draft(tree, draft)
             unpinned = source.reference.startswith("docker://") and "@" not in source.reference
             return f"{source.reference}@{fetched.manifest_digest}" if unpinned else source.reference
 
@@ -167,7 +167,7 @@ class ImageStore:
         """`fill` gets the draft and a scratch folder, and says where the image came from."""
         with self._entries.draft() as draft, self._entries.draft() as scratch:
             source = fill(draft, scratch)
-            digest, size_bytes = _measure(draft)
+            digest, size_bytes = measure_draft(draft)
             self._entries.publish(draft, digest, name=name, size_bytes=size_bytes, source=source)
         if replaced := self.named(name):
             self._entries.touch(replaced.digest)
@@ -179,7 +179,7 @@ class ImageStore:
         return self._entries.folder / (name + NAME_SUFFIX)
 
 
-def _write(tree: Tree, draft: Path) -> None:
+def write_draft(tree: Tree, draft: Path) -> None:
     if os.geteuid() == 0:
         tree.write_folder(draft / "rootfs")
     else:
@@ -187,7 +187,7 @@ def _write(tree: Tree, draft: Path) -> None:
             tree.write_tar(file)
 
 
-def _measure(draft: Path) -> tuple[str, int]:
+def measure_draft(draft: Path) -> tuple[str, int]:
     if (draft / "rootfs").exists():
         return measure_tree(draft / "rootfs")
     with (draft / "rootfs.tar").open("rb") as file:

@@ -7,7 +7,7 @@ import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -54,11 +54,17 @@ class _Section(io.RawIOBase):
 
 
 @contextmanager
-def unpacked(layers: list[Path], scratch: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> Iterator[Tree]:
+def unpacked(
+    layers: list[Path],
+    scratch: Path,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    on_size: Callable[[int], None] | None = None,
+) -> Iterator[Tree]:
+    """`on_size` is told each new total before the content is written."""
     with tempfile.TemporaryFile(dir=scratch) as spool:
         # The content is on the disk twice until the image is in place.
         unpacker = _Unpacker(
-            spool, max_bytes, free_bytes=(shutil.disk_usage(scratch).free - RESERVED_BYTES) // 2
+            spool, max_bytes, on_size, free_bytes=(shutil.disk_usage(scratch).free - RESERVED_BYTES) // 2
         )
         for number, layer in enumerate(layers, 1):
             try:
@@ -79,8 +85,10 @@ def _decompressed(file: io.BufferedReader) -> Any:
 
 
 class _Unpacker:
-    def __init__(self, spool: IO[bytes], max_bytes: int, free_bytes: int) -> None:
-        self.tree = Tree()
+    def __init__(
+        self, spool: IO[bytes], max_bytes: int, on_size: Callable[[int], None] | None, free_bytes: int
+    ) -> None:
+        self.tree, self._on_size = Tree(), on_size
         self._spool, self._max_bytes, self._free_bytes = spool, max_bytes, free_bytes
         self._entries = self._bytes = 0
         # What the present layer has put in each folder. A whiteout hides only what lies below.
@@ -100,6 +108,8 @@ class _Unpacker:
 
     def _count(self, size: int) -> None:
         self._bytes += size
+        if self._on_size:
+            self._on_size(self._bytes)
         if self._entries + self.tree.folders_made > MAX_ENTRIES:
             raise SetupError(f"The image has more than {MAX_ENTRIES} files and folders.")
         if self._bytes > self._max_bytes:
@@ -145,7 +155,7 @@ class _Unpacker:
         if member.issym():
             if not member.linkname:
                 raise SetupError(f"The image's link {member.name[:200]!r} has no target.")
-            return make("link", mode=0o777, target=_checked(member.linkname))
+            return make("link", mode=0o777, target=checked_path(member.linkname))
         if member.islnk():
             *parents, name = _parts_of(member.linkname) or [""]
             folder = self.tree.find("/".join(parents))
@@ -160,7 +170,7 @@ class _Unpacker:
         return make("file", size=member.size, open=section)
 
 
-def _checked(path: str) -> str:
+def checked_path(path: str) -> str:
     if "\0" in path or len(os.fsencode(path)) > MAX_PATH_BYTES:
         raise SetupError(f"The image's path {path[:200]!r} has a NUL, or more than {MAX_PATH_BYTES} bytes.")
     return path
@@ -168,7 +178,7 @@ def _checked(path: str) -> str:
 
 def _parts_of(path: str) -> list[str]:
     """An absolute path starts at the image's root."""
-    parts = [part for part in _checked(path).split("/") if part not in ("", ".")]
+    parts = [part for part in checked_path(path).split("/") if part not in ("", ".")]
     if ".." in parts:
         raise SetupError(f"The image's path {path[:200]!r} has `..` in it.")
     return parts

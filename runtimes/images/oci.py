@@ -64,8 +64,13 @@ def fetch(source: Source, scratch: Path, progress: Progress) -> Fetched:
     folder = scratch / "fetched"
     argv = ["skopeo", *general, "copy", "--quiet", *_options(source, scratch), source.reference]
     run_tool([*argv, f"dir:{folder}"], purpose=f"fetch {source.reference}")
+    return read_folder(folder)
+
+
+def read_folder(folder: Path) -> Fetched:
+    """It has `manifest.json`, and each blob under the hex digits of its digest."""
     try:
-        return _read(folder, architecture)
+        return _read(folder, own_architecture())
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise SetupError(f"It is not an OCI image, or a Docker one of schema 2: {error!r:.200}") from error
 

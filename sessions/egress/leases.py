@@ -92,7 +92,7 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
             tool_env.Placeholder(grant.env, text, origins, credential.username if credential else "")
         )
         if credential:
-            secrets.append(Secret(credential.id.hex, credential.name, text, origins, **_value_of(credential)))
+            secrets.append(Secret(credential.id.hex, credential.name, text, origins, **value_of(credential)))
     mirrors = {name: value for rule in rules for name, value in rule.env.items()}
     env = mirrors | tool_env.environment(placeholders)
     return {
@@ -104,7 +104,7 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
     }
 
 
-def _value_of(credential: Credential) -> dict[str, Any]:
+def value_of(credential: Credential) -> dict[str, Any]:
     """The node gets only what goes into requests: never a client's secret or a refresh token."""
     try:
         stored = vault.unseal(credential)

@@ -53,6 +53,12 @@ def start_due_renewals() -> None:
             _renewers.submit(_renew_in_thread, credential)
 
 
+def start_if_due(credential: Credential) -> None:
+    """For a use outside any session. It does not wait."""
+    if credential.renew_at and credential.renew_at <= timezone.now() and _claim(credential):
+        _renewers.submit(_renew_in_thread, credential)
+
+
 def _renew_in_thread(credential: Credential) -> None:
     try:
         _renew(credential)

@@ -38,9 +38,10 @@ BODIES = {
         "kind": "static",
         "secret": "s",
     },
+    "images": {"name": "intruder", "source": "docker://intruder.example.com/tools"},
     "network": {"host": "intruder.example.com"},
     "runtime-classes/<class_name>": {"allow_root": False},
-    "images/<digest>": {"revoked": True},
+    "images/<image>": {"revoked": True},
     "runtime-builds/<digest>": {"revoked": True},
 }
 # A link's secret is not an id: it works for whoever holds it.
@@ -51,7 +52,6 @@ FOR_THE_OPERATOR = (
     "/api/v1/operator-",
     "/api/v1/orphans/",
     "/api/v1/users/",
-    "/api/v1/images/",
     "/api/v1/runtime-builds/",
     "/api/v1/runtime-classes/",
 )
@@ -61,6 +61,7 @@ LISTS = (
     "/api/v1/events",
     "/api/v1/credentials",
     "/api/v1/egress-rules",
+    "/api/v1/images",
     "/api/v1/egress-denials",
     "/",
     "/sessions/new",
@@ -83,7 +84,12 @@ def objects_of(client):
     job = client.ok("POST", "/jobs", steps=[{"command": "echo made > /output/made.txt"}], wait_seconds=100)
     # Its last events must not land while the test compares the trail.
     Session(client, job["session"]).until(state="ended")
+    # Its host has a private address, so the import fails before any connection.
+    client.ok("POST", "/egress-rules", host=host)
+    image = client.ok("POST", "/images", name=name, source=f"docker://{host}/tools", wait_seconds=100)
     return {
+        "image": image["id"],
+        "image_id": image["id"],
         "job_id": job["id"],
         "publication_id": job["publication"]["id"],
         "artifact_id": job["publication"]["artifacts"][0]["id"],
@@ -149,7 +155,8 @@ def test_no_route_tells_another_tenants_id_from_an_unknown_one(stack):
                 )
                 for path in paths
             )
-            expected = 403 if route.startswith(FOR_THE_OPERATOR) else 404
+            revokes = (method, route) == ("PATCH", "/api/v1/images/<image>")
+            expected = 403 if revokes or route.startswith(FOR_THE_OPERATOR) else 404
             if real[0] != 405:
                 tried.add((method, route))
                 if real[0] != expected or real != unreal:

@@ -68,6 +68,10 @@ class Tour:
             "POST", "/credentials", name="models", env="MODEL_KEY", hosts=["api.example.com"], secret="s"
         )
         owner.ok("POST", "/egress-rules", host="packages.internal.example.com")
+        # Its host has a private address, so the import fails before any connection.
+        owner.ok(
+            "POST", "/images", name="tools", source=f"docker://packages.internal.example.com/{'a' * 200}"
+        )
         self.upload = owner.post("/uploads?name=project.zip&unpack=true", content=_project()).json()
         steps = [{"name": "Total", "command": f"seq 60; echo odd >&2; echo 3 > /output/{LONG}.txt"}]
         self.job = owner.ok("POST", "/jobs", name="totals", steps=steps, wait_seconds=0)
@@ -134,7 +138,7 @@ class Tour:
 
     def _tenant(self):
         page, tenant, upload = self.page, self.tenant, f"/uploads/{self.upload['id']}"
-        sections = ("jobs", "uploads", "credentials", "network", "members", "audit", "usage")
+        sections = ("jobs", "uploads", "images", "credentials", "network", "members", "audit", "usage")
         yield from self._visit(
             page,
             {

@@ -1,17 +1,26 @@
-"""The call that removes unused images, agents and builds."""
+"""The calls that add tenants' images to the store, and remove unused images, agents and builds."""
 
 import asyncio
 import logging
+from uuid import UUID
 
 from runtimes.base.tools import SetupError
 from runtimes.images import garbage
+from runtimes.images.tenant_images import TenantImage
 from runtimes.node.calls.dispatch import Context, handles
+from runtimes.node.calls.image_import import Import
+from runtimes.protocol.images import AdvanceImport, EraseImage, Failure, ImportStatus
 from runtimes.protocol.node import CollectStore
 
 # An operator who replaced an image by mistake has a day to notice.
 UNUSED_SECONDS = 24 * 3600
+# For so long, an AdvanceImport that was sent before an erasure cannot begin the import again.
+ERASED_KEPT_SECONDS = 600
 
 log = logging.getLogger(__name__)
+# None for one that was erased. One that has ended stays, so that a repeated call gets the same answer.
+_imports: dict[UUID, Import | None] = {}
+_erasing: set[UUID] = set()
 
 
 def _refuse_to_wait(waiting: str) -> None:
@@ -34,3 +43,32 @@ async def collect_store(context: Context, request: CollectStore) -> None:
         return
     for entry in collected.removed:
         log.info("Removed the unused %s %s", entry["kind"], entry["digest"])
+
+
+@handles(AdvanceImport)
+async def advance_import(context: Context, request: AdvanceImport) -> ImportStatus:
+    if request.image not in _imports:
+        _imports[request.image] = Import(context.node, request)
+    if (begun := _imports[request.image]) is None:
+        return ImportStatus(failure=Failure("import_failed", "The import was interrupted. Start it again."))
+    begun.renew(request)
+    return begun.status
+
+
+@handles(EraseImage)
+async def erase_image(context: Context, request: EraseImage) -> bool:
+    if (key := request.image) in _erasing:
+        return False
+    _erasing.add(key)
+    begun, _imports[key] = _imports.get(key), None
+    asyncio.get_running_loop().call_later(ERASED_KEPT_SECONDS, _imports.pop, key, None)
+    try:
+        if begun:
+            begun.task.cancel()
+            await asyncio.wait([begun.task])
+        await asyncio.to_thread(TenantImage(context.node.layout, key.hex).erase, _refuse_to_wait)
+    except BlockingIOError:
+        return False
+    finally:
+        _erasing.remove(key)
+    return True
