@@ -15,6 +15,7 @@ SCHEDULE_SECONDS = {
     "keep_spares": 1,
     "measure": 3,
     "free_storage": 3,
+    "keep_checkpoints": 3,
     "pack_snapshots": 10,
     "tidy": 600,
 }

@@ -12,12 +12,12 @@ from sessions.models import Credential, Grant, Session
 MAX_GRANTS = 32
 
 
-def placeholder_of(grant: Grant) -> str:
+def placeholder_of(grant: Grant, session: Session) -> str:
     """Always the same for a name, in a session and its copies, which have it in their memory.
 
     It is no secret: the lease of the session that sends it says what it stands for, if anything.
     """
-    seed = grant.session.placeholder_seed or grant.session_id
+    seed = session.placeholder_seed or session.pk
     return "stockade_" + hashlib.sha256(f"{seed.hex} {grant.name}".encode()).hexdigest()[:32]
 
 

@@ -20,7 +20,7 @@ from sessions.capacity.quotas import quota_of
 from sessions.catalog import available
 from sessions.core import audit
 from sessions.core.errors import Conflict, Unavailable
-from sessions.egress import egress_rules, grants, packages, vault
+from sessions.egress import ceilings, egress_rules, grants, packages, vault
 from sessions.egress.credential_fields import origins_of
 from sessions.models import Credential, EgressRule, Grant, Installation, Node, Session, Tenant
 from sessions.nodes import node
@@ -86,7 +86,7 @@ def read(only: Session | None) -> dict[UUID, Lease]:
 def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) -> dict[str, Any]:
     secrets, placeholders = [], []
     for grant in granted:
-        text, credential = grants.placeholder_of(grant), grants.usable(grant, session)
+        text, credential = grants.placeholder_of(grant, session), grants.usable(grant, session)
         origins = origins_of(credential.hosts) if credential else []
         placeholders.append(
             tool_env.Placeholder(grant.env, text, origins, credential.username if credential else "")
@@ -97,7 +97,7 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
     env = mirrors | tool_env.environment(placeholders)
     return {
         "rules": egress_rules.expand(rules),
-        "only_hosts": session.egress,
+        "only_hosts": ceilings.intersection(session.egress, session.egress_ceiling),
         "secrets": secrets,
         "env": env,
         "mirrors": packages.mirrors_of(rules),
