@@ -30,8 +30,17 @@ from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal, Unavailable
 from sessions.core.fields import assign
 from sessions.egress import credentials, egress_rules
-from sessions.lifecycle import build_moves, lifetimes, operations, orphans, queue, rollback, yielding
-from sessions.lifecycle.transitions import move
+from sessions.lifecycle import (
+    build_moves,
+    lifetimes,
+    operations,
+    orphans,
+    queue,
+    revisions,
+    rollback,
+    yielding,
+)
+from sessions.lifecycle.transitions import POLL_TIMEOUT_SECONDS, move
 from sessions.models import Command, Node, Session, Terminal
 from sessions.nodes import node
 from sessions.nodes.node import node_named
@@ -63,6 +72,7 @@ def reconcile() -> None:
         _apply_idle_policy(sessions, statuses)
         yielding.make_room(sessions, statuses)
         _repeat_cancels(statuses)
+        _deliver_revisions(sessions, statuses)
         _move_builds()
         orphans.stop_unaccounted(set(statuses))
         if next(_passes) % PASSES_PER_SEARCH == 0:
@@ -121,6 +131,13 @@ def _repeat_cancels(statuses: dict[UUID, Status]) -> None:
         if status and not status.busy and status.running and command.id in status.running.programs:
             with _errors_logged(command.session):
                 commands.send_cancel(command)
+
+
+def _deliver_revisions(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
+    for session in filter(revisions.is_pending, sessions):
+        if not statuses[session.id].busy:
+            with _errors_logged(session):
+                revisions.deliver(session, POLL_TIMEOUT_SECONDS)
 
 
 def _move_builds() -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
 from sessions.core.access import Can, session_for, sessions_for, tenant_for
 from sessions.egress import grants
-from sessions.lifecycle import managing, operations, quarantine, queue
+from sessions.lifecycle import managing, operations, quarantine, queue, resizing
 from sessions.lifecycle.checkpoints import checkpoint_for
 from sessions.models import Grant, Session, Upload
 
@@ -38,6 +38,18 @@ class SessionChanges(Body):
     egress: list[str] | None = Field(
         None, description="The only hosts that it may reach, within the tenant's rules."
     )
+
+
+class SessionPatch(SessionChanges):
+    """Null resets a field to its default."""
+
+    limits: AskedLimits | None = Field(None, description="Those that are left out stay as they are.")
+    env: dict[str, str] | None = Field(None, description="Replaces all its variables, for later commands.")
+    allow_restart: bool = Field(False, description="End its processes, if the new limits need that.")
+
+
+class Environment(BaseModel):
+    env: dict[str, str]
 
 
 class NewSession(SessionChanges):
@@ -218,10 +230,16 @@ def get_session(request: Request, session_id: str, wait_seconds: WaitSeconds = 0
 
 
 @router.patch("/sessions/{session_id}", response=SessionOut)
-def change_session(request: Request, session_id: str, body: SessionChanges) -> dict[str, Any]:
+def change_session(request: Request, session_id: str, body: SessionPatch) -> dict[str, Any]:
+    """Does not resume the session. Limits that need a restart are a 409 `restart_needed`, unless allowed."""
     session = session_for(request.auth, session_id, need=Can.OWN)
-    changed = managing.change_session(session, actor=request.auth, **body.model_dump(exclude_unset=True))
+    changed = resizing.update_session(session, actor=request.auth, **body.model_dump(exclude_unset=True))
     return describe([changed])[0]
+
+
+@router.get("/sessions/{session_id}/env", response=Environment)
+def get_env(request: Request, session_id: str) -> Environment:
+    return Environment(env=session_for(request.auth, session_id, need=Can.CONTROL).env)
 
 
 @router.delete("/sessions/{session_id}", response=SessionOut)

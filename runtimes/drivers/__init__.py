@@ -1,15 +1,21 @@
 """The drivers, and the options that a runtime class may give each. Importing this loads none of them."""
 
 import importlib
+import math
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from types import ModuleType
 from typing import Literal
 
 from runtimes.base.tools import SetupError
+from runtimes.protocol.specs import Limits, Spec
 
 KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+# What a sandbox needs before it has a new limit. A restore keeps its processes, and a restart its files.
+Resizing = Literal["live", "restore", "restart", "impossible"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Option:
 class Driver:
     title: str
     needs_root: bool
+    # Takes the sandbox's spec, the name of a limit, and its old and new values.
+    resizing: Callable[[Spec, str, float, float], Resizing]
     options: dict[str, Option] = field(default_factory=dict)
     # Much of a wake's time goes into making the empty sandbox.
     prewarms_restores: bool = False
@@ -56,10 +64,35 @@ class Driver:
     filesystems: dict[str, str] = field(default_factory=dict)
 
 
+def _resizing_gvisor(spec: Spec, name: str, old: float, new: float) -> Resizing:
+    if name == "cpus":
+        # gVisor counts its CPUs as it starts, at least two, and runs no more threads of a process at once.
+        return "restore" if math.ceil(new) > max(2, math.ceil(old)) else "live"
+    # The limit on processes is an rlimit, which a snapshot holds.
+    return "restart" if name == "processes" else "restore" if name == "disk_mb" else "live"
+
+
+def _resizing_docker(spec: Spec, name: str, old: float, new: float) -> Resizing:
+    if name == "disk_mb" or spec.options.get("oci_runtime", "runc") in ("runc", "crun"):
+        return "live"
+    return "restore" if spec.keeps_memory and name != "processes" else "restart"
+
+
+def _resizing_microvm(spec: Spec, name: str, old: float, new: float) -> Resizing:
+    """A snapshot holds the machine's processors, memory and disks."""
+    return "live" if name == "cpus" and math.ceil(new) == math.ceil(old) else "restart"
+
+
+def _resizing_kubernetes(spec: Spec, name: str, old: float, new: float) -> Resizing:
+    """The node may not change a volume claim, and a Pod has no limit on processes."""
+    return "impossible" if name == "disk_mb" else "live" if name == "processes" else "restart"
+
+
 DRIVERS = {
     "gvisor": Driver(
         "gVisor",
         needs_root=True,
+        resizing=_resizing_gvisor,
         prewarms_restores=True,
         copies_memory=True,
         shares_blocks=True,
@@ -80,6 +113,7 @@ DRIVERS = {
     "docker": Driver(
         "Docker",
         needs_root=False,
+        resizing=_resizing_docker,
         volumes="exported",
         options={
             "oci_runtime": Option(
@@ -92,12 +126,14 @@ DRIVERS = {
         needs_root=True,
         copies_memory=True,
         shares_blocks=True,
+        resizing=_resizing_microvm,
         writable_root=True,
         build_folder="microvm-builds",
     ),
     "kubernetes": Driver(
         "Kubernetes",
         needs_root=False,
+        resizing=_resizing_kubernetes,
         can_freeze=False,
         uses_host_capacity=False,
         awaits_placement=True,
@@ -135,6 +171,22 @@ def use_host_capacity() -> bool:
 
 def with_defaults(driver: str, options: dict[str, str]) -> dict[str, str]:
     return {name: option.choices[0] for name, option in DRIVERS[driver].options.items()} | options
+
+
+def changes_needing(way: Resizing, spec: Spec, limits: Limits) -> list[str]:
+    """The names of the limits that a sandbox of `spec` can get only in that way."""
+
+    def way_for(name: str, old: float, new: float) -> Resizing:
+        if name == "output_mb":
+            return "live"
+        # Its processes may hold more than that, and its memory-backed folders keep their sizes.
+        if name == "memory_mb" and new < old:
+            return "restart"
+        return DRIVERS[spec.driver].resizing(spec, name, old, new)
+
+    before = asdict(spec.limits)
+    changed = {name: new for name, new in asdict(limits).items() if new != before[name]}
+    return [name for name, new in changed.items() if way_for(name, before[name], new) == way]
 
 
 def host_of(driver: str) -> ModuleType:

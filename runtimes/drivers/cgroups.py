@@ -46,6 +46,9 @@ class Cgroup(ABC):
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None: ...
 
     @abstractmethod
+    def set_cpus(self, cpus: float) -> None: ...
+
+    @abstractmethod
     def set_cpu_weight(self, weight: float) -> None:
         """Against its siblings, as a multiple of the default."""
 
@@ -117,7 +120,7 @@ class CgroupV1(Cgroup):
         for controller in _V1_CONTROLLERS:
             self._folder(controller).mkdir(parents=True, exist_ok=True)
         self._write("cpu.cfs_period_us", CPU_PERIOD_MICROSECONDS)
-        self._write("cpu.cfs_quota_us", int(cpus * CPU_PERIOD_MICROSECONDS))
+        self.set_cpus(cpus)
         self._write("pids.max", tasks)
         self._write("memory.limit_in_bytes", memory_bytes)
         self._write("memory.swappiness", 0)
@@ -125,6 +128,9 @@ class CgroupV1(Cgroup):
             self._write("memory.memsw.limit_in_bytes", memory_bytes)
         else:
             _require_no_swap()
+
+    def set_cpus(self, cpus: float) -> None:
+        self._write("cpu.cfs_quota_us", int(cpus * CPU_PERIOD_MICROSECONDS))
 
     def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.shares", min(round(weight * DEFAULT_SHARES), MAX_SHARES))
@@ -179,7 +185,7 @@ class CgroupV2(Cgroup):
         self._prepare_parent()
         _enable_controllers(self._folder("").parent)
         self._folder("").mkdir(exist_ok=True)
-        self._write("cpu.max", f"{int(cpus * CPU_PERIOD_MICROSECONDS)} {CPU_PERIOD_MICROSECONDS}")
+        self.set_cpus(cpus)
         self._write("pids.max", tasks)
         self._write("memory.max", memory_bytes)
         if self._file("memory.swap.max").exists():
@@ -190,6 +196,9 @@ class CgroupV2(Cgroup):
     def _prepare_parent(self) -> None:
         _enable_controllers(self._root)
         self._folder("").parent.mkdir(exist_ok=True)
+
+    def set_cpus(self, cpus: float) -> None:
+        self._write("cpu.max", f"{int(cpus * CPU_PERIOD_MICROSECONDS)} {CPU_PERIOD_MICROSECONDS}")
 
     def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.weight", cpu_weight_v2(weight))

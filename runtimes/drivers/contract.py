@@ -82,6 +82,9 @@ class Runtime(Protocol):
         It leaves a frozen sandbox frozen, and does nothing if there is none.
         """
 
+    async def resize(self, session: str, spec: Spec) -> None:
+        """Give a running sandbox these limits. Each change is one that its `Driver.resizing` calls live."""
+
     async def freeze(self, session: str) -> None:
         """No guest instruction runs until it is thawed."""
 

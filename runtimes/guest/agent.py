@@ -41,6 +41,7 @@ STREAM_TYPES: dict[str, type[Stream]] = {
     "stop_watch": StopWatch,
     "port": Port,
     "trust": proxy.Trust,
+    "set_memory": memory.SetMemory,
 }
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from runtimes.guest import processes
 from runtimes.guest.accounts import UNPRIVILEGED
 from runtimes.guest.loop import loop
-from runtimes.guest.streams import uplink
+from runtimes.guest.streams import Stream, uplink
 
 # What gVisor spends on the host for each process. /proc/meminfo does not show it.
 PROCESS_COST_BYTES = 1024 * 1024
@@ -77,3 +77,9 @@ class MemoryGuard:
 
 
 guard = MemoryGuard()
+
+
+class SetMemory(Stream):
+    def start(self) -> None:
+        guard.start(self.request["memory_bytes"])
+        self.finish()

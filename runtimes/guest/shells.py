@@ -175,9 +175,12 @@ class ShellCommand(Command):
         self.tell(started=True, shell_id=shell.id)
 
     def _script(self, shell: Shell) -> str:
-        changed = {name: value for name, value in self.request["env"].items() if shell.env.get(name) != value}
+        before = processes.environment_for(shell.account, {"env": shell.env})
+        now = processes.environment_for(shell.account, self.request)
+        changed = {name: value for name, value in now.items() if before.get(name) != value}
         # All on the first line, so that bash's errors give the command's own line numbers.
-        steps = [
+        steps = [f"\\builtin unset -v {shlex.quote(name)}; " for name in before if name not in now]
+        steps += [
             f"\\builtin export {shlex.quote(f'{name}={value}')}; "
             for name, value in (changed | self.request["exports"]).items()
         ]

@@ -28,6 +28,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     inputs,
     lifecycle,
     process,
+    resizing,
     spares,
     store,
     terminals,

@@ -18,6 +18,7 @@ SECONDS = {
     "snapshot": 900,
     "copy_output": 3600,
     "flush": 600,
+    "resize": 120,
     "stop": 300,
     "destroy": 600,
     **dict.fromkeys(("copy_volume", "seal_checkpoint", "replace_volume", "erase_checkpoint"), 900),

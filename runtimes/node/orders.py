@@ -15,6 +15,7 @@ from runtimes.base.waiting import in_background
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import guest_text
 from runtimes.node import guest_programs, order_runner, prewarm, seeding, snapshotting
+from runtimes.node.new_limits import why_restart
 from runtimes.node.session import AgentFailed, Session
 from runtimes.protocol.checkpoints import Seed
 from runtimes.protocol.lifecycle import Destroy, Launch, Stop, Suspend
@@ -119,7 +120,7 @@ async def launch(
             await session.update(stopped=Cause("start_failed", str(error)))
             return outcome_of(session)
         try:
-            record.restart_due = without_memory or record.restart_due
+            record.restart_due = without_memory or record.restart_due or why_restart(session, spec.limits)
             if record.restart_due and session.snapshot.valid:
                 if session.root_is_in_memory:
                     await _wake_to_rescue_root(session)
@@ -344,7 +345,7 @@ def _on_failure(session: Session, link: Link, fault: str | None) -> None:
         async with session.lock:
             if session.link is link:
                 if session.driver.survives_broken_channel and fault is None:
-                    await _reconnect(session)
+                    await reconnect(session)
                 else:
                     await _record_crash(session, fault)
 
@@ -352,7 +353,7 @@ def _on_failure(session: Session, link: Link, fault: str | None) -> None:
     in_background(handle())
 
 
-async def _reconnect(session: Session) -> None:
+async def reconnect(session: Session) -> None:
     """Something between the node and the sandbox may have restarted, and left the sandbox running."""
     await session.disconnect()
     try:

@@ -35,6 +35,7 @@ from runtimes.node.terminals import Terminals
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.events import AgentError, Event, ProcessKilled
 from runtimes.protocol.leases import Lease
+from runtimes.protocol.lifecycle import Resized
 from runtimes.protocol.node import StorageQuota
 from runtimes.protocol.records import Cause, Launched, Meter, Notice, Outcome, Phase, Record
 from runtimes.protocol.specs import Origin, Spec, has_lasting_root
@@ -105,6 +106,7 @@ class Session:
         self.activity: Activity | None = None
         self.prewarmed: Prewarmed | None = None
         self.transfers = 0
+        self.resized: Resized | None = None
         # The latest that the node has been given.
         self.storage_quota: StorageQuota | None = None
         self.egress = Egress(self, services.authority)
@@ -184,14 +186,14 @@ class Session:
             return self.record.meter
         # For a sandbox on another machine there is only its agent's word.
         measured = self.activity.cpu_seconds if self.driver.can_freeze else 0.0
-        return Meter(max(self.record.meter.cpu_seconds, measured), time.time())
+        return self.record.meter.updated(measured, time.time())
 
     async def read_final_cpu(self) -> None:
         """Before its cgroup goes. The last tick has missed the end of its work, and its snapshot."""
         if self.exists and self.driver.can_freeze and self.record.phase != "suspended":
             with suppress(RuntimeFailure, OSError):
                 seen, meter = await self.runtime.inspect(self.id), self.record.meter
-                self.record.meter = Meter(max(meter.cpu_seconds, seen.cpu_seconds), meter.alive_at)
+                self.record.meter = meter.updated(seen.cpu_seconds, meter.alive_at)
 
     @property
     def lease(self) -> Lease | None:
@@ -224,14 +226,18 @@ class Session:
     def commands(self) -> Commands:
         return Commands(
             self.folder / "commands",
-            budget_bytes=self.spec.limits.output_mb * MIB // 2,
+            budget_bytes=self._budget_bytes,
             confirm_seconds=self.settings.agent_seconds / 2,
             on_finished=self._on_command_finished,
         )
 
     @cached_property
     def terminals(self) -> Terminals:
-        return Terminals(self, self.folder / "terminals", budget_bytes=self.spec.limits.output_mb * MIB // 2)
+        return Terminals(self, self.folder / "terminals", budget_bytes=self._budget_bytes)
+
+    @property
+    def _budget_bytes(self) -> int:
+        return self.spec.limits.output_mb * MIB // 2
 
     async def update(self, *, required: bool = False, **changes: Unpack[RecordChanges]) -> None:
         """Change the record. A full disk fails the change only if `required`: it must not block a stop."""
@@ -246,6 +252,8 @@ class Session:
                     setattr(self.record, name, value)
                 raise
             log.warning("Cannot store the record of session %s: %s", self.id, error)
+        for name in vars(self).keys() & {"commands", "terminals"} if changes.get("spec") else ():
+            getattr(self, name).budget_bytes = self._budget_bytes
         self._notify_viewers()
 
     def add_notice(self, kind: str, detail: str) -> None:

@@ -7,8 +7,8 @@ from msgspec import Struct
 from runtimes.protocol.checkpoints import Seed
 from runtimes.protocol.messages import Request, SessionRequest
 from runtimes.protocol.node import StorageQuota
-from runtimes.protocol.records import Cause, Notice, Outcome
-from runtimes.protocol.specs import Spec
+from runtimes.protocol.records import Cause, Holder, Notice, Outcome
+from runtimes.protocol.specs import Limits, Spec
 
 
 class Order(SessionRequest[Outcome]):
@@ -77,6 +77,24 @@ class GetStatuses(Request[dict[UUID, Status]]):
 
 class HoldAwake(SessionRequest[None]):
     until: float
+
+
+class Resized(Struct):
+    # The latest that the node has been given.
+    revision: int
+    # Those in force. If they are not those asked for, `error` says why.
+    limits: Limits
+    error: str = ""
+    holders: list[Holder] = []
+
+
+class Resize(SessionRequest[Resized]):
+    """Change a running sandbox, keeping its processes. A repeated or older revision changes nothing."""
+
+    generation: int
+    revision: int
+    limits: Limits
+    env: dict[str, str]
 
 
 class KeepRunning(SessionRequest[None]):

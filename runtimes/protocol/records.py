@@ -58,6 +58,12 @@ class Meter(Struct, frozen=True):
     cpu_seconds: float = 0.0
     # The latest time at which it is known to have existed.
     alive_at: float = 0.0
+    # The part of `cpu_seconds` that its present cgroup does not count, since a resize made that anew.
+    earlier_cpu_seconds: float = 0.0
+
+    def updated(self, cgroup_seconds: float, alive_at: float) -> "Meter":
+        earlier = self.earlier_cpu_seconds
+        return Meter(max(self.cpu_seconds, earlier + cgroup_seconds), alive_at, earlier)
 
 
 class Outcome(Struct, kw_only=True):

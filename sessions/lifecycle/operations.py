@@ -17,7 +17,7 @@ from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Refusal, SnapshotFailed, Unavailable
 from sessions.egress import leases, renewal
-from sessions.lifecycle import checkpoint_store, queue, returning, seeds
+from sessions.lifecycle import checkpoint_store, queue, returning, revisions, seeds
 from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import catch_up, give_order, order_end, reload, settle
 from sessions.models import Session
@@ -213,6 +213,8 @@ def while_awake(
         if session.state in (State.STARTING, State.RESUMING):
             break
         try:
+            if revisions.is_pending(session):
+                revisions.deliver(session, WAKE_SECONDS)
             if session.state == State.RUNNING:
                 return work()
         except node.NotRunning:

@@ -57,6 +57,9 @@ class Session(models.Model):
     limits = models.JSONField()
     unenforced = models.JSONField(default=list)
     env = models.JSONField(default=dict)
+    # Counts the changes to `limits` and `env`. Until the second catches up, its sandbox may lack the latest.
+    revision = models.PositiveIntegerField(default=0)
+    applied_revision = models.PositiveIntegerField(default=0)
     # The only hosts that it may reach, within the tenant's rules. Null leaves it all of those.
     egress = models.JSONField(null=True)
 

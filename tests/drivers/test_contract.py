@@ -82,7 +82,7 @@ class Subject:
         self.greet()
         return origin
 
-    def greet(self):
+    def greet(self, memory_bytes=256 * MIB):
         async def greet():
             pipe, self.broken = await self.runtime.connect(self.id), asyncio.Event()
             self.link = Link(
@@ -93,7 +93,7 @@ class Subject:
                 on_broken=lambda _: self.broken.set(),
             )
             assert await self.link.handshake(
-                {"memory_bytes": 256 * MIB, "allow_root": self.spec.allow_root}, 60
+                {"memory_bytes": memory_bytes, "allow_root": self.spec.allow_root}, 60
             )
 
         self.disconnect()

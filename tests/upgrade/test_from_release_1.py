@@ -59,6 +59,7 @@ def upgraded(tmp_path_factory):
 @pytest.mark.parametrize("name", ["asleep", "running"])
 def test_a_session_goes_on_with_its_memory_and_keeps_its_packages_through_a_restart(upgraded, name):
     session = getattr(upgraded, name)
+    session.ok("PATCH", limits={"memory_mb": 1100})
     for _ in range(2):
         assert session.sh("echo $x; cat /tmp/file", shell="s") == "kept\nscratch"
         assert session.sh(LOOK) == INSTALLED

@@ -6,6 +6,7 @@ import pytest
 
 from tests import builds
 from tests.formats.documents.support import workbook
+from tests.lifecycle.test_resize import ALLOCATE
 from tests.stack import Stack
 from tests.upgrade.release import running_release
 
@@ -21,6 +22,8 @@ def test_sessions_artifacts_and_uploads_open_whole(tmp_path):
                 session.sh("x=kept; echo written > file", shell="s")
             assert "No space left" in full.run("cat /dev/zero > big")["stderr"]
             full.suspend()
+            small = operator.session(limits={"memory_mb": 128})
+            small.sh("x=kept", shell="s")
             awake.request("PUT", "/files?path=/output/a.xlsx", content=workbook(["total", 3]))
             (artifact,) = awake.publish()["artifacts"]
             upload = operator.post("/uploads?name=notes&tenant=default", content=b"uploaded").json()
@@ -29,6 +32,10 @@ def test_sessions_artifacts_and_uploads_open_whole(tmp_path):
         for session in (awake, full):
             write = "rm -f big; head -c 9M /dev/zero > more && echo $x && cat file"
             assert session.sh(write, shell="s") == "kept\nwritten"
+        waiting = small.start("until [ -e go ]; do sleep 0.1; done; echo went")
+        small.ok("PATCH", limits={"memory_mb": 512}, env={"NEW": "set"})
+        assert small.sh(f"{ALLOCATE} && touch go && echo $x $NEW", shell="s") == "kept set"
+        assert small.wait(waiting)["stdout"] == "went\n"
         assert operator.ok("GET", f"/artifacts/{artifact['id']}/preview")["kind"] == "document"
         assert operator.session(inputs=[upload["id"]]).sh("cat /input/notes") == "uploaded"
         assert "Traceback" not in stack.log

@@ -195,6 +195,20 @@ class DockerRuntime:
     async def set_cpu_weight(self, session: str, weight: float) -> None:
         await self._call(self._slow_threads, self._sandbox(session).set_cpu_weight, weight)
 
+    async def resize(self, session: str, spec: Spec) -> None:
+        resources, oci_runtime = (
+            self._resources(session),
+            with_defaults(self.name, spec.options)["oci_runtime"],
+        )
+
+        def update() -> None:
+            if oci_runtime in engine_info.NATIVE:
+                limits = containers.resource_limits(spec, oci_runtime)
+                self._engine.request("POST", f"/containers/{resources.sandbox}/update", json=limits)
+            resources.update(disk_mb=spec.limits.disk_mb)
+
+        await self._call(self._slow_threads, update)
+
     async def freeze(self, session: str) -> None:
         await self._call(self._fast_threads, self._sandbox(session).pause)
 

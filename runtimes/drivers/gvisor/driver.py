@@ -151,9 +151,7 @@ class GvisorRuntime:
             (folder / "config.json").write_text(
                 json.dumps(bundle.with_paths(configuration, folder, cgroup.path))
             )
-            own_mb = host_memory_mb(limits.memory_mb, spec.overhead_mb)
-            write_json(folder / "memory.json", [own_mb * MIB, limits.memory_mb * MIB], sync=False)
-            (folder / "cpus").write_text(str(limits.cpus))
+            self._store_limits(session, spec)
             runsc.use(build.binary, [*chosen, f"--overlay2={overlay}"])
             with fifos.guest_ends(folder) as stdio:
                 await _gather_all(
@@ -166,6 +164,17 @@ class GvisorRuntime:
         finally:
             self._creating -= 1
         return origin
+
+    async def resize(self, session: str, spec: Spec) -> None:
+        self._cgroup(session).set_cpus(spec.limits.cpus)
+        self._store_limits(session, spec)
+        self._track_memory(session)
+
+    def _store_limits(self, session: str, spec: Spec) -> None:
+        folder, limits = self._run_folder(session), spec.limits
+        own_mb = host_memory_mb(limits.memory_mb, spec.overhead_mb)
+        write_json(folder / "memory.json", [own_mb * MIB, limits.memory_mb * MIB], sync=False)
+        (folder / "cpus").write_text(str(limits.cpus))
 
     def _track_memory(self, session: str) -> None:
         cgroup, limits_file = self._cgroup(session), self._run_folder(session) / "memory.json"

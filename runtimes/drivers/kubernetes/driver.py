@@ -219,6 +219,9 @@ class KubernetesRuntime:
     async def set_cpu_weight(self, session: str, weight: float) -> None:
         """The kubelet weighs a Pod by the CPU that it requests."""
 
+    async def resize(self, session: str, spec: Spec) -> None:
+        """None of a Pod's own limits changes while it runs."""
+
     async def freeze(self, session: str) -> None:
         raise Unsupported(_NO_FREEZER)
 

@@ -97,7 +97,7 @@ class MicrovmRuntime:
         machine, limits, accelerator = self._machine(session), spec.limits, qemu.accelerator()
         if machine.folder.exists() or machine.cgroup.pids():
             raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
-        origin = origin or self._fresh_origin(spec)
+        boots, origin = origin is None, origin or self._fresh_origin(spec)
         build, rootfs, agent = self._locate(origin)
 
         def lay_out() -> None:
@@ -118,6 +118,8 @@ class MicrovmRuntime:
             await self._volume(session).ensure(
                 limits.disk_mb, features=disks.VOLUME_FEATURES, host_mounts=False
             )
+            if boots:
+                self._volume(session).extend(limits.disk_mb)
             await uninterruptible(asyncio.to_thread(lay_out))
             memory_bytes = host_memory_mb(limits.memory_mb, spec.overhead_mb) * MIB
             machine.cgroup.create(
@@ -180,6 +182,9 @@ class MicrovmRuntime:
 
     async def set_cpu_weight(self, session: str, weight: float) -> None:
         self._cgroups.set_cpu_weight(session, weight)
+
+    async def resize(self, session: str, spec: Spec) -> None:
+        self._machine(session).cgroup.set_cpus(spec.limits.cpus)
 
     async def freeze(self, session: str) -> None:
         machine = self._machine(session)
