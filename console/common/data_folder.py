@@ -19,7 +19,7 @@ def create(layout: Layout) -> os.stat_result:
     if os.path.exists(layout.data / UNFINISHED_RESTORE):
         raise SetupError(
             f"A restore into {layout.data} has not finished. "
-            "Wait for it or, if it was interrupted, empty the folder and restore again."
+            "Wait for it or, if it was interrupted, unmount what is in it, empty it and restore again."
         )
     try:
         layout.data.mkdir(mode=0o700, parents=True, exist_ok=True)

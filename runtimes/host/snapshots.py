@@ -21,6 +21,7 @@ from runtimes.protocol import records
 from runtimes.protocol.records import LIVE_PHASES, Record
 from runtimes.protocol.specs import Spec
 from runtimes.storage import snapshots
+from runtimes.storage.checkpoints import StoredCheckpoint
 
 NAMES = {"build": "runtime build", "image": "image", "agent": "agent copy"}
 SESSIONS_NAMED = 20
@@ -49,17 +50,19 @@ def _examine(layout: Layout) -> list[Finding]:
     names = sorted(name for name in os.listdir(folder) if re.fullmatch(r"[0-9a-f]{32}", name))
     revoked = _revoked_digests(layout)
     users: dict[tuple[str, Path], list[str]] = defaultdict(list)
-    for name in names:
-        session = str(uuid.UUID(name))
-        driver, origin, problems = _origin_of(folder / name)
+    origins = {str(uuid.UUID(name)): _origin_of(folder / name) for name in names}
+    for each in StoredCheckpoint.all(layout.node):
+        origins[f"checkpoint {uuid.UUID(each.id)}"] = _origin_of_checkpoint(each)
+    for user, (driver, origin, problems) in origins.items():
         for kind, digest in origin.items():
             entry = _entry(layout, driver, kind, digest)
             if problem := _problem_with(layout, kind, digest, entry, revoked):
                 problems.append(problem)
             elif entry:
-                users[kind, entry].append(session)
+                users[kind, entry].append(user)
         for what, fix in problems:
-            detail = f"The snapshot of session {session} is stranded: {what}."
+            whose = user if user.startswith("checkpoint") else f"session {user}"
+            detail = f"The snapshot of {whose} is stranded: {what}."
             otherwise = WITHOUT_IMAGE if what.startswith("its image") and "revoked" not in what else OTHERWISE
             findings.append(Finding("snapshot", "warn", detail, f"{fix} {otherwise}"))
     if not findings:
@@ -99,6 +102,20 @@ def _origin_of(folder: Path) -> tuple[Driver, dict[str, str], list[Problem]]:
         return driver, {}, []
     except (ValueError, LookupError, TypeError):
         return driver, {}, [(f"a manifest in {folder} is damaged", "Restore the installation from a backup.")]
+
+
+def _origin_of_checkpoint(checkpoint: StoredCheckpoint) -> tuple[Driver, dict[str, str], list[Problem]]:
+    try:
+        taken = checkpoint.read()
+    except snapshots.Damaged:
+        damaged = (f"{checkpoint.folder} is damaged, or of a later release", "Restore it from a backup.")
+        return DRIVERS[Spec.driver], {}, [damaged] if checkpoint.is_whole else []
+    needed = NAMES if taken.memory else ("image",)
+    return (
+        DRIVERS[taken.spec.driver],
+        {kind: each for kind, each in taken.origin.items() if kind in needed},
+        [],
+    )
 
 
 def _entry(layout: Layout, driver: Driver, kind: str, digest: str) -> Path | None:

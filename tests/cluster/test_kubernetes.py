@@ -352,3 +352,28 @@ def test_viewers_reconnect_when_one_of_two_web_processes_is_killed_under_load(st
         for (session, lane), done in zip(lanes, loads, strict=True):
             expected = [str(number) for number in range(done.result())]
             assert session.sh(f"cat lane-{lane}").split() == expected
+
+
+def test_checkpoints_rollback_and_forks_have_files_only_and_leave_no_claim(stack, cluster):
+    def claims():
+        return {
+            each["metadata"]["name"]
+            for each in cluster.items(path)
+            if "deletionTimestamp" not in each["metadata"]
+        }
+
+    path = f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims"
+    owner, before = stack.member(stack.tenant()), claims()
+    upload = owner.post("/uploads?name=given", content=b"given").json()["id"]
+    session = start(owner, inputs=[upload])
+    session.sh("echo saved > file")
+    saved = session.ok("POST", "/checkpoints")
+    assert (saved["memory"], session.get()["state"]) == (False, "suspended")
+    session.sh("echo later > file")
+    (copy,) = session.ok("POST", "/forks", wait_seconds=0)["items"]
+    session.ok("POST", "/rollback", checkpoint=saved["id"], wait_seconds=0)
+    for each, content in ((session, "saved"), (Session(owner, copy["id"]), "later")):
+        each.until(120, state="running")
+        assert each.sh("cat file /input/given").split() == [content, "given"]
+        each.ok("DELETE")
+    eventually(lambda: claims() <= before, 120)

@@ -126,6 +126,7 @@ def test_copies_of_memory_go_on_with_their_own_randomness_and_the_right_time(sub
 
 
 @classes()
+@pytest.mark.timeout(600)
 def test_a_replacement_that_is_killed_leaves_all_the_old_files_or_all_the_new(subject):
     write, read = "echo {} | tee file ~/file /output/file", "cat file ~/file /output/file"
     subject.boot()

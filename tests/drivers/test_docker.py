@@ -25,6 +25,7 @@ from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.attach import Demultiplexer
 from runtimes.drivers.docker.engine import Engine, streamed
 from runtimes.drivers.docker.image_cache import ImageCache
+from runtimes.drivers.docker.session_resources import installation_of
 from runtimes.images.image_store import Image
 from tests.client import Client, Session, eventually, refusal
 from tests.docker_engine import path_inside
@@ -162,6 +163,10 @@ def test_a_session_outlasts_its_node_a_hog_and_a_backup(docker_engine, api, tmp_
         hog = session.run("python3 -c 'x = b\"x\" * 2**30'")
         assert (hog["exit_code"], hog["reason"]) == (137, "out_of_memory")
         session.sh("echo kept > file; ln -s /etc ~/link; truncate -s 64M /output/holes; chmod 600 file")
+        session.sh("sleep 600 >/dev/null 2>&1 &")
+        saved = session.ok("POST", "/checkpoints")
+        assert (saved["memory"], bool(saved["files_only_reason"])) == (False, True)
+        assert session.sh("touch later; pgrep -c sleep") == "1"
 
         assert "Warning" not in stack.cli(
             "backup", "--force", "--without-store", str(tmp_path / "backup.tar")
@@ -176,7 +181,14 @@ def test_a_session_outlasts_its_node_a_hog_and_a_backup(docker_engine, api, tmp_
             "cat file; readlink ~/link; stat -c %s /output/holes; stat -c %a:%U file; touch ~/new"
         )
         assert listing.split() == ["kept", "/etc", str(64 * MIB), "600:user"]
+        again.ok("POST", "/rollback", checkpoint=saved["id"])
+        assert again.sh("ls ~; ls; stat -c %a file; cat file").split() == ["link", "file", "600", "kept"]
         assert again.ok("DELETE")["state"] == "ended"
+        eventually(lambda: not any((copy.layout.node / "docker/checkpoints").iterdir()))
+        ours = {"label": f"{containers.INSTALLATION}={installation_of(copy.layout)}"}
+        assert [
+            each for each in api.volumes(filters=ours)["Volumes"] or [] if "agent" not in each["Name"]
+        ] == []
         assert "workspace" in things_of(api, session.id)
         assert "Traceback" not in stack.log + copy.log
 

@@ -13,9 +13,12 @@ from runtimes.base.errors import Unsupported
 from runtimes.base.layout import Layout
 from runtimes.host import SetupError, checks, prepare
 from runtimes.images.digest_store import write_manifest
+from runtimes.protocol.checkpoints import Taken
 from runtimes.protocol.records import Record
+from runtimes.storage.checkpoints import StoredCheckpoint
 from runtimes.storage.snapshots import Snapshot
 from sessions.models import RevokedDigest
+from tests.drivers.fakes import SPEC
 from tests.stack import ROOT
 
 
@@ -150,3 +153,15 @@ def test_doctor_says_what_to_keep_and_names_a_stranded_snapshot(with_snapshot, c
     STRANDINGS[cause](with_snapshot)
     assert main(["doctor"]) == 0
     assert re.search(f"warn .* {SESSION} is stranded: .*{cause}.*\n +Fix: ", capsys.readouterr().out)
+
+
+def test_doctor_says_what_a_checkpoint_needs_once_its_session_is_gone(with_snapshot, capsys):
+    shutil.rmtree(manifest(with_snapshot).parent)
+    (stored := StoredCheckpoint(with_snapshot.node, SESSION.hex)).begin()
+    fields = {"generation": 1, "size_bytes": 0, "paused_ms": 0, "commands": [], "terminals": []}
+    stored.commit(Taken(session=SESSION, memory=True, spec=SPEC, origin=ORIGIN, **fields))
+    shutil.rmtree(entry(with_snapshot, "build"))
+    assert main(["doctor"]) == 0
+    said = capsys.readouterr().out
+    assert f"Keep {entry(with_snapshot, 'agent')} for checkpoint {SESSION}" in said
+    assert f"checkpoint {SESSION} is stranded: its runtime build" in said
