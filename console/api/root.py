@@ -14,6 +14,7 @@ from console.api import (
     artifacts,
     capacity,
     catalog,
+    changes,
     checkpoints,
     commands,
     credentials,
@@ -41,6 +42,7 @@ from sessions.people.tokens import authenticate
 ROUTERS = [
     sessions.router,
     checkpoints.router,
+    changes.router,
     commands.router,
     files.router,
     uploads.router,

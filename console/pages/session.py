@@ -7,6 +7,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from console.pages import lineage
 from console.pages.base import (
     UserRequest,
     is_fetch,
@@ -50,7 +51,10 @@ def render_tab(
     """
     session = session_status.session
     level, deleted = access.level_of(request.actor, session), session.is_deleted
+    rollback = lineage.rollbacks_of(session).first()
     context |= {
+        "parent": lineage.parent_of(request.actor, session),
+        "rollback": rollback,
         "session": session,
         "session_status": session_status,
         "egress": None if deleted else egress_summary(request.actor, session),
@@ -61,7 +65,8 @@ def render_tab(
         "live_part": live_part,
         "live_url": live_url
         or (request.get_full_path() if live_part else reverse("status", args=[session.id])),
-        "layout": f"{level.name} {deleted} {layout}",
+        # Without a live part, it would go on showing the files from before a rollback.
+        "layout": f"{level.name} {deleted} {layout} {rollback.pk if rollback and not live_part else ''}",
     }
     if is_fetch(request):
         return render(request, "sessions/live.html", context)

@@ -7,7 +7,7 @@ from typing import Any
 from django.utils import timezone
 from django.utils.text import get_text_list
 
-from console.pages.filters import duration, humanize
+from console.pages.filters import duration, humanize, label
 from sessions.lifecycle.managing import LiveState, live_states
 from sessions.lifecycle.transitions import idle_seconds_applied
 from sessions.models import Session
@@ -29,6 +29,8 @@ _REASONS = {
     "time_up": "Suspended because its timeout expired.",
     "shutdown": "Suspended when Stockade was stopped.",
     "published": "Stopped so that its /output could be published.",
+    "checkpointed": "Stopped so that its files could be copied into a checkpoint.",
+    "rollback": "Suspended for a rollback.",
     "backup": "Suspended for a backup.",
     "build_changed": "Stopped so that it can move to a later build of its runtime.",
     "revoked": "Suspended because access, its image or its runtime was withdrawn.",
@@ -69,7 +71,7 @@ _NO_MEMORY = {
     "runtime_revoked": "Memory from a revoked runtime build is not trusted.",
     "restore_failed": "Its snapshot could not be restored.",
     "snapshot_failed": "No snapshot could be taken.",
-    "files_only": "Suspending stopped its processes.",
+    "files_only": "Its processes were not saved.",
     "published": "Publishing stopped its processes.",
     "class_changed": "Its runtime class has changed since the snapshot.",
     "no_snapshot": "It had no snapshot.",
@@ -100,6 +102,8 @@ class SessionStatus:
             return f"Number {place.position:,} in the queue. {place.detail}"
         if session.state == State.ENDED:
             return _END_REASONS.get(session.reason, "Deleted.")
+        if session.seed and session.seed.session_id == session.pk and session.state in Session.IN_TRANSIT:
+            return f"Rolling back to {label(str(session.seed))}."
         if session.state != State.SUSPENDED:
             return _STATES.get(State(session.state), "")
         if session.reason == "requested" and not session.generation:

@@ -2,9 +2,11 @@ from django.urls import include, path
 
 from console.pages import (
     audit,
+    checkpoints,
     commands,
     credentials,
     files,
+    forks,
     images,
     invitations,
     members,
@@ -39,6 +41,11 @@ _SESSION = [
     path("files", files.browse_or_upload, name="files"),
     path("files/download", files.download_file, name="download-file"),
     path("files/delete", files.delete_file, name="delete-file"),
+    path("checkpoints", checkpoints.list_or_take, name="checkpoints"),
+    path("checkpoints/<checkpoint_id>/changes", checkpoints.show_changes, name="checkpoint-changes"),
+    path("checkpoints/<checkpoint_id>/rollback", checkpoints.roll_back, name="roll-back"),
+    path("checkpoints/<checkpoint_id>/delete", checkpoints.delete, name="delete-checkpoint"),
+    path("fork", forks.fork, name="fork"),
     path("sharing", sharing.list_shares, name="sharing"),
     path("sharing/<username>/remove", sharing.unshare, name="unshare"),
 ]

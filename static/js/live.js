@@ -30,8 +30,10 @@ export function keepFresh(url, layout) {
       if ([401, 403, 404].includes(response.status)) return loadAfresh();
       if (!response.ok) throw new Error(response.statusText);
       const fragment = new DOMParser().parseFromString(await response.text(), "text/html");
-      if (fragment.querySelector("[data-layout]")?.dataset.layout !== layout) return loadAfresh();
-      if (own === latest) for (const part of fragment.querySelectorAll("[data-part]")) swap(part);
+      const fits = fragment.querySelector("[data-layout]")?.dataset.layout === layout;
+      // Loading it while a form is being sent would drop the answer to that form.
+      if (!fits && !document.querySelector("[aria-busy]")) return loadAfresh();
+      if (fits && own === latest) for (const part of fragment.querySelectorAll("[data-part]")) swap(part);
       offline.hidden = true;
     } catch {
       offline.hidden = false;

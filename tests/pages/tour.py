@@ -118,6 +118,8 @@ class Tour:
 
     def _session(self):
         page, path = self.page, self.session.path
+        checkpoint = self.session.ok("POST", "/checkpoints", name=LONG, memory=False)["id"]
+        self.session.sh(f"touch {LONG}.bak; rmdir src")
         tabs = ("status", "commands", "files", "publications", "recordings", "sharing", "events", "settings")
         yield from self._visit(
             page,
@@ -127,6 +129,9 @@ class Tour:
                 **{f"session {tab}": f"{path}/{tab}" for tab in tabs},
                 "session command": f"{path}/commands/{self.command['id']}",
                 "session file": f"{path}/files?path=/workspace/{LONG}.txt",
+                "session checkpoints": f"{path}/checkpoints",
+                "session changes": f"{path}/checkpoints/{checkpoint}/changes",
+                "session fork": f"{path}/fork",
                 "deleted session": f"/sessions/{self.job['session']}",
             },
         )
