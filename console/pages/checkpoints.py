@@ -36,7 +36,7 @@ class CheckpointForm(Form):
     name = forms.CharField(
         required=False,
         max_length=validation.MAX_NAME_LENGTH,
-        widget=forms.TextInput({"placeholder": "Optional, such as: before the upgrade"}),
+        widget=forms.TextInput({"placeholder": "Optional"}),
     )
     files_only = forms.BooleanField(required=False)
 

@@ -92,7 +92,7 @@ def test_memory_that_cannot_be_saved_names_its_holder_and_files_are_offered(visi
     page.get_by_label("Name").fill("held")
     press(page, "Take checkpoint")
     expect(page.locator("#unsaved")).to_contain_text("No checkpoint was taken")
-    expect(page.locator(".holders")).to_contain_text("/workspace/large")
+    expect(page.locator("#unsaved")).to_contain_text("(sleep 601): /workspace/large")
     press(page, "Save files only")
     expect(page.locator(".saved")).to_contain_text("Files only. It was taken without memory.")
 
