@@ -28,6 +28,7 @@ from runtimes.base.durable import sync_path
 from runtimes.base.layout import Layout
 from runtimes.base.pinning import blobs_pinned
 from runtimes.base.tools import Progress, SetupError
+from runtimes.images import garbage
 from runtimes.images.builds import BuildStore
 from runtimes.images.digest_store import DIGEST, read_manifest
 from runtimes.images.image_store import NAME_SUFFIX
@@ -168,7 +169,7 @@ def _add_store(writer: Writer, layout: Layout, records: list[Record | Manifest],
     """What sessions and checkpoints were last run with, and what a new session could get."""
     store = layout.images
     pointers = sorted(store.glob(f"*/*{NAME_SUFFIX}"))
-    digests: set[str] = set()
+    digests = set(garbage.imported_by(layout))
     for record in records:
         assert record.spec
         builds_are_stored = drivers.DRIVERS[record.spec.driver].build_folder

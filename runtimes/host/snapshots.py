@@ -111,11 +111,8 @@ def _origin_of_checkpoint(checkpoint: StoredCheckpoint) -> tuple[Driver, dict[st
         damaged = (f"{checkpoint.folder} is damaged, or of a later release", "Restore it from a backup.")
         return DRIVERS[Spec.driver], {}, [damaged] if checkpoint.is_whole else []
     needed = NAMES if taken.memory else ("image",)
-    return (
-        DRIVERS[taken.spec.driver],
-        {kind: each for kind, each in taken.origin.items() if kind in needed},
-        [],
-    )
+    origin = {kind: digest for kind, digest in taken.origin.items() if kind in needed}
+    return DRIVERS[taken.spec.driver], origin, []
 
 
 def _entry(layout: Layout, driver: Driver, kind: str, digest: str) -> Path | None:

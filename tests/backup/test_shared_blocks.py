@@ -10,7 +10,10 @@ import pytest
 from runtimes.backup import writer
 from runtimes.base import syscalls
 from runtimes.base.extents import written_extents
+from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB
+from runtimes.images.digest_store import write_manifest
+from runtimes.images.garbage import IMPORT_RECORDS, imported_by
 from runtimes.protocol.checkpoints import Taken
 from runtimes.storage.checkpoints import StoredCheckpoint, link_missing
 from runtimes.storage.pool import Pool
@@ -21,6 +24,7 @@ from tests.drivers.fakes import SPEC
 
 made = test_files.made
 BLOCK, PROJECT_BYTES = 4096, 16 * MIB
+IMPORTED = "c" * 64
 
 
 def survey(data):
@@ -66,6 +70,8 @@ def checkpoint_of(made, pool, volume):
 def test_ten_checkpoints_store_and_restore_each_shared_block_once(made):
     chance, pool = random.Random(0), Pool(made.data / "node")
     put(made.session / "input/large", chance.randbytes(MIB))
+    put(made.data / "store/images" / IMPORTED / "rootfs/file")
+    write_manifest(put(made.data / "node" / IMPORT_RECORDS / "1.json"), digest=f"sha256:{IMPORTED}")
     volume = VolumeFile(pool, put(made.data / "node/gvisor" / SESSION / "note").parent)
     try:
         pool.attach(headroom_bytes=256 * MIB)
@@ -89,7 +95,8 @@ def test_ten_checkpoints_store_and_restore_each_shared_block_once(made):
         made.target / "node/sessions" / SESSION / "input/large"
     )
     assert not (restored / draft.id).exists()
-    assert (made.target / "store/images" / UNUSED).exists()
+    assert {UNUSED, IMPORTED} < set(os.listdir(made.target / "store/images"))
+    assert imported_by(Layout(made.target, made.target / "store")) == [f"sha256:{IMPORTED}"]
 
 
 @pytest.mark.parametrize("source", ["data/stockade.sqlite3", "pool/volumes/later", "pool/../../secret"])
