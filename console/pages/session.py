@@ -24,7 +24,7 @@ from console.pages.session_status import SessionStatus, get_statuses
 from sessions.core import access
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict, Invalid
-from sessions.lifecycle import managing, operations
+from sessions.lifecycle import managing, operations, resizing
 from sessions.lifecycle.transitions import settle
 from sessions.models import Session
 
@@ -145,7 +145,8 @@ def session_settings(request: UserRequest, session_id: str) -> HttpResponse:
     form = SettingsForm.of(session, request.actor, post_data(request))
     if form.is_valid():
         with form.refusals_as_errors():
-            form.save(lambda changes: managing.change_session(session, actor=request.actor, **changes))
+            with resizing.applying(session, actor=request.actor):
+                form.save(lambda changes: resizing.store_changes(session, actor=request.actor, **changes))
             messages.success(request, "Saved.")
             return redirect("session-settings", session.id)
     return render_tab(request, get_status(session), "sessions/settings.html", status=form.status, form=form)
