@@ -69,7 +69,13 @@ def test_terminal_gateway_artifacts_and_quota(stack, driver, options, keeps):
         as_root = session.request("POST", "/commands", json={"command": "id", "user": "root"})
         assert refusal(as_root) == (403, "root_not_allowed")
 
+    checkpoint = session.ok("POST", "/checkpoints", memory=False)
     session.sh("echo durable > file")
+    changes = owner.get(f"/checkpoints/{checkpoint['id']}/changes")
+    if driver == "docker":
+        assert refusal(changes) == (409, "comparison_unsupported")
+    else:
+        assert [each["path"] for each in changes.json()["items"]] == ["/workspace/file"]
     assert session.suspend(wait_seconds=200)["kept"] == keeps
     assert stack.operator.ok("GET", f"/tenants/{tenant}")["usage"]["running"] == 0
     assert session.sh("cat file") == "durable"
