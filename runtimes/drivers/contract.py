@@ -103,6 +103,9 @@ class Runtime(Protocol):
     async def snapshot(self, session: str, folder: Path) -> None:
         """Pause, save into `folder` and flush the volume. It stays paused, even if this fails."""
 
+    async def check_snapshot(self, session: str, folder: Path) -> None:
+        """Raise if what `snapshot` has just saved could never be restored. The sandbox may have gone on."""
+
     async def proceed(self, session: str) -> None:
         """Let it run, whether it is frozen, paused or neither."""
 

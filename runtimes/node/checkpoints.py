@@ -3,8 +3,10 @@
 import asyncio
 import errno
 import logging
+import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from uuid import UUID
@@ -21,7 +23,7 @@ from runtimes.node.session import Session
 from runtimes.protocol.checkpoints import NotTaken, Taken
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.records import Cause
-from runtimes.storage.checkpoints import StoredCheckpoint, link_missing
+from runtimes.storage.checkpoints import COMMANDS, TERMINALS, StoredCheckpoint, link_missing
 from runtimes.storage.snapshots import Damaged
 
 _STOPPED = Cause("checkpointed", "Its sandbox was stopped so that its files could be copied.")
@@ -156,13 +158,9 @@ class _Taking:
         try:
             if memory:
                 return await snapshotting.clearing_blockers(session, link, partial(self._try_memory, link))
-            began = time.monotonic()
-            try:
+            async with self._paused_until(session.runtime.thaw):
                 await session.runtime.flush(session.id)
                 await self._copy(memory=False)
-            finally:
-                await session.runtime.thaw(session.id)
-            self._paused_seconds = time.monotonic() - began
             return None
         finally:
             activity.start()
@@ -175,13 +173,22 @@ class _Taking:
         async with session.disk.saving(session.id, (await runtime.inspect(session.id)).memory_bytes):
             # Or a copy could lack a command, or the end of its input, that its record says was sent.
             await snapshotting.sync_with_agent(session, link)
-            began = time.monotonic()
             try:
-                await runtime.snapshot(session.id, snapshot.folder)
-                await self._copy(memory=True)
+                async with self._paused_until(runtime.proceed):
+                    await runtime.snapshot(session.id, snapshot.folder)
+                    await self._copy(memory=True)
+                await runtime.check_snapshot(session.id, snapshot.folder)
             except (HalfOpenSockets, HoldsDeletedFiles) as error:
+                for name in (COMMANDS, TERMINALS):
+                    await asyncio.to_thread(shutil.rmtree, self._stored.folder / name, ignore_errors=True)
                 return error
-            finally:
-                await runtime.proceed(session.id)
-                self._paused_seconds += time.monotonic() - began
         return None
+
+    @asynccontextmanager
+    async def _paused_until(self, go_on: Callable[[str], Awaitable[None]]) -> AsyncIterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            await go_on(self._session.id)
+            self._paused_seconds += time.monotonic() - began

@@ -16,6 +16,7 @@ SECONDS = {
     "start": 900,
     "restore": 900,
     "snapshot": 900,
+    "check_snapshot": 900,
     "copy_output": 3600,
     "flush": 600,
     "resize": 120,

@@ -107,6 +107,7 @@ async def _take(session: Session, link: Link) -> None:
     await asyncio.to_thread(session.snapshot.begin)
     async with session.disk.saving(session.id, (await session.runtime.inspect(session.id)).memory_bytes):
         await session.runtime.snapshot(session.id, session.snapshot.folder)
+    await session.runtime.check_snapshot(session.id, session.snapshot.folder)
     await asyncio.to_thread(session.snapshot.commit, session.record.origin)
 
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from runtimes.base.layout import Layout
 from runtimes.images import garbage
 from runtimes.protocol.records import Record
+from runtimes.storage.checkpoints import MANIFEST, StoredCheckpoint
 from runtimes.storage.snapshots import Snapshot
 from sessions.models import Session
 from tests.images.making import entry, layer, oci_layout
@@ -26,8 +27,8 @@ def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
     def collect():
         return {each["digest"] for each in garbage.collect(store.root, print, grace_seconds=0).removed}
 
-    queued, running, snapshotted, ended, named = (
-        image("import", "a", oci_layout(tmp_path / name, layer(entry(name))))["digest"] for name in "vwxyz"
+    queued, running, snapshotted, saved, ended, named = (
+        image("import", "a", oci_layout(tmp_path / name, layer(entry(name))))["digest"] for name in "uvwxyz"
     )
     agent = "sha256:" + "a" * 64
     (store.root / "agents" / ("a" * 64)).mkdir(parents=True)
@@ -38,10 +39,12 @@ def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
     Record("suspended").save(second.node / "sessions/3")
     (snapshot := Snapshot(second.node / "sessions/3")).begin()
     snapshot.commit({"image": snapshotted})
+    (checkpoint := StoredCheckpoint(second.node, "4")).begin()
+    (checkpoint.folder / MANIFEST).write_text(f'{{"origin": {{"image": "{saved}"}}}}')
 
     assert image("collect") == {"removed": [], "waiting": [{"kind": "image", "digest": ended}]}
     assert collect() == {ended}
-    assert {each["digest"] for each in image("ls")["items"]} == {queued, running, snapshotted, named}
+    assert {each["digest"] for each in image("ls")["items"]} == {queued, running, snapshotted, saved, named}
 
     shutil.rmtree(first.data)
     assert f"--forget {first.data}" in image("collect", fails=True)

@@ -245,6 +245,9 @@ class DockerRuntime:
         await self._call(self._slow_threads, sandbox.checkpoint, folder)
         await self._call(self._slow_threads, self._jobs.flush, self._resources(session))
 
+    async def check_snapshot(self, session: str, folder: Path) -> None:
+        """The engine's own checks are all that there are."""
+
     async def proceed(self, session: str) -> None:
         await self._call(self._fast_threads, self._sandbox(session).resume)
 

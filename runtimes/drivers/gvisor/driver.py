@@ -6,7 +6,7 @@ import json
 import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -287,15 +287,19 @@ class GvisorRuntime:
     async def snapshot(self, session: str, folder: Path) -> None:
         runsc = self._runsc(session)
         self._cgroup(session).set_frozen(False)
-        # Unpaused, it would run on after the checkpoint and repeat those writes when restored.
-        await runsc.pause()
+        reserve = ExitStack()
+
+        async def pause() -> None:
+            # Unpaused, it would run on after the checkpoint and repeat those writes when restored.
+            await runsc.pause()
+            heap_bytes = CHECKPOINT_HEAP_BYTES + await self._heap_for_deleted_files(session)
+            reserve.enter_context(self._bursts.reserved(session, heap_bytes))
+
         # Without --leave-running, a checkpoint that fails destroys the sandbox.
         arguments = ("--leave-running", "--compression=none", "--image-path", folder)
-        with self._bursts.reserved(
-            session, CHECKPOINT_HEAP_BYTES + await self._heap_for_deleted_files(session)
-        ):
-            await runsc("checkpoint", *arguments, seconds=TRANSFER_SECONDS)
-        await _gather_all(self._require_restorable(session, folder), self._volume(session).flush())
+        with reserve:
+            await runsc.after(pause(), "checkpoint", *arguments, seconds=TRANSFER_SECONDS)
+        await self._volume(session).flush()
 
     async def _heap_for_deleted_files(self, session: str) -> int:
         """Measured on the host and after the pause, so no file can be missed."""
@@ -312,7 +316,7 @@ class GvisorRuntime:
             )
         return size_bytes * HEAP_PER_DELETED_BYTE
 
-    async def _require_restorable(self, session: str, folder: Path) -> None:
+    async def check_snapshot(self, session: str, folder: Path) -> None:
         if not self._has(session, Feature.HALF_OPEN_RESTORE):
             argv: list[str | Path] = [sys.executable, "-IS", handshakes.__file__, folder / STATE_FILE]
             if int(await programs.run(argv, seconds=TRANSFER_SECONDS)):

@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import os
 import re
-from contextlib import closing, suppress
+import signal
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from runtimes.base import programs
 from runtimes.base.errors import HoldsDeletedFiles, RuntimeFailure
+from runtimes.base.sizes import MIB
 from runtimes.images.builds import HELPERS
 from runtimes.protocol.wire import short_address
 
@@ -16,6 +20,7 @@ from runtimes.protocol.wire import short_address
 TRANSFER_SECONDS = 600
 # runsc may start its helper programs as `nobody`, who can enter the store only as a working folder.
 _HELPERS = {"GVISOR_SIDECAR_BINARIES_DIR": f"/proc/self/cwd/{HELPERS}"}
+_HELD_LOG = "runsc.pipe"
 
 
 class Runsc:
@@ -38,15 +43,41 @@ class Runsc:
     ) -> str:
         log = self._folder / "runsc.log"
         log.unlink(missing_ok=True)
-        flags = [f"--root={self._folder}/state", f"--log={log}", "--log-format=json"]
         try:
-            flags += re.split(r"\s(?=--)", (self._folder / "flags").read_text())
-            argv = [self._folder / "runsc", *flags, *arguments, self._id]
-            return await programs.run(
-                argv, seconds=seconds, stdio=stdio, cwd=self.binary.parent, env=_HELPERS
-            )
+            return await self._run(log, arguments, seconds, stdio)
         except (RuntimeFailure, FileNotFoundError) as failure:
-            raise _to_failure(_last_error(log) or str(failure)) from None
+            raise _to_failure(
+                _last_error(log.read_bytes() if log.exists() else b"") or str(failure)
+            ) from None
+
+    async def after(self, first: Awaitable[object], *arguments: str | Path, seconds: float) -> None:
+        """A call that acts as soon as `first` has succeeded.
+
+        runsc takes 20 ms to load, which would lengthen a pause by a third. So it loads meanwhile, and then
+        waits to open its log, a named pipe.
+        """
+        (log := self._folder / _HELD_LOG).unlink(missing_ok=True)
+        os.mkfifo(log, 0o600)
+        call, logged = asyncio.create_task(self._run(log, arguments, seconds, None)), bytearray()
+        try:
+            await first
+            with _reading(log, logged):
+                await asyncio.wait([call])
+        finally:
+            call.cancel()
+            await asyncio.gather(call, return_exceptions=True)
+        try:
+            call.result()
+        except (RuntimeFailure, FileNotFoundError) as failure:
+            raise _to_failure(_last_error(bytes(logged)) or str(failure)) from None
+
+    async def _run(
+        self, log: Path, arguments: Sequence[str | Path], seconds: float, stdio: tuple[int, int] | None
+    ) -> str:
+        flags = [f"--root={self._folder}/state", f"--log={log}", "--log-format=json"]
+        flags += re.split(r"\s(?=--)", (self._folder / "flags").read_text())
+        argv = [self._folder / "runsc", *flags, *arguments, self._id]
+        return await programs.run(argv, seconds=seconds, stdio=stdio, cwd=self.binary.parent, env=_HELPERS)
 
     @property
     def is_paused(self) -> bool:
@@ -95,9 +126,25 @@ class Runsc:
             Path(folder, f"runsc-{self._id}.sock").unlink(missing_ok=True)
 
 
-def _last_error(log: Path) -> str:
-    with suppress(OSError, ValueError, LookupError):
-        return str(json.loads(log.read_text().splitlines()[-1])["msg"])
+@contextmanager
+def _reading(pipe: Path, content: bytearray) -> Iterator[None]:
+    def read() -> None:
+        with suppress(BlockingIOError):
+            content.extend(os.read(descriptor, MIB))
+
+    descriptor, loop = os.open(pipe, os.O_RDWR | os.O_NONBLOCK), asyncio.get_running_loop()
+    loop.add_reader(descriptor, read)
+    try:
+        yield
+        read()
+    finally:
+        loop.remove_reader(descriptor)
+        os.close(descriptor)
+
+
+def _last_error(log: bytes) -> str:
+    with suppress(ValueError, LookupError):
+        return str(json.loads(log.splitlines()[-1])["msg"])
     return ""
 
 
@@ -118,4 +165,11 @@ async def wait_for_calls_under(folder: Path) -> None:
         with suppress(OSError, TimeoutError):
             argv = (process / "cmdline").read_bytes().split(b"\0")
             if argv[0].endswith(b"/runsc") and argv[1].startswith(flag):
+                if argv[2].endswith(_HELD_LOG.encode()) and not _has_opened_log(process):
+                    # It has done nothing, and would wait for ever. See `Runsc.after`.
+                    os.kill(int(process.name), signal.SIGKILL)
                 await asyncio.wait_for(programs.wait_for_exit(int(process.name)), TRANSFER_SECONDS)
+
+
+def _has_opened_log(process: Path) -> bool:
+    return any(os.path.realpath(each).endswith(_HELD_LOG) for each in (process / "fd").iterdir())

@@ -234,6 +234,9 @@ class KubernetesRuntime:
     async def thaw(self, session: str) -> None:
         """It is never frozen."""
 
+    async def check_snapshot(self, session: str, folder: Path) -> None:
+        """It takes none."""
+
     async def proceed(self, session: str) -> None:
         """It is never paused."""
 

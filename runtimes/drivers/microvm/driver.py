@@ -228,6 +228,9 @@ class MicrovmRuntime:
             await machine.save(folder)
             await asyncio.to_thread(sync_path, machine.volume)
 
+    async def check_snapshot(self, session: str, folder: Path) -> None:
+        """Any state of a machine can be restored."""
+
     async def proceed(self, session: str) -> None:
         machine = self._machine(session)
         await self.thaw(session)
