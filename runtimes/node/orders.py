@@ -1,8 +1,6 @@
 """Launching, suspending and destroying a session's sandbox, and picking up after a crash."""
 
 import asyncio
-import logging
-import shutil
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
@@ -17,13 +15,12 @@ from runtimes.drivers.streams import guest_text
 from runtimes.node import guest_programs, order_runner, prewarm, seeding, snapshotting
 from runtimes.node.new_limits import why_restart
 from runtimes.node.session import AgentFailed, Session
+from runtimes.node.stopping import destroy_sandbox, record_crash, stop_sandbox
 from runtimes.protocol.checkpoints import Seed
 from runtimes.protocol.lifecycle import Destroy, Launch, Stop, Suspend
 from runtimes.protocol.records import Cause, Launched, Meter, Outcome, current_boot_id
 from runtimes.protocol.specs import Spec
 from runtimes.storage.snapshots import Damaged
-
-log = logging.getLogger(__name__)
 
 
 class RestoreFailed(Exception):
@@ -67,11 +64,11 @@ async def _perform(session: Session, order: Launch | Suspend | Stop | Destroy) -
             failure = await _suspend(session, order)
             return outcome_of(session, failure)
         case Stop() if session.record.phase != "ended":
-            await _stop_sandbox(session, Cause("stop_confirmed", "Its sandbox was seen to be gone."))
+            await stop_sandbox(session, Cause("stop_confirmed", "Its sandbox was seen to be gone."))
         case Destroy():
             await asyncio.to_thread(session.disk.ballast.release)
             await session.update(phase="stopping")
-            await _destroy_sandbox(session)
+            await destroy_sandbox(session)
     return outcome_of(session)
 
 
@@ -95,12 +92,12 @@ async def _seed(session: Session, seed: Seed) -> str:
         taken = await seeding.stage(session, seed)
         await session.update(required=True, stopped=seeding.UNDER_WAY, seeded=None)
         if session.exists or session.prewarmed:
-            await _stop_sandbox(session, seeding.UNDER_WAY, discard=True)
+            await stop_sandbox(session, seeding.UNDER_WAY, discard=True)
         if record.phase == "suspended":
             await seeding.apply(session, seed, taken)
     except (RuntimeFailure, Damaged, OSError) as error:
         if not session.link:
-            await _stop_sandbox(session, Cause("start_failed", guest_text(error)))
+            await stop_sandbox(session, Cause("start_failed", guest_text(error)))
         return guest_text(error)
     finally:
         await seeding.clean_up(session)
@@ -124,7 +121,7 @@ async def launch(
             if record.restart_due and session.snapshot.valid:
                 if session.root_is_in_memory:
                     await _wake_to_rescue_root(session)
-                await _stop_sandbox(session, record.restart_due, discard=True)
+                await stop_sandbox(session, record.restart_due, discard=True)
             record.restart_due = Cause()
             await session.update(
                 required=True,
@@ -142,7 +139,7 @@ async def launch(
             outcome.unplaced = str(why)
             return outcome
         except (NoLease, RuntimeFailure, OSError) as error:
-            await _stop_sandbox(session, Cause("start_failed", guest_text(error)))
+            await stop_sandbox(session, Cause("start_failed", guest_text(error)))
             return outcome_of(session)
         # Stored with the outcome, a moment later. A crash before that finds it alive, and adopts it.
         record.phase, record.stopped = "running", Cause()
@@ -257,10 +254,10 @@ async def save_and_stop(session: Session, link: Link, *, end_holders: bool) -> s
     try:
         failure = await snapshotting.save(session, link, end_holders=end_holders)
     except snapshotting.SandboxLost:
-        await _record_crash(session, None)
+        await record_crash(session, None)
         return None
     if failure is None:
-        await _stop_sandbox(session, Cause())
+        await stop_sandbox(session, Cause())
     elif session.activity:
         session.activity.start()
         await session.update(phase="running")
@@ -272,7 +269,7 @@ async def discard_memory(session: Session, cause: Cause, *, force: bool) -> snap
         if not force:
             return snapshotting.Failure(failure, [])
         cause = Cause(cause.reason, f"{cause.detail} {failure}")
-    await _stop_sandbox(session, cause, discard=True)
+    await stop_sandbox(session, cause, discard=True)
     return None
 
 
@@ -295,49 +292,7 @@ async def _rescue_root(session: Session) -> str:
 
 async def suspend_without_memory(session: Session, cause: Cause = _FILES_ONLY) -> None:
     await session.update(phase="suspending")
-    await _stop_sandbox(session, cause, discard=True)
-
-
-async def _stop_sandbox(session: Session, cause: Cause, *, discard: bool = False) -> None:
-    """Stop the sandbox, if there is one. What it ran is lost unless a snapshot holds it."""
-    await session.disconnect()
-    await session.read_final_cpu()
-    if discard:
-        await asyncio.to_thread(session.snapshot.discard)
-    if session.snapshot.valid:
-        await session.sync_work()
-    elif session.exists and cause != seeding.UNDER_WAY:
-        session.mark_work_lost(cause.reason)
-    try:
-        async with session.disk.stopping(session.id):
-            for runtime in session.possible_runtimes:
-                await runtime.stop(session.id)
-        prewarm.forget(session)
-    except RuntimeFailure as error:
-        await session.update(phase="quarantined", stopped=Cause("stop_unconfirmed", str(error)))
-        return
-    await session.update(phase="suspended", stopped=cause)
-
-
-async def _destroy_sandbox(session: Session) -> None:
-    await session.disconnect()
-    await session.read_final_cpu()
-    if session.exists:
-        session.mark_work_lost("deleted")
-    try:
-        async with session.disk.stopping(session.id):
-            for runtime in session.possible_runtimes:
-                await runtime.destroy(session.id)
-        prewarm.forget(session)
-    except RuntimeFailure as error:
-        await session.update(phase="quarantined", stopped=Cause("stop_unconfirmed", str(error)))
-        return
-    # The record stays for a while, so that a late copy of an earlier order cannot bring the session back.
-    await session.update(phase="ended", spec=None, stopped=Cause())
-    session.unload()
-    await asyncio.to_thread(session.snapshot.discard)
-    for name in ("commands", "terminals", "input", seeding.STAGING):
-        await asyncio.to_thread(shutil.rmtree, session.folder / name, ignore_errors=True)
+    await stop_sandbox(session, cause, discard=True)
 
 
 def _on_failure(session: Session, link: Link, fault: str | None) -> None:
@@ -347,7 +302,7 @@ def _on_failure(session: Session, link: Link, fault: str | None) -> None:
                 if session.driver.survives_broken_channel and fault is None:
                     await reconnect(session)
                 else:
-                    await _record_crash(session, fault)
+                    await record_crash(session, fault)
 
     link.close()
     in_background(handle())
@@ -359,48 +314,32 @@ async def reconnect(session: Session) -> None:
     try:
         await session.connect(partial(_on_failure, session))
     except RuntimeFailure as error:
-        await _record_crash(session, "it did not answer" if isinstance(error, AgentFailed) else None)
-
-
-async def _record_crash(session: Session, fault: str | None) -> None:
-    """The sandbox has died or cannot be trusted to work. Say why, and keep its files."""
-    if session.record.boot_id != current_boot_id() and not session.driver.survives_host_restart:
-        reason, detail = "host_restarted", "The host restarted while the session was running."
-    elif (seen := await session.runtime.inspect(session.id)).out_of_memory:
-        reason, detail = "out_of_memory", f"It went past its {session.spec.limits.memory_mb} MB of memory."
-    elif seen.disk_failed:
-        reason, detail = "disk_failed", "The host could not write to its volume. Its disk may have been full."
-    elif fault:
-        reason, detail = "agent_failed", f"The sandbox's agent failed: {fault}."
-    else:
-        reason, detail = "crashed", "The sandbox stopped unexpectedly."
-    log.warning("Session %s: %s", session.id, detail)
-    await _stop_sandbox(session, Cause(reason, detail), discard=True)
+        await record_crash(session, "it did not answer" if isinstance(error, AgentFailed) else None)
 
 
 async def adopt(session: Session) -> None:
     """Take over whatever the last node left of a session. The caller holds its lock."""
     if session.record.phase == "stopping":
-        await _destroy_sandbox(session)
+        await destroy_sandbox(session)
     elif session.record.stopped == seeding.UNDER_WAY:
-        await _stop_sandbox(session, seeding.UNDER_WAY, discard=True)
+        await stop_sandbox(session, seeding.UNDER_WAY, discard=True)
     elif session.record.phase == "suspending" and not session.spec.keeps_memory:
         await suspend_without_memory(session)
     elif session.record.phase == "running" and session.record.stopped:
         # As a backup stores one whose memory it lacks.
-        await _stop_sandbox(session, session.record.stopped)
+        await stop_sandbox(session, session.record.stopped)
     elif session.snapshot.valid or session.record.phase == "quarantined":
         # While a snapshot is valid, its source has not run since.
-        await _stop_sandbox(session, session.record.stopped)
+        await stop_sandbox(session, session.record.stopped)
     else:
         try:
             if not (await session.runtime.inspect(session.id)).alive:
-                await _record_crash(session, None)
+                await record_crash(session, None)
                 return
             await asyncio.to_thread(session.snapshot.discard)
             await session.runtime.proceed(session.id)
             await session.connect(partial(_on_failure, session))
         except RuntimeFailure as error:
-            await _stop_sandbox(session, Cause("interrupted", guest_text(error)))
+            await stop_sandbox(session, Cause("interrupted", guest_text(error)))
             return
         await session.update(phase="running", stopped=Cause())

@@ -26,7 +26,8 @@ from runtimes.node.deadlines import with_deadlines
 from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
-from runtimes.node.session import Services, Session
+from runtimes.node.services import Services
+from runtimes.node.session import Session
 from runtimes.protocol.records import LIVE_PHASES, Record
 
 ENDED_KEPT_SECONDS = 24 * 3600

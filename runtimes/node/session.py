@@ -14,23 +14,19 @@ from typing import TypedDict, Unpack
 from uuid import UUID
 
 from runtimes.base.errors import RuntimeFailure
-from runtimes.base.node_settings import NodeSettings
 from runtimes.base.sizes import MIB
 from runtimes.base.waiting import uninterruptible
 from runtimes.drivers import DRIVERS, Driver
 from runtimes.drivers.contract import Runtime
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import GuestMessage, Stream, guest_text
-from runtimes.gateway.certificates import Authority
-from runtimes.images.image_store import ImageStore
 from runtimes.node.activity import Activity
 from runtimes.node.commands import Command, Commands
-from runtimes.node.disk_guard import HELD, DiskGuard
+from runtimes.node.disk_guard import HELD
 from runtimes.node.egress import Egress
-from runtimes.node.journal import Journal
-from runtimes.node.leases import Leases
 from runtimes.node.order_runner import OrderRunner
 from runtimes.node.remote_activity import RemoteActivity
+from runtimes.node.services import Services
 from runtimes.node.terminals import Terminals
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.events import AgentError, Event, ProcessKilled
@@ -46,22 +42,6 @@ GUEST_REPORTS_PER_MINUTE = 10
 MAX_LAUNCH_SLOT_SECONDS = 2
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Services:
-    """What all of a node's sessions share."""
-
-    runtimes: dict[str, Runtime]
-    journal: Journal
-    settings: NodeSettings
-    leases: Leases
-    authority: Authority
-    # The certificates that sandboxes are to trust.
-    trust: bytes
-    disk: DiskGuard
-    images: ImageStore
-    launches: asyncio.Semaphore
 
 
 @dataclass
