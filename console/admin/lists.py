@@ -14,9 +14,10 @@ from console.admin.site import site
 from console.pages.base import ROWS_PER_PAGE, UserRequest
 from console.pages.filters import SESSION_STATES
 from console.pages.session_search import MAX_SEARCH_LENGTH, search_sessions
+from sessions.catalog import templates
 from sessions.core import access
 from sessions.core.errors import NotFound
-from sessions.models import Session, Tenant, User
+from sessions.models import Session, Template, Tenant, User
 from sessions.people import users
 
 Choices = list[tuple[str, str]]
@@ -127,6 +128,19 @@ class Sessions(ReadOnlyAdmin):
         self, request: HttpRequest, queryset: QuerySet[Session], search_term: str
     ) -> tuple[QuerySet[Session], bool]:
         return search_sessions(queryset, search_term), False
+
+
+@admin.register(Template, site=site)
+class Templates(ReadOnlyAdmin):
+    ordering = ["-created_at"]
+    search_fields = ["name", "maker__username"]
+    list_filter = [
+        choice_filter("in", "In any tenant", _slugs, _equal("tenant__slug")),
+        choice_filter("state", "In any state", lambda: list(Template.State.choices), _equal("state")),
+    ]
+
+    def get_queryset(self, request: Any) -> QuerySet[Template]:
+        return templates.templates_for(request.actor)
 
 
 def get_changelist(request: UserRequest, model: type[Model]) -> ChangeList:

@@ -14,6 +14,7 @@ from console.api.sessions import NewSession
 from console.common import revocation
 from sessions.core.access import Can, tenant_for
 from sessions.lifecycle import queue
+from sessions.lifecycle.checkpoints import checkpoint_for
 from sessions.models import Job, Session
 from sessions.review import jobs
 
@@ -114,10 +115,11 @@ def _after_waiting(request: Request, job: Job) -> dict[str, Any]:
 @router.post("/jobs", response={201: JobOut}, openapi_extra=IDEMPOTENT)
 def create_job(request: Request, body: NewJob, tenant: str | None = None) -> Status[Any]:
     """The first step that does not exit with 0 fails the job, and nothing is published."""
-    fields = body.model_dump(exclude_none=True)
-    job = jobs.create_job(
-        tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **fields
-    )
+    fields, key = body.model_dump(exclude_none=True), once(request, body)
+    # A repeat must find its job even if the checkpoint has gone since.
+    if fields.pop("checkpoint", None) is not None and not key.is_repeat():
+        fields["checkpoint"] = checkpoint_for(request.auth, str(body.checkpoint), need=Can.CONTROL)
+    job = jobs.create_job(tenant_for(request.auth, tenant), actor=request.auth, once=key, **fields)
     return Status(201, _after_waiting(request, job))
 
 

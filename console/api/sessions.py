@@ -58,6 +58,7 @@ class NewSession(SessionChanges):
     limits: AskedLimits | None = None
     env: dict[str, str] | None = Field(None, description="For every command and terminal. Not for secrets.")
     checkpoint: str | None = Field(None, description="Begin as a copy of this checkpoint, by its id.")
+    template: str | None = Field(None, description="Begin from this template, by its name or its id.")
     inputs: list[str] | None = Field(None, description="IDs of uploads to provide under /input.")
     priority: Literal["interactive", "batch"] = Field("interactive", description="Priority in the queue.")
     wait_seconds: WaitSeconds = 30
@@ -108,6 +109,7 @@ class SessionOut(BaseModel):
     owner: str
     generation: int
     parent: UUID | None = Field(description="The checkpoint that it began from.")
+    template: str | None = Field(description="The name of the template that it began from.")
     name: str
     labels: dict[str, str]
     image: str
@@ -167,7 +169,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
         vars(session)
         | {
             name: getattr(session, name) or None
-            for name in ("reason", "reason_detail", "kept", "snapshot_error")
+            for name in ("reason", "reason_detail", "kept", "snapshot_error", "template")
         }
         | {"tenant": session.tenant.slug, "owner": session.owner.name, "keeps": session.keeps}
         | dict(

@@ -59,6 +59,13 @@ TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} 
     "session_starting": "Session admitted",
     "session_stopping": "Session being deleted",
     "stop_retried": "Unconfirmed stop retried",
+    "template_created": "Template added",
+    "template_deleted": "Template deleted",
+    "template_failed": "Template failed to build",
+    "template_ready": "Template ready",
+    "template_replaced": "Template replaced",
+    "template_shared": "Template shared",
+    "template_unshared": "Template no longer shared",
     "user_offboarded": "User off-boarded",
 }
 # Changes that share a kind, and are told apart by a key of their details.

@@ -15,6 +15,7 @@ _IDS = (
     "command",
     "invitation",
     "rule",
+    "template",
     "terminal",
     "token",
     "via_token",

@@ -4,17 +4,18 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
+from django.db.models import Q
 from django.template.defaultfilters import filesizeformat
 
 from console.pages.base import Form, HostsField
 from console.pages.edit_forms import EditForm, Values
 from console.pages.filters import label
-from sessions.catalog import available
+from sessions.catalog import available, templates
 from sessions.content import inputs, uploads
 from sessions.core import validation
 from sessions.core.actors import Actor
 from sessions.egress import grants
-from sessions.models import Credential, Session, Tenant, Upload
+from sessions.models import Credential, Session, Template, Tenant, Upload
 
 
 class PairsField(forms.CharField):
@@ -153,7 +154,16 @@ def _class_label(chosen: available.RuntimeClass) -> str:
     return f"{chosen.name} ({notes})" if notes else chosen.name
 
 
+def _template_choice(template: Template) -> tuple[str, str]:
+    return str(template.id), f"{template}, by {template.maker.name}{' (shared)' if template.shared else ''}"
+
+
 class NewSessionForm(SessionForm):
+    template = forms.CharField(
+        required=False,
+        widget=forms.Select,
+        help_text="It brings its image, runtime class and environment, and any limits that you leave alone.",
+    )
     image = forms.CharField(required=False, widget=forms.Select)
     runtime_class = forms.CharField(required=False, widget=forms.Select)
     priority = forms.ChoiceField(
@@ -184,6 +194,19 @@ class NewSessionForm(SessionForm):
         self.set_credential_choices(grants.grantable(Session(tenant=tenant, owner=actor.user), actor))
         newest = uploads.uploads_for(actor).filter(tenant=tenant).order_by("-created_at")[: inputs.MAX_INPUTS]
         self.set_choices("inputs", [(str(upload.id), _describe(upload)) for upload in newest])
+        usable = templates.templates_for(actor).filter(
+            Q(maker=actor.user) | Q(shared=True), tenant=tenant, state=Template.State.READY
+        )
+        self.fields["template"].widget.choices = [
+            ("", "None"),
+            *map(_template_choice, usable.order_by("name")),
+        ]
+
+    def preselect_template(self, template: Template) -> None:
+        """Also another member's, which a manager may try before sharing it."""
+        widget, choice = self.fields["template"].widget, _template_choice(template)
+        widget.choices = list(dict([*widget.choices, choice]).items())
+        self.initial.update(template.checkpoint.limits if template.checkpoint else {}, template=choice[0])
 
     def preselect(self, upload: Upload) -> None:
         """Also one that is too old for the list."""
@@ -192,9 +215,11 @@ class NewSessionForm(SessionForm):
         self.initial["inputs"] = [str(upload.id)]
 
     def set_catalog_choices(self, catalog: available.Catalog, tenant: Tenant) -> None:
-        images = [image.name for image in catalog.images if not image.revoked] or [available.DEFAULT_IMAGE]
+        images = [image.name for image in catalog.images_of(tenant) if not image.revoked] or [
+            available.DEFAULT_IMAGE
+        ]
         self.fields["image"].widget.choices = [(name, name) for name in images]
-        if revoked := ", ".join(image.name for image in catalog.images if image.revoked):
+        if revoked := ", ".join(image.name for image in catalog.images_of(tenant) if image.revoked):
             reason = f"The operator has revoked {revoked}. No session can start on a revoked image."
             self.fields["image"].help_text = reason
         self.fields["runtime_class"].widget.choices = [
@@ -208,4 +233,9 @@ class NewSessionForm(SessionForm):
         requested = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
         requested.pop("network", None)
         limits = {name: requested.pop(name) for name in available.MIN_LIMITS if name in requested}
+        if "template" in requested:
+            requested = {
+                name: value for name, value in requested.items() if name not in ("image", "runtime_class")
+            }
+            limits = {name: value for name, value in limits.items() if name in self.changed_data}
         return requested | {"limits": limits}

@@ -21,7 +21,7 @@ from console.pages.session_forms import NewSessionForm
 from console.pages.session_search import search_sessions
 from console.pages.session_status import get_statuses
 from console.pages.terminals import open_when_running
-from sessions.catalog import available
+from sessions.catalog import available, templates
 from sessions.content import uploads
 from sessions.core import access
 from sessions.core.errors import Invalid, Unavailable
@@ -79,6 +79,9 @@ def new_session(request: UserRequest) -> HttpResponse:
     if upload_id := request.GET.get("upload"):
         with refusals_as_messages(request):
             form.preselect(uploads.upload_for(actor, upload_id))
+    if template_id := request.GET.get("template"):
+        with refusals_as_messages(request):
+            form.preselect_template(templates.to_start(actor, tenant, template_id))
     if form.is_valid():
         with form.refusals_as_errors():
             key = once(request, f"session in {tenant}")

@@ -90,6 +90,7 @@ urlpatterns = [
     path("tenants/<slug>/", include(_TENANT)),
     path("egress-rules/<rule_id>/remove", network.remove_rule, name="remove-rule"),
     path("", include("console.pages.uploads")),
+    path("", include("console.pages.templates")),
     path("", include("console.pages.review_urls")),
     path("", include("console.admin.urls")),
     path("api/v1/docs", reference.api_reference, name="api-reference"),

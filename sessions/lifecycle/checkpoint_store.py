@@ -27,7 +27,7 @@ NO_ANSWER = ("node_unavailable", "node_slow")
 # By then an unlisted checkpoint has its copies or its template, or never will.
 CLAIMED_WITHIN = timedelta(seconds=NODE_SECONDS + 300)
 
-_NEEDED = Q(seeded__isnull=False)
+_NEEDED = Q(seeded__isnull=False) | Q(templates__isnull=False)
 _INHERITED = (
     *("tenant_id", "node_id", "generation", "image", "image_digest", "runtime_build", "runtime_class"),
     *("runtime", "limits", "env", "egress"),

@@ -19,7 +19,7 @@ from runtimes.protocol.lifecycle import HoldAwake, Status
 from runtimes.protocol.specs import host_memory_mb
 from sessions import admission
 from sessions.capacity import host_capacity
-from sessions.catalog import available
+from sessions.catalog import available, templates
 from sessions.content.inputs import attach as attach_inputs
 from sessions.core import access, audit, hooks, validation
 from sessions.core.actors import Actor
@@ -103,15 +103,18 @@ def prepare_session(
     inputs: list[str] | None = None,
     priority: str = Session.Priority.INTERACTIVE,
     checkpoint: Checkpoint | None = None,
+    template: str | None = None,
 ) -> Callable[..., Session]:
     """Asks the node what it offers, and returns the part that must run in a transaction.
 
-    The caller has checked that the actor may use `checkpoint`.
+    The caller has checked that the actor may use `checkpoint`. `template` is a name or an id.
     """
     owner, offered, host = actor.user, available.current(), host_capacity.observe()
     assert owner is not None
     if priority not in Session.Priority.values:
         raise Invalid("priority", "Choose interactive or batch.")
+    if checkpoint and template:
+        raise Invalid("template", "Give either `checkpoint` or `template`.")
 
     def from_an_image() -> dict[str, Any]:
         chosen_image, sized = offered.image(image, tenant), available.complete_limits(limits or {})
@@ -133,9 +136,10 @@ def prepare_session(
 
     def create(key: UUID | None = None, inherited: dict[str, Credential] | None = None) -> Session:
         """A fork chooses its copies' ids, and may pass on credentials in place of naming them."""
-        if checkpoint:
+        chosen = None if template is None else templates.to_start(actor, tenant, template)
+        if source := chosen.checkpoint if chosen else checkpoint:
             asked = copies.Asked(image, runtime_class, limits or {}, env or {}, narrowed(tenant, egress))
-            fields = copies.fields_from(checkpoint, tenant, offered, asked, actor=actor)
+            fields = copies.fields_from(source, tenant, offered, asked, actor=actor)
         else:
             fields = from_an_image()
         sized, granted = fields["limits"], credentials or list(inherited or ())
@@ -149,6 +153,7 @@ def prepare_session(
             tenant=tenant,
             owner=owner,
             node=host,
+            template=chosen.name if chosen else "",
             priority=priority,
             cpus=sized["cpus"],
             memory_mb=int(sized["memory_mb"]),
@@ -161,12 +166,12 @@ def prepare_session(
             **fields,
             **_checked({"name": name, "labels": labels, **times}),
         )
-        if checkpoint:
+        if source:
             session.order = to_builtins(copies.first_order(session, offered))
         if wait := queue.apply(session):
             session.state, session.charged, session.deadline = Session.State.QUEUED, False, None
             session.generation = session.operation = 0
-        elif not (inputs or checkpoint):
+        elif not (inputs or source):
             spares.claim(session)
         session.save(force_insert=True)
         if granted:
@@ -179,6 +184,7 @@ def prepare_session(
             "credentials": granted,
             "egress": session.egress,
             **({"checkpoint": str(checkpoint.id)} if checkpoint else {}),
+            **({"template": str(chosen.id), "template_name": chosen.name} if chosen else {}),
         }
         audit.record("session_created", session, actor=actor, image=session.image, **event_detail)
         if wait:

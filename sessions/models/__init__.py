@@ -16,6 +16,7 @@ from sessions.models.runtime_classes import RuntimeClass
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.spares import Spare
+from sessions.models.templates import Template
 from sessions.models.tenants import Member, Role, Tenant, User
 from sessions.models.terminals import Terminal
 from sessions.models.tokens import Token
@@ -51,6 +52,7 @@ __all__ = [
     "Share",
     "Spare",
     "Step",
+    "Template",
     "Tenant",
     "TenantImage",
     "Terminal",

@@ -8,7 +8,7 @@ from sessions.models.sessions import Session
 
 
 class Job(models.Model):
-    """Steps that one fresh session runs, before it publishes and ends."""
+    """Steps that one fresh session runs, before it publishes, or is saved as a template, and ends."""
 
     class State(models.TextChoices):
         QUEUED = "queued"
@@ -24,12 +24,14 @@ class Job(models.Model):
     publication = models.OneToOneField(Publication, models.SET_NULL, null=True, related_name="job")
     created_at = models.DateTimeField(auto_now_add=True)
     deadline = models.DateTimeField()
+    builds_template = models.BooleanField(default=False)
 
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
     reason = models.CharField(max_length=40, blank=True)
     reason_detail = models.TextField(blank=True)
     finished_at = models.DateTimeField(null=True)
     # How many steps have begun. The session has the authority of the last of them.
+    # A template's build counts saving it as one more.
     begun = models.PositiveIntegerField(default=0)
 
     def __str__(self) -> str:
@@ -43,6 +45,8 @@ class Step(models.Model):
     summary = models.TextField()
     # The arguments of its command.
     run = models.JSONField()
+    # The next step does not wait for it, and it is still running in the template.
+    background = models.BooleanField(default=False)
     egress = models.JSONField(null=True)
     credentials = models.JSONField()
     command = models.OneToOneField(Command, models.SET_NULL, null=True)

@@ -65,6 +65,8 @@ class Session(models.Model):
 
     # The checkpoint that it began from.
     parent = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="copies")
+    # The name of the template that it began from, which may since have been replaced.
+    template = models.CharField(max_length=100, blank=True)
     # The checkpoint that its next start begins from, as a new copy or for a rollback.
     seed = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="seeded")
     # A copy's placeholders are in its memory, so they derive from this id in place of its own.

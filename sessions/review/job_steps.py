@@ -6,17 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from django.db import connection, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sessions.core import audit
 from sessions.core.actors import SYSTEM, Actor
-from sessions.core.errors import Refusal, Unavailable
+from sessions.core.errors import Refusal, TooMany, Unavailable
 from sessions.core.idempotency import Once
 from sessions.egress import leases, renewal
-from sessions.lifecycle import managing, operations, transitions
-from sessions.models import Command, Job, Publication, Session, Step
-from sessions.review import publications
+from sessions.lifecycle import checkpoints, managing, operations, templates, transitions
+from sessions.models import Checkpoint, Command, Job, Publication, Session, Step, Template
+from sessions.review import background_steps, publications
 from sessions.work import commands
 
 State = Job.State
@@ -58,7 +58,7 @@ def advance(job_id: uuid.UUID) -> Job:
         pass
     except Refusal as refusal:
         # A job that was suspended waits for capacity in the queue, and within its deadline.
-        if refusal.code not in ("queue_full", "storage_quota"):
+        if refusal.code not in ("queue_full", "storage_quota", "session_busy"):
             finish(job, State.FAILED, refusal.code, refusal.detail)
     return _load(job_id)
 
@@ -83,15 +83,17 @@ def _move(job: Job) -> bool:
         return finish(job, State.FAILED, "timed_out", "It ran past its deadline.")
     operations.refresh([session])
     operations.require_not_ended(session)
-    step = job.steps.filter(number=job.begun).first()
-    if step and step.command:
-        step.command.session = session
-        command = keep_output(step).command
-        if command.state not in Command.UNFINISHED:
-            if command.exit_code != 0:
-                how = f"exited with {command.exit_code}" if command.exit_code else f"is {command.state}"
-                return finish(job, State.FAILED, "step_failed", f"{step} {how}.")
+    running = []
+    for each in _watched_steps(job):
+        command = keep_output(each).command
+        if command.state in Command.UNFINISHED:
+            running.append(command)
+        elif command.exit_code != 0:
+            how = f"exited with {command.exit_code}" if command.exit_code else f"is {command.state}"
+            return finish(job, State.FAILED, "step_failed", f"{each} {how}.")
+        if each.number == job.begun and (each.background or command.state not in Command.UNFINISHED):
             return _begin_next(job)
+    step = job.steps.filter(number=job.begun).first()
     if session.state in (Session.State.SUSPENDED, Session.State.QUARANTINED):
         if session.reason == "start_failed":
             return finish(job, State.FAILED, session.reason, session.reason_detail)
@@ -99,11 +101,20 @@ def _move(job: Job) -> bool:
         if session.reason != "requested":
             operations.resume_session(session, actor=SYSTEM, wait_seconds=0)
     elif session.state == Session.State.RUNNING and step is None:
-        return _begin_next(job)
+        return _save_template(job, running) if job.begun else _begin_next(job)
     elif session.state == Session.State.RUNNING and step and not step.command:
         _run(job, step)
         return True
     return False
+
+
+def _watched_steps(job: Job) -> list[Step]:
+    """Those that may be running: the latest, and any in the background."""
+    started = job.steps.filter(Q(number=job.begun) | Q(background=True), command__isnull=False)
+    for step in (steps := list(started.select_related("command").defer("stdout", "stderr"))):
+        assert step.command
+        step.command.session = job.session
+    return steps
 
 
 @transaction.atomic
@@ -112,7 +123,8 @@ def _begin_next(job: Job) -> bool:
     session, following = job.session, job.steps.filter(number=job.begun + 1).first()
     # Its time starts with its first step, or the end of a long queue would be timed out unrun.
     deadline = job.deadline if job.begun else job.deadline + (timezone.now() - job.created_at)
-    if not _unchanged(job).update(state=State.RUNNING, begun=job.begun + bool(following), deadline=deadline):
+    begun = job.begun + bool(following or job.builds_template)
+    if not _unchanged(job).update(state=State.RUNNING, begun=begun, deadline=deadline):
         return True
     authority = (
         {"egress": following.egress, "credentials": following.credentials}
@@ -122,7 +134,7 @@ def _begin_next(job: Job) -> bool:
     # Its steps name credentials, and must not get those of a new owner who did not write them.
     changed_hands = session.events.filter(kind="session_transferred").exists()
     managing.change_session(session, actor=SYSTEM if changed_hands else Actor(session.owner), **authority)
-    if following is None:
+    if following is None and not job.builds_template:
         publication = publications.record_publication(session, actor=Actor(session.owner), note=session.name)
         Job.objects.filter(pk=job.pk).update(publication=publication)
     return True
@@ -134,8 +146,9 @@ def _run(job: Job, step: Step) -> None:
     # Confirmed, not just pushed: the step must not start under the lease of the one before.
     leases.issue(session)
     once = Once(owner, f"job {job.id} step {step.number}", "")
+    run = background_steps.wrapped(step.run) if step.background else step.run
     view = commands.run_command(
-        session, actor=owner, once=once, wait_seconds=0, leave_nothing=True, **step.run
+        session, actor=owner, once=once, wait_seconds=0, leave_nothing=not step.background, **run
     )
     Step.objects.filter(pk=step.pk).update(command=view.command)
 
@@ -144,13 +157,36 @@ def keep_output(step: Step) -> commands.View:
     """The step's command as it now stands. Once that has ended, its output is copied to the step."""
     assert step.command
     view = commands.view_command(step.command)
-    if view.command.state not in Command.UNFINISHED and (view.stdout or view.stderr):
+    if view.command.state not in Command.UNFINISHED:
         _store_output(step, view)
     return view
 
 
 def _store_output(step: Step, view: commands.View) -> None:
-    Step.objects.filter(pk=step.pk).update(stdout=view.stdout, stderr=view.stderr, truncated=view.truncated)
+    if view.stdout or view.stderr:
+        output = {"stdout": view.stdout, "stderr": view.stderr, "truncated": view.truncated}
+        # What a finished job shows must not change.
+        Step.objects.filter(pk=step.pk, job__state__in=Job.UNFINISHED).exclude(**output).update(**output)
+
+
+def _save_template(job: Job, running: list[Command]) -> bool:
+    for command in running:
+        background_steps.detach(command)
+    if running or not (template := Template.objects.filter(job=job).first()):
+        return False
+    owner = Actor(job.session.owner)
+    once = Once(owner, f"job {job.id} checkpoint", "")
+    try:
+        checkpoint = checkpoints.take_checkpoint(
+            job.session, actor=owner, memory=template.saves_memory, kind=Checkpoint.Kind.TEMPLATE, once=once
+        )
+    except TooMany as refusal:
+        # Waiting for room would report a timeout, and hide the cause.
+        return finish(job, State.FAILED, refusal.code, refusal.detail)
+    if background_steps.were_lost(job):
+        detail = "Its sandbox restarted, which ended the programs of its background steps."
+        return finish(job, State.FAILED, "memory_lost", detail)
+    return finish(job, State.SUCCEEDED, checkpoint=checkpoint)
 
 
 def _await_publication(job: Job, publication: Publication) -> bool:
@@ -170,10 +206,12 @@ def finish(
     *,
     actor: Actor = SYSTEM,
     keep_session: bool = False,
+    checkpoint: Checkpoint | None = None,
 ) -> bool:
     """End the job and, in the same transaction, order its session to end."""
     session = job.session
-    if (step := job.steps.filter(command__state__in=Command.UNFINISHED).first()) and step.command:
+    for step in _watched_steps(job):
+        assert step.command
         with suppress(Refusal):
             _store_output(step, commands.view_command(step.command))
     with transaction.atomic():
@@ -183,6 +221,8 @@ def finish(
         changes = {"state": state, "reason": reason, "reason_detail": detail, "finished_at": timezone.now()}
         if Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED).update(**changes):
             audit.record(f"job_{state}", session, actor=actor, job=str(job.id), reason=reason)
+            if job.builds_template:
+                templates.end_build(job, checkpoint, reason)
             if not keep_session:
                 transitions.order_end(session, actor=actor, reason=f"job_{state}")
     job.refresh_from_db(fields=[*changes, "publication"])

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -29,7 +30,7 @@ _COMMAND_FIELDS = ("command", "argv", "cwd", "env", "user", "stdin", "timeout_se
 
 
 def jobs_for(actor: Actor) -> QuerySet[Job]:
-    visible = Job.objects.filter(session__in=access.sessions_for(actor))
+    visible = Job.objects.filter(session__in=access.sessions_for(actor), builds_template=False)
     return visible.select_related("session__tenant", "session__owner", "publication")
 
 
@@ -45,14 +46,31 @@ def create_job(
     *,
     actor: Actor,
     steps: list[dict[str, Any]],
-    timeout_seconds: int = DEFAULT_SECONDS,
     once: Once | None = None,
     wait_seconds: float = operations.WAIT_SECONDS,
-    **session_fields: Any,
+    **fields: Any,
 ) -> Job:
-    """A step is a command's fields, with `name`, and `egress` and `credentials` in place of the job's."""
+    """It takes the arguments of `prepare_job`."""
     if not 0 < len(steps) <= MAX_STEPS:
         raise Invalid("steps", f"A job has 1 to {MAX_STEPS} steps.")
+    job = (once or without_key(actor)).make(Job, prepare_job(tenant, actor=actor, steps=steps, **fields))[0]
+    operations.settle(job.session, 0)
+    return wait_for(job, wait_seconds)
+
+
+def prepare_job(
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    steps: list[dict[str, Any]],
+    timeout_seconds: int = DEFAULT_SECONDS,
+    builds_template: bool = False,
+    **session_fields: Any,
+) -> Callable[[], Job]:
+    """Returns the part that must run in a transaction.
+
+    A step is a command's fields, with `name`, and `egress` and `credentials` in place of the job's.
+    """
     usual = {
         "egress": session_fields.pop("egress", None),
         "credentials": session_fields.pop("credentials", []),
@@ -62,7 +80,7 @@ def create_job(
 
     def create() -> Job:
         deadline = timezone.now() + timedelta(seconds=validation.seconds("timeout_seconds", timeout_seconds))
-        job = Job.objects.create(session=make_session(), deadline=deadline)
+        job = Job.objects.create(session=make_session(), deadline=deadline, builds_template=builds_template)
         for index, step in enumerate(steps):
             try:
                 job.steps.create(number=index + 1, **_checked_step(job.session, usual | step, actor))
@@ -73,15 +91,15 @@ def create_job(
         audit.record("job_created", job.session, actor=actor, job=str(job.id), steps=len(steps))
         return job
 
-    job = (once or without_key(actor)).make(Job, create)[0]
-    operations.settle(job.session, 0)
-    return wait_for(job, wait_seconds)
+    return create
 
 
 def _checked_step(session: Session, step: dict[str, Any], actor: Actor) -> dict[str, Any]:
     run = {name: step[name] for name in _COMMAND_FIELDS if name in step}
     request = commands.Request.checked(**run)
     programs.require_allowed_user(session, request.program.user)
+    if background := step.get("background", False):
+        validation.argument("command", request.script)
     with transaction.atomic():
         # Tried now and taken back, so that a wrong name fails the request and not the last step.
         grants.set_grants(session, step["credentials"], actor=actor)
@@ -90,6 +108,7 @@ def _checked_step(session: Session, step: dict[str, Any], actor: Actor) -> dict[
         "name": validation.name(step.get("name", "")),
         "summary": programs.summary_of(request.script),
         "run": run,
+        "background": background,
         "egress": egress_rules.narrowed(session.tenant, step["egress"]),
         "credentials": step["credentials"],
     }
@@ -118,15 +137,17 @@ def view_steps(job: Job) -> list[dict[str, Any]]:
     """Each step with its outcome and its output so far."""
     views = []
     for step in job.steps.select_related("command"):
-        view = {name: getattr(step, name) for name in ("number", "name", "egress", "credentials")}
+        view = {
+            name: getattr(step, name) for name in ("number", "name", "egress", "credentials", "background")
+        }
         output: Any = step
-        if step.command and job.state in Job.UNFINISHED and step.number == job.begun:
+        if step.command and job.state in Job.UNFINISHED and (step.number == job.begun or step.background):
             with suppress(Unavailable):
                 output = commands.view_command(step.command)
         unrun = Command(state="pending" if job.state in Job.UNFINISHED else "skipped")
         view |= {
             name: getattr(step.command or unrun, name)
-            for name in ("state", "exit_code", "duration_ms", "denied_hosts", "notices")
+            for name in ("state", "exit_code", "duration_ms", "denied_hosts", "notices", "stdout_bytes")
         }
         view |= {name: getattr(output, name) for name in ("stdout", "stderr", "truncated")}
         views.append(view | {"command": step.summary})

@@ -21,6 +21,7 @@ BODIES = {
     "commands": {"command": "touch reached"},
     "input": {"text": "touch reached\r"},
     "rollback": {"checkpoint": str(uuid.uuid4())},
+    "templates/<template_name>": {"shared": True},
     "hold": {"seconds": 60},
     "shares/<username>": {"access": "control"},
     "members": {"username": "intruder", "role": "manager"},
@@ -59,6 +60,7 @@ FOR_THE_OPERATOR = (
 LISTS = (
     "/api/v1/sessions",
     "/api/v1/events",
+    "/api/v1/templates",
     "/api/v1/credentials",
     "/api/v1/egress-rules",
     "/api/v1/images",
@@ -87,9 +89,13 @@ def objects_of(client):
     # Its host has a private address, so the import fails before any connection.
     client.ok("POST", "/egress-rules", host=host)
     image = client.ok("POST", "/images", name=name, source=f"docker://{host}/tools", wait_seconds=100)
+    checkpoint = session.ok("POST", "/checkpoints", memory=False)
+    template = client.ok("POST", "/templates", name=name, checkpoint=checkpoint["id"])
     return {
         "image": image["id"],
         "image_id": image["id"],
+        "template_id": template["id"],
+        "template_name": template["id"],
         "job_id": job["id"],
         "publication_id": job["publication"]["id"],
         "artifact_id": job["publication"]["artifacts"][0]["id"],
@@ -103,7 +109,7 @@ def objects_of(client):
         "invitation_id": client.ok("POST", f"{tenant}/invitations", role="member")["id"],
         "upload_id": client.post("/uploads?name=notes.txt", content=b"notes").json()["id"],
         "session_id": session.id,
-        "checkpoint_id": session.ok("POST", "/checkpoints", memory=False)["id"],
+        "checkpoint_id": checkpoint["id"],
         "command_id": session.start("sleep 600", stdin=True)["id"],
         "terminal_id": session.terminal().id,
         "port": "8000",
@@ -191,7 +197,14 @@ def test_no_route_tells_another_tenants_id_from_an_unknown_one(stack):
     assert intruder.patch(f"/sessions/{own['session_id']}", json=borrowed).status_code == 422
     assert browser.post(f"/sessions/{own['session_id']}/settings", data=borrowed).status_code == 422
     assert intruder.post(f"/sessions?tenant={victim.tenant}").status_code == 404
+    assert intruder.post("/sessions", json={"template": theirs["template_id"]}).status_code == 422
+    assert (
+        intruder.post("/templates", json={"name": "a", "checkpoint": theirs["checkpoint_id"]}).status_code
+        == 404
+    )
     assert victim.ok("GET", "/events") == trail
+    for client, ids in ((victim, theirs), (intruder, own)):
+        client.delete(f"/templates/{ids['template_id']}")
 
 
 def test_a_websocket_takes_the_cookie_only_from_our_own_pages(stack, session):
