@@ -1,4 +1,4 @@
-"""Keeping blobs from being erased while a backup's copy of the database may refer to them."""
+"""Keeping blobs and images from being erased while a backup's copy of the database may refer to them."""
 
 import fcntl
 import os

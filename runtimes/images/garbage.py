@@ -133,6 +133,11 @@ def _named_by_records(layout: Layout) -> set[str]:
     return digests
 
 
+def refuse_to_wait(waiting: str) -> None:
+    """As `progress`, it makes a lock that is held an error."""
+    raise BlockingIOError(waiting)
+
+
 def collect(store: Path, progress: Progress, *, grace_seconds: float = GRACE_SECONDS) -> Collected:
     stores = {kind: DigestStore(store / f"{kind}s") for kind in KINDS if (store / f"{kind}s").is_dir()}
     collected = Collected()

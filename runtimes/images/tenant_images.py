@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from runtimes.base.durable import sync_filesystem, sync_path
 from runtimes.base.layout import Layout
-from runtimes.base.tools import Progress, SetupError
+from runtimes.base.pinning import try_lock_for_erasing
+from runtimes.base.tools import SetupError
 from runtimes.images import garbage, image_store, layers, oci, provisioning
 from runtimes.images.digest_store import DigestStore, read_manifest, remove_tree, write_manifest
 from runtimes.images.tree import Node, Tree
@@ -28,7 +30,7 @@ def _quietly(progress: str) -> None:
 
 class TenantImage:
     def __init__(self, layout: Layout, key: str) -> None:
-        self._store, self._entries = layout.images, DigestStore(layout.images / "images")
+        self._layout, self._entries = layout, DigestStore(layout.images / "images")
         self._record = layout.node / garbage.IMPORT_RECORDS / f"{key}.json"
         # Not one of the store's drafts, which need its lock: one slow import would hold up every other.
         self._work = self._entries.folder / f"import-{key}"
@@ -76,15 +78,22 @@ class TenantImage:
             )
             self._entries.publish(draft, digest, name="", size_bytes=size_bytes, source="a tenant's import")
 
-    def erase(self, on_waiting: Progress) -> None:
-        """The entry stays if another import gave the same files."""
+    def erase(self) -> bool:
+        """False if a backup or the store's lock is in the way. The entry stays if another import has it."""
         self.remove_work()
-        if record := read_manifest(self._record):
-            with self._entries.locked(on_waiting):
-                digest = record["digest"]
-                if garbage.imports_of(self._store, digest) <= 1 and self._entries.manifest(digest):
-                    self._entries.discard(digest)
-                self._record.unlink()
+        if (record := read_manifest(self._record)) is None:
+            return True
+        with suppress(BlockingIOError), try_lock_for_erasing(self._layout) as unpinned:
+            if unpinned:
+                with self._entries.locked(garbage.refuse_to_wait):
+                    digest = record["digest"]
+                    if garbage.imports_of(self._layout.images, digest) <= 1 and self._entries.manifest(
+                        digest
+                    ):
+                        self._entries.discard(digest)
+                    self._record.unlink()
+                return True
+        return False
 
 
 def _checked_size(tree: Tree) -> int:

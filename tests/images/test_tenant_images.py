@@ -6,7 +6,9 @@ import tarfile
 
 import pytest
 
+from runtimes.base.pinning import blobs_pinned
 from runtimes.images.image_store import ImageStore
+from runtimes.images.tenant_images import TenantImage
 from tests.client import eventually, refusal
 from tests.images.making import busybox, entry, folder, layer, link
 from tests.images.registry import LOGIN, PASSWORD, USERNAME, Registry
@@ -92,6 +94,7 @@ def test_a_private_image_runs_and_outlasts_its_name(stack, manager, registry):
     session = member.session(image="tools")
     assert session.sh("greet") == "hello you"
     session.suspend()
+    checkpoint = session.ok("POST", "/checkpoints")
     assert refusal(member.post("/images", json={"name": "a", "source": first["source"]}))[0] == 403
     assert refusal(member.delete("/images/tools"))[0] == 403
 
@@ -102,7 +105,10 @@ def test_a_private_image_runs_and_outlasts_its_name(stack, manager, registry):
     assert stored(stack, second) is None
     assert refusal(member.post("/sessions", json={"image": first["digest"]}))[0] == 422
     assert session.sh("greet") == "hello you"
+    copy = member.session(checkpoint=checkpoint["id"])
     session.ok("DELETE")
+    assert copy.sh("greet") == "hello you"
+    copy.ok("DELETE")
     eventually(lambda: charged(stack, manager) == 0)
     assert stored(stack, first) is None
 
@@ -137,7 +143,10 @@ def test_an_image_is_its_tenants_alone(stack, new_manager, registry):
     assert refusal(ours.post("/sessions", json={"image": "tools"})) == (403, "image_revoked")
     assert theirs.session(image="tools").get()["image_digest"] == twin["digest"]
 
-    stack.operator.ok("DELETE", f"/tenants/{ours.tenant}")
+    with blobs_pinned(stack.layout):
+        stack.operator.ok("DELETE", f"/tenants/{ours.tenant}")
+        assert not TenantImage(stack.layout, again["id"].replace("-", "")).erase()
+        assert stored(stack, image)
     eventually(lambda: stored(stack, image) is None)
     assert stored(stack, twin)
 

@@ -23,10 +23,6 @@ _imports: dict[UUID, Import | None] = {}
 _erasing: set[UUID] = set()
 
 
-def _refuse_to_wait(waiting: str) -> None:
-    raise BlockingIOError(waiting)
-
-
 @handles(CollectStore)
 async def collect_store(context: Context, request: CollectStore) -> None:
     store = context.node.images.root
@@ -34,7 +30,7 @@ async def collect_store(context: Context, request: CollectStore) -> None:
         await asyncio.to_thread(garbage.report_in_use, context.node.layout, request.in_use)
     try:
         collected = await asyncio.to_thread(
-            garbage.collect, store, _refuse_to_wait, grace_seconds=UNUSED_SECONDS
+            garbage.collect, store, garbage.refuse_to_wait, grace_seconds=UNUSED_SECONDS
         )
     except BlockingIOError:
         return
@@ -66,9 +62,6 @@ async def erase_image(context: Context, request: EraseImage) -> bool:
         if begun:
             begun.task.cancel()
             await asyncio.wait([begun.task])
-        await asyncio.to_thread(TenantImage(context.node.layout, key.hex).erase, _refuse_to_wait)
-    except BlockingIOError:
-        return False
+        return await asyncio.to_thread(TenantImage(context.node.layout, key.hex).erase)
     finally:
         _erasing.remove(key)
-    return True
