@@ -5,6 +5,8 @@ from contextlib import closing
 
 from runtimes.base.layout import Layout
 from runtimes.images import garbage
+from runtimes.images.digest_store import write_manifest
+from runtimes.images.tenant_images import TenantImage
 from runtimes.protocol.records import Record
 from runtimes.storage.checkpoints import MANIFEST, StoredCheckpoint
 from runtimes.storage.snapshots import Snapshot
@@ -56,6 +58,21 @@ def test_only_what_no_installation_needs_is_collected(image, store, tmp_path):
     image("rm", "a")
     assert (store.by_digest(named).rootfs.parent).stat().st_ctime_ns > before
     assert collect() == {named}
+
+
+def test_a_tenants_image_is_kept_until_its_import_is_erased(image, store, tmp_path):
+    digest = image("import", "a", oci_layout(tmp_path / "a", layer(entry("a"))))["digest"]
+    image("rm", "a")
+    # As after a backup is restored beside its original.
+    layouts = [installation(store, tmp_path / name) for name in ("first", "second")]
+    for layout in layouts:
+        (layout.node / garbage.IMPORT_RECORDS).mkdir()
+        write_manifest(layout.node / garbage.IMPORT_RECORDS / "key.json", digest=digest)
+    assert garbage.collect(store.root, print, grace_seconds=0).removed == []
+    for layout in layouts:
+        assert store.by_digest(digest)
+        assert TenantImage(layout, "key").erase()
+    assert store.by_digest(digest) is None
 
 
 def test_without_its_database_the_collector_goes_by_the_workers_last_report(image, store, tmp_path):

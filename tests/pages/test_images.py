@@ -5,7 +5,8 @@ from tests.images.registry import Registry
 from tests.pages.support import confirm, press, says
 
 
-def test_a_manager_imports_an_image_and_deletes_it(stack, owner, page):
+def test_a_manager_imports_an_image_and_deletes_it(stack, visitors, owner, page):
+    visitors.expect_status(403)
     address = f"/tenants/{owner.tenant}/images"
     page.goto(address)
     says(page, "Only a manager can import one")
