@@ -53,7 +53,7 @@ def edit(volume, chance):
 def checkpoint_of(made, pool, volume):
     stored = StoredCheckpoint(made.data / "node", uuid.uuid4().hex)
     stored.begin()
-    VolumeFile(pool, stored.folder).replace_with(volume, sync=True)
+    VolumeFile(pool, stored.folder).replace_with(volume)
     link_missing(made.session / "input", stored.input_folder)
     empty = {
         "generation": 1,

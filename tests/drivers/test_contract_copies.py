@@ -92,7 +92,7 @@ def test_a_copy_is_whole_of_one_instant_and_independent(subject):
     assert subject._run(runtime.sessions()) == [source]
 
 
-@classes("gvisor", among=[name for name in CLASSES if DRIVERS[CLASSES[name][0]].copies_memory])
+@classes(among=[name for name in CLASSES if DRIVERS[CLASSES[name][0]].copies_memory])
 def test_copies_of_memory_go_on_with_their_own_randomness_and_the_right_time(subject, tmp_path):
     source, checkpoint, drawn = subject.id, uuid.uuid4().hex, []
     origin = subject.boot()
