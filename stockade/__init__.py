@@ -19,7 +19,18 @@ from stockade.errors import (
     Unavailable,
     WaitTimedOut,
 )
-from stockade.models import Artifact, CommandInfo, Entry, Notice, Output, Publication, SessionInfo
+from stockade.models import (
+    Artifact,
+    Checkpoint,
+    CommandInfo,
+    Entry,
+    Image,
+    Notice,
+    Output,
+    Publication,
+    SessionInfo,
+    Template,
+)
 
 if TYPE_CHECKING:
     from stockade._async import AsyncClient, AsyncCommand, AsyncSession
@@ -29,12 +40,14 @@ __all__ = [
     "AsyncClient",
     "AsyncCommand",
     "AsyncSession",
+    "Checkpoint",
     "Client",
     "Command",
     "CommandInfo",
     "Conflict",
     "Entry",
     "Forbidden",
+    "Image",
     "Invalid",
     "NotApproved",
     "NotFound",
@@ -45,6 +58,7 @@ __all__ = [
     "Session",
     "SessionInfo",
     "StockadeError",
+    "Template",
     "TooLarge",
     "TooMany",
     "Unauthenticated",

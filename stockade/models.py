@@ -39,6 +39,57 @@ class SessionInfo(Model):
     queue_position: int | None
     created_at: datetime
     expires_at: datetime | None
+    limits: dict[str, float] = field(default_factory=dict)
+    # The id of the checkpoint, and the name of the template, that it began from.
+    parent: str | None = None
+    template: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint(Model):
+    """Without `memory` it has only files, so no process runs in what starts from it."""
+
+    id: str
+    name: str
+    session: str
+    kind: str
+    memory: bool
+    files_only_reason: str | None
+    size_bytes: int
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Template(Model):
+    """`notice` says why it has only files, if so."""
+
+    id: str
+    name: str
+    maker: str
+    shared: bool
+    state: Literal["building", "ready", "failed"]
+    reason: str | None
+    reason_detail: str | None
+    memory: bool | None
+    notice: str | None
+    size_bytes: int
+    image: str
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Image(Model):
+    """The installation's own have no `id`, `tenant` or `source`. `error` has `code`, `detail` and `host`."""
+
+    id: str | None
+    name: str
+    tenant: str | None
+    source: str | None
+    state: Literal["importing", "ready", "failed"]
+    error: Json | None
+    digest: str
+    size_bytes: int
+    revoked: bool
 
 
 @dataclass(frozen=True)
@@ -123,7 +174,7 @@ class Publication(Model):
         return dataclasses.replace(super().from_json(reply), artifacts=artifacts)
 
 
-class SessionChanges(TypedDict, total=False):
+class SessionSettings(TypedDict, total=False):
     name: str | None
     labels: dict[str, str] | None
     idle_seconds: int | None
@@ -133,13 +184,37 @@ class SessionChanges(TypedDict, total=False):
     egress: list[str] | None
 
 
-class SessionOptions(SessionChanges, total=False):
+class SessionChanges(SessionSettings, total=False):
+    """A limit that is left out stays as it is. `env` replaces all of the variables."""
+
+    limits: dict[str, float | None] | None
+    env: dict[str, str] | None
+    allow_restart: bool
+
+
+class SessionOptions(SessionSettings, total=False):
+    template: str
+    checkpoint: Checkpoint | str
     image: str
     runtime_class: str
     limits: dict[str, float]
     env: dict[str, str]
     inputs: list[str]
     priority: Literal["interactive", "batch"]
+
+
+class BuildOptions(TypedDict, total=False):
+    image: str
+    template: str
+    runtime_class: str
+    limits: dict[str, float]
+    env: dict[str, str]
+    inputs: list[str]
+    credentials: list[str]
+    egress: list[str]
+    labels: dict[str, str]
+    memory: bool
+    timeout_seconds: int
 
 
 class CommandOptions(TypedDict, total=False):

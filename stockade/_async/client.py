@@ -1,27 +1,30 @@
-"""The way in: sessions, uploads and artifacts."""
+"""The way in: sessions, checkpoints, templates, uploads and artifacts."""
 
 import os
 import re
 from asyncio import sleep
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from stockade import errors
 from stockade._async.session import AsyncSession
 from stockade._async.transport import AsyncTransport, Progress, chunks_of
-from stockade._retries import Wait
-from stockade.models import Artifact, Json, SessionInfo, SessionOptions
+from stockade._references import ID, checked_id, image_path, template_path
+from stockade._retries import POLL_SECONDS, Wait
+from stockade.models import (
+    Artifact,
+    BuildOptions,
+    Checkpoint,
+    Image,
+    Json,
+    SessionInfo,
+    SessionOptions,
+    Template,
+)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 UNENDED = ("queued", "starting", "running", "suspending", "suspended", "resuming", "stopping", "quarantined")
-_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
-
-
-def _checked_id(text: str, thing: str) -> str:
-    """It becomes part of a path."""
-    if not _ID.fullmatch(text):
-        raise errors.NotFound("not_found", f"{text[:100]!r} is not the id of {thing}.")
-    return text
 
 
 class AsyncClient:
@@ -69,6 +72,8 @@ class AsyncClient:
         """Returns once it runs, which may be after a wait in the queue. Past `timeout` it is deleted."""
         wait = Wait(timeout, "The session had not started")
         body = {**options, "wait_seconds": 0}
+        if checkpoint := options.get("checkpoint"):
+            body["checkpoint"] = checked_id(checkpoint, "a checkpoint")
         reply = await self._api.call("POST", "/sessions", body=body, query={"tenant": self.tenant})
         session = AsyncSession(self._api, SessionInfo.from_json(reply))
         try:
@@ -98,7 +103,7 @@ class AsyncClient:
 
     async def session(self, reference: str) -> AsyncSession:
         """By its id, its name, or the start of its id."""
-        if _ID.fullmatch(reference):
+        if ID.fullmatch(reference):
             return AsyncSession(
                 self._api, SessionInfo.from_json(await self._api.call("GET", f"/sessions/{reference}"))
             )
@@ -114,6 +119,103 @@ class AsyncClient:
             raise errors.NotFound("not_found", f"No session has the name or id {reference!r}.")
         return found[0]
 
+    async def checkpoint(self, checkpoint_id: str) -> Checkpoint:
+        key = checked_id(checkpoint_id, "a checkpoint")
+        return Checkpoint.from_json(await self._api.call("GET", f"/checkpoints/{key}"))
+
+    async def delete_checkpoint(self, checkpoint: Checkpoint | str) -> None:
+        await self._api.call("DELETE", f"/checkpoints/{checked_id(checkpoint, 'a checkpoint')}")
+
+    async def _template(self, method: str, path: str, body: Json | None = None, **query: Any) -> Template:
+        reply = await self._api.call(method, path, body=body, query={"tenant": self.tenant, **query})
+        return Template.from_json(reply)
+
+    async def create_template(self, name: str, checkpoint: Checkpoint | str) -> Template:
+        """It outlives the checkpoint's session, and replaces your template of that name."""
+        body = {"name": name, "checkpoint": checked_id(checkpoint, "a checkpoint")}
+        return await self._template("POST", "/templates", body)
+
+    async def start_build(
+        self, name: str, steps: Sequence[str | Json], **options: Unpack[BuildOptions]
+    ) -> Template:
+        """Begin to build a template. A step is a command for bash, or a step's fields."""
+        fields = [{"command": step} if isinstance(step, str) else step for step in steps]
+        body = {"name": name, "steps": fields, **options, "wait_seconds": 0}
+        return await self._template("POST", "/templates", body)
+
+    async def build_log(self, template: Template | str) -> AsyncIterator[str]:
+        """Each line of its build, from the start, until the build has ended."""
+        path, offset = f"{template_path(await self.template(template))}/log", 0
+        while True:
+            query = {"tenant": self.tenant, "offset": offset, "wait_seconds": POLL_SECONDS}
+            reply = await self._api.call("GET", path, query=query)
+            for line in reply["lines"]:
+                yield line
+            if reply["state"] != "building" and not reply["lines"]:
+                return
+            offset = reply["next"]
+
+    async def wait_for_build(self, template: Template | str, *, timeout: float | None = None) -> Template:
+        """A failed build raises Conflict."""
+        wait, found = Wait(timeout, "The template was still being built"), await self.template(template)
+        while found.state == "building":
+            found = await self._template("GET", template_path(found), wait_seconds=wait.next_poll())
+        if found.state != "ready":
+            raise errors.Conflict(found.reason or "build_failed", f"The build failed. {found.reason_detail}")
+        return found
+
+    async def build_template(
+        self, name: str, steps: Sequence[str | Json], **options: Unpack[BuildOptions]
+    ) -> Template:
+        """Start a build and wait for its end."""
+        return await self.wait_for_build(await self.start_build(name, steps, **options))
+
+    async def templates(self) -> list[Template]:
+        return list(map(Template.from_json, await self._api.items("/templates", tenant=self.tenant)))
+
+    async def template(self, template: Template | str) -> Template:
+        """By its id, or the newest version of a name."""
+        return await self._template("GET", template_path(template))
+
+    async def share_template(self, template: Template | str, shared: bool = True) -> Template:
+        """For a manager. Once a name has been used twice, this needs the id of the version."""
+        return await self._template("PATCH", template_path(template), {"shared": shared})
+
+    async def delete_template(self, template: Template | str) -> None:
+        """A name deletes every version. It cancels a build, and harms no session."""
+        await self._api.call("DELETE", template_path(template), query={"tenant": self.tenant})
+
+    async def images(self) -> list[Image]:
+        """The installation's, and then the tenant's own."""
+        return list(map(Image.from_json, await self._api.items("/images", tenant=self.tenant)))
+
+    async def start_import(self, name: str, source: str, *, credential: str | None = None) -> Image:
+        """For a manager. `source` is `docker://HOST/NAME:TAG`, and needs egress rules for its hosts."""
+        body = {"name": name, "source": source, "credential": credential}
+        return Image.from_json(
+            await self._api.call("POST", "/images", body=body, query={"tenant": self.tenant})
+        )
+
+    async def wait_for_import(self, image: Image | str, *, timeout: float | None = None) -> Image:
+        """A failed import raises Conflict."""
+        wait, seconds = Wait(timeout, "The image was still being imported"), 0.0
+        while True:
+            query = {"tenant": self.tenant, "wait_seconds": seconds}
+            image = Image.from_json(await self._api.call("GET", image_path(image), query=query))
+            if image.error:
+                raise errors.Conflict(image.error["code"], f"The import failed. {image.error['detail']}")
+            if image.state == "ready":
+                return image
+            seconds = wait.next_poll()
+
+    async def import_image(self, name: str, source: str, *, credential: str | None = None) -> Image:
+        """Start an import and wait for its end."""
+        return await self.wait_for_import(await self.start_import(name, source, credential=credential))
+
+    async def delete_image(self, image: Image | str) -> None:
+        """It stops an import, and harms no session or checkpoint."""
+        await self._api.call("DELETE", image_path(image), query={"tenant": self.tenant})
+
     async def upload(self, source: str | Path, *, unpack: bool = False) -> str:
         """Returns an id for a new session's `inputs`. `unpack` is for a zip or a tar."""
         query = {"name": Path(source).name, "unpack": unpack, "tenant": self.tenant}
@@ -127,7 +229,7 @@ class AsyncClient:
         return [Artifact.from_json(each) for each in found]
 
     async def artifact(self, artifact: Artifact | str) -> Artifact:
-        key = _checked_id(artifact if isinstance(artifact, str) else artifact.id, "an artifact")
+        key = checked_id(artifact, "an artifact")
         return Artifact.from_json(await self._api.call("GET", f"/artifacts/{key}"))
 
     async def wait_for_approval(self, artifact: Artifact | str, *, timeout: float | None = None) -> Artifact:

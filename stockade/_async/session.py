@@ -7,8 +7,18 @@ from typing import Any, Self, Unpack
 from stockade import errors
 from stockade._async.command import AsyncCommand
 from stockade._async.transport import AsyncTransport, Progress, chunks_of
+from stockade._references import choose
 from stockade._retries import POLL_SECONDS, Wait
-from stockade.models import CommandInfo, CommandOptions, Entry, Publication, SessionChanges, SessionInfo
+from stockade.models import (
+    Checkpoint,
+    CommandInfo,
+    CommandOptions,
+    Entry,
+    Json,
+    Publication,
+    SessionChanges,
+    SessionInfo,
+)
 
 _UNSETTLED = ("queued", "starting", "suspending", "resuming", "stopping")
 
@@ -57,6 +67,48 @@ class AsyncSession:
 
     async def delete(self) -> SessionInfo:
         return await self._update("DELETE")
+
+    async def checkpoint(self, name: str = "", *, memory: bool = True) -> Checkpoint:
+        """Save its memory and files. If memory cannot be saved this raises Conflict, unless it is off."""
+        reply = await self._call("POST", "/checkpoints", body={"name": name, "memory": memory})
+        return Checkpoint.from_json(reply)
+
+    async def checkpoints(self) -> list[Checkpoint]:
+        """Newest first."""
+        return list(map(Checkpoint.from_json, await self._api.items(f"/sessions/{self.id}/checkpoints")))
+
+    async def find_checkpoint(self, reference: str) -> Checkpoint:
+        """By its id, its name, or the start of its id."""
+        return choose(await self.checkpoints(), reference)
+
+    async def _checkpoint_id(self, checkpoint: Checkpoint | str) -> str:
+        return (await self.find_checkpoint(checkpoint) if isinstance(checkpoint, str) else checkpoint).id
+
+    async def rollback(self, checkpoint: Checkpoint | str, *, memory: bool = True) -> SessionInfo:
+        """Go back to one of its checkpoints. `memory` is for the checkpoint that first saves the present."""
+        body = {"checkpoint": await self._checkpoint_id(checkpoint), "memory": memory}
+        await self._update("POST", "/rollback", body=body)
+        return await self._settle()
+
+    async def fork(
+        self,
+        count: int = 1,
+        *,
+        checkpoint: Checkpoint | str | None = None,
+        memory: bool = True,
+        labels: dict[str, str] | None = None,
+        credentials: list[str] | None = None,
+    ) -> "list[AsyncSession]":
+        """Copies of it, or of one of its checkpoints. Those that do not fit the quota are still queued."""
+        body: Json = {"count": count, "memory": memory, "labels": labels, "credentials": credentials}
+        if checkpoint is not None:
+            body["checkpoint"] = await self._checkpoint_id(checkpoint)
+        reply = await self._call("POST", "/forks", body=body | {"wait_seconds": 0})
+        copies = [AsyncSession(self._api, SessionInfo.from_json(each)) for each in reply["items"]]
+        for copy in copies:
+            while copy.info.state in ("starting", "resuming"):
+                await copy._update("GET", query={"wait_seconds": POLL_SECONDS})
+        return copies
 
     async def _start(
         self, command: str | Sequence[str], wait_seconds: float, options: CommandOptions

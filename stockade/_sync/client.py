@@ -1,28 +1,31 @@
 # Written by scripts/unasync from stockade/_async/client.py.
-"""The way in: sessions, uploads and artifacts."""
+"""The way in: sessions, checkpoints, templates, uploads and artifacts."""
 
 import os
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from time import sleep
 from typing import Any, Self, Unpack
 
 from stockade import errors
-from stockade._retries import Wait
+from stockade._references import ID, checked_id, image_path, template_path
+from stockade._retries import POLL_SECONDS, Wait
 from stockade._sync.session import Session
 from stockade._sync.transport import Progress, Transport, chunks_of
-from stockade.models import Artifact, Json, SessionInfo, SessionOptions
+from stockade.models import (
+    Artifact,
+    BuildOptions,
+    Checkpoint,
+    Image,
+    Json,
+    SessionInfo,
+    SessionOptions,
+    Template,
+)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 UNENDED = ("queued", "starting", "running", "suspending", "suspended", "resuming", "stopping", "quarantined")
-_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
-
-
-def _checked_id(text: str, thing: str) -> str:
-    """It becomes part of a path."""
-    if not _ID.fullmatch(text):
-        raise errors.NotFound("not_found", f"{text[:100]!r} is not the id of {thing}.")
-    return text
 
 
 class Client:
@@ -68,6 +71,8 @@ class Client:
         """Returns once it runs, which may be after a wait in the queue. Past `timeout` it is deleted."""
         wait = Wait(timeout, "The session had not started")
         body = {**options, "wait_seconds": 0}
+        if checkpoint := options.get("checkpoint"):
+            body["checkpoint"] = checked_id(checkpoint, "a checkpoint")
         reply = self._api.call("POST", "/sessions", body=body, query={"tenant": self.tenant})
         session = Session(self._api, SessionInfo.from_json(reply))
         try:
@@ -97,7 +102,7 @@ class Client:
 
     def session(self, reference: str) -> Session:
         """By its id, its name, or the start of its id."""
-        if _ID.fullmatch(reference):
+        if ID.fullmatch(reference):
             return Session(self._api, SessionInfo.from_json(self._api.call("GET", f"/sessions/{reference}")))
         found = self.sessions(name=reference) if reference else []
         if not found and re.fullmatch(r"[0-9a-f-]{4,}", reference):
@@ -111,6 +116,100 @@ class Client:
             raise errors.NotFound("not_found", f"No session has the name or id {reference!r}.")
         return found[0]
 
+    def checkpoint(self, checkpoint_id: str) -> Checkpoint:
+        key = checked_id(checkpoint_id, "a checkpoint")
+        return Checkpoint.from_json(self._api.call("GET", f"/checkpoints/{key}"))
+
+    def delete_checkpoint(self, checkpoint: Checkpoint | str) -> None:
+        self._api.call("DELETE", f"/checkpoints/{checked_id(checkpoint, 'a checkpoint')}")
+
+    def _template(self, method: str, path: str, body: Json | None = None, **query: Any) -> Template:
+        reply = self._api.call(method, path, body=body, query={"tenant": self.tenant, **query})
+        return Template.from_json(reply)
+
+    def create_template(self, name: str, checkpoint: Checkpoint | str) -> Template:
+        """It outlives the checkpoint's session, and replaces your template of that name."""
+        body = {"name": name, "checkpoint": checked_id(checkpoint, "a checkpoint")}
+        return self._template("POST", "/templates", body)
+
+    def start_build(
+        self, name: str, steps: Sequence[str | Json], **options: Unpack[BuildOptions]
+    ) -> Template:
+        """Begin to build a template. A step is a command for bash, or a step's fields."""
+        fields = [{"command": step} if isinstance(step, str) else step for step in steps]
+        body = {"name": name, "steps": fields, **options, "wait_seconds": 0}
+        return self._template("POST", "/templates", body)
+
+    def build_log(self, template: Template | str) -> Iterator[str]:
+        """Each line of its build, from the start, until the build has ended."""
+        path, offset = f"{template_path(self.template(template))}/log", 0
+        while True:
+            query = {"tenant": self.tenant, "offset": offset, "wait_seconds": POLL_SECONDS}
+            reply = self._api.call("GET", path, query=query)
+            yield from reply["lines"]
+            if reply["state"] != "building" and not reply["lines"]:
+                return
+            offset = reply["next"]
+
+    def wait_for_build(self, template: Template | str, *, timeout: float | None = None) -> Template:
+        """A failed build raises Conflict."""
+        wait, found = Wait(timeout, "The template was still being built"), self.template(template)
+        while found.state == "building":
+            found = self._template("GET", template_path(found), wait_seconds=wait.next_poll())
+        if found.state != "ready":
+            raise errors.Conflict(found.reason or "build_failed", f"The build failed. {found.reason_detail}")
+        return found
+
+    def build_template(
+        self, name: str, steps: Sequence[str | Json], **options: Unpack[BuildOptions]
+    ) -> Template:
+        """Start a build and wait for its end."""
+        return self.wait_for_build(self.start_build(name, steps, **options))
+
+    def templates(self) -> list[Template]:
+        return list(map(Template.from_json, self._api.items("/templates", tenant=self.tenant)))
+
+    def template(self, template: Template | str) -> Template:
+        """By its id, or the newest version of a name."""
+        return self._template("GET", template_path(template))
+
+    def share_template(self, template: Template | str, shared: bool = True) -> Template:
+        """For a manager. Once a name has been used twice, this needs the id of the version."""
+        return self._template("PATCH", template_path(template), {"shared": shared})
+
+    def delete_template(self, template: Template | str) -> None:
+        """A name deletes every version. It cancels a build, and harms no session."""
+        self._api.call("DELETE", template_path(template), query={"tenant": self.tenant})
+
+    def images(self) -> list[Image]:
+        """The installation's, and then the tenant's own."""
+        return list(map(Image.from_json, self._api.items("/images", tenant=self.tenant)))
+
+    def start_import(self, name: str, source: str, *, credential: str | None = None) -> Image:
+        """For a manager. `source` is `docker://HOST/NAME:TAG`, and needs egress rules for its hosts."""
+        body = {"name": name, "source": source, "credential": credential}
+        return Image.from_json(self._api.call("POST", "/images", body=body, query={"tenant": self.tenant}))
+
+    def wait_for_import(self, image: Image | str, *, timeout: float | None = None) -> Image:
+        """A failed import raises Conflict."""
+        wait, seconds = Wait(timeout, "The image was still being imported"), 0.0
+        while True:
+            query = {"tenant": self.tenant, "wait_seconds": seconds}
+            image = Image.from_json(self._api.call("GET", image_path(image), query=query))
+            if image.error:
+                raise errors.Conflict(image.error["code"], f"The import failed. {image.error['detail']}")
+            if image.state == "ready":
+                return image
+            seconds = wait.next_poll()
+
+    def import_image(self, name: str, source: str, *, credential: str | None = None) -> Image:
+        """Start an import and wait for its end."""
+        return self.wait_for_import(self.start_import(name, source, credential=credential))
+
+    def delete_image(self, image: Image | str) -> None:
+        """It stops an import, and harms no session or checkpoint."""
+        self._api.call("DELETE", image_path(image), query={"tenant": self.tenant})
+
     def upload(self, source: str | Path, *, unpack: bool = False) -> str:
         """Returns an id for a new session's `inputs`. `unpack` is for a zip or a tar."""
         query = {"name": Path(source).name, "unpack": unpack, "tenant": self.tenant}
@@ -122,7 +221,7 @@ class Client:
         return [Artifact.from_json(each) for each in found]
 
     def artifact(self, artifact: Artifact | str) -> Artifact:
-        key = _checked_id(artifact if isinstance(artifact, str) else artifact.id, "an artifact")
+        key = checked_id(artifact, "an artifact")
         return Artifact.from_json(self._api.call("GET", f"/artifacts/{key}"))
 
     def wait_for_approval(self, artifact: Artifact | str, *, timeout: float | None = None) -> Artifact:

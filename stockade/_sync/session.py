@@ -6,10 +6,20 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from stockade import errors
+from stockade._references import choose
 from stockade._retries import POLL_SECONDS, Wait
 from stockade._sync.command import Command
 from stockade._sync.transport import Progress, Transport, chunks_of
-from stockade.models import CommandInfo, CommandOptions, Entry, Publication, SessionChanges, SessionInfo
+from stockade.models import (
+    Checkpoint,
+    CommandInfo,
+    CommandOptions,
+    Entry,
+    Json,
+    Publication,
+    SessionChanges,
+    SessionInfo,
+)
 
 _UNSETTLED = ("queued", "starting", "suspending", "resuming", "stopping")
 
@@ -58,6 +68,48 @@ class Session:
 
     def delete(self) -> SessionInfo:
         return self._update("DELETE")
+
+    def checkpoint(self, name: str = "", *, memory: bool = True) -> Checkpoint:
+        """Save its memory and files. If memory cannot be saved this raises Conflict, unless it is off."""
+        reply = self._call("POST", "/checkpoints", body={"name": name, "memory": memory})
+        return Checkpoint.from_json(reply)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Newest first."""
+        return list(map(Checkpoint.from_json, self._api.items(f"/sessions/{self.id}/checkpoints")))
+
+    def find_checkpoint(self, reference: str) -> Checkpoint:
+        """By its id, its name, or the start of its id."""
+        return choose(self.checkpoints(), reference)
+
+    def _checkpoint_id(self, checkpoint: Checkpoint | str) -> str:
+        return (self.find_checkpoint(checkpoint) if isinstance(checkpoint, str) else checkpoint).id
+
+    def rollback(self, checkpoint: Checkpoint | str, *, memory: bool = True) -> SessionInfo:
+        """Go back to one of its checkpoints. `memory` is for the checkpoint that first saves the present."""
+        body = {"checkpoint": self._checkpoint_id(checkpoint), "memory": memory}
+        self._update("POST", "/rollback", body=body)
+        return self._settle()
+
+    def fork(
+        self,
+        count: int = 1,
+        *,
+        checkpoint: Checkpoint | str | None = None,
+        memory: bool = True,
+        labels: dict[str, str] | None = None,
+        credentials: list[str] | None = None,
+    ) -> "list[Session]":
+        """Copies of it, or of one of its checkpoints. Those that do not fit the quota are still queued."""
+        body: Json = {"count": count, "memory": memory, "labels": labels, "credentials": credentials}
+        if checkpoint is not None:
+            body["checkpoint"] = self._checkpoint_id(checkpoint)
+        reply = self._call("POST", "/forks", body=body | {"wait_seconds": 0})
+        copies = [Session(self._api, SessionInfo.from_json(each)) for each in reply["items"]]
+        for copy in copies:
+            while copy.info.state in ("starting", "resuming"):
+                copy._update("GET", query={"wait_seconds": POLL_SECONDS})
+        return copies
 
     def _start(self, command: str | Sequence[str], wait_seconds: float, options: CommandOptions) -> Command:
         program = {"command": command} if isinstance(command, str) else {"argv": list(command)}

@@ -17,6 +17,7 @@ _JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelled with t
 _ADVICE = {
     "tenant_required": "With this command, set STOCKADE_TENANT.",
     "unreachable": "Is it running, and is STOCKADE_URL right?",
+    "restart_needed": "With this command, add --allow-restart.",
     "review_required": "Files can also leave through /output and `stockade artifacts --publish`.",
 }
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 Command = Callable[[str, str, str], argparse.ArgumentParser]
@@ -12,6 +13,14 @@ def _pair(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"write it as NAME=VALUE, not {text!r}")
     return name, value
+
+
+_PAIRS: dict[str, Any] = {"action": "append", "type": _pair, "default": [], "metavar": "NAME=VALUE"}
+_JSON = "print JSON, errors too"
+
+
+def _step(fields: dict[str, Any], command: str) -> dict[str, Any]:
+    return {"command": command, **fields}
 
 
 def _session_names(**parsing: Any) -> list[str]:
@@ -28,33 +37,133 @@ def _takes_session(parser: Any, name: str = "session", **options: Any) -> None:
     parser.add_argument(name, metavar="SESSION", help=told, **options).completer = _session_names
 
 
+def _takes_limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cpus", type=float)
+    for name in ("--memory-mb", "--disk-mb", "--processes"):
+        parser.add_argument(name, type=int)
+    parser.add_argument("--env", "-e", **_PAIRS)
+
+
+def _takes_session_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--image")
+    parser.add_argument("--template", "-t", help="start from this template")
+    parser.add_argument("--runtime-class")
+    _takes_limits(parser)
+    parser.add_argument("--label", "-l", **_PAIRS)
+    parser.add_argument("--credential", action="append", default=[], help="its name; may be repeated")
+
+
+def _actions(parser: argparse.ArgumentParser, module: str, *, required: bool = True) -> Command:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=required)
+
+    def action(name: str, function: str, summary: str) -> argparse.ArgumentParser:
+        subparser = actions.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(target=f"stockade.cli.{module}:{function}")
+        # Or its default would undo a --json that came before the action.
+        subparser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=_JSON)
+        return subparser
+
+    return action
+
+
+def _add_checkpoint_commands(client: Command) -> None:
+    told = "its name, its id or the start of its id"
+    checkpoint = client(
+        "checkpoint", "checkpoints:checkpoint", "Save a session's memory and files, and print the id."
+    )
+    _takes_session(checkpoint)
+    checkpoint.add_argument("name", nargs="?", default="", metavar="NAME")
+    choice = checkpoint.add_mutually_exclusive_group()
+    choice.add_argument("--files-only", action="store_true", help="leave out memory and processes")
+    choice.add_argument("--list", action="store_true", help="list the session's checkpoints instead")
+    choice.add_argument("--delete", action="store_true", help="delete the checkpoint NAME instead")
+
+    rollback = client("rollback", "checkpoints:rollback", "Take a session back to one of its checkpoints.")
+    _takes_session(rollback)
+    rollback.add_argument("checkpoint", metavar="CHECKPOINT", help=told)
+    rollback.add_argument("--files-only", action="store_true", help="save the present without its memory")
+
+    fork = client("fork", "checkpoints:fork", "Copy a session with its processes, and print each copy's id.")
+    _takes_session(fork)
+    fork.add_argument("--count", "-n", type=int, default=1)
+    fork.add_argument("--checkpoint", help=f"copy this checkpoint of the session: {told}")
+    fork.add_argument("--files-only", action="store_true", help="leave out memory and processes")
+    fork.add_argument("--label", "-l", **_PAIRS)
+    choice = fork.add_mutually_exclusive_group()
+    choice.add_argument("--credential", action="append", help="grant only this one; may be repeated")
+    choice.add_argument("--no-credentials", action="store_const", const=[], dest="credential")
+
+
+def _add_template_commands(client: Command) -> None:
+    action = _actions(client("template", "templates:ls", "Make and manage templates."), "templates")
+    build = action("build", "build", "Build a template from steps, and follow its log.")
+    build.add_argument("name", metavar="NAME")
+    steps: dict[str, Any] = {"action": "append", "dest": "steps", "default": [], "metavar": "COMMAND"}
+    for flag, fields, summary in (
+        ("--run", {}, "a step; they run in the order given"),
+        ("--run-as-root", {"user": "root"}, "a step that root runs"),
+        ("--start", {"background": True}, "a step that stays running in the template, such as a server"),
+    ):
+        build.add_argument(flag, type=partial(_step, fields), help=summary, **steps)
+    build.add_argument("--file", "-f", metavar="PATH", help="a JSON list of steps, which run first")
+    build.add_argument(
+        "--input", action="append", default=[], metavar="PATH", help="a local file to provide in /input"
+    )
+    _takes_session_options(build)
+    build.add_argument("--timeout", type=int, metavar="SECONDS", dest="timeout_seconds")
+    build.add_argument("--detach", "-d", action="store_true", help="do not wait for the build")
+
+    save = action("save", "save", "Make a template from a session, or from one of its checkpoints.")
+    save.add_argument("name", metavar="NAME")
+    _takes_session(save)
+    save.add_argument("checkpoint", nargs="?", metavar="CHECKPOINT")
+    for parser in (build, save):
+        parser.add_argument("--files-only", action="store_true", help="leave out memory and processes")
+
+    action("ls", "ls", "List templates.")
+    for name, summary in (
+        ("log", "Follow a template's build log."),
+        ("share", "As a manager, let every member use a template."),
+        ("unshare", "As a manager, make a template its maker's own again."),
+        ("rm", "Delete a template, or cancel its build."),
+    ):
+        action(name, name, summary).add_argument("template", metavar="TEMPLATE", help="its name or its id")
+
+
+def _add_image_commands(client: Command) -> None:
+    images = client("images", "images:ls", "List images, or import one for your tenant.")
+    action = _actions(images, "images", required=False)
+    fetch = action("import", "import_image", "As a manager, import an image from a registry.")
+    fetch.add_argument("name", metavar="NAME")
+    fetch.add_argument("source", metavar="SOURCE", help="docker://HOST/NAME:TAG")
+    fetch.add_argument("--credential", help="the name of one that holds the registry's login")
+    fetch.add_argument("--detach", "-d", action="store_true", help="do not wait for the import")
+    action("ls", "ls", "List images.")
+    rm = action("rm", "rm", "As a manager, delete an image, or stop its import.")
+    rm.add_argument("image", metavar="IMAGE", help="its name or its id")
+
+
 def add_commands(command: Command) -> None:
     def client(name: str, target: str, summary: str) -> argparse.ArgumentParser:
         parser = command(name, f"stockade.cli.{target}", summary)
         parser.epilog = "It reads STOCKADE_URL, STOCKADE_TOKEN and, for an operator's token, STOCKADE_TENANT."
-        parser.add_argument("--json", action="store_true", help="print JSON, errors too")
+        parser.add_argument("--json", action="store_true", help=_JSON)
         return parser
 
-    pairs: dict[str, Any] = {"action": "append", "type": _pair, "default": [], "metavar": "NAME=VALUE"}
     new = client("new", "sessions:new", "Create a session, and print its id.")
     new.add_argument("name", nargs="?", metavar="NAME")
-    new.add_argument("--image")
-    new.add_argument("--runtime-class")
-    new.add_argument("--cpus", type=float)
-    for name in ("--memory-mb", "--disk-mb", "--idle-seconds"):
-        new.add_argument(name, type=int)
-    new.add_argument("--env", "-e", **pairs)
-    new.add_argument("--label", "-l", **pairs)
-    new.add_argument("--credential", action="append", default=[], help="its name; may be repeated")
+    _takes_session_options(new)
+    new.add_argument("--checkpoint", metavar="ID", help="start from this checkpoint")
+    new.add_argument("--idle-seconds", type=int)
     new.add_argument("--batch", action="store_true", help="let interactive sessions go first")
 
     ls = client("ls", "sessions:ls", "List sessions, the newest first.")
     ls.add_argument("--all", "-a", action="store_true", help="include ended sessions")
-    ls.add_argument("--label", "-l", **pairs)
+    ls.add_argument("--label", "-l", **_PAIRS)
 
     run = client("run", "run:run", "Run a command, show its output as it comes, and exit with its code.")
     run.add_argument("--cwd")
-    run.add_argument("--env", "-e", **pairs)
+    run.add_argument("--env", "-e", **_PAIRS)
     run.add_argument("--root", action="store_true")
     run.add_argument("--shell", metavar="NAME", help="a named shell, which keeps its directory and variables")
     run.add_argument("--timeout", type=float, metavar="SECONDS")
@@ -100,6 +209,18 @@ def add_commands(command: Command) -> None:
     rm = client("rm", "sessions:rm", "Delete sessions with their files. Their artifacts stay.")
     for parser in (suspend, resume, rm):
         _takes_session(parser, "sessions", nargs="+")
+
+    resize = client("resize", "sessions:resize", "Change a session's limits or variables.")
+    _takes_session(resize)
+    _takes_limits(resize)
+    resize.add_argument("--unset-env", action="append", default=[], metavar="NAME")
+    resize.add_argument(
+        "--allow-restart", action="store_true", help="end its processes if the change needs it"
+    )
+
+    _add_checkpoint_commands(client)
+    _add_template_commands(client)
+    _add_image_commands(client)
 
     artifacts = client(
         "artifacts", "artifacts:artifacts", "List artifacts, publish /output, or fetch approved ones."

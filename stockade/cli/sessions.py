@@ -1,31 +1,50 @@
-"""`stockade new`, `ls`, `suspend`, `resume` and `rm`."""
+"""`stockade new`, `ls`, `suspend`, `resume`, `resize` and `rm`."""
 
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
 from stockade import Client, Session, SessionInfo
-from stockade.cli.common import label, print_json, print_table, with_client
+from stockade.cli.common import Failure, label, print_json, print_table, warn, with_client
+
+LIMITS = ("cpus", "memory_mb", "disk_mb", "processes")
 
 
-def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+def given(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def session_options(arguments: Namespace) -> dict[str, Any]:
+    """Empty ones are left out, so that a template's or a checkpoint's own apply."""
+    collections = {
+        "limits": given(arguments, *LIMITS),
+        "env": dict(arguments.env),
+        "labels": dict(arguments.label),
+        "credentials": arguments.credential,
+    }
+    filled = {name: value for name, value in collections.items() if value}
+    return filled | given(arguments, "image", "template", "runtime_class")
+
+
+def lost_processes(info: SessionInfo) -> str:
+    """Why its last start had files only, or nothing."""
+    resume = info.last_resume if info.state == "running" else None
+    return f"without its processes ({resume['reason']})" if resume and not resume["memory"] else ""
 
 
 @with_client()
 def new(client: Client, arguments: Namespace) -> None:
     session = client.create_session(
-        limits=_given(arguments, "cpus", "memory_mb", "disk_mb"),
-        env=dict(arguments.env),
-        labels=dict(arguments.label),
-        credentials=arguments.credential,
         priority="batch" if arguments.batch else "interactive",
-        **_given(arguments, "name", "image", "runtime_class", "idle_seconds"),
+        **session_options(arguments),
+        **given(arguments, "name", "checkpoint", "idle_seconds"),
     )
     if arguments.json:
         print_json(session.info.fields)
     else:
         print(session.id)
+        if lost := lost_processes(session.info):
+            warn(f"It started {lost}.")
 
 
 def _state(info: SessionInfo) -> str:
@@ -54,6 +73,12 @@ def ls(client: Client, arguments: Namespace) -> None:
     print_table(("ID", "NAME", "STATE", "OWNER", "IMAGE", "CREATED"), rows)
 
 
+def summary(info: SessionInfo) -> str:
+    return (
+        f"{label(info.name) or info.id[:8]}: {', '.join(filter(None, (_state(info), lost_processes(info))))}"
+    )
+
+
 def _each(client: Client, arguments: Namespace, act: Callable[[Session], SessionInfo]) -> None:
     # All are found first, so that a misspelt name changes nothing.
     done = [act(session) for session in list(map(client.session, arguments.sessions))]
@@ -61,9 +86,7 @@ def _each(client: Client, arguments: Namespace, act: Callable[[Session], Session
         print_json([info.fields for info in done])
         return
     for info in done:
-        resume = info.last_resume if info.state == "running" else None
-        lost = f", without its processes ({resume['reason']})" if resume and not resume["memory"] else ""
-        print(f"{label(info.name) or info.id[:8]}: {_state(info)}{lost}")
+        print(summary(info))
 
 
 @with_client()
@@ -74,6 +97,24 @@ def suspend(client: Client, arguments: Namespace) -> None:
 @with_client()
 def resume(client: Client, arguments: Namespace) -> None:
     _each(client, arguments, Session.resume)
+
+
+@with_client()
+def resize(client: Client, arguments: Namespace) -> None:
+    session = client.session(arguments.session)
+    changes: dict[str, Any] = {}
+    if limits := given(arguments, *LIMITS):
+        changes["limits"] = limits
+    if arguments.env or arguments.unset_env:
+        env = client.request("GET", f"/sessions/{session.id}/env")["env"] | dict(arguments.env)
+        changes["env"] = {name: value for name, value in env.items() if name not in arguments.unset_env}
+    if not changes:
+        raise Failure("Give a limit or a variable to change, such as --memory-mb 2048.")
+    info = session.change(allow_restart=arguments.allow_restart, **changes)
+    if arguments.json:
+        print_json(info.fields)
+    else:
+        print_table([name.upper() for name in LIMITS], [[info.limits[name] for name in LIMITS]])
 
 
 @with_client()

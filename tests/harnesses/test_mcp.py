@@ -21,6 +21,10 @@ TOOLS = {
     "list_directory",
     "terminal",
     "publish",
+    "checkpoint",
+    "list_checkpoints",
+    "rollback",
+    "fork",
 }
 
 
