@@ -37,7 +37,6 @@ from sessions.lifecycle import (
     orphans,
     queue,
     revisions,
-    rollback,
     yielding,
 )
 from sessions.lifecycle.transitions import POLL_TIMEOUT_SECONDS, move
@@ -67,7 +66,6 @@ def reconcile() -> None:
         lifetimes.pause_due()
         host_capacity.observe()
         yielding.follow_up(sessions, statuses)
-        rollback.finish_interrupted()
         queue.admit_queued()
         _apply_idle_policy(sessions, statuses)
         yielding.make_room(sessions, statuses)

@@ -17,7 +17,7 @@ from sessions.content import erasing, transfers, uploads
 from sessions.core import idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
-from sessions.lifecycle import checkpoint_collection, image_imports, over_quota, spares
+from sessions.lifecycle import checkpoint_collection, image_imports, over_quota, rollback, spares
 from sessions.nodes.node import LOCAL, node_named
 from sessions.review import artifacts, importing, job_steps
 
@@ -87,7 +87,13 @@ def free_storage() -> None:
 @shared_task
 @_one_at_a_time
 def keep_checkpoints() -> None:
+    rollback.finish_interrupted()
     checkpoint_collection.collect()
+
+
+@shared_task
+@_one_at_a_time
+def measure_shared_blocks() -> None:
     shared_blocks.measure_changing()
 
 

@@ -116,8 +116,9 @@ def roll_back(request: Request, session_id: str, body: Rollback) -> dict[str, An
 def fork_session(request: Request, session_id: str, body: NewForks | None = None) -> Status[Any]:
     """The caller owns the copies. All are made or none, and those that do not fit the quota are queued."""
     session, body = session_for(request.auth, session_id, need=Can.CONTROL), body or NewForks()
-    fields = body.model_dump()
-    if body.checkpoint is not None:
+    fields, key = body.model_dump(exclude={"checkpoint"}), once(request, body)
+    # A repeat must find its copies even if the checkpoint has gone since.
+    if body.checkpoint is not None and not key.is_repeat():
         fields["checkpoint"] = checkpoint_for(request.auth, body.checkpoint, need=Can.WATCH)
-    copies = forks.fork_session(session, actor=request.auth, once=once(request, body), **fields)
+    copies = forks.fork_session(session, actor=request.auth, once=key, **fields)
     return Status(201, {"items": sessions.describe(copies)})

@@ -16,6 +16,7 @@ SCHEDULE_SECONDS = {
     "measure": 3,
     "free_storage": 3,
     "keep_checkpoints": 3,
+    "measure_shared_blocks": 3,
     "pack_snapshots": 10,
     "tidy": 600,
 }

@@ -23,7 +23,7 @@ _measured: dict[int, tuple[object, float]] = {}
 def _sessions() -> QuerySet[Session]:
     related = Q(parent__isnull=False) | Q(pk__in=Checkpoint.objects.values("session"))
     return Session.objects.filter(
-        related, tenant__in=Checkpoint.objects.values("tenant"), state__in=Session.UNENDED, seed=None
+        related, tenant__in=Checkpoint.objects.values("tenant"), state__in=Session.UNENDED, generation__gt=0
     )
 
 

@@ -58,7 +58,7 @@ def files_only_reasons(found: list[Checkpoint]) -> dict[uuid.UUID, str]:
     return {checkpoint.pk: why for checkpoint in found if (why := reason(checkpoint))}
 
 
-def require_settled(session: Session) -> None:
+def require_savable(session: Session, *, memory: bool) -> None:
     """In the transaction that records a checkpoint of it."""
     reload(session)
     operations.require_not_ended(session)
@@ -67,6 +67,9 @@ def require_settled(session: Session) -> None:
         raise Conflict("session_busy", f"The session is still {session.state}. Try again in a moment.")
     if not session.generation:
         raise Conflict("session_not_started", "The session has not run yet, so it has nothing to save.")
+    if memory and session.awaits_thaw and session.snapshot_error:
+        # Nothing in it has changed, and each try would let it run on capacity that it has given up.
+        raise checkpoint_store.unsaved(session.snapshot_error, session.snapshot_holders)
 
 
 def take_checkpoint(
@@ -82,7 +85,7 @@ def take_checkpoint(
     name = validation.name(name)
 
     def begin() -> Checkpoint:
-        require_settled(session)
+        require_savable(session, memory=memory)
         seeds.require_none(session)
         storage.require_room(session.tenant)
         manual = session.checkpoints.filter(kind=Kind.MANUAL, deleted_at=None)

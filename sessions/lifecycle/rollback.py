@@ -5,7 +5,7 @@
 3. The transaction that admits it again records that checkpoint as taken. Until then the rollback can fail,
    and leave the session as it was.
 
-Whoever wakes the session does steps 2 and 3. If nobody does, the reconciler will.
+Whoever wakes the session does steps 2 and 3. If nobody does, the worker will.
 """
 
 import time
@@ -72,7 +72,7 @@ def _order(
     session: Session, checkpoint: Checkpoint, offered: available.Catalog, *, actor: Actor, memory: bool
 ) -> Checkpoint:
     """Returns the checkpoint that holds the present, or is about to."""
-    checkpoints.require_settled(session)
+    checkpoints.require_savable(session, memory=memory)
     checkpoint_store.require_stored(checkpoint)
     _require_nothing_in_flight(session)
     present, session.seed = session.seed, checkpoint

@@ -55,22 +55,28 @@ def _id_in_copy(session: Session, program: str) -> uuid.UUID:
     return uuid.uuid5(session.pk, program)
 
 
+def _seed_id(session: Session, seed: Checkpoint) -> uuid.UUID:
+    """The node applies each once. A session is a copy once, but may be rolled back in each generation."""
+    return uuid.uuid5(session.pk, str(session.generation)) if seed.session_id == session.pk else session.pk
+
+
 def order_for(session: Session) -> Seed | None:
     if (seed := session.seed) is None:
         return None
-    if seed.session_id == session.pk:
-        return Seed(uuid.uuid5(session.pk, f"generation {session.generation}"), seed.id)
-    return Seed(session.pk, seed.id, {uuid.UUID(key): _id_in_copy(session, key) for key in seed.programs})
+    renamed = [] if seed.session_id == session.pk else seed.programs
+    return Seed(
+        _seed_id(session, seed), seed.id, {uuid.UUID(key): _id_in_copy(session, key) for key in renamed}
+    )
 
 
 def record_running(session: Session, outcome: Outcome) -> None:
     """In the transaction that records it as running."""
     if present := unsaved_present(session):
         give_up_rollback(session, present, outcome.snapshot_error or "It could not be suspended.")
-    elif outcome.seed_error:
-        record_unapplied(session, outcome.seed_error)
-    elif session.seed:
+    elif session.seed and outcome.seeded == _seed_id(session, session.seed):
         _record_start(session, session.seed, memory=bool(outcome.launched and outcome.launched.memory))
+    else:
+        record_unapplied(session, outcome.seed_error or "The node did not apply the checkpoint.")
     Session.objects.filter(pk=session.pk).update(seed=None)
     session.seed = None
 

@@ -2,12 +2,14 @@
 
 import sqlite3
 from contextlib import closing
+from uuid import UUID, uuid4
 
 import pytest
 
+from tests import builds
 from tests.checkpoints.support import fork, is_stored, listed, roll_back, set_quota, take, used
 from tests.client import Session, Terminal, eventually, refusal
-from tests.egress.support import BEARER, CURL, add_credential
+from tests.egress.support import BEARER, add_credential
 from tests.servers import Server
 
 MIB = 1024 * 1024
@@ -60,7 +62,7 @@ def test_a_placeholder_in_copied_memory_works_only_with_a_grant(stack, owner):
 
     def sends(session):
         server.seen.clear()
-        session.run(f"{CURL} {server.url}", shell="s")
+        session.run(f'curl -sS -H "Authorization: Bearer $held" {server.url}', shell="s")
         return [each["Authorization"] for each in server.seen]
 
     with Server() as server:
@@ -68,7 +70,7 @@ def test_a_placeholder_in_copied_memory_works_only_with_a_grant(stack, owner):
         add_credential(owner, server)
         add_credential(colleague, server, secret="the-colleagues-own-secret")
         source = owner.session(credentials=["key"])
-        placeholder = source.sh("echo $API_KEY", shell="s")
+        placeholder = source.sh("held=$API_KEY; echo $held", shell="s")
         saved = take(source)
         share(source, colleague, "control")
 
@@ -168,12 +170,68 @@ def test_each_block_is_charged_once_and_a_full_tenant_can_save_no_more(stack, ow
     eventually(lambda: used(stack, owner.tenant)["storage_mb"] < 115)
 
 
-def test_a_checkpoint_whose_row_is_lost_is_erased(stack, session):
-    lost, kept = (take(session, memory=False) for _ in range(2))
+def test_what_a_killed_process_or_a_deleted_tenant_leaves_is_settled(stack, owner, session):
+    lost, unrecorded, never_taken = (take(session, memory=False)["id"] for _ in range(3))
+    interrupted = (
+        "UPDATE sandboxes_checkpoint SET id = ?, state = 'taking', created_at = '2020-01-01' WHERE id = ?"
+    )
     with closing(sqlite3.connect(stack.layout.database, timeout=30)) as database, database:
-        database.execute("DELETE FROM sandboxes_checkpoint WHERE id = ?", [lost["id"].replace("-", "")])
-    eventually(lambda: not is_stored(stack, lost["id"]))
-    assert is_stored(stack, kept["id"])
+        database.execute("DELETE FROM sandboxes_checkpoint WHERE id = ?", [UUID(lost).hex])
+        database.execute(interrupted, [UUID(unrecorded).hex] * 2)
+        database.execute(interrupted, [uuid4().hex, UUID(never_taken).hex])
+    eventually(lambda: not is_stored(stack, lost) and session.events("checkpoint_failed"))
+    assert eventually(lambda: [each["id"] for each in listed(session)]) == [unrecorded]
+
+    fork(session, checkpoint=unrecorded)[0].ok("DELETE")
+    session.ok("DELETE")
+    stack.operator.ok("DELETE", f"/tenants/{owner.tenant}")
+    eventually(lambda: not is_stored(stack, unrecorded))
+
+
+def test_a_copy_has_its_sources_input_and_env_beside_its_own(owner):
+    first, second = (owner.post(f"/uploads?name={name}", content=b"text").json()["id"] for name in ("a", "b"))
+    source = owner.session(inputs=[first], env={"A": "source", "B": "source"})
+    saved = take(source)["id"]
+    owner.ok("DELETE", f"/uploads/{first}")
+    assert owner.session(checkpoint=saved, env={"B": "copy"}).sh("ls /input; echo $A $B") == "a\nsource copy"
+    copy = owner.session(checkpoint=saved, inputs=[second])
+    assert (copy.get()["last_resume"]["memory"], copy.sh("ls /input")) == (True, "a\nb")
+    for field, asked in (("limits.disk_mb", {"limits": {"disk_mb": 64}}), ("image", {"image": "other"})):
+        assert owner.post("/sessions", json={"checkpoint": saved, **asked}).json()["field"] == field
+
+
+@pytest.mark.soak
+def test_a_checkpoint_keeps_its_build_until_that_is_revoked(new_stack, tmp_path):
+    with new_stack() as stack:
+        source = stack.operator.session()
+        source.sh("x=memory; echo file > file", shell="s")
+        saved, old_build = take(source), source.get()["runtime_build"]
+        source.suspend(memory=False)
+        stack.stop()
+        stack.env["STOCKADE_RUNSC"] = str(builds.later(tmp_path))
+        stack.start()
+        source.sh("true")
+        assert source.get()["runtime_build"] != old_build
+        (copy,) = fork(source, checkpoint=saved["id"])
+        assert copy.sh("echo $x", shell="s") == "memory"
+        assert roll_back(source, saved)["runtime_build"] == old_build
+        copy.ok("DELETE")
+
+        stack.operator.ok("PATCH", f"/runtime-builds/{old_build}", revoked=True)
+        assert "revoked" in listed(source)[-1]["files_only_reason"]
+        source.until(state="suspended")
+        roll_back(source, saved)
+        set_quota(stack, "default", max_running=1)
+        (queued,) = fork(source, checkpoint=saved["id"], wait_seconds=0)
+        for session in (source, queued):
+            now = session.until(state="running")
+            assert (now["last_resume"]["reason"], now["runtime_build"] == old_build) == (
+                "runtime_revoked",
+                False,
+            )
+            assert session.sh("echo $x; cat file", shell="s") == "\nfile"
+            session.suspend()
+        assert "Traceback" not in stack.log
 
 
 @pytest.mark.soak

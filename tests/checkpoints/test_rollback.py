@@ -53,7 +53,7 @@ def test_memory_that_cannot_be_saved_fails_with_its_cause_and_changes_nothing(se
     assert session.sh(f"echo $x; cat file; {HOLD_LARGE}", shell="s") == "kept\nnow"
 
     assert roll_back(session, start, memory=False)["last_resume"]["memory"] is True
-    assert session.sh("ls") == ""
+    assert session.run("ls").items() >= {"stdout": "", "notices": []}.items()
     undo = listed(session)[0]
     assert (undo["memory"], undo["files_only_reason"]) == (False, "It was taken without memory.")
     assert roll_back(session, undo)["last_resume"]["memory"] is False
@@ -124,6 +124,7 @@ def test_a_sleeping_session_is_saved_asleep_and_its_rollback_queues(stack, owner
     eventually(lambda: not is_stored(stack, undo["id"]) and not used(stack, owner.tenant)["storage_mb"])
 
 
+@pytest.mark.soak
 def test_a_rollback_whose_request_is_killed_is_finished(stack, session):
     session.sh("echo before > file")
     start = take(session)
