@@ -143,7 +143,8 @@ def delete_template(request: UserRequest, template_id: str) -> HttpResponse:
 urlpatterns = [
     path("tenants/<slug>/templates", list_templates, name="templates"),
     path("tenants/<slug>/templates/new", new_template, name="new-template"),
-    path("templates/<template_id>", show_template, name="template"),
+    # Any other name there is for E2B's SDK.
+    path("templates/<uuid:template_id>", show_template, name="template"),
     path("templates/<template_id>/replace", replace_template, name="replace-template"),
     path("templates/<template_id>/share", share_template, {"shared": True}, name="share-template"),
     path("templates/<template_id>/unshare", share_template, {"shared": False}, name="unshare-template"),
