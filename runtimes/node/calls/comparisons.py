@@ -66,7 +66,9 @@ async def _compare(node: Node, session: Session, request: CompareCheckpoint) -> 
                     files.enter_context(open(VolumeFile(pool, stored.folder).path, "rb")), taken.origin
                 )
                 volume = Volume(pool, node.layout.node / session.spec.driver / session.id)
-                now = side(await _present_copy(session, volume, files), session.record.origin)
+                # While the clone lasts, overwriting a block takes a new one, which the pool must have.
+                async with session.disk.copying(session.id):
+                    now = side(await _present_copy(session, volume, files), session.record.origin)
             return await comparison.compare(then, now)
 
 
