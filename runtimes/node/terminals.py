@@ -51,7 +51,7 @@ class Viewer(Protocol):
 
     def before_resize(self) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self, *, replaced: bool = False) -> None: ...
 
     def on_session_changed(self) -> None: ...
 
@@ -239,7 +239,7 @@ class Terminals:
         names = [path.name for path in source.iterdir()]
         for terminal in list(self.all.values()):
             if terminal.id in names:
-                self._erase(terminal)
+                self._erase(terminal, replaced=True)
             else:
                 terminal.finish("lost", reason=reason)
         for name in names:
@@ -288,10 +288,10 @@ class Terminals:
             )
         self._erase(min(ended, key=lambda terminal: terminal.record.created))
 
-    def _erase(self, terminal: Terminal) -> None:
+    def _erase(self, terminal: Terminal, *, replaced: bool = False) -> None:
         self.all.pop(terminal.id, None)
         for viewer in terminal.viewers:
-            viewer.close()
+            viewer.close(replaced=replaced)
         terminal.unload()
         shutil.rmtree(terminal.folder, ignore_errors=True)
 

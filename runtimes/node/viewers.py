@@ -7,6 +7,7 @@ from runtimes.channel.frames import CHUNK_BYTES
 from runtimes.node.session import Session
 from runtimes.node.terminals import Terminal
 from runtimes.node.viewer_input import ViewerInput
+from runtimes.protocol.errors import NodeError
 from runtimes.protocol.terminals import Ack, Blocked, FromViewer, Reflow, Resize, ToViewer, ViewerState
 from runtimes.protocol.wire import Peer
 
@@ -26,7 +27,7 @@ class Viewer:
         self._unacked = 0
         self._needs_repaint = True
         self._sent_state: ViewerState | None = None
-        self._closed = False
+        self._closed = self._replaced = False
         self._reflows = False
         self._input = ViewerInput(session, terminal, peer)
 
@@ -62,8 +63,8 @@ class Viewer:
         self._output.clear()
         self._needs_repaint = True
 
-    def close(self) -> None:
-        self._closed = True
+    def close(self, *, replaced: bool = False) -> None:
+        self._closed, self._replaced = True, replaced
         self._changes.notify()
 
     @property
@@ -110,6 +111,9 @@ class Viewer:
             await self._peer.send(*messages)
             if repainting:
                 await asyncio.sleep(PAUSE_SECONDS)
+        if self._replaced:
+            # A plain end would tell the client that the terminal is gone, and it would not reconnect.
+            raise NodeError("interrupted", "The terminal was rolled back. Connect again.")
 
     async def _listen(self) -> None:
         while True:

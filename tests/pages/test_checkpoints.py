@@ -1,5 +1,7 @@
 """The timeline of checkpoints, and the rollbacks and forks that start from it."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.client import Session
@@ -117,6 +119,10 @@ def test_copies_get_the_chosen_credentials_and_say_where_they_came_from(owner, p
     source.ok("POST", "/checkpoints", name="ready")
     source.sh("echo now > notes")
 
+    page.goto(f"{source.path}/checkpoints")
+    choose(page, "ready", "Make a template")
+    expect(page.locator("main")).to_contain_text("ready")
+    expect(page).to_have_url(re.compile("/templates/new"))
     page.goto(f"{source.path}/checkpoints")
     choose(page, "ready", "Fork from here")
     page.get_by_label("Labels").fill("try=a")
