@@ -75,6 +75,17 @@ class SessionForm(Form):
         required=False,
         help_text="One per line, with no port. The list can only narrow the tenant's rules.",
     )
+    env = PairsField(
+        label="Environment", example="EDITOR=vim", help_text="One NAME=value per line. Not for secrets."
+    )
+    cpus = forms.FloatField(label="CPUs", required=False)
+    memory_mb = forms.IntegerField(label="Memory (MB)", required=False)
+    disk_mb = forms.IntegerField(label="Disk (MB)", required=False)
+    processes = forms.IntegerField(required=False)
+    output_mb = forms.IntegerField(label="Stored output (MB)", required=False)
+
+    def limit_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in available.MIN_LIMITS]
 
     def set_credential_choices(self, catalog: dict[str, Credential]) -> None:
         choices = [
@@ -92,6 +103,12 @@ class SessionForm(Form):
 
 class SettingsForm(EditForm[Session], SessionForm):
     """Here `network` is "all", "none" or a list. As an empty list, "none" would merge with added hosts."""
+
+    allow_restart = forms.BooleanField(
+        label="Restart if the new limits need it",
+        required=False,
+        help_text="A restart ends its processes, and keeps its files.",
+    )
 
     @classmethod
     def of(cls, session: Session, actor: Actor, data: Any) -> "SettingsForm":
@@ -112,12 +129,16 @@ class SettingsForm(EditForm[Session], SessionForm):
             "idle_seconds": session.idle_seconds,
             "max_awake_seconds": session.max_awake_seconds,
             "labels": {name: label(value) for name, value in session.labels.items()},
+            "env": {name: label(value) for name, value in session.env.items()},
+            **session.limits,
             "credentials": list(self._held()),
             "network": "all" if session.egress is None else session.egress or "none",
         }
 
     def typed(self) -> Values:
-        typed = dict(self.cleaned_data)
+        # A page from before it had these fields must not reset them.
+        absent = {"env", *available.MIN_LIMITS} - self.data.keys()
+        typed = {name: value for name, value in self.cleaned_data.items() if name not in absent}
         # A form that makes no choice must not widen the list.
         network = typed.pop("network")
         return typed | ({"network": typed["egress"] or network} if network else {})
@@ -135,11 +156,13 @@ class SettingsForm(EditForm[Session], SessionForm):
         if "network" in changes:
             network = changes.pop("network")
             changes["egress"] = None if network == "all" else [] if network == "none" else network
-        # A label that was left alone keeps the characters that the page showed as escapes.
-        for name, value in self.instance.labels.items():
-            if changes.get("labels", {}).get(name) == label(value):
-                changes["labels"][name] = value
-        return changes
+        # A value that was left alone keeps the characters that the page showed as escapes.
+        for pairs in changes.keys() & {"labels", "env"}:
+            for name, value in getattr(self.instance, pairs).items():
+                if changes[pairs].get(name) == label(value):
+                    changes[pairs][name] = value
+        limits = {name: changes.pop(name) for name in available.MIN_LIMITS if name in changes}
+        return changes | {"limits": limits, "allow_restart": self.cleaned_data["allow_restart"]}
 
 
 def _describe(upload: Upload) -> str:
@@ -178,14 +201,6 @@ class NewSessionForm(SessionForm):
         error_messages={"invalid_choice": "One of those uploads has been deleted, or is not yours."},
         help_text="The session gets a read-only copy of each under /input.",
     )
-    env = PairsField(
-        label="Environment", example="EDITOR=vim", help_text="One NAME=value per line. Not for secrets."
-    )
-    cpus = forms.FloatField(label="CPUs", required=False)
-    memory_mb = forms.IntegerField(label="Memory (MB)", required=False)
-    disk_mb = forms.IntegerField(label="Disk (MB)", required=False)
-    processes = forms.IntegerField(required=False)
-    output_mb = forms.IntegerField(label="Stored output (MB)", required=False)
 
     def __init__(self, data: Any, tenant: Tenant, actor: Actor) -> None:
         defaults = {"image": available.DEFAULT_IMAGE, "idle_seconds": settings.IDLE_SECONDS}
@@ -225,9 +240,6 @@ class NewSessionForm(SessionForm):
         self.fields["runtime_class"].widget.choices = [
             (each.name, _class_label(each)) for each in catalog.open_to(tenant.runtime_classes)
         ]
-
-    def limit_fields(self) -> list[forms.BoundField]:
-        return [self[name] for name in available.MIN_LIMITS]
 
     def arguments(self) -> dict[str, Any]:
         requested = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
