@@ -16,7 +16,7 @@ from sessions.capacity.host_state import NOTHING, Claim, Resources, Wait
 from sessions.catalog import available
 from sessions.core import audit, validation
 from sessions.core.actors import Actor
-from sessions.core.errors import Conflict, Invalid, Refusal, SnapshotFailed, TooMany, Unavailable
+from sessions.core.errors import Conflict, Invalid, OutOfSpace, Refusal, SnapshotFailed, TooMany, Unavailable
 from sessions.core.fields import assign
 from sessions.egress import grants
 from sessions.lifecycle import managing, operations, queue, revisions
@@ -66,7 +66,7 @@ def applying(session: Session, *, actor: Actor) -> Iterator[None]:
 def _deliver(session: Session) -> None:
     try:
         reply = revisions.deliver(session, operations.WAKE_SECONDS)
-    except (Unavailable, node.NotRunning):
+    except (Unavailable, OutOfSpace, node.NotRunning):
         # It gets them before its next command, or as it wakes.
         return
     if reply.error:
@@ -131,7 +131,7 @@ def _change_limits(session: Session, limits: dict[str, float], *, actor: Actor, 
             f"limits.{name}", f"A {session.driver.title} session keeps the {name} that it began with."
         )
     restart = changes_needing("restart", spec, wanted) if _has_processes(session) else []
-    described = " and ".join(f"{name} from {before[name]:g} to {limits[name]:g}" for name in restart)
+    described = " and ".join(f"{name} from {before[name]} to {limits[name]}" for name in restart)
     if restart and not allow_restart:
         raise Conflict(
             "restart_needed",

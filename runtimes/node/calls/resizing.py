@@ -13,6 +13,7 @@ from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Transfer
 from runtimes.node import orders
 from runtimes.node.calls.dispatch import Context, handles_in_session
+from runtimes.node.disk_guard import HELD
 from runtimes.node.new_limits import why_restart
 from runtimes.node.session import Session
 from runtimes.node.snapshotting import Failure
@@ -45,8 +46,10 @@ async def _set_limits(session: Session, spec: Spec) -> Failure | None:
     if spec == before:
         return None
     # Each way lets its guest run.
-    if not (session.awake and link and activity) or session.disk.holds(session.id):
+    if not (session.awake and link and activity):
         raise _not_running()
+    if session.disk.holds(session.id):
+        raise NodeError("host_disk_full", HELD)
     if why_restart(session, spec.limits):
         return Failure("It could not be restarted without losing what it has installed.", [])
     session.unpark()
