@@ -88,12 +88,15 @@ def complete(checkpoint: Checkpoint, *, actor: Actor) -> None:
 
 
 @transaction.atomic
-def abandon(checkpoint: Checkpoint, error: str, *, actor: Actor, event: str = "checkpoint_failed") -> bool:
+def abandon(checkpoint: Checkpoint, error: str, *, actor: Actor) -> bool:
     """Forget one that is not complete, so that a retry works. Whatever the node has of it is collected."""
     if not Checkpoint.objects.filter(pk=checkpoint.pk, state=State.TAKING).delete()[0]:
         return False
     idempotency.forget_keys_of(checkpoint)
-    _record(event, checkpoint, actor, error=error)
+    if checkpoint.kind == Kind.BEFORE_ROLLBACK:
+        _record("rollback_failed", checkpoint, actor, error=error)
+    else:
+        _record("checkpoint_failed", checkpoint, actor, error=error)
     return True
 
 

@@ -113,7 +113,7 @@ def unsaved_present(session: Session) -> Checkpoint | None:
 
 @transaction.atomic
 def give_up_rollback(session: Session, present: Checkpoint, error: str) -> None:
-    if checkpoint_store.abandon(present, error, actor=Actor(present.maker), event="rollback_failed"):
+    if checkpoint_store.abandon(present, error, actor=Actor(present.maker)):
         Session.objects.filter(pk=session.pk).update(seed=None)
         session.seed = None
 

@@ -22,7 +22,7 @@ from sessions.people import tenants
 from tests.people.conftest import Cast
 
 SIZE = {"cpus": 1, "memory_mb": 1024, "disk_mb": 1024, "processes": 64}
-PAGES = ["/", "/tenants", "/tenants/acme", "/tenants/acme/quota", "/default-quota", "/queue", "/usage", "/users", "/sessions", "/health", "/orphans", "/images", "/tokens", "/audit", "/users/member/offboard"]  # fmt: skip
+PAGES = ["/", "/tenants", "/tenants/acme", "/tenants/acme/quota", "/default-quota", "/queue", "/usage", "/users", "/sessions", "/checkpoints", "/health", "/orphans", "/images", "/tokens", "/audit", "/users/member/offboard"]  # fmt: skip
 
 
 @pytest.fixture

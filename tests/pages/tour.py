@@ -195,7 +195,7 @@ class Tour:
             "class": "runtime-classes/gvisor",
             "new class": "drivers/gvisor/new-class",
             **{name: name for name in ("queue", "usage", "sessions", "health", "images", "tokens")},
-            **{name: name for name in ("runtime-classes", "outdated-sessions", "orphans")},
+            **{name: name for name in ("runtime-classes", "outdated-sessions", "orphans", "checkpoints")},
         }
         (orphan := self.stack.layout.node / "gvisor" / uuid.uuid4().hex).mkdir(parents=True)
         try:
