@@ -313,25 +313,24 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
     event_detail: dict[str, Any] = {"kept": kept, **({"detail": detail} if detail else {})}
     if reason == "idle":
         event_detail["idle_seconds"] = idle_seconds_applied(session)
-    suspend = partial(
-        move,
-        session,
-        State.SUSPENDED,
-        "session_suspended",
-        actor=SYSTEM,
-        event_detail=event_detail,
-        meter=outcome.meter,
-        reason=reason or "interrupted",
-        reason_detail=detail,
-        kept=kept,
-        to_pack=kept == Session.Kept.SNAPSHOT,
-        snapshot_error="",
-        awake_since=None,
-        charged=False,
-        measured=False,
-    )
     with transaction.atomic():
-        if (moved := suspend()) and outcome.seed_error:
+        moved = move(
+            session,
+            State.SUSPENDED,
+            "session_suspended",
+            actor=SYSTEM,
+            event_detail=event_detail,
+            meter=outcome.meter,
+            reason=reason or "interrupted",
+            reason_detail=detail,
+            kept=kept,
+            to_pack=kept == Session.Kept.SNAPSHOT,
+            snapshot_error="",
+            awake_since=None,
+            charged=False,
+            measured=False,
+        )
+        if moved and outcome.seed_error:
             seeds.record_unapplied(session, outcome.seed_error)
     if moved:
         storage.measure([session])
