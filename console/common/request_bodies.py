@@ -19,7 +19,7 @@ RECHECK_SECONDS = 0.5
 
 _UPLOAD = re.compile(
     r"PUT (/api/v1)?/sessions/[^/]+/files|PUT /tenants/[^/]+/uploads|POST /api/v1/uploads"
-    r"|POST /files|POST /process\.Process/StreamInput"
+    r"|POST /files|POST /process\.Process/StreamInput|PUT /templates/[^/]+/files/[^/]+"
 )
 
 

@@ -17,13 +17,15 @@ from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, NotFound, Refusal, Unauthenticated
 from sessions.lifecycle import lifetimes
-from sessions.models import Lifetime, Session
+from sessions.models import Lifetime, Session, Tenant
 from sessions.people import tokens
 from sessions.work import files
 
 KEY_PREFIX = "e2b_"
 ENVD_PORT = "49983"
 HOMES = {"user": "/home/user", "root": "/root"}
+# Variables of a session, so that templates, snapshots and forks all inherit them.
+DEFAULT_USER, DEFAULT_CWD = "E2B_DEFAULT_USER", "E2B_DEFAULT_CWD"
 # Their status is 409, which the SDK takes to mean that the work was done already.
 INVALID_ARGUMENT_CODES = (
     "is_a_directory",
@@ -54,9 +56,12 @@ def _status_of(refusal: Refusal) -> int:
     return 400 if wrong else problems.status_of(refusal)
 
 
+def error_of(refusal: Refusal) -> dict[str, Any]:
+    return {"code": _status_of(refusal), "message": problems.message_of(refusal)}
+
+
 def refused(refusal: Refusal) -> JsonResponse:
-    status = _status_of(refusal)
-    response = JsonResponse({"code": status, "message": problems.message_of(refusal)}, status=status)
+    response = JsonResponse(error_of(refusal), status=_status_of(refusal))
     if refusal.code not in ("rate_limited", "node_unavailable"):
         response["Should-Retry"] = "false"
     return response
@@ -87,6 +92,10 @@ def with_api_key(view: View) -> View:
     return authenticated
 
 
+def tenant_of(actor: Actor, slug: str | None = None) -> Tenant:
+    return access.tenant_for(actor, slug or ("default" if actor.is_operator else None))
+
+
 @dataclass
 class Caller:
     """Someone with a sandbox's access token."""
@@ -106,7 +115,8 @@ class Caller:
         secret, sandbox_id = headers.get("X-Access-Token", ""), headers.get("E2b-Sandbox-Id", "")
         actor = tokens.count_request(tokens.authenticate_sandbox_token(secret, sandbox_id))
         vars(request)["auth"] = actor
-        return cls(actor, _lifetime(actor, sandbox_id), _user_of(request), secret)
+        lifetime = _lifetime(actor, sandbox_id)
+        return cls(actor, lifetime, _user_of(request, lifetime.session), secret)
 
     def session(self) -> Session:
         """Resumes a paused sandbox if it has auto-resume."""
@@ -139,10 +149,10 @@ def _lifetime(actor: Actor, sandbox_id: str) -> Lifetime:
         raise SandboxGone("The sandbox was killed or reached its end of life.") from None
 
 
-def _user_of(request: HttpRequest) -> str:
+def _user_of(request: HttpRequest, session: Session) -> str:
     scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
     try:
         named = base64.b64decode(encoded).decode().partition(":")[0] if scheme == "Basic" else ""
     except ValueError:
         raise Invalid("user", "The Authorization header is not base64.") from None
-    return validation.user(request.GET.get("username") or named or "user")
+    return validation.user(request.GET.get("username") or named or session.env.get(DEFAULT_USER, "user"))

@@ -10,7 +10,7 @@ from pydantic import ConfigDict
 
 from console.api.command_events import next_output
 from console.common import streaming, threads
-from console.e2b.callers import Caller, SandboxGone
+from console.e2b.callers import DEFAULT_CWD, Caller, SandboxGone
 from console.e2b.connect import Json, Messages
 from console.e2b.schemas import Schema
 from runtimes.protocol import programs
@@ -109,7 +109,7 @@ def start(caller: Caller, body: Start) -> Messages:
         wait_seconds=0,
         argv=[config.cmd, *config.args],
         env=config.envs,
-        cwd=caller.path(config.cwd or "~"),
+        cwd=caller.path(config.cwd or session.env.get(DEFAULT_CWD, "~")),
         user=caller.user,
         stdin=body.stdin,
         pty=size,

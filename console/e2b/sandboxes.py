@@ -1,31 +1,35 @@
-"""The control plane: creating, finding, pausing and killing sandboxes."""
+"""The control plane: creating, forking, finding, pausing and killing sandboxes."""
 
 import hashlib
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from django.db.models import Q, QuerySet
 from django.http import HttpResponse, JsonResponse
 from django.utils import timezone
 from pydantic import Field
 
 from console.api.conventions import Paging, Request, page_of
-from console.e2b.callers import with_api_key
+from console.e2b.callers import error_of, tenant_of, with_api_key
 from console.e2b.network import Network
 from console.e2b.schemas import Schema, parse, unsupported
 from runtimes.base.sizes import MIB
-from sessions.catalog import available
+from sessions.catalog import available, templates
 from sessions.core import access, validation
 from sessions.core.access import Can
-from sessions.core.errors import Conflict, Invalid
+from sessions.core.actors import Actor
+from sessions.core.errors import Conflict, Invalid, Refusal
 from sessions.core.idempotency import Once
 from sessions.lifecycle import lifetimes, managing, operations
-from sessions.models import Lifetime
+from sessions.models import Lifetime, Session, Tenant
 from sessions.people import tokens
 
 BASE_TEMPLATE = "base"
+DEFAULT_TAG = "default"
 # The SDK turns features on by this number.
 ENVD_VERSION = "0.6.4"
 # `get_host` then gives a name that says why it leads nowhere.
@@ -65,6 +69,11 @@ class Pause(Schema):
     require_healthy_guest: bool | None = None
 
 
+class Fork(Schema):
+    count: int = 1
+    timeout: int | None = None
+
+
 class Timeout(Schema):
     timeout: int
 
@@ -73,9 +82,15 @@ class Retention(Schema):
     paused_retention_seconds: int | None
 
 
+def _is_copy_of_files(session: Session) -> bool:
+    return bool(session.parent_id and session.last_resume and not session.last_resume["memory"])
+
+
 def _describe(lifetime: Lifetime) -> dict[str, Any]:
     session = lifetime.session
-    template = BASE_TEMPLATE if session.image == available.DEFAULT_IMAGE else session.image
+    template = session.template or (
+        BASE_TEMPLATE if session.image == available.DEFAULT_IMAGE else session.image
+    )
     return {
         "sandboxID": session.id.hex,
         "templateID": template,
@@ -89,7 +104,7 @@ def _describe(lifetime: Lifetime) -> dict[str, Any]:
         "memoryMB": session.memory_mb,
         "diskSizeMB": session.limits["disk_mb"],
         "state": "paused" if lifetime.paused else "running",
-        "metadata": lifetime.metadata,
+        "metadata": lifetime.metadata | ({"stockade.kept": "files"} if _is_copy_of_files(session) else {}),
         "allowInternetAccess": session.egress != [],
         "lifecycle": {
             "onTimeout": "kill" if lifetime.then == Lifetime.Then.END else "pause",
@@ -100,9 +115,35 @@ def _describe(lifetime: Lifetime) -> dict[str, Any]:
     }
 
 
-def _with_access(request: Request, lifetime: Lifetime, status: int) -> JsonResponse:
-    secret = tokens.sandbox_token_for(request.auth, lifetime.session)
-    return JsonResponse(_describe(lifetime) | {"envdAccessToken": secret}, status=status)
+def _with_access(request: Request, lifetime: Lifetime) -> dict[str, Any]:
+    return _describe(lifetime) | {"envdAccessToken": tokens.sandbox_token_for(request.auth, lifetime.session)}
+
+
+def untagged(reference: str) -> str:
+    name, _, tag = reference.partition(":")
+    if tag not in ("", DEFAULT_TAG):
+        raise unsupported("tags of templates")
+    return name
+
+
+def starting_point(actor: Actor, tenant: Tenant, reference: str) -> dict[str, str]:
+    """The session's field for what E2B calls a template: a template of that name, or else an image."""
+    if (name := reference.removesuffix(f":{DEFAULT_TAG}")) == BASE_TEMPLATE:
+        return {}
+    if templates.serving(actor, tenant, name):
+        return {"template": name}
+    images = available.current().images_of(tenant)
+    if any(name in (image.name, image.digest) for image in images):
+        return {"image": name}
+    name = untagged(name)
+    with suppress(Invalid):
+        # It says so if the template is still being built, or failed.
+        return {"template": templates.to_start(actor, tenant, name).name}
+    names = ", ".join(image.name for image in images)
+    raise Invalid(
+        "template",
+        f"There is no image {name[:100]!r}, and you have no template of that name. Images: {names}.",
+    )
 
 
 def _labels(metadata: dict[str, str]) -> dict[str, str]:
@@ -135,24 +176,37 @@ def create(request: Request) -> JsonResponse:
         metadata=body.metadata,
     )
     limits = {"cpus": body.cpu_count, "memory_mb": body.memory_mb}
+    tenant = tenant_of(actor, own.get("tenant"))
     created = lifetimes.create(
-        access.tenant_for(actor, own.get("tenant") or ("default" if actor.is_operator else None)),
+        tenant,
         requested,
         actor=actor,
         once=Once(actor, request.headers.get("Idempotency-Key"), hashlib.sha256(request.body).hexdigest()),
         name=own.get("name"),
-        image=None if body.template == BASE_TEMPLATE else body.template,
         runtime_class=own.get("runtime_class"),
         credentials=own.get("credentials", "").replace(",", " ").split(),
         limits={name: value for name, value in limits.items() if value is not None},
         env=body.env_vars,
         labels=_labels(body.metadata),
         egress=body.network.egress(body.allow_internet_access),
+        **starting_point(actor, tenant, body.template),
     )
-    return _with_access(request, created, 201)
+    return JsonResponse(_with_access(request, created), status=201)
 
 
-def _number(request: Request, name: str, default: int) -> int:
+@with_api_key
+def fork(request: Request, session_id: str) -> JsonResponse:
+    source, body = find(request, session_id, Can.CONTROL), parse(Fork, request.body)
+    actor = request.auth
+    once = Once(actor, request.headers.get("Idempotency-Key"), f"{session_id} {body.count} {body.timeout}")
+    results = [
+        {"error": error_of(each)} if isinstance(each, Refusal) else {"sandbox": _with_access(request, each)}
+        for each in lifetimes.fork(source, actor=actor, count=body.count, seconds=body.timeout, once=once)
+    ]
+    return JsonResponse(results, safe=False, status=201)
+
+
+def number(request: Request, name: str, default: int) -> int:
     text = request.GET.get(name, str(default))
     if not (text.isascii() and text.isdecimal() and len(text) < 16):
         raise Invalid(name, "It must be a whole number.")
@@ -169,9 +223,8 @@ def search(request: Request) -> JsonResponse:
     elif states == {"running"}:
         found = found.exclude(pauses_at__lte=now)
     if template := query.get("template", "").replace("\0", ""):
-        found = found.filter(
-            session__image=available.DEFAULT_IMAGE if template == BASE_TEMPLATE else template
-        )
+        image = available.DEFAULT_IMAGE if template == BASE_TEMPLATE else template
+        found = found.filter(Q(session__template=template) | Q(session__template="", session__image=image))
     if after := query.get("startedAfter"):
         try:
             found = found.filter(session__created_at__gte=datetime.fromisoformat(after).astimezone(UTC))
@@ -184,42 +237,45 @@ def search(request: Request) -> JsonResponse:
     }:
         pairs = found.values_list("pk", "metadata")
         found = found.filter(pk__in=[key for key, metadata in pairs if wanted.items() <= metadata.items()])
-    paging = Paging.model_construct(
-        cursor=query.get("nextToken"), limit=min(_number(request, "limit", 0) or MAX_PAGE, MAX_PAGE)
-    )
     visible = access.sessions_for(request.auth).filter(lifetime__in=found).select_related("lifetime")
-    page = page_of(visible, paging, order="created_at" if query.get("order") == "asc" else "-created_at")
-    headers = {"X-Next-Token": page["next"]} if page["next"] else {}
-    return JsonResponse(
-        [_describe(session.lifetime) for session in page["items"]], safe=False, headers=headers
+    return paged(request, visible, lambda session: _describe(session.lifetime))
+
+
+def paged(request: Request, rows: QuerySet[Any], describe: Callable[[Any], dict[str, Any]]) -> JsonResponse:
+    query = request.GET
+    paging = Paging.model_construct(
+        cursor=query.get("nextToken"), limit=min(number(request, "limit", 0) or MAX_PAGE, MAX_PAGE)
     )
+    page = page_of(rows, paging, order="created_at" if query.get("order") == "asc" else "-created_at")
+    headers = {"X-Next-Token": page["next"]} if page["next"] else {}
+    return JsonResponse(list(map(describe, page["items"])), safe=False, headers=headers)
 
 
-def _find(request: Request, sandbox_id: str, need: Can) -> Lifetime:
+def find(request: Request, sandbox_id: str, need: Can) -> Lifetime:
     return lifetimes.lifetime_for(request.auth, sandbox_id, need=need)
 
 
 @with_api_key
 def show(request: Request, session_id: str) -> JsonResponse:
-    return JsonResponse(_describe(_find(request, session_id, Can.WATCH)))
+    return JsonResponse(_describe(find(request, session_id, Can.WATCH)))
 
 
 @with_api_key
 def kill(request: Request, session_id: str) -> HttpResponse:
-    operations.end_session(_find(request, session_id, Can.OWN).session, actor=request.auth)
+    operations.end_session(find(request, session_id, Can.OWN).session, actor=request.auth)
     return HttpResponse(status=204)
 
 
 @with_api_key
 def connect(request: Request, session_id: str) -> JsonResponse:
-    lifetime, body = _find(request, session_id, Can.OWN), parse(Connection, request.body)
+    lifetime, body = find(request, session_id, Can.OWN), parse(Connection, request.body)
     lifetimes.connect(lifetime, actor=request.auth, seconds=body.timeout, memory=body.memory)
-    return _with_access(request, lifetime, 200)
+    return JsonResponse(_with_access(request, lifetime))
 
 
 @with_api_key
 def pause(request: Request, session_id: str) -> HttpResponse:
-    lifetime, body = _find(request, session_id, Can.OWN), parse(Pause, request.body)
+    lifetime, body = find(request, session_id, Can.OWN), parse(Pause, request.body)
     if lifetime.paused:
         raise Conflict("already_paused", "The sandbox is paused already.")
     lifetimes.pause(lifetime, actor=request.auth, memory=body.memory)
@@ -228,7 +284,7 @@ def pause(request: Request, session_id: str) -> HttpResponse:
 
 @with_api_key
 def set_timeout(request: Request, session_id: str) -> HttpResponse:
-    lifetime = _find(request, session_id, Can.OWN)
+    lifetime = find(request, session_id, Can.OWN)
     lifetimes.require_unpaused(lifetime)
     lifetimes.set_timeout(lifetime, parse(Timeout, request.body).timeout, actor=request.auth)
     return HttpResponse(status=204)
@@ -236,7 +292,7 @@ def set_timeout(request: Request, session_id: str) -> HttpResponse:
 
 @with_api_key
 def set_retention(request: Request, session_id: str) -> HttpResponse:
-    lifetime = _find(request, session_id, Can.OWN)
+    lifetime = find(request, session_id, Can.OWN)
     lifetimes.set_retention(
         lifetime, parse(Retention, request.body).paused_retention_seconds, actor=request.auth
     )
@@ -245,15 +301,15 @@ def set_retention(request: Request, session_id: str) -> HttpResponse:
 
 @with_api_key
 def set_network(request: Request, session_id: str) -> HttpResponse:
-    session = _find(request, session_id, Can.OWN).session
+    session = find(request, session_id, Can.OWN).session
     managing.change_session(session, actor=request.auth, egress=parse(Network, request.body).egress())
     return HttpResponse(status=204)
 
 
 @with_api_key
 def metrics(request: Request, session_id: str) -> JsonResponse:
-    session = _find(request, session_id, Can.WATCH).session
-    start, end = _number(request, "start", 0), _number(request, "end", 2**40)
+    session = find(request, session_id, Can.WATCH).session
+    start, end = number(request, "start", 0), number(request, "end", 2**40)
     return JsonResponse(
         [
             {

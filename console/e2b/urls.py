@@ -2,7 +2,7 @@
 
 from django.urls import URLPattern, path, re_path
 
-from console.e2b import filesystem, processes, sandboxes, transfers
+from console.e2b import builds, filesystem, processes, sandboxes, templates, transfers
 from console.e2b.callers import by_method
 from console.e2b.connect import client_stream, server_stream, unary
 from console.e2b.schemas import Schema
@@ -46,12 +46,23 @@ urlpatterns = [
     path("sandboxes/<session_id>/paused-retention", by_method(PUT=sandboxes.set_retention)),
     path("sandboxes/<session_id>/network", by_method(PUT=sandboxes.set_network)),
     path("sandboxes/<session_id>/metrics", by_method(GET=sandboxes.metrics)),
+    path("sandboxes/<session_id>/fork", by_method(POST=sandboxes.fork)),
+    path("sandboxes/<session_id>/snapshots", by_method(POST=templates.create_snapshot)),
+    path("snapshots", by_method(GET=templates.list_snapshots)),
+    _unsupported(r"^templates/(?:tags$|[^/]+/tags(?:/|$))", "tags of templates"),
+    path("templates/aliases/<name>", by_method(GET=templates.exists)),
+    path("templates/<name>", by_method(DELETE=templates.delete)),
+    path("templates/<name>/files/<files_hash>", by_method(GET=builds.upload_link, PUT=builds.upload)),
+    path("templates/<name>/builds/<build_id>/status", by_method(GET=builds.status)),
+    path("v2/templates", by_method(GET=templates.list_templates)),
+    path("v2/templates/<name>", by_method(GET=templates.show)),
+    path("v2/templates/<name>/builds/<build_id>", by_method(POST=builds.start_build)),
+    path("v3/templates", by_method(POST=builds.request_build)),
     path("health", by_method(GET=transfers.health)),
     path("files", by_method(GET=transfers.download, POST=transfers.upload)),
     path("execute", by_method(POST=transfers.interpret)),
     *(path(f"process.Process/{name}", view) for name, view in _PROCESS.items()),
     *(path(f"filesystem.Filesystem/{name}", view) for name, view in _FILESYSTEM.items()),
-    _unsupported(r"^(?:sandboxes/[^/]+/(?:fork|snapshots)|snapshots)$", "forks, or snapshots as templates"),
-    _unsupported(r"^(?:v\d/)?templates(?:/|$)", "building or managing templates"),
+    _unsupported(r"^(?:v\d/)?templates(?:/|$)", "listing a template's builds, or this call about templates"),
     _unsupported(r"^(?:volumes|secrets)(?:/|$)", "E2B's volumes or secrets"),
 ]

@@ -1,5 +1,6 @@
 """Sessions that run for a set time. A pause, unlike sleep from idleness, lasts until it is lifted."""
 
+import time
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -16,7 +17,7 @@ from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
 from sessions.core.idempotency import Once
 from sessions.egress import renewal
-from sessions.lifecycle import managing, operations
+from sessions.lifecycle import forks, managing, operations
 from sessions.lifecycle.transitions import settle
 from sessions.models import Lifetime, Session, Tenant
 from sessions.nodes.node import node_of
@@ -60,11 +61,7 @@ def create(tenant: Tenant, requested: Lifetime, *, actor: Actor, once: Once, **f
     make_session = managing.prepare_session(tenant, actor=actor, **fields)
 
     def make() -> Session:
-        requested.session = make_session()
-        if requested.session.keeps == Session.Kept.FILES:
-            # Falling asleep would end its processes before its time is up.
-            managing.change_session(requested.session, actor=actor, idle_seconds=validation.MAX_SECONDS)
-        _schedule(requested, timezone.now() + timedelta(seconds=requested.seconds + WAIT_SECONDS))
+        _begin(requested, make_session(), actor)
         return requested.session
 
     session, new = once.make(Session, make)
@@ -77,6 +74,44 @@ def create(tenant: Tenant, requested: Lifetime, *, actor: Actor, once: Once, **f
         raise refusal
     lifetime = lifetime_for(actor, str(session.id), need=Can.OWN)
     return set_timeout(lifetime, requested.seconds, actor=actor) if new else lifetime
+
+
+def _begin(lifetime: Lifetime, session: Session, actor: Actor) -> None:
+    lifetime.session = session
+    if session.keeps == Session.Kept.FILES:
+        # Falling asleep would end its processes before its time is up.
+        managing.change_session(session, actor=actor, idle_seconds=validation.MAX_SECONDS)
+    _schedule(lifetime, timezone.now() + timedelta(seconds=lifetime.seconds + WAIT_SECONDS))
+
+
+def fork(
+    source: Lifetime, *, actor: Actor, count: int, seconds: int | None, once: Once
+) -> list[Lifetime | Refusal]:
+    """Copies that end or pause as it does. Some may be queued; one that failed to start is deleted."""
+    seconds = validation.seconds("timeout", source.seconds if seconds is None else seconds, least=0)
+    kept = {name: getattr(source, name) for name in ("then", "auto_resume", "retention_seconds", "metadata")}
+    deadline = time.monotonic() + WAIT_SECONDS
+    copies = forks.fork_session(
+        source.session,
+        actor=actor,
+        count=count,
+        labels=source.session.labels,
+        on_created=lambda copy: _begin(Lifetime(seconds=seconds, **kept), copy, actor),
+        once=once,
+        wait_seconds=0,
+    )
+    results: list[Lifetime | Refusal] = []
+    for copy in copies:
+        settle(copy, max(0.0, deadline - time.monotonic()))
+        if copy.state in (State.STOPPING, State.ENDED) or copy.reason == "start_failed":
+            results.append(_not_running(copy))
+            operations.end_session(copy, actor=actor, reason="start_failed", wait_seconds=0)
+            continue
+        lifetime = Lifetime.objects.select_related("session").get(session=copy)
+        results.append(
+            set_timeout(lifetime, seconds, actor=actor) if copy.state == State.RUNNING else lifetime
+        )
+    return results
 
 
 def _not_running(session: Session) -> Refusal:

@@ -6,6 +6,7 @@ import uuid
 from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.core import signing
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -24,6 +25,7 @@ MAX_NAME_LENGTH = 100
 MAX_LIFETIME = timedelta(days=365_250)
 # A write on every request would queue all of them behind the database's one writer.
 LAST_USED_PRECISION = timedelta(minutes=1)
+SIGNATURE_LIFETIME = timedelta(hours=2)
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +70,20 @@ def authenticate_sandbox_token(secret: str, session_id: str) -> Actor:
             "invalid_token", "This is not the access token of this sandbox. Connect to it again."
         )
     return _holder_of("id", uuid.UUID(secret[:32]))
+
+
+def sign(actor: Actor, subject: str) -> str:
+    """A secret for a URL, which acts as the actor's token for one subject alone, and for a short time."""
+    assert actor.token
+    return signing.dumps(actor.token.id.hex, salt=f"signed URL {subject}")
+
+
+def authenticate_signature(signature: str, subject: str) -> Actor:
+    try:
+        token_id = signing.loads(signature, salt=f"signed URL {subject}", max_age=SIGNATURE_LIFETIME)
+    except signing.BadSignature:
+        raise Unauthenticated("invalid_token", "This URL is wrong or has expired. Ask for another.") from None
+    return _holder_of("id", uuid.UUID(token_id))
 
 
 def _holder_of(field: str, value: object) -> Actor:

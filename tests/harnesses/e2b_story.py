@@ -188,10 +188,13 @@ def refusals(sandbox):
         Sandbox.create("absent")
     with raises(e2b.SandboxException, "does not support"):
         Sandbox.create(network={"deny_out": ["192.0.2.0/24"]})
-    with raises(e2b.SandboxException, "does not support"):
-        sandbox.create_snapshot()
-    with raises(e2b.BuildException, "does not support"):
-        e2b.Template.build(e2b.Template().from_base_image(), "mine")
+    recipe = e2b.Template(file_context_path=os.path.dirname(__file__)).from_base_image()
+    e2b.Template.build(recipe.copy("e2b_story.py", "./").run_cmd("mv e2b_story.py built"), "mine")
+    with Sandbox.create("mine") as built:
+        snapshot = built.create_snapshot()
+    with Sandbox.create(snapshot.snapshot_id) as copy:
+        assert copy.files.exists("built")
+    assert Sandbox.delete_snapshot(snapshot.snapshot_id)
     if os.environ["KEEPS_FILE_METADATA"] == "True":
         sandbox.files.write("tagged", "", metadata={"kind": "note"})
         assert sandbox.files.get_info("tagged").metadata == {"kind": "note"}
