@@ -123,11 +123,11 @@ def test_a_checkpoint_that_could_never_be_restored_is_refused(session):
 
 @pytest.mark.soak
 def test_overwriting_shared_blocks_past_the_quota_freezes_the_session(stack, owner, session):
-    session.sh("head -c 600M /dev/zero > data; sync")
+    session.sh("head -c 300M /dev/zero > data; sync")
     saved = take(session, memory=False)
-    set_quota(stack, owner.tenant, storage_mb=650)
+    set_quota(stack, owner.tenant, storage_mb=350)
     writer = session.start(
-        "for n in $(seq 0 149); do "
+        "for n in $(seq 0 74); do "
         "dd if=/dev/zero of=data bs=4M count=1 seek=$n conv=notrunc,fsync status=none; sleep 0.3; done"
     )
     session.until(90, frozen=True, awake_because=["command"])

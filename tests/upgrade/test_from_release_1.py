@@ -8,6 +8,7 @@ import pytest
 
 from tests import builds
 from tests.backup.test_round_trip import restore_into, seen_from
+from tests.checkpoints.support import fork
 from tests.client import Session, eventually, refusal
 from tests.content.support import upload, zip_of
 from tests.pages.support import Visitors, follow, headless_chromium, press, says
@@ -54,6 +55,22 @@ def upgraded(tmp_path_factory):
         yield SimpleNamespace(stack=stack, operator=operator, backup=folder / "backup.tar", **made)
         assert "Traceback" not in stack.log
     shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("name", ["asleep", "running"])
+def test_a_copy_has_the_packages_that_are_only_in_its_sources_memory(upgraded, name):
+    session = getattr(upgraded, name)
+    response = session.request("POST", "/checkpoints", json={"memory": False})
+    assert (response.status_code, "release 0.1.0" in response.json()["detail"]) == (409, True)
+    reader = session.start("read line; echo got $line", stdin=True) if name == "running" else None
+    (copy,) = fork(session)
+    if reader:
+        (copied,) = copy.ok("GET", "/commands")["items"]
+        for each, command in ((session, reader), (copy, copied)):
+            each.ok("POST", f"/commands/{command['id']}/stdin", text=f"{each.id}\n")
+            assert each.wait(command)["stdout"] == f"got {each.id}\n"
+    assert copy.sh(f"echo $x; {LOOK}", shell="s") == f"kept\n{INSTALLED}"
+    copy.ok("DELETE")
 
 
 @pytest.mark.parametrize("name", ["asleep", "running"])
