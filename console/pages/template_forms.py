@@ -7,6 +7,7 @@ from django import forms
 
 from console.pages.base import NO_AUTOCORRECT, Form
 from console.pages.session_forms import NewSessionForm
+from sessions.catalog import templates
 from sessions.core.actors import Actor
 from sessions.models import Job, Tenant
 from sessions.review import jobs
@@ -50,11 +51,13 @@ class BuildForm(NewSessionForm):
         self.fields["inputs"].help_text = "They are under /input, and stay there in the template."
         self.fields["labels"].help_text = "One name=value per line."
 
-    def begin_with(self, job: Job) -> bool:
+    def begin_with(self, job: Job, actor: Actor) -> bool:
         """Fill in an earlier build. False if it has steps that a line cannot express."""
         session, steps = job.session, list(job.steps.defer("stdout", "stderr"))
         self.initial.update(session.limits, image=session.image, runtime_class=session.runtime_class)
         self.initial["inputs"] = [str(key) for key in session.inputs.values_list("pk", flat=True)]
+        if session.template and (base := templates.serving(actor, session.tenant, session.template)):
+            self.initial["template"] = str(base.id)
         lines = []
         for step in steps:
             command = step.run.get("command", "")
@@ -67,7 +70,9 @@ class BuildForm(NewSessionForm):
         if not authority or any(each != authority[0] for each in authority):
             return False
         self.initial["steps"] = "\n".join(lines)
-        egress, self.initial["credentials"] = authority[0]
+        egress, credentials = authority[0]
+        # A manager must not find their own credentials ticked for steps that someone else wrote.
+        self.initial["credentials"] = credentials if job.template.maker == actor.user else []
         self.initial.update(
             egress=egress, network="all" if egress is None else "listed" if egress else "none"
         )

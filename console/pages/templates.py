@@ -102,7 +102,7 @@ def _from_steps(request: UserRequest, tenant: Tenant, old: Template | None) -> H
     if old:
         form.fields["name"].disabled, form.fields["name"].help_text = True, ""
         form.initial.update(name=old.name, labels=old.labels, env=old.env)
-        has_old_steps = form.begin_with(old.job) if old.job else True
+        has_old_steps = form.begin_with(old.job, request.actor) if old.job else True
         replaces = old.id if old.state == State.READY else old.replaces_id
     if form.is_valid():
         with form.refusals_as_errors():

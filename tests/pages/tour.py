@@ -45,7 +45,15 @@ class Tour:
     def __iter__(self):
         yield from self._visit(self.page, {"no sessions": "/", "no jobs": f"{self.tenant}/jobs"})
         self._fill()
-        for part in (self._signed_out, self._session, self._tenant, self._review, self._admin, self._asleep):
+        for part in (
+            self._signed_out,
+            self._session,
+            self._templates,
+            self._tenant,
+            self._review,
+            self._admin,
+            self._asleep,
+        ):
             yield from part()
         assert self.refused_parts == []
 
@@ -141,6 +149,23 @@ class Tour:
         press(page, "Delete")
         yield "dialog", page
 
+    def _templates(self):
+        owner, address = self.owner, f"{self.tenant}/templates"
+        checkpoint = self.session.ok("GET", "/checkpoints")["items"][0]["id"]
+        ready = owner.ok("POST", "/templates", name=LONG, checkpoint=checkpoint)["id"]
+        steps = [{"command": "sleep 600", "background": True}, {"command": f"echo {LONG}; exit 1"}]
+        failed = owner.ok("POST", "/templates", name=LONG, steps=steps, wait_seconds=100)["id"]
+        yield from self._visit(
+            self.page,
+            {
+                "templates": address,
+                "template": f"/templates/{ready}",
+                "failed template": f"/templates/{failed}",
+                "replace template": f"/templates/{failed}/replace",
+                "template from checkpoint": f"{address}/new?checkpoint={checkpoint}",
+            },
+        )
+
     def _tenant(self):
         page, tenant, upload = self.page, self.tenant, f"/uploads/{self.upload['id']}"
         sections = ("jobs", "uploads", "images", "credentials", "network", "members", "audit", "usage")
@@ -196,6 +221,7 @@ class Tour:
             "new class": "drivers/gvisor/new-class",
             **{name: name for name in ("queue", "usage", "sessions", "health", "images", "tokens")},
             **{name: name for name in ("runtime-classes", "outdated-sessions", "orphans", "checkpoints")},
+            "templates": "templates",
         }
         (orphan := self.stack.layout.node / "gvisor" / uuid.uuid4().hex).mkdir(parents=True)
         try:

@@ -144,13 +144,49 @@ def test_a_bad_request_names_its_field_and_leaves_nothing(owner):
     assert listed(owner) == owner.ok("GET", "/sessions")["items"] == []
 
 
-def test_a_build_whose_server_is_lost_fails(owner):
-    daemon = {"command": "sleep 600 &", "background": True}
-    build(owner, daemon, f"echo waiting; {WAIT_FOR_GO}", wait_seconds=0)
+def test_a_build_fails_if_a_restart_has_ended_its_server(stack, owner):
+    build(
+        owner, {"command": "sleep 600 &", "background": True}, f"echo waiting; {WAIT_FOR_GO}", wait_seconds=0
+    )
     log_reaches(owner, "waiting")
-    build_session(owner).suspend(memory=False)
-    assert owner.ok("GET", "/templates/web?wait_seconds=100")["reason_detail"] == "Step 2 is lost."
+    session = build_session(owner)
+    with stack.paused("worker"):
+        session.sh("touch /tmp/go")
+        eventually(lambda: {each["state"] for each in session.ok("GET", "/commands")["items"]} == {"exited"})
+        session.suspend(memory=False)
+        session.ok("POST", "/resume")
+    assert owner.ok("GET", "/templates/web?wait_seconds=100")["reason"] == "memory_lost"
+    session.until(state="ended")
+    eventually(lambda: stack.operator.ok("GET", f"/tenants/{owner.tenant}")["usage"]["checkpoint_bytes"] == 0)
+
+
+@pytest.mark.soak
+def test_once_its_build_is_revoked_it_says_that_it_gives_files_only(new_stack):
+    with new_stack() as stack:
+        owner = stack.member(stack.tenant())
+        built(owner, "echo kept > file", SERVER, UNTIL_READY)
+        digest = owner.session().get()["runtime_build"]
+        stack.operator.ok("PATCH", f"/runtime-builds/{digest}", revoked=True)
+        template = owner.ok("GET", "/templates/web")
+        assert (template["memory"], template["notice"]) == (
+            False,
+            "The operator has revoked its runtime build.",
+        )
+        assert refusal(owner.post("/sessions", json={"template": "web"})) == (403, "runtime_revoked")
+        stack.operator.ok("PATCH", f"/runtime-builds/{digest}", revoked=False)
+        assert owner.session(template="web").sh("curl -s localhost:8000/file") == "kept"
+
+
+def test_once_its_class_is_tightened_it_gives_files_only_and_says_so(stack):
+    name = stack.runtime_class()
+    owner = stack.member(stack.tenant(runtime_classes=[name]))
+    built(owner, "echo kept > file", {"command": "sleep 600", "background": True})
     eventually(lambda: not live_sessions(owner))
+    stack.operator.ok("PATCH", f"/runtime-classes/{name}", allow_root=False)
+    template = owner.ok("GET", "/templates/web")
+    assert (template["memory"], template["notice"]) == (False, "The operator has changed its runtime class.")
+    first = owner.session(template="web").run("cat file; pgrep sleep")
+    assert (first["stdout"], [notice["kind"] for notice in first["notices"]]) == ("kept\n", ["memory_lost"])
 
 
 @pytest.mark.soak

@@ -1,5 +1,7 @@
 from uuid import UUID
 
+import pytest
+
 from tests.client import eventually, refusal
 from tests.templates.support import built, listed, save
 
@@ -105,6 +107,7 @@ def test_it_is_charged_until_deleted_and_outlives_its_source_and_its_maker(stack
     eventually(lambda: stored() == 0)
 
 
+@pytest.mark.soak
 def test_deleting_a_tenant_erases_its_templates(stack, owner):
     built(owner, "true", memory=False)
     session = owner.session(template="web")
