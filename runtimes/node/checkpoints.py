@@ -42,6 +42,10 @@ class Checkpoints:
     def whole(self) -> list[UUID]:
         return [UUID(each.id) for each in StoredCheckpoint.all(self._folder) if each.is_whole]
 
+    async def has(self, key: UUID) -> bool:
+        async with self._changing(key.hex):
+            return StoredCheckpoint(self._folder, key.hex).is_whole
+
     async def erase_drafts(self) -> None:
         """Those that a killed node was taking or erasing."""
         for each in StoredCheckpoint.all(self._folder):

@@ -54,6 +54,12 @@ class ListCheckpoints(Request[list[UUID]]):
     """Those that are whole."""
 
 
+class HasCheckpoint(Request[bool]):
+    """Whether it is whole. If it is being taken, this waits for the outcome."""
+
+    checkpoint: UUID
+
+
 class Sharing(Struct):
     # The part of each one's `Sizes` that an earlier session in the request has too.
     repeated_bytes: dict[UUID, int]

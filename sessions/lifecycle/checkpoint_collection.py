@@ -5,13 +5,12 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from runtimes.protocol.checkpoints import EraseCheckpoint, ListCheckpoints
+from runtimes.protocol.checkpoints import EraseCheckpoint, HasCheckpoint, ListCheckpoints
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Refusal
 from sessions.lifecycle import checkpoint_store, orphans
 from sessions.lifecycle.checkpoint_store import NODE_SECONDS
 from sessions.models import Checkpoint
-from sessions.nodes import node
 from sessions.nodes.node import LOCAL, node_named
 
 # By then the process that recorded a checkpoint has asked the node for it, or is dead.
@@ -33,9 +32,8 @@ def collect() -> None:
 
 def _settle_interrupted(checkpoint: Checkpoint) -> None:
     """It is never taken late, when it would hold a later state than its maker meant to save."""
-    if node.status_of(checkpoint.session).busy:
-        return
-    if checkpoint.id in node_named(checkpoint.node_id).call(ListCheckpoints()):
+    # For one that is still being taken this times out, and a later pass asks again.
+    if node_named(checkpoint.node_id).call(HasCheckpoint(checkpoint.id), timeout=2):
         checkpoint_store.complete(checkpoint, actor=Actor(checkpoint.maker))
     else:
         checkpoint_store.abandon(checkpoint, "The request was interrupted.", actor=SYSTEM)

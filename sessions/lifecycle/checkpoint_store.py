@@ -43,6 +43,8 @@ def ask_node(checkpoint: Checkpoint) -> Taken:
     """Safe to repeat. Call it outside any transaction."""
     request = TakeCheckpoint(checkpoint.session_id, checkpoint.id, checkpoint.memory)
     taken = node_named(checkpoint.node_id).call(request, NODE_SECONDS)
+    if isinstance(taken, NotTaken) and not checkpoint.memory:
+        raise Conflict("checkpoint_failed", f"The session's files could not be saved. {taken.cause}")
     if isinstance(taken, NotTaken):
         raise unsaved(taken.cause, taken.holders)
     return taken
@@ -110,10 +112,10 @@ def hide(checkpoints: QuerySet[Checkpoint], *, actor: Actor, **detail: Any) -> N
 
 
 def delete_all_of(session: Session) -> None:
-    """It has ended. A fork or a build that is under way deletes its own."""
-    listed = session.checkpoints.filter(kind__in=Checkpoint.LISTED)
-    listed.filter(state=State.TAKING).delete()
-    hide(listed, actor=SYSTEM, reason="session_deleted")
+    """It has ended. A build's checkpoint stays, since its template may have yet to name it."""
+    its_own = session.checkpoints.exclude(kind=Kind.TEMPLATE)
+    its_own.filter(state=State.TAKING).delete()
+    hide(its_own, actor=SYSTEM, reason="session_deleted")
 
 
 def _record(kind: str, checkpoint: Checkpoint, actor: Actor, **detail: Any) -> None:

@@ -22,8 +22,12 @@ def fork(session, client=None, **fields):
     ]
 
 
+def folder_of(stack, checkpoint_id):
+    return stack.layout.node / "checkpoints" / uuid.UUID(checkpoint_id).hex
+
+
 def is_stored(stack, checkpoint_id):
-    return (stack.layout.node / "checkpoints" / uuid.UUID(checkpoint_id).hex).exists()
+    return folder_of(stack, checkpoint_id).exists()
 
 
 def used(stack, tenant):

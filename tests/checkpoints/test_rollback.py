@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.checkpoints.support import is_stored, listed, roll_back, set_quota, take, used
+from tests.checkpoints.support import folder_of, is_stored, listed, roll_back, set_quota, take, used
 from tests.client import eventually, refusal
 from tests.lifecycle.test_holders import HOLD_LARGE
 
@@ -58,6 +58,16 @@ def test_memory_that_cannot_be_saved_fails_with_its_cause_and_changes_nothing(se
     assert (undo["memory"], undo["files_only_reason"]) == (False, "It was taken without memory.")
     assert roll_back(session, undo)["last_resume"]["memory"] is False
     assert session.sh("cat file") == "now"
+
+
+def test_a_rollback_to_a_damaged_checkpoint_leaves_the_session_as_it_was(stack, session):
+    damaged = take(session)
+    session.sh("x=kept; echo now > file", shell="s")
+    for manifest in folder_of(stack, damaged["id"]).glob("*.json"):
+        manifest.write_text("damaged")
+    response = session.request("POST", "/rollback", json={"checkpoint": damaged["id"]})
+    assert refusal(response) == (409, "rollback_failed")
+    assert session.sh("echo $x; cat file", shell="s") == "kept\nnow"
 
 
 def test_no_acknowledged_write_is_lost_to_a_rollback(session):

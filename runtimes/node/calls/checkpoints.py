@@ -9,6 +9,7 @@ from runtimes.node.calls.dispatch import Context, handles, handles_in_session
 from runtimes.node.session import Session
 from runtimes.protocol.checkpoints import (
     EraseCheckpoint,
+    HasCheckpoint,
     ListCheckpoints,
     MeasureSharing,
     NotTaken,
@@ -38,6 +39,11 @@ async def erase_checkpoint(context: Context, request: EraseCheckpoint) -> None:
 @handles(ListCheckpoints)
 async def list_checkpoints(context: Context, request: ListCheckpoints) -> list[UUID]:
     return await asyncio.to_thread(context.node.checkpoints.whole)
+
+
+@handles(HasCheckpoint)
+async def has_checkpoint(context: Context, request: HasCheckpoint) -> bool:
+    return await context.node.checkpoints.has(request.checkpoint)
 
 
 @handles(MeasureSharing)
