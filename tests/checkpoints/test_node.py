@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 import uuid
 
 import pytest
@@ -55,6 +56,30 @@ async def test_a_seed_that_fails_never_leaves_memory_over_other_files(tmp_path):
         assert (failed.phase, failed.snapshot, failed.seeded) == ("suspended", False, None)
         runtime.failing.clear()
         assert (await node.order(Launch, 4, 5, seed=seed)).launched.memory
+
+
+@pytest.mark.parametrize("step", ["stop", "replace_volume", "create", "restore", "connect"])
+@in_a_loop
+async def test_a_rollback_that_the_node_dies_in_is_done_again_with_its_memory(tmp_path, step):
+    before, after = tmp_path / "before", tmp_path / "after"
+    before.mkdir()
+    async with node_on(runtime := FakeRuntime(), before) as node:
+        seed, call = await checkpointed(node), getattr(runtime, step)
+
+        async def copy_what_a_kill_would_leave(*arguments, **options):
+            if not after.exists():
+                shutil.copytree(before / "node/sessions", after / "node/sessions")
+                shutil.copytree(before / "node/checkpoints", after / "node/checkpoints")
+            return await call(*arguments, **options)
+
+        setattr(runtime, step, copy_what_a_kill_would_leave)
+        await node.order(Launch, 2, 2, seed=seed)
+    async with node_on(runtime := FakeRuntime(), after) as restarted:
+        restarted.session = node.session
+        assert (await restarted.status()).outcome.seeded is None
+        outcome = await restarted.order(Launch, 2, 2, seed=seed)
+    assert (outcome.seeded, outcome.launched.memory) == (seed.id, True)
+    assert runtime.calls.index("replace_volume") < runtime.calls.index("restore")
 
 
 @in_a_loop
