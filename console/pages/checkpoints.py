@@ -124,11 +124,8 @@ def show_changes(request: UserRequest, session_id: str, checkpoint_id: str) -> H
 @page("POST")
 def roll_back(request: UserRequest, session_id: str, checkpoint_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
+    checkpoint, memory = checkpoint_of(request, session, checkpoint_id), request.GET.get("memory") != "false"
     with refusals_as_messages(request):
-        checkpoint, memory = (
-            checkpoint_of(request, session, checkpoint_id),
-            request.GET.get("memory") != "false",
-        )
         try:
             # The page follows the rest. A wait would hang if the session is queued.
             rollback.roll_back(session, checkpoint, actor=request.actor, memory=memory, wait_seconds=0)
@@ -147,8 +144,8 @@ def roll_back(request: UserRequest, session_id: str, checkpoint_id: str) -> Http
 @page("POST")
 def delete(request: UserRequest, session_id: str, checkpoint_id: str) -> HttpResponse:
     session = session_for(request.actor, session_id, need=Can.CONTROL)
+    checkpoint = checkpoint_of(request, session, checkpoint_id)
     with refusals_as_messages(request):
-        checkpoint = checkpoint_of(request, session, checkpoint_id)
         checkpoints.delete_checkpoint(checkpoint, actor=request.actor)
         messages.success(request, f"Deleted the checkpoint {checkpoint}.")
     return redirect("checkpoints", session.id)
