@@ -3,13 +3,17 @@
 import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 from runtimes.base.layout import Layout
+from runtimes.base.pinning import blobs_pinned
 from runtimes.images.image_store import ImageStore, measure_tree
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.node import Held, HoldForBackup, HoldSessions
+from runtimes.storage.checkpoints import StoredCheckpoint
+from tests.capacity.support import held, set_quota
 from tests.client import Client, Session, eventually
 from tests.egress.support import BEARER, CURL, add_credential
 from tests.lifecycle.test_holders import HOLD_LARGE
@@ -32,10 +36,45 @@ def seen_from(stack, client):
     return Client(stack.url, client.token, client.username, client.tenant)
 
 
+@contextmanager
+def work_with_checkpoints(stack):
+    """A template, and a fork and a rollback that are still queued. Yields the check of a restored copy."""
+    owner = stack.member(stack.tenant(quota={"max_running": 1}))
+    source = owner.session()
+    source.sh("z=first; echo first > file; sleep 602 >/dev/null 2>&1 &", shell="s")
+    first = source.ok("POST", "/checkpoints")["id"]
+    assert owner.ok("POST", "/templates", name="project", checkpoint=first)["state"] == "ready"
+    source.sh("z=second; echo second > file", shell="s")
+    source.suspend()
+    blocker = held(owner)
+    (fork,) = source.ok("POST", "/forks", wait_seconds=0)["items"]
+    assert (
+        fork["state"] == source.ok("POST", "/rollback", checkpoint=first, wait_seconds=0)["state"] == "queued"
+    )
+
+    def check(copy):
+        def seen(session):
+            return session.sh("echo $z; cat file; pgrep -cx sleep", shell="s").split()
+
+        there = seen_from(copy, owner)
+        set_quota(copy, there, max_running=None)
+        again = Session(there, source.id)
+        assert seen(again) == ["first", "first", "1"]
+        assert seen(Session(there, fork["id"])) == ["second", "second", "1"]
+        again.ok("POST", "/rollback", checkpoint=again.ok("GET", "/checkpoints")["items"][0]["id"])
+        assert seen(again) == ["second", "second", "1"]
+        assert seen(there.session(template="project")) == ["first", "first", "1"]
+
+    yield check
+    owner.ok("DELETE", "/templates/project")
+    for session in (Session(owner, fork["id"]), source, blocker):
+        session.ok("DELETE")
+
+
 def test_a_backup_of_a_running_installation_works_in_another_folder(stack, tmp_path):
     owner = stack.member(stack.tenant("reviewed"))
     reviewer = stack.member(owner.tenant, "reviewer")
-    with Server() as api:
+    with Server() as api, work_with_checkpoints(stack) as check_checkpoints:
         stack.allow(owner.tenant, api)
         add_credential(stack.member(owner.tenant, "manager"), api, shared=True)
         upload = owner.post("/uploads", params={"name": "given.txt"}, content=b"given").json()
@@ -85,7 +124,18 @@ def test_a_backup_of_a_running_installation_works_in_another_folder(stack, tmp_p
             assert busy.wait(waiting)["stdout"] == "went\n"
             volume = (copy.layout.node / f"pool/volumes/{uuid.UUID(busy.id).hex}.ext4").stat()
             assert volume.st_blocks * 512 < volume.st_size / 50
+            check_checkpoints(copy)
             assert "Traceback" not in copy.log
+
+
+def test_a_checkpoint_that_is_deleted_during_a_backup_stays_until_it_ends(stack, session):
+    checkpoint = uuid.UUID(session.ok("POST", "/checkpoints", memory=False)["id"])
+    stored = StoredCheckpoint(stack.layout.node, checkpoint.hex)
+    with blobs_pinned(stack.layout):
+        session.client.ok("DELETE", f"/checkpoints/{checkpoint}")
+        assert stored.is_whole
+    session.ok("DELETE")
+    eventually(lambda: not stored.folder.exists())
 
 
 def test_a_held_session_waits_and_runs_on_when_the_backup_dies(stack, session):

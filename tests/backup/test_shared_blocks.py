@@ -1,5 +1,6 @@
 """Checkpoints in a backup, from a pool that is filled by hand."""
 
+import asyncio
 import hashlib
 import os
 import random
@@ -53,7 +54,7 @@ def edit(volume, chance):
 def checkpoint_of(made, pool, volume):
     stored = StoredCheckpoint(made.data / "node", uuid.uuid4().hex)
     stored.begin()
-    VolumeFile(pool, stored.folder).replace_with(volume)
+    asyncio.run(VolumeFile(pool, stored.folder).replace_with(volume, host_mounts=True))
     link_missing(made.session / "input", stored.input_folder)
     empty = {
         "generation": 1,
