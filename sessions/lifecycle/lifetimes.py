@@ -91,12 +91,17 @@ def fork(
     seconds = validation.seconds("timeout", source.seconds if seconds is None else seconds, least=0)
     kept = {name: getattr(source, name) for name in ("then", "auto_resume", "retention_seconds", "metadata")}
     deadline = time.monotonic() + WAIT_SECONDS
+
+    def on_created(copy: Session) -> None:
+        Session.objects.filter(pk=copy.pk).update(template=source.session.template)
+        _begin(Lifetime(seconds=seconds, **kept), copy, actor)
+
     copies = forks.fork_session(
         source.session,
         actor=actor,
         count=count,
         labels=source.session.labels,
-        on_created=lambda copy: _begin(Lifetime(seconds=seconds, **kept), copy, actor),
+        on_created=on_created,
         once=once,
         wait_seconds=0,
     )

@@ -17,7 +17,7 @@ def test_the_client_saves_goes_back_and_forks(stack, owner, session):
         source = client.session(session.id)
         source.run("x=1; echo one > file", shell="main")
         first = source.checkpoint("first")
-        assert (first.memory, first.session, client.checkpoint(first.id)) == (True, source.id, first)
+        assert (first.memory, first.session, client.checkpoint(first.id).name) == (True, source.id, "first")
         source.run("x=2; echo two > file", shell="main")
 
         set_quota(stack, owner, max_running=2)

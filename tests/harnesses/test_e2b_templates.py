@@ -51,6 +51,7 @@ def test_snapshots_outlive_their_sandbox_and_are_their_makers_own(stack, owner):
             snapshot.snapshot_id,
             kept,
         )
+    assert copy.fork()[0].get_info().template_id == "plain"
     assert copy.list_snapshots().next_items() == []
 
     for other in (stack.member(owner.tenant, "manager"), stack.member(stack.tenant(), "manager")):
