@@ -14,11 +14,13 @@ from pathlib import Path
 import httpx
 
 from runtimes.storage.pool import Pool
+from tests.chaos.copies import Copies
 from tests.chaos.disk import lose_unflushed_writes
 from tests.client import eventually
 from tests.stack import is_alive
 
-OPERATIONS = ("start", "suspend", "resume", "publish", "delete")
+COPYING = ("checkpoint", "rollback", "fork", "template")
+OPERATIONS = ("start", "suspend", "resume", "publish", "delete", "resize", *COPYING)
 SETTLED = ("running", "suspended", "ended")
 TIMEOUT_SECONDS = 120
 LIMITS = {"memory_mb": 192, "disk_mb": 64}
@@ -31,6 +33,7 @@ class Storm:
         # For each session that has not been asked to end, the files whose writes were acknowledged.
         self.written = {}
         self.published = {}
+        self.copies = Copies(self)
         self.faults = Counter()
         self.refusals = deque(maxlen=5)
 
@@ -73,6 +76,8 @@ class Storm:
         eventually(lambda: self.write(session), TIMEOUT_SECONDS)
         if operation == "resume":
             self.insist("POST", f"/sessions/{session}/suspend")
+        elif operation in ("rollback", "template"):
+            self.copies.prepare(session)
         return session
 
     def perform(self, operation, session):
@@ -81,6 +86,13 @@ class Storm:
         elif operation == "delete":
             del self.written[session]
             self.ask("DELETE", f"/sessions/{session}")
+        elif operation == "resize":
+            limits = self.insist("GET", f"/sessions/{session}")["limits"]
+            self.ask(
+                "PATCH", f"/sessions/{session}", json={"limits": {name: limits[name] + 8 for name in LIMITS}}
+            )
+        elif operation in COPYING:
+            getattr(self.copies, operation)(session)
         elif operation != "publish":
             self.ask("POST", f"/sessions/{session}/{operation}")
         elif publication := self.ask("POST", f"/sessions/{session}/publications", json={"wait_seconds": 3}):
@@ -171,6 +183,7 @@ class Storm:
         if pid:
             eventually(lambda: self.stack.pid(process) != pid and self.stack.is_ready(), TIMEOUT_SECONDS)
         eventually(lambda: all(each["state"] in SETTLED for each in self.sessions()), TIMEOUT_SECONDS)
+        self.copies.check()
         for session in sorted(self.written)[2:]:
             self.check_files(session)
             del self.written[session]
@@ -193,10 +206,18 @@ class Storm:
             len(self.written),
         )
 
+    def run(self, session, command):
+        def output():
+            done = self.ask("POST", f"/sessions/{session}/commands", json={"command": command}) or {}
+            return done.get("exit_code") == 0 and [done["stdout"]]
+
+        return eventually(output, TIMEOUT_SECONDS)[0]
+
+    def files_of(self, session):
+        return dict(line.split(":") for line in self.run(session, "grep -r '' /output; true").split())
+
     def check_files(self, session):
-        listing = {"command": "grep -r '' /output; true"}
-        found = eventually(lambda: (self.ask("POST", f"/sessions/{session}/commands", json=listing) or {}).get("stdout", "") + " ", TIMEOUT_SECONDS)  # fmt: skip
-        assert self.written[session].items() <= dict(line.split(":") for line in found.split()).items()
+        assert self.written[session].items() <= self.files_of(session).items()
 
     def finish(self):
         for session in self.written:
@@ -217,6 +238,7 @@ class Storm:
         self.written.clear()
         self.recover()
         pool = Pool(self.stack.layout.node)
+        eventually(lambda: not any(self.stack.layout.node.glob("checkpoints/*")), 60)
         assert (self.disk.mounts_within(), os.listdir(pool.volumes)) == ([str(pool.mount_point)], [])
         assert str(pool.volumes) not in subprocess.getoutput("losetup --list")
         assert not [path for path in self.stack.cgroups() if path.parent.name.startswith("stockade-")]

@@ -30,7 +30,9 @@ def storm():
 def test_a_short_storm(storm):
     for operation in ("suspend", "resume", "delete"):
         assert storm.crash_at_step("node", operation, storm.chance.randint(1, 3))
+    assert storm.crash_at_step("node", "rollback", storm.chance.randint(5, 20))
     assert storm.crash_at_step("web", "start", 2)
+    assert storm.crash_at_step("web", "fork", storm.chance.randint(2, 5))
     storm.kill_at_random("worker")
     storm.fill_the_disk()
     storm.cut_the_power()
