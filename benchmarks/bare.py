@@ -92,20 +92,30 @@ class BareRunsc:
 
     async def restore_and_echo(self) -> None:
         await self._launch("restore", "--image-path", self._folder / "snapshot")
-        assert self._link
-        self._link.open(
-            command := Transfer(), {"type": "command", "argv": ["echo", "up"], "user": "user", "stdin": False}
-        )
-        if await command.read() != b"up\n":
+        if await self._start(["echo", "up"]).read() != b"up\n":
             raise RuntimeError("The bare sandbox printed something else.")
 
-    async def suspend(self) -> None:
+    async def run(self, argv: list[str]) -> None:
+        if (await self._start(argv).result())["exit_code"]:
+            raise RuntimeError("A command failed in the bare sandbox.")
+
+    def _start(self, argv: list[str]) -> Transfer:
+        assert self._link
+        self._link.open(
+            command := Transfer(), {"type": "command", "argv": argv, "user": "user", "stdin": False}
+        )
+        return command
+
+    async def checkpoint(self) -> None:
         shutil.rmtree(self._folder / "snapshot")
         (self._folder / "snapshot").mkdir()
-        await self._runsc("pause")
         await self._runsc(
             "checkpoint", "--leave-running", "--compression=none", "--image-path", self._folder / "snapshot"
         )
+
+    async def suspend(self) -> None:
+        await self._runsc("pause")
+        await self.checkpoint()
         await self.stop()
 
     async def remove(self) -> None:

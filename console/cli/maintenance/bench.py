@@ -11,7 +11,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchmarks import concurrency, installation, latencies, neighbours, reconciliation, report, terminals
+from benchmarks import (
+    concurrency,
+    copies,
+    installation,
+    latencies,
+    neighbours,
+    reconciliation,
+    report,
+    terminals,
+)
 from benchmarks.environment import Environment
 from benchmarks.peers import Docker
 from benchmarks.sampling import PeerUnavailable
@@ -28,6 +37,7 @@ BENCHMARKS = {
             latencies.commands,
             latencies.resume,
             latencies.frozen,
+            copies.copies,
             terminals.echo,
             terminals.flood,
         ),
