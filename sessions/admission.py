@@ -1,6 +1,7 @@
 """Whether a session may run. Asked when it is made, and afresh before every resume."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -14,7 +15,7 @@ from sessions.catalog import available
 from sessions.catalog.available import Build, Catalog, Image
 from sessions.core import access
 from sessions.core.errors import Forbidden, Invalid
-from sessions.models import Member, RuntimeClass, Session, Tenant, User
+from sessions.models import Member, RuntimeClass, Session, Tenant, TenantImage, User
 from sessions.nodes import node
 
 # The fields that give a session the current image, build and class, and why its memory goes.
@@ -123,7 +124,10 @@ def replace_revoked(session: Session, offered: Catalog | None = None) -> Replace
     # Its charge was worked out with this.
     fields["runtime"]["overhead_mb"] = session.runtime.get("overhead_mb", chosen.overhead_mb)
     image = Image(session.image, session.image_digest, 0, revoked=session.image_digest in revoked)
-    if session.image_digest in revoked:
+    if not image.revoked:
+        imported = TenantImage.objects.filter(digest=image.digest).exists()
+        available.require_compatible(replace(image, imported=imported), chosen)
+    else:
         # Its name may be gone from the node too.
         with suppress(Invalid):
             image = offered.image(session.image, None if chosen.withholds_root else session.tenant)

@@ -152,9 +152,14 @@ def test_an_image_is_its_tenants_alone(stack, new_manager, registry):
 
 
 def test_a_class_without_root_runs_no_imported_image(stack, new_manager, registry):
-    name = stack.runtime_class(allow_root=False)
-    manager = new_manager(runtime_classes=[name])
+    name = stack.runtime_class()
+    manager = new_manager(runtime_classes=[name], quota={"max_running": 1})
     imported(manager, registry.push(TINY))
+    manager.session()
+    earlier = manager.ok("POST", "/sessions", image="tools", wait_seconds=0)["id"]
+    manager.ok("POST", f"/sessions/{earlier}/suspend")
+    stack.operator.ok("PATCH", f"/runtime-classes/{name}", allow_root=False, force=True)
+    assert refusal(manager.post(f"/sessions/{earlier}/resume")) == (403, "image_not_allowed")
     assert refusal(manager.post("/sessions", json={"image": "tools"})) == (403, "image_not_allowed")
 
 
