@@ -182,7 +182,8 @@ class Session:
 
     def environment(self, own: dict[str, str]) -> dict[str, str]:
         """For a new program that asks for `own`."""
-        return (self.lease.env if self.lease else {}) | self.spec.env | own
+        identity = {"STOCKADE_SESSION_ID": str(UUID(self.id))}
+        return identity | (self.lease.env if self.lease else {}) | self.spec.env | own
 
     def enforce_lease(self) -> None:
         """Without a lease, its connections close and it is frozen. So it is while the disk guard holds it."""

@@ -101,6 +101,7 @@ def test_a_sleepers_checkpoint_shares_its_snapshot_never_changes_and_is_checked_
     look = "echo $x; cat file /input/notes; echo changed > file"
     for each in (session, *fork(session, checkpoint=saved["id"])):
         assert each.sh(look, shell="s") == "memory\nfile\ngiven"
+        assert each.sh("echo $STOCKADE_SESSION_ID", shell="s") == each.id
     assert state() == before
 
     with open(pages, "r+b") as file:
