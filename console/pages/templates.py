@@ -143,10 +143,10 @@ def delete_template(request: UserRequest, template_id: str) -> HttpResponse:
 urlpatterns = [
     path("tenants/<slug>/templates", list_templates, name="templates"),
     path("tenants/<slug>/templates/new", new_template, name="new-template"),
-    # Any other name there is for E2B's SDK.
-    path("templates/<uuid:template_id>", show_template, name="template"),
-    path("templates/<template_id>/replace", replace_template, name="replace-template"),
-    path("templates/<template_id>/share", share_template, {"shared": True}, name="share-template"),
-    path("templates/<template_id>/unshare", share_template, {"shared": False}, name="unshare-template"),
-    path("templates/<template_id>/delete", delete_template, name="delete-template"),
+    # Not under /templates, which is E2B's.
+    path("template/<template_id>", show_template, name="template"),
+    path("template/<template_id>/replace", replace_template, name="replace-template"),
+    path("template/<template_id>/share", share_template, {"shared": True}, name="share-template"),
+    path("template/<template_id>/unshare", share_template, {"shared": False}, name="unshare-template"),
+    path("template/<template_id>/delete", delete_template, name="delete-template"),
 ]

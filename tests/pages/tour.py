@@ -159,9 +159,9 @@ class Tour:
             self.page,
             {
                 "templates": address,
-                "template": f"/templates/{ready}",
-                "failed template": f"/templates/{failed}",
-                "replace template": f"/templates/{failed}/replace",
+                "template": f"/template/{ready}",
+                "failed template": f"/template/{failed}",
+                "replace template": f"/template/{failed}/replace",
                 "template from checkpoint": f"{address}/new?checkpoint={checkpoint}",
             },
         )
