@@ -36,6 +36,7 @@ def test_a_checkpoint_is_taken_compared_rolled_back_to_and_deleted(page, session
     says(page, "No checkpoints yet")
     page.get_by_label("Name").fill(NAME)
     page.get_by_role("button", name="Take checkpoint").dblclick()
+    says(page, f"Took the checkpoint {NAME}")
     expect(page.locator(".saved")).to_contain_text([f"by {session.client.username}"])
     expect(page.locator(".saved")).to_contain_text("Memory, processes and files")
     assert [each["name"] for each in checkpoints_of(session)] == [NAME]
@@ -55,7 +56,7 @@ def test_a_checkpoint_is_taken_compared_rolled_back_to_and_deleted(page, session
 
     press(page, "Roll back to Before rollback")
     confirm(page, "Roll back")
-    expect(page.locator("#facts")).to_contain_text("To Before rollback")
+    says(page, "Rolled back to Before rollback. To undo this")
     assert session.sh("cat notes") == "three"
 
     choose(page, NAME, "Delete checkpoint")
