@@ -33,6 +33,9 @@ sha256sum data; tail -c 4 ~/sparse; du -m ~/sparse; cat /input/given
 """
 # It writes to one folder and then to another, so a copy of one instant finds them at most a line apart.
 IN_STEP = "(while :; do echo >> first; echo >> /output/second; sleep 0.005; done) >/dev/null 2>&1 &"
+# Each line has the time just before its draw. The kernel soon reseeds by itself, so the first draws matter.
+DRAW = """python3 -uc 'import os, time
+while True: print(time.time(), os.urandom(16).hex()); time.sleep(0.01)' > drawn 2>&1 &"""
 
 
 def classes(*in_ci, among=CLASSES):
@@ -96,8 +99,7 @@ def test_a_copy_is_whole_of_one_instant_and_independent(subject):
 def test_copies_of_memory_go_on_with_their_own_randomness_and_the_right_time(subject, tmp_path):
     source, checkpoint, drawn = subject.id, uuid.uuid4().hex, []
     origin = subject.boot()
-    draw = "(while :; do od -An -N16 -tx8 /dev/urandom; sleep 0.02; done) > drawn 2>&1 &"
-    subject.sh(f"{COUNTER} {draw} until [ -s count -a -s drawn ]; do sleep 0.1; done")
+    subject.sh(f"{COUNTER} {DRAW} until [ -s count -a -s drawn ]; do sleep 0.1; done")
     subject.snapshot(tmp_path)
     subject.copy_volume(checkpoint)
     subject.proceed()
@@ -108,6 +110,7 @@ def test_copies_of_memory_go_on_with_their_own_randomness_and_the_right_time(sub
         become(subject, uuid.uuid4().hex)
         subject.replace_volume(checkpoint)
         subject.create(subject.spec, origin)
+        restored_at = time.time()
         subject.restore(tmp_path)
         subject.greet()
         asked_at = time.time()
@@ -117,11 +120,11 @@ def test_copies_of_memory_go_on_with_their_own_randomness_and_the_right_time(sub
         )
         assert counted.split() == [str(number + 1) for number in range(len(counted.split()))]
         assert subject.sh("ls /workspace; cat /input/given").split() == ["count", "drawn", "given"]
-        drawn.append(set(subject.sh("cat drawn").splitlines()))
+        lines = map(str.split, subject.sh("cat drawn").splitlines()[:-1])
+        drawn.append({value for at, value in lines if float(at) > restored_at})
         subject.destroy()
-    # With one stream of randomness, the copy that drew less would have nothing of its own.
-    assert drawn[0] - drawn[1]
-    assert drawn[1] - drawn[0]
+    assert all(drawn)
+    assert drawn[0].isdisjoint(drawn[1])
     become(subject, source)
 
 
