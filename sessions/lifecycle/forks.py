@@ -7,14 +7,14 @@ from collections.abc import Callable
 from django.db.models import QuerySet
 
 from sessions import admission
-from sessions.capacity import quotas, usage
-from sessions.core import audit, validation
+from sessions.capacity import quotas
+from sessions.core import audit, slots, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
 from sessions.egress import grants, renewal
 from sessions.lifecycle import checkpoint_store, checkpoints, managing, operations
-from sessions.lifecycle.transitions import follow, reload, settle
+from sessions.lifecycle.transitions import RETRY_SECONDS, follow, reload, settle
 from sessions.models import Checkpoint, Session
 
 MAX_COUNT = 100
@@ -98,7 +98,8 @@ def _check_ahead(session: Session, actor: Actor, count: int, labels: dict[str, s
     validation.labels(labels or {})
     operations.require_not_ended(session)
     admission.admit(session.tenant, actor.user, session.runtime_class)
-    most, used = quotas.quota_of(session.tenant).max_sessions, usage.usage_of(session.tenant).sessions
+    most = quotas.quota_of(session.tenant).max_sessions
+    used = session.tenant.sessions.filter(state__in=Session.UNENDED).count()
     if used + count > most:
         raise TooMany(
             "session_quota",
@@ -113,9 +114,10 @@ def _start(ids: list[uuid.UUID], deadline: float) -> list[Session]:
     copies = [found[key] for key in ids]
     renewal.renew_before_waking(copies[0])
     # Give every order before waiting for any, so that the node works on them together.
-    for copy in copies:
-        if copy.state in Session.IN_TRANSIT:
-            follow(copy)
+    for thread in [follow(copy) for copy in copies if copy.state in Session.IN_TRANSIT]:
+        # `settle` would prepare and send each order a second time.
+        while thread and thread.is_alive() and time.monotonic() < deadline and not slots.client_gone():
+            thread.join(RETRY_SECONDS)
     for copy in copies:
         if (left := deadline - time.monotonic()) > 0:
             reload(copy)

@@ -134,7 +134,7 @@ def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -
         follow(session)
 
 
-def follow(session: Session) -> None:
+def follow(session: Session) -> threading.Thread | None:
     """See its transition through in the background, so that its outcome need not wait for the next beat."""
     key = (session.pk, session.operation)
 
@@ -148,9 +148,11 @@ def follow(session: Session) -> None:
             _followed.discard(key)
             connection.close()
 
-    if key not in _followed:
-        _followed.add(key)
-        threading.Thread(target=drive, daemon=True).start()
+    if key in _followed:
+        return None
+    _followed.add(key)
+    (thread := threading.Thread(target=drive, daemon=True)).start()
+    return thread
 
 
 def _drive_transition(session: Session, deadline: float) -> None:
