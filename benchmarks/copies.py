@@ -17,7 +17,7 @@ from runtimes.storage import pool
 PROJECT_MIB, FILES_PER_MIB, FORKS = 1024, 4, 10
 
 _PROJECT = """
-mkdir /workspace/project && cd /workspace/project && head -c {mib}M /dev/urandom | split -a4 -b {kib}K && sync
+mkdir /workspace/project && cd /workspace/project && head -c {mib}M /dev/urandom | split -a4 -b {kib}K
 """
 _EDIT = "date >> /workspace/project/xaaaa"
 # Measures a pause as the session's own programs feel it.
@@ -139,13 +139,16 @@ def _forks(env: Environment, session: str, count: int, one: Series, many: Series
     ]
     interleave(env.count(10), *single, one)
     several = Series(f"{count} forks of a running session", partial(fork, count=count), after=delete)
-    interleave(env.count(5), several, many)
+    from_saved = Series(
+        f"{count} forks of a checkpoint", partial(fork, count=count, checkpoint=checkpoint), after=delete
+    )
+    interleave(env.count(5), from_saved, several, many)
     before = _stored_mib(env)
     fork(count=count)
     stored = measurement(f"New disk for {count} forks", _stored_mib(env) - before)
     api("DELETE", "/templates/project")
     return [
         *(row(each, one, Target("ratio", 1.5)) for each in single),
-        row(several, many, Target("ratio", 1.3)),
+        *(row(each, many, Target("ratio", 1.3)) for each in (from_saved, several)),
         row(stored, target=Target("most p50", 2048), unit="MiB", separate_first=False),
     ]
