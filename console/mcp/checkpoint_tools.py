@@ -7,7 +7,8 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from console.mcp.results import result
-from console.mcp.tools import READ_ONLY, SessionId, in_session, lost_processes, server
+from console.mcp.server import READ_ONLY, SessionId, in_session, server
+from console.mcp.session_tools import lost_processes
 from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.lifecycle import checkpoints, forks

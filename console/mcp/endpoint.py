@@ -91,7 +91,6 @@ async def _respond(send: Any, response: Any) -> None:
 async def _start() -> Any:
     """At the first request: the SDK is slow to load, and Daphne sends no event at its own start."""
     tools = await asyncio.to_thread(importlib.import_module, "console.mcp.tools")
-    await asyncio.to_thread(importlib.import_module, "console.mcp.checkpoint_tools")
     manager, running = tools.session_manager(), asyncio.Event()
 
     async def keep_running() -> None:

@@ -22,6 +22,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     checkpoints,
     commands,
     comparisons,
+    edits,
     entries,
     exports,
     files,

@@ -1,6 +1,7 @@
 """With the official client."""
 
 import asyncio
+import base64
 import re
 from contextlib import asynccontextmanager
 
@@ -18,7 +19,9 @@ TOOLS = {
     "wait_for_command",
     "read_file",
     "write_file",
+    "edit_file",
     "list_directory",
+    "search",
     "terminal",
     "publish",
     "checkpoint",
@@ -40,6 +43,7 @@ async def tools_of(member):
         async def call(tool, fails=False, **arguments):
             reply = await client.call_tool(tool, arguments)
             assert reply.is_error == fails, reply
+            call.images = [base64.b64decode(each.data) for each in reply.content[1:]]
             return reply.content[0].text
 
         assert {tool.name for tool in (await client.list_tools()).tools} == TOOLS

@@ -18,6 +18,8 @@ MAX_PIXELS = 50_000_000
 MAX_SHORT_SIDE = 2048
 PAGE_LENGTH = 4096
 MAX_SECONDS = 15
+# Models' APIs refuse an image of over 5 MB in base64. Even noise fits at the last of these sides.
+MAX_MODEL_BYTES, MODEL_SIDES = 3_500_000, (1568, 900)
 
 # `colours` ignores the transparency, and `alpha` shows nothing else.
 Layer = Literal["colours", "alpha"]
@@ -57,6 +59,14 @@ def render_image(file: IO[bytes], *, page: int | None = None, layer: Layer | Non
         return None
     png = _decode(data, layer or "picture", page or 1, pages, MAX_SHORT_SIDE, PAGE_LENGTH)
     return png if media.identify(png)[0].media_type == "image/png" else None
+
+
+def fit_for_model(data: bytes) -> bytes | None:
+    """The first frame as a new PNG that a model can take."""
+    for side in MODEL_SIDES:
+        if len(png := _decode(data, "picture", 1, 1, side, side)) <= MAX_MODEL_BYTES:
+            return png if media.identify(png)[0].media_type == "image/png" else None
+    return None
 
 
 def transparency_of(file: IO[bytes], size: int) -> Transparency:
