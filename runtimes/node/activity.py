@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.node_settings import NodeSettings
@@ -46,6 +47,7 @@ class Activity:
         self._seen: dict[str, float] = {}
         self._last = time.monotonic()
         self._freezer = asyncio.Lock()
+        self._measuring = asyncio.Lock()
         self._watching: asyncio.Task[None] | None = None
         self._cpu_sample: tuple[float, float] | None = None
         self._blocked = False
@@ -102,11 +104,24 @@ class Activity:
 
     async def is_idle(self, seconds: float) -> bool:
         """The last check before a suspension. A job that began since the last tick counts too."""
-        if self.quiet_seconds >= seconds and not self.frozen and await self._poll_agent():
-            await asyncio.sleep(BRIEF_THAW_SECONDS)
-            if await self._poll_agent():
-                self.touch("cpu")
+        async with self._measuring:
+            if self.quiet_seconds >= seconds and not self.frozen and await self._poll_agent():
+                await asyncio.sleep(BRIEF_THAW_SECONDS)
+                if await self._poll_agent():
+                    self.touch("cpu")
         return self.quiet_seconds >= seconds
+
+    @asynccontextmanager
+    async def uncounted(self) -> AsyncIterator[None]:
+        """For a program of the node's own. The sandbox is thawed if it may be, and its CPU use is ignored."""
+        async with self._measuring:
+            await self.thaw()
+            before = (await self.inspect()).cpu_seconds
+            try:
+                yield
+            finally:
+                if self._watching and (sample := self._cpu_sample):
+                    self._cpu_sample = sample[0] + (await self.inspect()).cpu_seconds - before, sample[1]
 
     async def inspect(self) -> Inspection:
         return await self._runtime.inspect(self._session)
@@ -137,27 +152,28 @@ class Activity:
         await self._cpu_share()
         while not self._link.closed:
             await self._next_tick()
-            if any(self._awake_reasons()):
-                self.touch()
-            share = await self._cpu_share()
-            if self._must_stay_frozen:
-                continue
-            idle = share < IDLE_SHARE and self.quiet_seconds >= self._settings.freeze_seconds
-            if idle and not self._freezes_when_idle and time.monotonic() - asked_at < DORMANT_SECONDS:
-                continue
-            asked_at = time.monotonic()
-            if self.frozen:
-                await self.thaw()
-                await asyncio.sleep(BRIEF_THAW_SECONDS)
-            elif share > CPU_FLOOR:
-                self.touch("cpu")
-            runnable = await self._poll_agent()
-            # On a crowded host a busy job may get less CPU than the floor, and must not be frozen for that.
-            if runnable and was_runnable:
-                self.touch("cpu")
-            was_runnable = runnable
-            if not runnable:
-                await self._freeze_if_quiet()
+            async with self._measuring:
+                if any(self._awake_reasons()):
+                    self.touch()
+                share = await self._cpu_share()
+                if self._must_stay_frozen:
+                    continue
+                idle = share < IDLE_SHARE and self.quiet_seconds >= self._settings.freeze_seconds
+                if idle and not self._freezes_when_idle and time.monotonic() - asked_at < DORMANT_SECONDS:
+                    continue
+                asked_at = time.monotonic()
+                if self.frozen:
+                    await self.thaw()
+                    await asyncio.sleep(BRIEF_THAW_SECONDS)
+                elif share > CPU_FLOOR:
+                    self.touch("cpu")
+                runnable = await self._poll_agent()
+                # On a crowded host a busy job may get less CPU than the floor, and must not be frozen for that.
+                if runnable and was_runnable:
+                    self.touch("cpu")
+                was_runnable = runnable
+                if not runnable:
+                    await self._freeze_if_quiet()
 
     async def _watch_health(self) -> None:
         before: tuple[float, float] | None = None

@@ -28,6 +28,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     files,
     inputs,
     lifecycle,
+    ports,
     process,
     resizing,
     spares,

@@ -1,4 +1,4 @@
-"""Stockade's own programs, run as root in a sandbox. What they say is as untrusted as the sandbox."""
+"""Stockade's own programs, run in a sandbox. What they say is as untrusted as the sandbox."""
 
 import asyncio
 import inspect
@@ -11,10 +11,11 @@ from runtimes.base.errors import HalfOpenSockets, HoldsDeletedFiles, RuntimeFail
 from runtimes.channel.flow import ERRORS, OUTPUT
 from runtimes.channel.frames import CHUNK_BYTES, ProtocolError
 from runtimes.drivers.streams import GuestMessage, Transfer, checked, guest_text
-from runtimes.guest import holders, rescue, root_layer
+from runtimes.guest import holders, listeners, proxy, rescue, root_layer
 from runtimes.images.agents import GUEST_PATH, PYTHON_ARGV
 from runtimes.node.session import Session
 from runtimes.protocol.errors import NodeError
+from runtimes.protocol.ports import Listener
 from runtimes.protocol.records import Holder
 from runtimes.protocol.specs import has_lasting_root
 from runtimes.storage.volumes import DURABLE_FOLDERS
@@ -41,10 +42,12 @@ async def _run(session: Session, program: ModuleType, request: GuestMessage, sec
         raise RuntimeFailure("Its agent is gone.")
     argv, running = [*PYTHON_ARGV, "-c", inspect.getsource(program)], _Program()
     data = json.dumps(request).encode()
+    # A sandbox whose root filesystem is read-only has no root.
+    user = "root" if session.driver.writable_root else "user"
     try:
         async with asyncio.timeout(seconds):
             session.link.open(
-                running, {"type": "command", "argv": argv, "user": "root", "cwd": "/", "stdin": True}
+                running, {"type": "command", "argv": argv, "user": user, "cwd": "/", "stdin": True}
             )
             for start in range(0, len(data), CHUNK_BYTES):
                 await running.write(data[start : start + CHUNK_BYTES], None)
@@ -91,6 +94,15 @@ async def find_holders(
         ]
     except (RuntimeFailure, ProtocolError):
         return []
+
+
+async def find_listeners(session: Session) -> list[Listener]:
+    found = await _run(session, listeners, {"hidden": [proxy.PORT]}, session.settings.agent_seconds)
+    commands = {
+        checked(each, "port", int): guest_text(checked(each, "command", str), listeners.MAX_COMMAND_BYTES)
+        for each in checked({"ports": found}, "ports", list)[: listeners.MAX_PORTS]
+    }
+    return [Listener(port, commands[port]) for port in sorted(commands) if 0 < port < 65536]
 
 
 async def rescue_root(session: Session) -> None:
