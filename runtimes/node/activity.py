@@ -168,7 +168,7 @@ class Activity:
                 elif share > CPU_FLOOR:
                     self.touch("cpu")
                 runnable = await self._poll_agent()
-                # On a crowded host a busy job may get less CPU than the floor, and must not be frozen for that.
+                # On a crowded host a busy job may get less than the floor, and must not be frozen for that.
                 if runnable and was_runnable:
                     self.touch("cpu")
                 was_runnable = runnable

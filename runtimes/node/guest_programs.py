@@ -37,13 +37,15 @@ class _Program(Transfer):
         self.consumed(lane, len(data))
 
 
-async def _run(session: Session, program: ModuleType, request: GuestMessage, seconds: float) -> Any:
+async def run(
+    session: Session, program: ModuleType, request: GuestMessage, seconds: float, *, as_user: bool = False
+) -> Any:
     if not session.link:
         raise RuntimeFailure("Its agent is gone.")
     argv, running = [*PYTHON_ARGV, "-c", inspect.getsource(program)], _Program()
     data = json.dumps(request).encode()
     # A sandbox whose root filesystem is read-only has no root.
-    user = "root" if session.driver.writable_root else "user"
+    user = "root" if session.driver.writable_root and not as_user else "user"
     try:
         async with asyncio.timeout(seconds):
             session.link.open(
@@ -81,7 +83,7 @@ async def find_holders(
     else:
         return []
     try:
-        found = await _run(
+        found = await run(
             session, holders, request | {"end": end}, wait_seconds + session.settings.agent_seconds
         )
         return [
@@ -97,7 +99,7 @@ async def find_holders(
 
 
 async def find_listeners(session: Session) -> list[Listener]:
-    found = await _run(session, listeners, {"hidden": [proxy.PORT]}, session.settings.agent_seconds)
+    found = await run(session, listeners, {"hidden": [proxy.PORT]}, session.settings.agent_seconds)
     commands = {
         checked(each, "port", int): guest_text(checked(each, "command", str), listeners.MAX_COMMAND_BYTES)
         for each in checked({"ports": found}, "ports", list)[: listeners.MAX_PORTS]
@@ -115,7 +117,7 @@ async def rescue_root(session: Session) -> None:
         "layer": f"{DURABLE_FOLDERS['home']}/{root_layer.RESCUED}{digest.removeprefix('sha256:')}",
         "removed": root_layer.REMOVED,
     }
-    await _run(session, rescue, request, RESCUE_SECONDS)
+    await run(session, rescue, request, RESCUE_SECONDS)
 
 
 def _signatures(rootfs: Path) -> dict[str, list[object]]:

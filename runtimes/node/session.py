@@ -85,7 +85,7 @@ class Session:
         self.link: Link | None = None
         self.activity: Activity | None = None
         self.prewarmed: Prewarmed | None = None
-        self.transfers = self.preview_connections = 0
+        self.transfers = 0
         self.resized: Resized | None = None
         # The latest that the node has been given.
         self.storage_quota: StorageQuota | None = None
@@ -249,15 +249,10 @@ class Session:
                     viewer.on_session_changed()
 
     async def use(self, generation: int | None = None, *, background: bool = False) -> Link:
-        """The link, for work that needs the sandbox. Waits out a launch or a suspension under way.
-
-        Work in the `background` is not activity, and finds a parked sandbox asleep.
-        """
+        """The link, for work that needs the sandbox. Waits out a launch or a suspension under way."""
         async with self.lock:
-            if not (self.awake and self.link and self.activity) or generation not in (
-                None,
-                self.record.generation,
-            ):
+            is_stale = generation not in (None, self.record.generation)
+            if not (self.awake and self.link and self.activity) or is_stale:
                 raise NodeError("not_running", "The session is not running.")
             if self.disk.holds(self.id):
                 raise NodeError("host_disk_full", HELD)

@@ -14,6 +14,9 @@ from stockade.cli.sockets import first_of, open_socket
 
 # A websocket cannot be half closed, so a client that has said all gets this long for each further piece.
 ANSWER_SECONDS = 30
+# In some protocols the server speaks first. A browser may connect long before it has a request.
+FIRST_BYTES_SECONDS, FIRST_REQUEST_SECONDS = 0.1, 300
+NOT_WOKEN = "Nothing listens there, or the session is asleep. Reload the browser's tab to wake it."
 
 
 @with_client()
@@ -28,14 +31,40 @@ def forward(client: Client, arguments: Namespace) -> None:
     asyncio.run(_listen(client, path, int(ports[1] or ports[2]), int(ports[2]), arguments.json))
 
 
+def _is_from_open_tab(request: bytes) -> bool:
+    """Whether a page sent it, rather than a person who opens a page, or a program other than a browser."""
+    head = request.partition(b"\r\n\r\n")[0].lower()
+    # Browsers send no Sec-Fetch-Dest with a websocket's handshake.
+    by_page = re.search(rb"\r\n(upgrade: websocket|sec-fetch-dest: (?!document))", head)
+    return bool(by_page) and b"\r\nuser-agent: mozilla/" in head
+
+
 async def _listen(client: Client, path: str, local: int, remote: int, as_json: bool) -> None:
+    is_http = has_warned = False
+
     async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        nonlocal is_http, has_warned
         with closing(writer), suppress(ConnectionError, ConnectionClosed):
+            first, seconds = b"", FIRST_REQUEST_SECONDS if is_http else FIRST_BYTES_SECONDS
+            with suppress(TimeoutError):
+                first = await asyncio.wait_for(reader.read(65536), seconds)
+            if is_http and reader.at_eof() and not first:
+                return
+            is_http = is_http or b" HTTP/1.1\r\n" in first
+            background = _is_from_open_tab(first)
             try:
-                async with open_socket(client, path) as socket:
+                async with open_socket(client, f"{path}?background=true" if background else path) as socket:
+                    has_warned = False
+                    if first:
+                        await socket.send(first)
                     await _relay(socket, reader, writer)
             except StockadeError as error:
-                warn(f"Port {remote}: {error}")
+                if not (background and error.status == 409):
+                    warn(f"Port {remote}: {error}")
+                # A tab tries again every second.
+                elif not has_warned:
+                    has_warned = True
+                    warn(f"Port {remote}: {NOT_WOKEN}")
 
     try:
         server = await asyncio.start_server(carry, "127.0.0.1", local)

@@ -21,6 +21,7 @@ from tests.pages.support import enter, shows
 from tests.scale.services import ObjectStore, Postgres, Redis
 from tests.scale.spread import Spread
 from tests.servers import Server
+from tests.work.listening import ports, serve
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 
@@ -136,6 +137,8 @@ def test_work_keeps_a_session_awake_and_idleness_frees_its_pod(owner, cluster):
     session.sh("timeout 12 sh -c 'while :; do :; done' >/dev/null 2>&1 &")
     session.ok("PATCH", idle_seconds=4)
     assert session.until(awake_because=["cpu"])["memory_bytes"] > 2**20
+    serve(session, "127.0.0.1:3000")
+    assert ports(session) == {3000: "python3 echo.py 127.0.0.1:3000"}
     session.until(90, state="suspended", reason="idle", kept="files")
     assert cluster.pod_of(session) is None
 

@@ -6,6 +6,7 @@ from tests.client import Session, refusal
 from tests.egress.support import BEARER, CURL, SECRET, add_credential
 from tests.servers import Server
 from tests.stack import Stack
+from tests.work.listening import ports, serve
 
 # A driver, its options, and what a suspension keeps.
 CLASSES = [
@@ -43,6 +44,9 @@ def test_terminal_gateway_artifacts_and_quota(stack, driver, options, keeps):
         )
         assert SECRET not in session.sh(f"env; {CURL} {api.url}/")
         assert api.authorizations() == [BEARER]
+
+    serve(session, "127.0.0.1:3000")
+    assert ports(session) == {3000: "python3 echo.py 127.0.0.1:3000"}
 
     terminal = session.terminal()
     terminal.type("x=$((6 * 7)); cp /input/given.txt /output; ln -s /etc/passwd /output/link; echo is $x\r")

@@ -171,6 +171,13 @@ def test_forward_reaches_a_server_inside(environment, session, stack, shell):
                 eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/", trust_env=False)).text.split()[-1]
                 == "200000"
             )
+            session.suspend(memory=False)
+            tab = {"User-Agent": "Mozilla/5.0", "Sec-Fetch-Dest": "empty"}
+            for headers, state in ((tab, "suspended"), (tab | {"Sec-Fetch-Dest": "document"}, "running")):
+                # Its server has gone with its memory.
+                with pytest.raises(httpx.TransportError):
+                    httpx.get(f"http://127.0.0.1:{port}/", headers=headers, trust_env=False, timeout=60)
+                assert session.get()["state"] == state
         finally:
             process.terminate()
     stack.operator.ok("PATCH", f"/tenants/{session.client.tenant}", exports="reviewed")

@@ -9,6 +9,7 @@ from tests.formats.documents.support import workbook
 from tests.lifecycle.test_resize import ALLOCATE
 from tests.stack import Stack
 from tests.upgrade.release import running_release
+from tests.work.listening import ports, serve
 
 
 @pytest.mark.timeout(600)
@@ -32,6 +33,8 @@ def test_sessions_artifacts_and_uploads_open_whole(tmp_path):
         for session in (awake, full):
             write = "rm -f big; head -c 9M /dev/zero > more && echo $x && cat file"
             assert session.sh(write, shell="s") == "kept\nwritten"
+        serve(awake, "::1:3000")
+        assert list(ports(awake)) == [3000]
         waiting = small.start("until [ -e go ]; do sleep 0.1; done; echo went")
         small.ok("PATCH", limits={"memory_mb": 512}, env={"NEW": "set"})
         assert small.sh(f"{ALLOCATE} && touch go && echo $x $NEW", shell="s") == "kept set"

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.waiting import first_of
 from runtimes.channel.frames import ProtocolError
+from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Transfer, interrupted
 from runtimes.node import guest_programs
 from runtimes.node.activity import Activity
@@ -32,6 +33,7 @@ class _Scan:
 
 # Each start has a new Activity, so nothing is remembered across a rollback.
 _scans: WeakKeyDictionary[Activity, _Scan] = WeakKeyDictionary()
+_preview_connections: WeakKeyDictionary[Link, int] = WeakKeyDictionary()
 
 
 @handles_in_session(ListPorts)
@@ -87,10 +89,10 @@ async def open_port(context: Context, session: Session, request: OpenPort) -> No
                 await transfer.write(data, None)
 
     link, transfer = await session.use(background=background), Transfer()
-    if is_preview and session.preview_connections >= MAX_PREVIEW_CONNECTIONS:
+    if _preview_connections.setdefault(link, 0) >= MAX_PREVIEW_CONNECTIONS and is_preview:
         raise NodeError("too_many_streams", f"Its previews may have {MAX_PREVIEW_CONNECTIONS} connections.")
     link.open(transfer, {"type": "port", "port": request.port})
-    session.preview_connections += is_preview
+    _preview_connections[link] += is_preview
     try:
         await transfer.started()
         if transfer.opening is None:
@@ -100,5 +102,5 @@ async def open_port(context: Context, session: Session, request: OpenPort) -> No
     except ProtocolError as error:
         raise NodeError("guest_error", f"The sandbox's agent sent {error}.") from None
     finally:
-        session.preview_connections -= is_preview
+        _preview_connections[link] -= is_preview
         transfer.release()
