@@ -105,6 +105,9 @@ class Session:
         assert (done["state"], done["exit_code"]) == ("exited", 0), done
         return done["stdout"].removesuffix("\n")
 
+    def execute(self, code, **fields):
+        return self.ok("POST", "/executions", code=code, **{"wait_seconds": 100} | fields)
+
     def suspend(self, **fields):
         suspended = self.ok("POST", "/suspend", **fields)
         assert suspended["state"] == "suspended", suspended

@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("tests.client", "tests.stack")
 
 from tests.cluster.fixtures import beside_cluster, cluster  # noqa: E402, F401
 from tests.docker_engine import docker_engine  # noqa: E402, F401
+from tests.kernels import session_with_kernel  # noqa: E402
 from tests.microvm import emulation  # noqa: E402, F401
 from tests.stack import Stack  # noqa: E402
 
@@ -72,3 +73,9 @@ def owner(stack):
 @pytest.fixture
 def session(owner):
     return owner.session()
+
+
+@pytest.fixture
+def notebook(owner):
+    """A session that has ipykernel."""
+    return session_with_kernel(owner)

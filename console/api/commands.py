@@ -64,6 +64,7 @@ class CommandOut(Schema):
     generation: int
     command: str = Field(description="The start of the command line, as safe text.")
     shell: str | None
+    kernel: str | None = Field(description="Set if it is an execution, whose results are at `/executions`.")
     user: str
     actor: str
     created_at: datetime
@@ -88,6 +89,7 @@ def describe(view: commands.View) -> dict[str, Any]:
         "session": command.session_id,
         "command": command.summary,
         "shell": command.shell or None,
+        "kernel": command.kernel or None,
         "reason": command.reason or None,
         "stdout": view.stdout,
         "stderr": view.stderr,

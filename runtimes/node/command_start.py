@@ -1,7 +1,9 @@
 """Starting a command: what must reach the agent before it, and the notices that it is handed."""
 
+import json
 from contextlib import AsyncExitStack
 from functools import partial
+from importlib import resources
 
 from msgspec import to_builtins
 
@@ -9,10 +11,13 @@ from runtimes.channel.flow import WINDOW_BYTES
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, ProtocolError, pack
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import GuestMessage, Stream, checked, interrupted
+from runtimes.images.agents import PYTHON_ARGV
 from runtimes.node.commands import Command
 from runtimes.node.session import Session
 from runtimes.protocol.commands import StartCommand
 from runtimes.protocol.errors import NodeError
+from runtimes.protocol.kernels import Cell
+from runtimes.protocol.programs import Argv
 from runtimes.protocol.records import Notice
 
 # One argument of a Linux program may have 128 KiB.
@@ -23,13 +28,19 @@ _TOO_OLD = (
     f"This session woke with an earlier agent, which takes a command of {MAX_INLINE_SCRIPT_BYTES} bytes. "
     "Send the content as a file, or restart the session by suspending it with memory: false."
 )
+_KERNEL_CLIENT, _KERNEL_SERVER = (
+    resources.files("runtimes.kernels").joinpath(name).read_text() for name in ("client.py", "server.py")
+)
 
 
 async def start(session: Session, request: StartCommand) -> tuple[Command, bool]:
     """Return the command, and whether this call started it."""
     generation, command_id = request.generation, request.command.hex
     link, commands = await session.use(generation), session.commands
-    message = to_builtins(request.program) | {"env": session.environment(request.program.env)}
+    program, kernel = request.program, ""
+    if isinstance(program, Cell):
+        kernel, program = program.kernel, _client_for(session, program)
+    message = to_builtins(program) | {"env": session.environment(program.env)}
     is_long, needs_probe = _is_long(message), commands.shells.needs_probe(message)
     async with AsyncExitStack() as stack:
         if is_long or needs_probe:
@@ -50,7 +61,14 @@ async def start(session: Session, request: StartCommand) -> tuple[Command, bool]
             # Nothing has run, so the caller can wake the session and ask again.
             raise NodeError("not_running", "The session is not running.") from None
         take_notices = partial(_take_notices, session, message.get("shell"))
-        return commands.start(link, command_id, message, request.timeout_seconds, take_notices), True
+        return commands.start(link, command_id, message, request.timeout_seconds, take_notices, kernel), True
+
+
+def _client_for(session: Session, cell: Cell) -> Argv:
+    records = (command.record for command in session.commands.running.values())
+    earlier = [record.pid for record in records if record.kernel == cell.kernel and record.pid]
+    argv = [*PYTHON_ARGV, "-c", _KERNEL_CLIENT, cell.kernel, json.dumps(earlier), _KERNEL_SERVER]
+    return Argv(argv=argv, cwd=cell.cwd, env=cell.env, stdin=True)
 
 
 def _take_notices(session: Session, shell: str | None, opening: GuestMessage) -> list[Notice]:

@@ -18,6 +18,7 @@ from runtimes.drivers.link import Link
 from runtimes.drivers.streams import GuestMessage, Stream, exit_code_of
 from runtimes.node import shells
 from runtimes.node.output import OutputLog
+from runtimes.node.results import RECORDS, RENDERED, Splitter
 from runtimes.protocol.commands import Description
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.events import CommandOutcome, CommandState
@@ -54,6 +55,9 @@ class CommandRecord(Struct):
     about: Description | None = None
     # What the agent calls it, if not by its id.
     guest_name: str = ""
+    # Of an execution.
+    kernel: str = ""
+    records_bytes: int = 0
     format: int = 1
 
 
@@ -72,8 +76,10 @@ class Command(Stream):
         self._take_notices = take_notices
         self._owner, self.id, self.record = owner, command_id, record
         self.logs: dict[int, OutputLog] = owner.logs_of(command_id)
-        for lane, total in ((OUTPUT, record.stdout_bytes), (ERRORS, record.stderr_bytes)):
+        totals = {OUTPUT: record.stdout_bytes, ERRORS: record.stderr_bytes, RECORDS: record.records_bytes}
+        for lane, total in totals.items():
             self.logs[lane].total = max(self.logs[lane].total, total)
+        self._splitter = Splitter(self.logs)
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -85,18 +91,26 @@ class Command(Stream):
         return self.record.guest_name or self.id
 
     def stored(self, lane: int) -> int:
-        return self.logs[lane].total
+        return self.logs[lane].total + (self.logs[RECORDS].total if lane == ERRORS else 0)
 
     def deliver(self, frame: Frame) -> None:
         super().deliver(frame)
         # Not before the agent has taken it, which may refuse. Not later, or its end is reported without them.
         if self.opening is not None and self._take_notices:
             self.record.notices, self._take_notices = self._take_notices(self.opening), None
-            if self.record.notices:
+            pid = self.opening.get("pid")
+            self.record.pid = pid if type(pid) is int and 0 < pid < 2**31 else 0
+            if self.record.notices or self.record.kernel:
                 self.save()
 
     def on_data(self, lane: int, offset: int, data: bytes) -> None:
-        self._owner.store(self.logs[lane], offset, data)
+        if self.record.kernel and lane == ERRORS:
+            gap = offset - self.stored(lane)
+            for output, run in self._splitter.split(data):
+                self._owner.store(output, output.total + gap, run)
+                gap = 0
+        else:
+            self._owner.store(self.logs[lane], offset, data)
         self.consumed(lane, len(data))
 
     def on_result(self, result: GuestMessage) -> None:
@@ -110,8 +124,6 @@ class Command(Stream):
             self.finish("exited", reason=next(reasons, ""))
 
     def describe(self, about: Description) -> None:
-        pid = (self.opening or {}).get("pid")
-        self.record.pid = pid if type(pid) is int and 0 < pid < 2**31 else 0
         if not self.finished:
             self.record.about = about
             self.save()
@@ -174,8 +186,10 @@ class Command(Stream):
         self.changes.notify()
 
     def counted_record(self) -> CommandRecord:
-        self.record.stdout_bytes, self.record.stderr_bytes = self.stored(OUTPUT), self.stored(ERRORS)
-        return self.record
+        record, logs = self.record, self.logs
+        record.stdout_bytes, record.stderr_bytes = logs[OUTPUT].total, logs[ERRORS].total
+        record.records_bytes = logs[RECORDS].total
+        return record
 
     def rewind(self, record: CommandRecord) -> None:
         """In place, so that those who wait for its end are told of it."""
@@ -205,8 +219,8 @@ class Command(Stream):
             record.exit_code,
             record.reason,
             record.duration_ms,
-            self.stored(OUTPUT),
-            self.stored(ERRORS),
+            self.logs[OUTPUT].total,
+            self.logs[ERRORS].total,
             record.denied_hosts,
             record.notices,
         )
@@ -257,9 +271,7 @@ class Commands:
         for name in names:
             (self.folder / f"{name}.done").unlink(missing_ok=True)
             for output in self.logs_of(name).values():
-                self._used_bytes -= output.size
-                output.erase()
-                output.total = 0
+                self.erase(output)
         for path in list(source.iterdir()):
             self._found(path.name, path.replace(self.folder / path.name).stat().st_size)
         self.shells = shells.Shells(self.folder)
@@ -280,7 +292,7 @@ class Commands:
         if command_id not in self._logs:
             self._logs[command_id] = {
                 lane: OutputLog(self.folder / f"{command_id}.{lane}", self.budget_bytes // 4)
-                for lane in Command.lanes
+                for lane in (*Command.lanes, RECORDS, RENDERED)
             }
         return self._logs[command_id]
 
@@ -294,10 +306,11 @@ class Commands:
         request: GuestMessage,
         timeout_seconds: float | None,
         take_notices: TakeNotices,
+        kernel: str = "",
     ) -> Command:
         if len(self.running) >= MAX_RUNNING:
             raise NodeError("too_many_commands", f"A session may run {MAX_RUNNING} commands at once.")
-        record = CommandRecord(time.time(), request["stdin"], timeout_seconds)
+        record = CommandRecord(time.time(), request["stdin"], timeout_seconds, kernel=kernel)
         command = Command(self, command_id, record, take_notices)
         link.open(command, request | {"name": command_id})
         self.running[command_id] = command
@@ -310,6 +323,11 @@ class Commands:
         log.append(offset, data)
         self._used_bytes += log.size - before
         self._keep_within_budget()
+
+    def erase(self, log: OutputLog) -> None:
+        self._used_bytes -= log.size
+        log.erase()
+        log.total = 0
 
     def _keep_within_budget(self) -> None:
         while self._used_bytes > self.budget_bytes or len(self._logs) > MAX_KEPT:

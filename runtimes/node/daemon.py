@@ -27,6 +27,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     exports,
     files,
     inputs,
+    kernels,
     lifecycle,
     ports,
     process,

@@ -6,10 +6,12 @@ from uuid import UUID
 from msgspec import Struct
 
 from runtimes.protocol.events import CommandOutcome
+from runtimes.protocol.kernels import Cell
 from runtimes.protocol.messages import Message, SessionRequest, StreamRequest
 from runtimes.protocol.programs import Argv, PtyArgv, ShellScript, Size
 
-OutputName = Literal["stdout", "stderr"]
+# Only an execution has records, which `sessions.formats.results` reads.
+OutputName = Literal["stdout", "stderr", "records"]
 
 
 class ProcessConfig(Struct, omit_defaults=True):
@@ -42,7 +44,7 @@ class StartCommand(SessionRequest[CommandView], kw_only=True):
 
     generation: int
     command: UUID
-    program: Argv | PtyArgv | ShellScript
+    program: Argv | PtyArgv | ShellScript | Cell
     # All of its input.
     stdin: bytes | None = None
     timeout_seconds: float | None = None

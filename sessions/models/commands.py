@@ -25,6 +25,8 @@ class Command(models.Model):
     actor = models.CharField(max_length=150)
     summary = models.TextField()
     shell = models.CharField(max_length=64, blank=True)
+    # Set if it is an execution, which runs code in the kernel of this name.
+    kernel = models.CharField(max_length=64, blank=True, db_default="", default="")
     user = models.CharField(max_length=16)
     created_at = models.DateTimeField(auto_now_add=True)
 

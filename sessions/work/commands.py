@@ -1,7 +1,5 @@
 """Running commands, and reading what they did."""
 
-import re
-import shlex
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +17,6 @@ from runtimes.protocol.commands import (
     CancelCommand,
     Chunk,
     CommandView,
-    Description,
     FollowOutput,
     OutputName,
     ReadOutput,
@@ -29,13 +26,14 @@ from runtimes.protocol.commands import (
     WriteStdin,
 )
 from runtimes.protocol.events import CommandOutcome
+from runtimes.protocol.kernels import Cell
 from runtimes.protocol.lifecycle import GetNotices
-from runtimes.protocol.programs import Argv, PtyArgv, ShellScript, Size
+from runtimes.protocol.programs import ShellScript
 from runtimes.protocol.records import Notice
 from runtimes.terminal.safe_text import head_and_tail, safe_text
-from sessions.core import access, audit, slots, validation
+from sessions.core import access, audit, slots
 from sessions.core.actors import SYSTEM, Actor
-from sessions.core.errors import Conflict, Invalid, OutOfRange, Refusal, TooLarge
+from sessions.core.errors import Conflict, OutOfRange, Refusal
 from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
 from sessions.lifecycle import operations
@@ -43,18 +41,14 @@ from sessions.models import Command, Session
 from sessions.nodes import node
 from sessions.nodes.node import node_of
 from sessions.work import programs, waits, waking
+from sessions.work.command_requests import Request, checked_input
 
 PREVIEW_BYTES = 128 * 1024
 LIST_PREVIEW_BYTES = 2 * 1024
-MAX_STDIN_BYTES = 1024 * 1024
 # A command that the node has not heard of by then was recorded by a process that died before sending it.
 DELIVERY_TIME = timedelta(minutes=10)
 
 OutputCall = Call[Never, Chunk | Stalled | CommandOutcome]
-
-_SHELL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
-_SHELL_PROGRAM = re.compile(r"(.*/)?(ba|da)?sh")
-_OPTIONS_WITH_C = re.compile(r"-[a-z]*c[a-z]*")
 
 
 @dataclass(frozen=True)
@@ -70,63 +64,6 @@ class View:
     stalled: bool = False
 
 
-@dataclass(frozen=True)
-class Request:
-    """A command as the node takes it."""
-
-    script: str
-    program: Argv | PtyArgv | ShellScript
-    stdin: bytes | None
-    timeout_seconds: float | None
-    about: Description | None = None
-
-    @classmethod
-    def checked(
-        cls,
-        *,
-        command: str | None = None,
-        argv: list[str] | None = None,
-        cwd: str | None = None,
-        env: dict[str, str] | None = None,
-        user: str = "user",
-        stdin: str | bool | None = None,
-        timeout_seconds: float | None = None,
-        shell: str | None = None,
-        leave_nothing: bool = False,
-        pty: Size | None = None,
-        about: Description | None = None,
-    ) -> "Request":
-        """`stdin` is all of its input, or True to keep that open. `leave_nothing` ends its children.
-
-        `pty` is the size of one to run on. With `about`, `processes` lists it.
-        """
-        script = _script(command, argv, in_shell=shell is not None)
-        env, has_input = env or {}, stdin not in (None, False)
-        programs.check_context(user=user, cwd=cwd, env=env)
-        program: Argv | ShellScript
-        if shell is None:
-            argv, index = argv or ["/bin/bash", "-c", script], _script_index(argv) if argv else 2
-            kind = partial(PtyArgv, pty=pty, stdin=True) if pty else partial(Argv, stdin=has_input)
-            program = kind(
-                user=user, cwd=cwd, env=env, argv=argv, script_index=index, leave_nothing=leave_nothing
-            )
-        elif _SHELL_NAME.fullmatch(shell):
-            program = ShellScript(
-                user=user, cwd=cwd, shell=shell, script=script, stdin=has_input, exports=env
-            )
-        else:
-            raise Invalid("shell", "It must be 1 to 64 letters, digits, or . _ -")
-        if timeout_seconds is not None and not 0 < timeout_seconds <= validation.MAX_SECONDS:
-            raise Invalid("timeout_seconds", f"It must be above 0, and at most {validation.MAX_SECONDS}.")
-        return cls(
-            script,
-            program,
-            _checked_input(stdin.encode()) if isinstance(stdin, str) else None,
-            timeout_seconds,
-            about,
-        )
-
-
 def run_command(
     session: Session,
     *,
@@ -140,7 +77,21 @@ def run_command(
 
     With a `waiter` the wait is that of `wait_for_command`, but a wake that is refused only ends it.
     """
-    request, once = Request.checked(**requested), once or without_key(actor)
+    request = Request.checked(**requested)
+    return run_request(session, request, actor=actor, once=once, wait_seconds=wait_seconds, waiter=waiter)
+
+
+def run_request(
+    session: Session,
+    request: Request,
+    *,
+    actor: Actor,
+    once: Once | None,
+    wait_seconds: float,
+    waiter: waking.Waiter | None,
+) -> View:
+    once = once or without_key(actor)
+    kernel = {"kernel": request.program.kernel} if isinstance(request.program, Cell) else {}
     programs.require_allowed_user(session, request.program.user)
 
     def create() -> Command:
@@ -151,9 +102,16 @@ def run_command(
             summary=programs.summary_of(request.script),
             shell=request.program.shell if isinstance(request.program, ShellScript) else "",
             user=request.program.user,
+            **kernel,
         )
         audit.record(
-            "command_started", session, actor=actor, command=str(made.id), text=made.summary, user=made.user
+            "command_started",
+            session,
+            actor=actor,
+            command=str(made.id),
+            text=made.summary,
+            user=made.user,
+            **kernel,
         )
         return made
 
@@ -213,35 +171,6 @@ def _wake_until_finished(view: View, waiter: waking.Waiter, deadline: float) -> 
         left = max(0.0, deadline - time.monotonic())
         view = view_command(view.command, wait_seconds=left, until_stalled=True)
     return view
-
-
-def _script(command: str | None, argv: list[str] | None, *, in_shell: bool) -> str:
-    if command is not None and argv is None:
-        return validation.argument("command", command, validation.MAX_COMMAND_BYTES)
-    if argv is None or command is not None:
-        raise Invalid("command", "Give either `command` or `argv`.")
-    if not argv or not argv[0]:
-        raise Invalid("argv", "It must start with a program's name.")
-    if in_shell or (index := _script_index(argv)) is None:
-        return validation.argument("argv", shlex.join(argv))
-    validation.argument("argv", argv[index], validation.MAX_COMMAND_BYTES)
-    validation.argument("argv", shlex.join([*argv[:index], *argv[index + 1 :]]))
-    return shlex.join(argv)
-
-
-def _script_index(argv: list[str]) -> int | None:
-    """Where the script is in the likes of `bash -l -c script`. No other argument can come from a file."""
-    index = next((at for at, word in enumerate(argv) if at and not word.startswith("-")), 0)
-    is_script = index > 1 and _SHELL_PROGRAM.fullmatch(argv[0]) and _OPTIONS_WITH_C.fullmatch(argv[index - 1])
-    return index if is_script else None
-
-
-def _checked_input(data: bytes) -> bytes:
-    if len(data) > MAX_STDIN_BYTES:
-        raise TooLarge(
-            "stdin_too_large", f"Send at most {MAX_STDIN_BYTES} bytes of input at a time, or use a file."
-        )
-    return data
 
 
 def view_command(command: Command, *, wait_seconds: float = 0, until_stalled: bool = False) -> View:
@@ -315,7 +244,7 @@ def record_outcome(command: Command, outcome: CommandOutcome) -> None:
 def write_stdin(command: Command, data: bytes, *, close: bool, actor: Actor) -> View:
     session, request = (
         command.session,
-        WriteStdin(command.session_id, command.id, _checked_input(data), close),
+        WriteStdin(command.session_id, command.id, checked_input(data), close),
     )
     if command.state not in Command.UNFINISHED:
         raise Conflict("command_finished", "The command has already ended.")

@@ -19,7 +19,7 @@ from sessions.core.errors import Conflict, NotFound, Unavailable
 from sessions.lifecycle import operations
 from sessions.models import Command, Session
 from sessions.nodes.node import node_of
-from sessions.work import commands, terminals
+from sessions.work import command_requests, commands, terminals
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _call(
 
 
 def send_input(process: Process, data: bytes, *, actor: Actor, close: bool = False) -> None:
-    command, step = process.command, commands.MAX_STDIN_BYTES // 4
+    command, step = process.command, command_requests.MAX_STDIN_BYTES // 4
     for start in range(0, len(data) or 1, step):
         piece, is_last = data[start : start + step], start + step >= len(data)
         _call(command, WriteStdin(command.session_id, command.id, piece, close and is_last), actor)

@@ -19,6 +19,7 @@ PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
 # Valid bodies, so that a refusal cannot be the 422 that any id would get.
 BODIES = {
     "commands": {"command": "touch reached"},
+    "executions": {"code": "open('reached', 'w')"},
     "input": {"text": "touch reached\r"},
     "rollback": {"checkpoint": str(uuid.uuid4())},
     "templates/<template_name>": {"shared": True},
@@ -111,6 +112,8 @@ def objects_of(client):
         "session_id": session.id,
         "checkpoint_id": checkpoint["id"],
         "command_id": session.start("sleep 600", stdin=True)["id"],
+        "execution_id": session.execute("1")["id"],
+        "kernel_name": "default",
         "terminal_id": session.terminal().id,
         "port": "8000",
         "class_name": "gvisor",

@@ -11,6 +11,7 @@ from tests.backup.test_round_trip import restore_into, seen_from
 from tests.checkpoints.support import fork
 from tests.client import Session, eventually, refusal
 from tests.content.support import upload, zip_of
+from tests.kernels import install_in
 from tests.pages.support import Visitors, follow, headless_chromium, press, says
 from tests.stack import Stack
 from tests.upgrade.release import running_release
@@ -95,6 +96,17 @@ def test_a_session_goes_on_with_its_memory_and_keeps_its_packages_through_a_rest
     now = session.get()
     assert (now["limits"]["disk_mb"], now["runtime_build"] != builds.debians().digest) == (128, True)
     session.sh("dd if=/dev/zero of=more bs=1M count=25 2>&1")
+
+
+@pytest.mark.soak
+def test_an_old_agent_runs_code(upgraded):
+    (copy,) = fork(upgraded.asleep)
+    copy.sh("rm data")
+    install_in(copy)
+    assert copy.execute("x = 6 * 7; import time; time.sleep(600)", timeout_seconds=15)["state"] == "timed_out"
+    assert copy.execute("x")["results"][0]["text"] == "42"
+    copy.ok("DELETE", "/kernels/default")
+    copy.ok("DELETE")
 
 
 def test_an_upload_still_names_the_folder_that_was_stripped(upgraded):

@@ -8,6 +8,7 @@ from runtimes.channel.frames import CHUNK_BYTES
 from runtimes.node import command_start
 from runtimes.node.calls.dispatch import Context, handles_in_session
 from runtimes.node.commands import Command
+from runtimes.node.results import RECORDS
 from runtimes.node.session import Session
 from runtimes.protocol.commands import (
     CancelCommand,
@@ -30,10 +31,10 @@ from runtimes.protocol.events import CommandOutcome
 
 STDIN_SECONDS = 10
 STALL_CHECK_SECONDS = 0.5
-LANES: dict[OutputName, int] = {"stdout": OUTPUT, "stderr": ERRORS}
+LANES: dict[OutputName, int] = {"stdout": OUTPUT, "stderr": ERRORS, "records": RECORDS}
 
 
-def _command(session: Session, key: UUID) -> Command:
+def command_in(session: Session, key: UUID) -> Command:
     if command := session.commands.find(key.hex):
         return command
     raise NodeError("output_dropped", "This command's output is no longer kept.")
@@ -105,7 +106,7 @@ async def list_processes(
 @handles_in_session(WriteStdin)
 async def write_stdin(context: Context, session: Session, request: WriteStdin) -> None:
     await session.use()
-    command = _command(session, request.command)
+    command = command_in(session, request.command)
     if command.finished:
         raise NodeError("command_finished", "The command has already ended.")
     if not command.record.stdin_open:
@@ -124,7 +125,7 @@ async def cancel_command(context: Context, session: Session, request: CancelComm
     except NodeError as error:
         if error.code != "not_running":
             raise
-    command = _command(session, request.command)
+    command = command_in(session, request.command)
     command.cancel(parked=session.activity is not None and session.activity.parked)
     return command.outcome()
 
@@ -132,18 +133,18 @@ async def cancel_command(context: Context, session: Session, request: CancelComm
 @handles_in_session(SignalCommand)
 async def signal_command(context: Context, session: Session, request: SignalCommand) -> None:
     await session.use()
-    _command(session, request.command).send_message(signal=request.signal)
+    command_in(session, request.command).send_message(signal=request.signal)
 
 
 @handles_in_session(ResizeCommand)
 async def resize_command(context: Context, session: Session, request: ResizeCommand) -> None:
     await session.use()
-    _command(session, request.command).send_message(cols=request.size.cols, rows=request.size.rows)
+    command_in(session, request.command).send_message(cols=request.size.cols, rows=request.size.rows)
 
 
 @handles_in_session(ReadOutput)
 async def read_output(context: Context, session: Session, request: ReadOutput) -> None:
-    log, offset = _command(session, request.command).logs[LANES[request.stream]], request.offset
+    log, offset = command_in(session, request.command).logs[LANES[request.stream]], request.offset
     total = log.total
     if offset > total:
         raise NodeError("offset_dropped", f"The offset is past the {total} bytes written so far.")
@@ -159,7 +160,7 @@ async def read_output(context: Context, session: Session, request: ReadOutput) -
 
 @handles_in_session(FollowOutput)
 async def follow_output(context: Context, session: Session, request: FollowOutput) -> CommandOutcome:
-    command, offsets = _command(session, request.command), request.offsets
+    command, offsets = command_in(session, request.command), request.offsets
     logs = {stream: command.logs[LANES[stream]] for stream in offsets}
     peer = await context.accept(request, None)
 

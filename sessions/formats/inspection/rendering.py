@@ -1,4 +1,4 @@
-"""Decodes an image in a confined child process, so that no decoder runs in the web server or the worker."""
+"""Decodes images and HTML in a confined child, so that no decoder runs in the web server or the worker."""
 
 import math
 import subprocess
@@ -24,7 +24,6 @@ MAX_MODEL_BYTES, MODEL_SIDES = 3_500_000, (1568, 900)
 # `colours` ignores the transparency, and `alpha` shows nothing else.
 Layer = Literal["colours", "alpha"]
 
-_COMMAND = [sys.executable, "-P", "-m", "sessions.formats.inspection.reencode"]
 # A page of thumbnails would otherwise start a decoder for each at once, each with its own allowance.
 _decoder_slots = threading.BoundedSemaphore(2)
 
@@ -75,12 +74,20 @@ def transparency_of(file: IO[bytes], size: int) -> Transparency:
 
 
 def _decode(data: bytes, *arguments: object) -> bytes:
+    return _run_child("reencode", data, MAX_PIXELS, *arguments)
+
+
+def sanitize_html(html: bytes) -> bytes:
+    return _run_child("sanitize_html", html)
+
+
+def _run_child(module: str, data: bytes, *arguments: object) -> bytes:
     """The child's output, which is empty if it failed."""
     if not _decoder_slots.acquire(timeout=MAX_SECONDS):
         return b""
     try:
         return subprocess.run(
-            [*_COMMAND, *map(str, (MAX_PIXELS, *arguments))],
+            [sys.executable, "-P", "-m", f"{__package__}.{module}", *map(str, arguments)],
             input=data,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
