@@ -11,9 +11,11 @@ class SessionsConfig(apps.SessionsConfig):
         from sessions.core import hooks
         from sessions.egress import leases
         from sessions.lifecycle import queue
+        from sessions.work import previews
 
         hooks.room_changed.connect(queue.admit_queued)
         hooks.authority_changed.connect(leases.try_to_issue)
+        hooks.authority_changed.connect(previews.revoke_disallowed)
         if settings.CHANNEL_LAYERS:
             from console.common import announcements
 

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from console.common import environment, logs, services
+from console.common import environment, logs, preview_domain, services
 from runtimes import drivers
 from runtimes.base.layout import Layout
 
@@ -26,6 +26,7 @@ _PUBLIC = urlsplit(PUBLIC_URL)
 _PUBLIC_HOST = f"[{_PUBLIC.hostname}]" if ":" in str(_PUBLIC.hostname) else str(_PUBLIC.hostname)
 ALLOWED_HOSTS = [_PUBLIC_HOST, "127.0.0.1", "localhost", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+PREVIEW_URL = preview_domain.preview_url(PUBLIC_URL)
 
 # Browsers share cookies between ports, so installations on one host would sign each other out.
 _INSTALLATION = hashlib.sha256(SECRET_KEY.encode()).hexdigest()[:8]

@@ -20,6 +20,7 @@ from sessions.egress import egress_rules, renewal
 from sessions.lifecycle import checkpoint_collection, image_imports, over_quota, rollback, spares
 from sessions.nodes.node import LOCAL, node_named
 from sessions.review import artifacts, importing, job_steps
+from sessions.work import previews
 
 # A pass over thousands of sessions would otherwise take most of the worker's time, and of the node's.
 REST_PER_CPU_SECOND = 8
@@ -125,6 +126,7 @@ def tidy() -> None:
     egress_rules.forget_old_denials()
     artifacts.expire_old()
     uploads.forget_old_uploads()
+    previews.forget_old_previews()
     usage_history.forget_old_samples()
     erasing.find_unused()
     with suppress(Unavailable):

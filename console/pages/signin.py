@@ -1,6 +1,5 @@
 """Signing in and out, and changing your password."""
 
-import ipaddress
 import secrets
 import time
 from datetime import timedelta
@@ -12,6 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
+from console.common.client_addresses import client_address
 from console.pages.base import Form, UserRequest, page, post_data, render_page, safe_next_url
 from console.pages.errors import error_response, stale_form
 from sessions.core import access
@@ -55,21 +55,10 @@ class ChangePasswordForm(NewPasswordForm):
     field_order = ["current_password"]
 
 
-def client_address(request: HttpRequest) -> str:
-    """Where a request came from. Only the entries that our own proxies added to X-Forwarded-For count."""
-    forwarded = request.headers.get("X-Forwarded-For", "").split(",")
-    peer = request.META.get("REMOTE_ADDR") or "unknown"
-    trusted = 0 < settings.PROXY_HOPS <= len(forwarded)
-    for text in (forwarded[-settings.PROXY_HOPS].strip() if trusted else "", peer):
-        try:
-            address = ipaddress.ip_address(text.partition(":")[0] if text.count(":") == 1 else text)
-        except ValueError:
-            continue
-        if isinstance(address, ipaddress.IPv4Address):
-            return str(address)
-        # One subscriber has a whole /64, and could otherwise take a new address for each guess.
-        return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
-    return peer
+def _address_of(request: HttpRequest) -> str:
+    return client_address(
+        request.headers.get("X-Forwarded-For", ""), request.META.get("REMOTE_ADDR") or "unknown"
+    )
 
 
 def _known_browser(request: HttpRequest, username: str) -> str | None:
@@ -112,7 +101,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         username, password = form.cleaned_data["username"], form.cleaned_data["password"]
         with form.refusals_as_errors():
             user = signin.sign_in_with_password(
-                username, password, address=client_address(request), browser=_known_browser(request, username)
+                username, password, address=_address_of(request), browser=_known_browser(request, username)
             )
             return log_in(request, user, destination)
     return render(request, "people/sign_in.html", {"form": form}, status=form.status)
@@ -152,7 +141,7 @@ def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
         # A browser shows a successful prefetch in place of the real visit, but throws a refused one away.
         return error_response(request, 403, "open_the_link", "Open this link in a browser to sign in.")
     try:
-        user = signin.sign_in_with_link(secret, address=client_address(request))
+        user = signin.sign_in_with_link(secret, address=_address_of(request))
     except Unauthenticated:
         return render(request, "people/link_gone.html", status=410)
     response = log_in(request, user, "/")

@@ -1,4 +1,4 @@
-"""The ASGI application: static files, MCP, Django and the websockets."""
+"""The ASGI application: previews, static files, MCP, Django and the websockets."""
 
 import os
 from contextlib import suppress
@@ -15,6 +15,7 @@ django.setup(set_prefix=False)
 
 from console.common import request_bodies, streaming  # noqa: E402  They import models, which need Django set up.
 from console.mcp.endpoint import Endpoint  # noqa: E402
+from console.previews import proxy  # noqa: E402
 from console.server.handler import PooledHandler  # noqa: E402
 from console.sockets.routes import websockets  # noqa: E402
 
@@ -44,9 +45,10 @@ def _with_static_files(application: request_bodies.Application) -> Any:
     return served
 
 
-application = ProtocolTypeRouter(
+_console = ProtocolTypeRouter(
     {
         "http": _with_static_files(Endpoint(request_bodies.leave_uploads_unread(_views))),
         "websocket": websockets,
     }
 )
+application = proxy.before(_console)

@@ -45,12 +45,13 @@ class Server(daphne.server.Server):
         port: int,
         *,
         body_limit: Callable[[str, str], int],
+        body_limit_at: Callable[[str], int | None] = lambda host: None,
         client_timeout_seconds: float = 60,
         **options: Any,
     ) -> None:
-        """`body_limit` gives the most bytes that a method and path may carry."""
+        """`body_limit` gives the most bytes that a method and path may carry, unless its host has a limit."""
         super().__init__(application, endpoints=[(host, port)], server_name="stockade", **options)
-        self.body_limit = body_limit
+        self.body_limit, self.body_limit_at = body_limit, body_limit_at
         self.client_timeout_seconds = client_timeout_seconds
         self.connections: dict[Any, dict[str, Any]] = {}
         self.transports = Connections(descriptor_limit() // DESCRIPTORS_PER_CONNECTION)

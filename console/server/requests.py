@@ -46,7 +46,10 @@ class StreamingRequest(WebRequest):
         self.requestHeaders.removeHeader(b"daphne-root-path")
         expectation = (self.getHeader(b"expect") or b"").lower()
         self._needs_continue = expectation == b"100-continue" and version == b"HTTP/1.1" and length != 0
-        self._limit = self.server.body_limit(method.decode("latin-1"), unquote(self.path.decode("latin-1")))
+        host, path = (self.getHeader(b"host") or b"").decode("latin-1"), unquote(self.path.decode("latin-1"))
+        self._limit = self.server.body_limit_at(host) or self.server.body_limit(
+            method.decode("latin-1"), path
+        )
         if length is not None and length > self._limit:
             self._refuse_body()
         elif length != 0 and (self.getHeader(b"upgrade") or b"").lower() == b"websocket":

@@ -1,4 +1,7 @@
-"""Websockets with back-pressure, which stay open for as long as the peer answers pings."""
+"""Websockets with back-pressure, which stay open for as long as the peer answers pings.
+
+One that is accepted with `tunnel` carries raw bytes, and leaves frames and pings to its ends.
+"""
 
 import asyncio
 import time
@@ -15,6 +18,7 @@ GOING_AWAY = 1001
 
 class FlowControlledWebSocket(WebSocketProtocol):
     _refusal_headers: Sequence[tuple[str, object]] = ()
+    _is_tunnel = False
 
     def connectionMade(self) -> None:
         self.inbox = Inbox(self.transport)
@@ -32,6 +36,8 @@ class FlowControlledWebSocket(WebSocketProtocol):
         if self.state == self.STATE_CONNECTING and hasattr(self, "handshake_deferred"):
             # A client must wait to be accepted. Autobahn would buffer all that it sends until then.
             self.dropConnection(abort=True)
+        elif self._is_tunnel:
+            self.inbox.put_nowait({"type": "websocket.receive", "bytes": data})
         else:
             super().dataReceived(data)
 
@@ -45,6 +51,11 @@ class FlowControlledWebSocket(WebSocketProtocol):
         if self._handshake_pending and "status" in message:
             self._refusal_headers = message.get("headers", ())
             self._refuse(message["status"], message["reason"])
+        elif self._handshake_pending and message.get("tunnel"):
+            self._is_tunnel = True
+            self.serverAccept((message["subprotocol"], {"Set-Cookie": message["cookies"]}))
+        elif self._is_tunnel and self.state == self.STATE_OPEN:
+            self.transport.write(message["bytes"])
         elif self.state == self.STATE_OPEN or self._handshake_pending:
             self.handle_reply(message)
         else:
@@ -75,7 +86,10 @@ class FlowControlledWebSocket(WebSocketProtocol):
         self.sendCloseFrame(code=code or 1000)
 
     def application_ended(self, *, failed: bool) -> None:
-        if failed and (self._handshake_pending or self.state == self.STATE_OPEN):
+        if self._is_tunnel:
+            # A close frame could land in the middle of another.
+            self.dropConnection(abort=False)
+        elif failed and (self._handshake_pending or self.state == self.STATE_OPEN):
             self.handle_exception(None)
         elif self._handshake_pending:
             self.serverReject()
@@ -83,11 +97,11 @@ class FlowControlledWebSocket(WebSocketProtocol):
             self.serverClose()
 
     def going_away(self) -> None:
-        if self.state == self.STATE_OPEN:
+        if self.state == self.STATE_OPEN and not self._is_tunnel:
             self.sendCloseFrame(code=GOING_AWAY)
 
     def check_timeouts(self) -> None:
-        if self.state != self.STATE_OPEN:
+        if self.state != self.STATE_OPEN or self._is_tunnel:
             return
         now = time.monotonic()
         if self.inbox.paused:

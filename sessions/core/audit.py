@@ -24,6 +24,7 @@ LOGGED_DETAILS = {
         "publication",
         "upload",
         "checkpoint",
+        "preview",
     ),
 }
 

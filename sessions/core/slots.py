@@ -54,9 +54,9 @@ class Pool:
         self._size, self._per_tenant = size, per_tenant
         self.held: Counter[int] = Counter()
 
-    def has_room_for(self, tenant: int) -> bool:
+    def has_room_for(self, tenant: int, portion: float = 1) -> bool:
         share = (self._size - self.held.total()) / 2
-        return self.held[tenant] < min(self._per_tenant, max(GUARANTEED_SLOTS, share))
+        return self.held[tenant] < portion * min(self._per_tenant, max(GUARANTEED_SLOTS, share))
 
 
 @cache
@@ -86,12 +86,12 @@ class Slot:
     def taken(self) -> bool:
         return self._pool is not None
 
-    def take(self, tenants: list[int]) -> None:
-        """Count it against whichever of these has the fewest."""
+    def take(self, tenants: list[int], portion: float = 1) -> None:
+        """Count it against whichever of these has the fewest, if that holds under `portion` of its limit."""
         with _lock:
             pools = _pools()[self.kind]
             self.tenant = min(tenants, key=pools[0].held.__getitem__)
-            self._pool = next((pool for pool in pools if pool.has_room_for(self.tenant)), None)
+            self._pool = next((pool for pool in pools if pool.has_room_for(self.tenant, portion)), None)
             if self._pool is None:
                 self.refused = True
                 raise TooMany(

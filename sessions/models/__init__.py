@@ -12,6 +12,7 @@ from sessions.models.invitations import Invitation
 from sessions.models.jobs import Job, Step
 from sessions.models.lifetimes import Lifetime
 from sessions.models.nodes import Node, RevokedDigest
+from sessions.models.previews import Preview, PreviewLogin
 from sessions.models.runtime_classes import RuntimeClass
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
@@ -44,6 +45,8 @@ __all__ = [
     "Member",
     "Node",
     "PasswordAttempt",
+    "Preview",
+    "PreviewLogin",
     "Publication",
     "RevokedDigest",
     "Role",
