@@ -125,12 +125,13 @@ def replace_revoked(session: Session, offered: Catalog | None = None) -> Replace
     fields["runtime"]["overhead_mb"] = session.runtime.get("overhead_mb", chosen.overhead_mb)
     image = Image(session.image, session.image_digest, 0, revoked=session.image_digest in revoked)
     if not image.revoked:
-        imported = TenantImage.objects.filter(digest=image.digest).exists()
+        imported = TenantImage.objects.filter(digest=image.digest).exclude(digest="").exists()
         available.require_compatible(replace(image, imported=imported), chosen)
     else:
         # Its name may be gone from the node too.
         with suppress(Invalid):
-            image = offered.image(session.image, None if chosen.withholds_root else session.tenant)
+            named = offered.image(session.image, None if chosen.withholds_root else session.tenant)
+            image = image if named.build else named
     if image.revoked:
         raise _no_replacement("image_revoked", f"its image, {image.name}")
     if build.revoked:

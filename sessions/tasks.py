@@ -17,7 +17,14 @@ from sessions.content import erasing, transfers, uploads
 from sessions.core import idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
-from sessions.lifecycle import checkpoint_collection, image_imports, over_quota, rollback, spares
+from sessions.lifecycle import (
+    checkpoint_collection,
+    image_builds,
+    image_imports,
+    over_quota,
+    rollback,
+    spares,
+)
 from sessions.nodes.node import LOCAL, node_named
 from sessions.review import artifacts, importing, job_steps
 from sessions.work import previews
@@ -106,6 +113,7 @@ def advance_jobs() -> None:
 @shared_task
 @_one_at_a_time
 def advance_images() -> None:
+    image_builds.advance_all()
     image_imports.advance_all()
 
 

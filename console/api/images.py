@@ -25,7 +25,7 @@ class NewImage(Body):
 
 
 class ProgressOut(Schema):
-    stage: str = Field(description="`downloading`, `waiting` or `unpacking`.")
+    stage: str = Field(description="`downloading`, `waiting` or `unpacking`. For a build, its step in words.")
     downloaded_bytes: int
     download_bytes: int
 
@@ -41,8 +41,8 @@ class ImageOut(Schema):
     digest: str = Field(description="Empty unless it is ready.")
     size_bytes: int
     revoked: bool
-    state: Literal["importing", "ready", "failed"] = "ready"
-    id: UUID | None = Field(None, description="This and the rest are null for the installation's images.")
+    state: Literal["unbuilt", "building", "importing", "ready", "failed"] = "ready"
+    id: UUID | None = Field(None, description="Null for the installation's images.")
     tenant: str | None = None
     source: str | None = None
     manifest_digest: str | None = Field(None, description="The registry's digest of what was imported.")
@@ -68,11 +68,29 @@ def _describe(images: list[TenantImage]) -> list[dict[str, Any]]:
     ]
 
 
+def _describe_shared(image: available.Image) -> dict[str, Any]:
+    if image.build is None:
+        return vars(image)
+    if cause := image.build.error:
+        return vars(image) | {
+            "state": "failed",
+            "error": {"code": "build_failed", "detail": cause, "host": None},
+        }
+    if stage := image.build.stage:
+        progress = {"stage": stage, "downloaded_bytes": 0, "download_bytes": 0}
+        return vars(image) | {"state": "building", "progress": progress}
+    return vars(image) | {"state": "unbuilt"}
+
+
 @router.get("/images", response=Page[ImageOut])
 def list_images(request: Request, paging: Query[Paging], tenant: str | None = None) -> dict[str, Any]:
-    """The first page begins with all of the installation's images. Those of your tenants follow."""
+    """The first page begins with all of the installation's images. Those of your tenants follow.
+
+    One of the installation's that is `unbuilt` or `failed` is built when a session asks for it.
+    """
     page = page_of(tenant_images.images_for(request.auth, tenant), paging, _describe)
-    return page if paging.cursor else page | {"items": available.current().images + page["items"]}
+    shared = [] if paging.cursor else available.current().images_of(None)
+    return page | {"items": [*map(_describe_shared, shared), *page["items"]]}
 
 
 @router.post("/images", response={201: ImageOut}, openapi_extra=IDEMPOTENT)

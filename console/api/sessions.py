@@ -113,7 +113,7 @@ class SessionOut(BaseModel):
     name: str
     labels: dict[str, str]
     image: str
-    image_digest: str
+    image_digest: str = Field(description="Empty until its image has been built.")
     runtime_class: str
     keeps: str = Field(description="What its next suspension will keep: `snapshot` or `files`.")
     runtime_build: str
@@ -138,7 +138,7 @@ class SessionOut(BaseModel):
     waiting_for: str | None = Field(
         None,
         description="While queued: `running`, `cpus`, `memory_mb`, `disk`, `kept_room`, `unsaved`, "
-        "`turn` or `machine`.",
+        "`turn`, `machine` or `image`.",
     )
     storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None

@@ -168,6 +168,8 @@ def waiting_for_label(place: Place) -> str:
         return "Sessions ahead of it"
     if place.waiting_for == "machine":
         return "A machine in the cluster"
+    if place.waiting_for == "image":
+        return "Its image to be built"
     scope = "Quota" if place.reason == "tenant_quota" else "Host"
     return f"{scope}: {_RESOURCE_LABELS.get(place.waiting_for, place.waiting_for)}"
 

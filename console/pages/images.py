@@ -35,7 +35,7 @@ def list_images(request: UserRequest, slug: str) -> HttpResponse:
     form.fields["credential"].widget.choices = [("", "None"), *((name, name) for name in names)]
     shared = []
     with suppress(Unavailable):
-        shared = [image.name for image in available.current().images]
+        shared = [image.name for image in available.current().images_of(None)]
     return render_page(
         request,
         "images/list.html",

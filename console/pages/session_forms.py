@@ -230,10 +230,11 @@ class NewSessionForm(SessionForm):
         self.initial["inputs"] = [str(upload.id)]
 
     def set_catalog_choices(self, catalog: available.Catalog, tenant: Tenant) -> None:
-        images = [image.name for image in catalog.images_of(tenant) if not image.revoked] or [
-            available.DEFAULT_IMAGE
-        ]
-        self.fields["image"].widget.choices = [(name, name) for name in images]
+        self.fields["image"].widget.choices = [
+            (image.name, f"{image.name} (built on first use)" if image.build else image.name)
+            for image in catalog.images_of(tenant)
+            if not image.revoked
+        ] or [(available.DEFAULT_IMAGE, available.DEFAULT_IMAGE)]
         if revoked := ", ".join(image.name for image in catalog.images_of(tenant) if image.revoked):
             reason = f"The operator has revoked {revoked}. No session can start on a revoked image."
             self.fields["image"].help_text = reason

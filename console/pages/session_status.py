@@ -99,7 +99,8 @@ class SessionStatus:
                 return f"Awake because {get_text_list(reasons, 'and')}."
             return "Idle, and using no CPU." if self.live.frozen else "Idle." if self.live.suspends_at else ""
         if place := self.live.place:
-            return f"Number {place.position:,} in the queue. {place.detail}"
+            number = "" if place.waiting_for == "image" else f"Number {place.position:,} in the queue. "
+            return number + place.detail
         if session.state == State.ENDED:
             return _END_REASONS.get(session.reason, "Deleted.")
         if session.seed and session.seed.session_id == session.pk and session.state in Session.IN_TRANSIT:

@@ -60,7 +60,8 @@ class Link:
         self._pong: tuple[int, GuestMessage] = (0, {})
         self._changes = Changes()
         self.version: int | None = None
-        self.trust = ""
+        self.trust = self._git_config = ""
+        self._accepting = False
         self.closed = False
         self.takes_input = True
         self._reading = in_background(self._read())
@@ -96,7 +97,14 @@ class Link:
         self.send(Kind.CLOSE, stream_id)
 
     def accept_connections(self, accept: bool) -> None:
+        self._accepting = accept
         self.send(Kind.MESSAGE, payload=pack({"accept": accept}))
+
+    def set_git_config(self, text: str) -> None:
+        if text != self._git_config:
+            self._git_config = text
+            # Agents of every release require `accept`, and older ones ignore the rest.
+            self.send(Kind.MESSAGE, payload=pack({"accept": self._accepting, "git_config": text}))
 
     def block_input(self) -> None:
         """Before a snapshot: end the transfers, and hold back what would be lost with the pipe."""

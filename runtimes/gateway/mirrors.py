@@ -27,7 +27,7 @@ if any(url.startswith(PyPI.url) for url in (options.index_url, *options.extra_in
 @dataclass(frozen=True)
 class Mirrors:
     destinations: list[Destination]
-    # Points a sandbox's tools at the same places, by URLs with placeholders. apt's are in the image already.
+    # Points a sandbox's tools at the same places, by URLs with placeholders.
     env: dict[str, str]
     with_secrets: list[Mirror] = field(default_factory=list)
 
@@ -61,13 +61,24 @@ def _npm_url() -> str:
     return configured or _output_of("npm", "config", "get", "registry", *options)
 
 
-def _apt_mirrors() -> list[Mirror]:
+def _apt_mirrors() -> tuple[list[Mirror], list[str]]:
+    """With the lines of a sandbox's sources.list."""
     with suppress(OSError, SetupError):
-        return [each for each in apt_sources.mirrors_of(apt_sources.host_sources()) if _is_usable(each.url)]
-    return []
+        sources = apt_sources.host_sources()
+        found = apt_sources.mirrors_of(sources)
+        usable = [each for each in found if _is_usable(each.url)]
+        shown = apt_sources.for_guests(sources, apt_sources.Distribution.of_host()) if usable == found else []
+        return usable, [source.line() for source in shown]
+    return [], []
 
 
-def of_tools(pip_urls: str, npm_url: str, file_hosts: str = "", apt: Sequence[Mirror] = ()) -> Mirrors:
+def of_tools(
+    pip_urls: str,
+    npm_url: str,
+    file_hosts: str = "",
+    apt: Sequence[Mirror] = (),
+    apt_lines: Sequence[str] = (),
+) -> Mirrors:
     pip, npm = _named("pip", pip_urls), _named("npm", npm_url)
     env: dict[str, str] = {}
     if pip:
@@ -81,6 +92,9 @@ def of_tools(pip_urls: str, npm_url: str, file_hosts: str = "", apt: Sequence[Mi
         env["PIP_TRUSTED_HOST"] = " ".join(plain)
     if npm:
         env["NPM_CONFIG_REGISTRY"] = npm[0].guest_url
+    # For the image's wrapper of apt.
+    if apt_lines:
+        env["STOCKADE_APT_SOURCES"] = "|".join(apt_lines)
     found = [*pip, *_named("files", file_hosts), *npm, *apt]
     destinations = list(dict.fromkeys(each.destination for each in found))
     return Mirrors(destinations, env, [each for each in found if each.secrets])
@@ -91,4 +105,4 @@ def discover() -> Mirrors:
     indexes, _, file_hosts = next(
         filter(None, (_output_of(python, "-c", _PIP_QUERY) for python in pythons)), ""
     ).partition("\n")
-    return of_tools(indexes, _npm_url(), file_hosts, _apt_mirrors())
+    return of_tools(indexes, _npm_url(), file_hosts, *_apt_mirrors())

@@ -1,4 +1,4 @@
-"""The environment variables that pass credential placeholders to a sandbox's tools."""
+"""The settings that pass credential placeholders, and the owner's name, to a sandbox's tools."""
 
 from typing import NamedTuple
 
@@ -26,3 +26,14 @@ def environment(placeholders: list[Placeholder]) -> dict[str, str]:
     for number, (key, value) in enumerate(settings):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return env | ({"GIT_CONFIG_COUNT": str(len(settings))} if settings else {})
+
+
+def git_identity(username: str) -> str:
+    """As the text of a git configuration file. Stockade knows no address, unless the name is one."""
+    address = username if "@" in username else f"{username}@stockade.invalid"
+    return f"[user]\n\tname = {_quoted(username)}\n\temail = {_quoted(address)}\n"
+
+
+def _quoted(value: str) -> str:
+    printable = "".join(filter(str.isprintable, value))
+    return '"' + printable.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -5,6 +5,8 @@ import os
 from functools import cache
 
 ENVIRONMENT_FILE = "/etc/stockade/environment-v1.json"
+# The agent keeps the identity of the session's owner here, and each image's /etc/gitconfig includes it.
+GIT_CONFIG_FILE = "/run/stockade/gitconfig"
 HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost\n"
 BASH = "/bin/bash"
 

@@ -12,6 +12,7 @@ from runtimes.channel.flow import CONNECTION_WINDOW_BYTES, MAX_CONNECTIONS, OUTP
 from runtimes.channel.frames import Kind, pack
 from runtimes.guest.boot import RUN_FOLDER
 from runtimes.guest.connections import Connection
+from runtimes.guest.image import GIT_CONFIG_FILE
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Stream, uplink
 
@@ -43,6 +44,12 @@ ENVIRONMENT = {
 }
 
 
+def _replace_file(path: str, content: bytes | bytearray) -> None:
+    with open(f"{path}.new", "wb") as file:
+        file.write(content)
+    os.rename(f"{path}.new", path)
+
+
 class Trust(Stream):
     """The certificates that the sandbox's tools should trust. The gateway's own is among them."""
 
@@ -56,9 +63,7 @@ class Trust(Stream):
         self.consumed(len(data))
 
     def on_input_end(self) -> None:
-        with open(f"{BUNDLE}.new", "wb") as file:
-            file.write(self._bundle)
-        os.rename(f"{BUNDLE}.new", BUNDLE)
+        _replace_file(BUNDLE, self._bundle)
         Trust.sha256 = hashlib.sha256(self._bundle).hexdigest()
         self.finish()
 
@@ -97,12 +102,15 @@ class Outbound(Connection):
 
 
 class Proxy:
+    # A microVM that runs Docker listens on its containers' bridges too.
+    address = "127.0.0.1"
+
     def __init__(self, streams: dict[int, Stream]) -> None:
         self._streams = streams
         self._ids = itertools.count(2, 2)
         self._open: set[Outbound] = set()
         self._accepting = False
-        self._listener = socket.create_server(("127.0.0.1", PORT), backlog=1024)
+        self._listener = socket.create_server((self.address, PORT), backlog=1024)
         self._listener.setblocking(False)
         for path, text in _SETTINGS_FILES.values():
             with open(path, "w") as file:
@@ -112,6 +120,10 @@ class Proxy:
         """Around a snapshot, new connections wait in the backlog and go through on waking."""
         self._accepting = message["accept"]
         self._update()
+        if "git_config" in message:
+            # An error here would drop the frames that came with this one.
+            with suppress(OSError):
+                _replace_file(GIT_CONFIG_FILE, message["git_config"].encode())
 
     def _update(self) -> None:
         if self._accepting and len(self._open) < MAX_CONNECTIONS:

@@ -17,13 +17,14 @@ from runtimes.base.tools import SetupError, find_tool, run_tool
 from runtimes.drivers import cgroups
 from runtimes.images import unprivileged_build
 from runtimes.images.apt_sources import host_sources
-from runtimes.images.image_store import ImageStore
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 
 ARCHITECTURES = ("x86_64", "aarch64")
 OLDEST_KERNEL = (5, 6)
 LOOP_CONTROL = Path("/dev/loop-control")
 FILESYSTEMS = Path("/proc/filesystems")
 CAP_SYS_ADMIN = 21
+REBUILD_ADVICE = "The next start tries to build the new one, as does `stockade image build default`."
 COMFORTABLE_FREE_BYTES = 5 * 2**30
 
 
@@ -166,6 +167,8 @@ def _image(layout: Layout) -> Finding:
     try:
         if image := ImageStore(layout.images).current_default():
             return Finding("default image", "ok", f"{image.digest[:19]}, {image.size_bytes // 2**20} MiB")
+        if ImageStore(layout.images).named(DEFAULT_NAME):
+            return Finding("default image", "warn", "It is from an earlier release.", REBUILD_ADVICE)
         if os.geteuid() != 0 and not drivers.need_root() and (why := unprivileged_build.why_unavailable()):
             return Finding("default image", "fail", why, unprivileged_build.IMPORT_ADVICE)
         return Finding(

@@ -8,9 +8,9 @@ from runtimes.base.layout import Layout
 from runtimes.base.tools import Progress, SetupError
 from runtimes.drivers.contract import Runtime
 from runtimes.host import checks
-from runtimes.images import garbage
+from runtimes.images import garbage, private_apt
 from runtimes.images.agents import AgentStore
-from runtimes.images.image_store import ImageStore
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 
 
 def refuse_unfit_host() -> None:
@@ -29,10 +29,21 @@ def prepare(layout: Layout, progress: Progress) -> list[Runtime]:
         )
     images = ImageStore(layout.images)
     programs = packages.FOR_SESSIONS if drivers.need_root() else {}
-    programs = programs | ({} if images.current_default() or os.geteuid() != 0 else packages.FOR_IMAGES)
     packages.install(packages.missing_packages(programs), progress)
-    images.ensure_default(progress)
+    ensure_default_image(images, progress)
     return [drivers.host_of(name).prepare(layout, progress) for name in drivers.enabled()]
+
+
+def ensure_default_image(images: ImageStore, progress: Progress) -> None:
+    """A host that has an earlier release's image starts even if it cannot build this one's."""
+    if images.current_default() or not images.named(DEFAULT_NAME):
+        images.ensure_default(progress)
+        return
+    try:
+        private_apt.require_mirror()
+        images.ensure_default(progress)
+    except (SetupError, OSError) as error:
+        progress(f"{error}\nWarning: new sessions get the earlier default image. {checks.REBUILD_ADVICE}")
 
 
 def register(layout: Layout, runtimes: list[Runtime]) -> None:

@@ -141,6 +141,9 @@ def refuse_to_wait(waiting: str) -> None:
 def collect(store: Path, progress: Progress, *, grace_seconds: float = GRACE_SECONDS) -> Collected:
     stores = {kind: DigestStore(store / f"{kind}s") for kind in KINDS if (store / f"{kind}s").is_dir()}
     collected = Collected()
+    # Taking this lock removes what a killed build has left.
+    with suppress(BlockingIOError, FileNotFoundError), ImageStore(store).build_folder.locked(refuse_to_wait):
+        pass
     with ExitStack() as locks:
         for entries in stores.values():
             locks.enter_context(entries.locked(progress))

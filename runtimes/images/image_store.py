@@ -9,21 +9,23 @@ import re
 import shutil
 import stat
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from runtimes.base.durable import sync_path
+from runtimes.base.durable import sync_filesystem, sync_path
 from runtimes.base.tools import Progress, SetupError, search_path
 from runtimes.images import default_image, interpreter, layers, oci, provisioning, unprivileged_build
 from runtimes.images.digest_store import DigestStore, read_manifest, write_manifest
+from runtimes.images.recipes import Recipe
 from runtimes.images.tree import Tree
 
 DEFAULT_NAME = "default"
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
 NAME_SUFFIX = ".name.json"
+SAVING = "saving the image"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Image:
     rootfs: Path
     size_bytes: int
     source: str = ""
+
+    @property
+    def imported(self) -> bool:
+        return bool(self.source) and not self.source.startswith("packages:")
 
     @property
     def _tar(self) -> Path:
@@ -69,6 +75,8 @@ def check_name(name: str) -> None:
 class ImageStore:
     def __init__(self, root: Path) -> None:
         self.root, self._entries = root, DigestStore(root / "images")
+        # A build takes minutes, so it has a lock of its own, and holds the store's only to publish.
+        self.build_folder = DigestStore(root / "images/building")
 
     def named(self, name: str) -> Image | None:
         """The image that `name` stands for today."""
@@ -110,26 +118,40 @@ class ImageStore:
         self._entries.ensure_private()
         if image := self.current_default():
             return image
-        with self._entries.locked(progress):
-            return self.current_default() or self._build(DEFAULT_NAME, (), progress)
+        with self._locked_for_building(progress):
+            return self.current_default() or self._build(DEFAULT_NAME, Recipe(), progress)
 
-    def build(self, name: str, packages: Sequence[str], progress: Progress) -> Image:
-        with self._locked_for(name, progress):
-            return self._build(name, packages, progress)
+    def build(self, name: str, recipe: Recipe, progress: Progress, *, overwrite: bool = True) -> Image:
+        """Without `overwrite`, an image that has the name, or gets it meanwhile, stays."""
+        check_name(name)
+        with self._locked_for_building(progress):
+            return (None if overwrite else self.named(name)) or self._build(name, recipe, progress, overwrite)
 
-    def _build(self, name: str, packages: Sequence[str], progress: Progress) -> Image:
-        def fill(draft: Path, scratch: Path) -> str:
+    @contextmanager
+    def _locked_for_building(self, progress: Progress) -> Iterator[None]:
+        self._entries.ensure_private()
+        self.build_folder.ensure_private()
+        with self.build_folder.locked(progress):
+            yield
+
+    def _build(self, name: str, recipe: Recipe, progress: Progress, overwrite: bool = True) -> Image:
+        with self.build_folder.draft() as draft, self.build_folder.draft() as scratch:
             if os.geteuid() == 0:
-                default_image.build(draft / "rootfs", scratch, progress, *packages)
+                default_image.build(draft / "rootfs", scratch, progress, recipe)
             else:
-                with unprivileged_build.built(scratch, progress, packages) as tree:
+                with unprivileged_build.built(scratch, progress, recipe) as tree:
                     write_draft(tree, draft)
-            return f"packages: {' '.join(packages)}" if packages else ""
-
-        return self._add(name, fill, progress)
+            progress(f"  {SAVING}")
+            measured = measure_draft(draft)
+            # Before the lock, so that the flush within it is short.
+            sync_filesystem(draft)
+            with self._entries.locked(progress):
+                kept = None if overwrite else self.named(name)
+                return kept or self._publish(name, draft, *measured, str(recipe), progress)
 
     def import_from(self, name: str, source: oci.Source, max_bytes: int, progress: Progress) -> Image:
-        def fill(draft: Path, scratch: Path) -> str:
+        entries = self._entries
+        with self._locked_for(name, progress), entries.draft() as draft, entries.draft() as scratch:
             fetched = oci.fetch(source, scratch, progress)
             progress("Unpacking")
             with layers.unpacked(fetched.layers, scratch, max_bytes) as tree:
@@ -139,10 +161,8 @@ class ImageStore:
                     interpreter.files_from(tree)
                 write_draft(tree, draft)
             unpinned = source.reference.startswith("docker://") and "@" not in source.reference
-            return f"{source.reference}@{fetched.manifest_digest}" if unpinned else source.reference
-
-        with self._locked_for(name, progress):
-            return self._add(name, fill, progress)
+            origin = f"{source.reference}@{fetched.manifest_digest}" if unpinned else source.reference
+            return self._publish(name, draft, *measure_draft(draft), origin, progress)
 
     def remove_name(self, name: str, progress: Progress) -> Image:
         """The image itself stays until it is collected."""
@@ -163,12 +183,11 @@ class ImageStore:
         with self._entries.locked(progress):
             yield
 
-    def _add(self, name: str, fill: Callable[[Path, Path], str], progress: Progress) -> Image:
-        """`fill` gets the draft and a scratch folder, and says where the image came from."""
-        with self._entries.draft() as draft, self._entries.draft() as scratch:
-            source = fill(draft, scratch)
-            digest, size_bytes = measure_draft(draft)
-            self._entries.publish(draft, digest, name=name, size_bytes=size_bytes, source=source)
+    def _publish(
+        self, name: str, draft: Path, digest: str, size_bytes: int, source: str, progress: Progress
+    ) -> Image:
+        """The caller holds the store's lock."""
+        self._entries.publish(draft, digest, name=name, size_bytes=size_bytes, source=source)
         if replaced := self.named(name):
             self._entries.touch(replaced.digest)
         write_manifest(self._pointer(name), digest=digest, recipe=default_image.RECIPE, source=source)

@@ -3,11 +3,12 @@
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from runtimes.base.tools import SetupError, run_tool
-from runtimes.images.apt_sources import APT_FOLDER, Source, errors_without_tokens
+from runtimes.images.apt_sources import APT_FOLDER, Source, errors_without_tokens, host_sources
 
 CONNECTION_SETTING = re.compile(
     r"Acquire::(https?::|ftp::|Check-Valid-Until |Check-Date |ForceIPv[46] |Retries )", re.IGNORECASE
@@ -32,6 +33,12 @@ def write_sources(path: Path, sources: Sequence[Source]) -> None:
     path.write_text("".join(source.line() + "\n" for source in sources))
 
 
+def require_mirror() -> None:
+    """Fails within a minute where a build, with its retries, would wait many for a silent mirror."""
+    with tempfile.TemporaryDirectory() as folder:
+        PrivateApt(Path(folder), host_sources()).update("-oAcquire::Retries=0", "-oAcquire::http::Timeout=10")
+
+
 class PrivateApt:
     """An apt whose sources, lists and hooks are all its own, under `folder`."""
 
@@ -49,9 +56,13 @@ class PrivateApt:
             'APT::Sandbox::User "root";\n' + connection_settings()
         )
 
+    def update(self, *options: str) -> None:
+        purpose = "read the package lists from the mirror"
+        self._run("apt-get", "update", "--error-on=any", *options, purpose=purpose)
+
     def versions(self, package: str) -> list[str]:
         """Every version of `package` that the sources offer."""
-        self._run("apt-get", "update", "--error-on=any", purpose="read the package lists from the mirror")
+        self.update()
         listing = self._run("apt-cache", "madison", package, purpose=f"look up {package}")
         return [line.split("|")[1].strip() for line in listing.splitlines() if line.count("|") == 2]
 

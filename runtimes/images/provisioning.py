@@ -9,7 +9,7 @@ from runtimes.images.default_image import FILES, ROOT_FOLDERS, USER_FOLDERS, USE
 from runtimes.images.tree import Node, Tree
 
 MAX_ENVIRONMENT_BYTES = 32 * 1024
-MAX_ACCOUNTS_BYTES = 2**20
+MAX_EDITED_BYTES = 2**20
 SHARED_FILES = ("etc/hostname", "etc/hosts", "etc/resolv.conf", "tmp/.keep")
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
@@ -30,15 +30,21 @@ def provision(tree: Tree, variables: list[str], progress: Progress) -> None:
     user = f"user:x:{USER_ID}:{USER_ID}::/home/user:{shell}"
     _add_account(tree, "etc/passwd", root=f"root:x:0:0:root:/root:{shell}", user=user)
     _add_account(tree, "etc/group", root="root:x:0:", user=f"user:x:{USER_ID}:")
+    git_config = _text_of(tree, "etc/gitconfig").removeprefix(FILES["etc/gitconfig"])
+    tree.write("etc/gitconfig", FILES["etc/gitconfig"] + git_config)
     _add_environment(tree, variables)
+
+
+def _text_of(tree: Tree, path: str) -> str:
+    node = tree.find(path)
+    if node and node.size > MAX_EDITED_BYTES:
+        raise SetupError(f"The image's /{path} has more than {MAX_EDITED_BYTES} bytes.")
+    return node.read().decode(errors="surrogateescape") if node else ""
 
 
 def _add_account(tree: Tree, path: str, *, root: str, user: str) -> None:
     """Ours comes before another with its id, since a look-up takes the first."""
-    node = tree.find(path)
-    if node and node.size > MAX_ACCOUNTS_BYTES:
-        raise SetupError(f"The image's /{path} has more than {MAX_ACCOUNTS_BYTES} bytes.")
-    lines = node.read().decode(errors="surrogateescape").splitlines() if node else []
+    lines = _text_of(tree, path).splitlines()
     root = next((line for line in lines if line.startswith("root:")), root)
     others = [line for line in lines if not line.startswith(("root:", "user:"))]
     tree.write(path, "\n".join([root, user, *others]) + "\n")

@@ -61,9 +61,9 @@ class Tree:
         parent, _, name = path.rpartition("/")
         self.folder(parent).children[name] = node
 
-    def write(self, path: str, text: str) -> None:
+    def write(self, path: str, text: str, mode: int = 0o644) -> None:
         content = text.encode(errors="surrogateescape")
-        self.put(path, Node("file", 0o644, size=len(content), open=partial(io.BytesIO, content)))
+        self.put(path, Node("file", mode, size=len(content), open=partial(io.BytesIO, content)))
 
     def remove_files(self, patterns: Sequence[str]) -> None:
         """A `*` matches across folders."""

@@ -3,14 +3,15 @@
 import getpass
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runtimes.base.tools import Progress, SetupError, find_tool, run_tool
-from runtimes.images import default_image, layers, provisioning
+from runtimes.images import additions, default_image, layers, provisioning
 from runtimes.images.apt_sources import Distribution, errors_without_tokens, for_guests, host_sources
 from runtimes.images.private_apt import connection_settings, write_sources
+from runtimes.images.recipes import Recipe
 from runtimes.images.tree import Tree
 
 IMPORT_ADVICE = (
@@ -32,7 +33,7 @@ def why_unavailable() -> str | None:
 
 
 @contextmanager
-def built(scratch: Path, progress: Progress, extra: Sequence[str]) -> Iterator[Tree]:
+def built(scratch: Path, progress: Progress, recipe: Recipe) -> Iterator[Tree]:
     if why := why_unavailable():
         raise SetupError(f"{why} {IMPORT_ADVICE}")
     sources, distribution = host_sources(), Distribution.of_host()
@@ -42,13 +43,14 @@ def built(scratch: Path, progress: Progress, extra: Sequence[str]) -> Iterator[T
     compile_python = shlex.quote(default_image.COMPILE_STANDARD_LIBRARY)
     options = [
         *("--mode=unshare", "--variant=minbase", "--format=tar"),
-        "--include=" + ",".join(default_image.packages(distribution, extra)),
+        "--include=" + ",".join(default_image.packages(distribution, recipe.packages)),
         # The namespace's root cannot enter the store, so it is handed the file.
         f"--setup-hook=upload {shlex.quote(str(scratch / 'apt.conf'))} /etc/apt/apt.conf.d/99mmdebstrap",
         *(
             f'--customize-hook=chroot "$1" /usr/bin/{python} -I -c {compile_python}'
             for python in default_image.pythons(distribution)
         ),
+        *additions.fetch(recipe, scratch, progress),
     ]
     try:
         with errors_without_tokens(sources):
@@ -62,9 +64,7 @@ def built(scratch: Path, progress: Progress, extra: Sequence[str]) -> Iterator[T
         raise SetupError(f"{error}\n{IMPORT_ADVICE}") from error
     with layers.unpacked([scratch / "built.tar"], scratch) as tree:
         tree.remove_files(default_image.TRACES)
-        guest_sources = for_guests(sources, distribution)
-        tree.write("etc/apt/sources.list", "".join(source.line() + "\n" for source in guest_sources))
-        for path, text in default_image.FILES.items():
-            tree.write(path, text)
+        for path, text, mode in default_image.files(for_guests(sources, distribution)):
+            tree.write(path, text, mode)
         provisioning.provision(tree, [], progress)
         yield tree

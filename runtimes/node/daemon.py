@@ -26,6 +26,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     entries,
     exports,
     files,
+    image_builds,
     inputs,
     kernels,
     lifecycle,

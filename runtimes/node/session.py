@@ -193,6 +193,7 @@ class Session:
         if lease and self.link:
             seconds = max(0.01, lease.expires_at - time.time())
             self._lease_timer = asyncio.get_running_loop().call_later(seconds, self.enforce_lease)
+            self.link.set_git_config(lease.git_config)
         self.egress.enforce_lease()
         # Or the time that it is frozen for would count as idleness, and against its commands' timeouts.
         unleased = lease is None and self.activity is not None and self.driver.can_freeze

@@ -1,4 +1,4 @@
-"""Calls that import and erase a tenant's own images."""
+"""Calls that build a shipped image, and that import and erase a tenant's own."""
 
 from typing import Literal
 from uuid import UUID
@@ -53,3 +53,19 @@ class EraseImage(Request[bool]):
     """Stop the import, and remove what it made. False if the store is busy, and the call must be repeated."""
 
     image: UUID
+
+
+class ImageBuildStatus(Struct):
+    """At most one field is set. None is, if nobody has asked for the image."""
+
+    stage: str = ""
+    error: str = ""
+    digest: str = ""
+
+
+class AdvanceImageBuild(Request[ImageBuildStatus]):
+    """Begin to build a shipped image, unless it exists or is being built."""
+
+    name: str
+    # After a failure, a new asker begins the build again.
+    asker: str

@@ -72,6 +72,8 @@ class Lease:
     tenant_weight: float = 1
     # The package mirrors that have secrets in their URLs.
     mirrors: list[Mirror] = field(default_factory=list)
+    # Its owner's identity for git. As variables, it would override the user's own settings.
+    git_config: str = ""
 
     def admit(self, to: Destination) -> bool:
         """Whether the destination may have a non-public address. Raises Denied if it is not allowed."""

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from runtimes.protocol.images import ImageBuildStatus
 from runtimes.protocol.messages import Message, Request, SessionRequest, StreamRequest
 from runtimes.protocol.specs import BuildInfo, Capabilities, Options
 
@@ -71,6 +72,8 @@ class Catalog(Struct):
     # By driver, with the current one first.
     builds: dict[str, list[BuildInfo]]
     images: list[ImageInfo]
+    # The images that are built on first use, and have not been.
+    unbuilt: dict[str, ImageBuildStatus]
 
 
 class GetCatalog(Request[Catalog]):

@@ -84,6 +84,11 @@ def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
     return awaiting.values_list("pk", "reason", "reason_detail")
 
 
+def awaiting_images() -> QuerySet[Session, tuple[Any, ...]]:
+    awaiting = Session.objects.filter(Session.AWAITS_IMAGE).order_by("changed_at")
+    return awaiting.values_list("pk", "reason", "reason_detail")
+
+
 def held() -> dict[Line, Resources]:
     lines = Session.objects.filter(charged=True).values_list("tenant", "priority")
     thawed = Q(frozen_mb=None)

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.db import transaction
 
 from runtimes.drivers import DRIVERS, with_defaults
+from runtimes.protocol.images import ImageBuildStatus
 from runtimes.protocol.node import GetCatalog
 from runtimes.protocol.specs import Capabilities, Options
 from sessions import models
@@ -29,6 +30,8 @@ class Image:
     revoked: bool
     # A tenant imported it.
     imported: bool = False
+    # Set while it has no digest, since it is built on first use.
+    build: ImageBuildStatus | None = None
 
 
 @dataclass(frozen=True)
@@ -86,15 +89,20 @@ class Catalog:
     runtime_classes: list[RuntimeClass]
     # Of each driver's, the one that new sandboxes get is first.
     builds: list[Build]
+    unbuilt: list[Image] = field(default_factory=list)
 
     def images_of(self, tenant: Tenant | None) -> list[Image]:
         """The installation's come first, so that none is shadowed. The tenant's own are read afresh."""
         own = TenantImage.objects.filter(TenantImage.USABLE, tenant=tenant).order_by("name") if tenant else ()
         revoked = revoked_digests() if own else []
-        return self.images + [
-            Image(each.name, each.digest, each.size_bytes, each.digest in revoked, imported=True)
-            for each in own
-        ]
+        return (
+            self.images
+            + self.unbuilt
+            + [
+                Image(each.name, each.digest, each.size_bytes, each.digest in revoked, imported=True)
+                for each in own
+            ]
+        )
 
     def image(self, name: str | None, tenant: Tenant | None = None) -> Image:
         images = self.images_of(tenant)
@@ -166,7 +174,9 @@ def current() -> Catalog:
         for driver, kept in found.builds.items()
         for each in kept
     ]
-    return Catalog(images, [_as_offered(row, found.classes[name]) for name, row in defined.items()], builds)
+    classes = [_as_offered(row, found.classes[name]) for name, row in defined.items()]
+    unbuilt = [Image(name, "", 0, revoked=False, build=status) for name, status in found.unbuilt.items()]
+    return Catalog(images, classes, builds, unbuilt)
 
 
 def _as_offered(row: models.RuntimeClass, can: Capabilities | str) -> RuntimeClass:

@@ -67,7 +67,7 @@ def read(only: Session | None) -> dict[UUID, Lease]:
         granted[grant.session_id].append(grant)
     installation, tenants = Installation.current(), Tenant.objects.filter(pk__in=leased.values("tenant"))
     weights = {tenant.pk: quota_of(tenant, installation).weight for tenant in tenants}
-    for session in leased:
+    for session in leased.select_related("owner"):
         authority: dict[str, Any] = {"admitted": False}
         if session.pk not in barred and not session.awaits_thaw:
             authority = _authority(session, rules[session.tenant_id], granted[session.pk])
@@ -101,6 +101,7 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
         "secrets": secrets,
         "env": env,
         "mirrors": packages.mirrors_of(rules),
+        "git_config": tool_env.git_identity(session.owner.name),
     }
 
 

@@ -58,7 +58,7 @@ def import_image(
         reference = image_references.parse(source)
     except ValueError as error:
         raise Invalid("source", str(error)) from None
-    taken = {available.DEFAULT_IMAGE, *(image.name for image in available.current().images)}
+    taken = {available.DEFAULT_IMAGE, *(image.name for image in available.current().images_of(None))}
 
     def create() -> TenantImage:
         if name in taken:

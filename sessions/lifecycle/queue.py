@@ -32,6 +32,7 @@ RESOURCES = {
 }
 _FIELDS = {"cpus": "limits.cpus", "memory_mb": "limits.memory_mb", "host_memory_mb": "limits.memory_mb"}
 YIELDED = "It yielded to another tenant, and continues by itself when there is room."
+BUILDING = "Its image is being built for its first use, which takes a few minutes."
 
 # Set while Stockade shuts down, when capacity freed by a suspension must not start a queued session.
 closed = threading.Event()
@@ -47,6 +48,8 @@ class Place:
 
 
 def explain(wait: Wait) -> str:
+    if wait.lacks == "image":
+        return BUILDING
     if wait.lacks == "turn":
         return "Waiting behind sessions that need more capacity than is free."
     if wait.lacks == "unsaved":
@@ -87,7 +90,8 @@ def apply(session: Session) -> Wait | None:
             raise Invalid(_FIELDS[never.lacks], too_large(never), code="never_fits")
         raise Forbidden("never_fits", too_large(never))
     # Behind a long line, the front that was read may all fit while others still wait unseen.
-    if not others_waiting and claim in plan.start and len(plan.start) <= queue_state.MAX_PER_PASS:
+    fits = not others_waiting and claim in plan.start and len(plan.start) <= queue_state.MAX_PER_PASS
+    if fits and session.image_digest:
         return None
     if used.queued >= quota.max_queued:
         raise TooMany(
@@ -95,6 +99,8 @@ def apply(session: Session) -> Wait | None:
             f"The session cannot run yet, and {tenant} is at its quota of {quota.max_queued} queued "
             "sessions. Try again later, or suspend another session.",
         )
+    if not session.image_digest:
+        return Wait("building_image", "image")
     return plan.waits.get(claim.line, Wait("host_capacity", "turn"))
 
 
@@ -218,6 +224,7 @@ def places() -> dict[Any, Place]:
         why[line] = (wait.reason, wait.lacks.removeprefix("host_"), explain(wait))
     in_order = [(key, (reason, "machine", detail)) for key, reason, detail in queue_state.awaiting_machines()]
     in_order += [(claim.id, why[claim.line]) for claim in ordered]
+    in_order += [(key, (reason, "image", detail)) for key, reason, detail in queue_state.awaiting_images()]
     yielded = {claim.id for claim in claims if claim.thaws}
     yielded.update(Session.objects.filter(returns=True).values_list("pk", flat=True))
     return {

@@ -138,7 +138,7 @@ def replenish() -> None:
 def _reserve(usual: Session) -> Spare | None:
     unsettled = Session.objects.filter(
         state__in=(Session.State.QUEUED, Session.State.STARTING, Session.State.RESUMING)
-    )
+    ).exclude(Session.AWAITS_IMAGE)
     just_made = Session.objects.filter(created_at__gt=timezone.now() - BOOT_DELAY)
     if Spare.objects.count() >= settings.SPARES or unsettled.exists() or just_made.exists():
         return None

@@ -34,8 +34,10 @@ class Session(models.Model):
     IN_TRANSIT = (State.STARTING, State.SUSPENDING, State.RESUMING, State.STOPPING)
     ASLEEP = (State.QUEUED, State.SUSPENDED)
     UNENDED = (*ASLEEP, *IN_TRANSIT, State.RUNNING, State.QUARANTINED)
-    # The two kinds of queued session. The second has been admitted, and its cluster has no machine for it.
-    AWAITS_ROOM = models.Q(state=State.QUEUED, charged=False)
+    # The three kinds of queued session. The first has no `image_digest` until its image is built.
+    # The last has been admitted, and its cluster has no machine for it.
+    AWAITS_IMAGE = models.Q(state=State.QUEUED, reason="building_image")
+    AWAITS_ROOM = models.Q(state=State.QUEUED, charged=False) & ~models.Q(reason="building_image")
     AWAITS_MACHINE = models.Q(state=State.QUEUED, charged=True)
     # It has yielded, and could not be saved. It has no lease until it is admitted again.
     AWAITS_THAW = models.Q(charged=True, frozen_mb__isnull=False)

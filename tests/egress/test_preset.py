@@ -105,7 +105,9 @@ def mirrored(tmp_path_factory):
             rule = stack.operator.ok("POST", "/egress-rules?tenant=default", preset="packages", private=True)
             assert rule["hosts"] == [server.authority for server in (index, extra, registry, apt)]
             (in_image,) = for_guests(list(parse_one_line(source)), distribution)
-            yield SimpleNamespace(stack=stack, session=stack.operator.session(), index=index, source=in_image)
+            yield SimpleNamespace(
+                stack=stack, session=stack.operator.session(), index=index, apt=apt, source=in_image
+            )
 
 
 def test_pip_installs_through_mirrors_whose_pages_repeat_their_secrets(mirrored):
@@ -114,13 +116,25 @@ def test_pip_installs_through_mirrors_whose_pages_repeat_their_secrets(mirrored)
     assert not [secret for secret in SECRETS if secret in said]
 
 
-def test_apt_installs_from_the_sources_that_an_image_gets(mirrored):
-    source, session = mirrored.source, mirrored.session
+def test_apt_follows_the_hosts_mirror_and_needs_no_update(mirrored):
+    """The image was built from another mirror."""
+    source, session, seen = mirrored.source, mirrored.session, mirrored.apt.seen
     session.sh(
-        f"echo 'deb [trusted=yes] {source.uri} {source.suite} main' > /etc/apt/sources.list", user="root"
+        "echo 'APT::Get::AllowUnauthenticated 1; Acquire::AllowInsecureRepositories 1;' > /etc/apt/apt.conf",
+        user="root",
     )
-    assert APT_TOKEN not in session.sh("apt-get update 2>&1 && apt-get install -y fifth 2>&1", user="root")
-    assert session.sh("cat /opt/fifth") == "fifth"
+
+    def asks_the_mirror(before):
+        count = len(seen)
+        session.sh(f"{before}; sudo apt show fifth")
+        return len(seen) > count
+
+    assert APT_TOKEN not in session.sh("sudo apt-get install -y fifth 2>&1")
+    assert session.sh("cat /opt/fifth /etc/apt/sources.list") == f"fifth\n{source.line()}"
+    assert not asks_the_mirror("true")
+    assert asks_the_mirror("sudo touch -d '90 days ago' /var/lib/apt/updated /etc/apt/sources.list*")
+    assert asks_the_mirror("echo '# mine' | sudo tee -a /etc/apt/sources.list")
+    assert session.sh("tail -n 1 /etc/apt/sources.list") == "# mine"
 
 
 @pytest.mark.soak

@@ -7,8 +7,8 @@ import pytest
 
 from console.cli.main import main
 from runtimes.images.image_store import ImageStore
-from tests import host_programs
-from tests.stack import shared_store
+from tests import builds, host_programs
+from tests.stack import Stack, shared_store
 
 
 @pytest.fixture
@@ -45,3 +45,20 @@ def image(store, skopeo, capfd):
     handler = signal.getsignal(signal.SIGTERM)
     yield run
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def borrowed():
+    """Asked for before `store`, which changes where the shared store seems to be."""
+    return shared_store(), builds.current().binary.parent
+
+
+@pytest.fixture
+def unstarted_stack(borrowed, store):
+    """On the test's own store, which links to the shared one's default image and runsc."""
+    borrowed, build = borrowed
+    default = ImageStore(borrowed).named("default").rootfs.parent
+    for path in (default, default.with_name("default.name.json"), build):
+        (place := store.root / path.relative_to(borrowed)).parent.mkdir(parents=True, exist_ok=True)
+        place.symlink_to(path)
+    return Stack()

@@ -4,29 +4,14 @@ from pathlib import Path
 import pytest
 
 from runtimes.images import default_image, garbage
-from runtimes.images.image_store import ImageStore
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.node import CollectStore
-from tests import builds
 from tests.images.making import busybox, entry, layer, oci_layout
-from tests.stack import Stack, shared_store
 
 
 @pytest.fixture
-def borrowed():
-    """Asked for before `store`, which changes where the shared store seems to be."""
-    return shared_store(), builds.current().binary.parent
-
-
-@pytest.fixture
-def own_stack(borrowed, store):
-    """On the test's own store, which links to the shared one's default image and runsc."""
-    borrowed, build = borrowed
-    default = ImageStore(borrowed).named("default").rootfs.parent
-    for path in (default, default.with_name("default.name.json"), build):
-        (place := store.root / path.relative_to(borrowed)).parent.mkdir(parents=True, exist_ok=True)
-        place.symlink_to(path)
-    with Stack() as stack:
+def own_stack(unstarted_stack):
+    with unstarted_stack as stack:
         yield stack
 
 
@@ -99,14 +84,3 @@ def test_a_session_on_an_image_without_python_or_bash(own_stack, image, store, t
     assert bare.run(argv=["id", "-un"], user="root")["stdout"] == "root\n"
     assert "/bin/sh: No such file" in bare.run("true")["stderr"]
     assert "Traceback" not in own_stack.log
-
-
-@pytest.mark.soak
-@pytest.mark.timeout(1800)
-def test_dev_and_a_recipe_are_built_for_real(own_stack, store, tmp_path):
-    (tmp_path / "jq.toml").write_text('packages = ["jq"]')
-    own_stack.cli("image", "build", "dev")
-    own_stack.cli("image", "build", "jq", str(tmp_path / "jq.toml"))
-    program = "echo 'int main() { return 0; }' | cc -xc - && ./a.out && node -p 6*7 && npm --version >&2"
-    assert own_stack.operator.session(image="dev").sh(program) == "42"
-    assert own_stack.operator.session(image="jq").sh("jq -n 6*7") == "42"

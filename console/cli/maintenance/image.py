@@ -10,6 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
+
 from console.cli.elevation import run_as_root
 from console.cli.maintenance import image_actions
 from console.common import data_folder
@@ -50,7 +52,7 @@ def _request(arguments: argparse.Namespace) -> dict[str, Any]:
         fields["name"] = arguments.name
     if arguments.action == "build":
         recipe = Path(arguments.recipe) if arguments.recipe else recipes.shipped(arguments.name)
-        fields["packages"] = recipes.packages_in(recipe)
+        fields["recipe"] = to_builtins(recipes.read(recipe))
     elif arguments.action == "import":
         fields |= {"source": asdict(_source(arguments)), "max_bytes": arguments.max_mb * 2**20}
     elif arguments.action == "collect":

@@ -9,11 +9,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from msgspec import convert
+
 from runtimes.base import packages as host_packages
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
 from runtimes.images import garbage, oci
 from runtimes.images.image_store import Image, ImageStore
+from runtimes.images.recipes import Recipe
 
 REQUEST_VARIABLE = "STOCKADE_IMAGE_REQUEST"
 
@@ -34,10 +37,8 @@ def _describe_image(image: Image) -> dict[str, Any]:
     return {field: getattr(image, field) for field in ("name", "digest", "size_bytes", "source")}
 
 
-def _build(store: ImageStore, name: str, packages: list[str]) -> Result:
-    if os.geteuid() == 0:
-        host_packages.install(host_packages.missing_packages(host_packages.FOR_IMAGES), _progress)
-    image = store.build(name, packages, _progress)
+def _build(store: ImageStore, name: str, recipe: dict[str, Any]) -> Result:
+    image = store.build(name, convert(recipe, Recipe), _progress)
     return _describe_image(image), [image.digest]
 
 

@@ -11,7 +11,7 @@ from runtimes.drivers.gvisor import download, selection
 from runtimes.drivers.gvisor.driver import UPGRADE_FILE, GvisorRuntime
 from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, warning_for
 from runtimes.images.builds import Build, BuildStore, release_of
-from runtimes.images.image_store import ImageStore
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 
 
 def prepare(layout: Layout, progress: Progress) -> Runtime:
@@ -29,7 +29,7 @@ def upgrade(layout: Layout, progress: Progress) -> Build:
         raise SetupError(f"{selection.RUNSC_SETTING} names {binary}. Unset it, or put a later release there.")
     if binary := find_tool("runsc"):
         raise SetupError(f"{binary} is on PATH, and so comes first. Remove it, or put a later release there.")
-    if ImageStore(layout.images).current_default() is None:
+    if ImageStore(layout.images).named(DEFAULT_NAME) is None:
         raise SetupError(f"There is no store in {layout.images} yet. The first start fetches gVisor.")
     latest = selection.BuildSelector(layout, progress).latest_release()
     build = max([latest, *BuildStore(layout.images).offered()], key=lambda each: release_of(each.version))
@@ -54,7 +54,7 @@ def _examine(layout: Layout) -> list[Finding]:
     if not (binary or BuildStore(layout.images).newest()):
         source = "gVisor's latest release, or else " if url else ""
         return [Finding("gVisor", "pending", f"The first start fetches {source}the distribution's package.")]
-    if os.geteuid() != 0 or ImageStore(layout.images).current_default() is None:
+    if os.geteuid() != 0 or ImageStore(layout.images).named(DEFAULT_NAME) is None:
         return [Finding("gVisor", "pending", f"The first start tries {binary or 'it'} on a real sandbox.")]
     lines: list[str] = []
     build = selection.BuildSelector(layout, lines.append, again=True).choose(fetch=False)

@@ -8,7 +8,7 @@ from runtimes.drivers.contract import Runtime
 from runtimes.drivers.microvm import builds, disks, qemu
 from runtimes.drivers.microvm.driver import MicrovmRuntime
 from runtimes.images.apt_sources import Distribution, host_sources
-from runtimes.images.image_store import ImageStore
+from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 
 
 def prepare(layout: Layout, progress: Progress) -> Runtime:
@@ -19,7 +19,7 @@ def prepare(layout: Layout, progress: Progress) -> Runtime:
         progress(str(error))
         return MicrovmRuntime(layout)
     builds.BuildStore(layout.images).ensure_current(progress)
-    if image := ImageStore(layout.images).current_default():
+    if image := ImageStore(layout.images).named(DEFAULT_NAME):
         disks.of_image(image.rootfs)
     return MicrovmRuntime(layout)
 
