@@ -18,6 +18,11 @@ SHARED_SETTINGS = {
     # Tests fill the host with held sessions, to look at the queue for as long as they need.
     "MIN_RUN_SECONDS": 600,
 }
+# These go first, or one worker would still be at them when the others have finished.
+SLOW_FILES = {
+    *("test_chaos.py", "test_move.py", "test_fuzz.py", "test_every_page.py", "test_web_project.py"),
+    *("test_from_release_1.py", "test_from_release_2.py", "test_services.py", "test_weakened.py"),
+}
 
 
 def pytest_addoption(parser):
@@ -32,6 +37,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
         items[:] = [item for item in items if not item.get_closest_marker("soak")]

@@ -53,6 +53,7 @@ def test_ctrl_c_leaves_nothing(stack, tmp_path):
     assert belongings(stack, tmp_path) == before
 
 
+@pytest.mark.soak
 def test_the_next_run_clears_up_after_a_killed_one_and_spares_an_awake_session(stack, session, tmp_path):
     before, node = belongings(stack, tmp_path), stack.pid("node")
     with start_and_wait_for_a_round(stack, tmp_path) as process:

@@ -148,6 +148,7 @@ def test_hostile_output_is_copied_as_the_importer_would_and_lost_volumes_are_not
             subject.create(subject.spec)
 
 
+@pytest.mark.soak
 def test_a_session_outlasts_its_node_a_hog_and_a_backup(docker_engine, api, tmp_path):
     with ExitStack() as stacks:
         stack = stacks.enter_context(Stack(RUNTIMES="docker", DOCKER_HOST=docker_engine))

@@ -1,8 +1,7 @@
 import base64
-import subprocess
 
 from tests.client import Session, eventually, refusal
-from tests.egress.support import BEARER, CURL, SECRET, add_credential, add_oauth_credential
+from tests.egress.support import BEARER, CURL, SECRET, add_credential, add_oauth_credential, files_with
 from tests.servers import oauth_server
 
 
@@ -72,13 +71,8 @@ def test_the_secret_is_nowhere_to_be_found(stack, owner, api, holder):
         holder.suspend()
     secrets = [SECRET, "client-secret-value", "refresh-first", oauth.refresh_token, *oauth.tokens]
 
-    def files_with(*texts):
-        patterns = [f"-e{text}" for text in texts]
-        search = ["grep", "-rlF", "--exclude=*.ext4", *patterns, stack.layout.data]
-        return subprocess.run(search, capture_output=True, text=True).stdout
-
-    assert "snapshot/pages.img" in files_with(placeholder)
-    assert files_with(*secrets) == ""
+    assert "snapshot/pages.img" in files_with(stack.layout.data, placeholder)
+    assert files_with(stack.layout.data, *secrets) == ""
     replies = [owner.get(path).text for path in ("/credentials", "/events?limit=500", holder.path)]
     in_sandbox = holder.sh(
         "cat /proc/[0-9]*/environ; grep -r '' /run/stockade /workspace ~ /tmp", user="root"

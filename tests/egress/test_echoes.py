@@ -7,7 +7,6 @@ import html
 import json
 import queue
 import random
-import subprocess
 import threading
 import zlib
 from urllib.parse import quote
@@ -17,7 +16,7 @@ from websockets.frames import Frame, Opcode
 from wsproto.frame_protocol import FrameProtocol
 
 from tests.client import eventually
-from tests.egress.support import CURL, add_credential, add_oauth_credential, denials
+from tests.egress.support import CURL, add_credential, add_oauth_credential, denials, files_with
 from tests.egress.test_gateway import python
 from tests.servers import Handler, OAuth, Server, oauth_server
 from tests.stack import resident_mb
@@ -105,10 +104,6 @@ def test_an_echo_shows_the_placeholder_and_the_secret_is_nowhere_on_disk(stack, 
     terminal.shows(holder.placeholder)
     assert holder.sh(f"curl -s {api.url}") == f"Basic {login} {holder.placeholder}"
     holder.suspend()
-
-    def files_with(folder, *texts):
-        search = ["grep", "-rlF", "--exclude=*.ext4", *(f"-e{text}" for text in texts), folder]
-        return subprocess.run(search, capture_output=True, text=True).stdout
 
     assert "snapshot/pages.img" in files_with(stack.node_folder(holder.id), login)
     assert files_with(stack.layout.data, UNESCAPED_PART, sent.removeprefix("Basic ")) == ""

@@ -2,7 +2,6 @@
 
 # ruff: noqa: F401, F403
 from tests.capacity.conftest import capacity
-from tests.capacity.test_queue import test_fifty_parallel_creates_never_pass_max_running
 from tests.capacity.test_quotas import *
 from tests.egress.conftest import api, holder
 from tests.egress.test_revocation import (

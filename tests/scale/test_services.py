@@ -154,6 +154,7 @@ def test_one_worker_leads_and_another_takes_over(stack, owner, session):
     session.until(state="suspended", reason="idle")
 
 
+@pytest.mark.soak
 def test_sessions_and_revocations_go_on_while_redis_is_away(postgres):
     with services.Redis() as redis, Spread(postgres, redis, LEASE_SECONDS=4) as stack:
         owner = stack.member(stack.tenant())
