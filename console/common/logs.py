@@ -14,7 +14,7 @@ LEVELS = ("debug", "info", "warning", "error")
 # The libraries stay at warning. Below it Celery tells of every beat, and Daphne of every path.
 OWN_PACKAGES = ("console", "sessions", "runtimes")
 
-_SECRET = re.compile(r"(/login/link/|/invitations/|stk_)[^\s/?<'\"\\]+")
+_SECRET = re.compile(r"(/login/link/|/invitations/|stk_|[?&]signature=)[^\s/?<'\"\\]+")
 _BARE_VALUE = re.compile(r"[\w./:<>@+-]+", re.ASCII)
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)

@@ -14,6 +14,7 @@ from sessions.core.errors import Invalid, TooLarge
 CHUNK_BYTES = 256 * 1024
 MAX_HEADER_BYTES = 16 * 1024
 _NAME = re.compile(rb'filename="((?:[^"\\]|\\.)*)"')
+_FILE_FIELD = re.compile(rb';\s*name=(?:"file"|file(?![^;\s]))')
 # How httpx and browsers write what a quoted name cannot hold.
 _ESCAPE = re.compile(rb'\\([\\"])|%(22|[01][0-9A-F])')
 
@@ -44,12 +45,13 @@ class Parts:
         self._chunks, self._headers = chunks, bytearray()
         # A name, then that file's bytes, then None.
         self._events: deque[str | bytes | None] = deque()
-        self._finished = False
+        self._finished = self._is_file = False
         callbacks: Any = {
             "on_header_value": self._on_header,
+            "on_header_end": lambda: self._headers.extend(b"\n"),
             "on_headers_finished": self._on_headers,
-            "on_part_data": lambda data, start, end: self._events.append(bytes(data[start:end])),
-            "on_part_end": lambda: self._events.append(None),
+            "on_part_data": lambda data, start, end: self._add(bytes(data[start:end])),
+            "on_part_end": lambda: self._add(None),
             "on_end": lambda: setattr(self, "_finished", True),
         }
         if not 0 < len(boundary) <= 70:
@@ -64,8 +66,14 @@ class Parts:
     def _on_headers(self) -> None:
         quoted = found[1] if (found := _NAME.search(self._headers)) else b""
         name = _ESCAPE.sub(lambda escape: escape[1] or bytes.fromhex(escape[2].decode()), quoted)
-        self._events.append(name.decode(errors="replace"))
-        self._headers = bytearray()
+        # A form's other fields would otherwise be written over the file.
+        self._is_file = bool(_FILE_FIELD.search(self._headers))
+        self._add(name.decode(errors="replace"))
+        self._headers.clear()
+
+    def _add(self, event: str | bytes | None) -> None:
+        if self._is_file:
+            self._events.append(event)
 
     def _next(self) -> str | bytes | None:
         while not self._events and not self._finished:

@@ -11,6 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from console.api.conventions import Request
 from console.common import problems
+from console.e2b import signatures
 from console.e2b.schemas import unsupported
 from sessions.core import access, validation
 from sessions.core.access import Can
@@ -106,17 +107,29 @@ class Caller:
     _secret: str
 
     @classmethod
-    def of(cls, request: HttpRequest) -> "Caller":
+    def of(cls, request: HttpRequest, port: str = ENVD_PORT) -> "Caller":
         headers = request.headers
-        if "signature" in request.GET:
-            raise unsupported("signed URLs")
-        if headers.get("E2b-Sandbox-Port", ENVD_PORT) != ENVD_PORT:
+        if headers.get("E2b-Sandbox-Port", port) != port:
             raise unsupported("calls to a sandbox's own ports")
         secret, sandbox_id = headers.get("X-Access-Token", ""), headers.get("E2b-Sandbox-Id", "")
+        return cls._holding(request, secret, sandbox_id, request.GET.get("username") or _basic_user(request))
+
+    @classmethod
+    def of_transfer(cls, request: HttpRequest, operation: signatures.Operation) -> "Caller":
+        """Or someone with a signed URL, whose headers have no say, since they are not signed."""
+        if "signature" not in request.GET or "X-Access-Token" in request.headers:
+            return cls.of(request)
+        secret, sandbox_id = signatures.signer_of(request.GET, operation)
+        return cls._holding(request, secret, sandbox_id, request.GET.get("username", ""))
+
+    @classmethod
+    def _holding(cls, request: HttpRequest, secret: str, sandbox_id: str, user: str) -> "Caller":
         actor = tokens.count_request(tokens.authenticate_sandbox_token(secret, sandbox_id))
         vars(request)["auth"] = actor
-        lifetime = _lifetime(actor, sandbox_id)
-        return cls(actor, lifetime, _user_of(request, lifetime.session), secret)
+        lifetime = lifetime_of(actor, sandbox_id)
+        return cls(
+            actor, lifetime, validation.user(user or lifetime.session.env.get(DEFAULT_USER, "user")), secret
+        )
 
     def session(self) -> Session:
         """Resumes a paused sandbox if it has auto-resume."""
@@ -133,7 +146,7 @@ class Caller:
     def still_allowed(self, *, raw: bool = False) -> Callable[[], None]:
         def check() -> None:
             sandbox_id = self.lifetime.session.id.hex
-            now = _lifetime(tokens.authenticate_sandbox_token(self._secret, sandbox_id), sandbox_id)
+            now = lifetime_of(tokens.authenticate_sandbox_token(self._secret, sandbox_id), sandbox_id)
             if now.paused:
                 raise SandboxGone("It has been paused.")
             if raw:
@@ -142,17 +155,16 @@ class Caller:
         return check
 
 
-def _lifetime(actor: Actor, sandbox_id: str) -> Lifetime:
+def lifetime_of(actor: Actor, sandbox_id: str) -> Lifetime:
     try:
         return lifetimes.lifetime_for(actor, sandbox_id, need=Can.CONTROL)
     except NotFound:
         raise SandboxGone("The sandbox was killed or reached its end of life.") from None
 
 
-def _user_of(request: HttpRequest, session: Session) -> str:
+def _basic_user(request: HttpRequest) -> str:
     scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
     try:
-        named = base64.b64decode(encoded).decode().partition(":")[0] if scheme == "Basic" else ""
+        return base64.b64decode(encoded).decode().partition(":")[0] if scheme == "Basic" else ""
     except ValueError:
         raise Invalid("user", "The Authorization header is not base64.") from None
-    return validation.user(request.GET.get("username") or named or session.env.get(DEFAULT_USER, "user"))

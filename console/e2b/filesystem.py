@@ -1,5 +1,6 @@
 """Directories, their entries, and watches."""
 
+import posixpath
 import stat
 from contextlib import suppress
 
@@ -19,7 +20,8 @@ METADATA = "user.e2b."
 MAX_LISTED = 100_000
 WATCH_SECONDS = 30
 _TYPES = {"file": "FILE_TYPE_FILE", "directory": "FILE_TYPE_DIRECTORY", "symlink": "FILE_TYPE_SYMLINK"}
-_MODES = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFLNK}
+_TYPE_LETTERS = {"directory": "d", "symlink": "L"}
+_MODE_LETTERS = {stat.S_ISUID: "u", stat.S_ISGID: "g", stat.S_ISVTX: "t"}
 _OWNERS = {0: "root", 1000: "user"}
 
 
@@ -50,20 +52,38 @@ def _call_options(caller: Caller) -> Json:
     return {"actor": caller.actor, "user": caller.user, "attributes": METADATA}
 
 
+def _permissions(entry: Entry) -> str:
+    """As Go prints a mode, since envd is written in it."""
+    special = "".join(letter for bit, letter in _MODE_LETTERS.items() if entry.mode & bit)
+    return (_TYPE_LETTERS.get(entry.type, "") + special or "-") + stat.filemode(entry.mode & 0o777)[1:]
+
+
+def _link_fields(entry: Entry, target: str) -> Json:
+    """As in envd, a link has the type and mode of what it leads to, and that one's full path."""
+    named = posixpath.normpath(posixpath.join(posixpath.dirname(entry.path), target))
+    mode = entry.mode if entry.resolved_mode is None else entry.resolved_mode
+    return {
+        "isSymlink": True,
+        "symlinkTarget": (entry.resolved_path or named) if entry.target_type else entry.path,
+        "mode": mode & 0o777 if entry.target_type else 0,
+    }
+
+
 def _entry(entry: Entry) -> Json:
     described = {
         "name": entry.name,
         "path": entry.path,
+        # The SDK leaves an entry of unknown type out of its listings.
         "type": _TYPES.get(entry.target_type or entry.type, "FILE_TYPE_FILE"),
         "size": entry.size,
         "mode": entry.mode & 0o777,
-        "permissions": stat.filemode(_MODES.get(entry.type, stat.S_IFREG) | entry.mode),
+        "permissions": _permissions(entry),
         "owner": _OWNERS.get(entry.uid, str(entry.uid)),
         "group": _OWNERS.get(entry.gid, str(entry.gid)),
         "modifiedTime": entry.modified_at,
         "metadata": {name.removeprefix(METADATA): value for name, value in entry.attributes.items()},
     }
-    return described | ({"symlinkTarget": entry.target, "isSymlink": True} if entry.target else {})
+    return described | (_link_fields(entry, entry.target) if entry.target else {})
 
 
 def describe(caller: Caller, body: PathRequest) -> Json:
@@ -110,7 +130,9 @@ def list_directory(caller: Caller, body: ListRequest) -> Json:
 
 def _event(event: Change) -> Json:
     fields = {"name": event.name, "type": f"EVENT_TYPE_{event.type.upper()}"}
-    return fields | ({"entry": _entry(event.entry)} if event.entry else {})
+    # Whatever has the name after these is another file.
+    entry = None if event.type in ("remove", "rename") else event.entry
+    return fields | ({"entry": _entry(entry)} if entry else {})
 
 
 def create_watcher(caller: Caller, body: Watch) -> Json:

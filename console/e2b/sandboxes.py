@@ -116,7 +116,10 @@ def _describe(lifetime: Lifetime) -> dict[str, Any]:
 
 
 def _with_access(request: Request, lifetime: Lifetime) -> dict[str, Any]:
-    return _describe(lifetime) | {"envdAccessToken": tokens.sandbox_token_for(request.auth, lifetime.session)}
+    return _describe(lifetime) | {
+        "envdAccessToken": tokens.sandbox_token_for(request.auth, lifetime),
+        "trafficAccessToken": tokens.traffic_token_for(request.auth, lifetime.session),
+    }
 
 
 def untagged(reference: str) -> str:

@@ -59,7 +59,7 @@ urlpatterns = [
     path("v2/templates/<name>/builds/<build_id>", by_method(POST=builds.start_build)),
     path("v3/templates", by_method(POST=builds.request_build)),
     path("health", by_method(GET=transfers.health)),
-    path("files", by_method(GET=transfers.download, POST=transfers.upload)),
+    path("files", transfers.transfer),
     path("execute", by_method(POST=transfers.interpret)),
     *(path(f"process.Process/{name}", view) for name, view in _PROCESS.items()),
     *(path(f"filesystem.Filesystem/{name}", view) for name, view in _FILESYSTEM.items()),

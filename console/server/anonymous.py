@@ -37,7 +37,9 @@ class Queues:
     async def take(self, request: HttpRequest, slot: Slot) -> ExitStack:
         """Wait for a turn. Closing the result ends it."""
         caller = _caller_of(request)
-        if path := next(filter(request.path.startswith, PUBLIC_PATHS), None):
+        # So does a signed URL, which is compared with every sandbox.
+        signed = "signed URL" if "signature" in request.GET else None
+        if path := next(filter(request.path.startswith, PUBLIC_PATHS), signed):
             queues = [self._queue(path)]
         elif caller in self._tenants:
             slot.likely_tenant = self._tenants[caller]

@@ -169,10 +169,11 @@ class _Import:
             return "path_too_long"
         if path.decode(errors="replace").encode() != path:
             return "name_not_utf8"
+        if parts[-1].startswith(UPLOAD_DRAFT):
+            return "unfinished_upload"
         if stat.S_ISDIR(status.st_mode):
             return None
         reasons = {
-            "unfinished_upload": parts[-1].startswith(UPLOAD_DRAFT),
             "symlink": stat.S_ISLNK(status.st_mode),
             "not_a_regular_file": not stat.S_ISREG(status.st_mode),
             "hard_link": status.st_nlink > 1,

@@ -3,18 +3,22 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from itertools import islice
 
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, pack
-from runtimes.guest import listings, replaced
+from runtimes.guest import listings, moves, replaced
 from runtimes.guest.accounts import acting_for
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused, Stream
 
 REMOVALS_PER_BATCH = 100
-MAX_ATTRIBUTES, MAX_ATTRIBUTE_BYTES = 32, 1024
+# Terminals wait while a batch runs.
+MOVE_BATCH_SECONDS = 0.02
+# Of an entry's names and values together.
+MAX_ATTRIBUTE_BYTES = 4096
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 
 
@@ -39,13 +43,20 @@ def describe(path: bytes, request: Message) -> Message:
     with suppress(OSError):
         if entry["type"] == "symlink":
             entry["target"] = os.readlink(path).decode(errors="backslashreplace")
-            entry["target_type"] = _kind(os.stat(path))
+            resolved = os.stat(path)
+            entry["target_type"], entry["resolved_mode"] = _kind(resolved), stat.S_IMODE(resolved.st_mode)
+            entry["resolved_path"] = os.path.realpath(path).decode(errors="backslashreplace")
         if prefix := request.get("attributes"):
-            names = [name for name in os.listxattr(path) if name.startswith(prefix)][:MAX_ATTRIBUTES]
-            entry["attributes"] = {
-                name: os.getxattr(path, name)[:MAX_ATTRIBUTE_BYTES].decode(errors="replace") for name in names
-            }
+            entry["attributes"] = dict(_attributes(path, prefix))
     return entry
+
+
+def _attributes(path: bytes, prefix: str) -> Iterator[tuple[str, str]]:
+    room = MAX_ATTRIBUTE_BYTES
+    for name in os.listxattr(path):
+        if name.startswith(prefix) and len(name) + len(value := os.getxattr(path, name)) <= room:
+            room -= len(name) + len(value)
+            yield name, value.decode(errors="replace")
 
 
 class Stat(Stream):
@@ -66,22 +77,34 @@ class MakeDirectory(Stat):
         os.makedirs(path)
 
 
-class Move(Stat):
+class Move(Stream):
     def start(self) -> None:
-        self._held = replaced.held_paths()
-        super().start()
+        self._steps = self._move(self.request["source"], self.request["path"], replaced.held_paths())
+        self._move_some()
 
-    def change(self, path: str) -> None:
-        os.lstat(self.request["source"])
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+    def _move(self, source: str, target: str, held: Container[str]) -> Iterator[None]:
+        os.lstat(source)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
         try:
-            replaced.rename_over(self.request["source"], path, self._held)
+            replaced.rename_over(source, target, held)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            raise Refused(
-                "other_filesystem", "They are on different filesystems. Use `mv` in a command."
-            ) from None
+            yield from moves.between_filesystems(source, target, held, lambda: self.result is not None)
+
+    def _move_some(self) -> None:
+        deadline = time.monotonic() + MOVE_BATCH_SECONDS
+        with acting_for(self.request):
+            for _ in self._steps:
+                if time.monotonic() > deadline:
+                    loop.later(0, lambda: self.attempt(self._move_some))
+                    return
+            entry = describe(os.fsencode(self.request["path"]), self.request)
+        self.finish(entry=entry)
+
+    def close(self) -> None:
+        """The steps go on, to erase the draft or the source. No result is sent, as its id may be reused."""
+        self.result = self.result or {}
 
 
 class ListDirectory(Stream):

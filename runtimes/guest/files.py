@@ -11,9 +11,6 @@ from runtimes.guest import drafts, replaced
 from runtimes.guest.accounts import acting_for
 from runtimes.guest.streams import Refused, Stream
 
-# One flush of a whole large file would stall the session's terminals for seconds.
-SYNC_EVERY_BYTES = 16 * 1024 * 1024
-
 
 def _require_regular(mode: int) -> None:
     if stat.S_ISDIR(mode):
@@ -69,27 +66,19 @@ class WriteFile(Stream):
             folder = os.path.dirname(self._path)
             os.makedirs(folder, exist_ok=True)
             self._draft, self._fd = drafts.create(folder, replaces=self._replaces)
-            self._set_attributes()
+            attributes = self.request.get("attributes", {})
+            drafts.set_attributes(self._fd, {name: value.encode() for name, value in attributes.items()})
             if (executable := self.request.get("executable")) is not None:
                 mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
             os.fchmod(self._fd, mode & 0o777)
         self.tell(started=True)
-
-    def _set_attributes(self) -> None:
-        for name, value in self.request.get("attributes", {}).items():
-            try:
-                os.setxattr(self._fd, name, value.encode())
-            except OSError as error:
-                raise Refused(
-                    "no_attributes", f"The sandbox cannot keep this metadata: {error.strerror}."
-                ) from None
 
     def on_input(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
             rest = rest[os.write(self._fd, rest) :]
         self._unsynced += len(data)
-        if self._unsynced >= SYNC_EVERY_BYTES:
+        if self._unsynced >= drafts.SYNC_EVERY_BYTES:
             os.fsync(self._fd)
             self._unsynced = 0
         self.consumed(len(data))
@@ -99,11 +88,7 @@ class WriteFile(Stream):
         held = replaced.held_paths() if self._replaces else ()
         with acting_for(self.request):
             replaced.rename_over(self._draft, self._path, held)
-        folder = os.open(os.path.dirname(self._path), os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        drafts.sync_directory(os.path.dirname(self._path))
         self.close()
         self.finish()
 

@@ -32,7 +32,7 @@ def rename_over(source: str, target: str, held: Container[str]) -> None:
     if os.path.isdir(source) or os.path.isdir(target) or not (slot := _slot_for(target, held)):
         os.rename(source, target)
         return
-    os.symlink(_real(target), slot + _LINK_SUFFIX)
+    os.symlink(real_path(target), slot + _LINK_SUFFIX)
     try:
         os.rename(target, slot)
         os.rename(source, target)
@@ -47,14 +47,15 @@ def remove(path: str, held: Container[str], *, is_directory: bool) -> None:
         (os.rmdir if is_directory else os.unlink)(path)
 
 
-def _real(path: str) -> str:
+def real_path(path: str) -> str:
+    """A link at its end is not followed."""
     folder, name = os.path.split(os.path.normpath(path))
     return os.path.join(os.path.realpath(folder), name)
 
 
 def _slot_for(path: str, held: Container[str]) -> str | None:
     global _sweep_is_due
-    if not held or (path := _real(path)) not in held or holders.IN_SANDBOX.match(path) or FOLDER in path:
+    if not held or (path := real_path(path)) not in held or holders.IN_SANDBOX.match(path) or FOLDER in path:
         return None
     top = next((top for top in _MOUNTS if path.startswith(f"{top}/")), _MOUNTS[-1])
     folder = f"{top}/{FOLDER}{os.geteuid()}"

@@ -12,7 +12,7 @@ from typing import Any
 
 from runtimes.channel.frames import MAX_PAYLOAD_BYTES, pack
 from runtimes.guest.accounts import acting_for
-from runtimes.guest.drafts import DRAFT, NEW
+from runtimes.guest.drafts import DRAFT, MOVED, NEW
 from runtimes.guest.entries import describe
 from runtimes.guest.loop import loop
 from runtimes.guest.streams import Message, Refused, Stream
@@ -89,9 +89,11 @@ class Watch:
                     raise
                 continue
             for entry in found:
+                if entry.name.startswith(DRAFT.encode()):
+                    continue
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(os.path.join(folder, entry.name))
-                if report_existing and not entry.name.startswith(DRAFT.encode()):
+                if report_existing:
                     self._add_event(name := os.path.join(folder, entry.name), "create")
                     with suppress(OSError):
                         if entry.is_file(follow_symlinks=False) and entry.stat().st_size:
@@ -117,17 +119,25 @@ class Watch:
         if not name or folder not in self._folders:
             return
         path = os.path.join(self._folders[folder], name)
-        # An upload is written aside and renamed. It is reported as the plain write that it stands for.
         if name.startswith(DRAFT.encode()):
-            self._upload = (cookie, name.endswith(NEW.encode())) if mask & _MOVED_FROM else self._upload
+            if mask & _MOVED_FROM and not name.endswith(MOVED.encode()):
+                self._upload = (cookie, name.endswith(NEW.encode()))
         elif mask & _MOVED_TO and cookie == self._upload[0]:
-            for kind in ("create", "write") if self._upload[1] else ("write",):
-                self._add_event(path, kind)
+            self._add_upload(path, is_new=self._upload[1])
         else:
             for kind in (kind for bit, kind in _KINDS.items() if mask & bit):
                 self._add_event(path, kind)
             if mask & _IS_FOLDER and mask & (_CREATE | _MOVED_TO) and self._request["recursive"]:
                 self._add(path, report_existing=bool(mask & _CREATE))
+
+    def _add_upload(self, name: bytes, *, is_new: bool) -> None:
+        """It was written aside and renamed, but is reported as E2B's agent does it: open, chown and write."""
+        kinds = ["create", "chmod", "write"] if is_new else ["chmod", "write"]
+        with suppress(OSError):
+            if is_new and not os.lstat(os.path.join(self._top, name)).st_size:
+                kinds.remove("write")
+        for kind in kinds:
+            self._add_event(name, kind)
 
     def _add_event(self, name: bytes, kind: str) -> None:
         event: Message = {"name": name.decode(errors="backslashreplace"), "type": kind}

@@ -30,6 +30,9 @@ class Entry(Struct, kw_only=True):
     target: str | None
     target_type: EntryType | None
     attributes: dict[str, str]
+    # Of what a link leads to in the end. None if that is missing, or the agent is old.
+    resolved_path: str | None = None
+    resolved_mode: int | None = None
 
 
 class PathRequest(SessionRequest[Reply], kw_only=True):

@@ -10,7 +10,7 @@ from sessions.models.idempotency import FormSubmission, IdempotentRequest
 from sessions.models.images import TenantImage
 from sessions.models.invitations import Invitation
 from sessions.models.jobs import Job, Step
-from sessions.models.lifetimes import Lifetime
+from sessions.models.lifetimes import Lifetime, SandboxToken
 from sessions.models.nodes import Node, RevokedDigest
 from sessions.models.previews import Preview, PreviewLogin
 from sessions.models.runtime_classes import RuntimeClass
@@ -51,6 +51,7 @@ __all__ = [
     "RevokedDigest",
     "Role",
     "RuntimeClass",
+    "SandboxToken",
     "Session",
     "Share",
     "Spare",

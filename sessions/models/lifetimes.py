@@ -2,6 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from sessions.models.sessions import Session
+from sessions.models.tokens import Token
 
 
 class Lifetime(models.Model):
@@ -30,3 +31,16 @@ class Lifetime(models.Model):
     @property
     def paused(self) -> bool:
         return self.pauses_at is not None and self.pauses_at <= timezone.now()
+
+
+class SandboxToken(models.Model):
+    """Says that a token was given a sandbox's secret. A signed URL names neither, so each pair is tried."""
+
+    lifetime = models.ForeignKey(Lifetime, models.CASCADE, related_name="sandbox_tokens")
+    token = models.ForeignKey(Token, models.CASCADE, related_name="+")
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["lifetime", "token"], name="one_sandbox_token"),)
+
+    def __str__(self) -> str:
+        return f"{self.token_id} for {self.lifetime_id}"

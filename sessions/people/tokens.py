@@ -3,6 +3,7 @@
 import logging
 import math
 import uuid
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -16,7 +17,7 @@ from sessions.core import access, audit, bearer, hooks, rates, validation
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.core.idempotency import Once, without_key
-from sessions.models import Event, Member, Session, Tenant, Token, User
+from sessions.models import Event, Lifetime, Member, SandboxToken, Session, Tenant, Token, User
 from sessions.people import bootstrap
 
 PREFIX = "stk_"
@@ -26,6 +27,9 @@ MAX_LIFETIME = timedelta(days=365_250)
 # A write on every request would queue all of them behind the database's one writer.
 LAST_USED_PRECISION = timedelta(minutes=1)
 SIGNATURE_LIFETIME = timedelta(hours=2)
+# The latest tokens to connect to a sandbox can sign URLs for it. Each adds to every signed request's cost.
+MAX_SIGNERS = 8
+_SANDBOX, _TRAFFIC = "session pass", "session traffic"
 
 logger = logging.getLogger(__name__)
 
@@ -54,22 +58,53 @@ def recognise(secret: str) -> Actor:
     return _holder_of("sha256", bearer.digest(secret))
 
 
-def sandbox_token_for(actor: Actor, session: Session) -> str:
+def sandbox_token_for(actor: Actor, lifetime: Lifetime) -> str:
     """A secret that acts as the actor's token, for one session alone, and no longer than the token does."""
     assert actor.token
-    return _sandbox_token(actor.token.id.hex, session.id.hex)
+    given = lifetime.sandbox_tokens
+    if not given.filter(token=actor.token).exists():
+        with transaction.atomic():
+            # It may have been revoked while the sandbox started.
+            if Token.objects.filter(pk=actor.token.pk).exists():
+                given.get_or_create(token=actor.token)
+            oldest = list(given.order_by("-pk").values_list("pk", flat=True)[MAX_SIGNERS:])
+            given.filter(pk__in=oldest).delete()
+    return _session_secret(_SANDBOX, actor.token.id.hex, lifetime.pk.hex)
 
 
-def _sandbox_token(token_id: str, session_id: str) -> str:
-    return token_id + salted_hmac("session pass", f"{token_id} {session_id}", algorithm="sha256").hexdigest()
+def traffic_token_for(actor: Actor, session: Session) -> str:
+    """Like a sandbox token, but it opens only the session's ports."""
+    assert actor.token
+    return _session_secret(_TRAFFIC, actor.token.id.hex, session.id.hex)
+
+
+def _session_secret(purpose: str, token_id: str, session_id: str) -> str:
+    return token_id + salted_hmac(purpose, f"{token_id} {session_id}", algorithm="sha256").hexdigest()
+
+
+def _authenticate_session_secret(purpose: str, name: str, secret: str, session_id: str) -> Actor:
+    if not constant_time_compare(secret, _session_secret(purpose, secret[:32], session_id)):
+        raise Unauthenticated(
+            "invalid_token", f"This is not the {name} of this sandbox. Connect to it again."
+        )
+    return _holder_of("id", uuid.UUID(secret[:32]))
 
 
 def authenticate_sandbox_token(secret: str, session_id: str) -> Actor:
-    if not constant_time_compare(secret, _sandbox_token(secret[:32], session_id)):
-        raise Unauthenticated(
-            "invalid_token", "This is not the access token of this sandbox. Connect to it again."
-        )
-    return _holder_of("id", uuid.UUID(secret[:32]))
+    return _authenticate_session_secret(_SANDBOX, "access token", secret, session_id)
+
+
+def authenticate_traffic_token(secret: str, session_id: str) -> Actor:
+    return _authenticate_session_secret(_TRAFFIC, "traffic access token", secret, session_id)
+
+
+def live_sandbox_tokens() -> Iterator[tuple[str, str]]:
+    """Each secret with its session's id, newest first, of the sandboxes that run or would resume."""
+    usable = Q(pauses_at=None) | Q(pauses_at__gt=timezone.now()) | Q(auto_resume=True)
+    lifetimes = Lifetime.objects.filter(usable, session__state__in=Session.UNENDED)
+    given = SandboxToken.objects.filter(lifetime__in=lifetimes)
+    for token_id, session_id in given.order_by("-pk").values_list("token_id", "lifetime_id"):
+        yield _session_secret(_SANDBOX, token_id.hex, session_id.hex), session_id.hex
 
 
 def sign(actor: Actor, subject: str) -> str:

@@ -30,7 +30,7 @@ from sessions.models import Session
 from sessions.nodes.node import node_of
 from sessions.work.files import as_user, errors_about, full_path, path_detail, user_detail
 
-# Removing a large tree takes a while.
+# Removing a large tree, or moving it between filesystems, takes a while.
 TIMEOUT_SECONDS = 300
 
 _CURSOR = re.compile(r"(?:[0-9a-f]{2}){0,255}")

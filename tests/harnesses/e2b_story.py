@@ -111,8 +111,16 @@ def files(sandbox):
         "-rw-r--r--",
         "user",
     )
-    sandbox.commands.run("ln -s moved link")
-    assert files.get_info("link").symlink_target == "moved"
+    sandbox.commands.run("ln -s moved first; ln -s first link; ln -s absent dangling")
+    link, dangling = files.get_info("link"), files.get_info("dangling")
+    assert (link.symlink_target, link.mode, link.permissions) == ("/home/user/moved", 0o755, "Lrwxrwxrwx")
+    assert (dangling.symlink_target, dangling.mode) == ("/home/user/dangling", 0)
+    if NEWEST:
+        assert (link.type, link.symlink_target_type) == (FileType.SYMLINK, FileType.DIR)
+        assert (dangling.type, dangling.symlink_target_type) == (FileType.SYMLINK, None)
+    else:
+        assert link.type == FileType.DIR
+    assert files.get_info("/tmp").permissions == "dtrwxrwxrwx"
     files.remove("notes")
     files.remove("notes")
     assert (files.exists("notes"), files.exists("link/b.txt")) == (False, True)
@@ -127,9 +135,34 @@ def files(sandbox):
         told
     ), told
     assert (events[0].entry.path, watch.get_new_events()) == ("/home/user/moved/sub", [])
+    for path, data in (("new", "1"), ("new", "2"), ("empty", "")):
+        files.write(f"moved/{path}", data)
+    files.rename("/tmp/empty", "moved/arrived")
+    assert [f"{each.type.value} {each.name}" for each in watch.get_new_events()] == [
+        *("create new", "chmod new", "write new", "chmod new", "write new"),
+        *("create empty", "chmod empty", "create arrived"),
+    ]
+    sandbox.commands.run("cd moved; rm new; touch new")
+    removal = watch.get_new_events()[0]
+    assert (removal.type, removal.entry) == (kind.REMOVE, None)
     watch.stop()
     with raises(e2b.NotFoundException):
         files.watch_dir("absent")
+
+
+def metadata(sandbox):
+    files, tags = sandbox.files, {"kind": "note", "long": "x" * 3000}
+    if os.environ["KEEPS_FILE_METADATA"] == "True":
+        for folder in ("/home/user", "/workspace", "/output", "/tmp", "/var/tmp"):
+            assert files.write(f"{folder}/tagged", "", metadata=tags).metadata == tags
+            assert files.rename(f"{folder}/tagged", "/workspace/tags/moved").metadata == tags
+        assert [each.metadata for each in files.list("/workspace/tags")] == [tags]
+    else:
+        with raises(e2b.InvalidArgumentException, "no extended attributes"):
+            files.write("tagged", "", metadata=tags)
+        assert not files.exists("tagged")
+    with raises(e2b.InvalidArgumentException, "4096 bytes"):
+        files.write("tagged", "", metadata={"long": "x" * 4096})
 
 
 async def asynchronously(sandbox_id):
@@ -195,12 +228,6 @@ def refusals(sandbox):
     with Sandbox.create(snapshot.snapshot_id) as copy:
         assert copy.files.exists("built")
     assert Sandbox.delete_snapshot(snapshot.snapshot_id)
-    if os.environ["KEEPS_FILE_METADATA"] == "True":
-        sandbox.files.write("tagged", "", metadata={"kind": "note"})
-        assert sandbox.files.get_info("tagged").metadata == {"kind": "note"}
-    else:
-        with raises(e2b.InvalidArgumentException, "cannot keep this metadata"):
-            sandbox.files.write("tagged", "", metadata={"kind": "note"})
     with raises(e2b.AuthenticationException):
         Sandbox.create(api_key="e2b_" + "0" * 40)
     assert sandbox.get_host(3000).endswith(".invalid")
@@ -208,7 +235,7 @@ def refusals(sandbox):
 
 if __name__ == "__main__":
     made = Sandbox.create(envs={"A": "a"}, metadata={"a name": "x/1"})
-    for part in (commands, pty, files, refusals):
+    for part in (commands, pty, files, metadata, refusals):
         part(made)
     asyncio.run(asynchronously(made.sandbox_id))
     lifecycle(made)

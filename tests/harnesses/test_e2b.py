@@ -3,9 +3,11 @@
 import gzip
 import random
 from functools import partial
+from pathlib import Path
 
 import e2b
 import httpx
+import playwright
 import pytest
 from e2b import Sandbox
 
@@ -34,6 +36,12 @@ def test_the_newest_sdk(shell):
 
 def test_the_sdk_that_openai_agents_pins(shell):
     assert run_story(shell, PYTHONPATH=str(older_sdk.folder())).stdout == "2.31.0\n"
+
+
+def test_the_javascript_sdk(shell):
+    # The SDK needs Node.js 22. Debian's is older, and Playwright brings a current one.
+    node = Path(playwright.__file__).with_name("driver") / "node"
+    assert shell(f"{node} {ROOT}/tests/harnesses/javascript/story.mjs").stdout == "done\n"
 
 
 def test_it_is_under_the_same_rules_as_every_other_edge(stack, owner, sdk):

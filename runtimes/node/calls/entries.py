@@ -59,6 +59,8 @@ def _entry(entry: GuestMessage, path: str) -> Entry:
         target=_text(entry, "target") if entry.get("target") else None,
         target_type=entry["target_type"] if entry.get("target_type") in get_args(EntryType) else None,
         attributes={_clean(name): _clean(value) for name, value in attributes.items()},
+        resolved_path=_text(entry, "resolved_path") if "resolved_path" in entry else None,
+        resolved_mode=checked(entry, "resolved_mode", int) & 0o7777 if "resolved_mode" in entry else None,
     )
 
 
