@@ -9,8 +9,6 @@ class Network(Schema):
     allow_out: list[str] | None = None
     deny_out: list[str] | None = None
     allow_internet_access: bool | None = None
-    # No port of a sandbox is ever public, so either value is met.
-    allow_public_traffic: bool | None = None
 
     def egress(self, allow_internet_access: bool | None = None) -> list[str] | None:
         """With E2B, what is allowed is an exception to what is denied."""
@@ -22,3 +20,7 @@ class Network(Schema):
         if (denied and ALL_ADDRESSES not in denied) or any("/" in host for host in allowed):
             raise unsupported("ranges of addresses, or denying only some hosts")
         return allowed
+
+
+class NewNetwork(Network):
+    allow_public_traffic: bool | None = None

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from console.api.conventions import Paging, Request, page_of
 from console.e2b.callers import error_of, tenant_of, with_api_key
-from console.e2b.network import Network
+from console.e2b.network import Network, NewNetwork
 from console.e2b.schemas import Schema, parse, unsupported
 from runtimes.base.sizes import MIB
 from sessions.catalog import available, templates
@@ -27,13 +27,14 @@ from sessions.core.idempotency import Once
 from sessions.lifecycle import lifetimes, managing, operations
 from sessions.models import Lifetime, Session, Tenant
 from sessions.people import tokens
+from sessions.work import previews
 
 BASE_TEMPLATE = "base"
 DEFAULT_TAG = "default"
 # The SDK turns features on by this number.
 ENVD_VERSION = "0.6.4"
-# `get_host` then gives a name that says why it leads nowhere.
-DOMAIN = "use-stockade-forward.invalid"
+# Without previews, `get_host` gives a name that says why it leads nowhere.
+NO_DOMAIN = "use-stockade-forward.invalid"
 MAX_PAGE = 100
 
 
@@ -51,7 +52,7 @@ class NewSandbox(Schema):
     auto_resume: AutoResume = AutoResume()
     paused_retention_seconds: int | None = None
     allow_internet_access: bool | None = None
-    network: Network = Network()
+    network: NewNetwork = NewNetwork()
     cpu_count: int | None = None
     memory_mb: int | None = Field(None, alias="memoryMB")
     # Every call needs the access token, whatever this says.
@@ -97,7 +98,7 @@ def _describe(lifetime: Lifetime) -> dict[str, Any]:
         "alias": template,
         "clientID": "stockade",
         "envdVersion": ENVD_VERSION,
-        "domain": DOMAIN,
+        "domain": previews.domain() or NO_DOMAIN,
         "startedAt": session.created_at,
         "endAt": lifetimes.deadline_of(lifetime) or datetime(9998, 1, 1, tzinfo=UTC),
         "cpuCount": math.ceil(session.cpus),
@@ -180,10 +181,16 @@ def create(request: Request) -> JsonResponse:
     )
     limits = {"cpus": body.cpu_count, "memory_mb": body.memory_mb}
     tenant = tenant_of(actor, own.get("tenant"))
+
+    def on_created(session: Session) -> None:
+        if body.network.allow_public_traffic:
+            previews.create_preview(session, None, actor=actor, kind=previews.Access.LINK)
+
     created = lifetimes.create(
         tenant,
         requested,
         actor=actor,
+        on_created=on_created,
         once=Once(actor, request.headers.get("Idempotency-Key"), hashlib.sha256(request.body).hexdigest()),
         name=own.get("name"),
         runtime_class=own.get("runtime_class"),

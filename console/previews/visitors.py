@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from django.conf import settings
 
@@ -42,9 +43,17 @@ def identify(request: Request) -> Visitor:
         by_token = revocation.identify_by(authorization, {})
         actor = by_token()
         return Visitor(preview_visits.preview_at(address, actor=actor), actor, by_token, is_program=True)
+    if (secret := request.header("e2b-traffic-access-token")) and not request.link_secret:
+        by_secret = partial(tokens.authenticate_traffic_token, secret, address.id.hex)
+        actor = by_secret()
+        return Visitor(preview_visits.preview_at(address, actor=actor), actor, by_secret, is_program=True)
     if request.link_secret or cookie.startswith(previews.LINK_PREFIX):
         link = preview_visits.link_at(address, request.link_secret or cookie)
         return Visitor(link, SYSTEM, lambda: SYSTEM, is_program=bool(request.link_secret))
+    if public := preview_visits.public_link_at(address):
+        # Node's fetch sends Sec-Fetch-Mode too, but neither of these.
+        from_browser = request.header("sec-fetch-site") or request.header("origin")
+        return Visitor(public, SYSTEM, lambda: SYSTEM, is_program=not from_browser)
     login = {settings.SESSION_COOKIE_NAME: preview_visits.login_key_for(address, cookie)}
     by_login = revocation.identify_by(None, login)
     try:

@@ -1,6 +1,7 @@
 """Sessions that run for a set time. A pause, unlike sleep from idleness, lasts until it is lifted."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -52,7 +53,15 @@ def _checked_retention(seconds: int | None) -> int | None:
     return seconds
 
 
-def create(tenant: Tenant, requested: Lifetime, *, actor: Actor, once: Once, **fields: Any) -> Lifetime:
+def create(
+    tenant: Tenant,
+    requested: Lifetime,
+    *,
+    actor: Actor,
+    once: Once,
+    on_created: Callable[[Session], None],
+    **fields: Any,
+) -> Lifetime:
     """`fields` are a session's. One that does not run in time is deleted, since nobody learns its id."""
     validation.seconds("timeout", requested.seconds, least=0)
     _checked_retention(requested.retention_seconds)
@@ -62,6 +71,7 @@ def create(tenant: Tenant, requested: Lifetime, *, actor: Actor, once: Once, **f
 
     def make() -> Session:
         _begin(requested, make_session(), actor)
+        on_created(requested.session)
         return requested.session
 
     session, new = once.make(Session, make)

@@ -96,6 +96,12 @@ def preview_at(address: Address, *, actor: Actor) -> Preview:
     raise no_such_preview()
 
 
+def public_link_at(address: Address) -> Preview | None:
+    """Of an E2B sandbox that was created to take public traffic."""
+    links = _previews().filter(session_id=address.id, port=None, expires_at__gt=timezone.now())
+    return _usable(link) if (link := links.first()) else None
+
+
 def link_at(address: Address, secret: str) -> Preview:
     if link := _at(address).filter(sha256=bearer.digest(secret)).first():
         return _usable(link)

@@ -94,21 +94,24 @@ def _require_allowed(session: Session, actor: Actor) -> Session:
 @transaction.atomic
 def create_preview(
     session: Session,
-    port: int,
+    port: int | None,
     *,
     actor: Actor,
     kind: str = Access.MEMBERS,
     expires_at: datetime | None = None,
     once: Once | None = None,
 ) -> tuple[Preview, str | None]:
-    """Return the preview and its URL. A repeated request for a link gets no URL. It wakes nothing."""
+    """Return the preview and its URL. A repeated request for a link gets no URL. It wakes nothing.
+
+    A link with no port has no secret either: it opens every port, at the hosts named for the session.
+    """
     session = _require_allowed(session, actor)
-    if not 0 < port < 65536:
+    if port is not None and not 0 < port < 65536:
         raise Invalid("port", "It must be from 1 to 65535.")
     if kind not in Access.values:
         raise Invalid("access", "Choose members or link.")
     origin_of(session.id, port)
-    secret = bearer.new_secret(LINK_PREFIX) if kind == Access.LINK else None
+    secret = bearer.new_secret(LINK_PREFIX) if kind == Access.LINK and port else None
 
     def create() -> Preview:
         if previews_of(session).count() >= MAX_PREVIEWS:

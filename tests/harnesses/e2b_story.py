@@ -230,7 +230,6 @@ def refusals(sandbox):
     assert Sandbox.delete_snapshot(snapshot.snapshot_id)
     with raises(e2b.AuthenticationException):
         Sandbox.create(api_key="e2b_" + "0" * 40)
-    assert sandbox.get_host(3000).endswith(".invalid")
 
 
 if __name__ == "__main__":
