@@ -14,6 +14,7 @@ x-stockade: &stockade
     redis: {condition: service_started}
   environment:
     STOCKADE_PUBLIC_URL: ${STOCKADE_PUBLIC_URL:?such as https://stockade.example.com}
+    STOCKADE_PREVIEW_DOMAIN: ${STOCKADE_PREVIEW_DOMAIN:-}
     STOCKADE_NODE_URL: ${STOCKADE_NODE_URL:?such as tls://node.example.com:7443}
     STOCKADE_RUNTIMES: ${STOCKADE_RUNTIMES:-gvisor}
     STOCKADE_DATABASE_URL: postgresql://stockade:${SERVICE_PASSWORD:?make one with openssl rand -hex 32}@postgres/stockade

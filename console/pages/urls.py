@@ -1,6 +1,7 @@
 from django.urls import include, path
 
 from console.pages import (
+    apps,
     audit,
     checkpoints,
     commands,
@@ -41,6 +42,9 @@ _SESSION = [
     path("files", files.browse_or_upload, name="files"),
     path("files/download", files.download_file, name="download-file"),
     path("files/delete", files.delete_file, name="delete-file"),
+    path("apps", apps.list_apps, name="apps"),
+    path("apps/<int:port>", apps.open_app, name="open-app"),
+    path("apps/links/<preview_id>/revoke", apps.revoke_link, name="revoke-link"),
     path("checkpoints", checkpoints.list_or_take, name="checkpoints"),
     path("checkpoints/<checkpoint_id>/changes", checkpoints.show_changes, name="checkpoint-changes"),
     path("checkpoints/<checkpoint_id>/rollback", checkpoints.roll_back, name="roll-back"),

@@ -14,6 +14,8 @@ configMapGenerator:
     namespace: stockade
     literals:
       - STOCKADE_PUBLIC_URL=https://stockade.example.com
+      # For previews. The ingress must send its wildcard to web too.
+      # - STOCKADE_PREVIEW_DOMAIN=previews.example.net
       - STOCKADE_KUBERNETES_REPOSITORY=registry.example.com/stockade/sandboxes
       - STOCKADE_KUBERNETES_RUNTIME_CLASS=gvisor
       # Imported at the node's first start. It needs glibc, and Python 3.11 or later.

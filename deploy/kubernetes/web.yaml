@@ -51,6 +51,7 @@ spec:
           emptyDir: {}
 ---
 # Put your TLS ingress in front of this. It must pass websockets, and buffer neither requests nor replies.
+# For previews, give it a second host, *.previews.example.net, with a wildcard certificate.
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,4 +1,4 @@
-"""A real nginx on loopback, running deploy/nginx.conf with only its addresses and files replaced."""
+"""A real nginx on loopback, running deploy/nginx*.conf with only their addresses and files replaced."""
 
 import socket
 import ssl
@@ -12,6 +12,7 @@ from tests.client import Client, eventually
 from tests.servers import CA
 from tests.stack import ROOT, free_port
 
+PREVIEW_DOMAIN = "previews.example.net"
 MAIN = """daemon off; master_process off; pid nginx.pid; events {}
 http {
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
@@ -26,6 +27,8 @@ class Proxy:
     def __init__(self):
         self.port, self.plain_port = free_port(), free_port()
         self.url = f"https://127.0.0.1:{self.port}"
+        # For a browser that resolves these names to loopback.
+        self.named_url = f"https://stockade.example.com:{self.port}"
         self.tls = ssl.create_default_context()
         # TLS 1.3 sends tickets after the handshake. The websocket client's thread reads them while another
         # writes the request, which OpenSSL does not allow.
@@ -51,10 +54,11 @@ class Proxy:
 
     def _configure(self, upstream):
         self.folder.mkdir(exist_ok=True)
-        certificate = CA.issue_cert("127.0.0.1")
-        certificate.cert_chain_pems[0].write_to_path(self.folder / "fullchain.pem")
-        certificate.private_key_pem.write_to_path(self.folder / "privkey.pem")
-        text = (ROOT / "deploy/nginx.conf").read_text()
+        for prefix, name in (("", "127.0.0.1"), ("previews-", f"*.{PREVIEW_DOMAIN}")):
+            certificate = CA.issue_cert(name)
+            certificate.cert_chain_pems[0].write_to_path(self.folder / f"{prefix}fullchain.pem")
+            certificate.private_key_pem.write_to_path(self.folder / f"{prefix}privkey.pem")
+        text = "".join((ROOT / "deploy" / name).read_text() for name in ("nginx.conf", "nginx-previews.conf"))
         for example, ours in {
             "listen 80;": f"listen 127.0.0.1:{self.plain_port};",
             "listen 443 ": f"listen 127.0.0.1:{self.port} ",

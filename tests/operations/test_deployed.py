@@ -4,15 +4,18 @@ import hashlib
 import json
 import re
 import time
+from urllib.parse import urlencode
 
 import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.client import Viewer, eventually, refusal
-from tests.operations.proxy import Proxy
+from tests.client import Client, Session, Viewer, eventually, refusal
+from tests.operations.proxy import PREVIEW_DOMAIN, Proxy
 from tests.operations.scraping import samples
+from tests.pages import hostile_app
+from tests.pages.support import headless_chromium
 from tests.stack import Stack
 
 METRICS_TOKEN = "scrape-" * 6
@@ -23,7 +26,8 @@ REQUESTS_PER_MINUTE = 90
 def proxy():
     proxy = Proxy()
     stack = Stack(
-        PUBLIC_URL=proxy.url,
+        PUBLIC_URL=proxy.named_url,
+        PREVIEW_DOMAIN=PREVIEW_DOMAIN,
         LOG_FORMAT="json",
         LOG_LEVEL="info",
         METRICS_TOKEN=METRICS_TOKEN,
@@ -45,11 +49,11 @@ def records(stack, **wanted):
 
 def test_a_person_signs_in_posts_a_form_and_types_in_a_terminal(proxy, session):
     browser, link = proxy.browser(), proxy.stack.cli("login-link", session.client.username)
-    assert link.startswith(f"{proxy.url}/login/link/")
+    assert link.startswith(f"{proxy.named_url}/login/link/")
     plain = httpx.get(f"http://127.0.0.1:{proxy.plain_port}/login?next=/", trust_env=False)
     assert (plain.status_code, plain.headers["Location"]) == (308, f"{proxy.url}/login?next=/")
 
-    page = browser.get(link, follow_redirects=True)
+    page = browser.get(link.removeprefix(proxy.named_url), follow_redirects=True)
     assert page.headers["Strict-Transport-Security"] == "max-age=31536000"
     assert {cookie.secure for cookie in browser.cookies.jar} == {True}
     form = {"csrfmiddlewaretoken": re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page.text)[1]}
@@ -123,6 +127,26 @@ def test_the_log_ties_a_request_to_its_audit_event_and_holds_no_secret(proxy, se
         "sessions",
         "runtimes",
     }
+
+
+def test_a_hostile_app_gets_nothing_from_its_viewer_under_a_real_domain(proxy, session):
+    # A token of its own, since the others' requests count against a token's rate.
+    client, stack = session.client, proxy.stack
+    token = stack.operator.ok("POST", f"/tenants/{client.tenant}/tokens", username=client.username)["token"]
+    session = Session(Client(proxy.url, token, client.username, client.tenant, tls=proxy.tls), session.id)
+    with headless_chromium() as chromium:
+        console, outsider = (chromium.new_page(ignore_https_errors=True) for _ in range(2))
+        console.goto(stack.cli("login-link", client.username))
+        visit = hostile_app.Visit(console, outsider, session)
+        assert visit.app.url.endswith(f".{PREVIEW_DOMAIN}:{proxy.port}/")
+        # nginx would obey the first, and by default has no room for the second.
+        query = urlencode({"X-Accel-Redirect": "/elsewhere", "X-Large": "x" * 6000})
+        assert visit.app.evaluate(hostile_app.FETCH, [f"/?{query}", {}]) == "<title>App 8001</title>"
+        assert "GET /elsewhere" not in visit.seen(8001)
+        visit.check_all()
+    logged = (proxy.folder / "stockade-previews.log").read_text()
+    assert "/.stockade/enter" in logged
+    assert not re.search("ticket=|stk_link_", logged + stack.log)
 
 
 def test_a_token_past_its_rate_is_told_to_wait_and_no_other_is(proxy, session):

@@ -7,6 +7,11 @@ from playwright.sync_api import expect, sync_playwright
 
 PASSWORD = "a long enough phrase"
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
+CHROMIUM_ARGUMENTS = [
+    "--disable-background-networking",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP *.example.com 127.0.0.1, MAP *.example.net 127.0.0.1",
+]
 
 
 @contextmanager
@@ -14,9 +19,7 @@ def headless_chromium():
     program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     assert program, "These tests need Chromium on PATH. scripts/test installs it."
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program, args=["--disable-background-networking"]
-        )
+        browser = playwright.chromium.launch(executable_path=program, args=CHROMIUM_ARGUMENTS)
         yield browser
         browser.close()
 

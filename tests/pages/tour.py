@@ -143,6 +143,11 @@ class Tour:
                 "deleted session": f"/sessions/{self.job['session']}",
             },
         )
+        self.session.sh(f"read < <(python3 -um http.server -b 127.0.0.1 -d /{LONG} 2>/dev/null)")
+        page.goto(f"{path}/apps")
+        press(page, "Make link")
+        says(page, "Copy your link now")
+        yield "session apps", page
         page.goto(path)
         shows(page, "ready 2")
         yield "session terminal", page
