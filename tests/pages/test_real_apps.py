@@ -49,7 +49,9 @@ def test_jupyter_and_streamlit_work_unchanged(owner, chromium):
         expect(tab.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
             "data-status", "idle", **SLOW
         )
-        tab.locator(".jp-Cell .cm-content").first.fill("print(6 * 7)")
+        (cell := tab.locator(".jp-Cell .cm-content").first).click()
+        tab.keyboard.type("6*7")
+        expect(cell).to_have_text("6*7")
         tab.keyboard.press("Shift+Enter")
         expect(tab.locator(".jp-OutputArea-output")).to_have_text("42", **SLOW)
         # Jupyter checks the Referer of this one.
