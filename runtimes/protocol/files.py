@@ -1,4 +1,4 @@
-"""Calls about files and ports.
+"""Calls about files.
 
 A request with a tag of its own is passed on to the agent, so old agents fix that tag and its fields' names.
 """
@@ -116,13 +116,6 @@ class WriteFile(StreamRequest[None, bytes | None, Written], tag="write_file"):
     user: str = "user"
     executable: bool | None = None
     attributes: dict[str, str] = {}
-
-
-class ConnectPort(StreamRequest[None, bytes, bytes | None], tag="port"):
-    """Traffic keeps the session awake; silence does not."""
-
-    session: UUID
-    port: int
 
 
 class FileHeader(Struct):

@@ -1,4 +1,4 @@
-"""A session's files and ports. Each call acts inside the sandbox, as one of its users, and wakes it."""
+"""A session's files. Each call acts inside the sandbox, as one of its users, and wakes it."""
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +9,8 @@ from typing import TypeVar
 from msgspec import structs
 
 from runtimes.base import file_names
-from runtimes.protocol.client import Call, Download, NodeClient
-from runtimes.protocol.files import ConnectPort, ReadFile, WriteFile, Written
+from runtimes.protocol.client import Download, NodeClient
+from runtimes.protocol.files import ReadFile, WriteFile, Written
 from runtimes.terminal.safe_text import head_and_tail, label, safe_text
 from sessions.core import access, audit, validation
 from sessions.core.actors import Actor
@@ -135,14 +135,3 @@ def _read_range(session: Session, actor: Actor, path: str, offset: int, length: 
         while len(data) < length and isinstance(chunk := call.receive(), bytes):
             data += chunk
     return size, data[:length]
-
-
-def connect_port(session: Session, port: int, *, actor: Actor) -> Call[bytes, bytes | None]:
-    """One TCP connection to a server on the sandbox's loopback."""
-    access.require_raw_exports(session)
-    if not 0 < port < 65536:
-        raise Invalid("port", "It must be from 1 to 65535.")
-    request = ConnectPort(session.id, port)
-    _, call = operations.while_awake(session, lambda: node_of(session).open(request), actor=actor)
-    audit.record("port_connected", session, actor=actor, port=port)
-    return call

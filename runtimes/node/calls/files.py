@@ -1,4 +1,4 @@
-"""Calls that move files and connections through the agent."""
+"""Calls that move files through the agent."""
 
 import hashlib
 from collections.abc import AsyncIterator
@@ -7,31 +7,28 @@ from contextlib import asynccontextmanager
 from msgspec import to_builtins
 
 from runtimes.base import file_names
-from runtimes.base.waiting import first_of
 from runtimes.channel.frames import ProtocolError
 from runtimes.drivers.streams import GuestMessage, Transfer, checked, interrupted
 from runtimes.node.calls.dispatch import AboutSession, Context, handles_in_session
 from runtimes.node.session import Session
 from runtimes.protocol.errors import NodeError
-from runtimes.protocol.files import ConnectPort, ReadFile, WriteFile, Written
+from runtimes.protocol.files import ReadFile, WriteFile, Written
 
 
 @asynccontextmanager
-async def transferring(
-    session: Session, request: AboutSession, *, keeps_awake: bool = True
-) -> AsyncIterator[Transfer]:
+async def transferring(session: Session, request: AboutSession) -> AsyncIterator[Transfer]:
     """Pass a request of runtimes.protocol.files on to the agent."""
     fields = {name: value for name, value in to_builtins(request).items() if value is not None}
     del fields["session"]
     link, transfer = await session.use(), Transfer()
     link.open(transfer, {"type": fields.pop("call"), **fields})
-    session.transfers += keeps_awake
+    session.transfers += 1
     try:
         yield transfer
     except ProtocolError as error:
         raise NodeError("guest_error", f"The sandbox's agent sent {error}.") from None
     finally:
-        session.transfers -= keeps_awake
+        session.transfers -= 1
         session.touch()
         transfer.release()
 
@@ -66,24 +63,3 @@ async def write_file(context: Context, session: Session, request: WriteFile) -> 
         transfer.end_input()
         await context.while_connected(transfer.result())
         return Written(file_names.readable(request.path), size, digest.hexdigest())
-
-
-@handles_in_session(ConnectPort)
-async def connect_port(context: Context, session: Session, request: ConnectPort) -> None:
-    async def outward() -> None:
-        while data := await transfer.read():
-            session.touch("network")
-            await peer.send(data)
-
-    async def inward() -> None:
-        while True:
-            data = await peer.receive()
-            session.touch("network")
-            # Once the server has hung up, what it sent last must still get out.
-            if transfer.attached:
-                await transfer.write(data, None)
-
-    async with transferring(session, request, keeps_awake=False) as transfer:
-        await _opened(transfer)
-        peer = await context.accept(request, None)
-        await first_of(outward(), inward())
