@@ -64,7 +64,8 @@ def upload(request: HttpRequest) -> JsonResponse:
     parts: Iterable[tuple[str, Iterator[bytes]]] = [("", chunks)]
     if request.content_type == "multipart/form-data":
         parts = bodies.Parts(chunks, (request.content_params or {}).get("boundary", ""))
-    attributes, written = {METADATA + name: value for name, value in metadata.items()}, []
+    attributes = {METADATA + name: value for name, value in metadata.items()}
+    written: list[dict[str, object]] = []
     for name, content in parts:
         if not (named or name):
             raise Invalid("path", "Name the file.")
