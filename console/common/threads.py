@@ -5,6 +5,7 @@ import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from typing import TypeVar
 
 from django.db import connection
@@ -29,12 +30,19 @@ async def in_own_thread(work: Callable[[], Outcome]) -> Outcome:
     return await _run(REQUEST_THREADS, work)
 
 
-async def _run(threads: ThreadPoolExecutor, work: Callable[[], Outcome]) -> Outcome:
-    def run() -> Outcome:
-        with slot.in_use() if (slot := slots.current.get()) else nullcontext():
-            try:
-                return work()
-            finally:
-                connection.close()
+def in_background(work: Callable[[], object]) -> None:
+    """For what must follow a request whose client has gone. Nothing waits for it."""
+    REQUEST_THREADS.submit(contextvars.Context().run, _with_clean_up, work)
 
-    return await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, run)
+
+async def _run(threads: ThreadPoolExecutor, work: Callable[[], Outcome]) -> Outcome:
+    run = partial(contextvars.copy_context().run, _with_clean_up, work)
+    return await asyncio.get_running_loop().run_in_executor(threads, run)
+
+
+def _with_clean_up(work: Callable[[], Outcome]) -> Outcome:
+    with slot.in_use() if (slot := slots.current.get()) else nullcontext():
+        try:
+            return work()
+        finally:
+            connection.close()

@@ -30,6 +30,8 @@ from sessions.people import tokens
 from sessions.work import previews
 
 BASE_TEMPLATE = "base"
+# The default template of the code interpreter's SDK, and the image that stands in for it.
+INTERPRETER_TEMPLATE, INTERPRETER_IMAGE = "code-interpreter-v1", "dev"
 DEFAULT_TAG = "default"
 # The SDK turns features on by this number.
 ENVD_VERSION = "0.6.4"
@@ -139,6 +141,8 @@ def starting_point(actor: Actor, tenant: Tenant, reference: str) -> dict[str, st
     images = available.current().images_of(tenant)
     if any(name in (image.name, image.digest) for image in images):
         return {"image": name}
+    if name == INTERPRETER_TEMPLATE:
+        return {"image": INTERPRETER_IMAGE}
     name = untagged(name)
     with suppress(Invalid):
         # It says so if the template is still being built, or failed.

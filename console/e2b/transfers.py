@@ -11,7 +11,6 @@ from console.common import request_bodies, streaming
 from console.e2b import bodies
 from console.e2b.callers import Caller, SandboxGone, by_method
 from console.e2b.filesystem import METADATA
-from console.e2b.schemas import unsupported
 from sessions.core.errors import Invalid
 from sessions.work import files
 
@@ -26,10 +25,6 @@ def health(request: HttpRequest) -> HttpResponse:
     if lifetime.paused and not lifetime.auto_resume:
         raise SandboxGone("It is paused.")
     return HttpResponse(status=204)
-
-
-def interpret(request: HttpRequest) -> HttpResponse:
-    raise unsupported("the code interpreter")
 
 
 def download(request: HttpRequest) -> HttpResponseBase:

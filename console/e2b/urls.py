@@ -2,7 +2,7 @@
 
 from django.urls import URLPattern, path, re_path
 
-from console.e2b import builds, filesystem, processes, sandboxes, templates, transfers
+from console.e2b import builds, filesystem, interpreter, processes, sandboxes, templates, transfers
 from console.e2b.callers import by_method
 from console.e2b.connect import client_stream, server_stream, unary
 from console.e2b.schemas import Schema
@@ -60,7 +60,10 @@ urlpatterns = [
     path("v3/templates", by_method(POST=builds.request_build)),
     path("health", by_method(GET=transfers.health)),
     path("files", transfers.transfer),
-    path("execute", by_method(POST=transfers.interpret)),
+    path("execute", by_method(POST=interpreter.execute)),
+    path("contexts", by_method(GET=interpreter.list_contexts, POST=interpreter.create_context)),
+    path("contexts/<name>", by_method(DELETE=interpreter.remove_context)),
+    path("contexts/<name>/restart", by_method(POST=interpreter.restart_context)),
     *(path(f"process.Process/{name}", view) for name, view in _PROCESS.items()),
     *(path(f"filesystem.Filesystem/{name}", view) for name, view in _FILESYSTEM.items()),
     _unsupported(r"^(?:v\d/)?templates(?:/|$)", "listing a template's builds, or this call about templates"),
