@@ -184,8 +184,8 @@ def test_code_that_misbehaves(stack, owner):
     notebook = session_with_kernel(owner, limits={"memory_mb": 512})
     notebook.sh("echo 'raise SystemExit' > random.py")
     assert notebook.execute("1", timeout_seconds=0.2)["state"] == "timed_out"
-    flood = notebook.execute("for i in range(5000): print(str(i) * 20, flush=True)")
-    assert (flood["truncated"], flood["stdout"][-9:]) == (True, "49994999\n")
+    flood = notebook.execute("for i in range(2000): print(str(i) * 50, flush=True)")
+    assert (flood["truncated"], flood["stdout"][-9:]) == (True, "19991999\n")
     assert notebook.execute("!rm -rf /tmp/*; echo gone")["stdout"] == "gone\n"
     stubborn = begun(notebook, f"import signal; signal.signal(2, signal.SIG_IGN)\n{UNTIL_TOLD}")
     assert kinds(notebook.ok("POST", f"/executions/{stubborn['id']}/cancel")) == ["kernel_busy"]
