@@ -25,6 +25,8 @@ class Option:
     choices: tuple[str, ...]
     # It names something in a cluster, so the choices are only examples.
     is_name: bool = False
+    # The choices that give a session root, whatever its class says.
+    giving_root: tuple[str, ...] = ()
 
     def objection(self, value: str) -> str | None:
         if self.is_name:
@@ -129,6 +131,13 @@ DRIVERS = {
         resizing=_resizing_microvm,
         writable_root=True,
         build_folder="microvm-builds",
+        options={
+            "docker": Option(
+                "On runs Docker inside each session whose image has it. It needs root to be allowed.",
+                ("off", "on"),
+                giving_root=("on",),
+            ),
+        },
     ),
     "kubernetes": Driver(
         "Kubernetes",

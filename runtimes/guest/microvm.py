@@ -18,6 +18,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from runtimes.guest import root_layer
+from runtimes.guest.mounts import (
+    BIND,
+    MOVE,
+    NEW_MOUNTS,
+    NEW_PIDS,
+    NO_ATIME,
+    NO_SUID,
+    PLAIN,
+    READ_ONLY,
+    REMOUNT,
+    check,
+    libc,
+    mount,
+    unshare,
+    write,
+)
 from runtimes.guest.streams import Message, before_result
 
 # These lie under /dev, and the container has one of its own.
@@ -41,31 +57,9 @@ SYSCTLS = {
     "kernel/modules_disabled": 1,
 }
 
-_READ_ONLY, _NO_SUID, _NO_DEVICES, _REMOUNT, _NO_ATIME, _BIND = 0x1, 0x2, 0x4, 0x20, 0x400, 0x1000
-_PLAIN = _NO_SUID | _NO_DEVICES
-_MOVE, _NEW_MOUNTS, _NEW_PIDS = 0x2000, 0x20000, 0x20000000
 _DROP_FROM_BOUNDING_SET, _NO_NEW_PRIVILEGES, _CAPABILITY_VERSION = 24, 38, 0x20080522
 _ADD_ENTROPY, _RESEED, _SET_INTERFACE_FLAGS = 0x40085203, 0x5207, 0x8914
 _RESIZE_EXT4, _BLOCK_BYTES = 0x40086610, 4096
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _check(status: int, what: str) -> None:
-    if status < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what)
-
-
-def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
-    if not os.path.exists(target):
-        os.makedirs(target)
-    arguments = (source.encode(), target.encode(), kind.encode(), ctypes.c_ulong(flags), options.encode())
-    _check(_libc.mount(*arguments), target)
-
-
-def _write(path: str, value: object) -> None:
-    with open(path, "wb", buffering=0) as file:
-        file.write(str(value).encode())
 
 
 def _device(kind: str, attribute: str, wanted: str) -> str:
@@ -79,16 +73,18 @@ def _device(kind: str, attribute: str, wanted: str) -> str:
 
 
 def _set_up_machine(settings: Message) -> None:
-    _mount("proc", "/proc", "proc")
-    _mount("sysfs", "/sys", "sysfs", _PLAIN)
-    _mount("dev", "/dev", "devtmpfs")
+    mount("proc", "/proc", "proc")
+    mount("sysfs", "/sys", "sysfs", PLAIN)
+    mount("dev", "/dev", "devtmpfs")
     for name, value in SYSCTLS.items():
-        _write(f"/proc/sys/{name}", value)
-    _mount("cgroup", CGROUPS, "cgroup2")
-    _write(f"{CGROUPS}/cgroup.subtree_control", "+pids")
+        write(f"/proc/sys/{name}", value)
+    mount("cgroup", CGROUPS, "cgroup2")
+    # Docker needs the others for a container's own limits.
+    controllers = "+pids +cpu +cpuset +io +memory" if settings["docker"] else "+pids"
+    write(f"{CGROUPS}/cgroup.subtree_control", controllers)
     os.mkdir(WORKLOAD)
     # Linux does not hold root to RLIMIT_NPROC. This gives root and the user a full count each.
-    _write(f"{WORKLOAD}/pids.max", 2 * settings["processes"])
+    write(f"{WORKLOAD}/pids.max", 2 * settings["processes"])
     socket.sethostname("sandbox")
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", 1))
@@ -96,24 +92,34 @@ def _set_up_machine(settings: Message) -> None:
 
 def _mount_session_disks(settings: Message) -> None:
     disk = _device("block", "serial", "volume")
-    _mount(disk, VOLUME, "ext4", _PLAIN | _NO_ATIME, "discard,noinit_itable,errors=remount-ro")
+    mount(disk, VOLUME, "ext4", PLAIN | NO_ATIME, "discard,noinit_itable,errors=remount-ro")
     _grow_filesystem(disk)
     with _using_reserved_blocks(disk):
         _empty_tmp()
         upper, work = root_layer.prepare(VOLUME, settings["image"])
-        _mount(
+        mount(
             "root",
             ROOT,
             "overlay",
-            _PLAIN,
+            PLAIN,
             f"lowerdir=/,upperdir={upper},workdir={work},{root_layer.OPTIONS}",
         )
         root_layer.clear_mount_points(ROOT)
         for name, target in (settings["folders"] | {"tmp": "/tmp"}).items():
-            _mount(f"{VOLUME}/{name}", ROOT + target, flags=_BIND)
-    _mount(settings["agent"], ROOT + settings["agent"], flags=_BIND)
-    _mount("sysfs", f"{ROOT}/sys", "sysfs", _READ_ONLY | _PLAIN)
-    _mount(_device("block", "serial", "input"), f"{ROOT}/input", "ext4", _READ_ONLY | _PLAIN)
+            mount(f"{VOLUME}/{name}", ROOT + target, flags=BIND)
+        _mount_docker_data(create=settings["docker"])
+    mount(settings["agent"], ROOT + settings["agent"], flags=BIND)
+    mount("sysfs", f"{ROOT}/sys", "sysfs", READ_ONLY | PLAIN)
+    mount(_device("block", "serial", "input"), f"{ROOT}/input", "ext4", READ_ONLY | PLAIN)
+
+
+def _mount_docker_data(*, create: bool) -> None:
+    """Its layers cannot lie on an overlay. A session that has lost the option can still delete them."""
+    with suppress(OSError):
+        if create:
+            os.makedirs(f"{VOLUME}/docker", 0o710, exist_ok=True)
+        if os.path.isdir(f"{VOLUME}/docker"):
+            mount(f"{VOLUME}/docker", f"{ROOT}/var/lib/docker", flags=BIND)
 
 
 def _grow_filesystem(disk: str) -> None:
@@ -135,9 +141,9 @@ def _using_reserved_blocks(disk: str) -> Iterator[None]:
     setting = f"/sys/fs/ext4/{os.path.basename(disk)}/reserved_clusters"
     with open(setting) as file:
         reserved = file.read()
-    _write(setting, 0)
+    write(setting, 0)
     yield
-    _write(setting, reserved)
+    write(setting, reserved)
 
 
 def _empty_tmp() -> None:
@@ -147,32 +153,37 @@ def _empty_tmp() -> None:
 
 
 def _enter_container(settings: Message, channel: int) -> None:
-    _write(f"{WORKLOAD}/cgroup.procs", 0)
-    _check(_libc.unshare(_NEW_MOUNTS), "unshare")
+    write(f"{WORKLOAD}/cgroup.procs", 0)
+    unshare(NEW_MOUNTS)
     # As switch_root does, since the initramfs below allows no pivot_root.
     os.chdir(ROOT)
-    _mount(".", "/", flags=_MOVE)
+    mount(".", "/", flags=MOVE)
     os.chroot(".")
-    _mount("proc", "/proc", "proc", _PLAIN)
+    mount("proc", "/proc", "proc", PLAIN)
     for path in filter(os.path.exists, ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq")):
-        _mount(path, path, flags=_BIND)
-        _mount(path, path, flags=_BIND | _REMOUNT | _READ_ONLY)
-    _mount("tmpfs", "/dev", "tmpfs", _NO_SUID, "mode=755,size=1m")
+        mount(path, path, flags=BIND)
+        mount(path, path, flags=BIND | REMOUNT | READ_ONLY)
+    mount("tmpfs", "/dev", "tmpfs", NO_SUID, "mode=755,size=1m")
     os.umask(0)
     for name, numbers in DEVICES.items():
         os.mknod(f"/dev/{name}", stat.S_IFCHR | 0o666, os.makedev(*numbers))
     os.umask(0o022)
     for name, target in LINKS.items():
         os.symlink(target, f"/dev/{name}")
-    _mount("devpts", "/dev/pts", "devpts", _NO_SUID, "ptmxmode=666,mode=620")
-    _mount("tmpfs", "/dev/shm", "tmpfs", _PLAIN, f"mode=1777,size={settings['memory_mb'] // 2}m")
-    _mount("tmpfs", "/run", "tmpfs", _PLAIN, f"mode=755,size={settings['memory_mb'] // 4}m")
-    _mount("tmpfs", "/run/stockade", "tmpfs", _PLAIN, "mode=755,size=32m")
+    mount("devpts", "/dev/pts", "devpts", NO_SUID, "ptmxmode=666,mode=620")
+    mount("tmpfs", "/dev/shm", "tmpfs", PLAIN, f"mode=1777,size={settings['memory_mb'] // 2}m")
+    mount("tmpfs", "/run", "tmpfs", PLAIN, f"mode=755,size={settings['memory_mb'] // 4}m")
+    mount("tmpfs", "/run/stockade", "tmpfs", PLAIN, "mode=755,size=32m")
     os.dup2(channel, 0)
     os.dup2(channel, 1)
     os.dup2(devnull := os.open("/dev/null", os.O_WRONLY), 2)
     os.close(devnull)
     os.close(channel)
+    if settings["docker"]:
+        # Here, since it would add to every microVM's start.
+        from runtimes.guest import docker_engine
+
+        docker_engine.start(settings["python"])
     resource.setrlimit(resource.RLIMIT_NPROC, (settings["processes"],) * 2)
     resource.setrlimit(resource.RLIMIT_NOFILE, (MAX_OPEN_FILES,) * 2)
     _drop_privileges()
@@ -183,11 +194,11 @@ def _drop_privileges() -> None:
     zeros = [ctypes.c_ulong(0)] * 3
     for capability in set(range(64)).difference(CAPABILITIES):
         # It fails only for a number that this kernel does not have.
-        _libc.prctl(_DROP_FROM_BOUNDING_SET, ctypes.c_ulong(capability), *zeros)
+        libc.prctl(_DROP_FROM_BOUNDING_SET, ctypes.c_ulong(capability), *zeros)
     kept = sum(1 << capability for capability in CAPABILITIES)
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
-    _check(_libc.capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)), "capset")
-    _check(_libc.prctl(_NO_NEW_PRIVILEGES, ctypes.c_ulong(1), *zeros), "prctl")
+    check(libc.capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)), "capset")
+    check(libc.prctl(_NO_NEW_PRIVILEGES, ctypes.c_ulong(1), *zeros), "prctl")
 
 
 def _make_durable(request: Message) -> None:
@@ -197,7 +208,7 @@ def _make_durable(request: Message) -> None:
 
 
 def _freeze_workload() -> None:
-    _write(f"{WORKLOAD}/cgroup.freeze", 1)
+    write(f"{WORKLOAD}/cgroup.freeze", 1)
     for _ in range(200):
         with open(f"{WORKLOAD}/cgroup.events", "rb") as events:
             if b"frozen 1" in events.read():
@@ -211,7 +222,7 @@ def _wake(now: float, seed: bytes) -> None:
     with open("/dev/urandom", "wb", buffering=0) as random:
         fcntl.ioctl(random, _ADD_ENTROPY, struct.pack("ii", 8 * len(seed), len(seed)) + seed)
         fcntl.ioctl(random, _RESEED)
-    _write(f"{WORKLOAD}/cgroup.freeze", 0)
+    write(f"{WORKLOAD}/cgroup.freeze", 0)
 
 
 def _requests(port: int, ended: list[int]) -> Iterator[Message]:
@@ -247,7 +258,7 @@ def main(settings: Message) -> None:
         # No sooner: up to its first wake, the machine holds nothing of a session.
         if request["do"] == "wake" and not agent:
             _mount_session_disks(settings)
-            _check(_libc.unshare(_NEW_PIDS), "unshare")
+            unshare(NEW_PIDS)
             if not (pid := os.fork()):
                 os.close(port)
                 _enter_container(settings, channel)

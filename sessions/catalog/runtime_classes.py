@@ -32,7 +32,7 @@ def sessions_in(name: str) -> QuerySet[Session]:
     return Session.objects.filter(runtime_class=name, state__in=Session.UNENDED)
 
 
-def _checked_options(driver: str, options: Options) -> Options:
+def _checked_options(driver: str, options: Options, *, allow_root: bool) -> Options:
     known = DRIVERS[driver].options
     for name, value in options.items():
         if name not in known:
@@ -40,6 +40,8 @@ def _checked_options(driver: str, options: Options) -> Options:
             raise Invalid("options", f"The driver {driver} has no option {name[:63]!r}. {has}")
         if objection := known[name].objection(value):
             raise Invalid(f"options.{name}", objection)
+        if value in known[name].giving_root and not allow_root:
+            raise Invalid(f"options.{name}", "This gives sessions root, so the class must allow root.")
     return with_defaults(driver, options)
 
 
@@ -68,7 +70,7 @@ def create_class(
         raise Invalid("driver", f"Choose from: {', '.join(settings.RUNTIMES)}. {more}")
     event_detail = {
         "driver": driver,
-        "options": _checked_options(driver, options or {}),
+        "options": _checked_options(driver, options or {}, allow_root=allow_root),
         "allow_root": allow_root,
         "overhead_mb": _checked_overhead(overhead_mb),
     }
@@ -99,16 +101,17 @@ def change_class(
     # Read again inside the transaction, or saving it would undo a change made meanwhile.
     row = class_for(actor, row.name)
     before = with_defaults(row.driver, row.options)
-    row.options = _checked_options(row.driver, before | (options or {}))
-    restarts = row.options != before or (row.allow_root and allow_root is False)
+    loses_root = row.allow_root and allow_root is False
+    if allow_root is not None:
+        row.allow_root = allow_root
+    row.options = _checked_options(row.driver, before | (options or {}), allow_root=row.allow_root)
+    restarts = row.options != before or loses_root
     if restarts and not force and (count := sessions_in(row.name).count()):
         raise Conflict(
             "runtime_class_in_use",
             f"{count} of its sessions would be suspended, and wake from their files without their "
             "processes. Force the change to go ahead, or make a new class.",
         )
-    if allow_root is not None:
-        row.allow_root = allow_root
     if overhead_mb is not ...:
         row.overhead_mb = _checked_overhead(overhead_mb)
     row.save()

@@ -27,15 +27,16 @@ class _Handler(Handler):
     def route_v2(self):
         registry = self.server.registry
         *_, kind, version = self.path.split("/")
-        # Each token works once, as if it had expired by the next request.
         if self.headers["Authorization"] not in registry.tokens:
             return self.reply(401, WWW_Authenticate=f'Bearer realm="{registry.realm}",service="the registry"')
-        registry.tokens.remove(self.headers["Authorization"])
+        if registry.tokens_work_once:
+            # As if it had expired by the next request.
+            registry.tokens.remove(self.headers["Authorization"])
         if version not in registry.content:
             return self.reply(404)
         if kind == "blobs":
             return self.reply(307, Location=f"{registry.blob_url}/blob/{version}?signature=1")
-        return self.reply(200, registry.content[version])
+        return self.reply(200, registry.content[version], **registry.manifest_headers)
 
     def route_token(self):
         registry = self.server.registry
@@ -65,6 +66,7 @@ class Registry(ExitStack):
         self._stack, self._tenants = stack, set()
         self.callback(self._erase_images)
         self.content, self.tokens, self.private = {}, set(), False
+        self.tokens_work_once, self.manifest_headers = True, {}
         self.sending, self.may_finish = threading.Event(), threading.Event()
         self.may_finish.set()
         self.servers = self.api, self.auth, self.blobs = [
@@ -102,6 +104,17 @@ class Registry(ExitStack):
     def push(self, *layers, env=()):
         """Under an index, behind an image for another machine."""
         return self.tag({"manifests": [self.manifest(architecture="s390x"), self.manifest(*layers, env=env)]})
+
+    def push_for_docker(self, layer):
+        """Docker wants the fields that our importer does without, and keeps its token. Gives its reference."""
+        self.tokens_work_once, self.manifest_headers = False, {"Content_Type": f"{OCI}.manifest.v1+json"}
+        rootfs = {"type": "layers", "diff_ids": [digest_of(layer)]}
+        config = self.add(
+            "config.v1+json", {"os": "linux", "architecture": own_architecture(), "rootfs": rootfs}
+        )
+        layers = [self.add("layer.v1.tar+gzip", gzip.compress(layer, 1, mtime=0))]
+        self.add("manifest.v1+json", manifest := {"schemaVersion": 2, "config": config, "layers": layers})
+        return self.tag(manifest).removeprefix("docker://")
 
     def allow(self, tenant, *servers):
         self._tenants.add(tenant)

@@ -6,6 +6,7 @@ Each build is kept, because a snapshot restores only under the one that made it.
 import lzma
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +30,12 @@ MODULES = (
     "virtio_balloon",
     "overlay",
 )
+# Loaded only with the option `docker`, each after those that it depends on.
+DOCKER_MODULES = (
+    *("veth", "br_netfilter", "nf_conntrack_netlink", "nft_compat", "nft_chain_nat"),
+    *("xt_addrtype", "xt_conntrack", "xt_MASQUERADE", "xt_nat", "xt_tcpudp"),
+)
+DOCKER_FOLDER = "docker-modules"
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,10 @@ class Build:
     digest: str
     version: str
     files: Path
+
+    @property
+    def runs_docker(self) -> bool:
+        return (self.files / DOCKER_FOLDER).exists()
 
 
 class BuildStore:
@@ -57,7 +68,14 @@ class BuildStore:
     def ensure_current(self, progress: Progress) -> Build:
         self._entries.ensure_private()
         with self._entries.locked(progress):
-            return self.current() or self._fetch(progress)
+            if (build := self.current()) is None:
+                return self._fetch(progress)
+            try:
+                return build if build.runs_docker else self._fetch(progress)
+            except SetupError as error:
+                # A host may have no mirror, and its build still serves every class without Docker.
+                progress(f"Keeping {build.version}, which cannot run Docker: {error}")
+                return build
 
     def _fetch(self, progress: Progress) -> Build:
         sources = host_sources()
@@ -97,11 +115,28 @@ def _extract_kernel(apt: PrivateApt, files: Path) -> str:
     root = apt.unpack(package, version)
     (files / "initramfs").mkdir(parents=True)
     shutil.copy(_find(root, "vmlinuz-*"), files / "vmlinuz")
+    found = {path.name.partition(".")[0].replace("-", "_"): path for path in root.rglob("*.ko*")}
     for number, name in enumerate(MODULES):
-        for module in root.rglob(f"{name}.ko*"):
-            content = lzma.decompress(module.read_bytes()) if module.suffix == ".xz" else module.read_bytes()
-            (files / f"initramfs/{number}-{name}.ko").write_bytes(content)
+        if name in found:
+            (files / f"initramfs/{number}-{name}.ko").write_bytes(_read_module(found[name]))
+    (files / DOCKER_FOLDER).mkdir()
+    for number, (name, content) in enumerate(in_loading_order(DOCKER_MODULES, found).items()):
+        (files / DOCKER_FOLDER / f"docker-{number:02}-{name}.ko").write_bytes(content)
     return version
+
+
+def _read_module(path: Path) -> bytes:
+    return lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+
+
+def in_loading_order(names: Iterable[str], found: dict[str, Path]) -> dict[str, bytes]:
+    """The modules, and all that they depend on. One that the kernel has built in is not in `found`."""
+    ordered: dict[str, bytes] = {}
+    for name in filter(found.__contains__, names):
+        content = _read_module(found[name])
+        depends = b",".join(re.findall(rb"\0depends=([\w,-]*)\0", content)).decode().replace("-", "_")
+        ordered |= in_loading_order(depends.split(","), found) | {name: content}
+    return ordered
 
 
 def _extract_qemu(root: Path, files: Path) -> str:

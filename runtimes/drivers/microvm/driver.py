@@ -10,13 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runtimes.base.durable import read_json, sync_path
-from runtimes.base.errors import OriginGone, RuntimeFailure
+from runtimes.base.errors import OriginGone, RuntimeFailure, Unsupported
 from runtimes.base.importer import Budget
 from runtimes.base.layout import CHECKPOINTS, Layout
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.tools import SetupError
 from runtimes.base.waiting import uninterruptible
-from runtimes.drivers import cgroup_tree, cgroups, fifos
+from runtimes.drivers import cgroup_tree, cgroups, fifos, with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
 from runtimes.drivers.microvm import control, disks, initramfs, output, prewarm, qemu
 from runtimes.drivers.microvm.builds import BuildStore
@@ -53,6 +53,10 @@ def _failing_as(what: str) -> Iterator[None]:
         raise RuntimeFailure(f"{what}: {error}") from error
 
 
+def _runs_docker(options: Options) -> bool:
+    return with_defaults("microvm", options)["docker"] == "on"
+
+
 class MicrovmRuntime:
     name = "microvm"
 
@@ -67,6 +71,10 @@ class MicrovmRuntime:
 
     async def capabilities(self, options: Options) -> Capabilities:
         isolates = qemu.accelerator() == "kvm"
+        if _runs_docker(options) and self._build and not self._build.runs_docker:
+            raise Unsupported(
+                "The guest kernel has no modules for Docker. Start Stockade again to fetch them."
+            )
         return Capabilities(
             keeps_memory=True,
             enforces=LIMIT_NAMES,
@@ -99,6 +107,8 @@ class MicrovmRuntime:
             raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
         boots, origin = origin is None, origin or self._fresh_origin(spec)
         build, rootfs, agent = self._locate(origin)
+        if (docker := _runs_docker(spec.options)) and not spec.allow_root:
+            raise RuntimeFailure("Docker would give root to a session that may not have it.")
 
         def lay_out() -> None:
             read_only = {
@@ -106,7 +116,7 @@ class MicrovmRuntime:
                 "agent": str(disks.of_agent(agent)),
                 "input": str(disks.ensure_copy(inputs, machine.home / disks.INPUT)),
             }
-            machine.initramfs.write_bytes(initramfs.assemble(build / "initramfs", origin["image"], limits))
+            machine.initramfs.write_bytes(initramfs.assemble(build, origin["image"], limits, docker=docker))
             machine.initramfs.chmod(0o444)
             machine.lay_out(
                 Plan(accelerator, limits, str(build), read_only, overlay=not has_lasting_root(origin))

@@ -4,7 +4,8 @@ import shlex
 import stat
 from pathlib import Path
 
-from runtimes.images.agents import BOOT_ARGV, GUEST_PATH
+from runtimes.drivers.microvm.builds import DOCKER_FOLDER
+from runtimes.images.agents import BOOT_ARGV, GUEST_PATH, PYTHON_ARGV
 from runtimes.protocol.specs import Limits
 from runtimes.storage.volumes import DURABLE_FOLDERS
 
@@ -31,18 +32,21 @@ def _entry(name: str, mode: int, content: bytes = b"") -> bytes:
     return b"".join(part + bytes(-len(part) % 4) for part in (header, content))
 
 
-def assemble(programs: Path, image_digest: str, limits: Limits) -> bytes:
+def assemble(build: Path, image_digest: str, limits: Limits, *, docker: bool) -> bytes:
     settings = {
         "folders": DURABLE_FOLDERS,
         "processes": limits.processes,
         "memory_mb": limits.memory_mb,
         "image": image_digest,
         "agent": GUEST_PATH,
+        "python": PYTHON_ARGV,
+        "docker": docker,
     }
     *python, run_agent = BOOT_ARGV
     set_up = f"import sys; sys.path.append({GUEST_PATH!r}); from runtimes.guest import agent, microvm"
     command = shlex.join([*python, f"{set_up}; microvm.main({settings!r}); {run_agent}"])
-    files = {path.name: path.read_bytes() for path in programs.iterdir()}
+    folders = ("initramfs", DOCKER_FOLDER) if docker else ("initramfs",)
+    files = {path.name: path.read_bytes() for folder in folders for path in (build / folder).iterdir()}
     files["init"] = _INIT.format(agent=GUEST_PATH, command=command).encode()
     entries = [_entry(name, stat.S_IFDIR | 0o755) for name in ("sys", "dev", "new")]
     entries += [_entry(name, stat.S_IFREG | 0o755, content) for name, content in files.items()]
