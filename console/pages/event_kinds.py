@@ -66,6 +66,7 @@ TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} 
     "session_resized": "Session resized",
     "session_starting": "Session admitted",
     "session_stopping": "Session being deleted",
+    "ssh_connected": "Connected over ssh",
     "stop_retried": "Unconfirmed stop retried",
     "template_created": "Template added",
     "template_deleted": "Template deleted",

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
@@ -23,6 +23,8 @@ Sent = TypeVar("Sent")
 Received = TypeVar("Received")
 
 DENIED, GONE, TRY_AGAIN = 4403, 4404, 1013
+# Percent-encoded, it still fits the 4 KiB of headers that nginx takes.
+MAX_DETAIL_LENGTH = 300
 
 
 def _require_own_origin(headers: dict[str, str]) -> None:
@@ -76,7 +78,11 @@ class RelaySocket(AsyncWebsocketConsumer, Generic[Sent, Received]):
         except Refusal as refusal:
             status = problems.status_of(refusal)
             traffic.record("GET", self.route, status, began, self._opened_by)
-            headers = [("Retry-After", refusal.retry_after_seconds)] if isinstance(refusal, TooMany) else []
+            # A refused handshake has no body.
+            detail = quote(refusal.detail[:MAX_DETAIL_LENGTH], safe=" ,.:'", errors="replace")
+            headers = [("Stockade-Detail", detail)]
+            if isinstance(refusal, TooMany):
+                headers.append(("Retry-After", str(refusal.retry_after_seconds)))
             await self.base_send(
                 {"type": "websocket.close", "status": status, "reason": refusal.code, "headers": headers}
             )

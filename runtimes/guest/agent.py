@@ -18,6 +18,7 @@ from runtimes.guest.loop import loop
 from runtimes.guest.memory import guard
 from runtimes.guest.scripts import Script
 from runtimes.guest.shells import ShellCommand
+from runtimes.guest.ssh import Ssh
 from runtimes.guest.streams import Message, Refused, Stream, uplink
 from runtimes.guest.terminals import Terminal
 from runtimes.guest.watches import ReadWatch, StartWatch, StopWatch
@@ -40,6 +41,7 @@ STREAM_TYPES: dict[str, type[Stream]] = {
     "read_watch": ReadWatch,
     "stop_watch": StopWatch,
     "port": Port,
+    "ssh": Ssh,
     "trust": proxy.Trust,
     "set_memory": memory.SetMemory,
 }

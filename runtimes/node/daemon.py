@@ -34,6 +34,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     process,
     resizing,
     spares,
+    ssh,
     store,
     terminals,
     usage,

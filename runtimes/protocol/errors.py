@@ -5,8 +5,8 @@ from typing import Literal
 # The only codes that a guest may choose. It could otherwise pose as the node, with `not_running`.
 GuestCode = Literal[
     "agent_too_old", "bad_cwd", "connection_refused", "directory_exists", "no_attributes", "no_bash",
-    "not_a_file", "other_filesystem", "shell_busy", "shell_user", "too_many_processes", "too_many_shells",
-    "too_many_watches", "unknown_user", "watch_not_found", "watch_overflowed",
+    "no_ssh_server", "not_a_file", "other_filesystem", "shell_busy", "shell_user", "too_many_processes",
+    "too_many_shells", "too_many_watches", "unknown_user", "watch_not_found", "watch_overflowed",
 ]  # fmt: skip
 ErrorCode = Literal[
     GuestCode,

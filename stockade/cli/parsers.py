@@ -201,6 +201,12 @@ def add_commands(command: Command) -> None:
         "ports", metavar="[LOCAL:]PORT", help="LOCAL is on 127.0.0.1, and 0 takes a free one"
     )
 
+    ssh = client("ssh", "ssh:ssh", "Log in over ssh or, as its ProxyCommand, carry a connection.")
+    choice = ssh.add_mutually_exclusive_group(required=True)
+    _takes_session(choice, nargs="?")
+    choice.add_argument("--config", action="store_true", help="print the settings for ~/.ssh/config")
+    ssh.add_argument("--token-file", metavar="PATH", help="read the token from here, as an editor must")
+
     suspend = client("suspend", "sessions:suspend", "Snapshot sessions, and free their memory.")
     suspend.add_argument(
         "--force", action="store_true", help="end the processes that block the snapshot or, failing that, all"

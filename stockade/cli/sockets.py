@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidHandshake, InvalidStatus
@@ -13,13 +13,6 @@ from stockade._retries import Retries
 
 DENIED, GONE = 4403, 4404
 RETRY_SECONDS = 30
-_CAUSES = {
-    401: "The token is no longer valid.",
-    403: "You may only watch the session, or its tenant lets no raw bytes out without review.",
-    404: "It is gone, or you may no longer see it.",
-    409: "Nothing listens on that port, or the session has ended.",
-    429: "The tenant has too many requests open, or the token has made too many.",
-}
 
 
 @asynccontextmanager
@@ -54,7 +47,8 @@ async def _connect(client: Client, path: str) -> ClientConnection:
         status = refusal.response.status_code
         kind = Unavailable if status >= 429 else StockadeError
         code = "rate_limited" if status == 429 else "refused"
-        raise kind(code, _CAUSES.get(status, f"Stockade answered {status}."), status) from None
+        detail = refusal.response.headers.get("Stockade-Detail", f"Stockade answered {status}.")
+        raise kind(code, unquote(detail), status) from None
     except (OSError, InvalidHandshake) as error:
         raise Unavailable("unreachable", f"Cannot reach Stockade at {client.url}: {error}") from None
 
