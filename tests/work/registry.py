@@ -11,20 +11,20 @@ INSTALLED = Path(__file__).with_name("packages")
 
 
 def _tarball(folder):
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz", compresslevel=1) as archive:
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz", compresslevel=0) as archive:
         archive.add(folder, "package", filter=lambda each: None if "/node_modules" in each.name else each)
     return packed.getvalue()
 
 
-def files(url):
-    if not (INSTALLED / "node_modules").exists():
-        raise RuntimeError(f"Run the tests with scripts/test, or first `npm ci` in {INSTALLED}.")
+def files(url, installed=INSTALLED):
+    if not (installed / "node_modules").exists():
+        raise RuntimeError(f"Run the tests with scripts/test, or first `npm ci` in {installed}.")
     found, listings = {}, {}
-    for place in filter(None, json.loads((INSTALLED / "package-lock.json").read_text())["packages"]):
-        if (INSTALLED / place).exists():
+    for place in filter(None, json.loads((installed / "package-lock.json").read_text())["packages"]):
+        if (installed / place).exists():
             manifest, tarball = (
-                json.loads((INSTALLED / place / "package.json").read_text()),
-                _tarball(INSTALLED / place),
+                json.loads((installed / place / "package.json").read_text()),
+                _tarball(installed / place),
             )
             name, version, digest = manifest["name"], manifest["version"], hashlib.sha512(tarball).digest()
             found[path := f"/{name}/-/{version}.tgz"] = tarball
