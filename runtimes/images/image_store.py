@@ -130,7 +130,7 @@ class ImageStore:
     @contextmanager
     def _locked_for_building(self, progress: Progress) -> Iterator[None]:
         self._entries.ensure_private()
-        self.build_folder.ensure_private()
+        self.build_folder.folder.mkdir(exist_ok=True)
         with self.build_folder.locked(progress):
             yield
 
