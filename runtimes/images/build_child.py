@@ -1,7 +1,6 @@
 """The process that builds an image on first use. It prints lines of JSON, each a `stage` or an `error`."""
 
 import json
-import os
 import re
 import sys
 from pathlib import Path
@@ -40,5 +39,4 @@ def build(store: ImageStore, name: str) -> None:
 
 
 if __name__ == "__main__":
-    os.nice(10)
     build(ImageStore(Path(sys.argv[1])), sys.argv[2])
