@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from stockade._sync.client import Client
 from stockade._sync.command import Command
+from stockade._sync.execution import Execution
 from stockade._sync.session import Session
 from stockade.errors import (
     Conflict,
@@ -24,21 +25,27 @@ from stockade.models import (
     Checkpoint,
     CommandInfo,
     Entry,
+    ExecutionError,
+    ExecutionInfo,
     Image,
     Notice,
     Output,
+    Port,
+    Preview,
     Publication,
+    Result,
     SessionInfo,
     Template,
 )
 
 if TYPE_CHECKING:
-    from stockade._async import AsyncClient, AsyncCommand, AsyncSession
+    from stockade._async import AsyncClient, AsyncCommand, AsyncExecution, AsyncSession
 
 __all__ = [
     "Artifact",
     "AsyncClient",
     "AsyncCommand",
+    "AsyncExecution",
     "AsyncSession",
     "Checkpoint",
     "Client",
@@ -46,6 +53,9 @@ __all__ = [
     "CommandInfo",
     "Conflict",
     "Entry",
+    "Execution",
+    "ExecutionError",
+    "ExecutionInfo",
     "Forbidden",
     "Image",
     "Invalid",
@@ -53,7 +63,10 @@ __all__ = [
     "NotFound",
     "Notice",
     "Output",
+    "Port",
+    "Preview",
     "Publication",
+    "Result",
     "ReviewRequired",
     "Session",
     "SessionInfo",

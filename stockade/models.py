@@ -1,5 +1,6 @@
 """What the API says of its objects. `fields` has the whole reply, with whatever a later release adds."""
 
+import base64
 import dataclasses
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -85,7 +86,7 @@ class Image(Model):
     name: str
     tenant: str | None
     source: str | None
-    state: Literal["importing", "ready", "failed"]
+    state: Literal["unbuilt", "building", "importing", "ready", "failed"]
     error: Json | None
     digest: str
     size_bytes: int
@@ -123,6 +124,64 @@ class CommandInfo(Model):
     @property
     def finished(self) -> bool:
         return self.state not in ("running", "cancelling")
+
+
+@dataclass(frozen=True)
+class Result(Model):
+    """A value or a display. `png` is None if it has no image, or if `text` says that one is withheld."""
+
+    text: str
+    html: str | None
+    png: bytes | None = field(repr=False)
+    # Whether it is the value of the code's last expression.
+    main: bool
+
+    @classmethod
+    def from_json(cls, reply: Json) -> Self:
+        png = base64.b64decode(reply["png"]) if reply.get("png") else None
+        return dataclasses.replace(super().from_json(reply), png=png)
+
+
+@dataclass(frozen=True)
+class ExecutionError(Model):
+    """What the code raised."""
+
+    name: str
+    value: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class ExecutionInfo(CommandInfo):
+    """`results` and `error` are known once it has finished."""
+
+    kernel: str = "default"
+    results: list[Result] = field(default_factory=list)
+    error: ExecutionError | None = None
+
+    @classmethod
+    def from_json(cls, reply: Json) -> Self:
+        results = [Result.from_json(each) for each in reply["results"]]
+        error = reply["error"] and ExecutionError.from_json(reply["error"])
+        return dataclasses.replace(super().from_json(reply), results=results, error=error)
+
+
+@dataclass(frozen=True)
+class Port(Model):
+    port: int
+    command: str
+
+
+@dataclass(frozen=True)
+class Preview(Model):
+    """A link's `url` holds its secret, so a list of previews has None for it."""
+
+    id: str
+    port: int | None
+    access: Literal["members", "link"]
+    url: str | None
+    created_at: datetime
+    expires_at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -215,6 +274,12 @@ class BuildOptions(TypedDict, total=False):
     labels: dict[str, str]
     memory: bool
     timeout_seconds: int
+
+
+class CodeOptions(TypedDict, total=False):
+    kernel: str
+    env: dict[str, str]
+    timeout_seconds: float | None
 
 
 class CommandOptions(TypedDict, total=False):

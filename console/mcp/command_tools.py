@@ -6,13 +6,14 @@ from typing import Annotated, Any
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
-from console.mcp.results import result, with_notices
+from console.mcp.code_tools import execution_outcome
+from console.mcp.results import Content, result, with_notices
 from console.mcp.server import Seconds, SessionId, as_caller, identify, in_session, server
 from sessions.core import access, slots
 from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.models import Command, Session, Terminal
-from sessions.work import commands, terminals
+from sessions.work import commands, executions, terminals
 
 
 def outcome(view: commands.View) -> str:
@@ -63,18 +64,18 @@ async def wait_for_command(
     context: Context,
     session: SessionId,
     command_id: str,
-    cancel: Annotated[bool, Field(description="Kill the command and its child processes.")] = False,
+    cancel: Annotated[bool, Field(description="Kill a command and its children, or interrupt code.")] = False,
     wait_seconds: Seconds = 45,
-) -> str:
-    """Wait for a command that was still running, or cancel it, and return all of its output so far."""
+) -> list[Content]:
+    """Wait for a command or code that was still running, or cancel it, and return all its output so far."""
 
-    def work(actor: Actor) -> str:
-        command = access.command_for(actor, session, command_id, need=Can.CONTROL)
+    def work(actor: Actor) -> list[Content]:
+        command, waiter = access.command_for(actor, session, command_id, need=Can.CONTROL), identify(context)
         if cancel:
-            return outcome(commands.cancel_command(command, actor=actor, wait_seconds=wait_seconds))
-        return outcome(
-            commands.wait_for_command(command, waiter=identify(context), wait_seconds=wait_seconds)
-        )
+            view = commands.cancel_command(command, actor=actor, wait_seconds=wait_seconds)
+        else:
+            view = commands.wait_for_command(command, waiter=waiter, wait_seconds=wait_seconds)
+        return execution_outcome(executions.view_execution(command)) if command.kernel else [outcome(view)]
 
     return await as_caller(context, work, session)
 

@@ -37,8 +37,7 @@ def result(summary: str, **sandbox_output: str) -> str:
 
 
 def with_notices(summary: str, notices: Sequence[Notice], **sandbox_output: str) -> str:
-    if notices:
-        kinds = ", ".join(notice["kind"] for notice in notices)
+    if kinds := ", ".join(notice["kind"] for notice in notices if notice["kind"] != "kernel_busy"):
         summary += f" Something was lost before this command started: {kinds}."
     # A notice can name the sandbox's processes and files.
     return result(summary, notices="\n".join(notice["detail"] for notice in notices), **sandbox_output)

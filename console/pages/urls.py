@@ -39,6 +39,7 @@ _SESSION = [
     path("commands", commands.list_commands, name="commands"),
     path("commands/<command_id>", commands.show_command, name="command"),
     path("commands/<command_id>/cancel", commands.cancel_command, name="cancel-command"),
+    path("executions/<execution_id>/image", commands.show_image, name="execution-image"),
     path("files", files.browse_or_upload, name="files"),
     path("files/download", files.download_file, name="download-file"),
     path("files/delete", files.delete_file, name="delete-file"),

@@ -2,6 +2,7 @@
 
 from stockade._async.client import AsyncClient
 from stockade._async.command import AsyncCommand
+from stockade._async.execution import AsyncExecution
 from stockade._async.session import AsyncSession
 
-__all__ = ["AsyncClient", "AsyncCommand", "AsyncSession"]
+__all__ = ["AsyncClient", "AsyncCommand", "AsyncExecution", "AsyncSession"]

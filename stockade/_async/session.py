@@ -1,26 +1,38 @@
-"""A session: its lifecycle, commands and files."""
+"""A session: its lifecycle, commands, code, files and previews."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
+from urllib.parse import quote
 
 from stockade import errors
 from stockade._async.command import AsyncCommand
+from stockade._async.execution import AsyncExecution
 from stockade._async.transport import AsyncTransport, Progress, chunks_of
 from stockade._references import choose
 from stockade._retries import POLL_SECONDS, Wait
 from stockade.models import (
     Checkpoint,
+    CodeOptions,
     CommandInfo,
     CommandOptions,
     Entry,
+    ExecutionInfo,
     Json,
+    Port,
+    Preview,
     Publication,
     SessionChanges,
     SessionInfo,
 )
 
 _UNSETTLED = ("queued", "starting", "suspending", "resuming", "stopping")
+
+
+def _segment(name: str) -> str:
+    """httpx resolves `..` in a path, which would turn a DELETE into that of the session."""
+    return quote(name, safe="").replace(".", "%2E")
 
 
 class AsyncSession:
@@ -131,6 +143,56 @@ class AsyncSession:
         return AsyncCommand(
             self._api, self.id, CommandInfo.from_json(await self._call("GET", f"/commands/{command_id}"))
         )
+
+    async def _start_code(self, code: str, wait_seconds: float, options: CodeOptions) -> AsyncExecution:
+        reply = await self._call(
+            "POST", "/executions", body={"code": code, **options, "wait_seconds": wait_seconds}
+        )
+        return AsyncExecution(self._api, self.id, ExecutionInfo.from_json(reply))
+
+    async def start_code(self, code: str, **options: Unpack[CodeOptions]) -> AsyncExecution:
+        """Python, in a Jupyter kernel that keeps its variables from one call to the next."""
+        return await self._start_code(code, 0, options)
+
+    async def run_code(self, code: str, **options: Unpack[CodeOptions]) -> ExecutionInfo:
+        """Start it and wait for its end. An exception in the code is not raised, but returned as `error`."""
+        return await (await self._start_code(code, POLL_SECONDS, options)).wait()
+
+    async def execution(self, execution_id: str) -> AsyncExecution:
+        reply = await self._call("GET", f"/executions/{execution_id}")
+        return AsyncExecution(self._api, self.id, ExecutionInfo.from_json(reply))
+
+    async def delete_kernel(self, name: str = "default") -> None:
+        """Its variables are lost, and the next code starts a new one."""
+        await self._call("DELETE", f"/kernels/{_segment(name)}", repeatable=False)
+
+    async def ports(self) -> list[Port]:
+        """Those that listen. It does not resume the session, which has none while it is suspended."""
+        return [Port.from_json(each) for each in (await self._call("GET", "/ports"))["items"]]
+
+    async def preview(
+        self, port: int, *, access: Literal["members", "link"] = "members", expires_at: datetime | None = None
+    ) -> Preview:
+        """An address for the web app on a port. One for members that never expires is made only once."""
+        if access == "members" and not expires_at:
+            for each in reversed(await self.previews()):
+                if (each.port, each.access, each.expires_at) == (port, access, None) and each.url:
+                    return each
+        body = {"port": port, "access": access, "expires_at": expires_at}
+        made = Preview.from_json(await self._call("POST", "/previews", body=body))
+        if made.url:
+            return made
+        # The first reply was lost, and with it the link's secret.
+        await self.revoke_preview(made)
+        return Preview.from_json(await self._call("POST", "/previews", body=body, repeatable=False))
+
+    async def previews(self) -> list[Preview]:
+        """Newest first."""
+        return list(map(Preview.from_json, await self._api.items(f"/sessions/{self.id}/previews")))
+
+    async def revoke_preview(self, preview: Preview | str) -> None:
+        preview_id = preview if isinstance(preview, str) else preview.id
+        await self._call("DELETE", f"/previews/{_segment(preview_id)}", repeatable=False)
 
     async def write(self, path: str, content: str | bytes) -> None:
         data = content.encode() if isinstance(content, str) else content

@@ -94,6 +94,29 @@ def _add_checkpoint_commands(client: Command) -> None:
     choice.add_argument("--no-credentials", action="store_const", const=[], dest="credential")
 
 
+def _add_code_and_preview_commands(client: Command) -> None:
+    code = client(
+        "code", "code:code", "Run Python in a kernel that keeps its variables, and save its charts."
+    )
+    _takes_session(code)
+    code.add_argument("code", nargs="?", metavar="CODE", help="by default, standard input")
+    code.add_argument("--file", "-f", metavar="PATH", help="read the code from this file")
+    code.add_argument("--kernel", default="default", metavar="NAME", help="each name has its own variables")
+    code.add_argument("--restart", action="store_true", help="first end the kernel, with its variables")
+    code.add_argument("--timeout", type=float, metavar="SECONDS")
+    code.add_argument("--charts", metavar="FOLDER", help="where to save images; default: the current folder")
+
+    _takes_session(client("ports", "previews:ports", "List the ports on which a session's programs listen."))
+
+    preview = client("preview", "previews:preview", "Print the URL of a session's web app, or list previews.")
+    _takes_session(preview)
+    choice = preview.add_mutually_exclusive_group()
+    choice.add_argument("port", nargs="?", type=int, metavar="PORT", help="without one, list the previews")
+    choice.add_argument("--revoke", metavar="ID", help="end this preview instead")
+    preview.add_argument("--link", action="store_true", help="for anyone who has it; by default for a day")
+    preview.add_argument("--expires", type=int, metavar="SECONDS", help="end it after this long")
+
+
 def _add_template_commands(client: Command) -> None:
     action = _actions(client("template", "templates:ls", "Make and manage templates."), "templates")
     build = action("build", "build", "Build a template from steps, and follow its log.")
@@ -224,6 +247,7 @@ def add_commands(command: Command) -> None:
         "--allow-restart", action="store_true", help="end its processes if the change needs it"
     )
 
+    _add_code_and_preview_commands(client)
     _add_checkpoint_commands(client)
     _add_template_commands(client)
     _add_image_commands(client)

@@ -5,16 +5,17 @@ import signal
 import sys
 import threading
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from stockade import Client, Command, CommandInfo, StockadeError
+from stockade import Client, Command, CommandInfo, Output, StockadeError
 from stockade.cli.common import Failure, print_json, warn, with_client
 
 # As `timeout` and `docker run` use them, so that they are not taken for the command's own.
 TIMED_OUT, FAILED, INTERRUPTED = 124, 125, 130
 # A cancel would fail in the same way, or wake a session that is to stay asleep.
-_NOT_CANCELLED = ("unreachable", "session_queued", "max_awake", "time_up")
+NOT_CANCELLED = ("unreachable", "session_queued", "max_awake", "time_up")
 
 
 @with_client(failed=FAILED)
@@ -47,14 +48,14 @@ def run(client: Client, arguments: Namespace) -> int:
         elif arguments.raw:
             _show_raw(command)
         else:
-            _show(command)
+            show_output(command.stream())
     except (KeyboardInterrupt, BrokenPipeError, StockadeError) as error:
-        if getattr(error, "code", "") not in _NOT_CANCELLED:
+        if getattr(error, "code", "") not in NOT_CANCELLED:
             command.cancel()
         raise
     if failures:
         raise Failure(f"Its input was cut short, so it was cancelled. {failures[0]}", failures[0].code)
-    return _exit_code(command.info)
+    return exit_code(command.info)
 
 
 def _program(arguments: Namespace) -> str | list[str]:
@@ -85,8 +86,8 @@ def _pass_input(command: Command, failures: list[StockadeError]) -> None:
         return
 
 
-def _show(command: Command) -> None:
-    for output in command.stream():
+def show_output(outputs: Iterable[Output]) -> None:
+    for output in outputs:
         if output.dropped_bytes:
             warn(
                 f"{output.dropped_bytes} bytes of {output.stream} were dropped: see the session's output_mb."
@@ -110,7 +111,7 @@ def _show_raw(command: Command) -> None:
     print(command.info.stderr, end="", file=sys.stderr)
 
 
-def _exit_code(info: CommandInfo) -> int:
+def exit_code(info: CommandInfo) -> int:
     if info.denied_hosts and info.exit_code != 0:
         warn(f"The session was refused these hosts: {', '.join(info.denied_hosts)}.")
     if info.reason == "out_of_memory":
