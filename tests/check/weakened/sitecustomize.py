@@ -106,7 +106,7 @@ def _adoption(module):
 
 @weakens("sessions.core.slots")
 def _waits(module):
-    module.Pool.has_room_for = lambda self, tenant: True
+    module.Pool.has_room_for = lambda self, *_: True
 
 
 @weakens("sessions.content.blobs")
