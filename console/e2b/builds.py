@@ -104,20 +104,17 @@ def upload(request: HttpRequest, name: str, files_hash: str) -> HttpResponse:
 
 
 def _image_for(tenant: Tenant, reference: str) -> str:
-    """An image of that name, or the one that a manager imported from that address."""
+    """An image of that name, or the one that a manager imported from an address that ends so."""
     if any(reference == image.name for image in available.current().images_of(tenant)):
         return reference
-    sources = [f"docker://{registry}{reference}" for registry in ("", "docker.io/", "docker.io/library/")]
-    if (
-        imported := TenantImage.objects.filter(TenantImage.USABLE, tenant=tenant, source__in=sources)
-        .order_by("created_at")
-        .last()
-    ):
+    own = TenantImage.objects.filter(TenantImage.USABLE, tenant=tenant).order_by("created_at")
+    # A Dockerfile usually leaves out the registry.
+    if imported := own.filter(source__endswith=f"/{reference}").last():
         return imported.name
     raise Invalid(
         "fromImage",
         f"There is no image {reference[:300]!r}, and a build downloads none. "
-        f"A manager can import docker://{reference[:300]}. Or start from the base image.",
+        "A manager can import it from its registry. Or start from the base image.",
     )
 
 

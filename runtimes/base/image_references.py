@@ -9,9 +9,6 @@ from runtimes.base.hosts import Destination
 MAX_LENGTH = 600
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _PATH = re.compile(rf"({_PART}(?:/{_PART})*)(?::(\w[\w.-]{{0,127}}))?(?:@(sha256:[0-9a-f]{{64}}))?", re.ASCII)
-# As in every container tool, a name with no host is on Docker Hub, whose API has a host of its own.
-_HUB = Destination("registry-1.docker.io", 443)
-_HUB_NAMES = ("docker.io", "index.docker.io")
 
 
 class Reference(NamedTuple):
@@ -23,23 +20,19 @@ class Reference(NamedTuple):
 
 def parse(source: str) -> Reference:
     """Raises ValueError with the cause. It does not repeat the source, which may hold a password."""
-    path, registry = source.removeprefix("docker://"), _HUB
-    first, slash, rest = path.partition("/")
-    if path == source or len(source) > MAX_LENGTH or (slash and "@" in first):
+    host, _, path = source.removeprefix("docker://").partition("/")
+    is_host = "@" not in host and ("." in host or ":" in host or host == "localhost")
+    found = len(source) <= MAX_LENGTH and _PATH.fullmatch(path)
+    if not (source.startswith("docker://") and is_host and found):
         raise _malformed()
-    if slash and ("." in first or ":" in first or first == "localhost"):
-        try:
-            path, registry = rest, _HUB if first in _HUB_NAMES else hosts.destination(first, 443)
-        except ValueError:
-            raise _malformed() from None
-    if not (found := _PATH.fullmatch(path)):
-        raise _malformed()
-    repository = f"library/{found[1]}" if registry == _HUB and "/" not in found[1] else found[1]
-    return Reference(registry, repository, found[3] or found[2] or "latest")
+    try:
+        return Reference(hosts.destination(host, 443), found[1], found[3] or found[2] or "latest")
+    except ValueError:
+        raise _malformed() from None
 
 
 def _malformed() -> ValueError:
     return ValueError(
         f"It must be docker://HOST/NAME:TAG or docker://HOST/NAME@sha256:..., in at most {MAX_LENGTH} "
-        "characters, with NAME in lower case. For a login, use `credential`."
+        "characters, with NAME in lower case. There is no default HOST. For a login, use `credential`."
     )

@@ -14,11 +14,9 @@ PIN = "sha256:" + "a" * 64
         ("registry.example.com/team/tools:1.4", "registry.example.com:443", "team/tools", "1.4"),
         ("Registry.example.com:5000/tools", "registry.example.com:5000", "tools", "latest"),
         (f"[2001:db8::1]:5000/a__b/c-d:1@{PIN}", "[2001:db8::1]:5000", "a__b/c-d", PIN),
-        ("python:3.12", "registry-1.docker.io:443", "library/python", "3.12"),
-        ("docker.io/team/tools", "registry-1.docker.io:443", "team/tools", "latest"),
     ],
 )
-def test_a_source_is_read_as_container_tools_read_it(source, registry, repository, version):
+def test_a_source_has_a_registry_a_repository_and_a_version(source, registry, repository, version):
     found = parse(f"docker://{source}")
     assert (str(found.registry), *found[1:]) == (registry, repository, version)
 
@@ -27,6 +25,7 @@ def test_a_source_is_read_as_container_tools_read_it(source, registry, repositor
     "source",
     [
         *("oci:/var/lib", "docker-daemon:tools:1", "docker-archive:a.tar", "example.com/tools", "docker://"),
+        *("docker://python:3.12", "docker://team/tools"),
         *("docker://me:hunter2@example.com/a", "docker://example.com/../a", "docker://example.com/a?b"),
         *(
             "docker://example.com/a@sha256:00",
@@ -46,7 +45,7 @@ def test_whatever_is_accepted_is_safe_in_a_url():
     pieces = [*"aaab0/./:@_-? #%\né", "example.com/", "..", PIN]
     for _ in range(5000):
         try:
-            found = parse("docker://" + "".join(chooser.choices(pieces, k=chooser.randint(1, 6))))
+            found = parse("docker://example.com/" + "".join(chooser.choices(pieces, k=chooser.randint(1, 6))))
         except ValueError:
             continue
         accepted += 1
