@@ -79,7 +79,10 @@ def suspend_session(
     while True:
         require_not_ended(session)
         settle(session, _left(deadline))
-        returning.cancel(session)
+        if session.returns:
+            returning.cancel(session)
+            # The reconciler may have queued it since it was read, and it would then wake by itself.
+            reload(session)
         if session.state == State.SUSPENDING:
             return session
         if session.awaits_thaw and session.snapshot_error and memory and not force and actor != SYSTEM:
