@@ -41,6 +41,7 @@ def test_a_removed_members_session_is_transferred_and_resumes(stack, owner, page
 
 def test_a_revoked_image_is_explained_wherever_it_is_met(stack, visitors, owner, session, page):
     image = f"/images/{session.get()['image_digest']}"
+    (opened_earlier := page.context.new_page()).goto("/sessions/new")
     stack.operator.ok("PATCH", image, revoked=True)
     try:
         revocation = session.until(state="suspended")["revocation"]
@@ -54,8 +55,8 @@ def test_a_revoked_image_is_explained_wherever_it_is_met(stack, visitors, owner,
         page.goto("/sessions/new")
         says(page, "The operator has revoked")
         visitors.expect_status(403)
-        press(page, "Create session")
-        says(page, "revoked the image default, so no session can start on it")
+        press(opened_earlier, "Create session")
+        says(opened_earlier, "revoked the image default, so no session can start on it")
     finally:
         stack.operator.ok("PATCH", image, revoked=False)
     assert session.get()["revocation"] is None
