@@ -20,6 +20,8 @@ SLOW = {"timeout": 120_000}
 
 def start(session, module, port):
     env = {"PYTHONPATH": "/workspace/apps", "JUPYTER_PATH": "/workspace/apps/share/jupyter"}
+    # Outside site-packages, Streamlit takes itself for a checkout, and serves no front end.
+    env["STREAMLIT_GLOBAL_DEVELOPMENT_MODE"] = "false"
     session.sh(
         f"python3 -m {module} >/tmp/{port}.log 2>&1 & until curl -so /dev/null localhost:{port}; "
         f"do sleep 0.5; kill -0 $! || {{ cat /tmp/{port}.log; exit 1; }}; done",
@@ -46,9 +48,8 @@ def test_jupyter_and_streamlit_work_unchanged(owner, chromium):
         tab.get_by_label("Password or token").fill("secret")
         tab.keyboard.press("Enter")
         tab.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
-        expect(tab.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
-            "data-status", "idle", **SLOW
-        )
+        # The toolbar says idle before there is a kernel, and a cell that is run then is dropped.
+        expect(tab.get_by_text("(ipykernel) | Idle")).to_be_visible(**SLOW)
         (cell := tab.locator(".jp-Cell .cm-content").first).click()
         tab.keyboard.type("6*7")
         expect(cell).to_have_text("6*7")
