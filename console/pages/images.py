@@ -11,6 +11,7 @@ from console.pages.base import NO_AUTOCORRECT, Form, UserRequest, once, page, po
 from sessions.catalog import available, tenant_images
 from sessions.core import access
 from sessions.core.errors import Unavailable
+from sessions.egress import grants
 from sessions.lifecycle import image_imports
 
 
@@ -31,7 +32,7 @@ def list_images(request: UserRequest, slug: str) -> HttpResponse:
         with form.refusals_as_errors():
             image_imports.import_image(tenant, actor=actor, once=once(request), **form.cleaned_data)
             return redirect("images", slug)
-    names = sorted(image_imports.usable_credentials(tenant, actor))
+    names = sorted(grants.own_and_shared(tenant, actor.user))
     form.fields["credential"].widget.choices = [("", "None"), *((name, name) for name in names)]
     shared = []
     with suppress(Unavailable):

@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
-from sessions.models import Credential, Grant, Session
+from sessions.models import Credential, Grant, Session, Tenant, User
 
 MAX_GRANTS = 32
 
@@ -36,11 +36,16 @@ def names_of(session: Session, loaded: list[Grant] | None = None) -> tuple[list[
     return held, [grant.name for grant in grants if grant.name not in held]
 
 
+def own_and_shared(tenant: Tenant, user: User | None) -> dict[str, Credential]:
+    """By name, and their own wins. With no user, only the shared ones."""
+    own = Q(owner=user) if user else Q(pk=None)
+    found = tenant.credentials.filter(own | Q(shared=True)).order_by("-shared")
+    return {credential.name: credential for credential in found}
+
+
 def grantable(session: Session, actor: Actor) -> dict[str, Credential]:
     """What the actor may give this session, by name. A manager cannot hand out another's own credential."""
-    own = Q(owner=session.owner) if actor.user == session.owner else Q(pk=None)
-    found = session.tenant.credentials.filter(own | Q(shared=True)).order_by("-shared")
-    return {credential.name: credential for credential in found}
+    return own_and_shared(session.tenant, session.owner if actor.user == session.owner else None)
 
 
 def set_grants(

@@ -23,7 +23,7 @@ from sessions.core import access, audit, hooks, slots
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, Refusal, TooMany
 from sessions.core.idempotency import Once, without_key
-from sessions.egress import egress_rules, leases, renewal
+from sessions.egress import egress_rules, grants, leases, renewal
 from sessions.egress.credential_fields import origins_of
 from sessions.models import Checkpoint, Credential, Session, Tenant, TenantImage
 from sessions.nodes import node
@@ -96,14 +96,8 @@ def import_image(
     return (once or without_key(actor)).make(TenantImage, create)[0]
 
 
-def usable_credentials(tenant: Tenant, actor: Actor) -> dict[str, Credential]:
-    """Their own and the shared ones, by name. A manager cannot use another's own credential."""
-    found = tenant.credentials.filter(Q(owner=actor.user) | Q(shared=True)).order_by("-shared")
-    return {credential.name: credential for credential in found}
-
-
 def _credential_named(name: str, tenant: Tenant, actor: Actor, reference: Reference) -> Credential:
-    if (credential := usable_credentials(tenant, actor).get(name)) is None:
+    if (credential := grants.own_and_shared(tenant, actor.user).get(name)) is None:
         raise Invalid("credential", f"You have no credential called {name[:100]!r}, and none is shared.")
     if origin_of(reference.registry, tls=True) not in origins_of(credential.hosts):
         raise Invalid(
