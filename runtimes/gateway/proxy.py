@@ -9,9 +9,10 @@ import h11
 from runtimes.base.hosts import Destination, is_address
 from runtimes.base.waiting import first_of
 from runtimes.gateway import client_hello, upstream
+from runtimes.gateway.forwarding import bad_request, parse_destination
 from runtimes.gateway.http_connection import HttpConnection
 from runtimes.gateway.pipes import Pipe, PrefixedPipe, TlsPipe, pump
-from runtimes.gateway.relay import Relay, bad_request, parse_destination, send_denial
+from runtimes.gateway.relay import Relay, send_denial
 from runtimes.gateway.route import Route, SessionPolicy
 from runtimes.protocol.leases import DEFAULT_PORTS, Denied
 

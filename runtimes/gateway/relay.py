@@ -1,16 +1,18 @@
-"""Forwards HTTP requests. Each is checked separately, and bodies are streamed."""
+"""Forwards HTTP/1.1 requests. Each is checked separately, and bodies are streamed."""
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 
 import h11
 
-from runtimes.base import hosts
 from runtimes.base.hosts import Destination
 from runtimes.base.waiting import first_of
-from runtimes.gateway import content_coding, headers, mirror_requests, upstream, websocket
+from runtimes.gateway import forwarding, headers, upstream, websocket
+from runtimes.gateway.forwarding import Prepared, Request, bad_request, parse_destination, withheld
 from runtimes.gateway.headers import Header, SecretSwap
 from runtimes.gateway.http_connection import HttpConnection
 from runtimes.gateway.mirror_requests import MirrorRequest
@@ -18,24 +20,10 @@ from runtimes.gateway.pipes import pump
 from runtimes.gateway.redaction import Unredactable, redact
 from runtimes.gateway.responses import RedactedResponse
 from runtimes.gateway.route import Route, SessionPolicy
-from runtimes.protocol.leases import Denied, Secret
-
-# A renewal that is a moment late must not fail a request.
-RENEWAL_SECONDS = 15
+from runtimes.protocol.leases import Denied
 
 # apt leaves a source's login in the URL, and sends it as a header too.
 _URL = re.compile(rb"(https?)://(?:[^/?#@]*@)?([^/?#@]+)([/?].*)?", re.IGNORECASE)
-
-
-def bad_request(detail: str) -> Denied:
-    return Denied("bad_request", detail, status=400)
-
-
-def parse_destination(authority: bytes, default_port: int) -> Destination:
-    try:
-        return hosts.destination(authority.decode("ascii"), default_port)
-    except ValueError:
-        raise bad_request("The request's host is not a host name or an IP address.") from None
 
 
 async def send_denial(client: HttpConnection, denial: Denied, method: bytes = b"GET") -> None:
@@ -71,6 +59,7 @@ class Relay:
         self._server: HttpConnection | None = None
         self._proxy_headers: list[Header] | None = None
         self._idle_read: asyncio.Task[bytes] | None = None
+        self._reused = self._head_sent = False
 
     async def serve(self, request: object) -> object:
         """Serve requests, starting with this event. Returns the last event, which may be a CONNECT."""
@@ -83,52 +72,37 @@ class Relay:
         finally:
             self._close_upstream()
 
-    async def _answer(self, request: h11.Request) -> bool:
+    async def _answer(self, head: h11.Request) -> bool:
         to = None
         try:
-            to, tls, target = self._locate(request)
-            fields = self._checked_headers(request, to, tls)
-            reused = await self._connect_upstream(to, tls)
-            secrets = await self._secrets_for(request, fields, to, tls)
-            swap = self._swap_for(secrets, to, tls)
-            mirror = mirror_requests.prepare(
-                self._policy.lease(), self._route, request.method, target, fields
-            )
-            readable = swap.redacts or mirror.mirrors
-            fields = swap.inject(
-                content_coding.offer_readable(mirror.headers) if readable else mirror.headers
-            )
-        except Denied as denial:
+            to, tls, target = self._locate(head)
+            request = Request(to, tls, head.method, target, list(head.headers.raw_items()), self._body())
+            self._head_sent = False
+            connect = partial(self._connect_upstream, to, tls)
+            return await self._exchange(await forwarding.prepare(request, self._policy, self._route, connect))
+        except (Denied, Unredactable) as error:
+            denial = error if isinstance(error, Denied) else withheld(to, error)
             if to:
                 self._policy.on_denied(to, denial)
-            await send_denial(self._client, denial, request.method)
-            return False
-        for secret in secrets:
-            self._route.secret_ids.add(secret.id)
-            self._policy.on_used(secret, to, request.method.decode(), target.partition(b"?")[0].decode())
-        target = mirror.target if self._proxy_headers is None else f"http://{to}".encode() + mirror.target
-        fields += self._proxy_headers or []
-        try:
-            return await self._exchange(
-                h11.Request(method=request.method, target=target, headers=fields), swap, mirror
-            )
-        except Unredactable as error:
-            detail = f"The response of {to} could hold a secret, and is withheld. {error}"
-            withheld = Denied("unreadable_response", detail, status=502)
-            self._policy.on_denied(to, withheld)
             if self._client.http.our_state is not h11.SEND_RESPONSE:
-                raise
-            await send_denial(self._client, withheld, request.method)
-            return False
+                raise ConnectionError(str(denial)) from None
+            await send_denial(self._client, denial, head.method)
         except (OSError, h11.ProtocolError):
-            if self._client.http.our_state is not h11.SEND_RESPONSE:
+            if not self._head_sent or self._client.http.our_state is not h11.SEND_RESPONSE:
                 raise
             # A kept connection may close just as it is used. Clients try again when theirs does.
-            if not reused:
+            if not self._reused:
                 await send_denial(
-                    self._client, Denied("unreachable", f"{to} gave no answer.", status=502), request.method
+                    self._client, Denied("unreachable", f"{to} gave no answer.", status=502), head.method
                 )
-            return False
+        return False
+
+    async def _body(self) -> AsyncIterator[bytes]:
+        """Trailers do not go on: they would be headers that nothing has checked."""
+        if not self._head_sent and self._client.http.they_are_waiting_for_100_continue:
+            await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        while isinstance(event := await self._client.next_event(), h11.Data):
+            yield event.data
 
     def _locate(self, request: h11.Request) -> tuple[Destination, bool, bytes]:
         if url := _URL.fullmatch(request.target):
@@ -143,26 +117,15 @@ class Relay:
             return self._fixed, self._fixed_tls, request.target
         raise bad_request("This is the sandbox's proxy. Send it a whole http URL, or CONNECT.")
 
-    def _checked_headers(self, request: h11.Request, to: Destination, tls: bool) -> list[Header]:
-        named = dict(request.headers)
-        if b"content-length" in named and b"transfer-encoding" in named:
-            raise bad_request("A request may not have both Content-Length and Transfer-Encoding.")
-        fields = headers.for_next_hop(request.headers.raw_items())
-        if b"host" not in named:
-            return [(b"Host", str(to).encode()), *fields]
-        # A shared front end goes by this header, and would hand the request and its secret to another site.
-        if (claimed := parse_destination(named[b"host"], to.port)) != to:
-            raise Denied("host_mismatch", f"The Host header names {claimed}, but the connection is to {to}.")
-        return fields
-
-    async def _connect_upstream(self, to: Destination, tls: bool) -> bool:
-        """Connect to the server, or reuse the idle connection. Returns True if it was reused."""
-        private, route = self._policy.lease().admit(to), self._route
+    async def _connect_upstream(self, to: Destination, tls: bool, private: bool) -> None:
+        """Connect to the server, or reuse the idle connection."""
+        route = self._route
         if self._idle_read and not self._idle_read.done() and (route.to, route.tls) == (to, tls):
             idle_read, self._idle_read = self._idle_read, None
             idle_read.cancel()
             await asyncio.wait([idle_read])
-            return True
+            self._reused = True
+            return
         self._close_upstream()
         route.to, route.tls, route.public = to, tls, True
         route.secret_ids.clear()
@@ -171,58 +134,25 @@ class Relay:
             HttpConnection(connected.pipe, h11.CLIENT),
             connected.proxy_headers,
         )
-        route.public = connected.public
-        return False
+        route.public, self._reused = connected.public, False
 
-    async def _secrets_for(
-        self, request: h11.Request, fields: list[Header], to: Destination, tls: bool
-    ) -> list[Secret]:
-        """Read last of all, with no wait between this and the send, so that a revocation cannot be missed."""
-
-        def wanted(tls: bool) -> list[Secret]:
-            here = self._policy.lease().secrets_for(to, tls=tls)
-            return [secret for secret in here if headers.mentions(fields, secret)]
-
-        await self._policy.await_lease(lambda: all(s.usable or s.error for s in wanted(tls)), RENEWAL_SECONDS)
-        if not self._route.allowed_by(self._policy.lease()):
-            raise Denied("no_rule", f"The rule for {to} has just been removed.")
-        secrets = wanted(tls)
-        self._route.require_protected(secrets)
-        for secret in secrets:
-            if not secret.usable:
-                cause = secret.error or "It is taking too long."
-                raise Denied(
-                    "renewal_failing", f"The credential {secret.name} cannot be renewed. {cause}", status=502
-                )
-        if secrets and request.method in (b"TRACE", b"TRACK"):
-            raise Denied("echo_method", "TRACE would send the secret back, so it may not carry a credential.")
-        if not tls and not secrets:
-            secure = (
-                s
-                for s in self._policy.lease().secrets
-                if any(f"//{hosts.in_url(to.host)}:" in o for o in s.origins)
-            )
-            if exposed := next((s for s in secure if headers.mentions(fields, s)), None):
-                raise Denied(
-                    "plain_http", f"The credential {exposed.name} is not sent without TLS. Use https."
-                )
-        return secrets
-
-    def _swap_for(self, secrets: list[Secret], to: Destination, tls: bool) -> SecretSwap:
-        policy = self._policy
-        return SecretSwap(secrets, policy.known_secrets, lambda: policy.lease().secrets_for(to, tls=tls))
-
-    async def _exchange(self, request: h11.Request, swap: SecretSwap, mirror: MirrorRequest) -> bool:
-        client, server = self._client, self._server
+    async def _exchange(self, prepared: Prepared) -> bool:
+        client, server, swap, outgoing = self._client, self._server, prepared.swap, prepared.request
         assert server
+        origin = b"" if self._proxy_headers is None else f"http://{outgoing.to}".encode()
+        fields = outgoing.headers + (self._proxy_headers or [])
+        self._head_sent = True
+        request = h11.Request(method=outgoing.method, target=origin + outgoing.target, headers=fields)
         await server.send(request)
         # Both at once: a server may answer before it has read the body, or ask for it with a 100.
-        sending = asyncio.create_task(self._send_body(server))
+        sending = asyncio.create_task(self._send_body(outgoing.body, server))
         try:
-            switched = await self._forward_response(request, server, swap, mirror)
+            switched = await self._forward_response(request, server, swap, prepared.mirror)
         finally:
             sending.cancel()
-            await asyncio.gather(sending, return_exceptions=True)
+            (outcome,) = await asyncio.gather(sending, return_exceptions=True)
+            if isinstance(outcome, Denied):
+                raise outcome
         if switched:
             near, far = client.as_pipe(), server.as_pipe()
             back = websocket.pump_redacted(far, near, swap) if swap.redacts else pump(far, near)
@@ -232,15 +162,20 @@ class Relay:
             self._idle_read = asyncio.create_task(self._read_while_idle(server))
         return client.start_next()
 
-    async def _send_body(self, server: HttpConnection) -> None:
+    async def _send_body(self, body: AsyncIterator[bytes], server: HttpConnection) -> None:
         try:
-            await self._client.forward_body_to(server)
+            async for data in body:
+                await server.send(h11.Data(data=data))
+            await server.send(h11.EndOfMessage())
             # Listen on, so that the server learns when the client gives up on a slow answer.
             if not (more := await self._client.pipe.read()):
                 await server.pipe.write_eof()
             self._client.http.receive_data(more)
         except h11.ProtocolError:
             server.pipe.close()
+        except Denied:
+            server.pipe.close()
+            raise
 
     async def _forward_response(
         self, request: h11.Request, server: HttpConnection, swap: SecretSwap, mirror: MirrorRequest
