@@ -18,7 +18,7 @@ from sessions.core import validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
 from sessions.core.idempotency import Once
-from sessions.egress.credential_fields import SECRETS
+from sessions.egress.kinds import SECRETS
 
 Item = TypeVar("Item")
 Row = TypeVar("Row", bound=Model)

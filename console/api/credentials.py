@@ -4,38 +4,75 @@ from datetime import datetime
 from typing import Any, Literal
 
 from ninja import Query, Router, Schema, Status
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
 from sessions.core.access import tenant_for
 from sessions.egress import credentials, egress_rules
+from sessions.egress.kinds import OPTIONS
 from sessions.models import Credential
 
 router = Router(tags=["Credentials"])
 
 
-class CredentialChanges(Body):
+class KindFields(BaseModel):
+    """The public fields of each kind. An empty value clears an optional one."""
+
+    token_url: str | None = Field(None, description="For `oauth2` and `jwt`.")
+    scope: str | None = Field(None, description="For `oauth2` and `jwt`.")
+    audience: str | None = Field(None, description="For `oauth2`, and `jwt`, whose default is `token_url`.")
+    key_id: str | None = Field(None, description="For `oauth2` and `jwt`: the `kid` of `private_key`.")
+    client_id: str | None = Field(None, description="For `oauth2`.")
+    resource: str | None = Field(None, description="For `oauth2`.")
+    client_auth: str | None = Field(
+        None, description="For `oauth2`: `basic`, `body` or `private_key_jwt`. Default: try the first two."
+    )
+    issuer: str | None = Field(None, description="For `jwt`.")
+    subject: str | None = Field(None, description="For `jwt`.")
+    app_id: str | int | None = Field(None, description="For `github_app`.")
+    installation_id: str | int | None = Field(None, description="For `github_app`.")
+    api_url: str | None = Field(None, description="For `github_app` on GitHub Enterprise.")
+    repositories: list[str] | None = Field(None, description="For `github_app`. Default: all that it has.")
+    permissions: dict[str, str] | None = Field(
+        None, description="For `github_app`. Default: all that it has."
+    )
+    access_key_id: str | None = Field(None, description="For `aws`.")
+    role_arn: str | None = Field(None, description="For `aws`: a role to assume.")
+    region: str | None = Field(None, description="For `aws`.")
+
+
+class CredentialChanges(Body, KindFields):
     hosts: list[str] | None = Field(
         None,
         description="`host` or `host:port`, over TLS. `http://host` needs a `private` rule for that host.",
     )
     username: str | None = Field(None, description="The user name that git sends with the secret.")
     shared: bool | None = Field(None, description="Managers only. Any session of the tenant may use it.")
+    swap_in: list[Literal["header", "query", "path"]] | None = Field(
+        None, description="Where in a request the placeholder is replaced. Default: `header`."
+    )
+    methods: list[str] | None = Field(None, description="The methods that may carry it. Empty means any.")
+    paths: list[str] | None = Field(
+        None, description="The paths that may carry it: `*` is one segment, `**` any number. Empty means any."
+    )
     secret: str | None = Field(None, description="For `static`.")
-    token_url: str | None = None
-    client_id: str | None = None
-    client_secret: str | None = None
+    client_secret: str | None = Field(None, description="For `oauth2`.")
     refresh_token: str | None = Field(None, description="Without one, the client credentials grant is used.")
-    scope: str | None = None
+    private_key: str | None = Field(
+        None, description="In PEM. For `github_app`, `jwt` and `private_key_jwt`."
+    )
+    secret_access_key: str | None = Field(None, description="For `aws`.")
 
 
 class NewCredential(CredentialChanges):
     name: str
-    env: str = Field(description="The variable that holds the placeholder.")
-    kind: Literal["static", "oauth2"] = "static"
+    env: str | None = Field(
+        None, description="The variable that holds the placeholder. `aws` and `github_app` have a default."
+    )
+    kind: Literal["static", "oauth2", "aws", "github_app", "jwt"] = "static"
 
 
-class CredentialOut(Schema):
+class CredentialOut(Schema, KindFields):
     name: str
     tenant: str
     owner: str
@@ -48,9 +85,9 @@ class CredentialOut(Schema):
         description="Entries of `hosts` with `http://` and no `private` rule. They are not sent the secret."
     )
     username: str
-    token_url: str | None
-    client_id: str | None
-    scope: str | None
+    swap_in: list[str]
+    methods: list[str]
+    paths: list[str]
     created_at: datetime
     last_used_at: datetime | None
     next_renewal_at: datetime | None = Field(
@@ -63,16 +100,15 @@ def describe(found: list[Credential]) -> list[dict[str, Any]]:
     """The credentials must all belong to one tenant."""
     rules = egress_rules.in_force(found[0].tenant) if found else []
     plain = ("name", "shared", "kind", "env", "hosts", "username", "created_at", "last_used_at")
+    limits = ("swap_in", "methods", "paths")
     return [
-        {name: getattr(credential, name) for name in plain}
-        | {
-            name: getattr(credential, name) or None
-            for name in ("token_url", "client_id", "scope", "renewal_error")
-        }
+        {name: getattr(credential, name) for name in (*plain, *limits)}
+        | {name: credential.options.get(name) for name in OPTIONS}
         | {
             "tenant": credential.tenant.slug,
             "owner": credential.owner.name,
             "next_renewal_at": credential.renew_at,
+            "renewal_error": credential.renewal_error or None,
         }
         | {"unallowed_hosts": credentials.unallowed_hosts(credential, rules)}
         | {"insecure_hosts": credentials.insecure_hosts(credential, rules)}
@@ -86,7 +122,7 @@ def _look_up(request: Request, name: str, tenant: str | None, owner: str | None)
 
 @router.post("/credentials", response={201: CredentialOut}, openapi_extra=IDEMPOTENT)
 def create_credential(request: Request, body: NewCredential, tenant: str | None = None) -> Status[Any]:
-    """For `oauth2` a first token is fetched at once, and `renewal_error` says if that failed."""
+    """If it needs a token, the first is fetched at once, and `renewal_error` says if that failed."""
     created = credentials.create_credential(
         tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **body.model_dump()
     )
@@ -110,7 +146,7 @@ def get_credential(request: Request, name: str, tenant: str | None = None, owner
 def change_credential(
     request: Request, name: str, body: CredentialChanges, tenant: str | None = None, owner: str | None = None
 ) -> dict[str, Any]:
-    """Rotates a secret. Changing `hosts` or `token_url` drops the stored secrets, so send them again."""
+    """Rotates a secret. Changing `hosts`, `token_url` or `api_url` needs the secrets again."""
     credential = _look_up(request, name, tenant, owner)
     return describe([credentials.change_credential(credential, actor=request.auth, **body.model_dump())])[0]
 

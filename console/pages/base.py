@@ -27,7 +27,7 @@ from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, Refusal, Unauthenticated
 from sessions.core.idempotency import Once
-from sessions.egress.credential_fields import SECRETS
+from sessions.egress.kinds import SECRETS
 from sessions.models import Tenant, User
 
 ROWS_PER_PAGE = 50

@@ -6,8 +6,8 @@ from django import forms
 
 from console.pages.base import NO_AUTOCORRECT, Form, HostsField
 from console.pages.edit_forms import EditForm, Values
-from sessions.egress.credential_fields import SECRETS
 from sessions.egress.credentials import DEFAULT_USERNAME
+from sessions.egress.kinds import OPTIONS, SECRETS
 from sessions.models import Credential
 
 Kind = Credential.Kind
@@ -97,7 +97,10 @@ class ChangeCredentialForm(EditForm[Credential], CredentialForm):
 
     def stored(self) -> Values:
         names = [name for name in self.fields if name not in SECRETS]
-        return {name: getattr(self.instance, name) for name in [*names, "version"]}
+        return {
+            name: self.instance.options.get(name, "") if name in OPTIONS else getattr(self.instance, name)
+            for name in [*names, "version"]
+        }
 
     def typed(self) -> Values:
         return self._values_for(self.instance.kind)

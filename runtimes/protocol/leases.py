@@ -42,6 +42,11 @@ class Secret:
     value: str | None = field(repr=False)
     good_until: float | None = None
     error: str = ""
+    # Where in a request the placeholder is replaced: `header`, `query` and `path`.
+    swap_in: list[str] = field(default_factory=lambda: ["header"])
+    # The requests that may carry it. Empty means any.
+    methods: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
 
     @property
     def usable(self) -> bool:

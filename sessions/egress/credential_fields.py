@@ -12,7 +12,10 @@ from sessions.core.errors import Invalid
 
 MAX_HOSTS = 20
 MAX_SECRET_BYTES = 16 * 1024
-SECRETS = ("secret", "client_secret", "refresh_token")
+SWAP_PLACES = ("header", "query", "path")
+
+# Takes a field's name and value. Returns the value tidied, or raises Invalid.
+Check = Callable[[str, Any], Any]
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _ENV = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
@@ -79,7 +82,7 @@ def _username(field: str, value: str) -> str:
     return header_value(field, value)
 
 
-def _token_url(field: str, value: str) -> str:
+def https_url(field: str, value: str) -> str:
     try:
         fetch.destination_of(value := header_value(field, value))
     except ValueError as error:
@@ -87,34 +90,33 @@ def _token_url(field: str, value: str) -> str:
     return value
 
 
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+def optional(check: Check) -> Check:
+    """An empty value clears the field."""
+    return lambda field, value: value and check(field, value)
+
+
+def matching(pattern: str, advice: str) -> Check:
+    def check(field: str, value: str | int) -> str:
+        if not re.fullmatch(pattern, text := str(value).strip(), re.ASCII):
+            raise Invalid(field, advice)
+        return text
+
+    return check
+
+
+def _swap_in(field: str, places: list[str]) -> list[str]:
+    if not places or not set(places) <= set(SWAP_PLACES):
+        raise Invalid(field, "Choose one or more of header, query and path.")
+    return [place for place in SWAP_PLACES if place in places]
+
+
+COMMON: dict[str, Check] = {
     "name": _name,
     "env": _env,
     "hosts": _hosts,
     "username": _username,
-    "token_url": _token_url,
-    "client_id": header_value,
-    "scope": lambda field, value: value and header_value(field, value),
     "shared": lambda field, value: bool(value),
-    **dict.fromkeys(SECRETS, header_value),
+    "swap_in": _swap_in,
+    "methods": lambda field, value: list(value),
+    "paths": lambda field, value: list(value),
 }
-_ONLY_FOR = {"secret": "static"} | dict.fromkeys(
-    ("token_url", "client_id", "client_secret", "refresh_token", "scope"), "oauth2"
-)
-
-
-def checked(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """The fields that were given, tidied."""
-    given = {name: value for name, value in fields.items() if value is not None}
-    for name in given:
-        if _ONLY_FOR.get(name, kind) != kind:
-            raise Invalid(name, f"Only a credential of kind {_ONLY_FOR[name]} has this field.")
-    return {name: _CHECKS[name](name, value) for name, value in given.items()}
-
-
-def require_secret(kind: str, fields: dict[str, Any], because: str = "") -> None:
-    if kind == "static" and "secret" not in fields:
-        raise Invalid("secret", f"It is required{because}.")
-    # A public client has a refresh token and no secret of its own.
-    if kind == "oauth2" and not {"client_secret", "refresh_token"} & fields.keys():
-        raise Invalid("client_secret", f"It, or a refresh token, is required{because}.")

@@ -1,5 +1,6 @@
 """Making, rotating and revoking credentials. No function here returns a secret."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +17,7 @@ from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
 from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
 from sessions.egress import credential_fields, egress_rules, renewal, vault
-from sessions.egress.credential_fields import SECRETS
+from sessions.egress.kinds import KINDS, kind_of
 from sessions.models import Credential, Session, Tenant
 
 MAX_CREDENTIALS = 1000
@@ -54,29 +55,62 @@ def may_revoke(actor: Actor, credential: Credential) -> bool:
 
 
 def create_credential(
-    tenant: Tenant, *, actor: Actor, kind: str = "static", once: Once | None = None, **given: Any
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    kind: str = "static",
+    once: Once | None = None,
+    preset: str = "",
+    along: Callable[[Credential], None] | None = None,
+    **given: Any,
 ) -> Credential:
-    """Takes name, env, hosts, username, shared, and the fields of its kind. It fetches a first token."""
-    if kind not in Credential.Kind.values:
-        raise Invalid("kind", "Choose static or oauth2.")
-    fields = {"username": DEFAULT_USERNAME} | credential_fields.checked(kind, given)
-    for name in ("name", "env", "hosts", *(("token_url", "client_id") if kind == "oauth2" else ())):
-        if name not in fields:
+    """Takes the fields that every credential has, and those of its kind. It fetches a first token.
+
+    `along` is called in the transaction that stores it.
+    """
+    if kind not in KINDS:
+        raise Invalid("kind", f"Choose one of {', '.join(KINDS)}.")
+    fields, options, secrets = _checked(kind, given)
+    options = _without_empty(options)
+    fields = {"username": DEFAULT_USERNAME} | _defaults(kind, options) | fields
+    for name in ("name", "env", "hosts", *KINDS[kind].required_options):
+        if name not in fields | options:
             raise Invalid(name, "It is required.")
-    credential_fields.require_secret(kind, fields)
-    secrets = {name: fields.pop(name) for name in SECRETS if name in fields}
+    KINDS[kind].require_secrets(options, secrets)
 
     def create() -> Credential:
         if access.lock_tenant(tenant).credentials.count() >= MAX_CREDENTIALS:
             raise TooMany("too_many_credentials", f"A tenant may have at most {MAX_CREDENTIALS} credentials.")
         assert actor.user
-        credential = Credential(tenant=tenant, owner=actor.user, kind=kind, **fields)
+        credential = Credential(
+            tenant=tenant, owner=actor.user, kind=kind, options=options, preset=preset, **fields
+        )
         _require_protected_hosts(credential)
         _save(credential, secrets, actor)
         _record("credential_created", credential, actor, hosts=credential.hosts, shared=credential.shared)
+        if along:
+            along(credential)
         return credential
 
     return renewal.renew_if_due((once or without_key(actor)).make(Credential, create)[0])
+
+
+def _checked(kind: str, given: dict[str, Any]) -> list[dict[str, Any]]:
+    """The columns, the options and the secrets that were given, tidied."""
+    groups = (KINDS[kind].common, KINDS[kind].options, KINDS[kind].secrets)
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in given:
+        if not any(name in checks for checks in groups):
+            raise Invalid(name, f"A credential of kind {kind} does not have this field.")
+    return [{name: checks[name](name, given[name]) for name in given if name in checks} for checks in groups]
+
+
+def _without_empty(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value}
+
+
+def _defaults(kind: str, options: dict[str, Any]) -> dict[str, Any]:
+    return _checked(kind, KINDS[kind].defaults(options))[0]
 
 
 def change_credential(credential: Credential, *, actor: Actor, **given: Any) -> Credential:
@@ -87,41 +121,52 @@ def change_credential(credential: Credential, *, actor: Actor, **given: Any) -> 
 @transaction.atomic
 def store_changes(credential: Credential, *, actor: Actor, **given: Any) -> Credential:
     """The part of `change_credential` that a transaction may hold: it fetches no token."""
-    fields = credential_fields.checked(credential.kind, given)
+    fields, options, new_secrets = _checked(credential.kind, given)
     credential = credential_for(
         actor, access.lock_tenant(credential.tenant), credential.name, owner=credential.owner.name
     )
     if not may_change(actor, credential):
         who = "a manager" if credential.shared else "its owner"
         raise Forbidden("owner_required", f"Only {who} may change this credential.")
-    new_secrets = {name: fields.pop(name) for name in SECRETS if name in fields}
+    edited = {
+        name: value for name, value in options.items() if credential.options.get(name) != (value or None)
+    }
+    options = _without_empty(credential.options | edited)
+    # Hosts that followed from an option keep doing so, or a new server's token would go to the old one.
+    if "hosts" not in fields and credential.hosts == _defaults(credential.kind, credential.options).get(
+        "hosts"
+    ):
+        fields["hosts"] = _defaults(credential.kind, options).get("hosts", credential.hosts)
     changes = {name: value for name, value in fields.items() if getattr(credential, name) != value}
-    secrets = _secrets_after(credential, changes, new_secrets)
-    assign(credential, changes)
+    assign(credential, changes | {"options": options})
+    secrets = _secrets_after(credential, changes | edited, new_secrets)
     if "hosts" in changes:
         _require_protected_hosts(credential)
-    if new_secrets or changes.keys() & {"token_url", "client_id", "scope"}:
+    if new_secrets or edited:
         secrets.pop("access_token", None)
         credential.version += 1
         credential.token_good_until = credential.renew_at = None
     _save(credential, secrets, actor)
-    _record("credential_changed", credential, actor, rotated=bool(new_secrets), **changes)
+    _record("credential_changed", credential, actor, rotated=bool(new_secrets), **changes, **edited)
     return credential
 
 
 def _secrets_after(
     credential: Credential, changes: dict[str, Any], new_secrets: dict[str, str]
 ) -> dict[str, str]:
+    kind = kind_of(credential)
     # No old secret goes to a new place, or anyone who may edit it could point it at a server of their own.
-    if moved := changes.keys() & {"hosts", "token_url"}:
-        credential_fields.require_secret(credential.kind, new_secrets, f" again when {min(moved)} changes")
+    if moved := changes.keys() & kind.destinations:
+        kind.require_secrets(credential.options, new_secrets, f" again when {min(moved)} changes")
         return new_secrets
     try:
-        return vault.unseal(credential) | new_secrets
+        secrets = vault.unseal(credential) | new_secrets
     except vault.Unreadable:
         if not new_secrets:
             raise
-        return new_secrets
+        secrets = new_secrets
+    kind.require_secrets(credential.options, secrets)
+    return secrets
 
 
 def _save(credential: Credential, secrets: dict[str, str], actor: Actor) -> None:
@@ -132,8 +177,9 @@ def _save(credential: Credential, secrets: dict[str, str], actor: Actor) -> None
         raise Conflict(
             "credential_exists", f"There is already a credential called {credential}. Choose another name."
         )
-    if credential.kind == Credential.Kind.OAUTH2 and credential.renew_at is None:
-        credential.renew_at, credential.renewal_failures, credential.renewal_error = timezone.now(), 0, ""
+    if credential.renew_at is None:
+        credential.renew_at = timezone.now() if kind_of(credential).is_renewed(credential) else None
+        credential.renewal_failures, credential.renewal_error = 0, ""
     credential.sealed = vault.seal(credential, secrets)
     credential.save()
 

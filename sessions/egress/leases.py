@@ -22,6 +22,7 @@ from sessions.core import audit
 from sessions.core.errors import Conflict, Unavailable
 from sessions.egress import ceilings, egress_rules, grants, packages, vault
 from sessions.egress.credential_fields import origins_of
+from sessions.egress.kinds import kind_of
 from sessions.models import Credential, EgressRule, Grant, Installation, Node, Session, Tenant
 from sessions.nodes import node
 from sessions.nodes.node import LOCAL, node_named, node_of
@@ -85,6 +86,7 @@ def read(only: Session | None) -> dict[UUID, Lease]:
 
 def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) -> dict[str, Any]:
     secrets, placeholders = [], []
+    variables: dict[str, str] = {}
     for grant in granted:
         text, credential = grants.placeholder_of(grant, session), grants.usable(grant, session)
         origins = origins_of(credential.hosts) if credential else []
@@ -92,9 +94,10 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
             tool_env.Placeholder(grant.env, text, origins, credential.username if credential else "")
         )
         if credential:
-            secrets.append(Secret(credential.id.hex, credential.name, text, origins, **value_of(credential)))
+            secrets.append(secret_of(credential, text))
+            variables |= kind_of(credential).variables(credential, text)
     mirrors = {name: value for rule in rules for name, value in rule.env.items()}
-    env = mirrors | tool_env.environment(placeholders)
+    env = mirrors | variables | tool_env.environment(placeholders)
     return {
         "rules": egress_rules.expand(rules),
         "only_hosts": ceilings.intersection(session.egress, session.egress_ceiling),
@@ -105,16 +108,29 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
     }
 
 
-def value_of(credential: Credential) -> dict[str, Any]:
-    """The node gets only what goes into requests: never a client's secret or a refresh token."""
+def secret_of(credential: Credential, placeholder: str) -> Secret:
+    return Secret(
+        credential.id.hex,
+        credential.name,
+        placeholder,
+        origins_of(credential.hosts),
+        swap_in=credential.swap_in,
+        methods=credential.methods,
+        paths=credential.paths,
+        **_value_of(credential),
+    )
+
+
+def _value_of(credential: Credential) -> dict[str, Any]:
+    """The node gets only what goes into requests: never a client's secret, key or refresh token."""
     try:
         stored = vault.unseal(credential)
     except vault.Unreadable as refusal:
         return {"value": None, "error": refusal.detail}
-    if credential.kind == Credential.Kind.STATIC:
-        return {"value": stored["secret"]}
-    return {
-        "value": stored.get("access_token"),
+    fields = kind_of(credential).lease_fields(credential, stored)
+    if not kind_of(credential).is_renewed(credential):
+        return fields
+    return fields | {
         "good_until": credential.token_good_until.timestamp() if credential.token_good_until else 0,
         "error": credential.renewal_error if credential.renewal_failures > TOLERATED_FAILURES else "",
     }

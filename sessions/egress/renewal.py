@@ -1,4 +1,4 @@
-"""Renewing the access tokens of OAuth 2 credentials, ahead of their expiry and one at a time for each."""
+"""Renewing credentials' tokens, ahead of their expiry and one at a time for each."""
 
 import logging
 import time
@@ -13,7 +13,9 @@ from django.utils import timezone
 from runtimes.gateway import fetch
 from sessions.core import audit
 from sessions.core.actors import SYSTEM
-from sessions.egress import egress_rules, leases, oauth2, vault
+from sessions.egress import leases, vault
+from sessions.egress.kinds import kind_of
+from sessions.egress.kinds.tokens import RenewalFailed, Token
 from sessions.models import Credential, Session
 
 # Two requests, and time to store the answer.
@@ -78,7 +80,7 @@ def renew_if_due(credential: Credential) -> Credential:
 def renew_before_waking(session: Session) -> None:
     """A failure does not stop the wake. It shows on the credential, and to requests that need it."""
     expired = Q(token_good_until=None) | Q(token_good_until__lte=timezone.now())
-    needed = Credential.objects.filter(expired, grants__session=session, kind=Credential.Kind.OAUTH2)
+    needed = Credential.objects.filter(expired, grants__session=session, renew_at__isnull=False)
     if claimed := [credential for credential in needed if _claim(credential)]:
         list(_renewers.map(_renew_in_thread, claimed))
     while needed and needed.filter(renewing_until__gt=timezone.now()).exists():
@@ -87,18 +89,15 @@ def renew_before_waking(session: Session) -> None:
 
 def _renew(claimed: Credential) -> None:
     began, row = timezone.now(), Credential.objects.filter(pk=claimed.pk)
-    outcome: oauth2.Token | str
+    outcome: Token | str
     try:
         # Read again, now that the claim is ours: the renewal before may have rotated the refresh token.
         with transaction.atomic():
             if (credential := row.select_related("tenant").first()) is None:
                 return
             secrets = vault.unseal(credential)
-        private = egress_rules.allows(
-            egress_rules.in_force(credential.tenant), fetch.destination_of(credential.token_url), private=True
-        )
-        outcome = oauth2.request_token(credential, secrets, private=private)
-    except (oauth2.RenewalFailed, vault.Unreadable) as failure:
+        outcome = kind_of(credential).request_token(credential, secrets)
+    except (RenewalFailed, vault.Unreadable) as failure:
         outcome = str(failure)
     assert credential
     with transaction.atomic():
@@ -129,13 +128,13 @@ def _store_token(credential: Credential, secrets: dict[str, str], began: datetim
 
 
 def _keep_rotated_token(
-    current: Credential, asked_as: Credential, sent: dict[str, str], token: oauth2.Token
+    current: Credential, asked_as: Credential, sent: dict[str, str], token: Token
 ) -> None:
     """It was edited meanwhile, so the access token is stale. But the old refresh token has been spent."""
     secrets, rotated = vault.unseal(current), token.secrets.get("refresh_token")
     if (
         rotated
-        and current.token_url == asked_as.token_url
+        and current.options["token_url"] == asked_as.options["token_url"]
         and secrets.get("refresh_token") == sent.get("refresh_token")
     ):
         Credential.objects.filter(pk=current.pk).update(

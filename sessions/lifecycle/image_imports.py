@@ -226,7 +226,7 @@ def _secret_for(image: TenantImage) -> Secret:
     if credential is None or not (credential.shared or credential.owner_id == image.maker_id):
         raise ImportFailed("credential_withdrawn", f"The credential {name} was withdrawn during the import.")
     renewal.start_if_due(credential)
-    secret = Secret(credential.id.hex, name, "", origins_of(credential.hosts), **leases.value_of(credential))
+    secret = leases.secret_of(credential, "")
     if secret.error and not secret.usable:
         raise ImportFailed("renewal_failing", f"The credential {name} cannot be used. {secret.error}")
     return secret

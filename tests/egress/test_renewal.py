@@ -4,8 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, unquote_plus
 
-from runtimes.gateway import fetch
-from sessions.egress import oauth2
+from sessions.egress.kinds import kind_of, tokens
 from sessions.models import Credential
 from tests.client import eventually
 from tests.egress.support import CURL, add_oauth_credential
@@ -86,19 +85,18 @@ def ask_for_token(monkeypatch, secrets, *replies):
     """The outcome, and the Basic login and form of each request."""
     sent, answers = [], iter(replies)
 
-    def post(url, headers, body, *, private):
+    def post(credential, url, headers, body):
         login = base64.b64decode(headers.get("Authorization", "").removeprefix("Basic ")).decode()
-        sent.append(
-            ([unquote_plus(part) for part in login.split(":") if part], dict(parse_qsl(body.decode())))
-        )
+        sent.append(([unquote_plus(part) for part in login.split(":") if part], dict(parse_qsl(body))))
         status, reply = next(answers)
         return status, json.dumps(reply).encode()
 
-    monkeypatch.setattr(fetch, "post", post)
-    credential = Credential(client_id="a:é", scope="read write", token_url="https://example.com/token")
+    monkeypatch.setattr(tokens, "post", post)
+    options = {"client_id": "a:é", "scope": "read write", "token_url": "https://example.com/token"}
+    credential = Credential(kind="oauth2", options=options)
     try:
-        return oauth2.request_token(credential, secrets, private=False), sent
-    except oauth2.RenewalFailed as failure:
+        return kind_of(credential).request_token(credential, secrets), sent
+    except tokens.RenewalFailed as failure:
         return str(failure), sent
 
 
@@ -107,7 +105,7 @@ def test_a_client_secret_goes_in_the_header_and_then_in_the_body(monkeypatch):
     granted = {"access_token": "t", "expires_in": "90.5"}
     token, sent = ask_for_token(monkeypatch, {"client_secret": secret}, (401, {}), (200, granted))
     assert sent == [(["a:é", secret], form), ([], form | {"client_id": "a:é", "client_secret": secret})]
-    assert token == oauth2.Token(90.5, {"access_token": "t", "client_style": "body"})
+    assert token == tokens.Token(90.5, {"access_token": "t", "client_style": "body"})
 
 
 def test_a_public_client_is_refused_in_words_that_repeat_no_secret(monkeypatch):
