@@ -14,6 +14,7 @@ from sessions.models.lifetimes import Lifetime, SandboxToken
 from sessions.models.nodes import Node, RevokedDigest
 from sessions.models.previews import Preview, PreviewLogin
 from sessions.models.runtime_classes import RuntimeClass
+from sessions.models.second_factor import SecondFactor
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.spares import Spare
@@ -52,6 +53,7 @@ __all__ = [
     "Role",
     "RuntimeClass",
     "SandboxToken",
+    "SecondFactor",
     "Session",
     "Share",
     "Spare",
