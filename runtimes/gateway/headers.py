@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Iterable
 
+from runtimes.gateway import targets
 from runtimes.gateway.known_secrets import KnownSecrets
 from runtimes.gateway.redaction import MIN_SECRET_BYTES, Pattern, redact
 from runtimes.protocol.leases import Denied, Secret
@@ -43,7 +44,7 @@ def _basic_login(value: bytes) -> bytes | None:
 
 def mentions(headers: list[Header], secret: Secret) -> bool:
     placeholder = secret.placeholder.encode()
-    return any(
+    return "header" in secret.swap_in and any(
         placeholder in (_basic_login(value) or value)
         for name, value in headers
         if name.lower() not in _FRAMING
@@ -51,7 +52,7 @@ def mentions(headers: list[Header], secret: Secret) -> bool:
 
 
 class SecretSwap:
-    """Puts secrets into one request's headers, and knows what to take out of its response.
+    """Puts secrets into one request, and knows what to take out of its response.
 
     `current` gives all the credentials for the host, which can echo more than this request carries.
     """
@@ -80,10 +81,13 @@ class SecretSwap:
             raise Denied("bad_request", detail, status=400)
         return [(name, value if name.lower() in _FRAMING else self._inject(value)) for name, value in headers]
 
+    def inject_target(self, target: bytes) -> bytes:
+        return targets.inject(target, self._secrets, self._hide)
+
     def _inject(self, value: bytes) -> bytes:
         login = _basic_login(value)
         text = login or value
-        used = [secret for secret in self._secrets if secret.placeholder.encode() in text]
+        used = [s for s in self._secrets if "header" in s.swap_in and s.placeholder.encode() in text]
         for secret in used:
             text = text.replace(secret.placeholder.encode(), str(secret.value).encode())
         if not used:
