@@ -91,9 +91,10 @@ class CredentialOut(Schema, KindFields):
     created_at: datetime
     last_used_at: datetime | None
     next_renewal_at: datetime | None = Field(
-        description="It is renewed only while a session that has it is awake."
+        description="While a session that has it is awake. A refresh token is also kept alive in sleep."
     )
     renewal_error: str | None
+    renewal_stopped_at: datetime | None = Field(description="When renewal was found to have failed for good.")
 
 
 def describe(found: list[Credential]) -> list[dict[str, Any]]:
@@ -109,6 +110,7 @@ def describe(found: list[Credential]) -> list[dict[str, Any]]:
             "owner": credential.owner.name,
             "next_renewal_at": credential.renew_at,
             "renewal_error": credential.renewal_error or None,
+            "renewal_stopped_at": credential.renewal_stopped_at,
         }
         | {"unallowed_hosts": credentials.unallowed_hosts(credential, rules)}
         | {"insecure_hosts": credentials.insecure_hosts(credential, rules)}
@@ -149,6 +151,13 @@ def change_credential(
     """Rotates a secret. Changing `hosts`, `token_url` or `api_url` needs the secrets again."""
     credential = _look_up(request, name, tenant, owner)
     return describe([credentials.change_credential(credential, actor=request.auth, **body.model_dump())])[0]
+
+
+@router.post("/credentials/{name}/renew", response=CredentialOut)
+def retry_renewal(request: Request, name: str, tenant: str | None = None, owner: str | None = None) -> Any:
+    """If its renewal is failing, tries again now. `renewal_error` says if that failed too."""
+    credential = _look_up(request, name, tenant, owner)
+    return describe([credentials.retry_renewal(credential, actor=request.auth)])[0]
 
 
 @router.delete("/credentials/{name}", response={204: None})

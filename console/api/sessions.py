@@ -119,6 +119,7 @@ class SessionOut(BaseModel):
     runtime_build: str
     credentials: list[str]
     withdrawn_credentials: list[str]
+    failing_credentials: list[str] = Field(description="Those of its credentials that cannot be renewed.")
     egress: list[str] | None
     inputs: list[UUID]
     limits: LimitsOut
@@ -179,6 +180,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
                 strict=True,
             )
         )
+        | {"failing_credentials": grants.failing(session, granted[session.pk])}
         | {"inputs": inputs[session.pk], "parent": session.parent_id}
         | {"storage_bytes": session.volume_bytes + session.snapshot_bytes + session.output_bytes}
         | vars(live)

@@ -27,6 +27,7 @@ from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, Refusal, Unauthenticated
 from sessions.core.idempotency import Once
+from sessions.egress import credentials
 from sessions.egress.kinds import SECRETS
 from sessions.models import Tenant, User
 
@@ -125,6 +126,7 @@ def render_page(
         "tenants": access.tenants_for(request.actor).order_by("slug"),
         "manages": tenant is not None and access.manages(request.actor, tenant),
         "pending_count": pending_in(request.actor, tenant).count() if tenant else 0,
+        "stopped_credentials": credentials.stopped_for(request.actor, tenant) if tenant else [],
         "is_operator": request.actor.is_operator,
     }
     return render(request, template, navigation | context, status=status)

@@ -53,6 +53,7 @@ TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} 
     "publication_done": "Output published",
     "publication_quarantined": "Publication stopped as unsafe",
     "renewal_failed": "Credential renewal failed",
+    "renewal_stopped": "Credential renewal failed for good",
     "renewal_recovered": "Credential renewal recovered",
     "rollback_failed": "Rollback failed",
     "rollback_requested": "Rollback requested",

@@ -54,6 +54,12 @@ def may_revoke(actor: Actor, credential: Credential) -> bool:
     return credential.owner == actor.user or access.manages(actor, credential.tenant)
 
 
+def stopped_for(actor: Actor, tenant: Tenant) -> list[Credential]:
+    """Those whose renewal has failed for good, and that the actor is the one to mend."""
+    stopped = credentials_for(actor, tenant).exclude(renewal_stopped_at=None).order_by("name")
+    return [credential for credential in stopped if may_change(actor, credential)]
+
+
 def create_credential(
     tenant: Tenant,
     *,
@@ -118,6 +124,17 @@ def change_credential(credential: Credential, *, actor: Actor, **given: Any) -> 
     return renewal.renew_if_due(store_changes(credential, actor=actor, **given))
 
 
+def retry_renewal(credential: Credential, *, actor: Actor) -> Credential:
+    _require_may_change(actor, credential)
+    return renewal.retry(credential)
+
+
+def _require_may_change(actor: Actor, credential: Credential) -> None:
+    if not may_change(actor, credential):
+        who = "a manager" if credential.shared else "its owner"
+        raise Forbidden("owner_required", f"Only {who} may change this credential.")
+
+
 @transaction.atomic
 def store_changes(credential: Credential, *, actor: Actor, **given: Any) -> Credential:
     """The part of `change_credential` that a transaction may hold: it fetches no token."""
@@ -125,9 +142,7 @@ def store_changes(credential: Credential, *, actor: Actor, **given: Any) -> Cred
     credential = credential_for(
         actor, access.lock_tenant(credential.tenant), credential.name, owner=credential.owner.name
     )
-    if not may_change(actor, credential):
-        who = "a manager" if credential.shared else "its owner"
-        raise Forbidden("owner_required", f"Only {who} may change this credential.")
+    _require_may_change(actor, credential)
     edited = {
         name: value for name, value in options.items() if credential.options.get(name) != (value or None)
     }
@@ -179,7 +194,8 @@ def _save(credential: Credential, secrets: dict[str, str], actor: Actor) -> None
         )
     if credential.renew_at is None:
         credential.renew_at = timezone.now() if kind_of(credential).is_renewed(credential) else None
-        credential.renewal_failures, credential.renewal_error = 0, ""
+        credential.keep_alive_at = credential.renew_at if "refresh_token" in secrets else None
+        credential.renewal_failures, credential.renewal_error, credential.renewal_stopped_at = 0, "", None
     credential.sealed = vault.seal(credential, secrets)
     credential.save()
 

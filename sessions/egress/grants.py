@@ -36,6 +36,10 @@ def names_of(session: Session, loaded: list[Grant] | None = None) -> tuple[list[
     return held, [grant.name for grant in grants if grant.name not in held]
 
 
+def failing(session: Session, grants: list[Grant]) -> list[str]:
+    return sorted(grant.name for grant in grants if (held := usable(grant, session)) and held.renewal_error)
+
+
 def own_and_shared(tenant: Tenant, user: User | None) -> dict[str, Credential]:
     """By name, and their own wins. With no user, only the shared ones."""
     own = Q(owner=user) if user else Q(pk=None)

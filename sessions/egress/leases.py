@@ -130,9 +130,10 @@ def _value_of(credential: Credential) -> dict[str, Any]:
     fields = kind_of(credential).lease_fields(credential, stored)
     if not kind_of(credential).is_renewed(credential):
         return fields
+    failing = credential.renewal_stopped_at or credential.renewal_failures > TOLERATED_FAILURES
     return fields | {
         "good_until": credential.token_good_until.timestamp() if credential.token_good_until else 0,
-        "error": credential.renewal_error if credential.renewal_failures > TOLERATED_FAILURES else "",
+        "error": credential.renewal_error if failing else "",
     }
 
 

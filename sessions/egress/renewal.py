@@ -1,13 +1,14 @@
 """Renewing credentials' tokens, ahead of their expiry and one at a time for each."""
 
 import logging
+import math
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 from django.db import connection, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from runtimes.gateway import fetch
@@ -25,6 +26,12 @@ MAX_EARLY_SECONDS = 600
 MARGIN_SHARE, MAX_MARGIN_SECONDS = 0.2, 30
 MAX_BACK_OFF_SECONDS = 300
 MAX_AT_ONCE_PER_TENANT = 4
+# A refresh token expires when it is not used.
+KEEP_ALIVE_SECONDS = 6 * 3600
+# With the back-off, these take about four minutes and about a day.
+MAX_TRIES_IF_REFUSED, MAX_TRIES = 9, 300
+# After that it is still tried now and then, or a fault that has passed would need a person to end it.
+STOPPED_PAUSE_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 # Not Celery's own few threads, which one tenant's slow token server could fill.
@@ -42,10 +49,11 @@ def _claim(credential: Credential) -> bool:
 
 
 def start_due_renewals() -> None:
-    """For the credentials of sessions that are awake or queued. The others are renewed at a wake."""
-    in_use = (
-        _due().filter(grants__session__state__in=(*leases.LEASED_STATES, Session.State.QUEUED)).distinct()
-    )
+    """For sessions that are awake or queued. For the others, only to keep a refresh token alive."""
+    awake = Q(grants__session__state__in=(*leases.LEASED_STATES, Session.State.QUEUED))
+    kept_alive = Q(grants__session__state__in=Session.UNENDED, keep_alive_at__lte=timezone.now())
+    still_granted = Q(shared=True) | Q(grants__session__owner=F("owner"))
+    in_use = _due().filter(awake | kept_alive, still_granted).distinct()
     under_way = Counter(
         Credential.objects.filter(renewing_until__gte=timezone.now()).values_list("tenant_id", flat=True)
     )
@@ -77,6 +85,12 @@ def renew_if_due(credential: Credential) -> Credential:
     return credential
 
 
+def retry(credential: Credential) -> Credential:
+    """If its renewal is failing, try now, whatever the back-off."""
+    Credential.objects.filter(pk=credential.pk, renewal_failures__gt=0).update(renew_at=timezone.now())
+    return renew_if_due(credential)
+
+
 def renew_before_waking(session: Session) -> None:
     """A failure does not stop the wake. It shows on the credential, and to requests that need it."""
     expired = Q(token_good_until=None) | Q(token_good_until__lte=timezone.now())
@@ -89,7 +103,7 @@ def renew_before_waking(session: Session) -> None:
 
 def _renew(claimed: Credential) -> None:
     began, row = timezone.now(), Credential.objects.filter(pk=claimed.pk)
-    outcome: Token | str
+    outcome: Token | RenewalFailed
     try:
         # Read again, now that the claim is ours: the renewal before may have rotated the refresh token.
         with transaction.atomic():
@@ -97,33 +111,43 @@ def _renew(claimed: Credential) -> None:
                 return
             secrets = vault.unseal(credential)
         outcome = kind_of(credential).request_token(credential, secrets)
-    except (RenewalFailed, vault.Unreadable) as failure:
-        outcome = str(failure)
+    except RenewalFailed as failure:
+        outcome = failure
+    except vault.Unreadable as refusal:
+        outcome = RenewalFailed(str(refusal))
     assert credential
     with transaction.atomic():
         row.update(renewing_until=None)
         if (current := row.first()) is None:
             return
-        if isinstance(outcome, str):
+        if isinstance(outcome, RenewalFailed):
             if current.version == credential.version:
                 _store_failure(current, outcome)
         elif current.version == credential.version:
-            _store_token(current, secrets | outcome.secrets, began, outcome.lifetime_seconds)
+            _store_token(current, secrets | outcome.secrets, began, outcome)
         else:
             _keep_rotated_token(current, credential, secrets, outcome)
         transaction.on_commit(leases.try_to_issue)
 
 
-def _store_token(credential: Credential, secrets: dict[str, str], began: datetime, lifetime: float) -> None:
+def _store_token(credential: Credential, secrets: dict[str, str], began: datetime, token: Token) -> None:
     if credential.renewal_failures:
-        audit.record("renewal_recovered", credential.tenant, actor=SYSTEM, credential=credential.name)
+        _record("renewal_recovered", credential)
+    lifetime = token.lifetime_seconds
+    renew_at, keep_alive_at = began + timedelta(seconds=lifetime - min(lifetime / 2, MAX_EARLY_SECONDS)), None
+    if "refresh_token" in secrets:
+        unused = min((token.refresh_lifetime_seconds or math.inf) / 2, KEEP_ALIVE_SECONDS)
+        keep_alive_at = began + timedelta(seconds=unused)
+        renew_at = min(renew_at, keep_alive_at)
     Credential.objects.filter(pk=credential.pk).update(
         sealed=vault.seal(credential, secrets),
         token_good_until=began
         + timedelta(seconds=lifetime - min(lifetime * MARGIN_SHARE, MAX_MARGIN_SECONDS)),
-        renew_at=began + timedelta(seconds=lifetime - min(lifetime / 2, MAX_EARLY_SECONDS)),
+        renew_at=renew_at,
+        keep_alive_at=keep_alive_at,
         renewal_failures=0,
         renewal_error="",
+        renewal_stopped_at=None,
     )
 
 
@@ -142,14 +166,25 @@ def _keep_rotated_token(
         )
 
 
-def _store_failure(credential: Credential, error: str) -> None:
-    if not credential.renewal_failures:
-        audit.record(
-            "renewal_failed", credential.tenant, actor=SYSTEM, credential=credential.name, error=error
-        )
-    pause = min(2 ** min(credential.renewal_failures, 16), MAX_BACK_OFF_SECONDS)
+def _store_failure(credential: Credential, failure: RenewalFailed) -> None:
+    now, tries, stopped_at = timezone.now(), credential.renewal_failures + 1, credential.renewal_stopped_at
+    if tries == 1:
+        _record("renewal_failed", credential, error=str(failure))
+    if not stopped_at and (
+        failure.final or tries >= (MAX_TRIES_IF_REFUSED if failure.refused else MAX_TRIES)
+    ):
+        stopped_at = now
+        _record("renewal_stopped", credential, error=str(failure))
+    pause = STOPPED_PAUSE_SECONDS if stopped_at else min(2 ** min(tries - 1, 16), MAX_BACK_OFF_SECONDS)
     Credential.objects.filter(pk=credential.pk).update(
-        renew_at=timezone.now() + timedelta(seconds=pause),
-        renewal_failures=credential.renewal_failures + 1,
-        renewal_error=error,
+        renew_at=now + timedelta(seconds=pause),
+        keep_alive_at=None if failure.final else credential.keep_alive_at,
+        renewal_failures=tries,
+        renewal_error=str(failure),
+        renewal_stopped_at=stopped_at,
     )
+
+
+def _record(kind: str, credential: Credential, **detail: str) -> None:
+    named = {"credential": credential.name, "owner": credential.owner.name}
+    audit.record(kind, credential.tenant, actor=SYSTEM, **named, **detail)

@@ -23,11 +23,6 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name="credential",
-            name="failing_since",
-            field=models.DateTimeField(null=True),
-        ),
-        migrations.AddField(
-            model_name="credential",
             name="keep_alive_at",
             field=models.DateTimeField(null=True),
         ),

@@ -50,7 +50,6 @@ class Credential(models.Model):
     renewing_until = models.DateTimeField(null=True)
     renewal_failures = models.PositiveIntegerField(default=0)
     renewal_error = models.TextField(blank=True)
-    failing_since = models.DateTimeField(null=True)
     # When renewal was found to have failed for good.
     renewal_stopped_at = models.DateTimeField(null=True)
     # When to use its refresh token, even if every session that holds it is asleep.

@@ -20,6 +20,7 @@ TOKEN_SECONDS = 3600
 # GitHub refuses a JWT from the future, or one that expires in over ten minutes.
 BACKDATED_SECONDS, JWT_SECONDS = 60, 300
 
+_GH_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 _ADVICE = {
     401: "Check the app's ID, its private key and this host's clock.",
     403: "The installation may be suspended, or over its rate limit.",
@@ -86,9 +87,12 @@ class GitHubApp(Kind):
         return {"env": "GH_TOKEN", "hosts": [site, f"api.{site}", f"uploads.{site}"]}
 
     def variables(self, credential: Credential, placeholder: str) -> dict[str, str]:
+        if credential.env not in _GH_VARIABLES:
+            return {}
+        # gh reads one variable for Enterprise Server and another for the rest, and must be told of a host.
         site, _ = _site(credential.options)
-        for_gh = credential.env == self.defaults(credential.options)["env"]
-        return {"GH_HOST": site} if for_gh and site != "github.com" else {}
+        host = {} if site == "github.com" else {"GH_HOST": site}
+        return {self.defaults(credential.options)["env"]: placeholder, **host}
 
     def request_token(self, credential: Credential, secrets: dict[str, str]) -> tokens.Token:
         # Imported late, to keep starts quick.

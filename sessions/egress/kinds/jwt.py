@@ -45,6 +45,6 @@ class JwtBearer(Kind):
         reply = tokens.json_object(text)
         if status != 200 or "access_token" not in reply:
             advice = "Check the issuer, the subject, the key and this host's clock."
-            raise tokens.oauth_failure(status, reply, if_invalid_grant=advice)
+            raise tokens.oauth_failure(status, reply, grant_advice=advice)
         lifetime = tokens.seconds(reply.get("expires_in")) or tokens.ASSUMED_LIFETIME_SECONDS
         return tokens.Token(lifetime, {"access_token": tokens.sendable(reply["access_token"])})

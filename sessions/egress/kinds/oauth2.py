@@ -44,15 +44,17 @@ class OAuth2(Kind):
             raise Invalid("client_secret", f"It, or a refresh token, is required{because}.")
 
     def request_token(self, credential: Credential, secrets: dict[str, str]) -> tokens.Token:
+        refreshing = "refresh_token" in secrets
         # Servers must take Basic, but some take only the body. Once one has worked, keep to it.
         known = credential.options.get("client_auth") or secrets.get("client_style")
         for style in [known] if known else _SECRET_STYLES if "client_secret" in secrets else ["body"]:
             status, reply = _post(credential, secrets, style)
             if status == 200 and "access_token" in reply:
-                return _token_from(reply, style)
-            if status not in (200, 400, 401, 403) or reply.get("error") == "invalid_grant":
+                return _token_from(reply, style, refreshing)
+            if status not in (200, 400, 401, 403) or reply.get("error") in tokens.BAD_GRANT_CODES:
                 break
-        raise tokens.oauth_failure(status, reply, if_invalid_grant="Enter a new refresh token.")
+        advice = "Enter a new refresh token." if refreshing else "Check the client's ID and secret."
+        raise tokens.oauth_failure(status, reply, grant_advice=advice, refreshing=refreshing)
 
 
 def _post(credential: Credential, secrets: dict[str, str], style: str) -> tuple[int, dict[str, Any]]:
@@ -80,11 +82,12 @@ def _post(credential: Credential, secrets: dict[str, str], style: str) -> tuple[
     return status, tokens.json_object(text)
 
 
-def _token_from(reply: dict[str, Any], style: str) -> tokens.Token:
+def _token_from(reply: dict[str, Any], style: str, refreshing: bool) -> tokens.Token:
     secrets = {"access_token": tokens.sendable(reply["access_token"])}
     if style in _SECRET_STYLES:
         secrets["client_style"] = style
-    if reply.get("refresh_token"):
+    # One that comes with the client credentials grant could expire, and the client's own secret does not.
+    if refreshing and reply.get("refresh_token"):
         secrets["refresh_token"] = tokens.sendable(reply["refresh_token"])
     return tokens.Token(
         tokens.seconds(reply.get("expires_in")) or tokens.ASSUMED_LIFETIME_SECONDS,

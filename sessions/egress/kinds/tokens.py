@@ -17,10 +17,11 @@ ASSUMED_LIFETIME_SECONDS = 3600
 MAX_LIFETIME_SECONDS = 366 * 24 * 3600
 FORM = {"Accept": "application/json", "Content-Type": "application/x-www-form-urlencoded"}
 
-# RFC 6749, section 5.2. The same request will get the same answer.
-_FINAL_CODES = {
-    *("invalid_client", "invalid_grant", "invalid_scope", "invalid_target", "unauthorized_client"),
-    "unsupported_grant_type",
+# RFC 6749, section 5.2, and GitHub's and Slack's names for the first.
+BAD_GRANT_CODES = ("invalid_grant", "bad_refresh_token", "invalid_refresh_token")
+_REFUSAL_CODES = {
+    *BAD_GRANT_CODES,
+    *("invalid_client", "invalid_scope", "invalid_target", "unauthorized_client", "unsupported_grant_type"),
 }
 _OTHER_CODES = {"invalid_request", "access_denied", "temporarily_unavailable", "server_error"}
 
@@ -29,11 +30,12 @@ class RenewalFailed(Exception):
     """The message is for the credential's page, and holds nothing that the server chose.
 
     `refused` says that the server rejects the credential itself, so that waiting is unlikely to help.
+    `final` says that it cannot help.
     """
 
-    def __init__(self, detail: str, *, refused: bool = False) -> None:
+    def __init__(self, detail: str, *, refused: bool = False, final: bool = False) -> None:
         super().__init__(detail)
-        self.refused = refused
+        self.refused, self.final = refused, final
 
 
 @dataclass(frozen=True)
@@ -76,11 +78,16 @@ def seconds(stated: Any) -> float | None:
     return min(number, MAX_LIFETIME_SECONDS) or None
 
 
-def oauth_failure(status: int, reply: dict[str, Any], *, if_invalid_grant: str) -> RenewalFailed:
+def oauth_failure(
+    status: int, reply: dict[str, Any], *, grant_advice: str, refreshing: bool = False
+) -> RenewalFailed:
     code = str(reply.get("error"))
-    cause = f" with {code}" if code in _FINAL_CODES | _OTHER_CODES else ""
-    advice = f" {if_invalid_grant}" if code == "invalid_grant" else ""
+    cause = f" with {code}" if code in _REFUSAL_CODES | _OTHER_CODES else ""
+    advice = f" {grant_advice}" if code in BAD_GRANT_CODES else ""
+    refused = status == 401 or (code in _REFUSAL_CODES and status in (200, 400, 403))
     return RenewalFailed(
         f"The token server answered {status}{cause}, and gave no token.{advice}",
-        refused=code in _FINAL_CODES and status < 500 and status != 429,
+        refused=refused,
+        # A key may be refused only because it is new, or a clock is wrong. A refresh token never comes back.
+        final=refused and refreshing and code in BAD_GRANT_CODES,
     )
