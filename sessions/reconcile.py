@@ -14,6 +14,7 @@ from django.utils import timezone
 from msgspec import to_builtins
 
 from runtimes.protocol.events import (
+    AllowanceUsed,
     CommandOutcome,
     CredentialUsed,
     EgressDenied,
@@ -29,7 +30,7 @@ from sessions.core import audit
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal, Unavailable
 from sessions.core.fields import assign
-from sessions.egress import credentials, egress_rules
+from sessions.egress import allowances, credentials, egress_rules
 from sessions.lifecycle import (
     build_moves,
     lifetimes,
@@ -213,6 +214,8 @@ def _apply_entry(entry: JournalEntry) -> None:
         session.generation, at = entry.generation, datetime.fromtimestamp(entry.at, UTC)
         if isinstance(event, EgressDenied):
             egress_rules.record_denial(session, event, at)
+        elif isinstance(event, AllowanceUsed):
+            allowances.record_use(session, event.allowance)
         elif isinstance(event, CredentialUsed):
             credentials.record_use(session, event, at)
         else:

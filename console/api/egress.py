@@ -9,7 +9,7 @@ from pydantic import Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
 from sessions.core.access import Can, rule_for, session_for, tenant_for
-from sessions.egress import egress_rules
+from sessions.egress import allowances, egress_rules, packages
 from sessions.models import Denial, EgressRule
 
 router = Router(tags=["Egress"])
@@ -23,7 +23,23 @@ class NewRule(Body):
     preset: Literal["packages"] | None = Field(
         None, description="The hosts that this machine's pip, npm and apt use."
     )
+    methods: list[str] | None = Field(None, description="By default, any. A websocket needs `WEBSOCKET`.")
+    paths: list[str] | None = Field(
+        None, description="By default, any. `*` is one segment, and `**` any number."
+    )
     private: bool = Field(False, description="Operator only. Allows private and local addresses.")
+
+
+class Allow(Body):
+    scope: Literal["once", "always"] = Field(
+        description="`once` is for that session, within ten minutes. `always` adds a rule."
+    )
+    private: bool = Field(False, description="Operator only. Allows private and local addresses.")
+
+
+class AllowedOut(Schema):
+    rule: UUID | None = Field(description="For `always`.")
+    expires_at: datetime | None = Field(description="For `once`.")
 
 
 class RuleOut(Schema):
@@ -33,12 +49,15 @@ class RuleOut(Schema):
     port: int | None
     preset: str | None
     hosts: list[str] = Field(description="Every host that the rule allows.")
+    methods: list[str] = Field(description="Empty means any. The preset also allows npm's audit.")
+    paths: list[str]
     private: bool
     created_by: str
     created_at: datetime
 
 
 class DenialOut(Schema):
+    id: int
     tenant: str
     session: UUID
     owner: str
@@ -46,6 +65,10 @@ class DenialOut(Schema):
     port: int
     reason: str = Field(description=", ".join(egress_rules.REASONS))
     detail: str
+    method: str | None = Field(description="For `not_permitted`, as are the next three.")
+    path: str | None
+    rule: UUID | None = Field(description="The rule that came closest.")
+    credential: str | None = Field(description="The credential whose own limits refused the request.")
     count: int
     first_at: datetime
     last_at: datetime
@@ -59,13 +82,16 @@ def _describe_rule(rule: EgressRule) -> dict[str, Any]:
         "port": port,
         "preset": rule.preset or None,
         "hosts": rule.hosts,
+        "methods": packages.DOWNLOAD_METHODS if rule.preset else rule.methods,
     }
 
 
 def _describe_denial(denial: Denial) -> dict[str, Any]:
     session = denial.session
     ownership = {"tenant": session.tenant.slug, "session": session.id, "owner": session.owner.name}
-    return vars(denial) | ownership | {"detail": egress_rules.REASONS[denial.reason]}
+    request = {name: getattr(denial, name) or None for name in ("method", "path", "credential")}
+    detail = denial.explanation or egress_rules.REASONS[denial.reason]
+    return vars(denial) | ownership | request | {"detail": detail}
 
 
 @router.post("/egress-rules", response={201: RuleOut}, openapi_extra=IDEMPOTENT)
@@ -102,3 +128,14 @@ def list_denials(
     return page_of(
         denials, paging, lambda rows: [_describe_denial(denial) for denial in rows], order="-last_at"
     )
+
+
+@router.post("/egress-denials/{denial_id}/allow", response=AllowedOut)
+def allow_denial(request: Request, denial_id: str, body: Allow) -> dict[str, Any]:
+    """Managers only. Allows the denied method and path, or the host and port if the denial has none."""
+    denial = allowances.denial_for(request.auth, denial_id)
+    if body.scope == "once":
+        allowance = allowances.allow_once(denial, actor=request.auth, private=body.private)
+        return {"rule": None, "expires_at": allowance.expires_at}
+    rule = allowances.allow_always(denial, actor=request.auth, private=body.private)
+    return {"rule": rule.id, "expires_at": None}

@@ -33,6 +33,8 @@ TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} 
     "checkpoint_deleted": "Checkpoint deleted",
     "checkpoint_failed": "Checkpoint failed",
     "credential_created": "Credential added",
+    "egress_allowance_used": "One-time allowance used",
+    "egress_allowed_once": "Denial allowed once",
     "egress_denied": "Connection denied",
     "egress_rule_added": "Network rule added",
     "egress_rule_removed": "Network rule removed",

@@ -59,7 +59,7 @@ def _value(event: Event, key: str, value: Any) -> Any:
     if event.kind.endswith("_changed") and value in _EMPTY:
         # Or erasing a setting would look like no change at all.
         return "none"
-    if key in ("credentials", "egress", "hosts", "revoked") and isinstance(value, list):
+    if key in ("credentials", "egress", "hosts", "methods", "paths", "revoked") and isinstance(value, list):
         return ", ".join(value)
     return value
 

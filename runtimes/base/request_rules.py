@@ -175,7 +175,7 @@ class RequestLine:
         return places, len(segments)
 
     def _match(self, pattern: str) -> tuple[bool, int]:
-        """Whether it matches, and how many of its plain segments did. One step for each, with no backtracking."""
+        """Whether it matches, and how many of its plain segments did. It never backtracks."""
         places, length = self._places
         # Bit n is set if the pattern so far can match the first n segments.
         reached, every, depth = 1, (2 << length) - 1, 0

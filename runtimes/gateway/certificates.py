@@ -1,4 +1,4 @@
-"""The installation's CA. The gateway terminates TLS with it for a credential's hosts, and for no others."""
+"""The installation's CA. The gateway terminates TLS with it for the hosts that it inspects, and no others."""
 
 import os
 import ssl

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
-from runtimes.gateway import content_coding, headers, mirror_requests
+from runtimes.base.request_rules import RequestLine
+from runtimes.gateway import content_coding, headers, mirror_requests, permissions
 from runtimes.gateway.headers import Header, SecretSwap
 from runtimes.gateway.mirror_requests import MirrorRequest
 from runtimes.gateway.route import Route, SessionPolicy
@@ -61,9 +62,13 @@ async def prepare(
     """
     to, tls = request.to, request.tls
     request = replace(request, headers=_checked_headers(request))
-    await connect(policy.lease().admit(to))
+    line, route.request = RequestLine.of(request.method, request.target, request.headers), None
+    await permissions.connect_for(line, to, policy, connect)
     # The last step that may wait.
     secrets = await _secrets_for(request, policy, route)
+    permissions.authorise(policy, route, line, secrets)
+    body = permissions.checked_body(policy, route, line, secrets, request.headers, request.body)
+    request = replace(request, body=body)
     swap = SecretSwap(secrets, policy.known_secrets, lambda: policy.lease().secrets_for(to, tls=tls))
     mirror = mirror_requests.prepare(policy.lease(), route, request.method, request.target, request.headers)
     readable = swap.redacts or mirror.mirrors

@@ -45,7 +45,8 @@ async def _connect(client: HttpConnection, request: h11.Request, policy: Session
         lease = policy.lease()
         private = lease.admit(to)
         route.to, route.tls, route.public, route.secret_ids = to, True, True, set()
-        if not (lease.secrets_for(to, tls=True) or lease.mirrors_at(to, tls=True)):
+        route.request = None
+        if not lease.inspects(to):
             route.tunnelled = True
             connected = await upstream.connect(to, private=private, tunnel=True)
             route.public = connected.public
@@ -67,7 +68,7 @@ async def _connect(client: HttpConnection, request: h11.Request, policy: Session
 async def _serve_tunnel(
     client: Pipe, server: Pipe | None, to: Destination, policy: SessionPolicy, route: Route
 ) -> None:
-    """`server` is None for a credential's host or a mirror with secrets, whose TLS the gateway terminates."""
+    """`server` is None for a host that the lease inspects, whose TLS the gateway terminates."""
     any_protocol = server is not None and to.port not in DEFAULT_PORTS
     first = None
     with suppress(TimeoutError):

@@ -16,6 +16,7 @@ import msgspec
 
 from runtimes.base.hosts import Destination
 from runtimes.base.image_references import Reference
+from runtimes.base.request_rules import RequestLine
 from runtimes.gateway import fetch, upstream
 from runtimes.gateway.http_connection import HttpConnection
 from runtimes.protocol.images import ImportFailed
@@ -31,10 +32,14 @@ _PARAMETER = re.compile(r'\b(realm|service)="([^"]*)"', re.IGNORECASE)
 LeaseSource = Callable[[], Awaitable[Lease]]
 
 
-def admit(lease: Lease, to: Destination) -> bool:
+def admit(lease: Lease, to: Destination, line: RequestLine | None = None, *, signed_in: bool = False) -> bool:
     """Whether it may have a private address."""
     try:
-        return lease.admit(to)
+        if line is None:
+            return lease.admit(to)
+        for secret in lease.secrets if signed_in else []:
+            secret.require_permitted(line)
+        return lease.admit_request(to, line)
     except Denied as denial:
         raise ImportFailed(denial.reason, str(denial), str(to)) from None
 
@@ -47,6 +52,7 @@ class _Token(msgspec.Struct):
 @dataclass
 class Response:
     to: Destination
+    line: RequestLine
     public: bool
     server: HttpConnection
     lease: LeaseSource
@@ -54,7 +60,7 @@ class Response:
     challenge: str = ""
 
     def require_allowed(self, lease: Lease) -> None:
-        if not admit(lease, self.to) and not self.public:
+        if not admit(lease, self.to, self.line) and not self.public:
             raise ImportFailed("private_address", f"{self.to} has lost its private rule.", str(self.to))
 
     async def next_event(self) -> object:
@@ -188,8 +194,13 @@ class Registry:
         raise ImportFailed("registry_error", f"{first} redirected more than {MAX_REDIRECTS} times.")
 
     async def _send(self, connections: AsyncExitStack, to: Destination, request: h11.Request) -> Response:
+        line, signed_in = (
+            RequestLine.of(request.method, request.target),
+            b"authorization" in dict(request.headers),
+        )
         try:
-            connected = await upstream.connect(to, private=admit(await self._lease(), to), tls=True)
+            private = admit(await self._lease(), to, line, signed_in=signed_in)
+            connected = await upstream.connect(to, private=private, tls=True)
             server = HttpConnection(connections.enter_context(closing(connected.pipe)), h11.CLIENT)
             await server.send(request)
             await server.send(h11.EndOfMessage())
@@ -199,7 +210,7 @@ class Registry:
             ) from None
         except OSError:
             raise ImportFailed("unreachable", f"{to} hung up.") from None
-        self._latest = Response(to, connected.public, server, self._lease)
+        self._latest = Response(to, line, connected.public, server, self._lease)
         return self._latest
 
 

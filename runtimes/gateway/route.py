@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
+from uuid import UUID
 
 from runtimes.base.hosts import Destination
+from runtimes.base.request_rules import RequestLine
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.known_secrets import KnownSecrets
 from runtimes.protocol.leases import Denied, Lease, Secret, origin_of
@@ -15,6 +17,8 @@ class SessionPolicy(Protocol):
 
     authority: Authority
     known_secrets: KnownSecrets
+    # The ids of the lease's `one_requests` that have been made.
+    spent: set[UUID]
 
     def lease(self) -> Lease:
         """The lease in force. Raises Denied if there is none, or the session has used up its bytes."""
@@ -22,6 +26,8 @@ class SessionPolicy(Protocol):
     async def await_lease(self, condition: Callable[[], bool], seconds: float) -> None: ...
 
     def on_denied(self, to: Destination, denial: Denied) -> None: ...
+
+    def spend(self, allowance: UUID) -> None: ...
 
     def on_used(self, secret: Secret, to: Destination, method: str, path: str) -> None: ...
 
@@ -34,18 +40,26 @@ class Route:
     # The gateway passes its bytes on unread.
     tunnelled: bool = False
     secret_ids: set[str] = field(default_factory=set)
+    # The latest request and the secrets that it carries, so that narrower limits end a long response too.
+    request: tuple[RequestLine, set[str]] | None = None
 
     def allowed_by(self, lease: Lease) -> bool:
         if self.to is None:
             return True
         try:
             private = lease.admit(self.to)
+            if self.request:
+                line, carried = self.request
+                private = lease.admit_request(self.to, line)
+                for secret in lease.secrets:
+                    if secret.id in carried:
+                        secret.require_permitted(line)
         except Denied:
             return False
         origin = origin_of(self.to, tls=self.tls)
         here = {secret.id for secret in lease.secrets if origin in secret.origins}
-        # A tunnel from before a credential was added would go on sending its placeholder unswapped.
-        outdated = self.tunnelled and (here or lease.mirrors_at(self.to, tls=self.tls))
+        # An older tunnel would go on past a narrowed rule, or send a new credential's placeholder unswapped.
+        outdated = self.tunnelled and lease.inspects(self.to)
         return (self.public or private) and self.secret_ids <= here and not outdated
 
     def require_protected(self, secrets: list[Secret]) -> None:

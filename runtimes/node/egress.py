@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
+from uuid import UUID
 
 import h11
 
@@ -21,7 +22,7 @@ from runtimes.gateway.route import Route
 from runtimes.node.batching import Batcher
 from runtimes.node.commands import Commands
 from runtimes.protocol.errors import NodeError
-from runtimes.protocol.events import CredentialUsed, EgressDenied, Event
+from runtimes.protocol.events import AllowanceUsed, CredentialUsed, EgressDenied, Event
 from runtimes.protocol.leases import Denied, Lease, Secret
 
 # For the client to read the end of its answer and close.
@@ -83,6 +84,8 @@ class Egress:
     def __init__(self, session: Owner, authority: Authority) -> None:
         self._session, self.authority = session, authority
         self.known_secrets = KnownSecrets()
+        # Leases go on listing an allowance until the report of its use has been read.
+        self.spent: set[UUID] = set()
         self._pipes: set[GuestPipe] = set()
         self._changes = Changes()
         self._bytes_an_hour = session.settings.egress_mb_per_hour * MIB
@@ -167,10 +170,14 @@ class Egress:
         await self._changes.until(condition, seconds)
 
     def on_denied(self, to: Destination, denial: Denied) -> None:
-        self._denials.add(EgressDenied(to.host, to.port, denial.reason))
+        self._denials.add(EgressDenied(to.host, to.port, denial.reason, request=denial.request))
         if denial.status != 502:
             for command in self._session.commands.running.values():
                 command.note_denial(to.host)
+
+    def spend(self, allowance: UUID) -> None:
+        self.spent.add(allowance)
+        self._session.report(AllowanceUsed(allowance))
 
     def on_used(self, secret: Secret, to: Destination, method: str, path: str) -> None:
         self._uses.add(CredentialUsed(secret.name, secret.id, str(to), method[:20], guest_text(path, 200)))

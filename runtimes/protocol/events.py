@@ -33,11 +33,27 @@ class TerminalOutcome(Message, tag="terminal_finished"):
     reason: str = ""
 
 
+class RefusedRequest(Struct, frozen=True):
+    """What `not_permitted` refused. `rule` is the closest one's id, unless a `credential` refused it."""
+
+    method: str
+    path: str
+    explanation: str
+    rule: UUID | None = None
+    credential: str = ""
+    ambiguous: bool = False
+
+
 class EgressDenied(Struct, tag_field="kind", tag="egress_denied", frozen=True):
     host: str
     port: int
     reason: str
     count: int = 1
+    request: RefusedRequest | None = None
+
+
+class AllowanceUsed(Message, tag="allowance_used"):
+    allowance: UUID
 
 
 class CredentialUsed(Struct, tag_field="kind", tag="credential_used", frozen=True):
@@ -71,6 +87,7 @@ Event = (
     CommandOutcome
     | TerminalOutcome
     | EgressDenied
+    | AllowanceUsed
     | CredentialUsed
     | HoldersEnded
     | ProcessKilled

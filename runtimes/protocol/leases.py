@@ -6,17 +6,36 @@ from uuid import UUID
 
 from runtimes.base.hosts import Destination, covers
 from runtimes.base.mirror_urls import Mirror
+from runtimes.base.request_rules import RequestLine, describe
+from runtimes.protocol.events import RefusedRequest
 from runtimes.protocol.messages import Request
 
 DEFAULT_PORTS = (80, 443)
+MAX_RECORDED_PATH = 500
 
 
 class Denied(Exception):
     """The gateway will not carry this. The message tells the sandbox's user why, and what would help."""
 
-    def __init__(self, reason: str, detail: str, *, status: int = 403) -> None:
+    def __init__(
+        self, reason: str, detail: str, *, status: int = 403, request: RefusedRequest | None = None
+    ) -> None:
         super().__init__(detail)
-        self.reason, self.status = reason, status
+        self.reason, self.status, self.request = reason, status, request
+
+
+def not_permitted(
+    line: RequestLine, cause: str, *, rule: UUID | None = None, credential: str = "", ambiguous: bool = False
+) -> Denied:
+    method = line.method[:20]
+    path = line.path if len(line.path) <= MAX_RECORDED_PATH else f"{line.path[: MAX_RECORDED_PATH - 1]}…"
+    detail = f"{method} {path} is not permitted. {cause}"
+    request = RefusedRequest(method, path, detail, rule, credential, ambiguous)
+    return Denied("not_permitted", detail, request=request)
+
+
+def _refused_for(ambiguity: str) -> str:
+    return f" It refuses a request that has {ambiguity}." if ambiguity else ""
 
 
 @dataclass(frozen=True)
@@ -24,11 +43,52 @@ class Rule:
     host: str
     port: int | None
     private: bool
+    # Empty means any.
+    methods: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+    id: UUID | None = None
+    preset: str = ""
+
+    def __str__(self) -> str:
+        if self.preset:
+            return f"the preset `{self.preset}`, which allows downloads only"
+        place = Destination(self.host, self.port) if self.port else self.host
+        return f"the one for {place}, which allows {describe(self.methods, self.paths)}"
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.methods or self.paths)
+
+    def permits(self, line: RequestLine) -> bool:
+        return line.within(self.methods, self.paths)
 
     def allows(self, to: Destination) -> bool:
         return covers(self.host, to.host) and (
             to.port == self.port if self.port else to.port in DEFAULT_PORTS
         )
+
+
+def outside(rules: list[Rule], line: RequestLine) -> Denied:
+    """The denial of a request that none of its host's rules permits."""
+    closest = max(rules, key=lambda rule: line.closeness(rule.methods, rule.paths))
+    ambiguity = line.ambiguity(closest.paths)
+    cause = f"The closest rule is {closest}.{_refused_for(ambiguity)}"
+    return not_permitted(line, cause, rule=closest.id, ambiguous=bool(ambiguity))
+
+
+@dataclass(frozen=True)
+class OneRequest:
+    """A denied request that a manager has allowed once."""
+
+    id: UUID
+    host: str
+    port: int
+    method: str
+    path: str
+    private: bool
+
+    def matches(self, to: Destination, line: RequestLine) -> bool:
+        return (to, line) == ((self.host, self.port), RequestLine(self.method, self.path))
 
 
 @dataclass(frozen=True)
@@ -51,6 +111,14 @@ class Secret:
     @property
     def usable(self) -> bool:
         return self.value is not None and (self.good_until is None or time.time() < self.good_until)
+
+    def require_permitted(self, line: RequestLine) -> None:
+        if not line.within(self.methods, self.paths):
+            ambiguity = line.ambiguity(self.paths)
+            cause = f"The credential {self.name} allows {describe(self.methods, self.paths)}."
+            raise not_permitted(
+                line, cause + _refused_for(ambiguity), credential=self.name, ambiguous=bool(ambiguity)
+            )
 
 
 def origin_of(to: Destination, *, tls: bool) -> str:
@@ -79,15 +147,43 @@ class Lease:
     mirrors: list[Mirror] = field(default_factory=list)
     # Its owner's identity for git. As variables, it would override the user's own settings.
     git_config: str = ""
+    one_requests: list[OneRequest] = field(default_factory=list)
+
+    def rules_at(self, to: Destination) -> list[Rule]:
+        return [rule for rule in self.rules if rule.allows(to)]
 
     def admit(self, to: Destination) -> bool:
-        """Whether the destination may have a non-public address. Raises Denied if it is not allowed."""
-        rules = [rule for rule in self.rules if rule.allows(to)]
+        """Whether any request may find a non-public address there. Raises Denied if none is allowed."""
+        rules = self.rules_at(to)
         if not rules:
             raise Denied("no_rule", f"No rule allows {to}. A manager can allow it on the Network page.")
         if self.only_hosts is not None and not any(covers(host, to.host) for host in self.only_hosts):
             raise Denied("not_in_session", f"{to.host} is not in this session's own egress list.")
         return any(rule.private for rule in rules)
+
+    def limits_requests(self, to: Destination) -> bool:
+        """False if one rule allows all that the others do, so that requests need not be read."""
+        rules = self.rules_at(to)
+        unlimited = [rule for rule in rules if not rule.limited]
+        if not unlimited:
+            return bool(rules)
+        return any(rule.private for rule in rules) and not any(rule.private for rule in unlimited)
+
+    def admit_request(self, to: Destination, line: RequestLine) -> bool:
+        """As `admit`, for one request. Only a rule that permits it can give it a non-public address."""
+        private = self.admit(to)
+        if not self.limits_requests(to):
+            return private
+        rules = self.rules_at(to)
+        if not (permitting := [rule for rule in rules if rule.permits(line)]):
+            raise outside(rules, line)
+        return any(rule.private for rule in permitting)
+
+    def inspects(self, to: Destination) -> bool:
+        """Whether the gateway must end its TLS, and read each request."""
+        return bool(
+            self.limits_requests(to) or self.secrets_for(to, tls=True) or self.mirrors_at(to, tls=True)
+        )
 
     def secrets_for(self, to: Destination, *, tls: bool) -> list[Secret]:
         return [secret for secret in self.secrets if origin_of(to, tls=tls) in secret.origins]

@@ -2,13 +2,16 @@
 
 from datetime import datetime, timedelta
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
+from msgspec import structs
 
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
+from runtimes.base.request_rules import RequestLine
 from runtimes.gateway import addresses
 from runtimes.protocol.events import EgressDenied
 from runtimes.protocol.leases import Rule
@@ -16,16 +19,19 @@ from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
-from sessions.egress import packages, vault
-from sessions.models import Denial, EgressRule, Session, Tenant
+from sessions.egress import packages, request_limits, vault
+from sessions.models import Allowance, Denial, EgressRule, Session, Tenant
 
 MAX_RULES = 500
+# Every lease carries them, and the gateway may try them all on one request.
+MAX_PATHS_PER_TENANT = 2000
 MAX_SESSION_HOSTS = 200
 MAX_DENIALS_PER_SESSION = 200
 DENIALS_KEPT_FOR = timedelta(days=30)
 
 REASONS = {
     "no_rule": "No rule allows it.",
+    "not_permitted": "The host is allowed, but not this method or path.",
     "no_preset": "It is a package mirror whose path needs the preset `packages`.",
     "not_in_session": "It is not in the session's own egress list.",
     "private_address": "It has a private or local address, which only the operator can allow.",
@@ -48,15 +54,34 @@ def rules_of(tenant: Tenant) -> QuerySet[EgressRule]:
 
 
 def expand(rules: list[EgressRule]) -> list[Rule]:
-    return [Rule(host, port, rule.private) for rule in rules for host, port in rule.destinations]
+    expanded = []
+    for rule in rules:
+        if rule.preset:
+            expanded += packages.download_only(rule)
+        else:
+            ((host, port),) = rule.destinations
+            expanded.append(Rule(host, port, rule.private, rule.methods, rule.paths, rule.id))
+    return expanded
 
 
 def in_force(tenant: Tenant) -> list[Rule]:
     return expand(list(tenant.egress_rules.all()))
 
 
-def allows(rules: list[Rule], to: Destination, *, private: bool = False) -> bool:
-    return any(rule.allows(to) and (rule.private or not private) for rule in rules)
+def allows(
+    rules: list[Rule], to: Destination, *, private: bool = False, request: RequestLine | None = None
+) -> bool:
+    """Without `request`, whether they allow anything there."""
+    here = (rule for rule in rules if rule.allows(to) and (rule.private or not private))
+    return any(request is None or rule.permits(request) for rule in here)
+
+
+def allows_private(tenant: Tenant, method: str, url: str) -> bool:
+    """Whether a request that Stockade makes for the tenant may go to a private address."""
+    parts = urlsplit(url)
+    to = hosts.destination(parts.netloc, 443 if parts.scheme == "https" else 80)
+    request = RequestLine.of(method.encode(), f"{parts.path or '/'}?{parts.query}".encode())
+    return allows(in_force(tenant), to, private=True, request=request)
 
 
 def is_known_private(tenant: Tenant, host: str) -> bool:
@@ -73,10 +98,18 @@ def _pattern(field: str, text: str) -> str:
         raise Invalid(field, f"{error}{hint}") from None
 
 
-def _host_fields(host: str, port: int | None) -> dict[str, Any]:
+def _host_fields(
+    host: str, port: int | None, methods: list[str] | None, paths: list[str] | None
+) -> dict[str, Any]:
     if port is not None and not 0 < port < 65536:
         raise Invalid("port", "It must be from 1 to 65535.")
-    return {"preset": "", "destinations": [[_pattern("host", host), port]], "env": {}}
+    return {
+        "preset": "",
+        "destinations": [[_pattern("host", host), port]],
+        "env": {},
+        "methods": request_limits.checked_methods(methods),
+        "paths": sorted(request_limits.checked_paths(paths)),
+    }
 
 
 def unreachable_mirrors(tenant: Tenant, offer: packages.Offer) -> list[str]:
@@ -107,17 +140,21 @@ def add_rule(
     host: str | None = None,
     port: int | None = None,
     preset: str | None = None,
+    methods: list[str] | None = None,
+    paths: list[str] | None = None,
     private: bool = False,
     once: Once | None = None,
 ) -> EgressRule:
-    """A rule that the tenant has for the same destinations is returned, with what the operator adds to it."""
+    """A rule that the tenant has for the same requests is returned, with what the operator adds to it."""
     access.require_manager(actor, tenant)
     if private:
-        _require_operator(actor, "add")
+        require_operator(actor, "add")
     if (host is None) == (preset is None) or (preset and port):
         raise Invalid("host", "Give either `host`, with `port` if wanted, or `preset`.")
     if host is not None:
-        fields, secrets = _host_fields(host, port), {}
+        fields, secrets = _host_fields(host, port, methods, paths), {}
+    elif methods or paths:
+        raise Invalid("methods" if methods else "paths", "A preset has its own limits. Add a rule by host.")
     elif preset == "packages":
         fields = _preset_fields(tenant, offer := packages.offer(), private=private, actor=actor)
         # A login is the operator's, and may open more than the mirror. Only the operator may lend it.
@@ -137,6 +174,11 @@ def add_rule(
                 "too_many_rules",
                 f"A tenant may have at most {MAX_RULES} rules. Use a wildcard, or remove one.",
             )
+        elif sum(len(each.paths) for each in existing) + len(fields.get("paths", [])) > MAX_PATHS_PER_TENANT:
+            raise TooMany(
+                "too_many_rules",
+                f"A tenant's rules may have at most {MAX_PATHS_PER_TENANT} paths in all. Use a wildcard.",
+            )
         else:
             rule = EgressRule(tenant=tenant, **fields)
         rule.private, rule.created_by = rule.private or private, actor.name
@@ -153,12 +195,12 @@ def remove_rule(rule: EgressRule, *, actor: Actor) -> None:
     """Connections that only this rule allowed are closed."""
     access.require_manager(actor, rule.tenant)
     if rule.private:
-        _require_operator(actor, "remove")
+        require_operator(actor, "remove")
     _record("egress_rule_removed", rule, actor)
     rule.delete()
 
 
-def _require_operator(actor: Actor, verb: str) -> None:
+def require_operator(actor: Actor, verb: str) -> None:
     if not actor.is_operator:
         raise Forbidden(
             "operator_required", f"Only the operator may {verb} a rule that allows private addresses."
@@ -167,6 +209,7 @@ def _require_operator(actor: Actor, verb: str) -> None:
 
 def _record(kind: str, rule: EgressRule, actor: Actor) -> None:
     event_detail: dict[str, Any] = {"rule": str(rule.id), "hosts": rule.hosts, "private": rule.private}
+    event_detail |= {name: value for name in ("methods", "paths") if (value := getattr(rule, name))}
     event = audit.record(kind, rule.tenant, actor=actor, **event_detail)
     hooks.announce_authority(event)
 
@@ -194,13 +237,16 @@ def denials_for(actor: Actor) -> QuerySet[Denial]:
 def record_denial(session: Session, event: EgressDenied, at: datetime) -> None:
     """Take in an entry of the node's journal. Only the first of each kind goes into the audit trail."""
     cause = {"host": event.host, "port": event.port, "reason": event.reason}
-    denial, new = session.denials.get_or_create(**cause, defaults={"first_at": at, "last_at": at})
-    session.denials.filter(pk=denial.pk).update(count=F("count") + event.count, last_at=at)
+    latest = structs.asdict(event.request) if event.request else {}
+    request = {name: latest.get(name, "") for name in ("method", "path")}
+    denial, new = session.denials.get_or_create(**cause, **request, defaults={"first_at": at, "last_at": at})
+    session.denials.filter(pk=denial.pk).update(count=F("count") + event.count, last_at=at, **latest)
     if new:
-        audit.record("egress_denied", session, actor=SYSTEM, **cause)
+        audit.record("egress_denied", session, actor=SYSTEM, **cause, **(request if latest else {}))
         oldest = session.denials.order_by("-last_at").values_list("pk", flat=True)[MAX_DENIALS_PER_SESSION:]
         session.denials.filter(pk__in=list(oldest)).delete()
 
 
 def forget_old_denials() -> None:
     Denial.objects.filter(last_at__lt=timezone.now() - DENIALS_KEPT_FOR).delete()
+    Allowance.objects.filter(expires_at__lt=timezone.now() - DENIALS_KEPT_FOR).delete()

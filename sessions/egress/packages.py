@@ -1,12 +1,18 @@
 """The preset `packages`: this machine's mirrors as a rule, with the secrets in their URLs sealed."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from runtimes.base.hosts import Destination
 from runtimes.base.mirror_urls import Mirror
 from runtimes.gateway import mirrors, upstream
+from runtimes.protocol.leases import Rule
 from sessions.egress import vault
 from sessions.models import EgressRule
+
+DOWNLOAD_METHODS = ["GET", "HEAD"]
+# Below the registry's URL. npm sends the first; older npm, pnpm and Yarn send the others.
+AUDIT_PATHS = [f"/-/npm/v1/security/{end}" for end in ("advisories/bulk", "audits/quick", "audits")]
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,17 @@ def offer() -> Offer:
     found = mirrors.discover()
     private = [to for to in found.destinations if not upstream.all_public(upstream.addresses_of(to.host))]
     return Offer(found, private)
+
+
+def download_only(rule: EgressRule) -> list[Rule]:
+    """Downloads have no `paths`, since npm puts `%2f` in a scoped name and apt `/./` in a flat repository."""
+    allow = partial(Rule, private=rule.private, id=rule.id, preset=rule.preset)
+    rules = [allow(host, port, methods=DOWNLOAD_METHODS) for host, port in rule.destinations]
+    if url := rule.env.get("NPM_CONFIG_REGISTRY"):
+        registry = Mirror("npm", url)
+        paths = [registry.parts.path.rstrip("/") + path for path in AUDIT_PATHS]
+        rules.append(allow(*registry.destination, methods=["POST"], paths=paths))
+    return rules
 
 
 def secrets_of(rule: EgressRule) -> dict[str, str]:

@@ -5,7 +5,7 @@ from sessions.models.checkpoints import Checkpoint
 from sessions.models.commands import Command
 from sessions.models.credentials import Credential, Grant
 from sessions.models.deleted_tenants import DeletedTenant
-from sessions.models.egress import Denial, EgressRule
+from sessions.models.egress import Allowance, Denial, EgressRule
 from sessions.models.idempotency import FormSubmission, IdempotentRequest
 from sessions.models.images import TenantImage
 from sessions.models.invitations import Invitation
@@ -26,6 +26,7 @@ from sessions.models.uploads import Blob, Transfer, Upload, UploadedFile
 from sessions.models.usage import UsageInterval, UsageSample
 
 __all__ = [
+    "Allowance",
     "Artifact",
     "Blob",
     "Checkpoint",

@@ -17,7 +17,7 @@ def line(target, method="GET", **headers):
 
 
 @pytest.mark.parametrize(
-    "pattern, matching, others",
+    ("pattern", "matching", "others"),
     [
         ("/", ["/", "/?a=/b"], ["/a"]),
         ("/a/b", ["/a/b", "/a/b/", "/%61/b", "/a/b?c=../d"], ["/a", "/a/bc", "/a/b/c", "/A/b"]),
