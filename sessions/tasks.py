@@ -27,6 +27,7 @@ from sessions.lifecycle import (
 )
 from sessions.nodes.node import LOCAL, node_named
 from sessions.review import artifacts, importing, job_steps
+from sessions.webhooks import sending
 from sessions.work import previews
 
 # A pass over thousands of sessions would otherwise take most of the worker's time, and of the node's.
@@ -120,6 +121,11 @@ def advance_images() -> None:
 @shared_task
 def renew_credentials() -> None:
     renewal.start_due_renewals()
+
+
+@shared_task
+def wake_webhooks() -> None:
+    sending.wake_up.set()
 
 
 @shared_task

@@ -24,6 +24,7 @@ from stockade.models import (
     Artifact,
     Checkpoint,
     CommandInfo,
+    Delivery,
     Entry,
     ExecutionError,
     ExecutionInfo,
@@ -36,6 +37,7 @@ from stockade.models import (
     Result,
     SessionInfo,
     Template,
+    Webhook,
 )
 
 if TYPE_CHECKING:
@@ -52,6 +54,7 @@ __all__ = [
     "Command",
     "CommandInfo",
     "Conflict",
+    "Delivery",
     "Entry",
     "Execution",
     "ExecutionError",
@@ -77,6 +80,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "WaitTimedOut",
+    "Webhook",
 ]
 
 

@@ -3,12 +3,12 @@
 import re
 
 from stockade import errors
-from stockade.models import Artifact, Checkpoint, Image, Template
+from stockade.models import Artifact, Checkpoint, Delivery, Image, Template, Webhook
 
 ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
-def checked_id(reference: Artifact | Checkpoint | str, thing: str) -> str:
+def checked_id(reference: Artifact | Checkpoint | Delivery | Webhook | str, thing: str) -> str:
     text = reference if isinstance(reference, str) else reference.id
     if not ID.fullmatch(text):
         raise errors.NotFound("not_found", f"{text[:100]!r} is not the id of {thing}.")
@@ -27,6 +27,10 @@ def image_path(image: Image | str) -> str:
     if not re.fullmatch(r"\w[\w.:-]*", text):
         raise errors.NotFound("not_found", f"{text[:100]!r} is not the name, id or digest of an image.")
     return f"/images/{text}"
+
+
+def webhook_path(webhook: Webhook | str) -> str:
+    return f"/webhooks/{checked_id(webhook, 'a webhook')}"
 
 
 def choose(checkpoints: list[Checkpoint], reference: str) -> Checkpoint:

@@ -251,6 +251,35 @@ class SessionChanges(SessionSettings, total=False):
     allow_restart: bool
 
 
+@dataclass(frozen=True)
+class Webhook(Model):
+    id: str
+    name: str
+    owner: str
+    host: str
+    kinds: list[str]
+    format: str
+    private: bool
+    paused: str | None
+    error: str | None
+    created_at: datetime
+    # Only from `create_webhook`.
+    secret: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Delivery(Model):
+    id: str
+    kind: str
+    body: Json
+    state: str
+    attempts: int
+    status: int | None
+    error: str | None
+    created_at: datetime
+    next_attempt_at: datetime | None
+
+
 class SessionOptions(SessionSettings, total=False):
     template: str
     checkpoint: Checkpoint | str

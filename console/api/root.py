@@ -37,6 +37,7 @@ from console.api import (
     tokens,
     uploads,
     users,
+    webhooks,
 )
 from console.common import problems
 from sessions.core.actors import Actor
@@ -60,6 +61,7 @@ ROUTERS = [
     credentials.router,
     egress.router,
     events.router,
+    webhooks.router,
     images.router,
     catalog.router,
     shares.router,

@@ -22,6 +22,7 @@ session_suspending session_thawed session_transferred share_granted share_remove
 signed_out snapshot_failed tenant_changed tenant_created tenant_deleted terminal_closing terminal_finished
 terminal_opened terminal_refused terminal_viewed timeout_set token_issued token_revoked upload_created
 upload_deleted upload_expired upload_previewed user_activated user_deactivated
+webhook_created webhook_deleted webhook_paused webhook_redelivered webhook_resumed webhook_tested
 """
 TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} | {
     "artifact_withdrawn": "Approval withdrawn",

@@ -93,6 +93,7 @@ urlpatterns = [
     path("account", signin.account, name="account"),
     path("invitations/<secret>", invitations.accept_invitation, name="invitation"),
     path("tenants/<slug>/", include(_TENANT)),
+    path("tenants/<slug>/", include("console.pages.webhooks")),
     path("egress-rules/<rule_id>/remove", network.remove_rule, name="remove-rule"),
     path("", include("console.pages.uploads")),
     path("", include("console.pages.templates")),

@@ -16,16 +16,23 @@ from runtimes.base.durable import sync_path
 from sessions.core import audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict
-from sessions.models import Credential, EgressRule
+from sessions.models import Credential, EgressRule, SecondFactor, Webhook
 
 FORMAT = "v1:"
 
-Sealed = Credential | EgressRule
+Sealed = Credential | EgressRule | SecondFactor | Webhook
+# Every model with a `sealed` column, and what it is called. Rotation loses one that is left out.
+_KINDS: dict[type[Sealed], str] = {
+    Credential: "credential",
+    EgressRule: "rule",
+    SecondFactor: "second factor",
+    Webhook: "webhook",
+}
 
 
 class Unreadable(Conflict):
     def __init__(self, credential: Sealed) -> None:
-        kind = "rule" if isinstance(credential, EgressRule) else "credential"
+        kind = _KINDS.get(type(credential), "credential")
         detail = f"The {kind} {credential} cannot be decrypted. Restore the key, or enter it again."
         super().__init__("credential_unreadable", detail)
 
@@ -66,7 +73,7 @@ def unseal(credential: Sealed) -> dict[str, str]:
 @transaction.atomic
 def reseal(*, actor: Actor, new_key: bytes | None = None) -> int:
     """Encrypt every credential under the first key, and return how many there are."""
-    rows: list[Sealed] = [*Credential.objects.all(), *EgressRule.objects.exclude(sealed="")]
+    rows = [row for model in _KINDS for row in model.objects.exclude(sealed="")]
     opened = [(row, unseal(row)) for row in rows]
     if new_key:
         _store([new_key, *_keys()])

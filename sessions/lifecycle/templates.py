@@ -188,6 +188,7 @@ def _remove(template: Template, actor: Actor) -> None:
     if job := template.job:
         cancelled = {"state": Job.State.CANCELLED, "reason": "requested", "finished_at": timezone.now()}
         if Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED).update(**cancelled):
+            audit.record("job_cancelled", job.session, actor=actor, job=str(job.id), reason="requested")
             transitions.order_end(job.session, actor=actor, reason="job_cancelled")
         job.steps.all().delete()
         _drop_unused_checkpoints(job)

@@ -26,7 +26,7 @@ from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
 from sessions.core.fields import assign
 from sessions.egress import leases
-from sessions.lifecycle import checkpoint_store, seeds, spares
+from sessions.lifecycle import checkpoint_store, memory_loss, seeds, spares
 from sessions.lifecycle.orders import StoredOrder, order_of, request_for
 from sessions.models import Command, Session, Terminal
 from sessions.nodes import node
@@ -290,7 +290,7 @@ def _record_running(session: Session, outcome: Outcome) -> None:
         State.RUNNING,
         "session_started" if session.generation == 1 else "session_resumed",
         actor=SYSTEM,
-        event_detail=resume,
+        event_detail=resume | memory_loss.at_launch(session, launched),
         last_resume=resume,
         **changes,
     )
@@ -313,6 +313,7 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
         reason = session.reason
     kept = Session.Kept.SNAPSHOT if outcome.snapshot else Session.Kept.FILES
     event_detail: dict[str, Any] = {"kept": kept, **({"detail": detail} if detail else {})}
+    event_detail |= memory_loss.at_stop(session, outcome)
     if reason == "idle":
         event_detail["idle_seconds"] = idle_seconds_applied(session)
     with transaction.atomic():

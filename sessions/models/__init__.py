@@ -24,6 +24,7 @@ from sessions.models.terminals import Terminal
 from sessions.models.tokens import Token
 from sessions.models.uploads import Blob, Transfer, Upload, UploadedFile
 from sessions.models.usage import UsageInterval, UsageSample
+from sessions.models.webhooks import Delivery, Webhook
 
 __all__ = [
     "Allowance",
@@ -33,6 +34,7 @@ __all__ = [
     "Command",
     "Credential",
     "DeletedTenant",
+    "Delivery",
     "Denial",
     "EgressRule",
     "Event",
@@ -70,4 +72,5 @@ __all__ = [
     "UsageInterval",
     "UsageSample",
     "User",
+    "Webhook",
 ]

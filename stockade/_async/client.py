@@ -1,4 +1,4 @@
-"""The way in: sessions, checkpoints, templates, uploads and artifacts."""
+"""The way in: sessions, checkpoints, templates, uploads, artifacts and webhooks."""
 
 import os
 import re
@@ -10,17 +10,19 @@ from typing import Any, Self, Unpack
 from stockade import errors
 from stockade._async.session import AsyncSession
 from stockade._async.transport import AsyncTransport, Progress, chunks_of
-from stockade._references import ID, checked_id, image_path, template_path
+from stockade._references import ID, checked_id, image_path, template_path, webhook_path
 from stockade._retries import POLL_SECONDS, Wait
 from stockade.models import (
     Artifact,
     BuildOptions,
     Checkpoint,
+    Delivery,
     Image,
     Json,
     SessionInfo,
     SessionOptions,
     Template,
+    Webhook,
 )
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -248,3 +250,40 @@ class AsyncClient:
         """An approved one. Its bytes are checked against the digest that was reviewed."""
         found = await self.artifact(artifact)
         await self._api.save(f"/artifacts/{found.id}/content", {}, Path(target), progress, found.sha256)
+
+    async def create_webhook(
+        self,
+        url: str,
+        kinds: Sequence[str],
+        *,
+        format: str = "standard",
+        name: str = "",
+        private: bool = False,
+    ) -> Webhook:
+        """For a manager. Store its `secret`, which no later call returns."""
+        body = {"url": url, "kinds": list(kinds), "format": format, "name": name, "private": private}
+        # The reply to a repeat would lack the secret.
+        return Webhook.from_json(await self.request("POST", "/webhooks", body, tenant=self.tenant))
+
+    async def webhooks(self) -> list[Webhook]:
+        return list(map(Webhook.from_json, await self._api.items("/webhooks", tenant=self.tenant)))
+
+    async def delete_webhook(self, webhook: Webhook | str) -> None:
+        await self._api.call("DELETE", webhook_path(webhook))
+
+    async def resume_webhook(self, webhook: Webhook | str) -> Webhook:
+        """You become its owner."""
+        return Webhook.from_json(await self._api.call("POST", f"{webhook_path(webhook)}/resume"))
+
+    async def test_webhook(self, webhook: Webhook | str) -> Delivery:
+        """Returns before the message is sent."""
+        return Delivery.from_json(await self.request("POST", f"{webhook_path(webhook)}/test"))
+
+    async def deliveries(self, webhook: Webhook | str, *, state: str | None = None) -> list[Delivery]:
+        """Newest first."""
+        found = await self._api.items(f"{webhook_path(webhook)}/deliveries", state=state)
+        return list(map(Delivery.from_json, found))
+
+    async def redeliver(self, webhook: Webhook | str, delivery: Delivery | str) -> Delivery:
+        path = f"{webhook_path(webhook)}/deliveries/{checked_id(delivery, 'a delivery')}/redeliver"
+        return Delivery.from_json(await self._api.call("POST", path))

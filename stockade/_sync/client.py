@@ -1,5 +1,5 @@
 # Written by scripts/unasync from stockade/_async/client.py.
-"""The way in: sessions, checkpoints, templates, uploads and artifacts."""
+"""The way in: sessions, checkpoints, templates, uploads, artifacts and webhooks."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from time import sleep
 from typing import Any, Self, Unpack
 
 from stockade import errors
-from stockade._references import ID, checked_id, image_path, template_path
+from stockade._references import ID, checked_id, image_path, template_path, webhook_path
 from stockade._retries import POLL_SECONDS, Wait
 from stockade._sync.session import Session
 from stockade._sync.transport import Progress, Transport, chunks_of
@@ -17,11 +17,13 @@ from stockade.models import (
     Artifact,
     BuildOptions,
     Checkpoint,
+    Delivery,
     Image,
     Json,
     SessionInfo,
     SessionOptions,
     Template,
+    Webhook,
 )
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -240,3 +242,40 @@ class Client:
         """An approved one. Its bytes are checked against the digest that was reviewed."""
         found = self.artifact(artifact)
         self._api.save(f"/artifacts/{found.id}/content", {}, Path(target), progress, found.sha256)
+
+    def create_webhook(
+        self,
+        url: str,
+        kinds: Sequence[str],
+        *,
+        format: str = "standard",
+        name: str = "",
+        private: bool = False,
+    ) -> Webhook:
+        """For a manager. Store its `secret`, which no later call returns."""
+        body = {"url": url, "kinds": list(kinds), "format": format, "name": name, "private": private}
+        # The reply to a repeat would lack the secret.
+        return Webhook.from_json(self.request("POST", "/webhooks", body, tenant=self.tenant))
+
+    def webhooks(self) -> list[Webhook]:
+        return list(map(Webhook.from_json, self._api.items("/webhooks", tenant=self.tenant)))
+
+    def delete_webhook(self, webhook: Webhook | str) -> None:
+        self._api.call("DELETE", webhook_path(webhook))
+
+    def resume_webhook(self, webhook: Webhook | str) -> Webhook:
+        """You become its owner."""
+        return Webhook.from_json(self._api.call("POST", f"{webhook_path(webhook)}/resume"))
+
+    def test_webhook(self, webhook: Webhook | str) -> Delivery:
+        """Returns before the message is sent."""
+        return Delivery.from_json(self.request("POST", f"{webhook_path(webhook)}/test"))
+
+    def deliveries(self, webhook: Webhook | str, *, state: str | None = None) -> list[Delivery]:
+        """Newest first."""
+        found = self._api.items(f"{webhook_path(webhook)}/deliveries", state=state)
+        return list(map(Delivery.from_json, found))
+
+    def redeliver(self, webhook: Webhook | str, delivery: Delivery | str) -> Delivery:
+        path = f"{webhook_path(webhook)}/deliveries/{checked_id(delivery, 'a delivery')}/redeliver"
+        return Delivery.from_json(self._api.call("POST", path))

@@ -67,6 +67,7 @@ LISTS = (
     "/api/v1/credentials",
     "/api/v1/egress-rules",
     "/api/v1/images",
+    "/api/v1/webhooks",
     "/api/v1/egress-denials",
     "/",
     "/sessions/new",
@@ -94,7 +95,11 @@ def objects_of(client):
     image = client.ok("POST", "/images", name=name, source=f"docker://{host}/tools", wait_seconds=100)
     checkpoint = session.ok("POST", "/checkpoints", memory=False)
     template = client.ok("POST", "/templates", name=name, checkpoint=checkpoint["id"])
+    # Its host has a private address too.
+    webhook = client.ok("POST", "/webhooks", url=f"https://{host}/", kinds=["member_added"])
     return {
+        "webhook_id": webhook["id"],
+        "delivery_id": client.ok("POST", f"/webhooks/{webhook['id']}/test")["id"],
         "image": image["id"],
         "image_id": image["id"],
         "template_id": template["id"],
@@ -212,6 +217,7 @@ def test_no_route_tells_another_tenants_id_from_an_unknown_one(stack):
     assert victim.ok("GET", "/events") == trail
     for client, ids in ((victim, theirs), (intruder, own)):
         client.delete(f"/templates/{ids['template_id']}")
+        client.delete(f"/webhooks/{ids['webhook_id']}")
 
 
 def test_a_websocket_takes_the_cookie_only_from_our_own_pages(stack, session):

@@ -188,6 +188,15 @@ class Tour:
                 "account": "/account",
             },
         )
+        # Its host has a private address, so each attempt fails before any connection.
+        webhook = self.owner.ok(
+            "POST", "/webhooks", url=f"https://{LONG}.example.com/", kinds=["job_failed"], name=LONG
+        )["id"]
+        self.owner.ok("POST", f"/webhooks/{webhook}/test")
+        yield from self._visit(
+            page, {"webhooks": f"{tenant}/webhooks", "webhook": f"{tenant}/webhooks/{webhook}"}
+        )
+        self.owner.ok("DELETE", f"/webhooks/{webhook}")
         page.goto(f"{tenant}/tokens")
         page.get_by_label("Purpose").fill("laptop")
         press(page, "Issue token")

@@ -31,6 +31,7 @@ def run(arguments: Namespace) -> None:
     start_django(layout)
     from console.worker.application import REDIS_URL, app
     from sessions.egress.leases import keep_renewing
+    from sessions.webhooks.sending import keep_sending
 
     # Without Redis to choose between them, a second beat would send everything twice.
     if data_folder.take_lock(layout, "worker", shared=bool(REDIS_URL)) is None:
@@ -40,7 +41,7 @@ def run(arguments: Namespace) -> None:
         from console.worker.leader_election import election
 
         parts = {"leases": partial(keep_renewing, unless=election.is_follower), "lead": election.campaign}
-    work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"), **parts)
+    work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"), webhooks=keep_sending, **parts)
 
 
 def work(app: Any, on_ready: Callable[[], None], **more_parts: Callable[[], None]) -> NoReturn:

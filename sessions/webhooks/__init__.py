@@ -1,0 +1,1 @@
+"""Telling a tenant's own servers about its audit events."""
