@@ -29,6 +29,12 @@ def image_path(image: Image | str) -> str:
     return f"/images/{text}"
 
 
+def credential_path(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise errors.NotFound("not_found", f"{name[:100]!r} is not the name of a credential.")
+    return f"/credentials/{name}"
+
+
 def webhook_path(webhook: Webhook | str) -> str:
     return f"/webhooks/{checked_id(webhook, 'a webhook')}"
 

@@ -79,6 +79,21 @@ class Template(Model):
 
 
 @dataclass(frozen=True)
+class Credential(Model):
+    """The public fields of its kind, such as `token_url`, are in `fields`. No secret is ever returned."""
+
+    name: str
+    owner: str
+    shared: bool
+    kind: str
+    env: str
+    hosts: list[str]
+    unallowed_hosts: list[str]
+    renewal_error: str | None
+    renewal_stopped_at: datetime | None
+
+
+@dataclass(frozen=True)
 class Image(Model):
     """The installation's own have no `id`, `tenant` or `source`. `error` has `code`, `detail` and `host`."""
 
@@ -289,6 +304,39 @@ class SessionOptions(SessionSettings, total=False):
     env: dict[str, str]
     inputs: list[str]
     priority: Literal["interactive", "batch"]
+
+
+class CredentialFields(TypedDict, total=False):
+    """docs/credentials.md says which each kind takes."""
+
+    hosts: list[str]
+    username: str
+    shared: bool
+    swap_in: list[Literal["header", "query", "path"]]
+    methods: list[str]
+    paths: list[str]
+    secret: str
+    token_url: str
+    client_id: str
+    client_secret: str
+    client_auth: str
+    refresh_token: str
+    scope: str
+    audience: str
+    resource: str
+    private_key: str
+    key_id: str
+    issuer: str
+    subject: str
+    app_id: str | int
+    installation_id: str | int
+    api_url: str
+    repositories: list[str]
+    permissions: dict[str, str]
+    access_key_id: str
+    secret_access_key: str
+    role_arn: str
+    region: str
 
 
 class BuildOptions(TypedDict, total=False):

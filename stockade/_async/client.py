@@ -1,4 +1,4 @@
-"""The way in: sessions, checkpoints, templates, uploads, artifacts and webhooks."""
+"""The way in: sessions, checkpoints, templates, credentials, uploads, artifacts and webhooks."""
 
 import os
 import re
@@ -10,12 +10,14 @@ from typing import Any, Self, Unpack
 from stockade import errors
 from stockade._async.session import AsyncSession
 from stockade._async.transport import AsyncTransport, Progress, chunks_of
-from stockade._references import ID, checked_id, image_path, template_path, webhook_path
+from stockade._references import ID, checked_id, credential_path, image_path, template_path, webhook_path
 from stockade._retries import POLL_SECONDS, Wait
 from stockade.models import (
     Artifact,
     BuildOptions,
     Checkpoint,
+    Credential,
+    CredentialFields,
     Delivery,
     Image,
     Json,
@@ -217,6 +219,34 @@ class AsyncClient:
     async def delete_image(self, image: Image | str) -> None:
         """It stops an import, and harms no session or checkpoint."""
         await self._api.call("DELETE", image_path(image), query={"tenant": self.tenant})
+
+    async def credentials(self) -> list[Credential]:
+        """Your own and the shared ones. A manager sees all of the tenant's."""
+        return list(map(Credential.from_json, await self._api.items("/credentials", tenant=self.tenant)))
+
+    async def _credential(self, method: str, path: str, body: Json | None = None) -> Credential:
+        return Credential.from_json(
+            await self._api.call(method, path, body=body, query={"tenant": self.tenant})
+        )
+
+    async def create_credential(
+        self, name: str, *, kind: str = "static", env: str | None = None, **fields: Unpack[CredentialFields]
+    ) -> Credential:
+        """If it needs a token, the first is fetched at once, and `renewal_error` says if that failed."""
+        return await self._credential(
+            "POST", "/credentials", {"name": name, "kind": kind, "env": env, **fields}
+        )
+
+    async def change_credential(self, name: str, **fields: Unpack[CredentialFields]) -> Credential:
+        """Changing `hosts`, `token_url` or `api_url` needs the secrets again."""
+        return await self._credential("PATCH", credential_path(name), {**fields})
+
+    async def renew_credential(self, name: str) -> Credential:
+        """If its renewal is failing, try again now."""
+        return await self._credential("POST", f"{credential_path(name)}/renew")
+
+    async def revoke_credential(self, name: str, *, owner: str | None = None) -> None:
+        await self._api.call("DELETE", credential_path(name), query={"tenant": self.tenant, "owner": owner})
 
     async def upload(self, source: str | Path, *, unpack: bool = False) -> str:
         """Returns an id for a new session's `inputs`. `unpack` is for a zip or a tar."""

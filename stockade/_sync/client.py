@@ -1,5 +1,5 @@
 # Written by scripts/unasync from stockade/_async/client.py.
-"""The way in: sessions, checkpoints, templates, uploads, artifacts and webhooks."""
+"""The way in: sessions, checkpoints, templates, credentials, uploads, artifacts and webhooks."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from time import sleep
 from typing import Any, Self, Unpack
 
 from stockade import errors
-from stockade._references import ID, checked_id, image_path, template_path, webhook_path
+from stockade._references import ID, checked_id, credential_path, image_path, template_path, webhook_path
 from stockade._retries import POLL_SECONDS, Wait
 from stockade._sync.session import Session
 from stockade._sync.transport import Progress, Transport, chunks_of
@@ -17,6 +17,8 @@ from stockade.models import (
     Artifact,
     BuildOptions,
     Checkpoint,
+    Credential,
+    CredentialFields,
     Delivery,
     Image,
     Json,
@@ -211,6 +213,30 @@ class Client:
     def delete_image(self, image: Image | str) -> None:
         """It stops an import, and harms no session or checkpoint."""
         self._api.call("DELETE", image_path(image), query={"tenant": self.tenant})
+
+    def credentials(self) -> list[Credential]:
+        """Your own and the shared ones. A manager sees all of the tenant's."""
+        return list(map(Credential.from_json, self._api.items("/credentials", tenant=self.tenant)))
+
+    def _credential(self, method: str, path: str, body: Json | None = None) -> Credential:
+        return Credential.from_json(self._api.call(method, path, body=body, query={"tenant": self.tenant}))
+
+    def create_credential(
+        self, name: str, *, kind: str = "static", env: str | None = None, **fields: Unpack[CredentialFields]
+    ) -> Credential:
+        """If it needs a token, the first is fetched at once, and `renewal_error` says if that failed."""
+        return self._credential("POST", "/credentials", {"name": name, "kind": kind, "env": env, **fields})
+
+    def change_credential(self, name: str, **fields: Unpack[CredentialFields]) -> Credential:
+        """Changing `hosts`, `token_url` or `api_url` needs the secrets again."""
+        return self._credential("PATCH", credential_path(name), {**fields})
+
+    def renew_credential(self, name: str) -> Credential:
+        """If its renewal is failing, try again now."""
+        return self._credential("POST", f"{credential_path(name)}/renew")
+
+    def revoke_credential(self, name: str, *, owner: str | None = None) -> None:
+        self._api.call("DELETE", credential_path(name), query={"tenant": self.tenant, "owner": owner})
 
     def upload(self, source: str | Path, *, unpack: bool = False) -> str:
         """Returns an id for a new session's `inputs`. `unpack` is for a zip or a tar."""

@@ -17,6 +17,17 @@ def _pair(text: str) -> tuple[str, str]:
 
 _PAIRS: dict[str, Any] = {"action": "append", "type": _pair, "default": [], "metavar": "NAME=VALUE"}
 _JSON = "print JSON, errors too"
+_CREDENTIAL_LISTS = {
+    "host": "hosts",
+    "method": "methods",
+    "path": "paths",
+    "swap-in": "swap_in",
+    "repository": "repositories",
+}
+_CREDENTIAL_TEXTS = (
+    *("username", "token-url", "client-id", "client-auth", "scope", "audience", "resource", "issuer"),
+    *("subject", "key-id", "app-id", "installation-id", "api-url", "access-key-id", "role-arn", "region"),
+)
 
 
 def _step(fields: dict[str, Any], command: str) -> dict[str, Any]:
@@ -166,6 +177,34 @@ def _add_image_commands(client: Command) -> None:
     rm.add_argument("image", metavar="IMAGE", help="its name or its id")
 
 
+def _takes_credential_fields(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--shared", action=argparse.BooleanOptionalAction, help="for managers")
+    for flag, name in _CREDENTIAL_LISTS.items():
+        parser.add_argument(f"--{flag}", dest=name, metavar="VALUE", action="append", help="may be repeated")
+    parser.add_argument("--permission", dest="permissions", action="append", type=_pair, metavar="NAME=LEVEL")
+    for flag in _CREDENTIAL_TEXTS:
+        parser.add_argument(f"--{flag}")
+    # Every local user can read a command's arguments.
+    for flag in ("secret", "client-secret", "refresh-token", "private-key", "secret-access-key"):
+        parser.add_argument(f"--{flag}-file", metavar="FILE", help="- for stdin")
+
+
+def _add_credential_commands(client: Command) -> None:
+    credentials = client("credentials", "credentials:ls", "List, add, change or revoke credentials.")
+    action = _actions(credentials, "credentials", required=False)
+    add = action("add", "add", "Add a credential. Exits with 1 if it was stored but got no token.")
+    add.add_argument("--kind", default="static", choices=("static", "oauth2", "jwt", "github_app", "aws"))
+    add.add_argument("--env", help="the variable that holds the placeholder")
+    _takes_credential_fields(add)
+    _takes_credential_fields(action("set", "change", "Change a credential, or rotate its secret."))
+    action("ls", "ls", "List credentials.")
+    action("renew", "renew", "Try a failing renewal again now.").add_argument("name", metavar="NAME")
+    rm = action("rm", "rm", "Revoke a credential.")
+    rm.add_argument("name", metavar="NAME")
+    rm.add_argument("--owner", help="as a manager, whose it is")
+
+
 def add_commands(command: Command) -> None:
     def client(name: str, target: str, summary: str) -> argparse.ArgumentParser:
         parser = command(name, f"stockade.cli.{target}", summary)
@@ -251,6 +290,7 @@ def add_commands(command: Command) -> None:
     _add_checkpoint_commands(client)
     _add_template_commands(client)
     _add_image_commands(client)
+    _add_credential_commands(client)
 
     artifacts = client(
         "artifacts", "artifacts:artifacts", "List artifacts, publish /output, or fetch approved ones."
