@@ -20,10 +20,10 @@ from sessions.capacity.quotas import quota_of
 from sessions.catalog import available
 from sessions.core import audit
 from sessions.core.errors import Conflict, Unavailable
-from sessions.egress import ceilings, egress_rules, grants, packages, vault
+from sessions.egress import allowances, ceilings, egress_rules, grants, packages, vault
 from sessions.egress.credential_fields import origins_of
 from sessions.egress.kinds import kind_of
-from sessions.models import Credential, EgressRule, Grant, Installation, Node, Session, Tenant
+from sessions.models import Allowance, Credential, EgressRule, Grant, Installation, Node, Session, Tenant
 from sessions.nodes import node
 from sessions.nodes.node import LOCAL, node_named, node_of
 
@@ -68,10 +68,13 @@ def read(only: Session | None) -> dict[UUID, Lease]:
         granted[grant.session_id].append(grant)
     installation, tenants = Installation.current(), Tenant.objects.filter(pk__in=leased.values("tenant"))
     weights = {tenant.pk: quota_of(tenant, installation).weight for tenant in tenants}
+    allowed = allowances.in_force(leased)
     for session in leased.select_related("owner"):
         authority: dict[str, Any] = {"admitted": False}
         if session.pk not in barred and not session.awaits_thaw:
-            authority = _authority(session, rules[session.tenant_id], granted[session.pk])
+            authority = _authority(
+                session, rules[session.tenant_id], granted[session.pk], allowed[session.pk]
+            )
         leases[session.id] = Lease(
             session.generation,
             revision,
@@ -84,7 +87,9 @@ def read(only: Session | None) -> dict[UUID, Lease]:
     return leases
 
 
-def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) -> dict[str, Any]:
+def _authority(
+    session: Session, rules: list[EgressRule], granted: list[Grant], allowed: list[Allowance]
+) -> dict[str, Any]:
     secrets, placeholders = [], []
     variables: dict[str, str] = {}
     for grant in granted:
@@ -99,7 +104,8 @@ def _authority(session: Session, rules: list[EgressRule], granted: list[Grant]) 
     mirrors = {name: value for rule in rules for name, value in rule.env.items()}
     env = mirrors | variables | tool_env.environment(placeholders)
     return {
-        "rules": egress_rules.expand(rules),
+        "rules": egress_rules.expand(rules) + allowances.as_rules(allowed),
+        "one_requests": allowances.as_requests(allowed),
         "only_hosts": ceilings.intersection(session.egress, session.egress_ceiling),
         "secrets": secrets,
         "env": env,
