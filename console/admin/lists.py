@@ -97,7 +97,7 @@ class Users(ReadOnlyAdmin):
     def get_queryset(self, request: Any) -> QuerySet[User]:
         live = _count(Session.objects.exclude(state=Session.State.ENDED), "owner")
         people = users.people_for(request.actor).prefetch_related("memberships__tenant")
-        return people.annotate(session_count=live)
+        return people.select_related("second_factor").annotate(session_count=live)
 
 
 @admin.register(Session, site=site)

@@ -42,6 +42,7 @@ site.routes = [
     _route("users", "users", users.list_users, GET),
     _route("users/<username>/activate", "activate", users.set_active, POST, active=True),
     _route("users/<username>/deactivate", "deactivate", users.set_active, POST, active=False),
+    _route("users/<username>/reset-factor", "reset-factor", users.reset_factor, POST),
     _route("users/<username>/offboard", "offboard", users.offboard, FORM),
     _route("sessions", "sessions", sessions.list_sessions, GET),
     _route("sessions/<session_id>/suspend", "suspend", sessions.suspend, POST),

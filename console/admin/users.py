@@ -11,7 +11,7 @@ from django.shortcuts import redirect
 from console.admin.lists import get_changelist
 from console.pages.base import Form, UserRequest, post_data, redirect_back, refusals_as_messages, render_page
 from sessions.models import Member, Tenant, User
-from sessions.people import offboarding, users
+from sessions.people import offboarding, second_factor, users
 
 
 class OffboardingForm(Form):
@@ -61,6 +61,14 @@ def set_active(request: UserRequest, username: str, active: bool) -> HttpRespons
         again = " Any password and tokens that they have work again." if active else ""
         messages.success(request, f"{user.name} is {'active' if active else 'deactivated'}.{again}")
         _warn_of(request, unmanaged)
+    return redirect_back(request, "admin:users")
+
+
+def reset_factor(request: UserRequest, username: str) -> HttpResponse:
+    user = users.person_for(request.actor, username)
+    with refusals_as_messages(request):
+        second_factor.reset_factor(user, actor=request.actor)
+        messages.success(request, f"{user.name} can sign in with their password alone, and add a new factor.")
     return redirect_back(request, "admin:users")
 
 

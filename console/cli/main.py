@@ -45,6 +45,10 @@ def add_server_commands(add: Command) -> None:
         "login-link", "maintenance.access:print_login_link", "Print a one-time sign-in link."
     )
     login_link.add_argument("username", metavar="USER")
+    reset_factor = command(
+        "reset-factor", "maintenance.access:reset_factor", "Remove a person's second factor."
+    )
+    reset_factor.add_argument("username", metavar="USER")
     rotate = command(
         "rotate-key", "maintenance.access:rotate_key", "Encrypt every credential under a new key."
     )

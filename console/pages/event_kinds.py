@@ -6,6 +6,7 @@ from django.db.models import Q
 
 # The title of each is its name as a sentence.
 _PLAIN = """
+recovery_code_used recovery_codes_renewed second_factor_added second_factor_removed second_factor_reset
 agent_error artifact_approved artifact_downloaded artifact_previewed artifact_rejected backup_restored
 command_cancelling command_finished command_refused command_signalled command_started credential_changed
 credential_revoked credential_used default_quota_changed directory_made file_deleted file_downloaded

@@ -12,13 +12,13 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
 from console.common.client_addresses import client_address
-from console.pages.base import Form, UserRequest, page, post_data, render_page, safe_next_url
+from console.pages.base import NO_AUTOCORRECT, Form, UserRequest, page, post_data, render_page, safe_next_url
 from console.pages.errors import error_response, stale_form
 from sessions.core import access
 from sessions.core.actors import Actor
 from sessions.core.errors import Unauthenticated
 from sessions.models import User
-from sessions.people import signin, users
+from sessions.people import second_factor, signin, users
 
 BROWSER_REMEMBERED_FOR = timedelta(days=365)
 # Users who forgot their password sign in by link, so for this long they can change it without the old one.
@@ -33,6 +33,11 @@ def password_field(label: str, autocomplete: str, help_text: str = "") -> forms.
 def username_field(help_text: str = "") -> forms.CharField:
     widget = forms.TextInput({"autocomplete": "username", "autocapitalize": "none", "autofocus": True})
     return forms.CharField(label="User name", max_length=150, widget=widget, help_text=help_text)
+
+
+def code_field(help_text: str = "From your authenticator app, or a recovery code.") -> forms.CharField:
+    widget = forms.TextInput(NO_AUTOCORRECT | {"autocomplete": "one-time-code"})
+    return forms.CharField(label="Code", max_length=64, widget=widget, help_text=help_text)
 
 
 class SignInForm(Form):
@@ -55,7 +60,7 @@ class ChangePasswordForm(NewPasswordForm):
     field_order = ["current_password"]
 
 
-def _address_of(request: HttpRequest) -> str:
+def address_of(request: HttpRequest) -> str:
     return client_address(
         request.headers.get("X-Forwarded-For", ""), request.META.get("REMOTE_ADDR") or "unknown"
     )
@@ -100,9 +105,15 @@ def sign_in(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         username, password = form.cleaned_data["username"], form.cleaned_data["password"]
         with form.refusals_as_errors():
-            user = signin.sign_in_with_password(
-                username, password, address=_address_of(request), browser=_known_browser(request, username)
-            )
+            try:
+                user = signin.sign_in_with_password(
+                    username, password, address=address_of(request), browser=_known_browser(request, username)
+                )
+            except signin.CodeRequired as required:
+                # A session key that someone else had planted would let them finish this sign-in.
+                request.session.cycle_key()
+                request.session["awaiting_code"] = (required.challenge, destination)
+                return redirect("sign-in-code")
             return log_in(request, user, destination)
     return render(request, "people/sign_in.html", {"form": form}, status=form.status)
 
@@ -141,7 +152,7 @@ def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
         # A browser shows a successful prefetch in place of the real visit, but throws a refused one away.
         return error_response(request, 403, "open_the_link", "Open this link in a browser to sign in.")
     try:
-        user = signin.sign_in_with_link(secret, address=_address_of(request))
+        user = signin.sign_in_with_link(secret, address=address_of(request))
     except Unauthenticated:
         return render(request, "people/link_gone.html", status=410)
     response = log_in(request, user, "/")
@@ -161,10 +172,16 @@ def account(request: UserRequest) -> HttpResponse:
     used_link_recently = time.time() - request.session.get("link_used_at", 0) < LINK_REAUTH_SECONDS
     must_confirm = user.has_usable_password() and not used_link_recently
     form = (ChangePasswordForm if must_confirm else NewPasswordForm)(post_data(request))
+    if not used_link_recently and second_factor.factor_of(user):
+        form.fields["code"] = code_field()
     if form.is_valid():
         with form.refusals_as_errors():
             if must_confirm:
                 signin.confirm_password(user, form.cleaned_data["current_password"])
+            if "code" in form.fields:
+                # Checked first, so that a refused password does not spend the code.
+                users.check_new_password(form.cleaned_data["password"])
+                second_factor.confirm_code(user, form.cleaned_data["code"])
             users.change_user(user, actor=request.actor, password=form.cleaned_data["password"])
             auth.update_session_auth_hash(request, user)
             request.session.pop("link_used_at", None)

@@ -119,7 +119,11 @@ def replay_to_ended_login(request: HttpRequest) -> HttpResponse | None:
     submission = _submission_of(request)
     if submission and (first := submission.first_response()):
         is_same_login = first["login_cookie"] == submission.login_cookie
-        return _replay(request, first) if is_same_login and "Location" in first["headers"] else None
+        # A page is shown again only if it replaced the login itself, and not after a mere sign-out.
+        given = (SimpleCookie(each).get(settings.SESSION_COOKIE_NAME) for each in first["cookies"])
+        replaced = any(cookie and cookie.value != submission.login_cookie for cookie in given)
+        if is_same_login and (replaced or "Location" in first["headers"]):
+            return _replay(request, first)
     return None
 
 

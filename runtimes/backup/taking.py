@@ -138,7 +138,12 @@ def _copy_databases(
 
 def _opens_credentials(key: bytes, database: sqlite3.Connection) -> bool:
     """sudo drops STOCKADE_KEY_FILE, and nobody would miss the key until the day of the restore."""
-    values = database.execute("SELECT sealed FROM sandboxes_credential WHERE sealed LIKE 'v1:%'").fetchall()
+    tables = database.execute(
+        "SELECT each.name FROM sqlite_master AS each, pragma_table_info(each.name) AS field "
+        "WHERE each.type = 'table' AND field.name = 'sealed'"
+    ).fetchall()
+    query = "SELECT sealed FROM \"{}\" WHERE sealed LIKE 'v1:%'"
+    values = [row for (table,) in tables for row in database.execute(query.format(table))]
     for (sealed,) in values:
         with suppress(InvalidToken, ValueError):
             MultiFernet(map(Fernet, key.split())).decrypt(sealed.removeprefix("v1:"))

@@ -10,7 +10,7 @@ from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid
 from sessions.egress import credentials
-from sessions.models import Credential, Invitation, Member, Session, Share, Tenant, Token, User
+from sessions.models import Credential, Invitation, Member, SecondFactor, Session, Share, Tenant, Token, User
 from sessions.people import managers, members, transfers, users
 
 
@@ -78,6 +78,7 @@ def offboard(
     # Activating the account again must not bring back a password that someone outside still knows.
     user.password = make_password(None)
     user.save(update_fields=["password"])
+    SecondFactor.objects.filter(user=user).delete()
     users.change_user(user, actor=actor, active=False)
     event = audit.record("user_offboarded", None, actor=actor, username=user.name, transfer_to=heirs)
     hooks.announce_authority(event)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from django.contrib.auth.hashers import make_password
+from django.core import signing
 from django.db import transaction
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
@@ -13,17 +14,26 @@ from django.utils.crypto import salted_hmac
 from sessions.core import audit, bearer, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, NotFound, TooMany, Unauthenticated
-from sessions.models import LoginLink, PasswordAttempt, User
+from sessions.models import LoginLink, PasswordAttempt, SecondFactor, User
 from sessions.people import bootstrap, users
 
 LINK_LIFETIME = timedelta(hours=1)
 MAX_LINKS = 20
+CHALLENGE_LIFETIME = timedelta(minutes=5)
 
 THROTTLE_WINDOW = timedelta(minutes=15)
 MAX_FAILURES_BY_ONE_CALLER = 5
 MAX_FAILURES_BY_ADDRESS = 30
 # Well above one caller's allowance, so that a stranger at one address cannot use it up.
 MAX_FAILURES_BY_NAME = 50
+
+
+class CodeRequired(Unauthenticated):
+    """The password was right. `challenge` proves that to `second_factor.sign_in_with_code`."""
+
+    def __init__(self, user: User) -> None:
+        super().__init__("code_required", "This account also needs a code from its authenticator app.")
+        self.challenge = signing.dumps([user.pk, user.get_session_auth_hash()], salt="code challenge")
 
 
 @transaction.atomic
@@ -56,7 +66,7 @@ def sign_in_with_link(secret: str, *, address: str) -> User:
 
 
 @contextmanager
-def _attempt(allowances: dict[str, int]) -> Iterator[None]:
+def attempt(allowances: dict[str, int], *, wrong: str = "passwords") -> Iterator[None]:
     """Count a try against each allowance, and take it back if the block succeeds.
 
     It is counted first, or parallel guesses would all pass before any had failed. One that is turned away
@@ -70,15 +80,15 @@ def _attempt(allowances: dict[str, int]) -> Iterator[None]:
         window_start = timezone.now() - THROTTLE_WINDOW
         PasswordAttempt.objects.filter(at__lte=window_start).delete()
         blocking = [
-            attempt.at
+            earlier.at
             for key, limit in limits.items()
-            for attempt in PasswordAttempt.objects.filter(allowance=key).order_by("-at")[limit - 1 : limit]
+            for earlier in PasswordAttempt.objects.filter(allowance=key).order_by("-at")[limit - 1 : limit]
         ]
         if blocking:
             seconds = math.ceil((max(blocking) - window_start).total_seconds())
             raise TooMany(
                 "too_many_attempts",
-                f"Too many wrong passwords. Try again in {math.ceil(seconds / 60)} min, "
+                f"Too many wrong {wrong}. Try again in {math.ceil(seconds / 60)} min, "
                 "or ask the operator for a sign-in link.",
                 retry_after_seconds=seconds,
             )
@@ -98,22 +108,34 @@ def sign_in_with_password(username: str, password: str, *, address: str, browser
         f"address {address}": MAX_FAILURES_BY_ADDRESS,
         f"name {name}": MAX_FAILURES_BY_NAME,
     }
-    with _attempt({f"browser {browser}": MAX_FAILURES_BY_ONE_CALLER} if browser else allowances):
+    with attempt({f"browser {browser}": MAX_FAILURES_BY_ONE_CALLER} if browser else allowances):
         user = users.person_named(username)
         if user is None or not user.has_usable_password():
             # Answering sooner would tell a stranger which names exist.
             make_password(password)
-        elif user.check_password(password) and user.is_active:
-            audit.record("signed_in", None, actor=Actor(user), method="password", address=address)
+        if not (user and user.has_usable_password() and user.check_password(password) and user.is_active):
+            if user:
+                audit.record("sign_in_failed", None, actor=SYSTEM, username=user.name, address=address)
+            raise Unauthenticated("wrong_password", "That name and password do not match an active account.")
+    if SecondFactor.objects.filter(user=user).exists():
+        raise CodeRequired(user)
+    audit.record("signed_in", None, actor=Actor(user), method="password", address=address)
+    return user
+
+
+def person_challenged(challenge: str) -> User:
+    """Whatever ends a person's logins, such as a new password, ends their challenges too."""
+    with suppress(signing.BadSignature):
+        pk, auth_hash = signing.loads(challenge, salt="code challenge", max_age=CHALLENGE_LIFETIME)
+        user = User.objects.filter(pk=pk, is_active=True).first()
+        if user and user.get_session_auth_hash() == auth_hash:
             return user
-        if user:
-            audit.record("sign_in_failed", None, actor=SYSTEM, username=user.name, address=address)
-        raise Unauthenticated("wrong_password", "That name and password do not match an active account.")
+    raise Unauthenticated("challenge_gone", "This sign-in has expired. Enter your password again.")
 
 
 def confirm_password(user: User, password: str) -> None:
     """Make someone who is signed in prove that it is still them at the keyboard."""
-    with _attempt({f"confirm {user.pk}": MAX_FAILURES_BY_ONE_CALLER}):
+    with attempt({f"confirm {user.pk}": MAX_FAILURES_BY_ONE_CALLER}):
         if not user.check_password(password):
             raise Invalid("current_password", "That is not your current password.")
 

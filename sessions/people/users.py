@@ -51,14 +51,18 @@ def check_new_name(username: str) -> None:
         raise Invalid("username", f"The name {username} is reserved. Choose another.", code="name_reserved")
 
 
-def hash_password(password: str) -> str:
-    """Check a new password and hash it. That is slow, so call it before taking the database's lock."""
+def check_new_password(password: str) -> None:
     if len(password) > MAX_PASSWORD_LENGTH:
         raise Invalid("password", f"It may be at most {MAX_PASSWORD_LENGTH} characters long.")
     try:
         validate_password(password)
     except ValidationError as error:
         raise Invalid("password", " ".join(error.messages), code="weak_password") from None
+
+
+def hash_password(password: str) -> str:
+    """Check a new password and hash it. That is slow, so call it before taking the database's lock."""
+    check_new_password(password)
     return make_password(password)
 
 

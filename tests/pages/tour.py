@@ -9,6 +9,7 @@ from PIL import Image
 from tests.client import Session, eventually
 from tests.formats.documents.support import line, pdf, run, word, workbook
 from tests.pages.support import PASSWORD, press, says, shows
+from tests.pages.test_second_factor import add_factor, give_password
 
 # Names as long as people really make them, with nowhere to break a line.
 LONG = "quarterly_reconciliation_of_all_regional_accounts"
@@ -51,6 +52,7 @@ class Tour:
             self._templates,
             self._tenant,
             self._review,
+            self._second_factor,
             self._admin,
             self._asleep,
         ):
@@ -219,6 +221,14 @@ class Tour:
                 **{f"artifact {kind}": f"/artifacts/{self.artifacts[kind]['id']}" for kind in kinds},
             },
         )
+
+    def _second_factor(self):
+        yield from self._visit(self.guest, {"add second factor": "/account/second-factor"})
+        add_factor(self.guest)
+        yield "recovery codes", self.guest
+        yield from self._visit(self.guest, {"second factor": "/account/second-factor"})
+        give_password(self.guest, self.reviewer.username)
+        yield "code", self.guest
 
     def _admin(self):
         slug, username = self.owner.tenant, self.owner.username

@@ -1,4 +1,4 @@
-"""`stockade token`, `login-link` and `rotate-key`. Scripts capture the first two, so they print no more."""
+"""`stockade token`, `login-link`, `reset-factor` and `rotate-key`. Scripts capture the first two."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -27,6 +27,17 @@ def print_login_link(arguments: Namespace) -> None:
     data_folder.load_address(layout)
     start_django(layout)
     print(login_link(arguments.username))
+
+
+def reset_factor(arguments: Namespace) -> None:
+    start_django(Layout.from_environment())
+    from sessions.core.actors import SYSTEM
+    from sessions.people import second_factor, users
+
+    with _refusal_as_one_line():
+        user = users.person_for(SYSTEM, arguments.username)
+        second_factor.reset_factor(user, actor=SYSTEM)
+    print(f"{user.name} has no second factor now, and is signed out of every browser.")
 
 
 def rotate_key(arguments: Namespace) -> None:
