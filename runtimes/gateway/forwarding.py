@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from runtimes.base import hosts
 from runtimes.base.hosts import Destination
 from runtimes.base.request_rules import RequestLine
-from runtimes.gateway import content_coding, headers, mirror_requests, permissions
+from runtimes.gateway import content_coding, headers, mirror_requests, permissions, targets
 from runtimes.gateway.headers import Header, SecretSwap
 from runtimes.gateway.mirror_requests import MirrorRequest
 from runtimes.gateway.route import Route, SessionPolicy
@@ -73,7 +73,7 @@ async def prepare(
     mirror = mirror_requests.prepare(policy.lease(), route, request.method, request.target, request.headers)
     readable = swap.redacts or mirror.mirrors
     fields = swap.inject(content_coding.offer_readable(mirror.headers) if readable else mirror.headers)
-    outgoing = replace(request, target=mirror.target, headers=fields)
+    outgoing = replace(request, target=swap.inject_target(mirror.target), headers=fields)
     for secret in secrets:
         route.secret_ids.add(secret.id)
         policy.on_used(secret, to, request.method.decode(), request.target.partition(b"?")[0].decode())
@@ -93,18 +93,24 @@ def _checked_headers(request: Request) -> list[Header]:
     return fields
 
 
+def _mentions(request: Request, secret: Secret) -> bool:
+    return headers.mentions(request.headers, secret) or targets.mentions(request.target, secret)
+
+
 async def _secrets_for(request: Request, policy: SessionPolicy, route: Route) -> list[Secret]:
-    to, tls, fields = request.to, request.tls, request.headers
+    to, tls = request.to, request.tls
 
     def wanted() -> list[Secret]:
         here = policy.lease().secrets_for(to, tls=tls)
-        return [secret for secret in here if headers.mentions(fields, secret)]
+        return [secret for secret in here if _mentions(request, secret)]
 
     await policy.await_lease(lambda: all(s.usable or s.error for s in wanted()), RENEWAL_SECONDS)
     if not route.allowed_by(policy.lease()):
         raise Denied("no_rule", f"The rule for {to} has just been removed.")
     secrets = wanted()
     route.require_protected(secrets)
+    if route.proxied:
+        targets.require_unlogged(request.target, secrets)
     for secret in secrets:
         if not secret.usable:
             cause = secret.error or "It is taking too long."
@@ -117,6 +123,6 @@ async def _secrets_for(request: Request, policy: SessionPolicy, route: Route) ->
         secure = (
             s for s in policy.lease().secrets if any(f"//{hosts.in_url(to.host)}:" in o for o in s.origins)
         )
-        if exposed := next((s for s in secure if headers.mentions(fields, s)), None):
+        if exposed := next((s for s in secure if _mentions(request, s)), None):
             raise Denied("plain_http", f"The credential {exposed.name} is not sent without TLS. Use https.")
     return secrets

@@ -135,6 +135,7 @@ class Relay:
             connected.proxy_headers,
         )
         route.public, self._reused = connected.public, False
+        route.proxied = connected.proxy_headers is not None
 
     async def _exchange(self, prepared: Prepared) -> bool:
         client, server, swap, outgoing = self._client, self._server, prepared.swap, prepared.request

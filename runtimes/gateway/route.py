@@ -39,6 +39,8 @@ class Route:
     public: bool = True
     # The gateway passes its bytes on unread.
     tunnelled: bool = False
+    # The host's own proxy reads each request.
+    proxied: bool = False
     secret_ids: set[str] = field(default_factory=set)
     # The latest request and the secrets that it carries, so that narrower limits end a long response too.
     request: tuple[RequestLine, set[str]] | None = None
