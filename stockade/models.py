@@ -336,7 +336,9 @@ class CredentialFields(TypedDict, total=False):
     access_key_id: str
     secret_access_key: str
     role_arn: str
+    external_id: str
     region: str
+    allowed_secret_calls: list[str]
 
 
 class BuildOptions(TypedDict, total=False):

@@ -38,7 +38,11 @@ class KindFields(BaseModel):
     )
     access_key_id: str | None = Field(None, description="For `aws`.")
     role_arn: str | None = Field(None, description="For `aws`: a role to assume.")
+    external_id: str | None = Field(None, description="For `aws`, if the role requires one.")
     region: str | None = Field(None, description="For `aws`.")
+    allowed_secret_calls: list[str] | None = Field(
+        None, description="For `aws`: calls that may return a real key, such as `ecr:GetAuthorizationToken`."
+    )
 
 
 class CredentialChanges(Body, KindFields):

@@ -7,6 +7,7 @@ from runtimes.base import hosts
 from runtimes.base.hosts import Destination
 from runtimes.base.request_rules import RequestLine
 from runtimes.gateway import content_coding, headers, mirror_requests, permissions, targets
+from runtimes.gateway.aws import requests as aws
 from runtimes.gateway.headers import Header, SecretSwap
 from runtimes.gateway.mirror_requests import MirrorRequest
 from runtimes.gateway.route import Route, SessionPolicy
@@ -60,24 +61,53 @@ async def prepare(
 
     `connect` is told whether the server may have a private address, and brings `route` up to date.
     """
+    try:
+        return await _prepare(replace(request, headers=_checked_headers(request)), policy, route, connect)
+    except Denied as denial:
+        denial.document = aws.error_document(denial, request.target, request.headers)
+        raise
+
+
+async def _prepare(
+    request: Request, policy: SessionPolicy, route: Route, connect: Callable[[bool], Awaitable[None]]
+) -> Prepared:
     to, tls = request.to, request.tls
-    request = replace(request, headers=_checked_headers(request))
     line, route.request = RequestLine.of(request.method, request.target, request.headers), None
+    payload = None
+    if any(s.aws and _mentions(request, s) for s in policy.lease().secrets_for(to, tls=tls)):
+        policy.lease().admit(to)
+        payload = await aws.read(request.method, request.target, request.headers, request.body, policy)
+        request = replace(request, body=payload.body)
     await permissions.connect_for(line, to, policy, connect)
     # The last step that may wait.
     secrets = await _secrets_for(request, policy, route)
     permissions.authorise(policy, route, line, secrets)
     body = permissions.checked_body(policy, route, line, secrets, request.headers, request.body)
     request = replace(request, body=body)
-    swap = SecretSwap(secrets, policy.known_secrets, lambda: policy.lease().secrets_for(to, tls=tls))
+    swapped = [secret for secret in secrets if not secret.aws]
+    swap = SecretSwap(swapped, policy.known_secrets, lambda: policy.lease().secrets_for(to, tls=tls))
     mirror = mirror_requests.prepare(policy.lease(), route, request.method, request.target, request.headers)
     readable = swap.redacts or mirror.mirrors
     fields = swap.inject(content_coding.offer_readable(mirror.headers) if readable else mirror.headers)
     outgoing = replace(request, target=swap.inject_target(mirror.target), headers=fields)
+    if signer := next((secret for secret in secrets if secret.aws), None):
+        outgoing = _signed(outgoing, signer, payload, swap)
     for secret in secrets:
         route.secret_ids.add(secret.id)
         policy.on_used(secret, to, request.method.decode(), request.target.partition(b"?")[0].decode())
     return Prepared(outgoing, swap, mirror)
+
+
+def _signed(request: Request, secret: Secret, payload: aws.Payload | None, swap: SecretSwap) -> Request:
+    """Last of all, since the signature covers every other change."""
+    if payload is None:
+        raise Denied(
+            "no_lease", f"The credential {secret.name} has only just arrived. Try again.", status=503
+        )
+    payload = replace(payload, body=request.body)
+    signed = aws.sign(secret, request.to.host, request.method, request.target, request.headers, payload)
+    swap.hide_too(signed.signature, lambda: aws.error_patterns(secret))
+    return replace(request, target=signed.target, headers=signed.headers, body=signed.body)
 
 
 def _checked_headers(request: Request) -> list[Header]:
@@ -94,6 +124,8 @@ def _checked_headers(request: Request) -> list[Header]:
 
 
 def _mentions(request: Request, secret: Secret) -> bool:
+    if secret.aws:
+        return aws.is_signed_for(secret, request.target, request.headers)
     return headers.mentions(request.headers, secret) or targets.mentions(request.target, secret)
 
 

@@ -66,6 +66,7 @@ class SecretSwap:
         self._has_credentials = bool(current())
         # For a mirror's secrets. The relay sets them once it knows the kind of response.
         self.extra: list[Pattern] = []
+        self._for_errors: Callable[[], list[Pattern]] = list
 
     @property
     def redacts(self) -> bool:
@@ -73,6 +74,14 @@ class SecretSwap:
 
     def patterns(self) -> list[Pattern]:
         return list(dict.fromkeys(self._own + self.extra + self._known.patterns(self._current())))
+
+    def hide_too(self, always: Pattern, for_errors: Callable[[], list[Pattern]]) -> None:
+        self._own.append(always)
+        self._for_errors = for_errors
+
+    def note_status(self, status: int) -> None:
+        if status >= 300:
+            self._own += self._for_errors()
 
     def inject(self, headers: list[Header]) -> list[Header]:
         carriers = [h for h in headers if any(mentions([h], secret) for secret in self._secrets)]

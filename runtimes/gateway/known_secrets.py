@@ -27,8 +27,10 @@ class KnownSecrets:
 
     def patterns(self, secrets: list[Secret]) -> list[Pattern]:
         for secret in secrets:
-            if len(value := (secret.value or "").encode()) >= MIN_SECRET_BYTES:
-                self.remember(secret, value, secret.placeholder.encode())
+            aws = secret.aws
+            for text in (aws.secret_access_key, aws.session_token) if aws else (secret.value,):
+                if len(value := (text or "").encode()) >= MIN_SECRET_BYTES:
+                    self.remember(secret, value, secret.placeholder.encode())
         return [pattern for secret in secrets for pattern in self._recent.get(_key(secret), {}).values()]
 
     def keep_only(self, secrets: list[Secret]) -> None:

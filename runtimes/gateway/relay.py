@@ -29,16 +29,17 @@ _URL = re.compile(rb"(https?)://(?:[^/?#@]*@)?([^/?#@]+)([/?].*)?", re.IGNORECAS
 async def send_denial(client: HttpConnection, denial: Denied, method: bytes = b"GET") -> None:
     """Send the denial as a response. Many tools show only the status line, so the cause is there too."""
     text = f"Stockade: {denial}".encode("ascii", "replace")
+    media_type, body = denial.document or (b"text/plain", text + b"\n")
     fields = [
-        (b"Content-Type", b"text/plain"),
-        (b"Content-Length", b"%d" % (len(text) + 1)),
+        (b"Content-Type", media_type),
+        (b"Content-Length", b"%d" % len(body)),
         (b"Stockade-Denied", denial.reason.encode()),
         (b"Connection", b"close"),
     ]
     phrase = HTTPStatus(denial.status).phrase.encode() + b". " + text
     await client.send(h11.Response(status_code=denial.status, reason=phrase, headers=fields))
     if method != b"HEAD":
-        await client.send(h11.Data(data=text + b"\n"))
+        await client.send(h11.Data(data=body))
     await client.send(h11.EndOfMessage())
 
 
@@ -183,6 +184,7 @@ class Relay:
     ) -> bool:
         """True if the connection has become a websocket."""
         while isinstance(head := await server.next_event(), h11.InformationalResponse | h11.Response):
+            swap.note_status(head.status_code)
             swap.extra = mirror.patterns(head.status_code)
             fields = swap.redact(headers.for_next_hop(head.headers.raw_items()))
             if isinstance(head, h11.Response):

@@ -9,7 +9,7 @@ from runtimes.base.hosts import Destination
 from runtimes.base.request_rules import RequestLine
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.known_secrets import KnownSecrets
-from runtimes.protocol.leases import Denied, Lease, Secret, origin_of
+from runtimes.protocol.leases import Denied, Lease, Secret
 
 
 class SessionPolicy(Protocol):
@@ -58,8 +58,7 @@ class Route:
                         secret.require_permitted(line)
         except Denied:
             return False
-        origin = origin_of(self.to, tls=self.tls)
-        here = {secret.id for secret in lease.secrets if origin in secret.origins}
+        here = {secret.id for secret in lease.secrets_for(self.to, tls=self.tls)}
         # An older tunnel would go on past a narrowed rule, or send a new credential's placeholder unswapped.
         outdated = self.tunnelled and lease.inspects(self.to)
         return (self.public or private) and self.secret_ids <= here and not outdated

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from uuid import UUID
 
+from runtimes.base import aws_hosts
 from runtimes.base.hosts import Destination, covers
 from runtimes.base.mirror_urls import Mirror
 from runtimes.base.request_rules import RequestLine, describe
@@ -22,6 +23,8 @@ class Denied(Exception):
     ) -> None:
         super().__init__(detail)
         self.reason, self.status, self.request = reason, status, request
+        # A media type and a body, for a client that would not show plain text.
+        self.document: tuple[bytes, bytes] | None = None
 
 
 def not_permitted(
@@ -92,6 +95,17 @@ class OneRequest:
 
 
 @dataclass(frozen=True)
+class AwsKeys:
+    access_key_id: str
+    secret_access_key: str = field(repr=False)
+    session_token: str | None = field(default=None, repr=False)
+    # For a request that names none.
+    region: str = ""
+    # Those that may give the sandbox a real key, as `service:Action`.
+    allowed_calls: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Secret:
     id: str
     name: str
@@ -107,6 +121,13 @@ class Secret:
     # The requests that may carry it. Empty means any.
     methods: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
+    # With these it signs requests. Its `value` is then empty, so that no swap can send a key.
+    aws: AwsKeys | None = None
+
+    def is_for(self, to: Destination, *, tls: bool) -> bool:
+        if tls and f"https://{aws_hosts.ALL}:{to.port}" in self.origins and aws_hosts.is_own_api(to.host):
+            return True
+        return origin_of(to, tls=tls) in self.origins
 
     @property
     def usable(self) -> bool:
@@ -186,7 +207,7 @@ class Lease:
         )
 
     def secrets_for(self, to: Destination, *, tls: bool) -> list[Secret]:
-        return [secret for secret in self.secrets if origin_of(to, tls=tls) in secret.origins]
+        return [secret for secret in self.secrets if secret.is_for(to, tls=tls)]
 
     def mirrors_at(self, to: Destination, *, tls: bool) -> list[Mirror]:
         return [mirror for mirror in self.mirrors if (mirror.destination, mirror.tls) == (to, tls)]

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from runtimes.base import hosts
+from runtimes.base import aws_hosts, hosts
 from runtimes.base.hosts import Destination
 from runtimes.gateway import fetch
 from runtimes.protocol.leases import origin_of
 from sessions.core.errors import Invalid
+from sessions.egress.request_limits import checked_methods, checked_paths
 
 MAX_HOSTS = 20
 MAX_SECRET_BYTES = 16 * 1024
@@ -27,6 +28,8 @@ _CONTROL = re.compile("[\x00-\x1f\x7f]")
 
 def place_of(host: str) -> tuple[Destination, bool]:
     """Where an entry of `hosts` leads, and whether with TLS."""
+    if host == aws_hosts.ALL:
+        return Destination(host, 443), True
     tls = not host.startswith("http://")
     authority = host.removeprefix("http://").removeprefix("https://").removesuffix("/")
     return hosts.destination(authority, 443 if tls else 80), tls
@@ -43,6 +46,7 @@ def _hosts(field: str, entries: list[str]) -> list[str]:
     for entry in entries:
         try:
             to, tls = place_of(entry.strip())
+            hosts.normal_host(to.host)
         except ValueError as error:
             raise Invalid(field, f"{error} Give `host` or `host:port`, with no wildcard or path.") from None
         shown = hosts.in_url(to.host) if to.port == (443 if tls else 80) else str(to)
@@ -117,6 +121,6 @@ COMMON: dict[str, Check] = {
     "username": _username,
     "shared": lambda field, value: bool(value),
     "swap_in": _swap_in,
-    "methods": lambda field, value: list(value),
-    "paths": lambda field, value: list(value),
+    "methods": lambda field, value: checked_methods(value),
+    "paths": lambda field, value: checked_paths(value),
 }

@@ -1,0 +1,1 @@
+"""Signs a sandbox's AWS requests again, with keys that it never sees."""
