@@ -79,15 +79,24 @@ def _renew_in_thread(credential: Credential) -> None:
 
 
 def renew_if_due(credential: Credential) -> Credential:
-    if credential.renew_at and _claim(credential):
-        _renew(credential)
-        return Credential.objects.filter(pk=credential.pk).first() or credential
-    return credential
+    """The credential with the outcome, even if the worker was first to claim the renewal."""
+    if not credential.renew_at:
+        return credential
+    row = Credential.objects.filter(pk=credential.pk)
+    unchanged = row.filter(renew_at=credential.renew_at, renew_at__lte=timezone.now(), tenant__active=True)
+    while unchanged.exists():
+        if _claim(credential):
+            _renew(credential)
+            break
+        time.sleep(0.05)
+    return row.first() or credential
 
 
 def retry(credential: Credential) -> Credential:
     """If its renewal is failing, try now, whatever the back-off."""
-    Credential.objects.filter(pk=credential.pk, renewal_failures__gt=0).update(renew_at=timezone.now())
+    if credential.renewal_failures:
+        credential.renew_at = timezone.now()
+        Credential.objects.filter(pk=credential.pk).update(renew_at=credential.renew_at)
     return renew_if_due(credential)
 
 

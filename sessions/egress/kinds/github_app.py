@@ -98,8 +98,12 @@ class GitHubApp(Kind):
         # Imported late, to keep starts quick.
         from joserfc import jwk, jwt
 
-        options, now = credential.options, int(time.time())
-        claims = {"iss": options["app_id"], "iat": now - BACKDATED_SECONDS, "exp": now + JWT_SECONDS}
+        options, now = credential.options, time.time()
+        claims = {
+            "iss": options["app_id"],
+            "iat": int(now) - BACKDATED_SECONDS,
+            "exp": int(now) + JWT_SECONDS,
+        }
         signed = jwt.encode({"alg": "RS256"}, claims, jwk.RSAKey.import_key(secrets["private_key"]))
         status, text = tokens.post(
             credential,

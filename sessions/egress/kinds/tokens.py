@@ -48,8 +48,7 @@ class Token:
 
 
 def post(credential: Credential, url: str, headers: dict[str, str], body: str) -> tuple[int, bytes]:
-    rules = egress_rules.in_force(credential.tenant)
-    private = egress_rules.allows(rules, fetch.destination_of(url), private=True)
+    private = egress_rules.allows_private(credential.tenant, "POST", url)
     try:
         return fetch.post(url, {"User-Agent": "Stockade", **headers}, body.encode(), private=private)
     except Denied as denial:
