@@ -19,7 +19,7 @@ from tests.stack import shared_store
 PACKAGES = ("nginx", "docker.io", "skopeo", "docker-registry", "busybox-static", "postgresql", "redis-server")
 # Copied into a sandbox, whose image has the libraries.
 GUEST_PACKAGES = ("screen",)
-FULL_PACKAGES = ("containernetworking-plugins", "nftables", "iproute2")
+FULL_PACKAGES = ("containernetworking-plugins", "nftables", "iproute2", "gh")
 FULL_CONDA = (
     *(f"kubernetes-{part}=1.34.3" for part in ("server", "node", "client")),
     *("etcd=3.4.16", "seaweedfs=4.18", "docker-compose=5.5.1"),

@@ -114,6 +114,7 @@ class OAuth(Handler):
                     server.reused += 1
                     return self.reply(400, {"error": "invalid_grant"})
                 granted["refresh_token"] = server.refresh_token = f"refresh-{uuid.uuid4().hex}"
+                granted["refresh_expires_in"] = server.refresh_lifetime
             server.tokens[granted["access_token"]] = time.time() + server.lifetime
         return self.reply(200, granted)
 
@@ -158,5 +159,6 @@ def oauth_server(**state):
         "down": False,
         "takes_body_only": False,
         "refresh_token": "refresh-first",
+        "refresh_lifetime": None,
     }
     return Server(OAuth, "oauth", tokens={}, statuses=[], reused=0, **defaults | state)
