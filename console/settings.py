@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from console.common import environment, logs, preview_domain, services
+from console.common import environment, logs, preview_domain, services, sign_in_settings
 from runtimes import drivers
 from runtimes.base.layout import Layout
 
@@ -130,6 +130,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "console.pages.sign_in_methods.context",
             ],
             "builtins": ["django.templatetags.static", "console.pages.filters"],
         },
@@ -158,6 +159,8 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = "/login"
+OIDC = sign_in_settings.oidc()
+PASSWORDS = sign_in_settings.passwords()
 
 USE_I18N = False
 USE_TZ = True

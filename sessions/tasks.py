@@ -26,6 +26,7 @@ from sessions.lifecycle import (
     spares,
 )
 from sessions.nodes.node import LOCAL, node_named
+from sessions.people import identity_checks
 from sessions.review import artifacts, importing, job_steps
 from sessions.webhooks import sending
 from sessions.work import previews
@@ -126,6 +127,12 @@ def renew_credentials() -> None:
 @shared_task
 def wake_webhooks() -> None:
     sending.wake_up.set()
+
+
+@shared_task
+@_one_at_a_time
+def check_identities() -> None:
+    identity_checks.check_due()
 
 
 @shared_task

@@ -15,6 +15,7 @@ from sessions.capacity import host_capacity, host_disk
 from sessions.catalog import available
 from sessions.core.errors import Unavailable
 from sessions.lifecycle import orphans, queue
+from sessions.people import identity_checks
 
 
 def health_context() -> dict[str, Any]:
@@ -33,6 +34,7 @@ def health_context() -> dict[str, Any]:
         "bars": gauges.host_bars(report),
         "disk": disk,
         "disk_condition": "low" if condition == "ok" and queued_for_disk else condition,
+        "unchecked_count": identity_checks.count_unchecked(),
         "queued_for_disk": queued_for_disk,
         # Unlike the report's count, it includes frozen sessions.
         "queue_length": len(waiting_for),

@@ -22,7 +22,7 @@ session_quarantined session_resumed session_resuming session_started session_sta
 session_suspending session_thawed session_transferred share_granted share_removed sign_in_failed signed_in
 signed_out snapshot_failed tenant_changed tenant_created tenant_deleted terminal_closing terminal_finished
 terminal_opened terminal_refused terminal_viewed timeout_set token_issued token_revoked upload_created
-upload_deleted upload_expired upload_previewed user_activated user_deactivated
+upload_deleted upload_expired upload_previewed user_activated user_deactivated user_locked_out
 webhook_created webhook_deleted webhook_paused webhook_redelivered webhook_resumed webhook_tested
 """
 TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} | {
@@ -40,7 +40,11 @@ TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} 
     "egress_denied": "Connection denied",
     "egress_rule_added": "Network rule added",
     "egress_rule_removed": "Network rule removed",
+    "group_mapped": "Group mapped to a role",
+    "group_unmapped": "Group mapping removed",
     "holders_ended": "Processes ended for a snapshot",
+    "identity_linked": "Account linked to the identity provider",
+    "identity_unlinked": "Account unlinked from the identity provider",
     "image_deleted": "Image deleted",
     "image_import_failed": "Image import failed",
     "image_import_started": "Image import started",

@@ -77,6 +77,7 @@ def log_in(request: HttpRequest, user: User, destination: str) -> HttpResponse:
     if request.user.is_authenticated and request.user != user:
         _log_out(request)
     auth.login(request, user, backend=settings.AUTHENTICATION_BACKENDS[0])
+    request.session["signed_in_at"] = time.time()
     response = redirect(destination)
     response.set_signed_cookie(
         settings.BROWSER_COOKIE_NAME,
@@ -188,4 +189,11 @@ def account(request: UserRequest) -> HttpResponse:
             messages.success(request, "Your password is set. Any other browser has been signed out.")
             return redirect("account")
     memberships = access.memberships_of(request.actor).select_related("tenant").order_by("tenant__slug")
-    return render_page(request, "people/account.html", status=form.status, form=form, memberships=memberships)
+    return render_page(
+        request,
+        "people/account.html",
+        status=form.status,
+        form=form,
+        memberships=memberships,
+        is_linked=users.is_linked(user),
+    )

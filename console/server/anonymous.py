@@ -15,7 +15,15 @@ THREADS_PER_CALLER = 4
 THREADS_FOR_UNKNOWN_CALLERS = 32
 MAX_KNOWN_CALLERS = 50_000
 # These do slow work for anyone. Each counts as one caller, so a flood of it delays only itself.
-PUBLIC_PATHS = ("/login", "/invitations", "/healthz", "/metrics", "/api/v1/docs", "/api/v1/openapi.json")
+PUBLIC_PATHS = (
+    "/login/sso",
+    "/login",
+    "/invitations",
+    "/healthz",
+    "/metrics",
+    "/api/v1/docs",
+    "/api/v1/openapi.json",
+)
 _CREDENTIAL_HEADERS = ("HTTP_AUTHORIZATION", "HTTP_X_API_KEY", "HTTP_X_ACCESS_TOKEN")
 
 

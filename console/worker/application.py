@@ -17,6 +17,7 @@ SCHEDULE_SECONDS = {
     "free_storage": 3,
     "keep_checkpoints": 3,
     "measure_shared_blocks": 3,
+    "check_identities": 5,
     "pack_snapshots": 10,
     "tidy": 600,
 }

@@ -7,6 +7,7 @@ from sessions.models.credentials import Credential, Grant
 from sessions.models.deleted_tenants import DeletedTenant
 from sessions.models.egress import Allowance, Denial, EgressRule
 from sessions.models.idempotency import FormSubmission, IdempotentRequest
+from sessions.models.identities import GroupMapping, GroupRole, Identity
 from sessions.models.images import TenantImage
 from sessions.models.invitations import Invitation
 from sessions.models.jobs import Job, Step
@@ -40,7 +41,10 @@ __all__ = [
     "Event",
     "FormSubmission",
     "Grant",
+    "GroupMapping",
+    "GroupRole",
     "IdempotentRequest",
+    "Identity",
     "Installation",
     "Invitation",
     "Job",

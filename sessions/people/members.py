@@ -1,14 +1,15 @@
 """Who belongs to a tenant, and in what role."""
 
+from django.conf import settings
 from django.contrib.auth.hashers import make_password
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from sessions.core import access, audit, hooks
-from sessions.core.actors import Actor
+from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
-from sessions.models import Member, Role, Share, Tenant, User
+from sessions.models import GroupRole, Member, Role, Share, Tenant, User
 from sessions.people import managers, transfers, users, withdrawal
 
 MAX_MEMBERS = 1000
@@ -16,7 +17,7 @@ MAX_MEMBERS = 1000
 
 def members_of(tenant: Tenant) -> QuerySet[Member]:
     """The members of a tenant that `access.tenant_for` returned."""
-    return tenant.members.select_related("user", "tenant")
+    return tenant.members.select_related("user", "tenant", "group_role")
 
 
 def check_role(role: str, *, service: bool = False) -> None:
@@ -99,6 +100,15 @@ def _lock_for_manager(member: Member, actor: Actor) -> Member:
     return access.member_for(member.tenant, member.user.name)
 
 
+def _require_given_by_hand(member: Member) -> None:
+    if settings.OIDC and (marked := GroupRole.objects.filter(member=member).first()):
+        raise Conflict(
+            "role_from_group",
+            f"{member.user.name} has this role through the group {marked.group}, which would give it back. "
+            "Change their groups at the identity provider, or ask the operator to change the mapping.",
+        )
+
+
 def _demote(member: Member, actor: Actor) -> None:
     if member.role != Role.MANAGER:
         return
@@ -112,6 +122,8 @@ def change_role(member: Member, role: str, *, actor: Actor) -> Member:
     member = _lock_for_manager(member, actor)
     check_role(role, service=member.user.is_service)
     if role != member.role:
+        if actor != SYSTEM:
+            _require_given_by_hand(member)
         _demote(member, actor)
         was, member.role = member.role, role
         member.save(update_fields=["role"])
@@ -127,6 +139,8 @@ def remove_member(member: Member, *, actor: Actor, transfer_to: str | None = Non
     """Their tokens, shares and own credentials go too. Their sessions stay, or pass to `transfer_to`."""
     member = _lock_for_manager(member, actor)
     tenant, user = member.tenant, member.user
+    if not actor.is_operator:
+        _require_given_by_hand(member)
     _demote(member, actor)
     if transfer_to is not None:
         transfers.transfer_sessions(tenant, user, transfer_to, actor=actor)

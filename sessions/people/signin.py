@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+from django.conf import settings
 from django.contrib.auth.hashers import make_password
 from django.core import signing
 from django.db import transaction
@@ -102,6 +103,8 @@ def sign_in_with_password(username: str, password: str, *, address: str, browser
 
     It has an allowance of its own, so that no amount of guessing by strangers locks the person out of it.
     """
+    if not settings.PASSWORDS:
+        raise Unauthenticated("passwords_off", "Passwords are turned off.")
     name = username.lower()
     allowances = {
         f"caller {address} {name}": MAX_FAILURES_BY_ONE_CALLER,
@@ -117,6 +120,8 @@ def sign_in_with_password(username: str, password: str, *, address: str, browser
             if user:
                 audit.record("sign_in_failed", None, actor=SYSTEM, username=user.name, address=address)
             raise Unauthenticated("wrong_password", "That name and password do not match an active account.")
+    if not users.may_use_password(user):
+        raise Unauthenticated("sso_required", "This account uses single sign-on, and takes no password.")
     if SecondFactor.objects.filter(user=user).exists():
         raise CodeRequired(user)
     audit.record("signed_in", None, actor=Actor(user), method="password", address=address)
@@ -128,7 +133,7 @@ def person_challenged(challenge: str) -> User:
     with suppress(signing.BadSignature):
         pk, auth_hash = signing.loads(challenge, salt="code challenge", max_age=CHALLENGE_LIFETIME)
         user = User.objects.filter(pk=pk, is_active=True).first()
-        if user and user.get_session_auth_hash() == auth_hash:
+        if user and user.get_session_auth_hash() == auth_hash and users.may_use_password(user):
             return user
     raise Unauthenticated("challenge_gone", "This sign-in has expired. Enter your password again.")
 

@@ -2,16 +2,18 @@
 
 import re
 
+from django.conf import settings
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import F, QuerySet
+from django.utils import timezone
 
 from sessions.core import access, audit, hooks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid
-from sessions.models import Tenant, User
+from sessions.models import Identity, Tenant, User
 from sessions.people import managers, withdrawal
 
 OPERATOR_NAME = "operator"
@@ -51,7 +53,19 @@ def check_new_name(username: str) -> None:
         raise Invalid("username", f"The name {username} is reserved. Choose another.", code="name_reserved")
 
 
+def is_linked(user: User) -> bool:
+    oidc = settings.OIDC
+    return oidc is not None and Identity.objects.filter(user=user, issuer=oidc.issuer).exists()
+
+
+def may_use_password(user: User) -> bool:
+    """A linked person's password would be a way around the provider's own second factor."""
+    return settings.PASSWORDS and not is_linked(user)
+
+
 def check_new_password(password: str) -> None:
+    if not settings.PASSWORDS:
+        raise Invalid("password", "Passwords are turned off.", code="passwords_off")
     if len(password) > MAX_PASSWORD_LENGTH:
         raise Invalid("password", f"It may be at most {MAX_PASSWORD_LENGTH} characters long.")
     try:
@@ -87,6 +101,8 @@ def change_user(
         raise Forbidden("operator_required", "Only the operator may change an account in this way.")
     if user.is_service:
         raise Invalid("password", "A service member cannot sign in, so it has no password.")
+    if password is not None and is_linked(user):
+        raise Invalid("password", f"{user.name} uses single sign-on, and so takes no password.")
     if active is False and user.is_superuser:
         raise Conflict("operator_needed", "The operator cannot be deactivated: nobody could undo it.")
     password_hash = None if password is None else hash_password(password)
@@ -98,6 +114,8 @@ def change_user(
             event = audit.record("password_changed", None, actor=actor, username=user.name)
             hooks.announce_authority(event)
         user.refresh_from_db(fields=["is_active"])
+        if active is not None and not user.is_active:
+            _end_lockout(user, actor, active)
         if active is False and user.is_active:
             return _deactivate(user, actor)
         if active and not user.is_active:
@@ -105,6 +123,16 @@ def change_user(
             user.save(update_fields=["is_active"])
             audit.record("user_activated", None, actor=actor, username=user.name)
     return []
+
+
+def _end_lockout(user: User, actor: Actor, active: bool) -> None:
+    """The identity provider must not undo this change, either at once or when it next vouches for them."""
+    identity = Identity.objects.filter(user=user)
+    was_locked_out = identity.exclude(lockout="").update(lockout="", locked_at=None)
+    if active:
+        identity.update(confirmed_at=timezone.now())
+    elif was_locked_out:
+        audit.record("user_deactivated", None, actor=actor, username=user.name)
 
 
 def _deactivate(user: User, actor: Actor) -> list[Tenant]:

@@ -115,6 +115,7 @@ class Tour:
         yield from self._visit(
             guest, {"invitation": f"/invitations/{invitation}", "reference": "/api/v1/docs"}
         )
+        yield from self._visit(guest, {"stale single sign-on": "/login/sso/callback"}, 403)
         yield from self._visit(guest, {"spent link": "/login/link/spent"}, 410)
         yield from self._visit(guest, {"not found": "/nowhere"}, 404)
         yield from self._visit(self.page, {"not allowed": "/admin/"}, 403)
@@ -243,7 +244,7 @@ class Tour:
             "audit": f"audit?in={slug}&kind=session",
             "class": "runtime-classes/gvisor",
             "new class": "drivers/gvisor/new-class",
-            **{name: name for name in ("queue", "usage", "sessions", "health", "images", "tokens")},
+            **{name: name for name in ("queue", "usage", "sessions", "health", "images", "tokens", "sso")},
             **{name: name for name in ("runtime-classes", "outdated-sessions", "orphans", "checkpoints")},
             "templates": "templates",
         }
