@@ -82,11 +82,12 @@ class Authority:
     def certificate(self) -> str:
         return self._certificate.public_bytes(Encoding.PEM).decode()
 
-    def context_for(self, host: str) -> ssl.SSLContext:
+    def context_for(self, host: str, *, http2: bool = False) -> ssl.SSLContext:
+        """It accepts both versions of HTTP. `http2` says which it chooses for a client that offers both."""
         # By the day, or a node that ran for a month would serve expired certificates.
-        return self._contexts(host, int(time.time() // _SECONDS_A_DAY))
+        return self._contexts(host, int(time.time() // _SECONDS_A_DAY), http2)
 
-    def _new_context(self, host: str, day: int) -> ssl.SSLContext:
+    def _new_context(self, host: str, day: int, http2: bool) -> ssl.SSLContext:
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.IPAddress(ip_address(host)) if is_address(host) else x509.DNSName(host)
         certificate = (
@@ -100,7 +101,7 @@ class Authority:
             .sign(self._key, hashes.SHA256())
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
+        context.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1", "h2"])
         # `ssl` loads a key only from a file, and this one need never be on disk.
         with open(syscalls.memfd_create("certificate"), "wb", buffering=0) as file:
             file.write(_pem(key, certificate))

@@ -15,14 +15,18 @@ _UNCOMPRESSED = {b"identity", b"none", b"binary", b"utf-8", b"utf8", b"aws-chunk
 
 def offer_readable(headers: list[Header]) -> list[Header]:
     """A request's headers, asking for nothing that would hide the response from the gateway."""
-    offers = listed(headers, b"accept-encoding")
     # The middle of a compressed body cannot be read.
-    if listed(headers, b"range"):
-        kept = []
-    else:
-        kept = [offer for offer in offers if offer.partition(b";")[0].strip() in {b"identity", *_FORMATS}]
-    others = [h for h in headers if h[0].lower() not in (b"accept-encoding", b"sec-websocket-extensions")]
-    return [*others, (b"Accept-Encoding", b", ".join(kept) or b"identity")] if offers else others
+    ranged = bool(listed(headers, b"range"))
+    headers = [header for header in headers if header[0].lower() != b"sec-websocket-extensions"]
+    for name in (b"Accept-Encoding", b"grpc-accept-encoding"):
+        if offers := listed(headers, name.lower()):
+            readable = {b"identity", *_FORMATS}
+            kept = [each for each in offers if not ranged and each.partition(b";")[0].strip() in readable]
+            others = [header for header in headers if header[0].lower() != name.lower()]
+            # Some gRPC servers take a space for part of a name.
+            separator = b"," if name.startswith(b"grpc") else b", "
+            headers = [*others, (name, separator.join(kept) or b"identity")]
+    return headers
 
 
 def coding_of(headers: list[Header]) -> bytes | None:

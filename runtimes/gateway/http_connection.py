@@ -1,10 +1,23 @@
 """One side of an HTTP/1.1 connection, parsed by h11."""
 
+from typing import Protocol
+
 import h11
 
 from runtimes.gateway.pipes import Pipe, PrefixedPipe
 
 MAX_HEAD_BYTES = 128 * 1024
+
+
+class Peer(Protocol):
+    """The client or the server of one request: an HTTP/1.1 connection, or an HTTP/2 stream."""
+
+    @property
+    def takes_trailers(self) -> bool: ...
+
+    async def next_event(self) -> object: ...
+
+    async def send(self, event: h11.Event) -> None: ...
 
 
 class HttpConnection:
@@ -21,11 +34,9 @@ class HttpConnection:
         if data := self.http.send(event):
             await self.pipe.write(data)
 
-    async def forward_body_to(self, other: "HttpConnection") -> None:
-        """Each piece goes on as it comes. Trailers do not: they would be headers that nothing has checked."""
-        while isinstance(event := await self.next_event(), h11.Data):
-            await other.send(h11.Data(data=event.data))
-        await other.send(h11.EndOfMessage())
+    @property
+    def takes_trailers(self) -> bool:
+        return self.http.their_http_version == b"1.1"
 
     def start_next(self) -> bool:
         """Get ready for another request. False if this connection cannot carry one."""

@@ -79,6 +79,10 @@ class TlsPipe:
         await self._flush()
         return self
 
+    @property
+    def http2(self) -> bool:
+        return self._tls.selected_alpn_protocol() == "h2"
+
     async def read(self) -> bytes:
         # Many servers just close. HTTP's own framing shows whether a body was whole.
         with suppress(ssl.SSLEOFError, ssl.SSLZeroReturnError):

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import h11
 
@@ -14,6 +15,7 @@ from runtimes.gateway.http_connection import HttpConnection
 from runtimes.gateway.pipes import Pipe, PrefixedPipe, TlsPipe, pump
 from runtimes.gateway.relay import Relay, send_denial
 from runtimes.gateway.route import Route, SessionPolicy
+from runtimes.gateway.upstream import Upstream
 from runtimes.protocol.leases import DEFAULT_PORTS, Denied
 
 # SSH and mail servers speak first. A client that is silent for this long is taken to be waiting for one.
@@ -22,13 +24,14 @@ FIRST_BYTE_SECONDS = 1.0
 HALF_CLOSED_SECONDS = 60
 
 _HTTP_START = re.compile(rb"[A-Z]{3,10} (/|\*|https?:)")
+_HTTP2_START = b"PRI * HTTP/2.0"
 
 
 async def serve(pipe: Pipe, policy: SessionPolicy, route: Route) -> None:
     """Returns when the connection has ended in good order, and raises OSError when it was cut off."""
     client = HttpConnection(pipe, h11.SERVER)
     try:
-        last = await Relay(client, policy, route).serve(await client.next_event())
+        last = await Relay(client, policy, route).serve()
         if isinstance(last, h11.Request):
             await _connect(client, last, policy, route)
     except h11.ProtocolError as error:
@@ -81,19 +84,51 @@ async def _serve_tunnel(
         if server:
             server.close()
         route.tunnelled = False
-        await _relay(client, to, policy, route, tls=False)
+        if first.startswith(_HTTP2_START):
+            await _serve_http2(client, to, policy, route, tls=False)
+        else:
+            await Relay(HttpConnection(client, h11.SERVER), policy, route, fixed=to).serve()
     elif server is None:
-        checked = await _require_matching_sni(client, to)
-        secured = await TlsPipe(checked, policy.authority.context_for(to.host)).handshake()
-        await _relay(secured, to, policy, route, tls=True)
-        await secured.write_eof()
+        await _serve_tls(await _require_matching_sni(client, to), to, policy, route)
     else:
         await first_of(pump(server, client), _pump_checked(client, server, to))
 
 
-async def _relay(pipe: Pipe, to: Destination, policy: SessionPolicy, route: Route, *, tls: bool) -> None:
-    client = HttpConnection(pipe, h11.SERVER)
-    await Relay(client, policy, route, fixed=to, tls=tls).serve(await client.next_event())
+async def _serve_tls(client: Pipe, to: Destination, policy: SessionPolicy, route: Route) -> None:
+    """The server chooses the version of HTTP, as it would with no gateway, so nothing is translated."""
+    context_for = partial(policy.authority.context_for, to.host)
+    offered, client = await client_hello.offers_http2(client, context_for(http2=True))
+    opened: Upstream | Denied | None = None
+    with ExitStack() as stack:
+        try:
+            if offered:
+                opened = await upstream.connect(to, private=policy.lease().admit(to), tls=True, http2=True)
+                stack.callback(opened.pipe.close)
+        except Denied as denial:
+            # It can be told only in answer to a request.
+            opened = denial
+        chosen = opened if isinstance(opened, Upstream) and opened.http2 else None
+        secured = await TlsPipe(client, context_for(http2=bool(chosen))).handshake()
+        if secured.http2:
+            await _serve_http2(secured, to, policy, route, tls=True, opened=chosen)
+        else:
+            await Relay(HttpConnection(secured, h11.SERVER), policy, route, fixed=to, tls=True).serve(opened)
+    await secured.write_eof()
+
+
+async def _serve_http2(
+    client: Pipe,
+    to: Destination,
+    policy: SessionPolicy,
+    route: Route,
+    *,
+    tls: bool,
+    opened: Upstream | None = None,
+) -> None:
+    # h2 would slow the node's start.
+    from runtimes.gateway.http2_relay import Http2Relay
+
+    await Http2Relay(client, policy, route, to, tls=tls).serve(opened)
 
 
 async def _pump_checked(client: Pipe, server: Pipe, to: Destination) -> None:

@@ -11,15 +11,14 @@ import h11
 
 from runtimes.base.hosts import Destination
 from runtimes.base.waiting import first_of
-from runtimes.gateway import forwarding, headers, upstream, websocket
+from runtimes.gateway import forwarding, responses, upstream, websocket
 from runtimes.gateway.forwarding import Prepared, Request, bad_request, parse_destination, withheld
-from runtimes.gateway.headers import Header, SecretSwap
+from runtimes.gateway.headers import Header
 from runtimes.gateway.http_connection import HttpConnection
-from runtimes.gateway.mirror_requests import MirrorRequest
 from runtimes.gateway.pipes import pump
-from runtimes.gateway.redaction import Unredactable, redact
-from runtimes.gateway.responses import RedactedResponse
+from runtimes.gateway.redaction import Unredactable
 from runtimes.gateway.route import Route, SessionPolicy
+from runtimes.gateway.upstream import Upstream
 from runtimes.protocol.leases import Denied
 
 # apt leaves a source's login in the URL, and sends it as a header too.
@@ -60,11 +59,16 @@ class Relay:
         self._server: HttpConnection | None = None
         self._proxy_headers: list[Header] | None = None
         self._idle_read: asyncio.Task[bytes] | None = None
+        self._failure: Denied | None = None
         self._reused = self._head_sent = False
 
-    async def serve(self, request: object) -> object:
-        """Serve requests, starting with this event. Returns the last event, which may be a CONNECT."""
+    async def serve(self, opened: Upstream | Denied | None = None) -> object:
+        """Returns the last event, which may be a CONNECT. `opened` came of connecting to `fixed` early."""
+        if isinstance(opened, Upstream):
+            self._idle_read = asyncio.create_task(self._read_while_idle(self._use(opened)))
+        self._failure = opened if isinstance(opened, Denied) else None
         try:
+            request = await self._client.next_event()
             while isinstance(request, h11.Request) and request.method != b"CONNECT":
                 if not await self._answer(request):
                     return None
@@ -121,22 +125,23 @@ class Relay:
     async def _connect_upstream(self, to: Destination, tls: bool, private: bool) -> None:
         """Connect to the server, or reuse the idle connection."""
         route = self._route
+        if self._failure:
+            raise self._failure
         if self._idle_read and not self._idle_read.done() and (route.to, route.tls) == (to, tls):
             idle_read, self._idle_read = self._idle_read, None
             idle_read.cancel()
             await asyncio.wait([idle_read])
-            self._reused = True
             return
         self._close_upstream()
         route.to, route.tls, route.public = to, tls, True
         route.secret_ids.clear()
-        connected = await upstream.connect(to, private=private, tls=tls)
-        self._server, self._proxy_headers = (
-            HttpConnection(connected.pipe, h11.CLIENT),
-            connected.proxy_headers,
-        )
-        route.public, self._reused = connected.public, False
-        route.proxied = connected.proxy_headers is not None
+        self._use(await upstream.connect(to, private=private, tls=tls))
+
+    def _use(self, connected: Upstream) -> HttpConnection:
+        self._server = HttpConnection(connected.pipe, h11.CLIENT)
+        self._proxy_headers, self._reused = connected.proxy_headers, False
+        self._route.public, self._route.proxied = connected.public, connected.proxy_headers is not None
+        return self._server
 
     async def _exchange(self, prepared: Prepared) -> bool:
         client, server, swap, outgoing = self._client, self._server, prepared.swap, prepared.request
@@ -149,7 +154,7 @@ class Relay:
         # Both at once: a server may answer before it has read the body, or ask for it with a 100.
         sending = asyncio.create_task(self._send_body(outgoing.body, server))
         try:
-            switched = await self._forward_response(request, server, swap, prepared.mirror)
+            switched = await self._forward_response(server, prepared)
         finally:
             sending.cancel()
             (outcome,) = await asyncio.gather(sending, return_exceptions=True)
@@ -161,7 +166,7 @@ class Relay:
             await first_of(pump(near, far), back)
             return False
         if server.start_next() and not server.http.trailing_data[0]:
-            self._idle_read = asyncio.create_task(self._read_while_idle(server))
+            self._idle_read, self._reused = asyncio.create_task(self._read_while_idle(server)), True
         return client.start_next()
 
     async def _send_body(self, body: AsyncIterator[bytes], server: HttpConnection) -> None:
@@ -179,31 +184,16 @@ class Relay:
             server.pipe.close()
             raise
 
-    async def _forward_response(
-        self, request: h11.Request, server: HttpConnection, swap: SecretSwap, mirror: MirrorRequest
-    ) -> bool:
+    async def _forward_response(self, server: HttpConnection, prepared: Prepared) -> bool:
         """True if the connection has become a websocket."""
-        while isinstance(head := await server.next_event(), h11.InformationalResponse | h11.Response):
-            swap.note_status(head.status_code)
-            swap.extra = mirror.patterns(head.status_code)
-            fields = swap.redact(headers.for_next_hop(head.headers.raw_items()))
-            if isinstance(head, h11.Response):
-                reason = redact(head.reason, swap.patterns())
-                swap.extra = mirror.body_patterns(head.status_code, fields)
-                if swap.extra:
-                    # To keep a long page's length, the placeholders in its links would be cut or padded.
-                    fields = [field for field in fields if field[0].lower() != b"content-length"]
-                head = h11.Response(status_code=head.status_code, reason=reason, headers=fields)
-                if swap.redacts:
-                    await RedactedResponse(server, self._client, swap).forward(request, head)
-                else:
-                    await self._client.send(head)
-                    await server.forward_body_to(self._client)
-                return False
-            await self._client.send(h11.InformationalResponse(status_code=head.status_code, headers=fields))
+        while isinstance(head := await server.next_event(), h11.InformationalResponse):
+            await self._client.send(responses.redacted_interim(head, prepared))
             if head.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
                 return True
-        raise ConnectionError("The server hung up.")
+        if not isinstance(head, h11.Response):
+            raise ConnectionError("The server hung up.")
+        await responses.forward(head, server, self._client, prepared)
+        return False
 
     @staticmethod
     async def _read_while_idle(server: HttpConnection) -> bytes:

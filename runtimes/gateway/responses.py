@@ -1,20 +1,23 @@
-"""Forwards a response from a credential's host without the secrets in its body.
+"""Forwards a response without the secrets in it, whatever the version of HTTP.
 
 Replacing a secret changes the body's length and its compressed bytes, yet the head goes first.
 So the gateway reads ahead a little before it chooses how to send the rest.
 """
 
 import asyncio
+import itertools
 import re
 from http import HTTPStatus
 
 import h11
 
 from runtimes.base.sizes import MIB
+from runtimes.gateway import grpc
 from runtimes.gateway.content_coding import Decoder, Encoder, coding_of
-from runtimes.gateway.headers import SecretSwap, listed
-from runtimes.gateway.http_connection import HttpConnection
-from runtimes.gateway.redaction import Redactor, Unredactable
+from runtimes.gateway.forwarding import Prepared, Request
+from runtimes.gateway.headers import Header, SecretSwap, for_next_hop, listed
+from runtimes.gateway.http_connection import Peer
+from runtimes.gateway.redaction import Redactor, Unredactable, redact
 
 READ_AHEAD_BYTES = MIB
 READ_AHEAD_SECONDS = 1.0
@@ -23,8 +26,38 @@ STREAM_READ_AHEAD_SECONDS = 0.1
 # The end of an unfinished line waits this long for more: see Redactor.feed.
 PAUSE_SECONDS = 1.0
 STREAM_PAUSE_SECONDS = 0.05
+# A gRPC message up to this size goes on whole or not at all, so that a denial can follow the last one.
+WHOLE_MESSAGE_BYTES = 64 * 1024
 
 _TEXT = re.compile(rb"text/|[^;]*(json|xml|javascript|yaml)")
+
+
+def _redacted_fields(head: h11.InformationalResponse | h11.Response, prepared: Prepared) -> list[Header]:
+    prepared.swap.note_status(head.status_code)
+    prepared.swap.extra = prepared.mirror.patterns(head.status_code)
+    return _redacted(for_next_hop(head.headers.raw_items()), prepared.swap)
+
+
+def _redacted(fields: list[Header], swap: SecretSwap) -> list[Header]:
+    return swap.redact(grpc.redact_binary(fields, swap.patterns())) if fields else []
+
+
+def redacted_interim(head: h11.InformationalResponse, prepared: Prepared) -> h11.InformationalResponse:
+    return h11.InformationalResponse(status_code=head.status_code, headers=_redacted_fields(head, prepared))
+
+
+async def forward(head: h11.Response, server: Peer, client: Peer, prepared: Prepared) -> None:
+    """Raises Unredactable, before or after sending the head."""
+    swap, fields = prepared.swap, _redacted_fields(head, prepared)
+    reason, for_head = redact(head.reason, swap.patterns()), swap.extra
+    swap.extra = prepared.mirror.body_patterns(head.status_code, fields)
+    if swap.extra:
+        # To keep a long page's length, the placeholders in its links would be cut or padded.
+        fields = [field for field in fields if field[0].lower() != b"content-length"]
+    head = h11.Response(status_code=head.status_code, reason=reason, headers=fields)
+    trailers = await _Body(server, client, swap).forward(prepared.request, head)
+    swap.extra = for_head
+    await client.send(h11.EndOfMessage(headers=_redacted(trailers, swap) if client.takes_trailers else []))
 
 
 class _Checker:
@@ -58,22 +91,32 @@ class _Checker:
         return passed
 
 
-class RedactedResponse:
-    def __init__(self, server: HttpConnection, client: HttpConnection, swap: SecretSwap) -> None:
+class _Body:
+    def __init__(self, server: Peer, client: Peer, swap: SecretSwap) -> None:
         self._server, self._client, self._swap = server, client, swap
         self._end: h11.EndOfMessage | None = None
         # What was read ahead, and how much of it the checker has passed.
         self._ahead, self._ahead_passed = bytearray(), 0
         self._pause_seconds, self._paused = PAUSE_SECONDS, False
 
-    async def forward(self, request: h11.Request, head: h11.Response) -> None:
-        """`head` has been redacted. Raises Unredactable, before or after sending it."""
+    async def forward(self, request: Request, head: h11.Response) -> list[Header]:
+        """Sends `head`, which has been redacted, and the body. Returns the trailers."""
         fields, status = list(head.headers.raw_items()), head.status_code
         length = [] if listed(fields, b"transfer-encoding") else listed(fields, b"content-length")
-        if request.method == b"HEAD" or status in (204, 304) or length == [b"0"]:
+        if not self._swap.redacts or request.method == b"HEAD" or status in (204, 304) or length == [b"0"]:
             await self._client.send(head)
-            await self._server.forward_body_to(self._client)
-            return
+            while not self._end:
+                await self._write(await self._read())
+        elif status == HTTPStatus.OK and grpc.is_grpc(fields, or_web=True) and not coding_of(fields):
+            await self._client.send(head)
+            await self._send_messages(b"".join(listed(fields, b"grpc-encoding")))
+        else:
+            await self._send_redacted(request, head, sized=bool(length))
+        assert self._end
+        return list(self._end.headers.raw_items())
+
+    async def _send_redacted(self, request: Request, head: h11.Response, *, sized: bool) -> None:
+        fields, status = list(head.headers.raw_items()), head.status_code
         coding = coding_of(fields)
         partial = status == HTTPStatus.PARTIAL_CONTENT
         if partial and not b"".join(listed(fields, b"content-range")).startswith(b"bytes 0-"):
@@ -84,13 +127,13 @@ class RedactedResponse:
         offered = b",".join(listed(request.headers, b"accept-encoding"))
         decoded = not coding or (coding in offered and _TEXT.match(media_type))
         events = media_type.startswith(b"text/event-stream")
-        may_reframe = not partial and (events or status >= 400 or (not length and bool(decoded)))
+        may_reframe = not partial and (events or status >= 400 or (not sized and bool(decoded)))
 
-        if events or not length:
+        if events or not sized:
             self._pause_seconds = STREAM_PAUSE_SECONDS
         checker, found = _Checker(coding, self._swap), False
-        if not events and (coding or (length and not partial)):
-            seconds = STREAM_READ_AHEAD_SECONDS if may_reframe and not length else READ_AHEAD_SECONDS
+        if not events and (coding or (sized and not partial)):
+            seconds = STREAM_READ_AHEAD_SECONDS if may_reframe and not sized else READ_AHEAD_SECONDS
             found = await self._read_ahead(head, checker, seconds)
 
         if found and partial:
@@ -105,7 +148,6 @@ class RedactedResponse:
         else:
             await self._client.send(head)
             await self._send_rewritten(None, keep_length=True)
-        await self._send_trailers()
 
     async def _read_ahead(self, head: h11.Response, checker: _Checker, seconds: float) -> bool:
         """True if there is a secret."""
@@ -179,8 +221,46 @@ class RedactedResponse:
         if data:
             await self._client.send(h11.Data(data=bytes(data)))
 
-    async def _send_trailers(self) -> None:
-        assert self._end
-        takes_them = self._client.http.their_http_version == b"1.1"
-        trailers = self._swap.redact(list(self._end.headers.raw_items())) if takes_them else []
-        await self._client.send(h11.EndOfMessage(headers=trailers))
+    async def _send_messages(self, encoding: bytes) -> None:
+        """gRPC's. Each keeps its length, or its prefix and the lengths within protobuf would be wrong."""
+        for count in itertools.count(1):
+            prefix = b""
+            while len(prefix) < grpc.PREFIX_BYTES:
+                if not (more := await self._read_at_most(grpc.PREFIX_BYTES - len(prefix))):
+                    if prefix:
+                        raise Unredactable("Its last gRPC message is cut short.")
+                    return
+                prefix += more
+            await self._send_message(prefix, encoding)
+            if not count % 64:
+                await asyncio.sleep(0)
+
+    async def _send_message(self, prefix: bytes, encoding: bytes) -> None:
+        flags, left, output = prefix[0] & ~grpc.WEB_TRAILERS, int.from_bytes(prefix[1:]), bytearray(prefix)
+        if flags not in (0, grpc.COMPRESSED):
+            raise Unredactable("It is not a series of gRPC messages.")
+        if flags and encoding not in (b"gzip", b"deflate"):
+            raise Unredactable("Its grpc-encoding is neither gzip nor deflate.")
+        checker = _Checker(encoding, self._swap) if flags else None
+        redactor, data = Redactor(self._swap.patterns, keep_length=True), prefix
+        while data:
+            data = await self._read_at_most(left)
+            if left and not data:
+                raise Unredactable("Its last gRPC message is cut short.")
+            left -= len(data)
+            if not checker:
+                output += redactor.feed(data, last=not left, more_soon=True) if data else b""
+            elif (passed := await checker.feed(data, last=not data)) is None:
+                raise Unredactable("A secret turned up in a compressed gRPC message.")
+            else:
+                output += passed
+            if len(output) > WHOLE_MESSAGE_BYTES or not data:
+                await self._write(output)
+                output.clear()
+
+    async def _read_at_most(self, count: int) -> bytes:
+        while count and not self._ahead and not self._end:
+            self._ahead += await self._read()
+        data = bytes(self._ahead[:count])
+        del self._ahead[:count]
+        return data

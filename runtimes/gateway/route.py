@@ -9,6 +9,7 @@ from runtimes.base.hosts import Destination
 from runtimes.base.request_rules import RequestLine
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.known_secrets import KnownSecrets
+from runtimes.gateway.stream_budget import StreamBudget
 from runtimes.protocol.leases import Denied, Lease, Secret
 
 
@@ -17,6 +18,7 @@ class SessionPolicy(Protocol):
 
     authority: Authority
     known_secrets: KnownSecrets
+    stream_budget: StreamBudget
     # The ids of the lease's `one_requests` that have been made.
     spent: set[UUID]
 
@@ -44,6 +46,13 @@ class Route:
     secret_ids: set[str] = field(default_factory=set)
     # The latest request and the secrets that it carries, so that narrower limits end a long response too.
     request: tuple[RequestLine, set[str]] | None = None
+    # Each HTTP/2 stream has a route of its own, here under the function that ends it.
+    streams: dict[Callable[[], None], "Route"] = field(default_factory=dict)
+
+    def end_streams_outside(self, lease: Lease) -> None:
+        for end, route in self.streams.items():
+            if not route.allowed_by(lease):
+                end()
 
     def allowed_by(self, lease: Lease) -> bool:
         if self.to is None:

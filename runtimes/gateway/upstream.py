@@ -39,6 +39,7 @@ class Upstream:
     public: bool
     # Set when the pipe leads to the host's own proxy, which wants whole URLs and these headers.
     proxy_headers: list[Header] | None = field(default=None, repr=False)
+    http2: bool = False
 
 
 @cache
@@ -64,12 +65,12 @@ def _certificates_in(path: Path) -> list[str]:
 
 
 @cache
-def client_context() -> ssl.SSLContext:
+def client_context(*, http2: bool = False) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
     if trusted := trusted_certificates():
         context.load_verify_locations(cadata=trusted)
-    context.set_alpn_protocols(["http/1.1"])
+    context.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1"])
     return context
 
 
@@ -87,12 +88,17 @@ def all_public(found: list[str]) -> bool:
     return all(addresses.is_public(address) and not addresses.is_this_machine(address) for address in found)
 
 
-async def connect(to: Destination, *, private: bool, tls: bool = False, tunnel: bool = False) -> Upstream:
-    """`private` admits non-public addresses. `tls` verifies the server; a `tunnel` carries any bytes."""
+async def connect(
+    to: Destination, *, private: bool, tls: bool = False, tunnel: bool = False, http2: bool = False
+) -> Upstream:
+    """`private` admits non-public addresses. `tls` verifies the server; a `tunnel` carries any bytes.
+
+    With `http2`, the server may choose that protocol.
+    """
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             upstream = await _connect(to, private, tunnel=tls or tunnel)
-            return await _secure(upstream, to) if tls else upstream
+            return await _secure(upstream, to, http2=http2) if tls else upstream
     except ssl.SSLCertVerificationError as error:
         detail = f"The certificate of {to} cannot be trusted: {error.verify_message}."
         raise Denied("bad_certificate", f"{detail} See STOCKADE_EXTRA_CA.", status=502) from None
@@ -105,13 +111,13 @@ async def connect(to: Destination, *, private: bool, tls: bool = False, tunnel: 
         raise Denied("unreachable", f"No connection to {to}: {cause}.", status=502) from None
 
 
-async def _secure(upstream: Upstream, to: Destination) -> Upstream:
+async def _secure(upstream: Upstream, to: Destination, *, http2: bool = False) -> Upstream:
     try:
-        pipe = await TlsPipe(upstream.pipe, client_context(), server_name=to.host).handshake()
+        pipe = await TlsPipe(upstream.pipe, client_context(http2=http2), server_name=to.host).handshake()
     except BaseException:
         upstream.pipe.close()
         raise
-    return Upstream(pipe, upstream.public)
+    return Upstream(pipe, upstream.public, http2=pipe.http2)
 
 
 async def _connect(to: Destination, private: bool, *, tunnel: bool) -> Upstream:

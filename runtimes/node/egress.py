@@ -19,6 +19,7 @@ from runtimes.gateway import proxy
 from runtimes.gateway.certificates import Authority
 from runtimes.gateway.known_secrets import KnownSecrets
 from runtimes.gateway.route import Route
+from runtimes.gateway.stream_budget import StreamBudget
 from runtimes.node.batching import Batcher
 from runtimes.node.commands import Commands
 from runtimes.protocol.errors import NodeError
@@ -83,7 +84,7 @@ class Owner(Protocol):
 class Egress:
     def __init__(self, session: Owner, authority: Authority) -> None:
         self._session, self.authority = session, authority
-        self.known_secrets = KnownSecrets()
+        self.known_secrets, self.stream_budget = KnownSecrets(), StreamBudget()
         # Leases go on listing an allowance until the report of its use has been read.
         self.spent: set[UUID] = set()
         self._pipes: set[GuestPipe] = set()
@@ -128,6 +129,8 @@ class Egress:
         for pipe in self._pipes:
             if lease is None or not pipe.route.allowed_by(lease):
                 pipe.release()
+            else:
+                pipe.route.end_streams_outside(lease)
         self._changes.notify()
 
     async def drain(self) -> None:
