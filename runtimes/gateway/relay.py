@@ -105,7 +105,9 @@ class Relay:
     async def _body(self) -> AsyncIterator[bytes]:
         """Trailers do not go on: they would be headers that nothing has checked."""
         if not self._head_sent and self._client.http.they_are_waiting_for_100_continue:
-            await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
+            await self._client.send(
+                h11.InformationalResponse(status_code=100, reason=b"Continue", headers=[])
+            )
         while isinstance(event := await self._client.next_event(), h11.Data):
             yield event.data
 

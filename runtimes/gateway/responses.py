@@ -43,7 +43,10 @@ def _redacted(fields: list[Header], swap: SecretSwap) -> list[Header]:
 
 
 def redacted_interim(head: h11.InformationalResponse, prepared: Prepared) -> h11.InformationalResponse:
-    return h11.InformationalResponse(status_code=head.status_code, headers=_redacted_fields(head, prepared))
+    # Without the word, older AWS CLIs take it for the final response, and never send the body.
+    reason = b"Continue" if head.status_code == HTTPStatus.CONTINUE else b""
+    fields = _redacted_fields(head, prepared)
+    return h11.InformationalResponse(status_code=head.status_code, reason=reason, headers=fields)
 
 
 async def forward(head: h11.Response, server: Peer, client: Peer, prepared: Prepared) -> None:
