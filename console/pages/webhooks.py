@@ -15,7 +15,6 @@ from console.pages.base import (
     page,
     paginate,
     post_data,
-    redirect_back,
     refusals_as_messages,
     render_page,
 )
@@ -24,7 +23,7 @@ from sessions.core.idempotency import Once
 from sessions.models import Webhook
 from sessions.webhooks import kinds, managing
 
-SUGGESTED = ["review_requested", "job_failed", "memory_lost", "renewal_failed"]
+SUGGESTED = ["review_requested", "job_failed", "memory_lost", "renewal_stopped"]
 
 
 class WebhookForm(Form):
@@ -132,7 +131,7 @@ def redeliver(request: UserRequest, slug: str, webhook_id: str, delivery_id: str
     webhook = _webhook(request, slug, webhook_id)
     managing.redeliver(managing.delivery_for(webhook, delivery_id), actor=request.actor)
     messages.success(request, "It will be sent again.")
-    return redirect_back(request, "sessions")
+    return redirect("webhook", slug, webhook.id)
 
 
 @page("POST")

@@ -29,7 +29,7 @@ class Webhook(models.Model):
 
     # The id of the last audit event that has been turned into deliveries.
     cursor = models.BigIntegerField()
-    # A worker is sending to it. Afterwards, when it last did.
+    # A worker is sending to it, or it rests after a failure. Afterwards, it orders the turns.
     claimed_until = models.DateTimeField(default=timezone.now)
     # Of its latest attempt.
     error = models.TextField(blank=True)

@@ -70,17 +70,17 @@ KINDS = {
     "session_quarantined": Kind("Session quarantined", ("reason",), _SESSION),
     "session_ended": Kind("Session deleted", ("reason",), _SESSION),
     "egress_denied": Kind("Connection denied", ("reason",), "/tenants/{tenant}/network"),
-    "renewal_failed": Kind("Credential renewal failed", ("credential",), _CREDENTIALS),
-    "renewal_recovered": Kind("Credential renewal recovered", ("credential",), _CREDENTIALS),
+    "renewal_failed": Kind("Credential renewal failed", ("credential", "owner"), _CREDENTIALS),
+    "renewal_stopped": Kind("Credential renewal failed for good", ("credential", "owner"), _CREDENTIALS),
+    "renewal_recovered": Kind("Credential renewal recovered", ("credential", "owner"), _CREDENTIALS),
     "template_ready": Kind("Template ready", ("template", "name"), _TEMPLATE),
     "template_failed": Kind("Template failed to build", ("template", "name", "reason"), _TEMPLATE),
     "member_added": Kind("Member added", ("username", "role"), _MEMBERS),
     "member_removed": Kind("Member removed", ("username",), _MEMBERS),
     "role_changed": Kind("Role changed", ("username", "role"), _MEMBERS),
 }
-# Nothing subscribes to it: it goes to one webhook, on request.
-TEST = "webhook_tested"
-_ALL = KINDS | {TEST: Kind("Test message", ("webhook",), "/tenants/{tenant}/webhooks/{webhook}")}
+# Nothing subscribes to a test: it goes to one webhook, on request.
+_ALL = KINDS | {"webhook_tested": Kind("Test message", ("webhook",), "/tenants/{tenant}/webhooks/{webhook}")}
 
 
 def named(name: str) -> Kind:

@@ -20,7 +20,7 @@ from sessions.core.idempotency import Once, without_key
 from sessions.egress import vault
 from sessions.models import Delivery, Event, Member, Role, Tenant, Webhook
 from sessions.webhooks import messages, outbox
-from sessions.webhooks.kinds import KINDS, TEST
+from sessions.webhooks.kinds import KINDS
 
 MAX_WEBHOOKS = 20
 MAX_URL_LENGTH = 2000
@@ -171,7 +171,8 @@ def send_test(webhook: Webhook, *, actor: Actor) -> Delivery:
     if not outbox.room_in(webhook):
         detail = f"{outbox.MAX_PENDING} messages are already waiting. Redeliver one of those instead."
         raise TooMany("too_many_deliveries", detail)
-    delivery = messages.delivery_for(webhook, TEST, _record(TEST, webhook, actor))
+    event = _record("webhook_tested", webhook, actor)
+    delivery = messages.delivery_for(webhook, event.kind, event)
     assert delivery
     delivery.save(force_insert=True)
     return delivery

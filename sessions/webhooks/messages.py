@@ -17,6 +17,7 @@ _IN_SLACK = {
     "session_name": "session",
     "name": "template",
     "credential": "credential",
+    "owner": "owner",
     "username": "member",
     "role": "role",
     "artifacts": "files",

@@ -25,6 +25,8 @@ RETRY_SECONDS = (5, 30, 300, 1800, *(hours * 3600 for hours in (2, 5, 10, 14, 20
 JITTER = 0.1
 # One request, and time to store the answer. After this, a killed worker's delivery is sent again.
 CLAIM = timedelta(seconds=fetch.SECONDS + 5)
+# After a failure. A full queue for a dead receiver would otherwise keep the database busy.
+REST = timedelta(seconds=5)
 POLL_SECONDS = 0.5
 # While there is no webhook at all, in case the wake-up for the first is lost or goes to another worker.
 IDLE_POLL_SECONDS = 60
@@ -59,8 +61,8 @@ def _active() -> QuerySet[Webhook]:
     return Webhook.objects.filter(OWNER_MANAGES, gone=False, tenant__active=True)
 
 
-def send_due() -> list[threading.Thread]:
-    """One pass. It returns the senders that are at work, without waiting for them."""
+def send_due() -> None:
+    """One pass. It waits for no receiver."""
     outbox.read_events()
     _senders[:] = [sender for sender in _senders if sender.is_alive()]
     now = timezone.now()
@@ -69,7 +71,6 @@ def send_due() -> list[threading.Thread]:
         if len(_senders) < (MAX_SENDERS // 2 if webhook.error else MAX_SENDERS) and _claim(webhook):
             _senders.append(threading.Thread(target=_take_turn, args=[webhook], daemon=True))
             _senders[-1].start()
-    return list(_senders)
 
 
 def _claim(webhook: Webhook) -> bool:
@@ -81,14 +82,13 @@ def _claim(webhook: Webhook) -> bool:
 
 
 def _take_turn(webhook: Webhook) -> None:
-    """It ends at a failure, so that a receiver in trouble gets at most one request in each pass."""
     end = time.monotonic() + TURN_SECONDS
     try:
         while _send_next(webhook) and time.monotonic() < end and _claim(webhook):
             pass
         outbox.forget_oldest(webhook)
         ours = Webhook.objects.filter(pk=webhook.pk, claimed_until=webhook.claimed_until)
-        ours.update(claimed_until=timezone.now())
+        ours.update(claimed_until=timezone.now() + (REST if webhook.error else timedelta()))
     except Exception:
         log.exception("Webhook %s could not be sent", webhook.pk)
     finally:
@@ -145,6 +145,7 @@ def _store_attempt(webhook: Webhook, delivery: Delivery, status: int | None, err
     else:
         wait = timedelta(seconds=RETRY_SECONDS[delivery.failures] * random.uniform(1, 1 + JITTER))
         row.update(failures=delivery.failures + 1, next_attempt_at=now + wait)
+    webhook.error = error
     Webhook.objects.filter(pk=webhook.pk).update(error=error, gone=status == 410)
     if status == 410:
         audit.record(

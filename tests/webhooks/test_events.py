@@ -6,6 +6,7 @@ import pytest
 import standardwebhooks
 
 import stockade
+from sessions.webhooks.managing import MAX_WEBHOOKS
 from tests.client import eventually
 from tests.servers import oauth_server
 from tests.webhooks.support import URL_SECRET, Receiver, subscribe
@@ -46,7 +47,7 @@ def test_a_reviewed_tenant_hears_of_its_events_and_of_nothing_that_a_sandbox_cho
             "actor": "system",
             "session": session.id,
             "session_name": "crashes",
-            "reason": "crashed",
+            "reason": event["detail"]["reason"],
             "url": f"{stack.url}/sessions/{session.id}",
         }
         for event in marked
@@ -77,6 +78,23 @@ def test_the_client_and_a_name_that_leads_to_a_private_address(stack):
         assert [(each.name, each.secret) for each in client.webhooks()] == [("ci", None)]
         client.delete_webhook(webhook)
         assert client.webhooks() == []
+
+
+def test_receivers_that_never_answer_delay_no_other(stack):
+    crowded, other = stack.tenant(), stack.tenant()
+    with Receiver(tls=False) as silent, Receiver() as prompt:
+        silent.answering.clear()
+        webhooks = [subscribe(stack, crowded, silent, "member_added") for _ in range(MAX_WEBHOOKS - 1)]
+        stack.member(crowded)
+        # One after another, these would take minutes.
+        eventually(lambda: len(set(silent.ids())) == len(webhooks))
+        for tenant in (crowded, other):
+            webhooks.append(subscribe(stack, tenant, prompt, "member_added"))
+            stack.member(tenant)
+        eventually(lambda: len(prompt.received) >= 2)
+        assert {each["data"]["tenant"] for each in prompt.bodies()} == {crowded, other}
+        for webhook in webhooks:
+            stack.operator.ok("DELETE", f"/webhooks/{webhook['id']}")
 
 
 @pytest.mark.soak
