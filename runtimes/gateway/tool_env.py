@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+# The guest agent sets the other tools' variables. These come from here, to reach old snapshots too.
+_TRUST = dict.fromkeys(("CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"), "/run/stockade/ca-certificates.crt")
+
 
 class Placeholder(NamedTuple):
     variable: str
@@ -12,7 +15,7 @@ class Placeholder(NamedTuple):
 
 def environment(placeholders: list[Placeholder]) -> dict[str, str]:
     """Each placeholder, and for git a helper that gives it as the password of its hosts."""
-    env = {placeholder.variable: placeholder.text for placeholder in placeholders}
+    env = _TRUST | {placeholder.variable: placeholder.text for placeholder in placeholders}
     # One for each origin, or git would send the first one's password with the last one's user name.
     logins = {origin: each for each in sorted(placeholders, reverse=True) for origin in each.origins}
     settings = [

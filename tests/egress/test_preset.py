@@ -116,6 +116,19 @@ def test_pip_installs_through_mirrors_whose_pages_repeat_their_secrets(mirrored)
     assert not [secret for secret in SECRETS if secret in said]
 
 
+def test_the_preset_allows_downloads_and_audits_only(mirrored):
+    requests = {
+        "${NPM_CONFIG_REGISTRY}@scope%2fname": "",
+        "${NPM_CONFIG_REGISTRY}-/npm/v1/security/advisories/bulk --json {}": "",
+        "${NPM_CONFIG_REGISTRY}-/npm/v1/security/../../../x --path-as-is -d x": "not_permitted",
+        "${NPM_CONFIG_REGISTRY}fourth -X PUT": "not_permitted",
+        "$PIP_INDEX_URL -F content=x": "not_permitted",
+    }
+    options = "-so /dev/null -w '%header{stockade-denied},'"
+    said = mirrored.session.sh("curl " + " --next ".join(f"{options} {each}" for each in requests))
+    assert said.split(",")[:-1] == list(requests.values())
+
+
 def test_apt_follows_the_hosts_mirror_and_needs_no_update(mirrored):
     """The image was built from another mirror."""
     source, session, seen = mirrored.source, mirrored.session, mirrored.apt.seen

@@ -1,5 +1,6 @@
 """The matcher of methods and paths, as pure functions."""
 
+import asyncio
 import posixpath
 import random
 import re
@@ -8,7 +9,10 @@ from urllib.parse import unquote
 
 import pytest
 
+from runtimes.base.hosts import Destination
 from runtimes.base.request_rules import RequestLine, literal_pattern, normal_methods, normal_paths
+from runtimes.gateway import form_overrides
+from runtimes.protocol.leases import Denied, Lease, Rule
 
 
 def line(target, method="GET", **headers):
@@ -158,3 +162,57 @@ def test_a_literal_pattern_matches_its_path_alone():
 def test_many_wildcards_do_not_backtrack():
     """With backtracking this would not end."""
     assert not line("/a" * 4000).within([], normal_paths(["/**/a" * 15 + "/b"]))
+
+
+def passes_on(kind, body, size):
+    """What the server gets of a body that arrives in pieces of this size, or None if all of it."""
+
+    async def pieces():
+        for start in range(0, len(body), size):
+            yield body[start : start + size]
+
+    async def read():
+        received = b""
+        try:
+            async for data in form_overrides.guard([(b"Content-Type", kind)], pieces(), Denied("", "")):
+                received += data
+        except Denied:
+            return received
+        assert received == body
+        return None
+
+    return asyncio.run(read())
+
+
+@pytest.mark.parametrize("size", [1, 7, 9999])
+def test_an_override_in_a_body_is_stopped_before_its_value(size):
+    form, multipart = b"application/x-www-form-urlencoded", b"multipart/form-data; boundary=b"
+    for kind, body in [
+        (form, b"_method=PUT"),
+        (b"", b"a=1&%5F%6dethod=PUT"),
+        (multipart, b"Content-Disposition: form-data;" + b" " * 600 + b'name="_method"\r\n\r\nPUT'),
+        (b"application/json", b'{"a": 1, "\\u005fmethod" : "PUT"}'),
+    ]:
+        assert b"PUT" not in passes_on(kind, body, size)
+    for kind, body in [
+        (form, b"payment_method=card&a=_method&code=x+_method%3D1"),
+        (multipart, b'\r\n\r\n<input name="_method">'),
+        (b"application/json", b'{"prompt": "{\\"_method\\": 1}"}'),
+        (b"application/octet-stream", b"_method=PUT"),
+    ]:
+        assert passes_on(kind, body, size) is None
+
+
+def test_only_a_rule_that_permits_a_request_lends_it_a_private_address():
+    to = Destination("a.example.com", 443)
+
+    def lease(*rules):
+        return Lease(1, 1, 0, rules=[Rule(to.host, None, private, methods) for private, methods in rules])
+
+    mixed = lease((True, ["GET"]), (False, []))
+    assert mixed.inspects(to)
+    assert [mixed.admit_request(to, line("/", method)) for method in ("GET", "PUT")] == [True, False]
+    assert not lease((True, []), (False, ["GET"])).inspects(to)
+    assert not lease((False, []), (False, ["GET"])).inspects(to)
+    with pytest.raises(Denied, match="closest rule"):
+        lease((True, ["GET"]), (False, ["POST"])).admit_request(to, line("/", "PUT"))

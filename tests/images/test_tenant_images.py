@@ -179,6 +179,16 @@ def test_each_host_needs_a_rule_and_the_denial_names_it(stack, new_manager, regi
     assert [each["state"] for each in manager.ok("GET", "/images")["items"] if each["tenant"]] == ["ready"]
 
 
+def test_an_import_keeps_to_the_paths_of_a_rule(stack, new_manager, registry):
+    manager, source = new_manager(allowed=False), registry.push(TINY)
+    registry.allow(manager.tenant, *registry.servers[1:])
+    rule = {"host": registry.api.host, "port": registry.api.port, "private": True, "methods": ["GET"]}
+    stack.operator.ok("POST", f"/egress-rules?tenant={manager.tenant}", paths=["/v2/other/**"], **rule)
+    assert (imported(manager, source)["error"]["code"], registry.api.seen) == ("not_permitted", [])
+    stack.operator.ok("POST", f"/egress-rules?tenant={manager.tenant}", paths=["/v2/**"], **rule)
+    assert imported(manager, source)["state"] == "ready"
+
+
 def test_a_credential_goes_only_to_its_own_hosts(stack, manager, registry):
     registry.private, body = True, {"name": "tools", "source": registry.push(TINY), "credential": "login"}
     add_login(stack.member(manager.tenant), *registry.servers)
