@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, once, page_of
 from sessions.core.access import tenant_for
-from sessions.egress import credentials, egress_rules
+from sessions.egress import credentials, egress_rules, preset_credentials
 from sessions.egress.kinds import OPTIONS
 from sessions.models import Credential
 
@@ -69,11 +69,19 @@ class CredentialChanges(Body, KindFields):
 
 
 class NewCredential(CredentialChanges):
-    name: str
+    preset: str | None = Field(
+        None, description="One of `GET /credential-presets`. It fills in other fields."
+    )
+    add_rules: bool = Field(
+        True, description="With `preset`, for a manager: add a rule for each of its hosts that has none."
+    )
+    name: str | None = Field(None, description="Required without `preset`.")
     env: str | None = Field(
         None, description="The variable that holds the placeholder. `aws` and `github_app` have a default."
     )
-    kind: Literal["static", "oauth2", "aws", "github_app", "jwt"] = "static"
+    kind: Literal["static", "oauth2", "aws", "github_app", "jwt"] | None = Field(
+        None, description="Default: the preset's, or `static`."
+    )
 
 
 class CredentialOut(Schema, KindFields):
@@ -82,6 +90,7 @@ class CredentialOut(Schema, KindFields):
     owner: str
     shared: bool
     kind: str
+    preset: str | None
     env: str
     hosts: list[str]
     unallowed_hosts: list[str] = Field(description="Entries of `hosts` that no egress rule allows.")
@@ -111,6 +120,7 @@ def describe(found: list[Credential]) -> list[dict[str, Any]]:
         | {name: credential.options.get(name) for name in OPTIONS}
         | {
             "tenant": credential.tenant.slug,
+            "preset": credential.preset or None,
             "owner": credential.owner.name,
             "next_renewal_at": credential.renew_at,
             "renewal_error": credential.renewal_error or None,
@@ -129,9 +139,9 @@ def _look_up(request: Request, name: str, tenant: str | None, owner: str | None)
 @router.post("/credentials", response={201: CredentialOut}, openapi_extra=IDEMPOTENT)
 def create_credential(request: Request, body: NewCredential, tenant: str | None = None) -> Status[Any]:
     """If it needs a token, the first is fetched at once, and `renewal_error` says if that failed."""
-    created = credentials.create_credential(
-        tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **body.model_dump()
-    )
+    fields = body.model_dump(exclude_none=True, exclude=None if body.preset else {"add_rules"})
+    create = preset_credentials.create_from_preset if body.preset else credentials.create_credential
+    created = create(tenant_for(request.auth, tenant), actor=request.auth, once=once(request, body), **fields)
     return Status(201, describe([created])[0])
 
 

@@ -37,6 +37,8 @@ TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} 
     "credential_created": "Credential added",
     "egress_allowance_used": "One-time allowance used",
     "egress_allowed_once": "Denial allowed once",
+    "credential_test_started": "Credential test started",
+    "credential_tested": "Credential tested",
     "egress_denied": "Connection denied",
     "egress_rule_added": "Network rule added",
     "egress_rule_removed": "Network rule removed",

@@ -19,20 +19,29 @@ from console.pages.base import (
     render_page,
     safe_next_url,
 )
-from console.pages.denials import denial_rows, missing_rule
+from console.pages.denials import ALLOWED_MINUTES, denial_rows, missing_rule
+from console.pages.fields import MethodsField, PathsField, parsed
 from runtimes.base.hosts import Destination
 from sessions.core import access
 from sessions.core.errors import Invalid
-from sessions.egress import egress_rules, packages
+from sessions.egress import allowances, egress_rules, packages
 from sessions.models import Tenant
 
 
 class RuleForm(Form):
-    host = forms.CharField(
-        widget=forms.TextInput({"placeholder": "api.example.com or *.example.com", **NO_AUTOCORRECT})
-    )
+    host = forms.CharField(widget=forms.TextInput({"placeholder": "*.example.com", **NO_AUTOCORRECT}))
     port = forms.IntegerField(required=False, widget=forms.NumberInput({"placeholder": "80 and 443"}))
+    methods = MethodsField()
+    paths = PathsField()
     private = forms.BooleanField(label="Allow private addresses", required=False)
+
+    def arguments(self) -> dict[str, Any]:
+        return parsed(self, self.cleaned_data)
+
+
+def _is_open(tenant: Tenant, to: Destination, *, private: bool) -> bool:
+    unlimited = [rule for rule in egress_rules.in_force(tenant) if not rule.limited]
+    return egress_rules.allows(unlimited, to, private=private)
 
 
 def _add_rule(request: UserRequest, tenant: Tenant, **fields: Any) -> None:
@@ -49,7 +58,12 @@ def _add_rule(request: UserRequest, tenant: Tenant, **fields: Any) -> None:
         messages.info(request, f"There is already a rule for {places}. Nothing was changed.")
     else:
         also = ", with private addresses" if rule.private else ""
-        messages.success(request, f"A rule now allows {places}{also}.")
+        only = f", for {rule.limits}" if rule.limits else ""
+        messages.success(request, f"A rule now allows {places}{only}{also}.")
+        if not rule.preset and rule.limits and _is_open(tenant, to, private=rule.private):
+            messages.warning(
+                request, f"Another rule allows any request to {to}, so these limits do nothing yet."
+            )
 
 
 @page("GET", "POST")
@@ -59,7 +73,7 @@ def show_network(request: UserRequest, slug: str) -> HttpResponse:
     form = RuleForm(post_data(request))
     if form.is_valid():
         with form.refusals_as_errors():
-            _add_rule(request, tenant, **form.cleaned_data)
+            _add_rule(request, tenant, **form.arguments())
             return redirect("network", slug)
     rows = paginate(request, egress_rules.denials_for(actor).filter(session__tenant=tenant), order="-last_at")
     return render_page(
@@ -89,8 +103,27 @@ def allow(request: UserRequest, slug: str) -> HttpResponse:
         messages.error(request, f"{to} was not allowed. {missing.advice}")
     else:
         with refusals_as_messages(request):
-            _add_rule(request, tenant, **form.cleaned_data)
+            _add_rule(request, tenant, **form.arguments())
     return redirect(safe_next_url(request.POST.get("next", ""), reverse("network", args=[slug])))
+
+
+@page("POST")
+def allow_denial(request: UserRequest, denial_id: str) -> HttpResponse:
+    actor, private = request.actor, request.GET.get("private") == "true"
+    denial = allowances.denial_for(actor, denial_id)
+    tenant = access.tenant_for(actor, denial.session.tenant.slug, manage=True)
+    if (scope := request.GET.get("scope")) not in ("once", "always"):
+        raise Invalid("scope", "Choose once or always.")
+    with refusals_as_messages(request):
+        if scope == "once":
+            allowances.allow_once(denial, actor=actor, private=private)
+            messages.success(
+                request, f"Allowed once. The session can try again within {ALLOWED_MINUTES} minutes."
+            )
+        else:
+            rule = allowances.allow_always(denial, actor=actor, private=private)
+            messages.success(request, f"A rule now allows {rule}, for {rule.limits or 'any request'}.")
+    return redirect(safe_next_url(request.POST.get("next", ""), reverse("network", args=[tenant.slug])))
 
 
 @page("GET", "POST")

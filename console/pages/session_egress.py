@@ -28,7 +28,7 @@ def egress_summary(actor: Actor, session: Session) -> dict[str, Any]:
     refused = [
         one
         for one in denial_rows(actor, session.tenant, list(recent.order_by("-last_at")))
-        if not one.now_allowed
+        if not (one.now_allowed or one.allowed_once)
     ]
     return {
         "held": held,

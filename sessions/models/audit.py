@@ -26,6 +26,12 @@ class Event(OutlivesTenant):
         indexes = [
             *OutlivesTenant.Meta.indexes,
             models.Index(fields=["id"], condition=models.Q(revokes=True), name="revoking_events"),
+            # For the rate limit, which would otherwise read a tenant's whole trail under the write lock.
+            models.Index(
+                fields=["tenant", "at"],
+                condition=models.Q(kind="credential_test_started"),
+                name="credential_tests",
+            ),
         ]
 
     def __str__(self) -> str:

@@ -137,3 +137,51 @@ def test_a_managers_save_keeps_the_owners_credential_which_they_may_only_revoke(
     press(page, "Allow api.example.com:443")
     says(page, "A rule now allows api.example.com:443")
     expect(page.locator("main")).not_to_contain_text("No rule allows")
+
+
+def test_a_preset_adds_its_rule_and_a_denied_request_is_allowed_once_and_for_good(
+    stack, owner, page, operator_page
+):
+    with Server() as api:
+        page.goto(f"/tenants/{owner.tenant}/credentials/new")
+        follow(page, "Anthropic")
+        page.get_by_text("Variable, hosts and limits").click()
+        expect(page.get_by_label("Variable")).to_have_value("ANTHROPIC_API_KEY")
+        fill(page, Secret=SECRET, Hosts=api.authority)
+        press(page, "Add credential")
+        limits = "GET, POST on /v1/messages/**, /v1/models/**"
+        says(page, f"Ask a manager to allow it. The rule needs only {limits}.")
+        press(page, "Test anthropic")
+        says(page, f"The test failed. No rule allows {api.authority}")
+
+        operator = operator_page
+        operator.goto(f"/tenants/{owner.tenant}/credentials")
+        press(operator, f"Allow {api.authority}")
+        says(operator, f"A rule now allows {api.authority}, for {limits}.")
+        follow(operator, "Network")
+        fill(operator, Host=api.host, Port=str(api.port), Methods="get", Paths="/v1/models")
+        operator.get_by_label("Allow private").check()
+        press(operator, "Add rule")
+        says(operator, "Only GET on /v1/models")
+        press(page, "Test")
+        says(page, f"It works. GET {api.authority}/v1/models answered 200.")
+        assert [seen["X-Api-Key"] for seen in api.seen] == [SECRET]
+
+        session = owner.session()
+        put, request = f"curl -s -X PUT '{api.url}/<b>x'", f"PUT {api.authority}/<b>x"
+        assert "not permitted" in session.sh(put)
+        operator.goto(session.path)
+        expect(operator.locator("#refused")).to_contain_text(
+            f"Denied: {request}. The closest rule is the one"
+        )
+        press(operator, f"Allow {request} once")
+        confirm(operator, "Allow once")
+        says(operator, "Allowed once.")
+        expect(operator.locator("#refused")).to_have_count(0)
+        assert session.sh(put) == "ok"
+        assert "not permitted" in session.sh(put)
+        follow(operator, "Network")
+        press(operator, f"Allow {request}")
+        confirm(operator, "Allow")
+        says(operator, "Now allowed")
+        assert session.sh(f"{put}; {put}") == "okok"

@@ -8,6 +8,7 @@ import pytest
 
 from console.pages.edit_forms import merge
 from sessions.egress import vault
+from sessions.egress.kinds import KINDS
 from sessions.models import Credential, Installation, Member, RuntimeClass, Session, Tenant
 from tests.people.conftest import Cast
 
@@ -116,7 +117,7 @@ def test_a_secret_goes_to_no_host_that_its_user_has_not_seen(cast):
     new = {"name": "key", "env": "KEY", "hosts": [A], "secret": "the-first-secret"}
     assert cast.api("member")("POST", "/credentials", new).status_code == 201
     path = "/tenants/acme/credentials/member/key"
-    first, second, third = (Tab(cast.browser("member"), path, hosts=A) for _ in "123")
+    first, second, third = (Tab(cast.browser("member"), path, hosts=A, swap_in="header") for _ in "123")
     assert (first.save(hosts=B, secret="their-own-secret"), second.save(username="git")) == (302, 302)
     assert third.save(secret="my-own-secret") == 409
     assert f"set “Hosts” to “{B}” and rotated the credential" in third.text
@@ -126,6 +127,25 @@ def test_a_secret_goes_to_no_host_that_its_user_has_not_seen(cast):
     credential = Credential.objects.get()
     assert (credential.hosts, credential.username) == ([B], "git")
     assert vault.unseal(credential) == {"secret": "my-own-secret"}
+
+
+def test_two_removals_from_a_credentials_limits_do_not_add_up_to_no_limit(cast):
+    new = {"name": "key", "env": "KEY", "hosts": [A], "secret": "a-secret", "methods": ["GET", "POST"]}
+    assert cast.api("member")("POST", "/credentials", new).status_code == 201
+    path = "/tenants/acme/credentials/member/key"
+    first, second = (Tab(cast.browser("member"), path, hosts=A, swap_in="header") for _ in "12")
+    assert (first.save(methods="get", paths="/a/**\r\n/b"), second.save(methods="POST")) == (302, 409)
+    assert "set “Methods” to “GET”" in second.text
+    assert Credential.objects.values_list("methods", "paths").get() == (["GET"], ["/a/**", "/b"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_form_for_a_new_credential_has_each_kinds_fields_and_sends_no_secret_back(cast, kind):
+    secrets = dict.fromkeys(KINDS[kind].secrets, "typed-secret")
+    page = cast.browser("member").post("/tenants/acme/credentials/new", {"kind": kind, **secrets}).text
+    assert {*KINDS[kind].options, *secrets} <= set(re.findall(r' name="(\w+)"', page))
+    assert "enter it again" in page
+    assert "typed-secret" not in page
 
 
 def test_a_members_role(cast):

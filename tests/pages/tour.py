@@ -186,6 +186,8 @@ class Tour:
                 "upload file": f"{upload}?path=reports/{LONG}.csv",
                 "new credential": f"{tenant}/credentials/new",
                 "credential": f"{tenant}/credentials/{self.owner.username}/models",
+                "credential from a preset": f"{tenant}/credentials/new?preset=github-app",
+                "credential test": f"{tenant}/credentials/{self.owner.username}/models/test",
                 "packages": f"{tenant}/network/packages",
                 "remove member": f"{tenant}/members/{self.reviewer.username}/remove",
                 "account": "/account",

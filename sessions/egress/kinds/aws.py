@@ -83,6 +83,16 @@ class Aws(Kind):
         # SDKs would otherwise ask the metadata service for a region, and wait for each refusal.
         return {"AWS_SECRET_ACCESS_KEY": placeholder, "AWS_EC2_METADATA_DISABLED": "true", **regions}
 
+    def probe_headers(self, credential: Credential, host: str) -> dict[str, str]:
+        """The gateway signs again, and needs only the scope. A host outside AWS is taken for an S3 store."""
+        service, region = "s3", credential.options.get("region", DEFAULT_REGION)
+        if named := re.search(
+            rf"([a-z0-9-]+)(?:\.dualstack)?(?:\.({aws_hosts.REGION}))?\.amazonaws\.com$", host
+        ):
+            service, region = named[1], named[2] or DEFAULT_REGION
+        scope = f"20200101/{region}/{service}/aws4_request"
+        return {"Authorization": f"AWS4-HMAC-SHA256 Credential={{}}/{scope}, SignedHeaders=host, Signature=0"}
+
     def lease_fields(self, credential: Credential, stored: dict[str, str]) -> dict[str, Any]:
         options = credential.options
         key_id, key, token = options["access_key_id"], stored["secret_access_key"], None

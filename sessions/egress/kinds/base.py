@@ -40,6 +40,10 @@ class Kind:
         """What programs get beside the placeholder in `env`."""
         return {}
 
+    def probe_headers(self, credential: Credential, host: str) -> dict[str, str]:
+        """How a test's request carries the placeholder, for which `{}` stands."""
+        return {"Authorization": "Bearer {}"}
+
     def lease_fields(self, credential: Credential, stored: dict[str, str]) -> dict[str, Any]:
         """Fields of the lease's `Secret`: only what goes into requests. `stored` has the token's too."""
         return {"value": stored.get("access_token")}
