@@ -80,8 +80,9 @@ def _watched() -> QuerySet[Identity]:
 
 
 def count_unchecked() -> int:
-    """Those with a refresh token, about whom the provider gives no answer."""
-    return _watched().exclude(failure="").exclude(sealed="").count() if settings.OIDC else 0
+    """Those with a refresh token whose check failed, or is late, as when the worker lacks the settings."""
+    is_late = Q(check_at__lt=timezone.now() - CLAIMED_FOR)
+    return _watched().exclude(sealed="").filter(~Q(failure="") | is_late).count() if settings.OIDC else 0
 
 
 def check_due() -> None:
@@ -112,6 +113,9 @@ def _check(identity: Identity) -> None:
             if current and refresh_token_of(current) == refresh_token:
                 keep_refresh_token(current, tokens.get("refresh_token"))
         profile = oidc.profile_from(tokens, subject=identity.subject)
+        if profile.groups is None and "id_token" not in tokens and groups.has_group_roles(identity.user):
+            # It may list groups only at sign-in. A lockout would then follow each one within minutes.
+            raise oidc.ProviderFailed("it sent neither an ID token nor their groups.")
     except oidc.ProviderRefused:
         with transaction.atomic():
             if current := unchanged.first():

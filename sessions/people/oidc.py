@@ -69,16 +69,21 @@ def _discover(issuer: str, client_id: str, client_secret: str, _period: float) -
         client_kwargs={"code_challenge_method": "S256", "default_timeout": TIMEOUT_SECONDS},
     )
 
+    trust = ssl.create_default_context(cadata=upstream.trusted_certificates() or None)
+
+    class Adapter(HTTPAdapter):
+        def build_connection_pool_key_attributes(self, *arguments: Any) -> Any:
+            host, pool = super().build_connection_pool_key_attributes(*arguments)
+            return host, {**pool, "ssl_context": trust}
+
     class Session(app.client_cls):  # type: ignore[name-defined]
         def __init__(self, **options: Any) -> None:
             super().__init__(**options)
             if issuer.startswith("https:"):
+                self.mount("https://", Adapter())
                 # The discovery document must not send a secret over plain HTTP.
                 del self.adapters["http://"]
-                self.mount("https://", adapter := HTTPAdapter())
-                adapter.init_poolmanager(1, 1, ssl_context=trust)
 
-    trust = ssl.create_default_context(cadata=upstream.trusted_certificates() or None)
     app.client_cls = Session
     methods = app.load_server_metadata().get("token_endpoint_auth_methods_supported")
     if methods and "client_secret_basic" not in methods:

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.client import eventually
-from tests.pages.support import DESKTOP, PASSWORD, follow, operator_login, press, says
+from tests.pages.support import PASSWORD, follow, operator_login, press, says
 from tests.people.identity_provider import identity_provider
 from tests.stack import Stack
 
@@ -21,7 +21,7 @@ def test_people_arrive_through_the_provider_and_lose_their_sandbox_when_it_forge
         stack.env |= {f"STOCKADE_{name}": value for name, value in provider.settings.items()}
         with stack:
             operator, newcomer, local = (
-                chromium.new_page(base_url=stack.url, viewport=DESKTOP) for _ in "abc"
+                chromium.new_page(base_url=stack.url, ignore_https_errors=True) for _ in "abc"
             )
             operator.context.add_cookies(operator_login(stack))
             operator.goto("/admin/sso")

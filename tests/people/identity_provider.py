@@ -1,12 +1,15 @@
 """Runs oidc-provider on loopback."""
 
+import ssl
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 
-from tests.client import TRUSTS_NONE
+from tests.servers import CA
+
+TRUST = ssl.create_default_context(cadata=CA.cert_pem.bytes().decode())
 
 
 class Provider:
@@ -25,7 +28,7 @@ class Provider:
 
     def set(self, **state):
         self._state |= state
-        httpx.post(f"{self.issuer}/control", json=self._state, trust_env=False, verify=TRUSTS_NONE)
+        httpx.post(f"{self.issuer}/control", json=self._state, trust_env=False, verify=TRUST)
 
     def knows(self, subject, **claims):
         self.set(accounts=self._state["accounts"] | {subject: {"preferred_username": subject} | claims})
@@ -36,7 +39,7 @@ class Provider:
 
     def authorize(self, url, subject):
         """Sign in at the provider, in a new browser. Returns the address to which it sends that back."""
-        with httpx.Client(trust_env=False, verify=TRUSTS_NONE) as browser:
+        with httpx.Client(trust_env=False, verify=TRUST) as browser:
             while url.startswith(self.issuer):
                 response = browser.get(url)
                 if response.status_code == 200:
@@ -53,8 +56,10 @@ def identity_provider(console_url):
         Path(__file__).with_name("provider") / "server.js",
         f"{console_url}/login/sso/callback",
     ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
+            process.stdin.write(CA.issue_cert("localhost").private_key_and_cert_chain_pem.bytes().decode())
+            process.stdin.close()
             issuer = process.stdout.readline().strip()
             assert issuer, "The provider did not start. scripts/test installs it."
             yield Provider(issuer)

@@ -5,6 +5,7 @@ from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pytest
+import trustme
 from django.conf import settings as django_settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import F
@@ -13,6 +14,7 @@ from django.utils import timezone
 
 from console.common import sign_in_settings
 from console.pages import sso
+from runtimes.gateway import upstream
 from sessions import admission
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Forbidden
@@ -20,6 +22,7 @@ from sessions.egress import vault
 from sessions.models import Event, GroupMapping, Identity, Member, Tenant, User
 from sessions.people import groups, identity_checks, oidc, signin, tokens
 from tests.people.identity_provider import identity_provider
+from tests.servers import CA
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +37,7 @@ def provider(running_provider, cast, settings, monkeypatch):
     for name, value in running_provider.settings.items():
         monkeypatch.setenv(f"STOCKADE_{name}", value)
     monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(upstream, "trusted_certificates", CA.cert_pem.bytes().decode)
     settings.OIDC = sign_in_settings.oidc()
     running_provider.reset()
     running_provider.knows("ada", groups=["staff"])
@@ -106,6 +110,15 @@ def test_an_id_token_with_another_nonce_is_refused(provider):
     url = browser.get("/login/sso")["Location"].replace("nonce=", "nonce=other")
     assert "nonce" in browser.get(provider.authorize(url, "ada")).text
     assert not is_signed_in(browser)
+
+
+def test_the_provider_must_have_a_trusted_certificate_and_the_issuer_that_was_set(
+    provider, settings, monkeypatch
+):
+    settings.OIDC = replace(settings.OIDC, issuer=f"{provider.issuer}/")
+    assert "does not match" in new_browser().get("/login/sso").text
+    monkeypatch.setattr(upstream, "trusted_certificates", trustme.CA().cert_pem.bytes().decode)
+    assert "CERTIFICATE_VERIFY_FAILED" in new_browser().get("/login/sso").text
 
 
 def test_a_sign_in_moves_to_the_public_address_first(provider, settings):
@@ -282,6 +295,18 @@ def test_a_fault_locks_nobody_out_for_a_day_and_heals_by_itself(provider, cast, 
     settings.OIDC = right
     later()
     assert works(api)
+
+
+def test_groups_that_come_only_at_sign_in_last_a_day(provider, monkeypatch):
+    browser, real = sign_in(provider)[0], oidc.refresh
+    provider.knows("ada")
+    monkeypatch.setattr(
+        oidc, "refresh", lambda token: {k: v for k, v in real(token).items() if k != "id_token"}
+    )
+    later()
+    assert is_signed_in(browser)
+    later(days=1)
+    assert not is_signed_in(browser)
 
 
 def test_stockades_own_downtime_locks_nobody_out(provider):

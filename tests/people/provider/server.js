@@ -1,13 +1,15 @@
-// An independent OpenID Connect provider on loopback. It prints its issuer, and tests steer it with POST /control.
+// An independent OpenID Connect provider on loopback. It reads its certificate and prints its issuer.
+// Tests steer it with POST /control.
 import { generateKeyPairSync } from "node:crypto";
-import { createServer } from "node:http";
+import { createServer } from "node:https";
 import { json, text } from "node:stream/consumers";
 import Provider from "oidc-provider";
 
-const server = createServer();
+const pem = await text(process.stdin);
+const server = createServer({ key: pem, cert: pem });
 await new Promise((listening) => server.listen(0, "127.0.0.1", listening));
 // Another site than the console's 127.0.0.1, so that a browser applies its rules for cross-site cookies.
-const issuer = `http://localhost:${server.address().port}`;
+const issuer = `https://localhost:${server.address().port}`;
 const key = generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" });
 // `accounts` has each subject's claims. Paths that start with `down` answer 503.
 let state = {};
