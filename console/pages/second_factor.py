@@ -13,8 +13,8 @@ from django.utils.safestring import mark_safe
 from console.pages.base import Form, UserRequest, page, post_data, render_page
 from console.pages.signin import address_of, code_field, log_in, password_field
 from sessions.core import bearer
-from sessions.core.errors import Unauthenticated
-from sessions.people import second_factor, signin
+from sessions.core.errors import Conflict, Unauthenticated
+from sessions.people import second_factor, signin, users
 
 FEW_RECOVERY_CODES = 3
 
@@ -56,6 +56,8 @@ def ask_for_code(request: HttpRequest) -> HttpResponse:
 
 @page("GET", "POST")
 def manage(request: UserRequest) -> HttpResponse:
+    if not (users.may_use_password(request.user) and request.user.has_usable_password()):
+        raise Conflict("no_password", "A second factor guards a password, and you do not sign in with one.")
     return _change(request) if second_factor.factor_of(request.user) else _add(request)
 
 

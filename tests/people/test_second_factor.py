@@ -90,6 +90,13 @@ def test_a_factor_counts_only_once_the_password_and_a_code_confirm_it(cast):
     assert not [text for text in (key.replace(" ", ""), code, code.replace("-", "")) if text in stored]
 
 
+def test_no_factor_is_offered_while_passwords_are_off(cast, settings):
+    assert PAGE in cast.browser("member").get("/account").text
+    settings.PASSWORDS = False
+    assert PAGE not in cast.browser("member").get("/account").text
+    assert cast.browser("member").get(PAGE).status_code == 409
+
+
 def test_the_password_alone_opens_nothing(cast, person):
     browser = person.after_password("/login?next=/account")
     for path in ("/", "/admin/", PAGE):
