@@ -9,7 +9,7 @@ from uuid import uuid4
 from django.db import transaction
 from django.utils import timezone
 
-from runtimes.base.hosts import covers
+from runtimes.base.hosts import covers, in_url
 from runtimes.gateway import probe as gateway
 from runtimes.protocol.leases import Denied, Lease
 from sessions.core import access, audit, slots
@@ -163,7 +163,7 @@ def _send(credential: Credential, probe: Probe) -> Outcome:
             raise access.not_found("credential")
         secrets = [leases.secret_of(current, placeholder)]
         lease = Lease(0, 0, math.inf, rules=egress_rules.in_force(current.tenant), secrets=secrets)
-    authority = probe.host.removeprefix("http://")
+    authority = in_url(to.host) if to.port == (443 if tls else 80) else str(to)
     url = f"{'https' if tls else 'http'}://{authority}{probe.path.replace(f'${credential.env}', placeholder)}"
     headers = {"Host": authority, "User-Agent": "Stockade"}
     headers |= {"Content-Length": "0"} if probe.method == "POST" else {}

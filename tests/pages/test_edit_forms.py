@@ -5,12 +5,17 @@ import random
 import re
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from django.utils import timezone
 
 from console.pages.edit_forms import merge
 from sessions.egress import vault
 from sessions.egress.kinds import KINDS
+from sessions.egress.presets import PRESETS
 from sessions.models import Credential, Installation, Member, RuntimeClass, Session, Tenant
 from tests.people.conftest import Cast
+from tests.servers import Server
 
 A, B, C = "a.example.com", "b.example.com", "c.example.com"
 LIMITS = {"cpus": 1, "memory_mb": 1024, "disk_mb": 1024, "processes": 64, "output_mb": 1}
@@ -146,6 +151,39 @@ def test_the_form_for_a_new_credential_has_each_kinds_fields_and_sends_no_secret
     assert {*KINDS[kind].options, *secrets} <= set(re.findall(r' name="(\w+)"', page))
     assert "enter it again" in page
     assert "typed-secret" not in page
+
+
+def test_a_presets_form_takes_a_github_app_and_adds_its_rule(cast):
+    manager, path = cast.browser("manager"), "/tenants/acme/credentials/new?preset="
+    assert {manager.get(path + name).status_code for name in PRESETS} == {200}
+    assert manager.get(path + "other").status_code == 422
+    pem = rsa.generate_private_key(65537, 2048).private_bytes(
+        Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    )
+    with Server() as github:
+        host = f"127.0.0.1:{github.port}"
+        app = {
+            "app_id": "1",
+            "installation_id": "2",
+            "api_url": f"https://{host}/api/v3",
+            "private_key": pem.decode(),
+        }
+        limits = {"repositories": "app\r\ndocs", "permissions": "contents = read", "paths": "/acme/**"}
+        page = manager.post(
+            path + "github-app", {"name": "app", "add_rules": "on"} | app | limits, follow=True
+        )
+    assert f"Added network rules for {host}." in page.text
+    credential = Credential.objects.get()
+    assert (credential.env, credential.hosts) == ("GH_ENTERPRISE_TOKEN", [host])
+    assert credential.options["repositories"] == ["app", "docs"]
+    assert credential.options["permissions"] == {"contents": "read"}
+    assert credential.tenant.egress_rules.get().paths == ["/acme/**"]
+
+    Credential.objects.update(renewal_stopped_at=timezone.now())
+    edit = manager.get("/tenants/acme/credentials/manager/app").text
+    assert ">\ncontents=read</textarea>" in edit
+    for text in (edit, manager.get("/tenants/acme/credentials").text):
+        assert "Token renewal has stopped." in text
 
 
 def test_a_members_role(cast):
