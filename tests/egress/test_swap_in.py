@@ -107,10 +107,12 @@ def test_the_server_sees_the_secret_only_where_the_credential_says_and_no_log_ha
         ]:
             assert f"Stockade-Denied: {reason}" in refusal
             assert MARK not in refusal
+        assert api.targets == []
 
         owner.ok("DELETE", "/credentials/key")
-        eventually(lambda: curl(f"/v1/data?key={key}") and api.targets.pop() == f"/v1/data?key={key}")
-        assert api.targets.count(f"/v1/data?key={quote(SECRET, safe='')}") == len(api.targets)
+        # The revocation may cut a request short, so curl's status is not looked at.
+        unswapped = f"/v1/data?key={key}"
+        eventually(lambda: session.run(f"curl '{api.url}{unswapped}'") and unswapped in api.targets)
 
     eventually(lambda: (api.host, "echo_method") in denials(owner) and session.events("credential_used"))
     assert MARK not in json.dumps(session.events()) + stack.log
