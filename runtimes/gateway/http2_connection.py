@@ -54,7 +54,8 @@ class _H2Connection(H2Connection):
     MAX_CLOSED_STREAMS = 1024
 
     def __init__(self, *, client_side: bool) -> None:
-        super().__init__(H2Configuration(client_side=client_side))
+        # h11 checks a response's headers. h2 would end every stream over one value with a trailing space.
+        super().__init__(H2Configuration(client_side=client_side, validate_inbound_headers=not client_side))
         self.state_machine = _GracefulStates()
         settings = {
             SettingCodes.ENABLE_PUSH: 0,
@@ -118,8 +119,8 @@ class Stream:
                 lambda: self._heads or self._unacknowledged or self.ended or self._reset
             )
             if self._heads:
-                (_, status), *fields = self._heads.popleft()
-                if not status.isdigit() or len(status) != 3 or status == b"101":
+                (name, status), *fields = self._heads.popleft() or [(b"", b"")]
+                if name != b":status" or not status.isdigit() or len(status) != 3 or status == b"101":
                     raise StreamReset(ErrorCodes.PROTOCOL_ERROR)
                 kind = h11.InformationalResponse if status.startswith(b"1") else h11.Response
                 return kind(status_code=int(status), headers=fields)
@@ -205,6 +206,9 @@ class Stream:
         self.on_reset = lambda: None
         if self.id and not self._reset and not (self.ended and self.end_sent):
             self._h2.reset_stream(self.id, code)
+            # Counted towards the server, since a client can also bring a reset about with a bad body.
+            if self._h2.config.client_side and not self.ended:
+                self._connection.budget.count_reset()
         self.fail(code)
         self._data.clear()
         self._acknowledge(self._unacknowledged)
@@ -214,7 +218,7 @@ class Stream:
 
 
 def _fields(headers: Iterable[Any]) -> list[Header]:
-    return [(name, value) for name, value in headers]
+    return [(name, value.strip()) for name, value in headers]
 
 
 class Http2Connection:
@@ -332,11 +336,9 @@ class Http2Connection:
                 length = int.from_bytes(buffer[:3])
                 size, block = _FRAME_HEADER_BYTES + length, length + block * (buffer[3] == _CONTINUATION)
                 if block > MAX_HEADER_BYTES:
-                    raise self._excess(f"A frame or a head may have {MAX_HEADER_BYTES} bytes.")
-
-    def _excess(self, detail: str) -> ProtocolError:
-        self.h2.close_connection(ErrorCodes.ENHANCE_YOUR_CALM, f"Stockade: {detail}".encode())
-        return ProtocolError(detail)
+                    detail = b"Stockade: A frame or a head may have %d bytes." % MAX_HEADER_BYTES
+                    self.h2.close_connection(ErrorCodes.ENHANCE_YOUR_CALM, detail)
+                    raise ProtocolError(detail)
 
     def _dispatch(self, event: events.Event) -> None:
         match event:
@@ -353,6 +355,3 @@ class Http2Connection:
                 self.changes.notify()
             case _ if stream := self._streams.get(getattr(event, "stream_id", 0)):
                 stream.receive(event)
-                by_client = isinstance(event, events.StreamReset) and not self.h2.config.client_side
-                if by_client and not self.budget.allows_reset():
-                    raise self._excess("The session has cancelled too many streams.")

@@ -17,7 +17,6 @@ from runtimes.gateway.http2_connection import Http2Connection, Stream, StreamRes
 from runtimes.gateway.pipes import Pipe
 from runtimes.gateway.redaction import Unredactable
 from runtimes.gateway.route import Route, SessionPolicy
-from runtimes.gateway.stream_budget import MAX_STREAMS
 from runtimes.gateway.upstream import Upstream
 from runtimes.protocol.leases import Denied
 
@@ -82,9 +81,8 @@ class Http2Relay:
         if self._client.going:
             stream.close(ErrorCodes.REFUSED_STREAM)
             return
-        if budget.streams >= MAX_STREAMS:
-            detail = f"A session may have {MAX_STREAMS} HTTP/2 requests under way."
-            exchange.deny(Denied("too_many_streams", detail, status=429))
+        if denial := budget.denial():
+            exchange.deny(denial)
             return
         budget.streams += 1
         self._track(task := in_background(exchange.run()))

@@ -1,8 +1,6 @@
 """grpcio in a real sandbox, against grpcio on loopback."""
 
-import io
 import json
-import tarfile
 from pathlib import Path
 
 import grpc
@@ -12,6 +10,7 @@ import typing_extensions
 
 from tests.client import eventually
 from tests.egress.grpc_server import GrpcServer
+from tests.egress.modules import copy_into
 from tests.egress.support import add_credential, denials
 from tests.servers import Server
 
@@ -21,13 +20,8 @@ CLIENT = "python3 grpc_client.py"
 
 
 def with_grpcio(owner):
-    session, archive = owner.session(credentials=["key"]), io.BytesIO()
-    modules = Path(grpc.__file__).parent, typing_extensions.__file__, Path(__file__).parent / "grpc_client.py"
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for path in modules:
-            tar.add(path, Path(path).name)
-    assert session.request("PUT", "/files?path=/workspace/grpc.tar", content=archive.getvalue()).is_success
-    session.sh("tar -xf grpc.tar")
+    session = owner.session(credentials=["key"])
+    copy_into(session, grpc.__path__[0], typing_extensions.__file__, Path(__file__).parent / "grpc_client.py")
     return session
 
 
