@@ -22,7 +22,7 @@ GUEST_PACKAGES = ("screen",)
 FULL_PACKAGES = ("containernetworking-plugins", "nftables", "iproute2", "gh")
 FULL_CONDA = (
     *(f"kubernetes-{part}=1.34.3" for part in ("server", "node", "client")),
-    *("etcd=3.4.16", "seaweedfs=4.18", "docker-compose=5.5.1"),
+    *("etcd=3.4.16", "seaweedfs=4.18", "minio-server=2025.01.20.14.49.07", "docker-compose=5.5.1"),
 )
 
 
