@@ -13,6 +13,7 @@ METHODS = (
     *("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", WEBSOCKET),
     *("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH", "PURGE"),
 )
+BODILESS = ("GET", "HEAD")
 MAX_PATHS = 50
 MAX_PATTERN_LENGTH = 500
 MAX_PATTERN_SEGMENTS = 32
@@ -134,6 +135,10 @@ class RequestLine:
         overrides = [f"the header {name}" for name in names if _OVERRIDE_HEADER.fullmatch(name)]
         if any(is_override_parameter(each.partition("=")[0]) for each in re.split("[&;]", query)):
             overrides.append("a method override in its query")
+        # A server that expects no body may read it as the next request.
+        lengths = {value for name, value in headers if name.lower() == b"content-length"}
+        if verb in BODILESS and ("transfer-encoding" in names or lengths - {b"0"}):
+            overrides.append(f"a body with {verb}")
         if "upgrade" in names and verb == "GET":
             verb = WEBSOCKET
         elif "upgrade" in names or verb == WEBSOCKET:

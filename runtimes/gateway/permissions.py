@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 from runtimes.base.hosts import Destination
-from runtimes.base.request_rules import RequestLine
+from runtimes.base.request_rules import BODILESS, RequestLine
 from runtimes.gateway import form_overrides
 from runtimes.gateway.headers import Header
 from runtimes.gateway.route import Route, SessionPolicy
@@ -69,7 +69,18 @@ def checked_body(
     """Frameworks let a field of a POST name another method."""
     assert route.to
     limited = policy.lease().limits_requests(route.to) or any(s.methods or s.paths for s in secrets)
+    if limited and line.method in BODILESS:
+        cause = f"A rule or credential with limits refuses a body with {line.method}."
+        return _empty(body, not_permitted(line, cause, ambiguous=True))
     if line.method != "POST" or not limited:
         return body
     cause = "Its body could override its method, which a rule or credential with limits refuses."
     return form_overrides.guard(headers, body, not_permitted(line, cause, ambiguous=True))
+
+
+async def _empty(body: AsyncIterator[bytes], denial: Denied) -> AsyncIterator[bytes]:
+    """HTTP/2 can send a body that no header announces."""
+    async for data in body:
+        if data:
+            raise denial
+        yield data

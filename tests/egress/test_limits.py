@@ -52,6 +52,7 @@ def test_only_permitted_requests_reach_the_server(stack, owner, session, server)
         "/repos/acme/../other",
         "/repos/acme/a%2fb",
         "/repos/acme//a",
+        "/repos/acme/app -X GET -d body",
         "/repos/acme/app?_method=PUT",
         "/repos/acme/app -H 'X-HTTP-Method-Override: PUT'",
         "/socket -H 'Connection: Upgrade' -H 'Upgrade: websocket'",

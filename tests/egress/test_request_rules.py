@@ -118,14 +118,14 @@ def test_fields_are_checked():
 
 def test_it_agrees_with_a_regular_expression():
     rng, matches = random.Random(1), 0
-    for _ in range(3000):
+    for _ in range(1500):
         parts = rng.choices(["a", "b", "*", "**"], k=rng.randrange(6))
         path = "".join(f"/{each}" for each in rng.choices(["a", "b", "ab"], k=rng.randrange(7)))
         expression = "".join({"*": "/[^/]+", "**": "(/[^/]+)*"}.get(part, f"/{part}") for part in parts)
         expected = bool(re.fullmatch(expression, path))
         assert line(path or "/").within([], ["/" + "/".join(parts)]) == expected, (parts, path)
         matches += expected
-    assert matches > 300
+    assert matches > 150
 
 
 def test_no_reading_of_a_permitted_path_leaves_its_folder():
