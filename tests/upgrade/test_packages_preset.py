@@ -1,5 +1,6 @@
 """A preset from when it allowed any request, and a session that has slept since its mirror was tunnelled."""
 
+import hashlib
 import io
 import json
 import shutil
@@ -41,7 +42,8 @@ def conda_channel(name):
             member = tarfile.TarInfo(path)
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text.encode()))
-    listing = {"packages": {file: index | {"size": len(package.getvalue())}}}
+    digest = hashlib.sha256(package.getvalue()).hexdigest()
+    listing = {"packages": {file: index | {"size": len(package.getvalue()), "sha256": digest}}}
     return {
         "/conda/noarch/repodata.json": json.dumps(listing).encode(),
         f"/conda/noarch/{file}": package.getvalue(),
