@@ -73,8 +73,11 @@ def _discover(issuer: str, client_id: str, client_secret: str, _period: float) -
 
     class Adapter(HTTPAdapter):
         def build_connection_pool_key_attributes(self, *arguments: Any) -> Any:
-            host, pool = super().build_connection_pool_key_attributes(*arguments)
-            return host, {**pool, "ssl_context": trust}
+            host, _ = super().build_connection_pool_key_attributes(*arguments)
+            return host, {"cert_reqs": "CERT_REQUIRED", "ssl_context": trust}
+
+        def cert_verify(self, *_: Any) -> None:
+            """`trust` verifies. This would add requests' own bundle to it, anew for each connection."""
 
     class Session(app.client_cls):  # type: ignore[name-defined]
         def __init__(self, **options: Any) -> None:
