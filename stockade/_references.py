@@ -3,12 +3,12 @@
 import re
 
 from stockade import errors
-from stockade.models import Artifact, Checkpoint, Delivery, Image, Template, Webhook
+from stockade.models import Artifact, Checkpoint, Delivery, Image, Rule, Template, Webhook
 
 ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
-def checked_id(reference: Artifact | Checkpoint | Delivery | Webhook | str, thing: str) -> str:
+def checked_id(reference: Artifact | Checkpoint | Delivery | Rule | Webhook | str, thing: str) -> str:
     text = reference if isinstance(reference, str) else reference.id
     if not ID.fullmatch(text):
         raise errors.NotFound("not_found", f"{text[:100]!r} is not the id of {thing}.")

@@ -94,6 +94,28 @@ class Credential(Model):
 
 
 @dataclass(frozen=True)
+class Rule(Model):
+    id: str
+    hosts: list[str]
+    methods: list[str]
+    paths: list[str]
+    preset: str | None
+    private: bool
+
+
+@dataclass(frozen=True)
+class Denial(Model):
+    id: int
+    session: str
+    host: str
+    port: int
+    reason: str
+    detail: str
+    method: str | None
+    path: str | None
+
+
+@dataclass(frozen=True)
 class Image(Model):
     """The installation's own have no `id`, `tenant` or `source`. `error` has `code`, `detail` and `host`."""
 

@@ -5,7 +5,7 @@ import re
 from asyncio import sleep
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from stockade import errors
 from stockade._async.session import AsyncSession
@@ -19,8 +19,10 @@ from stockade.models import (
     Credential,
     CredentialFields,
     Delivery,
+    Denial,
     Image,
     Json,
+    Rule,
     SessionInfo,
     SessionOptions,
     Template,
@@ -247,6 +249,40 @@ class AsyncClient:
 
     async def revoke_credential(self, name: str, *, owner: str | None = None) -> None:
         await self._api.call("DELETE", credential_path(name), query={"tenant": self.tenant, "owner": owner})
+
+    async def rules(self) -> list[Rule]:
+        return list(map(Rule.from_json, await self._api.items("/egress-rules", tenant=self.tenant)))
+
+    async def add_rule(
+        self,
+        host: str | None = None,
+        *,
+        port: int | None = None,
+        methods: list[str] | None = None,
+        paths: list[str] | None = None,
+        preset: str | None = None,
+        private: bool = False,
+    ) -> Rule:
+        """For a manager. Give `host` or `preset`."""
+        body = {"host": host, "port": port, "methods": methods, "paths": paths, "preset": preset}
+        reply = await self._api.call(
+            "POST", "/egress-rules", body=body | {"private": private}, query={"tenant": self.tenant}
+        )
+        return Rule.from_json(reply)
+
+    async def remove_rule(self, rule: Rule | str) -> None:
+        await self._api.call("DELETE", f"/egress-rules/{checked_id(rule, 'a rule')}")
+
+    async def denials(self, *, session: str | None = None) -> list[Denial]:
+        """Newest first."""
+        found = await self._api.items("/egress-denials", tenant=self.tenant, session=session)
+        return list(map(Denial.from_json, found))
+
+    async def allow_denial(
+        self, denial: Denial, scope: Literal["once", "always"], *, private: bool = False
+    ) -> None:
+        """For a manager."""
+        await self.request("POST", f"/egress-denials/{denial.id}/allow", {"scope": scope, "private": private})
 
     async def upload(self, source: str | Path, *, unpack: bool = False) -> str:
         """Returns an id for a new session's `inputs`. `unpack` is for a zip or a tar."""

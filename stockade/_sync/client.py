@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from time import sleep
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from stockade import errors
 from stockade._references import ID, checked_id, credential_path, image_path, template_path, webhook_path
@@ -20,8 +20,10 @@ from stockade.models import (
     Credential,
     CredentialFields,
     Delivery,
+    Denial,
     Image,
     Json,
+    Rule,
     SessionInfo,
     SessionOptions,
     Template,
@@ -237,6 +239,40 @@ class Client:
 
     def revoke_credential(self, name: str, *, owner: str | None = None) -> None:
         self._api.call("DELETE", credential_path(name), query={"tenant": self.tenant, "owner": owner})
+
+    def rules(self) -> list[Rule]:
+        return list(map(Rule.from_json, self._api.items("/egress-rules", tenant=self.tenant)))
+
+    def add_rule(
+        self,
+        host: str | None = None,
+        *,
+        port: int | None = None,
+        methods: list[str] | None = None,
+        paths: list[str] | None = None,
+        preset: str | None = None,
+        private: bool = False,
+    ) -> Rule:
+        """For a manager. Give `host` or `preset`."""
+        body = {"host": host, "port": port, "methods": methods, "paths": paths, "preset": preset}
+        reply = self._api.call(
+            "POST", "/egress-rules", body=body | {"private": private}, query={"tenant": self.tenant}
+        )
+        return Rule.from_json(reply)
+
+    def remove_rule(self, rule: Rule | str) -> None:
+        self._api.call("DELETE", f"/egress-rules/{checked_id(rule, 'a rule')}")
+
+    def denials(self, *, session: str | None = None) -> list[Denial]:
+        """Newest first."""
+        found = self._api.items("/egress-denials", tenant=self.tenant, session=session)
+        return list(map(Denial.from_json, found))
+
+    def allow_denial(
+        self, denial: Denial, scope: Literal["once", "always"], *, private: bool = False
+    ) -> None:
+        """For a manager."""
+        self.request("POST", f"/egress-denials/{denial.id}/allow", {"scope": scope, "private": private})
 
     def upload(self, source: str | Path, *, unpack: bool = False) -> str:
         """Returns an id for a new session's `inputs`. `unpack` is for a zip or a tar."""

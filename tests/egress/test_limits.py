@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+import stockade
 from tests.client import eventually, refusal
 from tests.egress.repositories import Git, basic
 from tests.egress.support import BEARER, CURL, SECRET, add_credential
@@ -195,3 +196,13 @@ def test_the_fields_of_a_rule(stack):
     ]:
         response = manager.post("/egress-rules", json=body)
         assert (response.status_code, response.json()["field"]) == (422, field)
+
+
+def test_the_client_manages_rules_and_denials(stack, owner, session, server):
+    with stockade.Client(stack.url, stack.operator.token, tenant=owner.tenant) as client:
+        rule = client.add_rule(server.host, port=server.port, methods=["GET"], private=True)
+        assert statuses(session, server, "/a -X PUT") == [REFUSED]
+        (denial,) = eventually(lambda: client.denials(session=session.id))
+        client.allow_denial(denial, "always", private=True)
+        client.remove_rule(rule)
+        assert [(each.methods, each.paths) for each in client.rules()] == [(["PUT"], ["/a"])]
