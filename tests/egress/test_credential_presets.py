@@ -9,6 +9,7 @@ from runtimes.base.request_rules import RequestLine
 from sessions.egress.presets import PRESETS
 from sessions.egress.probes import TESTS_PER_MINUTE
 from tests.client import refusal
+from tests.egress.aws_server import KEY, KEY_ID, aws_server
 from tests.egress.support import BEARER, SECRET, add_credential, add_oauth_credential
 from tests.servers import Handler, Server, oauth_server
 
@@ -141,6 +142,17 @@ def test_a_test_fetches_a_new_token(stack, owner):
         assert len(server.tokens) == 3
         server.down = True
         assert probe(owner)["reason"] == "renewal_failing"
+
+
+def test_an_aws_keys_test_is_signed(stack, owner):
+    with aws_server() as store:
+        stack.allow(owner.tenant, store)
+        store.objects["/bucket/file"] = b"content"
+        keys = {"access_key_id": KEY_ID, "secret_access_key": KEY}
+        owner.ok("POST", "/credentials", preset="aws", hosts=[store.authority], **keys)
+        assert probe(owner, "aws", path="/bucket/file")["works"]
+        owner.ok("PATCH", "/credentials/aws", secret_access_key="wrong-secret-value")
+        assert probe(owner, "aws", path="/bucket/file")["status"] == 403
 
 
 def test_googles_key_file_gives_the_issuer_and_the_token_server(stack, owner):
