@@ -125,6 +125,8 @@ def objects_of(client):
         "terminal_id": session.terminal().id,
         "preview_id": session.ok("POST", "/previews", port=8000)["id"],
         "port": "8000",
+        # Its routes are the operator's, and refuse others before they look at it.
+        "mapping_id": str(uuid.uuid4()),
         "class_name": "gvisor",
         "driver": "gvisor",
     }

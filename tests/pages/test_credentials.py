@@ -174,7 +174,7 @@ def test_a_preset_adds_its_rule_and_a_denied_request_is_allowed_once_and_for_goo
         expect(operator.locator("#refused")).to_contain_text(
             f"Denied: {request}. The closest rule is the one"
         )
-        press(operator, f"Allow {request} once")
+        press(operator, f"Allow once: {request}")
         confirm(operator, "Allow once")
         says(operator, "Allowed once.")
         expect(operator.locator("#refused")).to_have_count(0)
