@@ -151,9 +151,11 @@ def signed_in(stack, client):
 
 def gist(response, path):
     """What a reply gives away, apart from its CSRF tokens and the ids that were asked for."""
-    text = re.sub(r"[0-9A-Za-z]{64}", "", response.text)
+    text = re.sub(r"[0-9A-Za-z]{64}", "", response.text).replace(path, "")
     for part in sorted(path.split("/"), key=len, reverse=True)[:3]:
-        text = text.replace(part, "")
+        # A denial's id is a small number, whose digits are all over a page.
+        if not part.isdigit():
+            text = text.replace(part, "")
     return response.status_code, text
 
 
