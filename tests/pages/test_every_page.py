@@ -15,7 +15,7 @@ from tests.pages.tour import Tour
 from tests.stack import Stack
 
 # These answer a GET with a file or a redirect.
-NOT_PAGES = re.compile(r"/admin|.*(\.csv|/download|/recording|/image|/apps/<int:port>)")
+NOT_PAGES = re.compile(r"/admin|/login/sso|.*(\.csv|/download|/recording|/image|/apps/<int:port>)")
 
 
 @pytest.fixture(scope="module")
