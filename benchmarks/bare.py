@@ -8,6 +8,7 @@ import signal
 import tempfile
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.usage import descendants
@@ -29,7 +30,8 @@ LIMITS = Limits(cpus=1, memory_mb=1024, disk_mb=10240, processes=512, output_mb=
 
 
 class BareRunsc:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, memory_mb: int = LIMITS.memory_mb) -> None:
+        self._limits = replace(LIMITS, memory_mb=memory_mb)
         self._layout, self._folder = layout, Path(tempfile.mkdtemp(prefix="bare-", dir=layout.data), "run")
         self._runsc = Runsc(self._folder, uuid.uuid4().hex)
         self._link: Link | None = None
@@ -54,7 +56,7 @@ class BareRunsc:
             os.chown(path, USER_ID, USER_ID)
         (folder / bundle.AGENT).symlink_to(agent)
         root.mount(image, volume, folder / bundle.ROOT)
-        configuration = bundle.for_new_sandbox(BOOT_ARGV, LIMITS, keep_replaced_files=False)
+        configuration = bundle.for_new_sandbox(BOOT_ARGV, self._limits, keep_replaced_files=False)
         (folder / "config.json").write_text(json.dumps(bundle.with_paths(configuration, folder, cgroup="")))
         self._runsc.use(
             build.binary,
@@ -87,7 +89,9 @@ class BareRunsc:
             on_notice=print,
             on_broken=lambda _: None,
         )
-        if not await self._link.handshake({"memory_bytes": LIMITS.memory_mb * MIB, "allow_root": True}, 60):
+        if not await self._link.handshake(
+            {"memory_bytes": self._limits.memory_mb * MIB, "allow_root": True}, 60
+        ):
             raise RuntimeError("The bare sandbox did not answer.")
 
     async def restore_and_echo(self) -> None:

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from benchmarks import usage
 from benchmarks.bare import BareRunsc
-from benchmarks.environment import Environment, Rows
+from benchmarks.environment import Environment, Rows, peer
 from benchmarks.installation import Api, is_idle, temporary, wait_until
-from benchmarks.sampling import Series, Target, interleave, measurement, row
+from benchmarks.sampling import Burst, Series, Step, Target, interleave, measurement, row
 from benchmarks.terminals import ECHOING, Viewer
 
 Outcome = TypeVar("Outcome")
@@ -25,7 +25,7 @@ IDLE_SECONDS, KEY_SECONDS = 60, 0.02
 
 def _create_many(api: Api, count: int, make: Callable[[Api], Outcome]) -> list[Outcome]:
     with ThreadPoolExecutor(3) as threads:
-        return list(threads.map(lambda _: make(Api(api.port, api.token)), range(count)))
+        return list(threads.map(lambda _: make(api.another()), range(count)))
 
 
 def _session_with_shell(api: Api) -> str:
@@ -106,20 +106,71 @@ def storm(env: Environment) -> Rows:
     sessions = _create_many(api, count := env.count(20), _session_with_shell)
     viewer = Viewer(env.cleanup.enter_context(api.viewer(api.session(), ECHOING)))
     keys = Series(f"Echo while {count} resume at once", viewer.echo, partial(time.sleep, KEY_SECONDS))
-    wakes = Series(f"Each of {count} resumed at once")
 
-    def wake(session: str) -> None:
-        work = partial(Api(api.port, api.token).run, session, "up", argv=["echo", "up"])
-        Series("", work, samples=wakes.samples, errors=wakes.errors).take()
-
-    for _ in range(env.count(3)):
+    def suspend_all() -> None:
         for session in sessions:
             api("POST", f"{session}/suspend")
         env.installation.wait_for_spares()
         viewer.echo()
-        threads = [threading.Thread(target=wake, args=[session]) for session in sessions]
-        for thread in threads:
-            thread.start()
-        while any(thread.is_alive() for thread in threads):
+
+    works: list[Step] = [partial(api.another().run, each, "up", argv=["echo", "up"]) for each in sessions]
+    wakes = Burst(f"Each of {count} resumed at once", works)
+
+    def type_while_waking() -> None:
+        (waking := threading.Thread(target=wakes.take)).start()
+        while waking.is_alive():
             keys.take()
-    return [row(keys, None, Target("most p95", 50), separate_first=False), row(wakes, separate_first=False)]
+
+    run = env.cleanup.enter_context(asyncio.Runner()).run
+    bare = [BareRunsc(env.installation.layout, SMALL["memory_mb"]) for _ in sessions]
+    for each in bare:
+        env.cleanup.callback(lambda each=each: run(each.remove()))  # type: ignore[misc]
+        run(each.boot())
+        run(each.suspend())
+    restores = Series(f"{count} bare restores at once", per_round=count)
+
+    async def restore(sandbox: BareRunsc, began: float) -> None:
+        await sandbox.restore_and_echo()
+        restores.samples.append((time.perf_counter() - began) * 1000)
+
+    async def restore_all() -> None:
+        await asyncio.gather(*(restore(each, time.perf_counter()) for each in bare))
+        for each in bare:
+            await each.suspend()
+
+    for _ in range(env.count(3) + 1):
+        suspend_all()
+        type_while_waking()
+        run(restore_all())
+    return [
+        row(keys, None, Target("most p95", 50), separate_first=False),
+        row(wakes, restores, Target("ratio", 1.2)),
+    ]
+
+
+def throughput(env: Environment) -> Rows:
+    """Each session has a client that repeats `true`. A sample is a round's time, for each command."""
+    api, count, each_sends = env.api, env.count(50), env.count(10)
+    threads = env.cleanup.enter_context(ThreadPoolExecutor(count))
+
+    def rounds(name: str, clients: list[Step]) -> Series:
+        return Series(
+            name, lambda: list(threads.map(lambda send: [send() for _ in range(each_sends)], clients))
+        )
+
+    sessions = _create_many(api, count, lambda client: client.session(limits=SMALL))
+    own = rounds(
+        f"Time for each command, over {count} sessions",
+        [partial(api.another().run, session, argv=["true"]) for session in sessions],
+    )
+    docker = peer(
+        lambda: rounds(
+            "Docker's exec_run", [partial(env.docker.executor(env.cleanup), "true") for _ in sessions]
+        )
+    )
+    env.installation.wait_for_spares()
+    interleave(env.count(3), own, docker)
+    for series in (own, docker):
+        if isinstance(series, Series):
+            series.samples = [sample / (count * each_sends) for sample in series.samples]
+    return [row(own, docker, Target("ratio", 0.25))]

@@ -113,7 +113,7 @@ def _forks(env: Environment, session: str, count: int, one: Series, many: Series
     checkpoint = api("POST", f"{session}/checkpoints")["id"]
     api("POST", "/templates", name="project", checkpoint=checkpoint)
     threads = env.cleanup.enter_context(ThreadPoolExecutor(count))
-    clients = [Api(api.port, api.token) for _ in range(count)]
+    clients = [api.another() for _ in range(count)]
 
     def echo(client: Api, copy: str) -> None:
         client.run(copy, "up", argv=["echo", "up"])

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -35,6 +36,7 @@ _SETTINGS = {
     "CAPACITY_MEMORY_MB": 10**6,
     "IDLE_SECONDS": 86400,
     "SPARES": SPARES,
+    "MAX_PUBLISHED_FILES": 100_000,
     "REQUESTS_PER_MINUTE": 10**6,
 }
 _QUOTA = {"max_running": 256, "max_sessions": 10_000, "cpus": 1000, "memory_mb": 10**6, "storage_mb": 10**7}
@@ -78,13 +80,14 @@ class Api:
         self._used_at = 0.0
 
     def __call__(self, method: str, path: str, content: bytes | None = None, /, **body: Any) -> Any:
+        return json.loads(self.fetch(method, path, content or json.dumps(body).encode()) or "null")
+
+    def fetch(self, method: str, path: str, content: bytes | None = None) -> bytes:
         # The server may have closed it by now.
         if time.monotonic() - self._used_at > 20:
             self._connection.close()
         try:
-            self._connection.request(
-                method, f"/api/v1{path}", content or json.dumps(body).encode(), self._headers
-            )
+            self._connection.request(method, f"/api/v1{path}", content, self._headers)
             response = self._connection.getresponse()
             reply = response.read()
         except BaseException:
@@ -93,7 +96,11 @@ class Api:
         self._used_at = time.monotonic()
         if response.status >= 300:
             raise Refused(f"{method} {path}", reply)
-        return json.loads(reply or "null")
+        return reply
+
+    def another(self) -> "Api":
+        """For another thread."""
+        return Api(self.port, self.token)
 
     def session(self, **fields: Any) -> str:
         """Create a session and return its API path."""
@@ -162,6 +169,9 @@ class Installation:
         self.operator("POST", "/tenants", slug=name, exports="open", **tenant_fields)
         self.operator("POST", f"/tenants/{name}/members", username=name, role="member")
         return Api(self.port, self.operator("POST", f"/tenants/{name}/tokens", username=name)["token"])
+
+    def pid(self, name: str) -> int:
+        return int(re.findall(rf"started {name} \(pid (\d+)\)", self._log.read_text())[-1])
 
     def wait_for_spares(self) -> None:
         """Booting a spare would take CPU from the next sample, whether ours or a peer's."""

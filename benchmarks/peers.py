@@ -2,12 +2,15 @@
 
 import asyncio
 import importlib.util
+import os
 import secrets
 import socket
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from websockets.sync.client import ClientConnection, connect
@@ -21,15 +24,10 @@ from runtimes.drivers.docker.address import Address
 from runtimes.drivers.docker.engine import Engine
 from runtimes.drivers.docker.image_cache import ImageCache
 from runtimes.images.image_store import DEFAULT_NAME, ImageStore
+from runtimes.storage.volumes import USER_ID
 
 HARDENED = (
-    *(
-        "--runtime=runc",
-        "--network=none",
-        "--read-only",
-        "--cap-drop=ALL",
-        "--security-opt=no-new-privileges",
-    ),
+    *("--network=none", "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
     *(
         "--user=1000:1000",
         "--pids-limit=512",
@@ -114,29 +112,47 @@ class Docker:
             self._engine = Engine(address := Address.from_environment())
             if not address.socket_path:
                 raise PeerUnavailable("The Docker engine must be on this machine.")
-            image = ImageStore(layout.images).named(DEFAULT_NAME)
-            assert image
+            self._store = layout.images
             with self._engine.translating_errors():
-                self.version = self._engine.describe()["ServerVersion"]
-                self._image = ImageCache(self._engine, layout.images, "bench").image(image)
+                described = self._engine.describe()
+                self.version, self._runtimes = described["ServerVersion"], described["Runtimes"]
+                self._image = self._imported(DEFAULT_NAME)
         except RuntimeFailure as failure:
             raise PeerUnavailable(f"{failure} Set STOCKADE_DOCKER_HOST.") from None
         self._url, self._command = address.url, [str(program), "--host", address.url]
 
-    def run(self, *argv: str, options: tuple[str, ...] = ()) -> str:
-        command = [*self._command, "run", "--rm", *HARDENED, *options, self._image, *argv]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    def _imported(self, name: str) -> str:
+        image = ImageStore(self._store).named(name)
+        assert image
+        return ImageCache(self._engine, self._store, "bench").image(image)
 
-    def executor(self, cleanup: ExitStack) -> Callable[[], None]:
-        """Runs `true` in a container that is already up, through the SDK."""
+    def run(self, *argv: str, options: tuple[str, ...] = (), image: str = "", runtime: str = "runc") -> str:
+        command = ["run", "--rm", f"--runtime={runtime}", *HARDENED, *options, image or self._image, *argv]
+        return subprocess.run([*self._command, *command], capture_output=True, text=True, check=True).stdout
+
+    def executor(self, cleanup: ExitStack, *options: str, **choices: str) -> Callable[..., None]:
+        """Runs a program in a container that is already up, through the SDK."""
         import docker
 
-        client = docker.DockerClient(self._url, version="auto")
-        container = client.containers.get(self.run("sleep", "86400", options=("--detach",)).strip())
+        started = self.run("sleep", "86400", options=("--detach", *options), **choices)
+        container = docker.DockerClient(self._url, version="auto", timeout=400).containers.get(
+            started.strip()
+        )
         cleanup.callback(container.remove, force=True)
 
-        def execute() -> None:
-            if container.exec_run("true").exit_code:
-                raise RuntimeError("`true` failed in the container.")
+        def execute(*argv: str) -> None:
+            if (done := container.exec_run(list(argv))).exit_code:
+                raise RuntimeError(f"It failed in the container: {done.output!r}")
 
         return execute
+
+    def shell(self, cleanup: ExitStack, image: str, runtime: str, workspace: Path) -> Callable[[str], None]:
+        """Runs commands in a container that has a new folder of the host as its /workspace."""
+        if runtime not in self._runtimes:
+            raise PeerUnavailable(f"The Docker engine has no runtime called {runtime}.")
+        workspace.mkdir()
+        os.chown(workspace, USER_ID, USER_ID)
+        options = (f"--volume={workspace}:/workspace", "--workdir=/workspace", "--env=HOME=/tmp")
+        return partial(
+            self.executor(cleanup, *options, image=self._imported(image), runtime=runtime), "bash", "-c"
+        )

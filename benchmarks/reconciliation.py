@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.environment import Environment, Rows, peer
 from benchmarks.installation import TENANT
 from benchmarks.peers import Docker
-from benchmarks.sampling import Series, interleave, row
+from benchmarks.sampling import Series, Target, interleave, row
 from runtimes.storage.volumes import USER_ID
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -100,5 +100,5 @@ def reconciliation(env: Environment) -> Rows:
         lambda: Series("The same steps by docker run", partial(by_docker, env.docker), prepare_folders)
     )
     env.installation.wait_for_spares()
-    interleave(env.count(3), *own, other)
-    return [row(each, other) for each in own]
+    interleave(env.count(7), *own, other)
+    return [row(each, other, Target("ratio", 1.3) if each is own[0] else None) for each in own]

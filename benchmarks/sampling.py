@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,16 +15,21 @@ class PeerUnavailable(Exception):
     """A peer cannot be run here. The message says how to get it."""
 
 
+def _nothing() -> None:
+    pass
+
+
 @dataclass
 class Series:
     """`work` is timed in milliseconds, and `before` and `after` are not."""
 
     name: str
-    work: Step = lambda: None
-    before: Step = lambda: None
-    after: Step = lambda: None
+    work: Step = _nothing
+    before: Step = _nothing
+    after: Step = _nothing
     samples: list[float] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    per_round: int = 1
 
     def take(self) -> None:
         try:
@@ -36,7 +42,7 @@ class Series:
             self.errors.append(repr(error)[:300])
 
     def summary(self, *, separate_first: bool) -> dict[str, Any]:
-        rest = self.samples[1:] if separate_first and len(self.samples) > 1 else self.samples
+        rest = (separate_first and self.samples[self.per_round :]) or self.samples
         return {
             "name": self.name,
             "runs": len(rest),
@@ -46,6 +52,21 @@ class Series:
             "failures": len(self.errors),
             "errors": self.errors[:MAX_ERRORS_KEPT],
         }
+
+
+class Burst(Series):
+    """Each round starts all of `works` at once, and each of them gives a sample."""
+
+    def __init__(self, name: str, works: list[Step], before: Step = _nothing, after: Step = _nothing) -> None:
+        super().__init__(name, before=before, after=after)
+        self._parts = [Series(name, work, samples=self.samples, errors=self.errors) for work in works]
+        self.per_round = len(works)
+
+    def take(self) -> None:
+        self.before()
+        with ThreadPoolExecutor(len(self._parts)) as threads:
+            list(threads.map(Series.take, self._parts))
+        self.after()
 
 
 def interleave(rounds: int, *series: Series | PeerUnavailable) -> None:

@@ -42,6 +42,16 @@ def memory_mib(pids: Iterable[int]) -> float:
     return total / 1024
 
 
+def peak_mib(pid: int) -> float:
+    """The most that it has had resident."""
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
+def reset_peak_mib(pid: int) -> float:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return peak_mib(pid)
+
+
 def count_host_resources(sessions: set[str]) -> int:
     """The processes, mounts and loop devices that name one of these sessions."""
     texts = Path("/proc/mounts").read_text().splitlines()

@@ -1,6 +1,5 @@
 """The figures of docs/performance.md that have no peer. That page says how to run this."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -152,38 +151,12 @@ def revocation(stack):
         session.ok("DELETE")
 
 
-def publishing(stack, scale=1):
-    session = stack.operator.session(limits={"disk_mb": 2048 * scale + 1024})
-    # From the host, since only the publication is being timed.
-    output = stack.layout.node / "gvisor" / stack.node_folder(session.id).name / "volume/output"
-    for number in range(10_000 * scale):
-        (folder := output / f"small/{number // 1000}").mkdir(parents=True, exist_ok=True)
-        (folder / f"{number}.txt").write_text(f"Line {number} of an ordinary report.\n" * 30)
-    (output / "large").mkdir()
-    for number in range(scale):
-        with open(output / f"large/{number}", "wb") as file:
-            file.writelines(os.urandom(2**20) for _ in range(1024))
-    os.sync()
-    for path, name in (("small", f"{10_000 * scale} small files"), ("large", f"{scale} GiB")):
-        pids = {part: stack.pid(part) for part in ("web", "worker", "node")}
-        for pid in pids.values():
-            Path(f"/proc/{pid}/clear_refs").write_text("5")
-        before, began = {part: resident_mb(pid) for part, pid in pids.items()}, time.perf_counter()
-        session.publish(paths=[path], wait_seconds=300)
-        growth = ", ".join(
-            f"{part} +{resident_mb(pid, 'VmHWM') - before[part]:.0f}" for part, pid in pids.items()
-        )
-        print(f"Publish {name}: {time.perf_counter() - began:.1f} s; peak MiB: {growth}")
-    session.ok("DELETE")
-
-
-BENCHMARKS = {each.__name__: each for each in (transfers, gateway, revocation, publishing)}
-BENCHMARKS["publishing_tenfold"] = partial(publishing, scale=10)
+BENCHMARKS = {each.__name__: each for each in (transfers, gateway, revocation)}
 # It leaves the installation crowded, so it goes last.
 BENCHMARKS["crowded_database"] = crowded_database
 
 if __name__ == "__main__":
-    with Stack(MAX_PUBLISHED_FILES=100_000) as installation:
+    with Stack() as installation:
         installation.operator.timeout = 600
         for chosen in sorted(sys.argv[1:] or BENCHMARKS, key=list(BENCHMARKS).index):
             BENCHMARKS[chosen](installation)

@@ -127,6 +127,13 @@ def add_server_commands(add: Command) -> None:
     bench.add_argument(
         "--scale", type=float, default=1, help="scale down the rounds and sessions, such as 0.1"
     )
+    bench.add_argument(
+        "--compare",
+        nargs="?",
+        const="",
+        metavar="FILE",
+        help="fail if a ratio is worse than in this stockade-bench.json; default: the release's own",
+    )
     for host in (image, up, node, doctor, bench):
         host.add_argument(
             "--runtime",

@@ -12,11 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import (
+    comparison,
     concurrency,
     copies,
     installation,
     latencies,
     neighbours,
+    publishing,
+    real_work,
     reconciliation,
     report,
     terminals,
@@ -32,22 +35,10 @@ from runtimes.base.tools import SetupError
 BENCHMARKS = {
     each.__name__: each
     for each in (
-        *(
-            latencies.create,
-            latencies.commands,
-            latencies.resume,
-            latencies.frozen,
-            copies.copies,
-            terminals.echo,
-            terminals.flood,
-        ),
-        *(
-            concurrency.idle,
-            concurrency.storm,
-            neighbours.neighbours,
-            reconciliation.reconciliation,
-            concurrency.asleep,
-        ),
+        *(real_work.work, reconciliation.reconciliation, latencies.create, latencies.commands),
+        *(latencies.resume, latencies.resume_large, latencies.frozen, copies.copies),
+        *(terminals.echo, terminals.flood, concurrency.idle, concurrency.storm, concurrency.throughput),
+        *(neighbours.neighbours, publishing.publishing, concurrency.asleep),
     )
 }
 
@@ -59,6 +50,9 @@ def run(arguments: Namespace) -> int:
         raise SetupError("--scale must be above 0, and at most 1.")
     if drivers.enabled()[0] != "gvisor":
         raise SetupError("The benchmark measures gVisor, so name that runtime first. Others may follow it.")
+    # Read first: it may be the file that this run writes over.
+    compared = arguments.compare is not None
+    earlier = comparison.ratios_in(Path(arguments.compare or comparison.RECORDED)) if compared else {}
     layout = Layout.from_environment()
     if os.geteuid() != 0:
         raise SetupError(
@@ -88,7 +82,11 @@ def run(arguments: Namespace) -> int:
             (output / "stockade-bench.svg").write_text(report.plot(found))
             running.member.delete_all()
     print(report.markdown(found))
-    return int(any(row["own"]["failures"] for row in found["rows"]))
+    regressed = False
+    if compared:
+        changes, regressed = comparison.compare(earlier, comparison.ratios_in(output / "stockade-bench.json"))
+        print(changes)
+    return int(regressed or any(row["own"]["failures"] for row in found["rows"]))
 
 
 def _describe(running: installation.Installation, docker: Docker | PeerUnavailable) -> dict[str, str]:
