@@ -146,8 +146,7 @@ class PresetForm(_NamedForm):
         label="Add network rules for its hosts",
         required=False,
         initial=True,
-        help_text="They have the same methods and paths, and apply to every session of the tenant. "
-        "A host that has a rule already gets no other.",
+        help_text="They apply to every session of the tenant. A host that has a rule already gets no other.",
     )
 
     def __init__(self, data: Any, preset: Preset, *, manages: bool) -> None:

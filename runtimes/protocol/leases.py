@@ -54,7 +54,7 @@ class Rule:
 
     def __str__(self) -> str:
         if self.preset:
-            return f"the preset `{self.preset}`, which allows downloads only"
+            return f"the {self.preset} preset, which allows downloads only"
         place = Destination(self.host, self.port) if self.port else self.host
         return f"the one for {place}, which allows {describe(self.methods, self.paths)}"
 

@@ -45,11 +45,15 @@ def _add_rules(credential: Credential, *, actor: Actor) -> None:
         to, _ = credential_fields.place_of(host)
         # Likewise for a wildcard, and the hosts below it.
         if not any(rule.limited and covers(to.host, rule.host) for rule in rules):
-            egress_rules.add_rule(
-                tenant,
-                actor=actor,
-                host=to.host,
-                port=to.port,
-                methods=credential.methods,
-                paths=credential.paths,
-            )
+            for methods, paths in _limits_for(credential, to.host):
+                egress_rules.add_rule(
+                    tenant, actor=actor, host=to.host, port=to.port, methods=methods, paths=paths
+                )
+
+
+def _limits_for(credential: Credential, host: str) -> list[tuple[list[str], list[str]]]:
+    """A rule holds with or without the credential, so a wide one lets files go to a stranger's account."""
+    if credential.methods or credential.paths or host not in presets.SHARED_HOSTS:
+        return [(credential.methods, credential.paths)]
+    fetching = [(["POST"], presets.GIT_FETCH_PATHS[host])] if host in presets.GIT_FETCH_PATHS else []
+    return [(["GET", "HEAD"], []), *fetching]

@@ -11,6 +11,18 @@ from sessions.models import Credential
 
 Fields = dict[str, Any]
 
+# With `**`, these would also match an API call that writes a file of that name.
+GIT_FETCH_PATHS = {
+    "github.com": ["/*/*/git-upload-pack"],
+    "gitlab.com": ["/*/*/git-upload-pack", "/*/*/*/git-upload-pack"],
+}
+# Anyone can have a repository, a bucket or a project at these.
+SHARED_HOSTS = (
+    *(*GIT_FETCH_PATHS, "api.github.com", "uploads.github.com", "*.amazonaws.com"),
+    *("storage.googleapis.com", "bigquery.googleapis.com", "aiplatform.googleapis.com"),
+)
+_READS_ONLY = "Its network rules allow only reading, unless you give the {} that sessions may write to."
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -95,13 +107,13 @@ _ALL = (
     Preset(
         "google",
         "Google service account",
-        "Paste the account's whole JSON key file, and name the hosts of the APIs that sessions need.",
+        f"Paste the account's whole JSON key file. {_READS_ONLY.format('paths')}",
         {
             "env": "CLOUDSDK_AUTH_ACCESS_TOKEN",
             "hosts": ["storage.googleapis.com", "bigquery.googleapis.com", "aiplatform.googleapis.com"],
             "scope": "https://www.googleapis.com/auth/cloud-platform",
         },
-        asks=("private_key", "hosts", "scope", "subject"),
+        asks=("private_key", "hosts", "paths", "scope", "subject"),
         hints={"private_key": "The whole JSON file.", "subject": "Only for domain-wide delegation."},
         kind=Credential.Kind.JWT,
         derive=_from_google_key_file,
@@ -109,8 +121,7 @@ _ALL = (
     Preset(
         "github",
         "GitHub token",
-        "Create a fine-grained access token, for git and gh. Without paths, sessions can push to anyone's "
-        "repository with a token of their own.",
+        f"Create a fine-grained access token, for git and gh. {_READS_ONLY.format('paths')}",
         {"env": "GH_TOKEN", "hosts": ["github.com", "api.github.com", "uploads.github.com"]},
         asks=("secret", "paths"),
         hints=_ONE_REPOSITORY,
@@ -119,8 +130,7 @@ _ALL = (
     Preset(
         "github-app",
         "GitHub App",
-        "Install the app, and generate a private key on its settings page. Without paths, sessions can push "
-        "to anyone's repository with a token of their own.",
+        f"Install the app, and generate a private key on its settings page. {_READS_ONLY.format('paths')}",
         {},
         asks=("app_id", "installation_id", "private_key", "api_url", "repositories", "permissions", "paths"),
         hints=_ONE_REPOSITORY,
@@ -129,8 +139,7 @@ _ALL = (
     Preset(
         "gitlab",
         "GitLab",
-        "Create an access token, for git and glab. Without paths, sessions can push to anyone's project "
-        "with a token of their own.",
+        f"Create an access token, for git and glab. {_READS_ONLY.format('paths')}",
         {"env": "GITLAB_TOKEN", "hosts": ["gitlab.com"], "username": "oauth2"},
         asks=("secret", "hosts", "paths"),
         # Unlike /user, this answers a token of any scope.
@@ -139,8 +148,7 @@ _ALL = (
     Preset(
         "aws",
         "AWS",
-        "Create an access key in IAM. Name only the hosts that sessions need, or they can also send data to "
-        "anyone's bucket or server on AWS.",
+        f"Create an access key in IAM. {_READS_ONLY.format('hosts')}",
         {"hosts": ["*.amazonaws.com"]},
         asks=("access_key_id", "secret_access_key", "region", "role_arn", "hosts"),
         kind=Credential.Kind.AWS,

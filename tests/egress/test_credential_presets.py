@@ -68,10 +68,25 @@ def test_a_managers_preset_adds_rules_and_a_members_does_not(stack, owner):
             made = manager.ok("POST", "/credentials", preset=preset["name"], secret=SECRET)
             assert preset["defaults"].items() <= made.items()
             assert made["unallowed_hosts"] == []
-    rules = rules_of(manager)
+    rules, reading = rules_of(manager), (443, ["GET", "HEAD"], [])
     assert rules["slack.com"] == (443, ["GET", "POST"], ["/api/*"])
-    assert (rules["github.com"], rules["api.github.com"]) == ((None, ["GET"], []), (443, [], []))
-    assert len(rules) == len(manager.ok("GET", "/egress-rules")["items"])
+    assert (rules["github.com"], rules["api.github.com"]) == ((None, ["GET"], []), reading)
+    listed = manager.ok("GET", "/egress-rules")["items"]
+    assert len(listed) == len(rules) + 1
+    assert sorted((rule["methods"], rule["paths"]) for rule in listed if rule["host"] == "gitlab.com") == [
+        (["GET", "HEAD"], []),
+        (["POST"], ["/*/*/git-upload-pack", "/*/*/*/git-upload-pack"]),
+    ]
+
+    other = stack.member(stack.tenant(), "manager")
+    other.ok("POST", "/credentials", preset="gitlab", secret=SECRET, paths=["/acme/app.git/**"])
+    keys = {"access_key_id": "AKIAEXAMPLEEXAMPLE00", "secret_access_key": SECRET}
+    other.ok("POST", "/credentials", preset="aws", hosts=["*.amazonaws.com", "s3.example.com"], **keys)
+    assert rules_of(other) == {
+        "gitlab.com": (443, [], ["/acme/app.git/**"]),
+        "*.amazonaws.com": reading,
+        "s3.example.com": (443, [], []),
+    }
 
 
 def test_a_presets_request_passes_a_sessions_checks_and_shows_only_a_status(stack, owner):
