@@ -75,7 +75,7 @@ def test_a_managers_preset_adds_rules_and_a_members_does_not(stack, owner):
     assert len(listed) == len(rules) + 1
     assert sorted((rule["methods"], rule["paths"]) for rule in listed if rule["host"] == "gitlab.com") == [
         (["GET", "HEAD"], []),
-        (["POST"], ["/*/*/git-upload-pack", "/*/*/*/git-upload-pack"]),
+        (["POST"], ["/*/*/*/git-upload-pack", "/*/*/git-upload-pack"]),
     ]
 
     other = stack.member(stack.tenant(), "manager")
