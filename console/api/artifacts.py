@@ -1,11 +1,15 @@
 """Publications, their artifacts, and reviews."""
 
+import json
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from django.http import HttpResponse, HttpResponseBase
-from ninja import Query, Router, Schema, Status
+from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
+from ninja import Query, Router, Schema
+from ninja.responses import NinjaJSONEncoder
 from pydantic import Field
 
 from console.api.conventions import (
@@ -20,14 +24,20 @@ from console.api.conventions import (
     returns_media,
 )
 from console.api.sessions import Wait
-from console.common import downloads
+from console.common import downloads, revocation
+from console.common.streaming import StreamAborted
+from console.common.threads import in_thread
 from sessions.core import access
 from sessions.core.access import Can, session_for, tenant_for
+from sessions.core.errors import Refusal
 from sessions.formats.inspection.rendering import Layer
 from sessions.models import Artifact, Publication
 from sessions.review import artifacts, publications
 
 router = Router(tags=["Artifacts"])
+
+ARTIFACTS_AT_ONCE = 500
+_JSON = "application/json; charset=utf-8"
 
 ArtifactState = Literal["pending", "approved", "rejected", "withdrawn", "superseded"]
 PageNumber = Annotated[int, Field(ge=1, le=10_000_000)]
@@ -126,18 +136,62 @@ def _summarise(publication: Publication) -> dict[str, Any]:
     return vars(publication) | why | {"session": publication.session_id}
 
 
-def describe_publication(publication: Publication) -> dict[str, Any]:
-    return _summarise(publication) | {
-        "artifacts": [_describe(each) for each in publication.artifacts.order_by("path")]
-    }
+def reply_with_publication(
+    request: Request,
+    publication: Publication,
+    enclose: Callable[[PublicationOut], Schema] = lambda described: described,
+    *,
+    status: int = 200,
+) -> HttpResponseBase:
+    """One JSON document with all of its artifacts. If there are many, they are read as they are sent."""
+    described = PublicationOut.model_validate(_summarise(publication) | {"artifacts": []})
+    # A user's text that looks like this has its quotes escaped, and no object of a user's has an array.
+    before, key, after = _json(enclose(described).model_dump()).partition(b'"artifacts": [')
+    first, last_path = _artifacts_after(publication, "")
+    if last_path is None:
+        return HttpResponse(before + key + first + after, status=status, content_type=_JSON)
+    identify = revocation.identify(request)
+
+    def read_on(path: str) -> tuple[bytes, str | None]:
+        found = _artifacts_after(publication, path)
+        # Afterwards, or a list that a deletion had cut short would pass for the whole.
+        artifacts.source_for(identify(), publication.session_id)
+        return found
+
+    async def body(path: str | None) -> AsyncIterator[bytes]:
+        yield before + key + first
+        while path is not None:
+            try:
+                listed, path = await in_thread(partial(read_on, path))
+            except Refusal:
+                raise StreamAborted from None
+            yield listed and b", " + listed
+        yield after
+
+    return StreamingHttpResponse(body(last_path), status=status, content_type=_JSON)
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, cls=NinjaJSONEncoder).encode()
+
+
+def _artifacts_after(publication: Publication, path: str) -> tuple[bytes, str | None]:
+    """The next few, as the inside of a JSON array, and the path to go on from if there may be more."""
+    # If it has committed since it was read, its state and its artifacts would disagree.
+    if publication.state != Publication.State.DONE:
+        return b"", None
+    rows = list(publication.artifacts.filter(path__gt=path).order_by("path")[:ARTIFACTS_AT_ONCE])
+    fields = ArtifactOut.model_fields
+    listed = _json([{name: each[name] for name in fields} for each in map(_describe, rows)])
+    return listed[1:-1], rows[-1].path if len(rows) == ARTIFACTS_AT_ONCE else None
 
 
 @router.post("/sessions/{session_id}/publications", response={201: PublicationOut}, openapi_extra=IDEMPOTENT)
-def publish(request: Request, session_id: str, body: NewPublication | None = None) -> Status[Any]:
+def publish(request: Request, session_id: str, body: NewPublication | None = None) -> HttpResponseBase:
     """Imports /output for review. A suspended session is not resumed; a running one pauses for the copy."""
     session, body = session_for(request.auth, session_id, need=Can.CONTROL), body or NewPublication()
     created = publications.publish(session, actor=request.auth, once=once(request, body), **body.model_dump())
-    return Status(201, describe_publication(created))
+    return reply_with_publication(request, created, status=201)
 
 
 @router.get("/publications", response=Page[PublicationSummary])
@@ -165,9 +219,9 @@ def _scope(request: Request, session: str | None, tenant: str | None) -> dict[st
 
 
 @router.get("/publications/{publication_id}", response=PublicationOut)
-def get_publication(request: Request, publication_id: str, wait_seconds: WaitSeconds = 0) -> dict[str, Any]:
+def get_publication(request: Request, publication_id: str, wait_seconds: WaitSeconds = 0) -> HttpResponseBase:
     publication = artifacts.publication_for(request.auth, publication_id)
-    return describe_publication(publications.wait_for(publication, wait_seconds))
+    return reply_with_publication(request, publications.wait_for(publication, wait_seconds))
 
 
 @router.get("/publications/{publication_id}/content", openapi_extra=returns_media("application/octet-stream"))

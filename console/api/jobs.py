@@ -4,10 +4,11 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
+from django.http import HttpResponseBase
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from console.api.artifacts import PublicationOut, describe_publication
+from console.api.artifacts import PublicationOut, reply_with_publication
 from console.api.commands import NoticeOut
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
 from console.api.sessions import NewSession
@@ -19,6 +20,8 @@ from sessions.models import Job, Session
 from sessions.review import jobs
 
 router = Router(tags=["Jobs"])
+
+Reply = Status[Any] | HttpResponseBase
 
 
 class NewStep(Body):
@@ -102,25 +105,31 @@ def _summarise(job: Job, place: queue.Place | None) -> dict[str, Any]:
     return vars(job) | ownership | why | {"name": session.name, "labels": session.labels}
 
 
-def _describe(job: Job) -> dict[str, Any]:
-    publication = job.publication and describe_publication(job.publication)
-    return _summaries([job])[0] | {"steps": jobs.view_steps(job), "publication": publication}
+def _reply(request: Request, job: Job, status: int = 200) -> Reply:
+    fields = _summaries([job])[0] | {"steps": jobs.view_steps(job), "publication": None}
+    if job.publication is None:
+        return Status(status, fields)
+
+    def enclose(publication: PublicationOut) -> JobOut:
+        return JobOut.model_validate(fields).model_copy(update={"publication": publication})
+
+    return reply_with_publication(request, job.publication, enclose, status=status)
 
 
-def _after_waiting(request: Request, job: Job) -> dict[str, Any]:
+def _after_waiting(request: Request, job: Job, status: int = 200) -> Reply:
     """Check access again: a wait can last for minutes, and the caller may have lost access during it."""
-    return _describe(jobs.job_for(revocation.identify(request)(), job.id))
+    return _reply(request, jobs.job_for(revocation.identify(request)(), job.id), status)
 
 
 @router.post("/jobs", response={201: JobOut}, openapi_extra=IDEMPOTENT)
-def create_job(request: Request, body: NewJob, tenant: str | None = None) -> Status[Any]:
+def create_job(request: Request, body: NewJob, tenant: str | None = None) -> Reply:
     """The first step that does not exit with 0 fails the job, and nothing is published."""
     fields, key = body.model_dump(exclude_none=True), once(request, body)
     # A repeat must find its job even if the checkpoint has gone since.
     if fields.pop("checkpoint", None) is not None and not key.is_repeat():
         fields["checkpoint"] = checkpoint_for(request.auth, str(body.checkpoint), need=Can.CONTROL)
     job = jobs.create_job(tenant_for(request.auth, tenant), actor=request.auth, once=key, **fields)
-    return Status(201, _after_waiting(request, job))
+    return _after_waiting(request, job, 201)
 
 
 @router.get("/jobs", response=Page[JobSummary])
@@ -133,12 +142,12 @@ def list_jobs(request: Request, paging: Query[Paging], tenant: str | None = None
 
 
 @router.get("/jobs/{job_id}", response=JobOut)
-def get_job(request: Request, job_id: str, wait_seconds: WaitSeconds = 0) -> dict[str, Any]:
+def get_job(request: Request, job_id: str, wait_seconds: WaitSeconds = 0) -> Reply:
     return _after_waiting(request, jobs.wait_for(jobs.job_for(request.auth, job_id), wait_seconds))
 
 
 @router.delete("/jobs/{job_id}", response=JobOut)
-def cancel_job(request: Request, job_id: str, wait_seconds: WaitSeconds = 30) -> dict[str, Any]:
+def cancel_job(request: Request, job_id: str, wait_seconds: WaitSeconds = 30) -> Reply:
     """Stops the job without publishing anything. A finished job is unchanged."""
     job = jobs.job_for(request.auth, job_id, need=Can.OWN)
-    return _describe(jobs.cancel_job(job, actor=request.auth, wait_seconds=wait_seconds))
+    return _reply(request, jobs.cancel_job(job, actor=request.auth, wait_seconds=wait_seconds))

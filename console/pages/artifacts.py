@@ -64,7 +64,7 @@ def _versions(actor: Actor, artifact: Artifact) -> list[Artifact]:
     same = artifacts.artifacts_for(actor).filter(
         path=artifact.path, session__tenant=session.tenant, session__owner=session.owner
     )
-    newest = list(same.defer("publication__skipped").order_by("-created_at")[:VERSIONS_SHOWN])
+    newest = list(same.order_by("-created_at")[:VERSIONS_SHOWN])
     return newest if artifact in newest else [*newest, artifact]
 
 

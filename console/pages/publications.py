@@ -78,7 +78,10 @@ def provenance_of(actor: Actor, publication: Publication) -> dict[str, Any]:
 
 
 def _with_state_counts(rows: QuerySet[Publication]) -> QuerySet[Publication]:
-    counts = {state: Count("artifacts", filter=Q(artifacts__state=state)) for state in Artifact.State.values}
+    counts = {
+        state: Count("artifacts", filter=Q(artifacts__state=state, artifacts__staged_in=None))
+        for state in Artifact.State.values
+    }
     return rows.defer("skipped").annotate(**counts)
 
 

@@ -1,6 +1,7 @@
 """The review order of artifacts, and parsing the selection that a form submits."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -58,9 +59,7 @@ def count_pending(rows: QuerySet[Artifact]) -> dict[str, int]:
 
 
 def groups_of(actor: Actor, ordered: QuerySet[Artifact]) -> list[Group]:
-    # Joined to each row, a publication's long list of skipped files would be parsed once for every row.
-    rows = ordered.defer("publication__skipped")
-    return [_group(actor, list(same)) for _, same in groupby(rows, lambda row: row.publication_id)]
+    return [_group(actor, list(same)) for _, same in groupby(ordered, lambda row: row.publication_id)]
 
 
 def _group(actor: Actor, rows: list[Artifact]) -> Group:
@@ -70,19 +69,23 @@ def _group(actor: Actor, rows: list[Artifact]) -> Group:
     batches = []
     if may_review and counts["pending"] > sum(row.state == Artifact.State.PENDING for row in rows):
         for scope in ("clean", "all") if counts["flagged"] else ("all",):
-            if chosen := _pending_of(publication, scope):
-                batches.append(Batch(scope, len(chosen), f"{publication.id}:{scope}:{_digest(chosen)}"))
+            if count := counts["pending"] - (counts["flagged"] if scope == "clean" else 0):
+                digest = _digest(_pending_of(publication, scope))
+                batches.append(Batch(scope, count, f"{publication.id}:{scope}:{digest}"))
     may_approve = artifacts.may_approve(actor, session)
     return Group(publication, rows, counts["pending"], counts["flagged"], may_review, may_approve, batches)
 
 
-def _pending_of(publication: Publication, scope: str) -> Selection:
+def _pending_of(publication: Publication, scope: str) -> Iterator[tuple[str, str]]:
     rows = publication.artifacts.filter(_CLEAN if scope == "clean" else Q(), state=Artifact.State.PENDING)
-    return sorted((str(pk), sha256) for pk, sha256 in rows.values_list("pk", "sha256"))
+    return ((str(pk), sha256) for pk, sha256 in rows.order_by("path").values_list("pk", "sha256").iterator())
 
 
-def _digest(chosen: Selection) -> str:
-    return hashlib.sha256("".join(pk + sha256 for pk, sha256 in chosen).encode()).hexdigest()
+def _digest(chosen: Iterable[tuple[str, str]]) -> str:
+    digest = hashlib.sha256()
+    for pk, sha256 in chosen:
+        digest.update((pk + sha256).encode())
+    return digest.hexdigest()
 
 
 def parse_selection(form: QueryDict, actor: Actor) -> Selection:
@@ -90,7 +93,7 @@ def parse_selection(form: QueryDict, actor: Actor) -> Selection:
     chosen = [value.partition(":")[::2] for value in form.getlist("artifact")]
     for value in form.getlist("batch"):
         publication_id, scope, digest = [*value.split(":"), "", ""][:3]
-        batch = _pending_of(artifacts.publication_for(actor, publication_id), scope)
+        batch = list(_pending_of(artifacts.publication_for(actor, publication_id), scope))
         if _digest(batch) != digest:
             raise Conflict(
                 "already_decided", "The publication has changed since it was shown. Nothing was decided."

@@ -61,7 +61,7 @@ def history(request: UserRequest, slug: str) -> HttpResponse:
         state__in=[state] if state in _DECIDED else _DECIDED,
         path__icontains=request.GET.get("q", "")[:200],
     )
-    rows = paginate(request, found.defer("publication__skipped"), order="-decided_at")
+    rows = paginate(request, found, order="-decided_at")
     approving = {row.session for row in rows["items"] if row.state == Artifact.State.APPROVED}
     reviewed = {session.id for session in approving if artifacts.may_review(actor, session)}
     return render_page(request, "reviews/history.html", tenant, rows=rows, reviewed=reviewed, states=_DECIDED)

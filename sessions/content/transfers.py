@@ -65,7 +65,7 @@ def _row(transfer: Transfer) -> QuerySet[Transfer]:
     return Transfer.objects.filter(pk=transfer.pk)
 
 
-def _require_alive(transfer: Transfer) -> None:
+def require_alive(transfer: Transfer) -> None:
     if not _row(transfer).exists():
         raise Unavailable("storage_unavailable", "The server stalled, so nothing was stored. Try again.")
 
@@ -114,7 +114,7 @@ def charge(transfer: Transfer, tenant: Tenant, size: int, *, growing: bool = Fal
             charge(transfer, tenant, size + min(size // 2, MAX_CHARGED_AHEAD_BYTES))
             return
     with transaction.atomic():
-        _require_alive(transfer)
+        require_alive(transfer)
         storage.require_room(tenant, size - transfer.size)
         _row(transfer).update(size=size)
     transfer.size = size
@@ -145,7 +145,7 @@ def _hold(transfer: Transfer, sizes: dict[str, int]) -> None:
     deadline = time.monotonic() + ERASURE_WAIT_SECONDS
     while time.monotonic() < deadline:
         with transaction.atomic():
-            _require_alive(transfer)
+            require_alive(transfer)
             if not rows.filter(erasing_until__gte=timezone.now()).exists():
                 rows.exclude(erasing_until=None).update(erasing_until=None)
                 _add_rows(transfer, sizes, unused=False)
@@ -160,6 +160,6 @@ def _hold(transfer: Transfer, sizes: dict[str, int]) -> None:
 
 def commit(transfer: Transfer) -> None:
     """End it and its charge. Call it in the transaction that makes rows for all that it stored."""
-    _require_alive(transfer)
+    require_alive(transfer)
     transfer.blobs.filter(unused=True).update(unused=False)
     _row(transfer).delete()

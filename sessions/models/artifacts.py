@@ -48,6 +48,11 @@ class Publication(models.Model):
         return self.note or self.id.hex[:8]
 
 
+class PublishedArtifacts(models.Manager["Artifact"]):
+    def get_queryset(self) -> models.QuerySet["Artifact"]:
+        return super().get_queryset().filter(staged_in=None)
+
+
 class Artifact(models.Model):
     """One version of one file that a session published."""
 
@@ -75,9 +80,21 @@ class Artifact(models.Model):
     decision_note = models.TextField(blank=True)
     # Its content was erased when the retention period ended.
     expired = models.BooleanField(default=False)
+    # Until its publication commits. `objects` leaves such a row out, and it goes with an abandoned transfer.
+    staged_in = models.ForeignKey("Transfer", models.CASCADE, null=True, related_name="+", db_index=False)
+
+    objects = PublishedArtifacts()
+    with_staged = models.Manager()  # noqa: DJ012
 
     class Meta:
-        indexes = [models.Index(fields=["session", "path"]), models.Index(fields=["created_at"])]
+        indexes = [
+            models.Index(fields=["session", "path"]),
+            models.Index(fields=["publication", "path"]),
+            models.Index(fields=["created_at"]),
+            models.Index(
+                fields=["staged_in"], condition=models.Q(staged_in__isnull=False), name="staged_artifacts"
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.path

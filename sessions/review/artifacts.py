@@ -52,8 +52,10 @@ def _visible(actor: Actor) -> Q:
 
 def artifacts_for(actor: Actor) -> QuerySet[Artifact]:
     """Those of the sessions that they can see and, for a reviewer, all of the tenant's."""
-    return Artifact.objects.filter(_visible(actor)).select_related(
-        "publication", "session__tenant", "session__owner"
+    found = Artifact.objects.filter(_visible(actor))
+    # Joined to each row, a publication's long list of skipped files would be parsed once for every row.
+    return found.select_related("publication", "session__tenant", "session__owner").defer(
+        "publication__skipped"
     )
 
 

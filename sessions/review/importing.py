@@ -11,12 +11,12 @@ from typing import IO, Never
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import Count, F, Q, QuerySet, Sum
 from django.utils import timezone
 
 from runtimes.base import disk_space
 from runtimes.protocol.client import Call
-from runtimes.protocol.files import CopySummary, DropCopies, FileHeader, ReadCopy
+from runtimes.protocol.files import CopySummary, DropCopies, FileHeader, ReadCopy, Skipped
 from sessions import admission
 from sessions.capacity import storage
 from sessions.content import blobs, transfers
@@ -24,7 +24,7 @@ from sessions.core import audit
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Conflict, Refusal, Unavailable
 from sessions.formats.inspection import documents, findings
-from sessions.models import Artifact, Job, Publication, Tenant, Transfer
+from sessions.models import Artifact, Job, Publication, Session, Tenant, Transfer
 from sessions.nodes import node
 from sessions.nodes.node import node_of
 from sessions.review import publications
@@ -36,6 +36,7 @@ MAX_ATTEMPTS = 5
 MAX_AT_ONCE_PER_TENANT = 2
 COPY_SECONDS = 3600
 BATCH_FILES, BATCH_BYTES = 500, 8 * 1024 * 1024
+MAX_SKIPPED_LISTED = 2000
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class _File:
     entry: FileHeader
     sha256: str
     content: IO[bytes]
+
+
+class _Unchanged(Skipped):
+    artifact: str
 
 
 def _unclaimed() -> QuerySet[Publication]:
@@ -132,16 +137,18 @@ def _import(publication: Publication) -> None:
             "import_failed",
             f"The import was interrupted {MAX_ATTEMPTS} times. The worker's log has the cause.",
         )
-    session, artifacts = publication.session, []
+    session = publication.session
     scanner = documents.Scanner(session.tenant_id)
     summary = publications.copy_output(publication, timeout=COPY_SECONDS)
     # The transfer has no charge of its own: that of the copy covers these bytes.
     with transfers.storing(session.tenant) as transfer:
         with node_of(session).open(ReadCopy(session.id, publication.id))[1] as call, node.refusals():
             for batch in _batches(call):
-                artifacts += _store(publication, batch, transfer, scanner)
+                unchanged = _stage(session, _store(publication, batch, transfer, scanner), transfer)
+                summary.skipped += unchanged[: max(0, MAX_SKIPPED_LISTED - len(summary.skipped))]
+                summary.skipped_count += len(unchanged)
         blobs.flush()
-        _commit(publication, artifacts, summary, transfer)
+        _commit(publication, summary, transfer)
 
 
 def _batches(call: Call[Never, FileHeader | bytes | None]) -> Iterator[list[_File]]:
@@ -191,54 +198,67 @@ def _inspected(publication: Publication, file: _File, scanner: documents.Scanner
     )
 
 
+def _stage(session: Session, artifacts: list[Artifact], transfer: Transfer) -> list[_Unchanged]:
+    """Write the rows of those that are new, for `_commit` to reveal. Returns the others, as skipped."""
+    earlier = session.artifacts.filter(path__in=[artifact.path for artifact in artifacts])
+    versions = earlier.exclude(state=Artifact.State.SUPERSEDED).order_by("path", "created_at")
+    latest = {row.path: row for row in versions.values_list("path", "id", "sha256", "expired", named=True)}
+    fresh, unchanged = [], []
+    for artifact in artifacts:
+        last = latest.get(artifact.path)
+        if last and last.sha256 == artifact.sha256 and not last.expired:
+            unchanged.append(_Unchanged(path=artifact.path, reason="unchanged", artifact=str(last.id)))
+        else:
+            artifact.staged_in = transfer
+            fresh.append(artifact)
+    if fresh:
+        with transaction.atomic():
+            transfers.require_alive(transfer)
+            Artifact.with_staged.bulk_create(fresh)
+    return unchanged
+
+
 @transaction.atomic
-def _commit(
-    publication: Publication, artifacts: list[Artifact], summary: CopySummary, transfer: Transfer
-) -> None:
-    session = publication.session
+def _commit(publication: Publication, summary: CopySummary, transfer: Transfer) -> None:
+    """Every other writer waits for this, so it has a few statements, however many files there are."""
+    session, skipped = (
+        publication.session,
+        {"skipped": summary.skipped, "skipped_count": summary.skipped_count},
+    )
     row = Publication.objects.filter(pk=publication.pk, state=State.IMPORTING)
-    if not row.update(state=State.DONE, copy_bytes=0):
+    if not row.update(state=State.DONE, copy_bytes=0, **skipped):
         return
-    transfers.commit(transfer)
     if Job.objects.filter(publication=publication).exclude(state__in=Job.UNFINISHED).exists():
         raise Conflict("job_ended", "Its job was cancelled, or ran out of time.")
     admission.admit(session.tenant, session.owner)
     session.tenant.refresh_from_db()
-    earlier = session.artifacts.exclude(state=Artifact.State.SUPERSEDED).order_by("created_at")
-    latest = {
-        row.path: row for row in earlier.values_list("path", "id", "sha256", "state", "expired", named=True)
-    }
-    fresh, unchanged, superseded = [], [], []
-    for artifact in artifacts:
-        last = latest.get(artifact.path)
-        if last and last.sha256 == artifact.sha256 and not last.expired:
-            unchanged.append({"path": artifact.path, "reason": "unchanged", "artifact": str(last.id)})
-            continue
-        if last and last.state == Artifact.State.PENDING:
-            superseded.append(last.id)
-        if session.tenant.auto_approve and not artifact.findings:
-            artifact.state, artifact.decided_by, artifact.decided_at = (
-                Artifact.State.APPROVED,
-                SYSTEM.name,
-                timezone.now(),
-            )
-        fresh.append(artifact)
-    for start in range(0, len(superseded), BATCH_FILES):
-        Artifact.objects.filter(pk__in=superseded[start : start + BATCH_FILES]).update(
-            state=Artifact.State.SUPERSEDED
+    staged = Artifact.with_staged.filter(staged_in=transfer)
+    fresh = staged.aggregate(count=Count("pk"), size=Sum("size"))
+    replaced = session.artifacts.filter(state=Artifact.State.PENDING, path__in=staged.values("path"))
+    superseded, auto_approved = replaced.update(state=Artifact.State.SUPERSEDED), 0
+    if session.tenant.auto_approve:
+        auto_approved = staged.filter(findings=[]).update(
+            staged_in=None, state=Artifact.State.APPROVED, decided_by=SYSTEM.name, decided_at=timezone.now()
         )
-    if fresh:
-        added = sum(artifact.size for artifact in fresh)
+    staged.update(staged_in=None)
+    transfers.commit(transfer)
+    if fresh["count"]:
         # Other imports may add nothing. If each counted the others' copies, all could fail where one fits.
         copies = Publication.objects.filter(copy_bytes__isnull=False, session__tenant=session.tenant_id)
-        storage.require_room(session.tenant, added - (copies.aggregate(sum=Sum("copy_bytes"))["sum"] or 0))
-        Tenant.objects.filter(pk=session.tenant_id).update(artifact_bytes=F("artifact_bytes") + added)
-    Artifact.objects.bulk_create(fresh)
-    skipped, skipped_count = [*summary.skipped, *unchanged], summary.skipped_count + len(unchanged)
-    Publication.objects.filter(pk=publication.pk).update(skipped=skipped, skipped_count=skipped_count)
-    event_detail = {"artifacts": len(fresh), "superseded": len(superseded), "skipped": skipped_count}
-    event_detail["auto_approved"] = sum(artifact.state == Artifact.State.APPROVED for artifact in fresh)
-    audit.record("publication_done", session, actor=SYSTEM, publication=str(publication.id), **event_detail)
+        storage.require_room(
+            session.tenant, fresh["size"] - (copies.aggregate(sum=Sum("copy_bytes"))["sum"] or 0)
+        )
+        Tenant.objects.filter(pk=session.tenant_id).update(artifact_bytes=F("artifact_bytes") + fresh["size"])
+    audit.record(
+        "publication_done",
+        session,
+        actor=SYSTEM,
+        publication=str(publication.id),
+        artifacts=fresh["count"],
+        superseded=superseded,
+        skipped=summary.skipped_count,
+        auto_approved=auto_approved,
+    )
 
 
 @transaction.atomic

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import socket
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from tests.capacity.support import set_quota, usage
 from tests.client import eventually, refusal
@@ -72,6 +73,9 @@ def test_a_failed_publication_leaves_nothing(stack, owner, session):
     eventually(lambda: not usage(stack, owner)["temporary_bytes"])
     assert not is_stored(stack, f"{session.id}\n".encode() + bytes(8 * MIB))
     assert not any(stack.node_folder(session.id).glob("exports/*"))
+    with closing(sqlite3.connect(stack.layout.database, timeout=30)) as database:
+        rows = "SELECT id FROM sandboxes_artifact WHERE session_id = ?"
+        assert database.execute(rows, [session.id.replace("-", "")]).fetchall() == []
 
 
 def test_uploads_of_one_content_survive_each_others_deletion(stack, owner):

@@ -116,6 +116,21 @@ def test_an_import_survives_a_killed_worker_and_takes_the_files_as_they_were(sta
     assert len(session.events("publication_done")) == 1
 
 
+def test_a_long_list_of_artifacts_is_streamed_whole(owner):
+    names = sorted(f"{number}.txt" for number in range(1000))
+    script = "cd /output; for n in {0..999}; do echo same > $n.txt; done"
+    # Text that looks like the place where the list goes.
+    decoy = '"artifacts": []'
+    body = {"name": decoy, "steps": [{"command": script}], "wait_seconds": 100}
+    reply = owner.request("POST", "/jobs", json=body)
+    publication = reply.json()["publication"]
+    assert (reply.status_code, reply.headers["Transfer-Encoding"]) == (201, "chunked")
+    assert (paths(publication), publication["note"]) == (names, decoy)
+    assert owner.ok("GET", f"/publications/{publication['id']}") == publication
+    last = publication["artifacts"][-1]
+    assert owner.ok("GET", f"/artifacts/{last['id']}") == last
+
+
 def test_tenants_share_no_stored_content(stack, session):
     other = stack.member(stack.tenant()).session()
     for each in (session, other):
