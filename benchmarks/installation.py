@@ -29,7 +29,7 @@ from runtimes.storage.pool import Pool
 SPARES = 2
 TENANT = "bench"
 START_SECONDS = 900
-_INHERITED = ("STOCKADE_RUNTIMES", "STOCKADE_DOCKER", "STOCKADE_MICROVM")
+_INHERITED = ("STOCKADE_RUNSC", "STOCKADE_RUNTIMES", "STOCKADE_DOCKER", "STOCKADE_MICROVM")
 # So that a hundred sessions fit, and none is suspended while it is measured.
 _SETTINGS = {
     "CAPACITY_CPUS": 1000,
