@@ -94,7 +94,7 @@ def _origin_of(folder: Path) -> tuple[Driver, dict[str, str], list[Problem]]:
             origin = record.origin if record.spec and record.spec.keeps_memory else {}
         else:
             manifest = read_json(folder / "snapshot.json")
-            if (found := manifest["format"]) != snapshots.FORMAT:
+            if (found := manifest["format"]) not in snapshots.ALGORITHMS:
                 return driver, {}, [(f"it has format {found}, which is unknown here", OTHER_RELEASE)]
             origin = dict(manifest["origin"])
         return driver, {kind: str(digest) for kind, digest in origin.items() if kind in NAMES}, []

@@ -219,11 +219,11 @@ async def _run_from_snapshot(session: Session) -> None:
     await asyncio.to_thread(snapshot.invalidate)
     try:
         await session.runtime.restore(session.id, snapshot.folder)
-        erasing = in_background(asyncio.to_thread(snapshot.discard))
+        unlinking = in_background(asyncio.to_thread(snapshot.unlink_files))
         try:
             await session.connect(partial(_on_failure, session))
         finally:
-            await erasing
+            in_background(asyncio.to_thread((await unlinking).close))
     except RuntimeFailure as error:
         raise RestoreFailed(str(error)) from error
 

@@ -4,18 +4,13 @@ It is valid only while its manifest exists. The volume changes as soon as anythi
 newer files would corrupt them, so the manifest is durably removed first.
 """
 
-import hashlib
 import os
 import shutil
 import tempfile
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import zstandard
 
@@ -23,37 +18,23 @@ from runtimes.base import disk_space
 from runtimes.base.durable import read_json, sync_path, write_json
 from runtimes.base.sizes import MIB
 from runtimes.protocol.specs import Origin
+from runtimes.storage.checksums import checksum
 
-FORMAT = 1
+FORMAT = 2
+# The checksum of each format that can be read.
+ALGORITHMS = {1: "sha256", 2: "blake3"}
 # A file may be there under this suffix instead, compressed. Its checksum is still that of the plain file.
 PACKED = ".zst"
-_REREAD_SECONDS = 300
 
 
 class Damaged(Exception):
     """The snapshot is not as it was written."""
 
 
-@dataclass
-class _Reading:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    checksum: str = ""
-
-
-@lru_cache(256)
-def _reading_of(*identity: int) -> _Reading:
-    return _Reading()
-
-
-def _checksum(path: Path) -> str:
-    """Copies that start together read a checkpoint's file once between them."""
-    with open(path, "rb") as file:
-        status, period = os.fstat(file.fileno()), int(time.monotonic() // _REREAD_SECONDS)
-        reading = _reading_of(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, period)
-        with reading.lock:
-            if not reading.checksum or status.st_nlink == 1:
-                reading.checksum = hashlib.file_digest(file, "sha256").hexdigest()
-            return reading.checksum
+class _Manifest(NamedTuple):
+    format: int
+    origin: Origin
+    checksums: dict[str, str]
 
 
 @contextmanager
@@ -85,34 +66,35 @@ class Snapshot:
     def commit(self, origin: Origin) -> None:
         checksums = {}
         for path in self.folder.iterdir():
-            checksums[path.name] = _checksum(path)
+            checksums[path.name] = checksum(path, ALGORITHMS[FORMAT])
             sync_path(path)
         sync_path(self.folder)
-        write_json(self._manifest, {"format": FORMAT, "origin": origin, "sha256": checksums})
+        self._write(_Manifest(FORMAT, origin, checksums))
 
     def link_from(self, source: "Snapshot", *, sync: bool = True) -> None:
         """Become the same snapshot. Its files are replaced, and never written to, so they can be shared."""
-        manifest = {"format": FORMAT, "origin": source.origin(), "sha256": source._read("sha256")}
+        manifest = source._read()
         self.begin()
         for path in source.folder.iterdir():
             if path.suffix != ".new":
                 os.link(path, self.folder / path.name)
         if sync:
             sync_path(self.folder)
-        write_json(self._manifest, manifest, sync=sync)
+        self._write(manifest, sync=sync)
 
     def origin(self) -> Origin:
-        return self._read("origin")
+        return self._read().origin
 
     def verify(self) -> None:
         """gVisor does not check its page file, and would restore altered memory without a word.
 
         It unpacks first. A host that has no room for that raises OSError, and the snapshot stays valid.
         """
-        for name, expected in self._read("sha256").items():
+        manifest = self._read()
+        for name, expected in manifest.checksums.items():
             self._unpack(self.folder / name)
             try:
-                if _checksum(self.folder / name) != expected:
+                if checksum(self.folder / name, ALGORITHMS[manifest.format]) != expected:
                     raise Damaged(f"Its file {name} does not match its checksum.")
             except OSError as error:
                 raise Damaged(f"Its file {name} cannot be read: {error.strerror}.") from error
@@ -160,11 +142,23 @@ class Snapshot:
         self.invalidate()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _read(self, key: str) -> dict[str, str]:
+    def unlink_files(self) -> ExitStack:
+        """Discard it, but free its files only when the result is closed. That takes 0.3 s for each GiB."""
+        with ExitStack() as files:
+            for path in self.folder.iterdir():
+                files.enter_context(open(path, "rb"))
+            self.discard()
+            return files.pop_all()
+
+    def _read(self) -> _Manifest:
         try:
             manifest = read_json(self._manifest)
-            if manifest["format"] != FORMAT:
-                raise Damaged(f"It has format {manifest['format']}, which this release does not know.")
-            return dict(manifest[key])
+            if (found := manifest["format"]) not in ALGORITHMS:
+                raise Damaged(f"It has format {found}, which this release does not know.")
+            return _Manifest(found, dict(manifest["origin"]), dict(manifest[ALGORITHMS[found]]))
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise Damaged("Its manifest cannot be read.") from error
+
+    def _write(self, manifest: _Manifest, *, sync: bool = True) -> None:
+        content = {"format": manifest.format, "origin": manifest.origin}
+        write_json(self._manifest, content | {ALGORITHMS[manifest.format]: manifest.checksums}, sync=sync)

@@ -138,7 +138,7 @@ STRANDINGS = {
     f"copy {ORIGIN['agent']} is missing": lambda layout: shutil.rmtree(entry(layout, "agent")),
     f"build {ORIGIN['build']} is revoked": lambda layout: revoke(layout, "build"),
     "channel version 99": lambda layout: speak(layout, 99),
-    "has format 2": lambda layout: manifest(layout).write_text('{"format": 2}'),
+    "has format 3": lambda layout: manifest(layout).write_text('{"format": 3}'),
     "is damaged": lambda layout: manifest(layout).write_text("{"),
 }
 
