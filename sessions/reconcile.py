@@ -26,7 +26,7 @@ from runtimes.protocol.lifecycle import Status
 from sessions import admission
 from sessions.capacity import host_capacity
 from sessions.capacity.preemption import MAX_SUSPENDING
-from sessions.core import audit
+from sessions.core import audit, backlog
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal, Unavailable
 from sessions.core.fields import assign
@@ -57,28 +57,37 @@ _passes = itertools.count()
 
 
 def reconcile() -> None:
-    _end_expired()
+    due = backlog.among("expired", "live", "pauses", "waiting", "cancels", "build_moves", "overdue")
+    if "expired" in due:
+        _end_expired()
     try:
         _read_journal()
         live = Q(state__in=(*Session.IN_TRANSIT, State.RUNNING, State.QUARANTINED))
-        sessions = list(Session.objects.filter(live | Session.AWAITS_MACHINE))
+        sessions = list(Session.objects.filter(live | Session.AWAITS_MACHINE)) if "live" in due else []
         statuses = operations.refresh(sessions)
-        _suspend_revoked()
-        lifetimes.pause_due()
+        if "live" in due:
+            _suspend_revoked()
+        if "pauses" in due:
+            lifetimes.pause_due()
         host_capacity.observe()
-        yielding.follow_up(sessions, statuses)
-        queue.admit_queued()
+        if "waiting" in due:
+            yielding.follow_up(sessions, statuses)
+            queue.admit_queued()
         _apply_idle_policy(sessions, statuses)
-        yielding.make_room(sessions, statuses)
-        _repeat_cancels(statuses)
+        if "waiting" in due:
+            yielding.make_room(sessions, statuses)
+        if "cancels" in due:
+            _repeat_cancels(statuses)
         _deliver_revisions(sessions, statuses)
-        _move_builds()
+        if "build_moves" in due:
+            _move_builds()
         orphans.stop_unaccounted(set(statuses))
         if next(_passes) % PASSES_PER_SEARCH == 0:
             _find_undelivered(statuses)
     except Unavailable as refusal:
         log.debug("The node is unavailable: %s", refusal.detail)
-    _quarantine_overdue()
+    if "overdue" in due:
+        _quarantine_overdue()
 
 
 @contextmanager

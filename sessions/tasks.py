@@ -14,7 +14,7 @@ from sessions import reconcile as reconciler
 from sessions.capacity import host_capacity, metering, shared_blocks, storage, usage_history
 from sessions.catalog import available
 from sessions.content import erasing, transfers, uploads
-from sessions.core import idempotency
+from sessions.core import backlog, idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
 from sessions.lifecycle import (
@@ -59,16 +59,19 @@ def _one_at_a_time(work: Callable[[], None]) -> Callable[[], None]:
 @_one_at_a_time
 def reconcile() -> None:
     reconciler.reconcile()
-    importing.wake_unclaimed()
+    if backlog.has("imports"):
+        importing.wake_unclaimed()
 
 
 @shared_task
 @_one_at_a_time
 def measure() -> None:
     host_capacity.note_worker()
-    over_quota.measure_and_suspend()
+    if backlog.has("sizes"):
+        over_quota.measure_and_suspend()
     usage_history.take_sample()
-    metering.update_when_due()
+    if backlog.has("metering"):
+        metering.update_when_due()
 
 
 @shared_task
@@ -97,7 +100,8 @@ def free_storage() -> None:
 @shared_task
 @_one_at_a_time
 def keep_checkpoints() -> None:
-    rollback.finish_interrupted()
+    if backlog.has("checkpoints"):
+        rollback.finish_interrupted()
     checkpoint_collection.collect()
 
 

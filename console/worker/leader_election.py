@@ -14,7 +14,7 @@ from redis import Redis, RedisError
 from redis.exceptions import LockError
 
 from console.common.services import REDIS_SECONDS
-from console.worker import application
+from console.worker import application, backlogs
 
 LOCK_NAME = "stockade:beat"
 LOCK_SECONDS, RENEW_SECONDS = 5, 1
@@ -65,7 +65,7 @@ class Scheduler(application.Scheduler):
     producer = None  # type: ignore[assignment]
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
-        if not election.is_leader:
+        if not (election.is_leader and backlogs.may_have_work(entry.name)):
             return
         task = self.app.tasks[entry.task]
         if entry.name in SHARED and election.redis_up:

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db import transaction
 
+from sessions.core import sql
 from sessions.core.actors import Actor
 from sessions.models import Event, Session, Tenant
 
@@ -57,4 +58,4 @@ def _log(event: Event) -> None:
 
 
 def latest_revocation() -> int:
-    return Event.objects.filter(revokes=True).order_by("id").values_list("id", flat=True).last() or 0
+    return sql.rows("SELECT MAX(id) FROM sandboxes_event WHERE revokes")[0][0] or 0
