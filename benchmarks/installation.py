@@ -175,7 +175,7 @@ class Installation:
 
     def wait_for_spares(self) -> None:
         """Booting a spare would take CPU from the next sample, whether ours or a peer's."""
-        wait_until(lambda: self.operator("GET", "/capacity")["spares"] >= SPARES)
+        wait_until(lambda: (now := self.operator("GET", "/capacity"))["spares"] == now["spares_wanted"])
 
     def remove(self) -> None:
         if self.process:

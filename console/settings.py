@@ -72,6 +72,7 @@ MAX_IMPORTS = environment.number("STOCKADE_MAX_IMPORTS", 4)
 LEASE_SECONDS = environment.number("STOCKADE_LEASE_SECONDS", 30, least=3)
 
 SPARES = environment.number("STOCKADE_SPARES", 2, least=0)
+MAX_SPARES = environment.number("STOCKADE_MAX_SPARES", 16, least=0)
 COMPRESS_AFTER_SECONDS = environment.number("STOCKADE_COMPRESS_AFTER_SECONDS", 3600)
 IDLE_SECONDS = environment.number("STOCKADE_IDLE_SECONDS", 300)
 SNAPSHOT_RETRY_SECONDS = environment.number("STOCKADE_SNAPSHOT_RETRY_SECONDS", 60)

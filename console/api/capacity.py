@@ -43,6 +43,7 @@ class CapacityOut(Schema):
     spares: int = Field(
         description="Pre-booted sandboxes. They are discarded when a session needs the capacity."
     )
+    spares_wanted: int = Field(description="How many recent demand calls for, if there is room.")
     host_cores: int
     host_memory_mb: int
     disk_mb: int

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from types import ModuleType
 from typing import Literal
 
@@ -43,6 +43,10 @@ class Driver:
     options: dict[str, Option] = field(default_factory=dict)
     # Much of a wake's time goes into making the empty sandbox.
     prewarms_restores: bool = False
+    # A sandbox sees the host's folder of inputs, and not a copy that is made as it is created.
+    mounts_input: bool = False
+    # For a limit on CPUs, the number that a sandbox boots with. Limits with the same number change live.
+    cpus_at_boot: Callable[[float], float] = float
     writable_root: bool = False
     # A snapshot is all in its folder, leaves its sandbox able to go on, and restores under any session's id.
     copies_memory: bool = False
@@ -66,10 +70,14 @@ class Driver:
     filesystems: dict[str, str] = field(default_factory=dict)
 
 
+def _gvisor_cpus(cpus: float) -> int:
+    """gVisor counts its CPUs as it starts, at least two, and runs no more threads of a process at once."""
+    return max(2, math.ceil(cpus))
+
+
 def _resizing_gvisor(spec: Spec, name: str, old: float, new: float) -> Resizing:
     if name == "cpus":
-        # gVisor counts its CPUs as it starts, at least two, and runs no more threads of a process at once.
-        return "restore" if math.ceil(new) > max(2, math.ceil(old)) else "live"
+        return "restore" if _gvisor_cpus(new) > _gvisor_cpus(old) else "live"
     # The limit on processes is an rlimit, which a snapshot holds.
     return "restart" if name == "processes" else "restore" if name == "disk_mb" else "live"
 
@@ -96,6 +104,8 @@ DRIVERS = {
         needs_root=True,
         resizing=_resizing_gvisor,
         prewarms_restores=True,
+        mounts_input=True,
+        cpus_at_boot=_gvisor_cpus,
         copies_memory=True,
         shares_blocks=True,
         writable_root=True,
@@ -196,6 +206,12 @@ def changes_needing(way: Resizing, spec: Spec, limits: Limits) -> list[str]:
     before = asdict(spec.limits)
     changed = {name: new for name, new in asdict(limits).items() if new != before[name]}
     return [name for name, new in changed.items() if way_for(name, before[name], new) == way]
+
+
+def fixed_at_boot(spec: Spec) -> Spec:
+    """Without what a booted sandbox can still be given, so that no program in it could tell."""
+    cpus = DRIVERS[spec.driver].cpus_at_boot(spec.limits.cpus)
+    return replace(spec, env={}, limits=replace(spec.limits, cpus=cpus, output_mb=0))
 
 
 def host_of(driver: str) -> ModuleType:

@@ -60,7 +60,7 @@ class Runtime(Protocol):
     async def create(self, session: str, spec: Spec, origin: Origin | None = None, *, inputs: Path) -> Origin:
         """Make a sandbox that has run no guest instruction, and the volume if it is new.
 
-        It sees the folder `inputs`, which never changes, read-only at /input.
+        It sees the folder `inputs`, read-only at /input. It changes only in a spare: see `mounts_input`.
         With an `origin` it is fit to restore that snapshot, or OriginGone is raised.
         It is refused while an earlier sandbox of the session may still be alive.
         """

@@ -8,11 +8,11 @@ launch that they were made for drops them first, and a new node stops those that
 import asyncio
 import shutil
 from contextlib import suppress
-from dataclasses import replace
+from pathlib import Path
 
 from runtimes.base.durable import write_json
 from runtimes.base.errors import RuntimeFailure
-from runtimes.drivers import DRIVERS
+from runtimes.drivers import DRIVERS, fixed_at_boot
 from runtimes.drivers.link import Link
 from runtimes.drivers.streams import Transfer
 from runtimes.node.session import Prewarmed, Session
@@ -22,16 +22,18 @@ from runtimes.storage.snapshots import Damaged
 MARKER = "ahead.json"
 # The first start of a program is the slowest, and nearly every session begins with this one.
 _WARM_UP = {"type": "command", "argv": ["bash", "-c", "env true; true"], "user": "user", "stdin": False}
+# Against a session's 1, so that a spare boots on CPU time that no session wants.
+BOOT_CPU_WEIGHT = 0.05
 
 
-def _without_env(spec: Spec) -> Spec:
-    """Variables reach each program as it starts."""
-    return replace(spec, env={})
+def input_draft(session: Session) -> Path:
+    """Its /input until that is whole. A spare's mount follows the folder when it is renamed."""
+    return session.input_folder.with_suffix(".new")
 
 
-async def _register(session: Session, spec: Spec) -> Prewarmed:
-    prewarmed = Prewarmed(_without_env(spec), session.runtime_named(spec.driver))
-    session.input_folder.mkdir(parents=True, exist_ok=True)
+async def _register(session: Session, spec: Spec, inputs: Path) -> Prewarmed:
+    prewarmed = Prewarmed(spec, session.runtime_named(spec.driver))
+    inputs.mkdir(parents=True, exist_ok=True)
     await asyncio.to_thread(write_json, session.folder / MARKER, {"format": 1})
     session.prewarmed = prewarmed
     return prewarmed
@@ -39,9 +41,10 @@ async def _register(session: Session, spec: Spec) -> Prewarmed:
 
 async def boot_spare(session: Session, spec: Spec) -> None:
     """The caller holds the lock, as for all of these."""
-    prewarmed = await _register(session, spec)
+    prewarmed = await _register(session, spec, inputs := input_draft(session))
     runtime, seconds = prewarmed.runtime, session.settings.agent_seconds
-    origin = await runtime.create(session.id, spec, inputs=session.input_folder)
+    origin = await runtime.create(session.id, spec, inputs=inputs)
+    await runtime.set_cpu_weight(session.id, BOOT_CPU_WEIGHT)
     await runtime.start(session.id)
     pipe = await runtime.connect(session.id)
     link = Link(
@@ -57,7 +60,9 @@ async def boot_spare(session: Session, spec: Spec) -> None:
             raise RuntimeFailure("The spare's agent did not answer.")
     finally:
         link.close()
-    if DRIVERS[spec.driver].can_freeze:
+    await runtime.set_cpu_weight(session.id, 1)
+    # Where an idle sandbox costs nothing, a thaw would only delay the session that takes it.
+    if DRIVERS[spec.driver].can_freeze and (await runtime.inspect(session.id)).freezes_when_idle:
         await runtime.freeze(session.id)
     prewarmed.origin, prewarmed.booted = origin, True
 
@@ -65,7 +70,8 @@ async def boot_spare(session: Session, spec: Spec) -> None:
 async def create_for_restore(session: Session) -> None:
     """A failure is left for the wake to meet again, and to report."""
     try:
-        prewarmed, origin = await _register(session, session.spec), session.snapshot.origin()
+        prewarmed = await _register(session, session.spec, session.input_folder)
+        origin = session.snapshot.origin()
         await prewarmed.runtime.create(session.id, session.spec, origin, inputs=session.input_folder)
         await asyncio.to_thread(session.snapshot.verify)
         prewarmed.origin = origin
@@ -75,19 +81,23 @@ async def create_for_restore(session: Session) -> None:
 
 async def keep_unplaced(session: Session, spec: Spec, origin: Origin) -> None:
     """It stays with its scheduler, where it keeps its place and an autoscaler can see it."""
-    prewarmed = await _register(session, spec)
+    prewarmed = await _register(session, spec, session.input_folder)
     prewarmed.origin, prewarmed.booted = origin, True
 
 
 async def take(session: Session, spec: Spec, *, booted: bool) -> Origin | None:
     """The origin of a sandbox that is fit for this launch. The record must already say that one may exist."""
     prewarmed = session.prewarmed
-    fit = (
-        prewarmed and prewarmed.origin and (prewarmed.spec, prewarmed.booted) == (_without_env(spec), booted)
-    )
+    fit = prewarmed and prewarmed.origin and prewarmed.booted == booted
+    fit = fit and prewarmed and fixed_at_boot(prewarmed.spec) == fixed_at_boot(spec)
     if not (prewarmed and fit and (await prewarmed.runtime.inspect(session.id)).alive):
         await drop(session)
         return None
+    if prewarmed.spec.limits.cpus != spec.limits.cpus:
+        await prewarmed.runtime.resize(session.id, spec)
+    # It is still a draft if the session has no inputs.
+    with suppress(FileNotFoundError):
+        input_draft(session).rename(session.input_folder)
     forget(session)
     return prewarmed.origin
 

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from runtimes import drivers
 from runtimes.protocol.node import GetHost
-from sessions.capacity import quotas
+from sessions.capacity import quotas, spare_demand
 from sessions.core import access, audit, hooks
 from sessions.core.actors import Actor
 from sessions.core.errors import Unavailable
@@ -53,6 +53,7 @@ class Report:
     oldest_queued_at: datetime | None
     quarantined: int
     spares: int
+    spares_wanted: int
     host_cores: int
     host_memory_mb: int
     disk_mb: int
@@ -126,6 +127,7 @@ def report() -> Report:
         **waiting,
         quarantined=sessions.filter(state=Session.State.QUARANTINED).count(),
         spares=Spare.objects.filter(state=Spare.State.READY).count(),
+        spares_wanted=len(spare_demand.wanted()),
         host_cores=host.cores,
         host_memory_mb=host.memory_mb,
         disk_mb=host.disk_mb,

@@ -22,6 +22,8 @@ from sessions.nodes.node import node_of
 
 MAX_INPUTS = 100
 CHUNK_BYTES = 1024 * 1024
+# Small inputs arrive within this, so their start need not wait for its next try.
+QUICK_DELIVERY_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +72,11 @@ def delivered(session: Session, on_failure: Callable[[Session], object]) -> bool
     if not session.inputs.exists():
         return True
     status = node.status_of(session)
-    if not status.has_input and not status.busy:
-        threading.Thread(target=_deliver, args=[session.pk, on_failure], daemon=True).start()
-    return status.has_input
+    if status.has_input or status.busy:
+        return status.has_input
+    (sending := threading.Thread(target=_deliver, args=[session.pk, on_failure], daemon=True)).start()
+    sending.join(QUICK_DELIVERY_SECONDS)
+    return node.status_of(session).has_input
 
 
 def _deliver(session_id: UUID, on_failure: Callable[[Session], object]) -> None:

@@ -171,8 +171,8 @@ def prepare_session(
         if wait := queue.apply(session):
             session.state, session.charged, session.deadline = Session.State.QUEUED, False, None
             session.generation = session.operation = 0
-        elif not (inputs or source):
-            spares.claim(session)
+        elif not source:
+            spares.claim(session, has_inputs=bool(inputs))
         session.save(force_insert=True)
         if granted:
             grants.set_grants(session, granted, actor=actor, inherited=inherited)

@@ -57,7 +57,9 @@ def test_one_busy_session_gets_as_much_as_anothers_many_and_follows_its_weight(s
 def test_a_spare_is_weighed_and_a_new_node_weighs_what_it_adopts(new_stack, request, driver):
     if driver == "microvm":
         request.getfixturevalue("emulation")
-    with new_stack(RUNTIMES=driver, MICROVM_EMULATION=1, SPARES=1, CAPACITY_CPUS=100 * CORES) as stack:
+    with new_stack(
+        RUNTIMES=driver, MICROVM_EMULATION=1, SPARES=1, MAX_SPARES=1, CAPACITY_CPUS=100 * CORES
+    ) as stack:
         owner, other = (stack.member(stack.tenant()) for _ in range(2))
         eventually(lambda: stack.operator.ok("GET", "/capacity")["spares"] == 1, 120)
         (mark,) = stack.layout.node.glob("sessions/*/ahead.json")

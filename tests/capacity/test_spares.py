@@ -5,22 +5,32 @@ import uuid
 import pytest
 
 from tests.client import eventually, refusal
+from tests.content.support import upload, zip_of
 from tests.stack import Stack
 
 
 @pytest.fixture(scope="module")
 def installation():
-    with Stack(SPARES=1, COMPRESS_AFTER_SECONDS=1) as running:
+    with Stack(SPARES=1, MAX_SPARES=3, COMPRESS_AFTER_SECONDS=1) as running:
         yield running
 
 
+def spares_of(stack, count):
+    def marked():
+        return {str(uuid.UUID(mark.parent.name)) for mark in stack.layout.node.glob("sessions/*/ahead.json")}
+
+    eventually(lambda: stack.operator.ok("GET", "/capacity")["spares"] == len(marked()) == count)
+    return marked()
+
+
 def spare_of(stack):
-    eventually(lambda: stack.operator.ok("GET", "/capacity")["spares"] == 1)
-    (mark,) = stack.layout.node.glob("sessions/*/ahead.json")
-    return str(uuid.UUID(mark.parent.name))
+    (only,) = spares_of(stack, 1)
+    return only
 
 
 def test_a_spare_serves_one_session_and_gives_way_to_any(stack, owner):
+    # Too little room for more than one spare.
+    stack.operator.ok("PATCH", "/capacity", max_running=3)
     operator, spare = stack.operator, spare_of(stack)
     booted = set(stack.host_processes(spare))
     assert operator.ok("GET", "/orphans")["items"] == []
@@ -83,3 +93,42 @@ def test_a_compressed_snapshot_wakes_and_a_page_only_prepares_for_that(stack, ow
         file.truncate(1000)
     assert session.sh("cat /output/file") == "made"
     assert session.get()["last_resume"]["reason"] == "snapshot_damaged"
+
+
+def test_a_spare_of_the_limits_in_demand_takes_inputs_and_is_like_a_cold_start(stack, owner):
+    limits = {"cpus": 0.5, "memory_mb": 384, "disk_mb": 512, "processes": 100}
+    inputs = [upload(owner, zip_of({"a/b/deep.txt": b"deep", "c": b""}), unpack="true")["id"]]
+    view = """nproc; grep MemTotal /proc/meminfo; ulimit -u; df --output=target,size /workspace /tmp /run /dev/shm
+        find /input -printf '%p %n %m\\n' | sort; cat /input/a/b/deep.txt"""
+
+    # Limits count as in demand from their second use.
+    with stack.paused("worker"):
+        stack.operator.ok("PATCH", "/capacity", max_running=None)
+        cold = owner.session(limits=limits, inputs=inputs)
+        owner.session(limits=limits | {"cpus": 1}).ok("DELETE")
+    ready = spares_of(stack, stack.operator.ok("GET", "/capacity")["spares_wanted"])
+    booted = {pid for each in ready for pid in stack.host_processes(each)}
+    warm = owner.session(limits=limits, inputs=inputs)
+    assert warm.id in ready
+    assert booted & set(stack.host_processes(warm.id))
+    assert warm.sh(view) == (seen := cold.sh(view))
+    assert seen.endswith("/input/c 1 644\ndeep")
+    assert cpu_limit(stack, warm) == cpu_limit(stack, cold)
+    warm.suspend()
+    assert warm.sh(view) == seen
+
+    # With little room, only the default one is kept.
+    stack.operator.ok("PATCH", "/capacity", max_running=4)
+    left = spare_of(stack)
+    assert owner.session().id == left
+
+
+def cpu_limit(stack, session):
+    groups = [each for each in stack.cgroups() if each.name == uuid.UUID(session.id).hex]
+    (limit,) = {
+        path.read_text()
+        for each in groups
+        for name in ("cpu.max", "cpu.cfs_quota_us")
+        for path in each.glob(name)
+    }
+    return limit

@@ -4,34 +4,43 @@ import asyncio
 import shutil
 from pathlib import Path
 
-from runtimes.base.durable import sync_filesystem, sync_path
+from runtimes.base.durable import sync_filesystem, sync_path, sync_tree
+from runtimes.node import prewarm
 from runtimes.node.calls.dispatch import Context, handles_in_session
 from runtimes.node.session import Session
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.files import FileHeader, StoreInput
 from runtimes.protocol.wire import Peer
 
+# With more, one flush of the whole filesystem is quicker than one of each file.
+MAX_FILES_SYNCED_ALONE = 32
+
 
 @handles_in_session(StoreInput, must_exist=False)
 async def store_input(context: Context, session: Session, request: StoreInput) -> None:
     async with session.lock:
-        final, draft = session.input_folder, session.input_folder.with_suffix(".new")
+        final, draft = session.input_folder, prewarm.input_draft(session)
         needed = not final.exists() and session.record.phase != "ended"
         peer = await context.accept(request, needed)
         if not needed:
             return
         try:
-            await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
-            draft.mkdir(parents=True)
-            links = []
+            # A spare has its empty draft mounted.
+            if not session.prewarmed:
+                await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
+                draft.mkdir(parents=True)
+            links, files = [], 0
             while isinstance(header := await peer.receive(), FileHeader):
                 if header.target:
                     links.append(header)
                 else:
+                    files += 1
                     async with session.disk.writing(header.size):
                         await _store(peer, draft, header)
             await asyncio.to_thread(_make_links, draft, links)
-            await asyncio.to_thread(sync_filesystem, draft)
+            # `sync_tree` would follow a link.
+            sync = sync_filesystem if links or files > MAX_FILES_SYNCED_ALONE else sync_tree
+            await asyncio.to_thread(sync, draft)
             draft.rename(final)
             await asyncio.to_thread(sync_path, final.parent)
         except ConnectionError:
@@ -39,7 +48,10 @@ async def store_input(context: Context, session: Session, request: StoreInput) -
         except OSError as error:
             raise NodeError("input_failed", f"The host could not store /input: {error.strerror}.") from None
         finally:
-            await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
+            if not final.exists():
+                # A spare would go on showing the removed folder.
+                await prewarm.drop(session)
+                await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
 
 
 def _within(folder: Path, path: str) -> Path:
