@@ -3,7 +3,8 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from runtimes.drivers.systemd_scope import cpu_weight_v2, systemd_owns_cgroups
 FREEZE_SECONDS = 10
 
 ROOT = Path("/sys/fs/cgroup")
-CPU_PERIOD_MICROSECONDS = 100_000
+CPU_PERIOD_MICROSECONDS, LONG_PERIOD_MICROSECONDS = 100_000, 1_000_000
 # On cgroup v1. The default is what one process weighs.
 DEFAULT_SHARES, MAX_SHARES = 1024, 262_144
 _V1_CONTROLLERS = ("cpu", "cpuacct", "memory", "pids", "freezer")
@@ -46,7 +47,7 @@ class Cgroup(ABC):
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None: ...
 
     @abstractmethod
-    def set_cpus(self, cpus: float) -> None: ...
+    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None: ...
 
     @abstractmethod
     def set_cpu_weight(self, weight: float) -> None:
@@ -84,6 +85,13 @@ class Cgroup(ABC):
     @abstractmethod
     def _all_folders(self) -> list[Path]: ...
 
+    @contextmanager
+    def long_cpu_period(self, cpus: float) -> Iterator[None]:
+        """A second's quota can be spent at once. It is not lifted, since the node may die in the block."""
+        self.set_cpus(cpus, LONG_PERIOD_MICROSECONDS)
+        yield
+        self.set_cpus(cpus)
+
     def add(self, pid: int) -> None:
         for folder in {self._folder(controller) for controller in _V1_CONTROLLERS}:
             (folder / "cgroup.procs").write_text(str(pid))
@@ -119,7 +127,6 @@ class CgroupV1(Cgroup):
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None:
         for controller in _V1_CONTROLLERS:
             self._folder(controller).mkdir(parents=True, exist_ok=True)
-        self._write("cpu.cfs_period_us", CPU_PERIOD_MICROSECONDS)
         self.set_cpus(cpus)
         self._write("pids.max", tasks)
         self._write("memory.limit_in_bytes", memory_bytes)
@@ -129,8 +136,11 @@ class CgroupV1(Cgroup):
         else:
             _require_no_swap()
 
-    def set_cpus(self, cpus: float) -> None:
-        self._write("cpu.cfs_quota_us", int(cpus * CPU_PERIOD_MICROSECONDS))
+    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None:
+        # In the order that allows no more CPU between the two writes.
+        writes = [("cpu.cfs_quota_us", int(cpus * period)), ("cpu.cfs_period_us", period)]
+        for name, value in reversed(writes) if period > CPU_PERIOD_MICROSECONDS else writes:
+            self._write(name, value)
 
     def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.shares", min(round(weight * DEFAULT_SHARES), MAX_SHARES))
@@ -197,8 +207,8 @@ class CgroupV2(Cgroup):
         _enable_controllers(self._root)
         self._folder("").parent.mkdir(exist_ok=True)
 
-    def set_cpus(self, cpus: float) -> None:
-        self._write("cpu.max", f"{int(cpus * CPU_PERIOD_MICROSECONDS)} {CPU_PERIOD_MICROSECONDS}")
+    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None:
+        self._write("cpu.max", f"{int(cpus * period)} {period}")
 
     def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.weight", cpu_weight_v2(weight))
