@@ -11,7 +11,11 @@ from django.db.models import Q, QuerySet
 from sessions.core import slots
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, NotFound, Refusal
+from sessions.core.lookups import Lookup
 from sessions.models import Command, EgressRule, Event, Member, Role, Session, Share, Tenant, Terminal
+
+_SESSION = Lookup(Session, "id", related=("tenant", "owner"))
+_MEMBER = Lookup(Member, "tenant", "user", related=("user",))
 
 
 class Can(enum.IntEnum):
@@ -134,17 +138,31 @@ def sessions_for(actor: Actor) -> QuerySet[Session]:
 
 def level_of(actor: Actor, session: Session) -> Can:
     """What the actor may do to a session that `sessions_for` lets them see."""
-    if session.owner == actor.user or manages(actor, session.tenant):
+    return Can.OWN if session.owner == actor.user else _granted_level(actor, session) or Can.WATCH
+
+
+def _granted_level(actor: Actor, session: Session) -> Can | None:
+    """None for exactly the sessions that `sessions_for` leaves out."""
+    if actor.is_operator or actor.user is None:
         return Can.OWN
-    controls = session.shares.filter(user=actor.user, permission__codename="control_session").exists()
-    return Can.CONTROL if controls else Can.WATCH
+    if actor.only_tenant_id not in (None, session.tenant_id) or not session.tenant.active:
+        return None
+    member = _MEMBER.find(session.tenant_id, actor.user.pk)
+    if member is None or not member.user.is_active:
+        return None
+    if session.owner_id == member.user_id or member.role == Role.MANAGER:
+        return Can.OWN
+    shared = set(session.shares.filter(user=actor.user).values_list("permission__codename", flat=True))
+    if not shared:
+        return None
+    return Can.CONTROL if "control_session" in shared else Can.WATCH
 
 
 def session_for(actor: Actor, session_id: str | uuid.UUID, *, need: Can) -> Session:
-    session = sessions_for(actor).filter(id=parse_id(session_id, "session")).first()
-    if session is None:
+    session = _SESSION.find(parse_id(session_id, "session"))
+    if session is None or (level := _granted_level(actor, session)) is None:
         raise out_of_reach(actor, "session")
-    if need > Can.WATCH and level_of(actor, session) < need:
+    if level < need:
         if need is Can.OWN:
             raise Forbidden("owner_required", "Only the session's owner or a manager may do this.")
         raise Forbidden("control_required", "You may only watch this session. Ask its owner for control.")

@@ -17,6 +17,7 @@ from sessions.core import access, audit, bearer, hooks, rates, validation
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.core.idempotency import Once, without_key
+from sessions.core.lookups import Lookup
 from sessions.models import Event, Lifetime, Member, SandboxToken, Session, Tenant, Token, User
 from sessions.people import bootstrap
 
@@ -30,6 +31,8 @@ SIGNATURE_LIFETIME = timedelta(hours=2)
 # The latest tokens to connect to a sandbox can sign URLs for it. Each adds to every signed request's cost.
 MAX_SIGNERS = 8
 _SANDBOX, _TRAFFIC = "session pass", "session traffic"
+_HOLDER = ("user", "member", "member__tenant")
+_BY_DIGEST, _BY_ID = Lookup(Token, "sha256", related=_HOLDER), Lookup(Token, "id", related=_HOLDER)
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ def count_request(actor: Actor) -> Actor:
 
 def recognise(secret: str) -> Actor:
     """Check again on a request that is already in, such as an open stream. The rate plays no part."""
-    return _holder_of("sha256", bearer.digest(secret))
+    return _holder_of(_BY_DIGEST.find(bearer.digest(secret)))
 
 
 def sandbox_token_for(actor: Actor, lifetime: Lifetime) -> str:
@@ -87,7 +90,7 @@ def _authenticate_session_secret(purpose: str, name: str, secret: str, session_i
         raise Unauthenticated(
             "invalid_token", f"This is not the {name} of this sandbox. Connect to it again."
         )
-    return _holder_of("id", uuid.UUID(secret[:32]))
+    return _holder_of(_BY_ID.find(uuid.UUID(secret[:32])))
 
 
 def authenticate_sandbox_token(secret: str, session_id: str) -> Actor:
@@ -118,12 +121,11 @@ def authenticate_signature(signature: str, subject: str) -> Actor:
         token_id = signing.loads(signature, salt=f"signed URL {subject}", max_age=SIGNATURE_LIFETIME)
     except signing.BadSignature:
         raise Unauthenticated("invalid_token", "This URL is wrong or has expired. Ask for another.") from None
-    return _holder_of("id", uuid.UUID(token_id))
+    return _holder_of(_BY_ID.find(uuid.UUID(token_id)))
 
 
-def _holder_of(field: str, value: object) -> Actor:
+def _holder_of(token: Token | None) -> Actor:
     now = timezone.now()
-    token = Token.objects.select_related("user", "member__tenant").filter(**{field: value}).first()
     if token is None or (token.member is None and not token.user.is_superuser):
         raise Unauthenticated("invalid_token", "This token is unknown or was revoked. Issue a new one.")
     if token.expires_at and token.expires_at <= now:

@@ -36,6 +36,7 @@ from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, OutOfRange, Refusal
 from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
+from sessions.core.lookups import Lookup
 from sessions.lifecycle import operations
 from sessions.models import Command, Session
 from sessions.nodes import node
@@ -49,6 +50,8 @@ LIST_PREVIEW_BYTES = 2 * 1024
 DELIVERY_TIME = timedelta(minutes=10)
 
 OutputCall = Call[Never, Chunk | Stalled | CommandOutcome]
+
+_COMMAND = Lookup(Command, "id")
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,8 @@ def run_request(
 
     def create() -> Command:
         operations.require_not_ended(session)
-        made = session.commands.create(
+        made = Command.objects.create(
+            session=session,
             generation=session.generation,
             actor=actor.name,
             summary=programs.summary_of(request.script),
@@ -128,7 +132,7 @@ def run_request(
     def ask_node() -> CommandView | None:
         nonlocal deadline
         # It was cancelled while its session woke, or waited in the queue.
-        if Command.objects.filter(pk=row.pk, state=Command.State.CANCELLING).exists():
+        if (stored := _COMMAND.find(row.pk)) and stored.state == Command.State.CANCELLING:
             record_outcome(row, CommandOutcome(row.id, "cancelled"))
             return None
         deadline = time.monotonic() + wait_seconds
