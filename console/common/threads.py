@@ -3,19 +3,20 @@
 import asyncio
 import contextvars
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from typing import TypeVar
 
-from django.db import connection
+from django.db import close_old_connections, connections
 
+from console.common.thread_pool import ThreadPool
 from sessions.core import slots
 
 Outcome = TypeVar("Outcome")
 
-# Slots bound how many start, so that no request queues for one. An idle one is reused before another starts.
-REQUEST_THREADS = ThreadPoolExecutor(16_384, thread_name_prefix="request")
+# Slots bound how many start, so that no request queues for one.
+REQUEST_THREADS = ThreadPool("request", max_idle=64, on_exit=connections.close_all)
 # Not Channels' one thread, where one slow query would stall every socket.
 _SHARED_THREADS = ThreadPoolExecutor(64, thread_name_prefix="streams")
 
@@ -35,7 +36,7 @@ def in_background(work: Callable[[], object]) -> None:
     REQUEST_THREADS.submit(contextvars.Context().run, _with_clean_up, work)
 
 
-async def _run(threads: ThreadPoolExecutor, work: Callable[[], Outcome]) -> Outcome:
+async def _run(threads: Executor, work: Callable[[], Outcome]) -> Outcome:
     run = partial(contextvars.copy_context().run, _with_clean_up, work)
     return await asyncio.get_running_loop().run_in_executor(threads, run)
 
@@ -45,4 +46,4 @@ def _with_clean_up(work: Callable[[], Outcome]) -> Outcome:
         try:
             return work()
         finally:
-            connection.close()
+            close_old_connections()

@@ -5,22 +5,21 @@ back for each middleware. That would double the time of a trivial call.
 """
 
 import asyncio
-import threading
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
 from typing import IO, Any
 
 from asgiref.sync import sync_to_async
+from django.core.exceptions import RequestAborted
 from django.core.files.utils import FileProxyMixin
 from django.core.handlers.asgi import ASGIHandler
-from django.db import close_old_connections, connections
+from django.db import close_old_connections
 from django.http import HttpRequest, HttpResponseBase
 
 from console.common.threads import REQUEST_THREADS
 from console.server.anonymous import Queues
 from sessions.core import slots
-
-MAX_KEPT_CONNECTIONS = 64
 
 
 class _Body(FileProxyMixin):
@@ -40,13 +39,39 @@ class _Body(FileProxyMixin):
 class PooledHandler(ASGIHandler):
     def __init__(self) -> None:
         self.load_middleware(is_async=False)
-        self._respond_in_thread: Any = sync_to_async(
+        self._respond_in_thread: Any = sync_to_async(  # type: ignore[call-overload]
             self._respond, thread_sensitive=False, executor=REQUEST_THREADS
         )
         self._queues = Queues()
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
-        await self.handle(scope, receive, send)
+        """In place of `handle`, whose two signals each wait for a thread that all requests share."""
+        try:
+            body = await self.read_body(receive)
+        except RequestAborted:
+            return
+        with closing(body):
+            answering = asyncio.create_task(self._answer(scope, body, send))
+            # After the body, the only message is that the client has gone.
+            leaving = asyncio.create_task(receive())
+            leaving.add_done_callback(lambda _: answering.cancel())
+            try:
+                await answering
+            except asyncio.CancelledError:
+                if not leaving.done():
+                    raise
+            finally:
+                leaving.cancel()
+
+    async def _answer(self, scope: dict[str, Any], body: _Body, send: Any) -> None:
+        request, response = self.create_request(scope, body)
+        if request is not None:
+            response = await self.run_get_response(request)
+        try:
+            await self.send_response(response, send)
+        finally:
+            if response.streaming:
+                await sync_to_async(response.close)()
 
     async def read_body(self, receive: Any) -> Any:
         return _Body(await super().read_body(receive))
@@ -67,13 +92,11 @@ class PooledHandler(ASGIHandler):
 
     def _respond(self, request: HttpRequest, slot: slots.Slot) -> HttpResponseBase:
         close_old_connections()
-        try:
-            with slot.in_use():
-                slot.take_first_turn()
-                response = self.get_response(request)
-        finally:
-            if threading.active_count() > MAX_KEPT_CONNECTIONS:
-                connections.close_all()
+        with slot.in_use():
+            slot.take_first_turn()
+            response = self.get_response(request)
+        if not response.streaming:
+            response.close()
         if slot.refused:
             response["Retry-After"] = slots.RETRY_AFTER_SECONDS
         return response
