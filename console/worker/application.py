@@ -58,7 +58,6 @@ else:
         broker_transport_options={
             "data_folder_in": _MESSAGES,
             "data_folder_out": _MESSAGES,
-            "polling_interval": 0.25,
         },
     )
 app.conf.update(

@@ -2,11 +2,14 @@
 
 import logging
 import os
+import select
 import time
 import uuid
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from queue import Empty
-from typing import Any
+from typing import Any, BinaryIO
 
 from kombu.transport import filesystem, virtual
 from kombu.utils.json import dumps, loads
@@ -14,6 +17,8 @@ from kombu.utils.json import dumps, loads
 logger = logging.getLogger(__name__)
 
 NEVER = 0
+# A FIFO that gets a byte for each message, so that the worker need not poll.
+WAKE_UP = "wake-up"
 DRAFT_TTL_NS = 60 * 10**9
 
 
@@ -48,6 +53,9 @@ class Channel(filesystem.Channel):
         draft = folder / f"{now}_{now + DRAFT_TTL_NS}_{identity}.draft"
         draft.write_text(dumps(message))
         draft.rename(folder / f"{now}_{expiry}_{identity}.{queue}.msg")
+        # No worker is listening, or it has yet to read earlier bytes. Either way it will look in the folder.
+        with suppress(OSError), open(os.open(folder / WAKE_UP, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as fifo:
+            fifo.write(b".")
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
         folder = self.data_folder_in
@@ -73,3 +81,23 @@ def _expired(name: str, now: int) -> bool:
 
 class Transport(filesystem.Transport):
     Channel = Channel
+
+    @cached_property
+    def _wake_ups(self) -> BinaryIO:
+        assert self.client and self.client.transport_options
+        path = Path(self.client.transport_options["data_folder_in"], WAKE_UP)
+        with suppress(FileExistsError):
+            os.mkfifo(path, 0o600)
+        # For writing too, or it would read as ended whenever no sender has it open.
+        # Without blocking, since another worker may take the bytes first.
+        return open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "rb", 0)
+
+    def drain_events(self, connection: Any, timeout: float | None = None, **kwargs: Any) -> None:
+        wake_ups = self._wake_ups
+        try:
+            super().drain_events(connection, timeout=0)
+        except TimeoutError:
+            if not select.select([wake_ups], [], [], timeout)[0]:
+                raise
+            # Celery calls again at once, after it has seen to its acknowledgements and signals.
+            wake_ups.read(4096)

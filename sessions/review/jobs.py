@@ -14,17 +14,19 @@ from django.utils import timezone
 from sessions.core import access, audit, slots, validation
 from sessions.core.access import Can
 from sessions.core.actors import Actor
-from sessions.core.errors import Invalid, Unavailable
+from sessions.core.errors import Invalid, Refusal, Unavailable
 from sessions.core.idempotency import Once, without_key
 from sessions.egress import egress_rules, grants
 from sessions.lifecycle import managing, operations
-from sessions.models import Command, Job, Session, Tenant
-from sessions.review import job_steps
+from sessions.models import Command, Job, Publication, Session, Tenant
+from sessions.review import job_steps, publications
 from sessions.work import commands, programs
 
 MAX_STEPS = 50
 DEFAULT_SECONDS = 3600
 POLL_SECONDS = 0.1
+# How soon a wait for a step or an import sees a deadline, a cancel or a suspension.
+RECHECK_SECONDS = 1.0
 
 _COMMAND_FIELDS = ("command", "argv", "cwd", "env", "user", "stdin", "timeout_seconds")
 
@@ -54,8 +56,10 @@ def create_job(
     if not 0 < len(steps) <= MAX_STEPS:
         raise Invalid("steps", f"A job has 1 to {MAX_STEPS} steps.")
     job = (once or without_key(actor)).make(Job, prepare_job(tenant, actor=actor, steps=steps, **fields))[0]
-    operations.settle(job.session, 0)
-    return wait_for(job, wait_seconds)
+    job = wait_for(job, wait_seconds)
+    if not job.begun:
+        operations.settle(job.session, 0)
+    return job
 
 
 def prepare_job(
@@ -118,12 +122,24 @@ def wait_for(job: Job, seconds: float) -> Job:
     """Drives it meanwhile, so that a short job is not paced by the worker's beat."""
     deadline = time.monotonic() + seconds
     while job.state in Job.UNFINISHED and time.monotonic() < deadline and not slots.client_gone():
-        if job.session.state == Session.State.QUEUED:
+        if job.session.state in (Session.State.QUEUED, Session.State.STARTING):
             operations.settle(job.session, left := deadline - time.monotonic(), queue_seconds=left)
         job = job_steps.advance(job.pk)
         if job.state in Job.UNFINISHED:
-            slots.pause(POLL_SECONDS)
+            _wait_for_progress(job, min(RECHECK_SECONDS, max(0.0, deadline - time.monotonic())))
     return job
+
+
+def _wait_for_progress(job: Job, seconds: float) -> None:
+    if job.publication and job.publication.state == Publication.State.IMPORTING:
+        publications.wait_for(job.publication, seconds)
+        return
+    began = time.monotonic()
+    if command := job.session.commands.filter(step__number=job.begun, state__in=Command.UNFINISHED).first():
+        with suppress(Refusal):
+            if commands.view_command(command, wait_seconds=seconds).command.state not in Command.UNFINISHED:
+                return
+    slots.pause(max(0.0, began + POLL_SECONDS - time.monotonic()))
 
 
 def cancel_job(job: Job, *, actor: Actor, wait_seconds: float = operations.WAIT_SECONDS) -> Job:

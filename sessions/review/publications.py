@@ -29,7 +29,7 @@ MAX_NOTE_LENGTH = 2000
 MAX_IMPORTING = 4
 # For each session, as a multiple of what one publication may have.
 MAX_PENDING_PUBLICATIONS = 5
-POLL_SECONDS = 0.05
+MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.005, 0.1
 
 
 def _tidy_paths(requested: list[str]) -> list[str]:
@@ -102,15 +102,20 @@ def publish(
     if new:
         # Now, not when a worker is free, so that the caller's next command comes after the copy.
         with suppress(Refusal):
-            copy_output(publication, timeout=max(deadline - time.monotonic(), POLL_SECONDS))
+            copy_output(publication, timeout=max(deadline - time.monotonic(), MAX_POLL_SECONDS))
     return wait_for(publication, deadline - time.monotonic())
 
 
 def wait_for(publication: Publication, seconds: float) -> Publication:
-    deadline = time.monotonic() + seconds
-    while publication.state == State.IMPORTING and time.monotonic() < deadline and not slots.client_gone():
-        slots.pause(POLL_SECONDS)
-        publication.refresh_from_db()
+    began = time.monotonic()
+    importing = Publication.objects.filter(pk=publication.pk, state=State.IMPORTING)
+    while publication.state == State.IMPORTING and not slots.client_gone():
+        if (waited := time.monotonic() - began) >= seconds:
+            break
+        # The wait runs over by a tenth at most, and a long one costs little.
+        slots.pause(min(max(waited / 10, MIN_POLL_SECONDS), MAX_POLL_SECONDS))
+        if not importing.exists():
+            publication.refresh_from_db()
     return publication
 
 

@@ -9,7 +9,7 @@ from queue import Empty
 import pytest
 from kombu import Connection
 
-from console.worker.broker import Transport
+from console.worker.broker import WAKE_UP, Transport
 from tests.cli.support import ROOT, eventually
 
 
@@ -47,6 +47,15 @@ def test_a_reader_never_sees_half_a_message(open_queue, tmp_path):
             with suppress(Empty):
                 received.append(reader.get_nowait().payload[0])
     assert sorted(received) == list(range(200))
+
+
+def test_a_message_wakes_a_reader_that_is_waiting(open_queue, tmp_path):
+    writer, reader = open_queue(), open_queue()
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(reader.get, timeout=30)
+        eventually((tmp_path / WAKE_UP).exists)
+        writer.put("news")
+        assert reading.result().payload == "news"
 
 
 def test_expired_messages_do_not_pile_up_while_nobody_reads(open_queue, tmp_path):
