@@ -1,10 +1,12 @@
 """The Celery app. A process that sends tasks must import it, or they go to Celery's default broker."""
 
 import os
+from typing import Any
 
 from celery import Celery, beat
 
 from console.common import services
+from console.worker import backlogs
 from runtimes.base.layout import Layout
 
 SCHEDULE_SECONDS = {
@@ -35,6 +37,10 @@ class Scheduler(beat.Scheduler):
     def adjust(self, n: float, drift: float = 0) -> float:
         """Celery's own wakes 10 ms early and spins until the task is due, which costs 2% of a core."""
         return n
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        if backlogs.may_have_work(entry.name):
+            super().apply_entry(entry, producer)
 
 
 app = Celery("stockade")
