@@ -196,10 +196,11 @@ def _read_journal() -> None:
             return
         here = {"journal_id": position.journal_id, "journal_cursor": position.journal_cursor}
         there = {"journal_id": page.journal_id, "journal_cursor": page.cursor}
+        entries = _not_yet_recorded(page.entries)
         with transaction.atomic():
             if not Node.objects.filter(pk=position.pk, **here).update(**there):
                 return
-            for entry in page.entries:
+            for entry in entries:
                 try:
                     with transaction.atomic():
                         _apply_entry(entry)
@@ -207,6 +208,19 @@ def _read_journal() -> None:
                     # Left in place, one bad entry would keep every later one from being read.
                     log.exception("A journal entry of session %s is dropped", entry.session)
         assign(position, there)
+
+
+def _not_yet_recorded(entries: list[JournalEntry]) -> list[JournalEntry]:
+    """Web records the end of most commands itself. A query for each would hold up every writer."""
+    ended = [entry.event.command for entry in entries if isinstance(entry.event, CommandOutcome)]
+    unfinished = set(
+        Command.objects.filter(pk__in=ended, state__in=Command.UNFINISHED).values_list("pk", flat=True)
+    )
+    return [
+        entry
+        for entry in entries
+        if not isinstance(entry.event, CommandOutcome) or entry.event.command in unfinished
+    ]
 
 
 def _apply_entry(entry: JournalEntry) -> None:
