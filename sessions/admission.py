@@ -1,11 +1,12 @@
 """Whether a session may run. Asked when it is made, and afresh before every resume."""
 
+import json
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
-from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from runtimes.drivers import DRIVERS, with_defaults
@@ -13,7 +14,7 @@ from runtimes.guest.root_layer import PREVIOUS
 from runtimes.protocol.records import Cause
 from sessions.catalog import available
 from sessions.catalog.available import Build, Catalog, Image
-from sessions.core import access
+from sessions.core import access, sql
 from sessions.core.errors import Forbidden, Invalid
 from sessions.models import Member, RuntimeClass, Session, Tenant, TenantImage, User
 from sessions.nodes import node
@@ -21,23 +22,28 @@ from sessions.nodes import node
 # The fields that give a session the current image, build and class, and why its memory goes.
 Replacement = tuple[dict[str, Any], Cause | None]
 
+_IS_MEMBER = "EXISTS (SELECT 1 FROM sandboxes_member WHERE tenant_id = tenant.id AND user_id = owner.id)"
+
 
 def admit(tenant: Tenant, owner: User, runtime_class: str | None = None) -> None:
     """Reads the database again, since the objects may be older than a revocation."""
-    found = Tenant.objects.filter(pk=tenant.pk, active=True).values_list(
-        Exists(User.objects.filter(pk=owner.pk, is_active=True)),
-        _membership(tenant.pk, owner.pk),
-        "runtime_classes",
+    found = sql.rows(
+        f"""SELECT owner.is_active, {_IS_MEMBER}, CAST(tenant.runtime_classes AS TEXT)
+        FROM sandboxes_tenant AS tenant LEFT JOIN sandboxes_user AS owner ON owner.id = %(owner)s
+        WHERE tenant.id = %(tenant)s AND tenant.active""",
+        tenant=tenant.pk,
+        owner=owner.pk,
     )
     if not found:
         raise access.tenant_inactive(tenant)
-    _judge(tenant, owner, runtime_class, *found[0])
+    is_active, is_member, allowed = found[0]
+    _judge(tenant, owner, runtime_class, is_active, is_member, json.loads(allowed or "null"))
 
 
 def refusals_among(sessions: QuerySet[Session]) -> dict[UUID, Forbidden]:
     """What `admit` would say of each, in one query."""
     found = {}
-    is_member = _membership(OuterRef("tenant"), OuterRef("owner"))
+    is_member = Exists(Member.objects.filter(tenant=OuterRef("tenant"), user=OuterRef("owner")))
     for session in sessions.select_related("tenant", "owner").annotate(is_member=is_member):
         tenant, owner = session.tenant, session.owner
         try:
@@ -114,9 +120,7 @@ def _no_replacement(code: str, what: str) -> Forbidden:
 def replace_revoked(session: Session, offered: Catalog | None = None) -> Replacement:
     """It changes nothing unless the session's image or build was revoked, or its class was tightened."""
     revoked = {session.image_digest, session.runtime_build}.intersection(available.revoked_digests())
-    if not revoked and not is_outdated(
-        session.runtime_class, session.runtime, list(RuntimeClass.objects.all())
-    ):
+    if not revoked and not is_outdated(session.runtime_class, session.runtime, available.stored_classes()):
         return {}, None
     offered = offered or available.current()
     chosen = offered.runtime_class(session.runtime_class)
@@ -170,33 +174,25 @@ def is_outdated(name: str, runtime: dict[str, Any], classes: list[RuntimeClass])
     return False
 
 
-def _membership(tenant: object, user: object) -> Exists:
-    return Exists(Member.objects.filter(tenant=tenant, user=user))  # type: ignore[misc]
-
-
-def no_longer_admitted(states: tuple[str, ...], only: Session | None = None) -> set[UUID]:
-    """The ids of the sessions in these states that may not run as they are."""
-    return barred_among(Session.objects.filter(Q(pk=only.pk) if only else Q(), state__in=states))
-
-
-def barred_among(sessions: QuerySet[Session]) -> set[UUID]:
-    belongs = Q(_membership(OuterRef("tenant"), OuterRef("owner"))) | Q(owner__is_superuser=True)
-    in_good_standing = ExpressionWrapper(
-        belongs & Q(tenant__active=True, owner__is_active=True), BooleanField()
+def no_longer_admitted(states: tuple[str, ...], ids: tuple[UUID, ...] = ()) -> set[UUID]:
+    """The ids of the sessions in these states, or of these among them, that may not run as they are."""
+    standings = sql.rows(
+        f"""SELECT sandbox.id, tenant.active AND owner.is_active AND (owner.is_superuser OR {_IS_MEMBER}),
+            CAST(tenant.runtime_classes AS TEXT), runtime_class, CAST(runtime AS TEXT),
+            image_digest, runtime_build
+        FROM sandboxes_session AS sandbox
+        JOIN sandboxes_tenant AS tenant ON tenant.id = sandbox.tenant_id
+        JOIN sandboxes_user AS owner ON owner.id = sandbox.owner_id
+        WHERE state IN %(states)s {"AND sandbox.id IN %(ids)s" if ids else ""}""",
+        states=states,
+        ids=ids,
     )
-    standings = sessions.values_list(
-        "pk",
-        in_good_standing,
-        "tenant__runtime_classes",
-        "runtime_class",
-        "runtime",
-        "image_digest",
-        "runtime_build",
-    )
-    revoked, classes = set(available.revoked_digests()), list(RuntimeClass.objects.all())
+    revoked, classes = set(available.revoked_digests()), available.stored_classes()
     return {
-        key
+        UUID(str(key))
         for key, stands, allowed, name, runtime, *digests in standings
-        if not (stands and name in available.classes_open_to(allowed) and revoked.isdisjoint(digests))
-        or is_outdated(name, runtime, classes)
+        if not stands
+        or name not in available.classes_open_to(json.loads(allowed or "null"))
+        or not revoked.isdisjoint(digests)
+        or is_outdated(name, json.loads(runtime), classes)
     }

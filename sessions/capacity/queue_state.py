@@ -1,5 +1,6 @@
 """Reads the queue and the capacity in use from the database, for `fairness`."""
 
+import json
 import math
 import time
 from collections.abc import Collection
@@ -7,8 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Count, F, JSONField, Max, Q, QuerySet, Sum, Value, Window
-from django.db.models.functions import Coalesce, RowNumber
+from django.db.models import F, JSONField, Max, QuerySet, Value, Window
+from django.db.models.functions import RowNumber
 
 from runtimes import drivers
 from sessions.capacity import host_capacity, quotas
@@ -22,6 +23,7 @@ from sessions.capacity.host_state import (
     TenantPolicy,
 )
 from sessions.catalog import available
+from sessions.core import backlog, sql
 from sessions.models import Installation, Session, Tenant
 from sessions.nodes import node
 
@@ -31,6 +33,11 @@ MAX_PER_PASS = 16
 RUNS_PER_TURN = 20
 
 _CANNOT_FREEZE = [name for name, driver in drivers.DRIVERS.items() if not driver.can_freeze]
+_CHARGES = """
+SELECT tenant_id, priority, CAST(runtime AS TEXT), snapshot_error <> '', frozen_mb IS NOT NULL,
+    COUNT(*), SUM(cpus), SUM(memory_mb), SUM(COALESCE(frozen_mb, host_memory_mb))
+FROM sandboxes_session WHERE charged GROUP BY 1, 2, 3, 4, 5
+"""
 
 
 def turn_seconds() -> float:
@@ -90,22 +97,13 @@ def awaiting_images() -> QuerySet[Session, tuple[Any, ...]]:
 
 
 def held() -> dict[Line, Resources]:
-    lines = Session.objects.filter(charged=True).values_list("tenant", "priority")
-    thawed = Q(frozen_mb=None)
-    totals = lines.annotate(
-        running=Count("tenant", filter=thawed),
-        held_cpus=Sum("cpus", filter=thawed, default=0),
-        held_mb=Sum("memory_mb"),
-        host_mb=Sum(Coalesce("frozen_mb", "host_memory_mb")),
-    )
-    return {
-        Line(tenant, priority == Session.Priority.BATCH): Resources(*size)
-        for tenant, priority, *size in totals
-    }
+    return _charges()[0]
 
 
 def waiting(*, front_only: bool) -> list[Claim]:
     """Only the front has its `pins`, since only it can start."""
+    if not backlog.has("waiting"):
+        return []
     claims = _thaws()
     for runtime, pk, tenant, priority, since, *amounts in _queued(front_only=front_only):
         line, size, runtime = (
@@ -118,28 +116,26 @@ def waiting(*, front_only: bool) -> list[Claim]:
     return claims
 
 
-def _pinned() -> tuple[dict[int, Resources], dict[int, Resources]]:
-    """By tenant: what cannot be taken back without loss, and what of that is frozen."""
-    unsaved = Q(runtime__keeps_memory=False) | ~Q(snapshot_error="") | Q(frozen_mb__isnull=False)
-    unfreezable = Q(runtime__driver__in=_CANNOT_FREEZE)
-    totals = (
-        Session.objects.filter(unsaved, charged=True)
-        .values_list("tenant")
-        .annotate(
-            running=Count("tenant", filter=unfreezable),
-            held_cpus=Sum("cpus", filter=unfreezable, default=0),
-            host_mb=Sum(Coalesce("frozen_mb", "host_memory_mb")),
-            kept_mb=Sum("frozen_mb", default=0),
-        )
-    )
-    return (
-        {tenant: Resources(running, cpus, 0, memory) for tenant, running, cpus, memory, _ in totals},
-        {tenant: Resources(host_memory_mb=kept) for tenant, *_, kept in totals},
-    )
+def _charges() -> tuple[dict[Line, Resources], dict[int, Resources], dict[int, Resources]]:
+    """What each line holds. By tenant, what cannot be taken back without loss, and what of that is frozen."""
+    in_use, pinned, frozen = dict[Line, Resources](), dict[int, Resources](), dict[int, Resources]()
+    for tenant, priority, text, failed, is_frozen, count, cpus, memory_mb, host_mb in sql.rows(_CHARGES):
+        line, runtime = Line(tenant, priority == Session.Priority.BATCH), json.loads(text)
+        memory = Resources(host_memory_mb=int(host_mb))
+        whole = memory._replace(running=count, cpus=cpus)
+        size = (memory if is_frozen else whole)._replace(memory_mb=int(memory_mb))
+        in_use[line] = in_use.get(line, NOTHING).plus(size)
+        if failed or is_frozen or runtime.get("keeps_memory") is False:
+            pins = whole if runtime.get("driver") in _CANNOT_FREEZE else memory
+            pinned[tenant] = pinned.get(tenant, NOTHING).plus(pins)
+            frozen[tenant] = frozen.get(tenant, NOTHING).plus(memory if is_frozen else NOTHING)
+    return in_use, pinned, frozen
 
 
 def _yielded() -> dict[int, float]:
     lately = datetime.fromtimestamp(time.time() - max(turn_seconds(), OVERDUE_SECONDS), UTC)
+    if not sql.rows("SELECT 1 FROM sandboxes_session WHERE yielded_at > %(lately)s LIMIT 1", lately=lately):
+        return {}
     times = Session.objects.filter(yielded_at__gt=lately).values_list("tenant", "yielded_at")
     return {tenant: at.timestamp() for tenant, at in times.order_by("yielded_at") if at}
 
@@ -164,9 +160,9 @@ def state_for(claims: Collection[Claim], installation: Installation) -> HostStat
     host = node.local_node()
     limits = host_capacity.limits_on(host, installation)
     policies, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
-    in_use, (pinned, frozen), usual = held(), _pinned(), available.default_limits()
+    (in_use, pinned, frozen), usual = _charges(), available.default_limits()
     ids = {claim.line.tenant for claim in claims} | {line.tenant for line in in_use}
-    for tenant in Tenant.objects.filter(pk__in=ids).only("quota"):
+    for tenant in sql.objects(Tenant, "WHERE id IN %(ids)s", ids=tuple(ids)) if ids else ():
         quota = quotas.quota_of(tenant, installation)
         policies[tenant.pk] = TenantPolicy(
             Resources(quota.max_running, quota.cpus, quota.memory_mb, math.inf), quota.weight
@@ -183,5 +179,5 @@ def state_for(claims: Collection[Claim], installation: Installation) -> HostStat
         pinned=pinned,
         frozen=frozen,
         least_share=Resources(1, usual["cpus"], usual["memory_mb"], math.inf),
-        has_other_tenants=Tenant.objects.filter(active=True)[1:].exists(),
+        has_other_tenants=len(sql.rows("SELECT 1 FROM sandboxes_tenant WHERE active LIMIT 2")) > 1,
     )

@@ -16,6 +16,7 @@ from runtimes.base.sizes import MIB
 from runtimes.protocol.lifecycle import PackSnapshot
 from runtimes.protocol.node import GetSizes, SetStorageQuotas, StorageQuota
 from sessions.capacity import host_disk, quotas, usage
+from sessions.core import sql
 from sessions.core.errors import Refusal, TooMany, Unavailable
 from sessions.core.fields import assign
 from sessions.models import Artifact, Installation, Session, Tenant
@@ -85,10 +86,13 @@ def measure_changing() -> None:
 def node_quotas(tenants: Sequence[Tenant]) -> list[StorageQuota]:
     """What the node needs in order to hold running sessions to `storage_mb`."""
     volumes: dict[int, dict[UUID, int]] = defaultdict(dict)
-    charged = Session.objects.filter(charged=True, tenant__in=tenants)
+    charged = sql.rows(
+        "SELECT tenant_id, id, volume_bytes FROM sandboxes_session WHERE charged AND tenant_id IN %(ids)s",
+        ids=tuple(tenant.pk for tenant in tenants),
+    )
     # Read before the totals, so that growth that is measured in between counts twice, and is not missed.
-    for tenant_id, key, size in charged.values_list("tenant", "pk", "volume_bytes"):
-        volumes[tenant_id][key] = size
+    for tenant_id, key, size in charged:
+        volumes[tenant_id][UUID(str(key))] = size
     usages, installation = usage.usage_by_tenant(tenants), Installation.current()
     return [
         StorageQuota(

@@ -3,16 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
-
-from django.db.models import BigIntegerField, Count, F, Q, QuerySet, Sum
-from django.db.models.functions import Greatest
+from dataclasses import dataclass, fields
 
 from runtimes.base.sizes import MIB
-from sessions.models import Blob, Checkpoint, Publication, Session, Tenant, Transfer, Upload
-
-State = Session.State
+from sessions.core import sql
+from sessions.models import Checkpoint, Session, Tenant
 
 
 @dataclass
@@ -44,62 +39,53 @@ class Usage:
         return math.ceil(self.storage_bytes / MIB)
 
 
+_FIELDS = [field.name for field in fields(Usage)]
+# One statement, so that bytes on their way from one table to the next are not missed.
+_USAGE = """
+SELECT tenant.id, {columns} FROM (
+    SELECT id, artifact_bytes FROM sandboxes_tenant WHERE {the_tenant}
+) AS tenant LEFT JOIN (
+    SELECT tenant_id, COUNT(*) AS sessions,
+        COUNT(*) FILTER (WHERE state = 'queued') AS queued,
+        COUNT(*) FILTER (WHERE state = 'quarantined') AS quarantined,
+        SUM(volume_bytes - repeated_bytes) FILTER (WHERE volume_bytes > repeated_bytes) AS volume_bytes,
+        SUM(snapshot_bytes) AS snapshot_bytes, SUM(output_bytes) AS output_bytes
+    FROM sandboxes_session WHERE {its} AND state IN %(unended)s GROUP BY tenant_id
+) AS unended ON unended.tenant_id = tenant.id LEFT JOIN (
+    SELECT tenant_id, COUNT(*) FILTER (WHERE frozen_mb IS NULL) AS running,
+        SUM(cpus) FILTER (WHERE frozen_mb IS NULL) AS cpus, SUM(memory_mb) AS memory_mb
+    FROM sandboxes_session WHERE {its} AND charged GROUP BY tenant_id
+) AS charged ON charged.tenant_id = tenant.id LEFT JOIN (
+    SELECT tenant_id, SUM(charged_bytes) AS checkpoint_bytes
+    FROM sandboxes_checkpoint WHERE {its} AND state IN %(stored)s GROUP BY tenant_id
+) AS checkpoints ON checkpoints.tenant_id = tenant.id LEFT JOIN (
+    SELECT tenant_id, SUM(size) AS upload_bytes FROM sandboxes_upload WHERE {its} GROUP BY tenant_id
+) AS uploads ON uploads.tenant_id = tenant.id LEFT JOIN (
+    SELECT tenant_id, SUM(size_bytes) AS image_bytes FROM sandboxes_tenantimage WHERE {its} GROUP BY tenant_id
+) AS images ON images.tenant_id = tenant.id LEFT JOIN (
+    SELECT tenant_id, SUM(size) AS temporary_bytes FROM (
+        SELECT tenant_id, size FROM sandboxes_transfer WHERE {its}
+        UNION ALL SELECT tenant_id, size FROM sandboxes_blob WHERE {its} AND unused
+        UNION ALL SELECT (SELECT tenant_id FROM sandboxes_session WHERE id = session_id), copy_bytes
+        FROM sandboxes_publication WHERE copy_bytes IS NOT NULL
+    ) AS sizes GROUP BY tenant_id
+) AS passing ON passing.tenant_id = tenant.id
+"""
+_OF_ONE = _USAGE.format(columns=", ".join(_FIELDS), the_tenant="id = %(id)s", its="tenant_id = %(id)s")
+_OF_ALL = _USAGE.format(columns=", ".join(_FIELDS), the_tenant="TRUE", its="TRUE")
+
+
 def usage_by_tenant(tenants: Iterable[Tenant] | None = None) -> dict[int, Usage]:
-    """By tenant id, for these tenants at least, in six queries."""
+    """By tenant id, for these tenants at least."""
     ids = [tenant.pk for tenant in tenants or ()]
-    scope = Tenant.objects.filter(pk=ids[0]) if len(ids) == 1 else Tenant.objects.all()
-    mine = Q(tenant=ids[0]) if len(ids) == 1 else Q()
-    unended = Session.objects.filter(mine, state__in=Session.UNENDED).values_list("tenant", "state")
-    own = Greatest(F("volume_bytes") - F("repeated_bytes"), 0, output_field=BigIntegerField())
-    stored = unended.annotate(
-        count=Count("state"), volumes=Sum(own), snapshots=Sum("snapshot_bytes"), output=Sum("output_bytes")
-    )
-    charged = Session.objects.filter(mine, charged=True).values_list("tenant")
-    kept = scope.values_list("pk", "artifact_bytes").annotate(Sum("images__size_bytes"))
+    statement, only = (_OF_ONE, ids[0]) if len(ids) == 1 else (_OF_ALL, None)
     # A tenant that is made meanwhile must not fail the count.
-    usages = defaultdict(
-        Usage, {pk: Usage(artifact_bytes=size, image_bytes=images or 0) for pk, size, images in kept}
-    )
-    for tenant, state, count, volumes, snapshots, output in stored:
-        usage = usages[tenant]
-        usage.sessions += count
-        usage.queued += count * (state == State.QUEUED)
-        usage.quarantined += count * (state == State.QUARANTINED)
-        usage.volume_bytes += volumes
-        usage.snapshot_bytes += snapshots
-        usage.output_bytes += output
-    thawed = Q(frozen_mb=None)
-    totals = charged.annotate(
-        count=Count("tenant", filter=thawed),
-        all_cpus=Sum("cpus", filter=thawed, default=0.0),
-        all_memory_mb=Sum("memory_mb"),
-    )
-    for tenant, count, cpus, memory_mb in totals:
-        usages[tenant] = replace(usages[tenant], running=count, cpus=round(cpus, 3), memory_mb=memory_mb)
-    for tenant, size in Upload.objects.filter(mine).values_list("tenant").annotate(Sum("size")):
-        usages[tenant].upload_bytes = size
-    checkpoints = Checkpoint.objects.filter(mine, state__in=Checkpoint.STORED).values_list("tenant")
-    for tenant, size in checkpoints.annotate(Sum("charged_bytes")):
-        usages[tenant].checkpoint_bytes = size
-    for tenant, size in _temporary(ids[0] if len(ids) == 1 else None):
-        # A deleted tenant's content outlasts it.
-        if tenant in usages:
-            usages[tenant].temporary_bytes += size
+    usages: dict[int, Usage] = defaultdict(Usage)
+    for key, *sums in sql.rows(statement, id=only, unended=Session.UNENDED, stored=Checkpoint.STORED):
+        found = {name: total or 0 for name, total in zip(_FIELDS, sums, strict=True)}
+        cpus = round(found.pop("cpus") + 0.0, 3)
+        usages[key] = Usage(cpus=cpus, **{name: int(total) for name, total in found.items()})
     return usages
-
-
-def _temporary(tenant_id: int | None) -> Iterable[tuple[int, int]]:
-    """In one query, so that bytes on their way from one of these to the next are not missed."""
-    kinds: list[tuple[QuerySet[Any], str, str]] = [
-        (Transfer.objects.all(), "tenant_id", "size"),
-        (Blob.objects.filter(unused=True), "tenant_id", "size"),
-        (Publication.objects.filter(copy_bytes__isnull=False), "session__tenant", "copy_bytes"),
-    ]
-    first, *others = (
-        rows.filter(**{tenant: tenant_id} if tenant_id else {}).values_list(tenant).annotate(Sum(size))
-        for rows, tenant, size in kinds
-    )
-    return first.union(*others, all=True)
 
 
 def usage_of(tenant: Tenant) -> Usage:

@@ -11,7 +11,7 @@ from runtimes.protocol.images import ImageBuildStatus
 from runtimes.protocol.node import GetCatalog
 from runtimes.protocol.specs import Capabilities, Options
 from sessions import models
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, sql
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, Unavailable
 from sessions.models import RevokedDigest, Session, Tenant, TenantImage
@@ -105,10 +105,11 @@ class Catalog:
         )
 
     def image(self, name: str | None, tenant: Tenant | None = None) -> Image:
-        images = self.images_of(tenant)
-        for image in images:
-            if (name or DEFAULT_IMAGE) in (image.name, image.digest):
-                return image
+        # The installation's own need no query.
+        for whose in (None, tenant):
+            for image in (images := self.images_of(whose)):
+                if (name or DEFAULT_IMAGE) in (image.name, image.digest):
+                    return image
         names = ", ".join(image.name for image in images)
         raise Invalid("image", f"There is no image {name!r}. Choose from: {names}.")
 
@@ -155,12 +156,16 @@ def require_compatible(image: Image, runtime_class: RuntimeClass) -> None:
 
 
 def revoked_digests() -> list[str]:
-    return list(RevokedDigest.objects.values_list("digest", flat=True))
+    return [digest for (digest,) in sql.rows("SELECT digest FROM sandboxes_revokeddigest")]
+
+
+def stored_classes() -> list[models.RuntimeClass]:
+    return list(sql.objects(models.RuntimeClass, "ORDER BY name"))
 
 
 def defined_classes() -> dict[str, models.RuntimeClass]:
     built_in = {name: models.RuntimeClass(name=name, driver=name) for name in settings.RUNTIMES}
-    return built_in | {row.name: row for row in models.RuntimeClass.objects.order_by("name")}
+    return built_in | {row.name: row for row in stored_classes()}
 
 
 def current() -> Catalog:

@@ -1,13 +1,11 @@
 """Allows what was denied: once for its session, or for good with a rule."""
 
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from runtimes.base import hosts, request_rules
@@ -141,13 +139,6 @@ def record_use(session: Session, allowance_id: UUID) -> None:
     for allowance in session.allowances.filter(pk=allowance_id):
         audit.record("egress_allowance_used", session, actor=SYSTEM, **_detail(allowance))
         allowance.delete()
-
-
-def in_force(sessions: QuerySet[Session]) -> defaultdict[UUID, list[Allowance]]:
-    found = defaultdict(list)
-    for allowance in Allowance.objects.filter(session__in=sessions, expires_at__gt=timezone.now()):
-        found[allowance.session_id].append(allowance)
-    return found
 
 
 def as_rules(allowances: list[Allowance]) -> list[Rule]:

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
+from sessions.core import sql
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
 from sessions.models import Credential, Grant, Session, Tenant, User
@@ -97,8 +98,14 @@ def held_by(session_id: UUID) -> QuerySet[Grant]:
     return Grant.objects.filter(session=session_id).select_related("credential")
 
 
+def has_any(session: Session) -> bool:
+    return bool(sql.rows("SELECT 1 FROM sandboxes_grant WHERE session_id = %(id)s LIMIT 1", id=session.pk))
+
+
 def take_withdrawals(session: Session) -> list[str]:
     """On a resume: the credentials that it has lost since the last one."""
+    if not has_any(session):
+        return []
     if lost := sorted(
         grant.name for grant in held_by(session.pk) if not (grant.told or usable(grant, session))
     ):

@@ -5,12 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import F, Q
+from django.db.models import F
+from django.utils import timezone
 
 from runtimes.gateway import tool_env
 from runtimes.protocol.leases import GrantLeases, Lease, Secret
@@ -18,12 +20,22 @@ from runtimes.protocol.node import GetProcessInfo
 from sessions import admission
 from sessions.capacity.quotas import quota_of
 from sessions.catalog import available
-from sessions.core import audit
+from sessions.core import audit, sql
 from sessions.core.errors import Conflict, Unavailable
 from sessions.egress import allowances, ceilings, egress_rules, grants, packages, vault
 from sessions.egress.credential_fields import origins_of
 from sessions.egress.kinds import kind_of
-from sessions.models import Allowance, Credential, EgressRule, Grant, Installation, Node, Session, Tenant
+from sessions.models import (
+    Allowance,
+    Credential,
+    EgressRule,
+    Grant,
+    Installation,
+    Node,
+    Session,
+    Tenant,
+    User,
+)
 from sessions.nodes import node
 from sessions.nodes.node import LOCAL, node_named, node_of
 
@@ -59,17 +71,25 @@ def read(only: Session | None) -> dict[UUID, Lease]:
     # Counted in the transaction that reads, so a lease that has seen a revocation outranks all that have not.
     Node.objects.filter(name=node.LOCAL).update(lease_revision=F("lease_revision") + 1)
     revision, expires_at = node.local_node().lease_revision, time.time() + settings.LEASE_SECONDS
-    barred, revoked_digests = admission.no_longer_admitted(LEASED_STATES, only), available.revoked_digests()
-    leased = Session.objects.filter(Q(pk=only.pk) if only else Q(), state__in=LEASED_STATES)
-    rules, granted, leases = defaultdict(list), defaultdict(list), {}
-    for rule in EgressRule.objects.filter(tenant__in=leased.values("tenant")).order_by("created_at"):
+    ids = (only.pk,) if only else ()
+    barred, revoked_digests = admission.no_longer_admitted(LEASED_STATES, ids), available.revoked_digests()
+    leased = "WHERE state IN %(states)s" + (" AND id IN %(ids)s" if only else "")
+    of_sessions, of_tenants, of_owners = (
+        f"IN (SELECT {column} FROM sandboxes_session {leased})" for column in ("id", "tenant_id", "owner_id")
+    )
+    select = partial(sql.objects, states=LEASED_STATES, ids=ids, now=timezone.now())
+    rules, granted, allowed, leases = defaultdict(list), defaultdict(list), defaultdict(list), {}
+    for rule in select(EgressRule, f"WHERE tenant_id {of_tenants} ORDER BY created_at"):
         rules[rule.tenant_id].append(rule)
-    for grant in Grant.objects.filter(session__in=leased).select_related("credential").order_by("id"):
+    for grant in select(Grant, f"WHERE session_id {of_sessions} ORDER BY id").prefetch_related("credential"):
         granted[grant.session_id].append(grant)
-    installation, tenants = Installation.current(), Tenant.objects.filter(pk__in=leased.values("tenant"))
+    for allowance in select(Allowance, f"WHERE session_id {of_sessions} AND expires_at > %(now)s"):
+        allowed[allowance.session_id].append(allowance)
+    installation, tenants = Installation.current(), select(Tenant, f"WHERE id {of_tenants}")
     weights = {tenant.pk: quota_of(tenant, installation).weight for tenant in tenants}
-    allowed = allowances.in_force(leased)
-    for session in leased.select_related("owner"):
+    owners = {owner.pk: owner for owner in select(User, f"WHERE id {of_owners}")}
+    for session in select(Session, leased):
+        session.owner = owners[session.owner_id]
         authority: dict[str, Any] = {"admitted": False}
         if session.pk not in barred and not session.awaits_thaw:
             authority = _authority(

@@ -14,7 +14,7 @@ from django.utils import timezone
 from runtimes.gateway import fetch
 from sessions.core import audit
 from sessions.core.actors import SYSTEM
-from sessions.egress import leases, vault
+from sessions.egress import grants, leases, vault
 from sessions.egress.kinds import kind_of
 from sessions.egress.kinds.tokens import RenewalFailed, Token
 from sessions.models import Credential, Session
@@ -102,6 +102,8 @@ def retry(credential: Credential) -> Credential:
 
 def renew_before_waking(session: Session) -> None:
     """A failure does not stop the wake. It shows on the credential, and to requests that need it."""
+    if not grants.has_any(session):
+        return
     expired = Q(token_good_until=None) | Q(token_good_until__lte=timezone.now())
     needed = Credential.objects.filter(expired, grants__session=session, renew_at__isnull=False)
     if claimed := [credential for credential in needed if _claim(credential)]:

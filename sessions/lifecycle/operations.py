@@ -250,7 +250,7 @@ def end_session(
     """Stop it and erase its files, from any state. Its record stays."""
     order_end(session, actor=actor, reason=reason)
     settle(session, wait_seconds)
-    if wait_seconds:
+    if wait_seconds and session.checkpoints.exists():
         checkpoint_store.erase_unneeded(session.checkpoints.all())
     return session
 

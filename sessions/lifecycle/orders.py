@@ -7,6 +7,7 @@ from msgspec import Struct, convert, field
 from runtimes.protocol.lifecycle import Destroy, Launch, Order, Stop, Suspend
 from runtimes.protocol.records import Cause
 from sessions.capacity import storage
+from sessions.core import sql
 from sessions.lifecycle import seeds
 from sessions.models import Session, Tenant
 
@@ -37,7 +38,7 @@ def request_for(session: Session) -> Order:
     given = order.arguments
     if order.kind == "launch":
         hold_until = session.hold_until.timestamp() if session.hold_until else 0
-        (quota,) = storage.node_quotas([Tenant.objects.get(pk=session.tenant_id)])
+        (quota,) = storage.node_quotas([sql.get(Tenant, session.tenant_id)])
         return Launch(
             *numbers, session.spec, hold_until, given.without_memory, quota, seed=seeds.order_for(session)
         )

@@ -12,6 +12,7 @@ from sessions import admission
 from sessions.capacity import fairness, queue_state, quotas, storage, usage
 from sessions.capacity.fairness import Plan
 from sessions.capacity.host_state import Claim, Wait
+from sessions.core import sql
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unavailable
 from sessions.egress import grants, leases
@@ -71,7 +72,7 @@ def too_large(wait: Wait) -> str:
 def apply(session: Session) -> Wait | None:
     """What a new or waking session must wait for. With None, the same transaction must charge it."""
     installation, claim, is_new = Installation.locked(), queue_state.claim_of(session), session._state.adding
-    tenant = Tenant.objects.get(pk=session.tenant_id)
+    tenant = sql.get(Tenant, session.tenant_id)
     quota, used = quotas.quota_of(tenant, installation), usage.usage_of(tenant)
     if is_new and used.sessions >= quota.max_sessions:
         raise TooMany(

@@ -37,7 +37,7 @@ class Revocation:
 def of(sessions: list[Session]) -> dict[UUID, Revocation]:
     """As things stand now, since a revocation can come or be undone long after a suspension."""
     asleep = [session for session in sessions if session.state in Session.ASLEEP]
-    barred = admission.barred_among(Session.objects.filter(pk__in=[s.pk for s in asleep])) if asleep else ()
+    barred = admission.no_longer_admitted(tuple(Session.State), tuple(s.pk for s in asleep)) if asleep else ()
     refused = admission.refusals_among(Session.objects.filter(pk__in=barred)) if barred else {}
     found = {key: Revocation(each.code, each.detail, blocks_resume=True) for key, each in refused.items()}
     catalog = cache(available.current)

@@ -244,17 +244,13 @@ def _record(session: Session, outcome: Outcome) -> None:
 @transaction.atomic
 def _record_running_and_seed(session: Session, outcome: Outcome) -> None:
     """Together, since a session that runs must have no seed: its next launch would discard its work."""
-    if not _unchanged(session).exists():
-        reload(session)
-        return
-    _record_running(session, outcome)
-    if session.seed_id:
+    if _record_running(session, outcome) and session.seed_id:
         seeds.record_running(session, outcome)
 
 
-def _record_running(session: Session, outcome: Outcome) -> None:
+def _record_running(session: Session, outcome: Outcome) -> bool:
     if error := outcome.snapshot_error:
-        move(
+        return move(
             session,
             State.RUNNING,
             "snapshot_failed",
@@ -263,10 +259,8 @@ def _record_running(session: Session, outcome: Outcome) -> None:
             snapshot_error=error,
             snapshot_holders=outcome.holders,
         )
-        return
     if outcome.launched is None:
-        move(session, State.RUNNING, "session_stayed_awake", actor=SYSTEM)
-        return
+        return move(session, State.RUNNING, "session_stayed_awake", actor=SYSTEM)
     now, launched, origin = timezone.now(), outcome.launched, outcome.origin
     changes: dict[str, Any] = {
         "kept": "",
@@ -276,8 +270,7 @@ def _record_running(session: Session, outcome: Outcome) -> None:
         "runtime_build": origin["build"],
     }
     if session.generation == 1 and not session.seed_id:
-        move(session, State.RUNNING, "session_started", actor=SYSTEM, **changes)
-        return
+        return move(session, State.RUNNING, "session_started", actor=SYSTEM, **changes)
     resume = {
         "memory": launched.memory,
         "reason": launched.reason or (None if launched.memory else "no_snapshot"),
@@ -285,7 +278,7 @@ def _record_running(session: Session, outcome: Outcome) -> None:
         "revoked": order_of(session).revoked,
         "duration_ms": round((now - session.changed_at).total_seconds() * 1000),
     }
-    move(
+    return move(
         session,
         State.RUNNING,
         "session_started" if session.generation == 1 else "session_resumed",

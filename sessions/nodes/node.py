@@ -10,7 +10,7 @@ from django.conf import settings
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.errors import ErrorCode, NodeError
 from runtimes.protocol.lifecycle import GetStatuses, Status
-from sessions.core import errors
+from sessions.core import errors, sql
 from sessions.models import Node, Session
 
 LOCAL = "local"
@@ -59,7 +59,8 @@ def refusals() -> Iterator[None]:
 
 
 def local_node() -> Node:
-    return Node.objects.get_or_create(name=LOCAL)[0]
+    found = sql.objects(Node, "WHERE name = %(name)s", name=LOCAL)
+    return found[0] if found else Node.objects.get_or_create(name=LOCAL)[0]
 
 
 class _Client(NodeClient):
