@@ -40,6 +40,8 @@ def _require_no_swap() -> None:
 class Cgroup(ABC):
     """`path` is absolute within the hierarchy, with one parent for the whole installation."""
 
+    _BURST_FILE: str
+
     def __init__(self, root: Path, path: str) -> None:
         self._root, self.path = root, path
 
@@ -47,7 +49,7 @@ class Cgroup(ABC):
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None: ...
 
     @abstractmethod
-    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None: ...
+    def _set_quota(self, quota: int, period: int) -> None: ...
 
     @abstractmethod
     def set_cpu_weight(self, weight: float) -> None:
@@ -84,6 +86,15 @@ class Cgroup(ABC):
 
     @abstractmethod
     def _all_folders(self) -> list[Path]: ...
+
+    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None:
+        """Up to one period's unused quota is saved, so that a short command is throttled less."""
+        # Since Linux 5.14. It refuses a quota that is below the burst.
+        if has_burst := self._file(self._BURST_FILE).exists():
+            self._write(self._BURST_FILE, 0)
+        self._set_quota(int(cpus * period), period)
+        if has_burst:
+            self._write(self._BURST_FILE, int(cpus * CPU_PERIOD_MICROSECONDS))
 
     @contextmanager
     def long_cpu_period(self, cpus: float) -> Iterator[None]:
@@ -124,6 +135,8 @@ class Cgroup(ABC):
 
 
 class CgroupV1(Cgroup):
+    _BURST_FILE = "cpu.cfs_burst_us"
+
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None:
         for controller in _V1_CONTROLLERS:
             self._folder(controller).mkdir(parents=True, exist_ok=True)
@@ -136,9 +149,9 @@ class CgroupV1(Cgroup):
         else:
             _require_no_swap()
 
-    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None:
+    def _set_quota(self, quota: int, period: int) -> None:
         # In the order that allows no more CPU between the two writes.
-        writes = [("cpu.cfs_quota_us", int(cpus * period)), ("cpu.cfs_period_us", period)]
+        writes = [("cpu.cfs_quota_us", quota), ("cpu.cfs_period_us", period)]
         for name, value in reversed(writes) if period > CPU_PERIOD_MICROSECONDS else writes:
             self._write(name, value)
 
@@ -191,6 +204,8 @@ def _enable_controllers(folder: Path) -> None:
 
 
 class CgroupV2(Cgroup):
+    _BURST_FILE = "cpu.max.burst"
+
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None:
         self._prepare_parent()
         _enable_controllers(self._folder("").parent)
@@ -207,8 +222,8 @@ class CgroupV2(Cgroup):
         _enable_controllers(self._root)
         self._folder("").parent.mkdir(exist_ok=True)
 
-    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None:
-        self._write("cpu.max", f"{int(cpus * period)} {period}")
+    def _set_quota(self, quota: int, period: int) -> None:
+        self._write("cpu.max", f"{quota} {period}")
 
     def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.weight", cpu_weight_v2(weight))

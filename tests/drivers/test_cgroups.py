@@ -20,6 +20,7 @@ def test_version_2_limits(tmp_path):
     for ancestor in (tmp_path, folder.parent):
         (ancestor / "cgroup.controllers").write_text(CONTROLLERS)
     (folder / "memory.swap.max").touch()
+    (folder / "cpu.max.burst").touch()
     group = cgroups.detect(tmp_path).group("/parent/child")
     group.create(cpus=0.5, memory_bytes=1000, tasks=10)
     with group.long_cpu_period(0.5):
@@ -28,6 +29,7 @@ def test_version_2_limits(tmp_path):
     group.set_cpu_weight(0.25)
     assert {path.name: path.read_text() for path in folder.iterdir()} == {
         "cpu.max": "50000 100000",
+        "cpu.max.burst": "50000",
         "cpu.weight": "25",
         "memory.max": "1000",
         "memory.swap.max": "0",
