@@ -34,6 +34,8 @@ def choose(known: Collection[str], options: Options) -> list[str]:
             raise Unsupported(f"This build of runsc has no --{name}, so Stockade cannot confine it as asked.")
     # Set explicitly where a build has them, so that a new default cannot open the host to the guest.
     wanted = {"cpu-num-from-quota": "true", "host-uds": "none", "host-fifo": "none", "allow-suid": "false"}
+    # With `exclusive`, git misses a write through mmap, and a file's time changes at each snapshot.
+    wanted["file-access-mounts"] = "shared"
     # The default leaves a mount in the state folder, which then cannot be removed.
     wanted["gofer-network-namespace"] = "new"
     chosen = needed | {name: value for name, value in wanted.items() if name in known}
