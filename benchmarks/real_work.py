@@ -1,5 +1,6 @@
 """What an agent waits for: git, package managers, tests, searches and archives, all from local mirrors."""
 
+import os
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +12,7 @@ from benchmarks.sampling import PeerUnavailable, Series, Target, interleave, row
 
 Shell = Callable[[str], object]
 
-IMAGE, FILES = "dev", 5000
+IMAGE, FILES, ROUNDS = "dev", 5000, 3
 # Each step's name, what undoes its last run, and its command. Later steps use what earlier ones made.
 STEPS = (
     ("`git clone`", "rm -rf tree", "git clone -q file:///workspace/mirror/tree.git tree"),
@@ -24,9 +25,9 @@ STEPS = (
         "cd mirror/app && npm ci --offline --no-audit --no-update-notifier --cache=../npm",
     ),
     (
-        "`pip install` into a new venv",
-        "rm -rf venv",
-        "python3 -m venv venv && venv/bin/pip install -q --no-index mirror/wheels/*.whl",
+        "`pip install` into a venv",
+        "find venv/lib/*/site-packages -mindepth 1 -maxdepth 1 ! -name 'pip*' -exec rm -rf {} +",
+        "venv/bin/pip install -q --no-index mirror/wheels/*.whl",
     ),
     ("pytest", "git -C tree clean -qfdx", "cd tree && ../venv/bin/python -m pytest -q tests"),
     ("Unpacking a tar", "rm -rf unpacked; mkdir unpacked", "tar -xf mirror/tree.tar -C unpacked"),
@@ -48,9 +49,14 @@ def _fill_mirror(env: Environment) -> bytes:
 
 
 def _steps(shell: Shell, label: str) -> list[Series]:
-    shell("tar -xf mirror.tar")
+    def prepare(undo: str) -> None:
+        shell(undo)
+        # On the host, since gVisor's `sync` flushes its cached files one by one.
+        os.sync()
+
+    shell("tar -xf mirror.tar && python3 -m venv venv")
     return [
-        Series(label.format(name), partial(shell, command), partial(shell, f"{undo}; sync -f ."))
+        Series(label.format(name), partial(shell, command), partial(prepare, undo))
         for name, undo, command in STEPS
     ]
 
@@ -80,12 +86,17 @@ def work(env: Environment) -> Rows:
             others[runtime] = _steps(shell, f"Docker with {runtime}")
     env.installation.wait_for_spares()
     for same_step in zip(own, *others.values(), strict=True):
-        interleave(env.count(3), *same_step)
+        # A round takes most of a minute, so the first one counts too.
+        interleave(env.count(ROUNDS) - 1, *same_step)
+    report = partial(row, separate_first=False)
     mean = _geometric_mean("An agent's work, geometric mean", own)
     return [
-        *(row(step, others["runc"][number] if "runc" in others else None) for number, step in enumerate(own)),
         *(
-            row(
+            report(step, others["runc"][number] if "runc" in others else None)
+            for number, step in enumerate(own)
+        ),
+        *(
+            report(
                 mean,
                 missing.get(runtime) or _geometric_mean(f"Docker with {runtime}", others[runtime]),
                 Target("ratio", limit),
