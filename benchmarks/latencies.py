@@ -1,6 +1,7 @@
 """The latency of creating a session, running a command and resuming."""
 
 import asyncio
+import itertools
 import time
 from functools import partial
 
@@ -39,11 +40,19 @@ def create(env: Environment) -> Rows:
         )
 
     warm = creating("from a spare")
+    sizes_mb = itertools.count(1100)
     others = [
         creating(
             "with other limits", limits={"cpus": 2, "memory_mb": 2048, "disk_mb": 4096, "processes": 400}
         ),
         creating("with an input", inputs=[upload]),
+        # Spares follow demand, so only this one always boots.
+        Series(
+            "Create to first output, with limits never used before",
+            lambda: first_output(api, limits={"memory_mb": next(sizes_mb)}),
+            quiet,
+            api.delete_all,
+        ),
     ]
     docker = peer(lambda: Series("docker run --rm", partial(env.docker.run, "echo", "up"), quiet))
     interleave(env.count(20), warm, *others, docker)

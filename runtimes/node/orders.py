@@ -123,6 +123,9 @@ async def launch(
                     await _wake_to_rescue_root(session)
                 await stop_sandbox(session, record.restart_due, discard=True)
             record.restart_due = Cause()
+            if session.prewarmed and not session.exists:
+                # A spare's, stored now so that taking it needs no second write.
+                record.origin = session.prewarmed.origin or {}
             await session.update(
                 required=True,
                 phase="resuming" if session.exists else "starting",
@@ -180,7 +183,9 @@ async def _restore_or_boot(session: Session, spec: Spec) -> None:
         session.add_notice("memory_lost", f"{why.detail} {_RESTARTED}".strip())
     spare = await prewarm.take(session, spec, booted=True)
     origin = spare or await session.runtime.create(session.id, spec, inputs=session.input_folder)
-    await session.update(required=True, origin=origin, launched=Launched(False, why.reason, why.detail))
+    launched = Launched(False, why.reason, why.detail)
+    if (origin, launched) != (session.record.origin, session.record.launched):
+        await session.update(required=True, origin=origin, launched=launched)
     try:
         async with session.disk.starting(session, session.storage_quota):
             _require_lease(session)

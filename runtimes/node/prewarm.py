@@ -95,8 +95,8 @@ async def take(session: Session, spec: Spec, *, booted: bool) -> Origin | None:
         return None
     if prewarmed.spec.limits.cpus != spec.limits.cpus:
         await prewarmed.runtime.resize(session.id, spec)
-    # It is still a draft if the session has no inputs.
-    with suppress(FileNotFoundError):
+    if booted and input_draft(session).exists():
+        # The session has no inputs.
         input_draft(session).rename(session.input_folder)
     forget(session)
     return prewarmed.origin

@@ -105,7 +105,8 @@ class Node:
             for name in await runtime.sessions():
                 # With no record it can never be adopted, and nothing else would ever stop it.
                 phase, mark = _phase_in(self.folder / name), self.folder / name / prewarm.MARKER
-                if phase is None or (phase not in LIVE_PHASES and mark.exists()):
+                # A spare that is still marked may not have its session's limits yet.
+                if phase is None or ((phase == "starting" or phase not in LIVE_PHASES) and mark.exists()):
                     with suppress(RuntimeFailure):
                         await runtime.stop(name)
                         mark.unlink(missing_ok=True)

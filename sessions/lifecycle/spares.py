@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from functools import reduce
@@ -75,14 +76,20 @@ def _capacity() -> Resources:
     return Resources(most.max_running, most.cpus, math.inf, most.memory_mb)
 
 
-def _has_room(*more: Resources) -> bool:
-    """For the sessions that are charged, the spares, and this much more."""
-    return not reduce(Resources.plus, (*map(_size, _all()), *more), _held()).past(_capacity())
+def _has_room(spares: Iterable[Session | Spare]) -> bool:
+    """For these, beside the sessions that are charged."""
+    return not reduce(Resources.plus, map(_size, spares), _held()).past(_capacity())
+
+
+def _machine_is_awaited() -> bool:
+    return any(DRIVERS[name].awaits_placement for name in settings.RUNTIMES) and bool(
+        queue_state.awaiting_machines()
+    )
 
 
 def evict_excess() -> None:
     """Before a launch, which then never shares its capacity with a spare. Raises if one cannot be erased."""
-    while (kept := _all()) and (not _has_room() or queue_state.awaiting_machines()):
+    while (kept := _all()) and (not _has_room(kept) or _machine_is_awaited()):
         _erase(kept[-1])
 
 
@@ -140,7 +147,7 @@ def replenish() -> None:
     try:
         there = node_named(LOCAL).call(ListSpares())
         seen = ([(row.id, row.state, row.id in there) for row in kept], _last_created_at())
-        if seen == _reviewed and now < _review_at and not queue_state.awaiting_machines():
+        if seen == _reviewed and now < _review_at and not _machine_is_awaited():
             return
         planned = _plan()
         missing = _keep_only(planned, kept, there)
@@ -195,7 +202,7 @@ def _reserve(model: Session, most: int) -> Spare | None:
     with transaction.atomic():
         Installation.locked()
         # With capacity left for one more, or the next session that it does not fit would only erase it.
-        roomy = _has_room(_size(model), _size(model)) and host.disk_free_mb > settings.MIN_FREE_DISK_MB
+        roomy = _has_room([*_all(), model, model]) and host.disk_free_mb > settings.MIN_FREE_DISK_MB
         # Another worker may be filling the pool too.
         if roomy and Spare.objects.count() < most:
             return Spare.objects.create(

@@ -45,7 +45,9 @@ def test_a_spare_serves_one_session_and_gives_way_to_any(stack, owner):
     lost = spare_of(stack)
     with stack.paused("worker"):
         stack.kill("node")
-        second = stack.member(stack.tenant()).session()
+        stranger = stack.member(stack.tenant())
+        second = stranger.session(inputs=[upload(stranger, b"given", "a.txt")["id"]])
+    assert second.sh("cat /input/a.txt") == "given"
     assert (second.id, second.sh("echo $OWN; ls /workspace /tmp | grep -c used; true")) == (lost, "\n0")
 
     last = spare_of(stack)
