@@ -1,5 +1,6 @@
 """The audit trail. Call `record` inside the transaction that makes the change."""
 
+import contextvars
 import logging
 from typing import Any
 
@@ -41,7 +42,9 @@ def record(kind: str, on: Session | Tenant | None, *, actor: Actor, **detail: An
         event.tenant = on
     event.save()
     if logger.isEnabledFor(logging.INFO):
-        transaction.on_commit(lambda: _log(event), robust=True)
+        # A shared transaction commits in another request, whose id the line would get.
+        context = contextvars.copy_context()
+        transaction.on_commit(lambda: context.run(_log, event), robust=True)
     return event
 
 

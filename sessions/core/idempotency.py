@@ -54,14 +54,17 @@ class Once:
         `create` runs in a transaction, and so must not call the node.
         """
         with transaction.atomic():
-            if earlier := self.earlier(model):
-                return earlier, False
-            made = create()
-            if self._active:
-                IdempotentRequest.objects.create(
-                    **self._identity, fingerprint=self._fingerprint, object_id=str(made.pk)
-                )
-            return made, True
+            return self.make_in_transaction(model, create)
+
+    def make_in_transaction(self, model: type[Made], create: Callable[[], Made]) -> tuple[Made, bool]:
+        if earlier := self.earlier(model):
+            return earlier, False
+        made = create()
+        if self._active:
+            IdempotentRequest.objects.create(
+                **self._identity, fingerprint=self._fingerprint, object_id=str(made.pk)
+            )
+        return made, True
 
     def forget(self) -> None:
         """Free the key, when what it made has been undone."""

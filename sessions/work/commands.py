@@ -31,7 +31,7 @@ from runtimes.protocol.lifecycle import GetNotices
 from runtimes.protocol.programs import ShellScript
 from runtimes.protocol.records import Notice
 from runtimes.terminal.safe_text import head_and_tail, safe_text
-from sessions.core import access, audit, slots
+from sessions.core import access, audit, group_commit, slots
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, OutOfRange, Refusal
 from sessions.core.fields import assign
@@ -119,7 +119,7 @@ def run_request(
         )
         return made
 
-    row, new = once.make(Command, create)
+    row, new = group_commit.atomically(partial(once.make_in_transaction, Command, create))
     row.session = session
     # A repeat sends it again only if the first try never reached the node.
     if not new and (row.state not in Command.UNFINISHED or _node_views(session, [row], 0, 0)):
@@ -232,17 +232,18 @@ def record_outcome(command: Command, outcome: CommandOutcome) -> None:
             del changes["state"]
         assign(command, changes)
         return
-    with transaction.atomic():
-        if Command.objects.filter(pk=command.pk, state__in=Command.UNFINISHED).update(**changes):
-            assign(command, changes)
-            event_detail = {
-                "command": str(command.id),
-                "state": command.state,
-                "exit_code": command.exit_code,
-            }
-            audit.record("command_finished", command.session, actor=SYSTEM, **event_detail)
-        else:
-            command.refresh_from_db(fields=list(changes))
+
+    def finish() -> bool:
+        if not Command.objects.filter(pk=command.pk, state__in=Command.UNFINISHED).update(**changes):
+            return False
+        event_detail = {"command": str(command.id), "state": outcome.state, "exit_code": outcome.exit_code}
+        audit.record("command_finished", command.session, actor=SYSTEM, **event_detail)
+        return True
+
+    if group_commit.atomically(finish):
+        assign(command, changes)
+    else:
+        command.refresh_from_db(fields=list(changes))
 
 
 def write_stdin(command: Command, data: bytes, *, close: bool, actor: Actor) -> View:
