@@ -53,7 +53,7 @@ def _url(name: str, schemes: tuple[str, ...], package: str | None = None) -> Spl
 
 def embedded_database(layout: Layout) -> dict[str, Any]:
     return {
-        "ENGINE": "django.db.backends.sqlite3",
+        "ENGINE": "sessions.core.sqlite",
         "NAME": layout.database,
         "CONN_MAX_AGE": None,
         "OPTIONS": {

@@ -1,7 +1,4 @@
-"""One transaction, and so one sync of the disk, for the small writes that a process's threads make together.
-
-Alone, each would also poll for SQLite's lock, with ever longer sleeps.
-"""
+"""One transaction, and so one sync of the disk, for the small writes that threads make together."""
 
 import contextvars
 import threading
