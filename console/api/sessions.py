@@ -1,6 +1,5 @@
 """Sessions: creating, reading, suspending and deleting them."""
 
-from collections import defaultdict
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -9,11 +8,12 @@ from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
 from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, WaitSeconds, once, page_of
+from sessions.content.inputs import upload_ids_of
 from sessions.core.access import Can, session_for, sessions_for, tenant_for
 from sessions.egress import grants
 from sessions.lifecycle import managing, operations, quarantine, queue, resizing
 from sessions.lifecycle.checkpoints import checkpoint_for
-from sessions.models import Grant, Session, Upload
+from sessions.models import Session
 
 router = Router(tags=["Sessions"])
 
@@ -160,12 +160,8 @@ def _place_fields(place: queue.Place | None) -> dict[str, Any]:
 
 def describe(found: list[Session]) -> list[dict[str, Any]]:
     live_states = managing.live_states(found)
-    # Not prefetch_related, which builds two querysets for each session and would double a list's time.
-    ids, granted, inputs = [session.pk for session in found], defaultdict(list), defaultdict(list)
-    for grant in Grant.objects.filter(session__in=ids).select_related("credential"):
-        granted[grant.session_id].append(grant)
-    for session_id, upload_id in Upload.objects.filter(sessions__in=ids).values_list("sessions", "pk"):
-        inputs[session_id].append(upload_id)
+    ids = tuple(session.pk for session in found)
+    granted, inputs = grants.held_by_each(ids), upload_ids_of(ids)
     return [
         vars(session)
         | {

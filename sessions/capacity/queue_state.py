@@ -162,7 +162,7 @@ def state_for(claims: Collection[Claim], installation: Installation) -> HostStat
     policies, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
     (in_use, pinned, frozen), usual = _charges(), available.default_limits()
     ids = {claim.line.tenant for claim in claims} | {line.tenant for line in in_use}
-    for tenant in sql.objects(Tenant, "WHERE id IN %(ids)s", ids=tuple(ids)) if ids else ():
+    for tenant in sql.objects(Tenant, "WHERE id IN %(ids)s", ids=tuple(ids)):
         quota = quotas.quota_of(tenant, installation)
         policies[tenant.pk] = TenantPolicy(
             Resources(quota.max_running, quota.cpus, quota.memory_mb, math.inf), quota.weight

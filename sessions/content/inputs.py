@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import pairwise
 from uuid import UUID
@@ -12,6 +13,7 @@ from django.db.models import QuerySet
 from runtimes.protocol.files import FileHeader, StoreInput
 from runtimes.terminal.safe_text import label
 from sessions.content import blobs, uploads
+from sessions.core import sql
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, NotFound, Refusal, Unavailable
 from sessions.formats.archives import links
@@ -67,9 +69,18 @@ def _require_no_clash(paths: list[str]) -> None:
             )
 
 
+def upload_ids_of(ids: tuple[UUID, ...]) -> defaultdict[UUID, list[UUID]]:
+    """By session."""
+    found = defaultdict(list)
+    statement = "SELECT session_id, upload_id FROM sandboxes_upload_sessions WHERE session_id IN %(ids)s"
+    for session_id, upload_id in sql.rows(statement, ids=ids):
+        found[UUID(str(session_id))].append(UUID(str(upload_id)))
+    return found
+
+
 def delivered(session: Session, on_failure: Callable[[Session], object]) -> bool:
     """Whether the node has the copy. If not, and nothing is sending it, a thread starts to."""
-    if not session.inputs.exists():
+    if not upload_ids_of((session.pk,)):
         return True
     status = node.status_of(session)
     if status.has_input or status.busy:

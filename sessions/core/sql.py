@@ -1,7 +1,7 @@
 """Plain SQL, for the few questions that every start or every beat asks.
 
 Building a query with the ORM takes ten times as long as running it. Each must work on both databases.
-Parameters are named, as `%(name)s`. A tuple, which must not be empty, is the list after an `IN`.
+Parameters are named, as `%(name)s`. A tuple is the list after an `IN`.
 """
 
 from datetime import datetime
@@ -39,7 +39,9 @@ def _bind(statement: str, parameters: dict[str, Any]) -> tuple[str, Any]:
     for name, value in parameters.items():
         if isinstance(value, tuple):
             items = {f"{name}_{number}": _stored(item) for number, item in enumerate(value)}
-            statement = statement.replace(f"%({name})s", f"({', '.join(f'%({key})s' for key in items)})")
+            # PostgreSQL refuses an empty list.
+            listed = ", ".join(f"%({key})s" for key in items) or "NULL"
+            statement = statement.replace(f"%({name})s", f"({listed})")
             flat |= items
         else:
             flat[name] = _stored(value)

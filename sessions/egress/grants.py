@@ -1,6 +1,7 @@
 """Which credentials a session has."""
 
 import hashlib
+from collections import defaultdict
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -96,6 +97,13 @@ def inheritable(source: Session, *, actor: Actor) -> dict[str, Credential]:
 
 def held_by(session_id: UUID) -> QuerySet[Grant]:
     return Grant.objects.filter(session=session_id).select_related("credential")
+
+
+def held_by_each(ids: tuple[UUID, ...]) -> defaultdict[UUID, list[Grant]]:
+    found = defaultdict(list)
+    for grant in sql.objects(Grant, "WHERE session_id IN %(ids)s", ids=ids).prefetch_related("credential"):
+        found[grant.session_id].append(grant)
+    return found
 
 
 def has_any(session: Session) -> bool:

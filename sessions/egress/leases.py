@@ -45,6 +45,7 @@ LEASED_STATES = (State.STARTING, State.RUNNING, State.SUSPENDING, State.RESUMING
 RENEWALS_PER_LEASE = 6
 WATCH_SECONDS = 0.25
 PUSH_SECONDS = 5
+FRESH_SECONDS = 0.5
 # Up to here the gateway waits for the next try, rather than fail a request.
 TOLERATED_FAILURES = 2
 
@@ -58,6 +59,33 @@ def issue(only: Session | None = None) -> None:
         client = node_of(only) if only else node_named(LOCAL)
         run = client.call(GetProcessInfo(), timeout=PUSH_SECONDS).run
         client.call(GrantLeases(run, read(only)), timeout=PUSH_SECONDS)
+
+
+def prepare_issue() -> Callable[[Session], None]:
+    """Returns what the transaction that orders a launch calls last, so that its lease shares that commit."""
+    try:
+        # Before the transaction reads anything: see runtimes.node.leases.
+        run = node_named(LOCAL).call(GetProcessInfo(), timeout=PUSH_SECONDS).run
+    except Unavailable:
+        return lambda session: None
+
+    def send(session: Session, request: GrantLeases, read_at: float) -> None:
+        with suppress(Unavailable, Conflict):
+            node_of(session).call(request, timeout=PUSH_SECONDS)
+            session.leased_at = read_at
+
+    def issue_on_commit(session: Session) -> None:
+        if session.state in LEASED_STATES:
+            transaction.on_commit(partial(send, session, GrantLeases(run, read(session)), time.monotonic()))
+
+    return issue_on_commit
+
+
+def issue_for_launch(session: Session) -> None:
+    """Unless its order came with one a moment ago. A launch that is sent again always gets a new one."""
+    leased_at, session.leased_at = session.leased_at, None
+    if leased_at is None or time.monotonic() - leased_at > FRESH_SECONDS:
+        issue(session)
 
 
 def try_to_issue(**signal_arguments: Any) -> None:

@@ -169,6 +169,7 @@ def admit_again(session: Session, actor: Actor) -> None:
         renewal.renew_before_waking(session)
         with suppress(Unavailable):
             host_capacity.observe()
+        issue_lease = leases.prepare_issue()
         with transaction.atomic():
             reload(session)
             if session.state != State.SUSPENDED:
@@ -182,6 +183,7 @@ def admit_again(session: Session, actor: Actor) -> None:
                     queue.join(session, wait, actor=actor)
                 else:
                     queue.launch(session, replacement, actor=actor)
+                    issue_lease(session)
     except Refusal as refusal:
         if isinstance(refusal, Forbidden):
             audit.record("resume_refused", session, actor=actor, code=refusal.code)

@@ -12,9 +12,12 @@ django.setup()
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from sessions.core.actors import Actor
+from sessions.egress import leases
 from sessions.lifecycle import managing, operations
 from sessions.models import Tenant
 
+# Or a stalled disk would add a second lease.
+leases.FRESH_SECONDS = 30
 tenant = Tenant.objects.get(slug=sys.argv[1])
 actor, found = Actor(tenant.members.get().user), {}
 
@@ -33,9 +36,9 @@ print(json.dumps(found))
 """
 # The state that each ends in, and its most statements and transactions. A race with the worker can add a few.
 BUDGETS = {
-    "create": ("running", 52, 3),
+    "create": ("running", 52, 2),
     "suspend": ("suspended", 21, 3),
-    "wake": ("running", 56, 3),
+    "wake": ("running", 56, 2),
     "delete": ("ended", 26, 2),
 }
 
