@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.usage import descendants
 from runtimes.base import syscalls
+from runtimes.base.durable import sync_tree
 from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB
 from runtimes.drivers import fifos, with_defaults
@@ -121,6 +122,8 @@ class BareRunsc:
         await self._runsc("pause")
         await self.checkpoint()
         await self.stop()
+        # As Stockade does. Otherwise the next sample's fsyncs would wait behind this snapshot.
+        sync_tree(self._folder / "snapshot")
 
     async def remove(self) -> None:
         await self.stop()

@@ -1,11 +1,11 @@
 """Many sessions at once: idle, suspended and resuming."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -116,10 +116,12 @@ def storm(env: Environment) -> Rows:
     works: list[Step] = [partial(api.another().run, each, "up", argv=["echo", "up"]) for each in sessions]
     wakes = Burst(f"Each of {count} resumed at once", works)
 
-    def type_while_waking() -> None:
-        (waking := threading.Thread(target=wakes.take)).start()
-        while waking.is_alive():
-            keys.take()
+    def type_during(work: Step, typing: Series) -> None:
+        with ThreadPoolExecutor(1) as thread:
+            working = thread.submit(work)
+            while not working.done():
+                typing.take()
+        working.result()
 
     run = env.cleanup.enter_context(asyncio.Runner()).run
     bare = [BareRunsc(env.installation.layout, SMALL["memory_mb"]) for _ in sessions]
@@ -135,13 +137,14 @@ def storm(env: Environment) -> Rows:
 
     async def restore_all() -> None:
         await asyncio.gather(*(restore(each, time.perf_counter()) for each in bare))
-        for each in bare:
-            await each.suspend()
 
     for _ in range(env.count(3) + 1):
         suspend_all()
-        type_while_waking()
-        run(restore_all())
+        type_during(wakes.take, keys)
+        # The typing takes CPU, so the baseline has it too.
+        type_during(lambda: run(restore_all()), replace(keys, samples=[], errors=[]))
+        for each in bare:
+            run(each.suspend())
     return [
         row(keys, None, Target("most p95", 50), separate_first=False),
         row(wakes, restores, Target("ratio", 1.2)),

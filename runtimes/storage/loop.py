@@ -20,7 +20,7 @@ def mount_argv(image: Path, mount_point: Path, kind: str, options: str) -> list[
 
 def device_name(mount_point: Path) -> str:
     device = mount_point.stat().st_dev
-    return Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve().name
+    return Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").readlink().name
 
 
 def _control(mount_point: Path, request: int, argument: int) -> None:
