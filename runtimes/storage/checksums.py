@@ -1,4 +1,7 @@
-"""The checksums of a snapshot's files. A wake waits for them, so they use several cores."""
+"""The checksums of a snapshot's files. A wake waits for them, so they use several cores.
+
+They find damage. No hash would find forgery, since whoever can write the files can write the manifest.
+"""
 
 import hashlib
 import os
@@ -10,7 +13,7 @@ from functools import lru_cache, partial
 from io import BufferedReader
 from pathlib import Path
 
-from blake3 import blake3
+from xxhash import xxh3_128
 
 from runtimes.base.sizes import MIB
 
@@ -20,27 +23,27 @@ MAX_THREADS = 8
 _REREAD_SECONDS = 300
 
 
-def _blake3_of_piece(descriptor: int, start: int) -> bytes:
+def _xxh3_of_piece(descriptor: int, start: int) -> bytes:
     # Not mmap: a block that the disk cannot read would kill the node with SIGBUS.
-    digest, buffer, end = blake3(), memoryview(bytearray(MIB // 2)), start + PIECE_BYTES
+    digest, buffer, end = xxh3_128(), memoryview(bytearray(MIB // 2)), start + PIECE_BYTES
     while count := os.preadv(descriptor, [buffer[: end - start]], start):
         digest.update(buffer[:count])
         start += count
     return digest.digest()
 
 
-def _blake3(file: BufferedReader) -> str:
+def _xxh3(file: BufferedReader) -> str:
     """The hash of the hashes of its pieces."""
     starts = range(0, os.fstat(file.fileno()).st_size, PIECE_BYTES)
     with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as threads:
-        return blake3(b"".join(threads.map(partial(_blake3_of_piece, file.fileno()), starts))).hexdigest()
+        return xxh3_128(b"".join(threads.map(partial(_xxh3_of_piece, file.fileno()), starts))).hexdigest()
 
 
 def _sha256(file: BufferedReader) -> str:
     return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-_ALGORITHMS = {"blake3": _blake3, "sha256": _sha256}
+_ALGORITHMS = {"xxh3": _xxh3, "sha256": _sha256}
 
 
 @dataclass

@@ -22,7 +22,7 @@ from runtimes.storage.checksums import checksum
 
 FORMAT = 2
 # The checksum of each format that can be read.
-ALGORITHMS = {1: "sha256", 2: "blake3"}
+ALGORITHMS = {1: "sha256", 2: "xxh3"}
 # A file may be there under this suffix instead, compressed. Its checksum is still that of the plain file.
 PACKED = ".zst"
 
