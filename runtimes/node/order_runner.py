@@ -3,12 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from runtimes.protocol.errors import NodeError
-from runtimes.protocol.records import Outcome
 
-Work = Callable[[], Coroutine[Any, Any, Outcome]]
+T = TypeVar("T")
 
 MAX_BACKOFF_SECONDS = 60
 
@@ -21,7 +20,7 @@ class OrderRunner:
     def __init__(self) -> None:
         # An order before this operation is not carried out, though the later one may still await the lock.
         self.min_operation = 0
-        self._current: tuple[int, asyncio.Task[Outcome]] | None = None
+        self._current: tuple[int, asyncio.Task[object]] | None = None
         self._failures, self._retry_at = 0, 0.0
 
     def interrupt_before(self, operation: int) -> None:
@@ -30,13 +29,13 @@ class OrderRunner:
             if self._current and self._current[0] < operation:
                 self._current[1].cancel()
 
-    async def run(self, operation: int, work: Work) -> Outcome:
+    async def run(self, operation: int, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Callers repeat an order many times a second, so one that breaks is refused for longer each time."""
         if time.monotonic() < self._retry_at:
             raise NodeError("node_error", "The node failed at this a moment ago. Its log has the cause.")
         try:
-            self._current = operation, asyncio.create_task(work())
-            outcome = await self._current[1]
+            self._current = operation, (task := asyncio.create_task(work()))
+            outcome = await task
         except asyncio.CancelledError:
             if operation < self.min_operation:
                 raise stale() from None

@@ -1,12 +1,15 @@
 """Sandboxes that are made ahead of need, and snapshots that are compressed after."""
 
+import itertools
+import os
+import signal
 import uuid
 
 import pytest
 
-from tests.client import eventually, refusal
+from tests.client import Session, eventually, refusal
 from tests.content.support import upload, zip_of
-from tests.stack import Stack
+from tests.stack import Stack, is_alive
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +126,55 @@ def test_a_spare_of_the_limits_in_demand_takes_inputs_and_is_like_a_cold_start(s
     stack.operator.ok("PATCH", "/capacity", max_running=4)
     left = spare_of(stack)
     assert owner.session().id == left
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(600)
+def test_a_node_that_is_killed_at_any_step_of_a_claim_leaves_the_right_inputs_and_limits():
+    with Stack(SPARES=1, MAX_SPARES=1) as stack:
+        owner, order = stack.member(stack.tenant()), stack.layout.data / "crash-at"
+        fields = {"limits": {"cpus": 2}, "inputs": [upload(owner, b"given", "a.txt")["id"]]}
+        for step in itertools.count(1):
+            spare, node = spare_of(stack), stack.pid("node")
+            order.write_text(str(step))
+            os.kill(node, signal.SIGUSR2)
+            eventually(lambda: not order.exists())
+            session = Session(owner, owner.ok("POST", "/sessions", **fields)["id"])
+            if is_alive(node):
+                assert step > 3
+                break
+            assert (session.id, session.sh("cat /input/a.txt")) == (spare, "given")
+            assert cpu_limit(stack, session).startswith("200000")
+            session.suspend()
+            assert session.sh("cat /input/a.txt") == "given"
+            assert session.get()["last_resume"]["memory"]
+            session.ok("DELETE")
+
+
+@pytest.mark.soak
+def test_a_start_does_not_wait_for_a_spare_that_is_still_booting():
+    with Stack(SPARES=1, MAX_SPARES=1, AGENT_TIMEOUT_SECONDS=600) as stack:
+        owner, first = stack.member(stack.tenant()), spare_of(stack)
+        assert owner.session().id == first
+        others = stack.layout.node.glob
+        (pid_file,) = eventually(
+            lambda: [each for each in others("gvisor/*/run/pid") if uuid.UUID(first).hex not in each.parts]
+        )
+        os.kill(int(eventually(pid_file.read_text)), signal.SIGSTOP)
+        stack.operator.ok("PATCH", "/capacity", max_running=2)
+        assert owner.session(limits={"memory_mb": 256}).sh("echo up") == "up"
+        assert stack.host_traces(str(uuid.UUID(pid_file.parents[1].name))) == []
+        assert "Traceback" not in stack.log
+
+
+@pytest.mark.soak
+def test_a_docker_spare_is_left_for_a_session_without_inputs(docker_engine):
+    with Stack(RUNTIMES="docker", DOCKER_HOST=docker_engine, SPARES=1, MAX_SPARES=1) as stack:
+        owner, spare = stack.member(stack.tenant()), spare_of(stack)
+        given = owner.session(inputs=[upload(owner, b"given", "a.txt")["id"]])
+        assert given.sh("cat /input/a.txt") == "given"
+        plain = owner.session(limits={"output_mb": 8})
+        assert (plain.id, plain.sh("ls /input")) == (spare, "")
 
 
 def cpu_limit(stack, session):

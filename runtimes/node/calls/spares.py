@@ -30,7 +30,9 @@ async def boot_spare(context: Context, session: Session, request: BootSpare) -> 
     async with session.lock:
         if not (session.record.operation or session.prewarmed):
             try:
-                await prewarm.boot_spare(session, request.spec)
+                # The error is that of an interruption, after which it is erased.
+                with suppress(NodeError):
+                    await session.orders.run(0, partial(prewarm.boot_spare, session, request.spec))
             except (RuntimeFailure, OSError) as error:
                 await prewarm.discard(session)
                 raise NodeError("start_failed", str(error)) from None
@@ -38,6 +40,8 @@ async def boot_spare(context: Context, session: Session, request: BootSpare) -> 
 
 @handles_in_session(EraseSpare, must_exist=False)
 async def erase_spare(context: Context, session: Session, request: EraseSpare) -> None:
+    # A session may be waiting for its capacity, and a spare boots slowly on a busy host.
+    session.orders.interrupt_before(1)
     async with session.lock:
         try:
             await prewarm.erase_spare(session)
