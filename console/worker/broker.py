@@ -84,7 +84,8 @@ class Transport(filesystem.Transport):
 
     @cached_property
     def _wake_ups(self) -> BinaryIO:
-        assert self.client and self.client.transport_options
+        assert self.client
+        assert self.client.transport_options
         path = Path(self.client.transport_options["data_folder_in"], WAKE_UP)
         with suppress(FileExistsError):
             os.mkfifo(path, 0o600)
