@@ -112,10 +112,17 @@ class Position:
 
 def position_of(actor: Actor, artifact: Artifact) -> Position:
     """The artifact's position and neighbours. The queue wraps around, so skipped ones come up again."""
-    queue = list(in_review_order(pending_in(actor, artifact.session.tenant)).values_list("pk", flat=True))
-    if artifact.pk not in queue:
-        return Position(0, len(queue), None, str(queue[0]) if queue else None)
-    if len(queue) == 1:
+    queue = in_review_order(pending_in(actor, artifact.session.tenant)).values_list("pk", flat=True)
+    first = last = previous = following = None
+    number = count = 0
+    for count, key in enumerate(map(str, queue.iterator()), 1):
+        if key == str(artifact.pk):
+            number, previous = count, last
+        elif number and not following:
+            following = key
+        first, last = first or key, key
+    if not number:
+        return Position(0, count, None, first)
+    if count == 1:
         return Position(1, 1, None, None)
-    at = queue.index(artifact.pk)
-    return Position(at + 1, len(queue), str(queue[at - 1]), str(queue[(at + 1) % len(queue)]))
+    return Position(number, count, previous or last, following or first)

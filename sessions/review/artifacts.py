@@ -29,6 +29,7 @@ State = Artifact.State
 
 MAX_PER_REVIEW = 10_000
 MAX_NOTE_LENGTH = 2000
+EVENTS_AT_ONCE = 500
 # A download that starts longer than this before its artifact expires ends in time.
 LONGEST_DOWNLOAD = timedelta(days=7)
 # What each decision leaves, and what it leads to.
@@ -283,7 +284,6 @@ def count_downloadable(source: Publication | Session) -> int:
     return downloadable(source).values("path").distinct().count()
 
 
-@transaction.atomic
 def download_approved(source: Publication | Session, *, actor: Actor) -> list[Artifact]:
     """The newest version of each path that may be downloaded, each recorded as downloaded."""
     if isinstance(source, Session) and count_downloadable(source) > settings.MAX_PUBLISHED_FILES:
@@ -291,13 +291,29 @@ def download_approved(source: Publication | Session, *, actor: Actor) -> list[Ar
             "too_many_files",
             f"A zip holds at most {settings.MAX_PUBLISHED_FILES:,} files. Download each publication instead.",
         )
-    versions = downloadable(source).order_by("path", "created_at").iterator()
+    session = source if isinstance(source, Session) else source.session
+    # A zip's directory names every file, so all are held, but with only what it needs of each.
+    needed = (
+        "publication",
+        "session",
+        "path",
+        "size",
+        "sha256",
+        "state",
+        "created_at",
+        "decided_at",
+        "expired",
+    )
+    versions = downloadable(source).only(*needed).order_by("path", "created_at").iterator()
     approved = list({artifact.path: artifact for artifact in versions}.values())
     if not approved:
         raise Forbidden("not_approved", "None of its artifacts is approved and still kept.")
-    for artifact in approved:
-        artifact.session = source if isinstance(source, Session) else source.session
-        _record("artifact_downloaded", artifact, actor, form="zip")
+    # In one transaction, a large zip's events would hold up every other writer.
+    for start in range(0, len(approved), EVENTS_AT_ONCE):
+        with transaction.atomic():
+            for artifact in approved[start : start + EVENTS_AT_ONCE]:
+                artifact.session = session
+                _record("artifact_downloaded", artifact, actor, form="zip")
     return approved
 
 
