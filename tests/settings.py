@@ -11,3 +11,5 @@ atexit.register(shutil.rmtree, _data, ignore_errors=True)
 from console.settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+# pytest-django leaves only Django's own SQLite backend in memory when it runs several workers.
+DATABASES["default"]["TEST"] = {"NAME": ":memory:"}  # noqa: F405
