@@ -52,7 +52,7 @@ class EgressDenied(Struct, tag_field="kind", tag="egress_denied", frozen=True):
     request: RefusedRequest | None = None
 
 
-class AllowanceUsed(Message, tag="allowance_used"):
+class AllowanceUsed(Message, tag="egress_allowance_used"):
     allowance: UUID
 
 

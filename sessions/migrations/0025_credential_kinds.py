@@ -15,6 +15,12 @@ def move_into_options(apps: Any, schema_editor: Any) -> None:
         credentials.filter(pk=row.pk).update(options=options, keep_alive_at=row.renew_at)
 
 
+def move_out_of_options(apps: Any, schema_editor: Any) -> None:
+    credentials = apps.get_model("sandboxes", "Credential").objects.using(schema_editor.connection.alias)
+    for row in credentials.filter(kind="oauth2"):
+        credentials.filter(pk=row.pk).update(**{name: row.options.get(name, "") for name in MOVED})
+
+
 class Migration(migrations.Migration):
     dependencies = [
         ("sandboxes", "0024_sandbox_tokens"),
@@ -70,6 +76,6 @@ class Migration(migrations.Migration):
                 max_length=16,
             ),
         ),
-        migrations.RunPython(move_into_options),
+        migrations.RunPython(move_into_options, move_out_of_options),
         *(migrations.RemoveField(model_name="credential", name=name) for name in MOVED),
     ]
