@@ -30,7 +30,7 @@ CURSORS = [
 def test_every_list_refuses_a_cursor_that_it_cannot_have_given(cast):
     operator, session = cast.api("operator"), cast.session("manager")
     hook = {"url": "https://hooks.example.com/", "kinds": ["job_failed"]}
-    webhook_id = operator("POST", "/webhooks?tenant=acme", **hook).json()["id"]
+    webhook_id = operator("POST", "/webhooks?tenant=acme", hook).json()["id"]
     lists = [
         path.removeprefix("/api/v1").format(slug="acme", session_id=session.id, webhook_id=webhook_id)
         for path, methods in api.get_openapi_schema()["paths"].items()
