@@ -16,7 +16,7 @@ READERS = {
     "STORAGE": services.blob_storage,
     "NODE": services.node_address,
 }
-ONLY_FOR_SCALE = {"boto3", "botocore", "channels_redis", "lightkube", "psycopg", "psycopg_pool", "redis"}
+ONLY_FOR_SCALE = {"boto3", "channels_redis", "lightkube", "psycopg", "psycopg_pool", "redis"}
 
 
 @pytest.mark.parametrize(
