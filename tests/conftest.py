@@ -20,7 +20,7 @@ SHARED_SETTINGS = {
 }
 # These go first, or one worker would still be at them when the others have finished.
 SLOW_FILES = {
-    *("test_chaos.py", "test_move.py", "test_fuzz.py", "test_every_page.py", "test_web_project.py"),
+    *("test_chaos.py", "test_fuzz.py", "test_every_page.py", "test_web_project.py"),
     *("test_from_release_1.py", "test_from_release_2.py", "test_services.py", "test_weakened.py"),
 }
 

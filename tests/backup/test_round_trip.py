@@ -152,6 +152,7 @@ def test_a_held_session_waits_and_runs_on_when_the_backup_dies(stack, session):
         assert answer.result() == "1"
 
 
+@pytest.mark.soak
 def test_a_session_that_cannot_be_saved_is_named_and_its_files_are_restored(stack, owner, tmp_path):
     holding, other = owner.session(), owner.session()
     holding.sh(f"x=1; echo kept | sudo tee file /usr/file; {COUNTER} {HOLD_LARGE}", shell="s")

@@ -4,6 +4,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, unquote_plus
 
+import pytest
+
 from sessions.egress.kinds import kind_of, tokens
 from sessions.models import Credential
 from tests.client import eventually
@@ -11,6 +13,7 @@ from tests.egress.support import CURL, add_oauth_credential
 from tests.servers import oauth_server
 
 
+@pytest.mark.soak
 def test_a_five_second_token_serves_thirty_seconds_of_work(stack, owner):
     with oauth_server() as oauth:
         stack.allow(owner.tenant, oauth)

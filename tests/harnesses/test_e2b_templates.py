@@ -64,6 +64,7 @@ def test_snapshots_outlive_their_sandbox_and_are_their_makers_own(stack, owner):
     assert out(copy, "cat file") == "kept"
 
 
+@pytest.mark.soak
 def test_a_build_copies_runs_and_keeps_its_server(owner, tmp_path):
     (tmp_path / "site/etc").mkdir(parents=True)
     for name in ("site/index.html", "site/etc/extra", "a b.txt", "c.txt"):

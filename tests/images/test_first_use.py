@@ -43,6 +43,7 @@ def index():
         server.may_answer.set()
 
 
+@pytest.mark.soak
 def test_sessions_wait_for_one_build_through_a_crash_and_a_failure(unstarted_stack, index, image, tmp_path):
     stack = unstarted_stack
     stack.env = {name: value for name, value in stack.env.items() if not name.startswith("PIP_")}

@@ -2,6 +2,7 @@ import pytest
 
 from tests import builds
 from tests.client import Session
+from tests.marks import soak
 
 
 def test_a_new_node_adopts_its_sandboxes(stack, owner):
@@ -24,7 +25,7 @@ def test_a_new_node_adopts_its_sandboxes(stack, owner):
     assert stack.host_traces(busy.id) == []
 
 
-@pytest.mark.parametrize("victim", ["web", "node"])
+@pytest.mark.parametrize("victim", [*soak("web"), "node"])
 def test_a_transition_is_finished_after_a_kill(stack, owner, victim):
     session = Session(owner, owner.ok("POST", "/sessions", wait_seconds=0)["id"])
     stack.kill(victim)
@@ -69,6 +70,7 @@ def test_stopping_suspends_sessions_unless_they_are_to_keep_running(new_stack):
         assert "Traceback" not in stack.log
 
 
+@pytest.mark.soak
 def test_a_snapshot_keeps_its_build_through_an_upgrade_until_that_is_revoked(new_stack, tmp_path):
     with new_stack() as stack:
         session = stack.operator.session()

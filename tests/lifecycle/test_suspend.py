@@ -8,6 +8,7 @@ import pytest
 from tests.client import eventually
 
 
+@pytest.mark.soak
 def test_25_cycles_lose_and_repeat_nothing(stack, owner):
     session = owner.session()
     session.sh("word=kept; count=0; (while :; do echo $((++n)) >> ticks; sleep 2; done) &", shell="s")

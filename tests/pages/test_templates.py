@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.client import Session
@@ -5,6 +6,7 @@ from tests.pages.support import confirm, follow, press, says, state_is
 from tests.templates.support import UNTIL_READY, listed, save
 
 
+@pytest.mark.soak
 def test_a_template_is_built_mended_and_started(owner, page):
     follow(page, "Templates")
     follow(page, "New template")

@@ -8,7 +8,6 @@ import pytest
 
 from tests.client import Session
 from tests.egress.support import BEARER, CURL, add_credential
-from tests.marks import soak
 from tests.servers import Server
 from tests.stack import Stack
 
@@ -29,7 +28,8 @@ def everything(stack, tenant):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("blobs", ["folder", *soak("bucket")])
+@pytest.mark.parametrize("blobs", ["folder", "bucket"])
+@pytest.mark.soak
 def test_an_installation_moves_whole(postgres, redis, request, tmp_path, blobs):
     urls = {"STOCKADE_DATABASE_URL": postgres.new_database(), "STOCKADE_REDIS_URL": redis.url}
     if blobs == "bucket":

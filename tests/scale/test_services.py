@@ -173,6 +173,7 @@ def test_sessions_and_revocations_go_on_while_redis_is_away(postgres):
         assert stack.operator.ok("GET", f"/publications/{waiting['id']}?wait_seconds=100")["state"] == "done"
 
 
+@pytest.mark.soak
 def test_a_restart_of_postgresql_loses_nothing():
     with services.Postgres() as postgres, services.Redis() as redis, Spread(postgres, redis) as stack:
         session = stack.operator.session()

@@ -127,6 +127,7 @@ def test_packages_that_are_only_in_a_snapshot_outlast_a_revocation_and_a_restart
     assert session.sh(LOOK) == INSTALLED
 
 
+@pytest.mark.soak
 def test_the_operator_is_told_whose_memory_a_move_costs(upgraded):
     operator, session = upgraded.operator, upgraded.moved
     current = operator.session()
