@@ -173,7 +173,8 @@ def test_a_client_that_goes_before_its_body_is_parsed_causes_no_error(stack, ses
         with send(session.client, "PATCH", path, {"name": "renamed"}):
             # The moment that matters is between the view's start and its reading of the body.
             time.sleep(number / 10_000)
-    session.ok("PATCH", name="last")
+    # Those that were given up may still hold every slot.
+    eventually(lambda: session.request("PATCH", json={"name": "last"}).status_code == 200)
     assert "Traceback" not in stack.log[logged:]
 
 
