@@ -11,12 +11,12 @@ from msgspec import structs
 
 from runtimes.protocol.events import CredentialUsed
 from runtimes.protocol.leases import Rule
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, vault
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
 from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
-from sessions.egress import credential_fields, egress_rules, renewal, vault
+from sessions.egress import credential_fields, egress_rules, renewal
 from sessions.egress.kinds import KINDS, kind_of
 from sessions.models import Credential, Session, Tenant
 

@@ -15,11 +15,11 @@ from runtimes.base.request_rules import RequestLine
 from runtimes.gateway import addresses
 from runtimes.protocol.events import EgressDenied
 from runtimes.protocol.leases import Rule
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, vault
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
-from sessions.egress import packages, request_limits, vault
+from sessions.egress import packages, request_limits
 from sessions.models import Allowance, Denial, EgressRule, Session, Tenant
 
 MAX_RULES = 500

@@ -20,9 +20,9 @@ from runtimes.protocol.node import GetProcessInfo
 from sessions import admission
 from sessions.capacity.quotas import quota_of
 from sessions.catalog import available
-from sessions.core import audit, sql
+from sessions.core import audit, sql, vault
 from sessions.core.errors import Conflict, Unavailable
-from sessions.egress import allowances, ceilings, egress_rules, grants, packages, vault
+from sessions.egress import allowances, ceilings, egress_rules, grants, packages
 from sessions.egress.credential_fields import origins_of
 from sessions.egress.kinds import kind_of
 from sessions.models import (

@@ -7,7 +7,7 @@ from runtimes.base.hosts import Destination
 from runtimes.base.mirror_urls import Mirror
 from runtimes.gateway import mirrors, upstream
 from runtimes.protocol.leases import Rule
-from sessions.egress import vault
+from sessions.core import vault
 from sessions.models import EgressRule
 
 DOWNLOAD_METHODS = ["GET", "HEAD"]

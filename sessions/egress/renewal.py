@@ -12,9 +12,9 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from runtimes.gateway import fetch
-from sessions.core import audit
+from sessions.core import audit, vault
 from sessions.core.actors import SYSTEM
-from sessions.egress import grants, leases, vault
+from sessions.egress import grants, leases
 from sessions.egress.kinds import kind_of
 from sessions.egress.kinds.tokens import RenewalFailed, Token
 from sessions.models import Credential, Session

@@ -6,7 +6,7 @@ from django.db import migrations, models
 def seal_mirror_tokens(apps: Any, schema_editor: Any) -> None:
     """Earlier releases kept a mirror's whole path in the variables that sandboxes get."""
     from runtimes.gateway import mirrors
-    from sessions.egress import vault
+    from sessions.core import vault
 
     for rule in apps.get_model("sandboxes", "EgressRule").objects.exclude(preset=""):
         pip = " ".join(rule.env.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"))

@@ -37,7 +37,7 @@ class Credential(models.Model):
     # Empty means any.
     methods = models.JSONField(default=list)
     paths = models.JSONField(default=list)
-    # Every secret value, encrypted: see sessions.egress.vault.
+    # Every secret value, encrypted: see sessions.core.vault.
     sealed = models.TextField()
     # Rises with each edit, so that a renewal that began before one cannot store its result.
     version = models.PositiveIntegerField(default=1)

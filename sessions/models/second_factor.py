@@ -10,7 +10,7 @@ class SecondFactor(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     user = models.OneToOneField(User, models.CASCADE, related_name="second_factor")
-    # The seed, encrypted: see sessions.egress.vault.
+    # The seed, encrypted: see sessions.core.vault.
     sealed = models.TextField()
     # The 30-second step of the last code that was accepted. No code up to it works again.
     last_step = models.BigIntegerField()

@@ -20,7 +20,7 @@ class Webhook(models.Model):
     name = models.CharField(max_length=100, blank=True)
     # The only part of the URL that is shown again.
     host = models.CharField(max_length=261)
-    # The URL and the signing secret, encrypted: see sessions.egress.vault.
+    # The URL and the signing secret, encrypted: see sessions.core.vault.
     sealed = models.TextField()
     kinds = models.JSONField()
     format = models.CharField(max_length=16, choices=Format)

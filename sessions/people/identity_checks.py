@@ -14,9 +14,8 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from sessions.core import audit
+from sessions.core import audit, vault
 from sessions.core.actors import SYSTEM
-from sessions.egress import vault
 from sessions.models import Identity
 from sessions.people import groups, offboarding, oidc, users
 from sessions.people.oidc_settings import configured

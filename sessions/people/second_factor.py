@@ -11,10 +11,9 @@ from django.db.models import F
 from django.utils.crypto import get_random_string
 from pyotp.exceptions import OTPVerificationError
 
-from sessions.core import access, audit, bearer, hooks
+from sessions.core import access, audit, bearer, hooks, vault
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid
-from sessions.egress import vault
 from sessions.models import SecondFactor, User
 from sessions.people import signin
 

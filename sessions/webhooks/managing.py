@@ -13,11 +13,10 @@ from django.utils.crypto import salted_hmac
 from kombu.exceptions import OperationalError
 
 from runtimes.gateway import addresses, fetch
-from sessions.core import access, audit, rates, validation
+from sessions.core import access, audit, rates, validation, vault
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
-from sessions.egress import vault
 from sessions.models import Delivery, Event, Member, Role, Tenant, Webhook
 from sessions.webhooks import messages, outbox
 from sessions.webhooks.kinds import KINDS

@@ -13,9 +13,8 @@ from django.utils import timezone
 
 from runtimes.gateway import fetch
 from runtimes.protocol.leases import Denied
-from sessions.core import audit
+from sessions.core import audit, vault
 from sessions.core.actors import SYSTEM
-from sessions.egress import vault
 from sessions.models import Delivery, Webhook
 from sessions.webhooks import outbox
 from sessions.webhooks.managing import OWNER_MANAGES

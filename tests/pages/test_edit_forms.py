@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from django.utils import timezone
 
 from console.pages.edit_forms import merge
-from sessions.egress import vault
+from sessions.core import vault
 from sessions.egress.kinds import KINDS
 from sessions.egress.presets import PRESETS
 from sessions.models import Credential, Installation, Member, RuntimeClass, Session, Tenant

@@ -12,8 +12,8 @@ from django.db.models import F
 from django.test import Client
 
 from runtimes.backup.taking import _opens_credentials
+from sessions.core import vault
 from sessions.core.actors import SYSTEM
-from sessions.egress import vault
 from sessions.models import Event, PasswordAttempt, SecondFactor, User
 from sessions.people import offboarding, signin, users
 from tests.people.conftest import PASSWORD

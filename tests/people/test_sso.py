@@ -16,9 +16,9 @@ from console.common import sign_in_settings
 from console.pages import sso
 from runtimes.gateway import upstream
 from sessions import admission
+from sessions.core import vault
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Forbidden
-from sessions.egress import vault
 from sessions.models import Event, GroupMapping, Identity, Member, Tenant, User
 from sessions.people import groups, identity_checks, oidc, signin, tokens
 from tests.people.identity_provider import identity_provider

@@ -10,9 +10,8 @@ import pytest
 from django.utils import timezone
 
 from runtimes.gateway import upstream
-from sessions.core import audit
+from sessions.core import audit, vault
 from sessions.core.actors import SYSTEM
-from sessions.egress import vault
 from sessions.models import Delivery, Event, IdempotentRequest, Member, Tenant, Webhook
 from sessions.webhooks import managing, messages, outbox, sending
 from tests.people.conftest import Cast

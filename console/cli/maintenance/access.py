@@ -42,8 +42,8 @@ def reset_factor(arguments: Namespace) -> None:
 
 def rotate_key(arguments: Namespace) -> None:
     start_django(Layout.from_environment())
+    from sessions.core import vault
     from sessions.core.actors import SYSTEM
-    from sessions.egress import vault
 
     with _refusal_as_one_line():
         if arguments.reseal:
