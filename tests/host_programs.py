@@ -3,15 +3,16 @@
 scripts/test does that once, with `python -m tests.host_programs`, and passes --full on.
 """
 
+import asyncio
 import hashlib
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from runtimes.base.tools import SetupError
+from runtimes.images import conda
 from runtimes.images.apt_sources import host_sources
 from runtimes.images.private_apt import PrivateApt
 from tests.stack import shared_store
@@ -20,9 +21,10 @@ PACKAGES = ("nginx", "docker.io", "skopeo", "docker-registry", "busybox-static",
 # Copied into a sandbox, whose image has the libraries.
 GUEST_PACKAGES = ("screen",)
 FULL_PACKAGES = ("containernetworking-plugins", "nftables", "iproute2", "gh")
+CONDA = ("minio-server=2025.01.20.14.49.07",)
 FULL_CONDA = (
     *(f"kubernetes-{part}=1.34.3" for part in ("server", "node", "client")),
-    *("etcd=3.4.16", "seaweedfs=4.18", "minio-server=2025.01.20.14.49.07", "docker-compose=5.5.1"),
+    *("etcd=3.4.16", "docker-compose=5.5.1", "kubernetes-helm=4.2.0"),
 )
 
 
@@ -39,7 +41,8 @@ def folders(*patterns):
 def search_path():
     unpacked = folders("usr/sbin", "usr/bin", "sbin", "bin", "usr/lib/postgresql/*/bin")
     own = [folder for folder in unpacked if Path(folder).is_relative_to(shared_store())]
-    return os.pathsep.join([*own, str(_root(FULL_CONDA) / "bin"), os.environ["PATH"], *unpacked])
+    programs = [str(_root(packages) / "bin") for packages in (CONDA, FULL_CONDA)]
+    return os.pathsep.join([*own, *programs, os.environ["PATH"], *unpacked])
 
 
 def environment():
@@ -77,14 +80,10 @@ def _unpack(packages):
 def _install_from_conda(packages):
     if (whole := _root(packages) / ".whole").exists():
         return
-    if not shutil.which("micromamba"):
-        raise SetupError(
-            "--full takes Kubernetes and an S3 server from conda-forge. Install micromamba first."
-        )
     print(f"Installing {', '.join(packages)} for the tests", flush=True)
     shutil.rmtree(whole.parent, ignore_errors=True)
-    options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge", f"--prefix={whole.parent}"]
-    subprocess.run(["micromamba", "create", *options, *packages], check=True)
+    with tempfile.TemporaryDirectory(dir=whole.parent.parent) as cache:
+        asyncio.run(conda.install(packages, whole.parent, Path(cache)))
     whole.touch()
 
 
@@ -92,6 +91,7 @@ if __name__ == "__main__":
     try:
         _unpack(PACKAGES)
         _unpack(GUEST_PACKAGES)
+        _install_from_conda(CONDA)
         if "--full" in sys.argv:
             _unpack(FULL_PACKAGES)
             _install_from_conda(FULL_CONDA)

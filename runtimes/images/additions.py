@@ -8,22 +8,16 @@ import importlib.util
 import shlex
 import shutil
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from runtimes.base.packages import install, missing_packages
-from runtimes.base.tools import Progress, SetupError, run_tool, without_credentials
+from runtimes.base.tools import Progress, SetupError, run_tool
+from runtimes.images import conda
 from runtimes.images.recipes import Recipe
 
 DOWNLOADS = (WHEELS_STEP := "downloading Python packages", NODE_STEP := "downloading Node.js")
 # The image has the same one, since it is made from the host's distribution.
 PYTHON = "/usr/bin/python3"
 NODE_PREFIX = "opt/node"
-CHANNEL = "conda-forge"
-# A later one overrides an earlier.
-CONDA_SETTINGS = ("/etc/conda/.condarc", "/etc/conda/condarc", "~/.config/conda/.condarc", "~/.condarc")
-CONDA_SECONDS = 900
 
 # By name, or `pip freeze` would give each as a path that no longer exists.
 _INSTALL_WHEELS = (
@@ -50,7 +44,8 @@ def fetch(recipe: Recipe, scratch: Path, progress: Progress) -> list[str]:
         scripts.append(_INSTALL_WHEELS)
     if recipe.node:
         progress(f"  {NODE_STEP}")
-        asyncio.run(_download_node(recipe.node, root, scratch / "conda"))
+        wanted, cache = [f"nodejs {recipe.node}.*"], scratch / "conda"
+        asyncio.run(conda.install(wanted, root / NODE_PREFIX, cache, runs_at=f"/{NODE_PREFIX}"))
         (programs := root / "usr/local/bin").mkdir(parents=True)
         shutil.copyfile(Path(__file__).with_name("files") / "npm", programs / "npm").chmod(0o755)
         scripts.append(_INSTALL_NODE)
@@ -76,45 +71,3 @@ def _download_wheels(requirements: str, folder: Path) -> None:
         purpose="download the Python packages from the host's package index",
         env={"PIP_DISABLE_PIP_VERSION_CHECK": "1"},
     )
-
-
-def conda_channel() -> str:
-    """The URL of the host's mirror of conda-forge, if it has one, and otherwise the channel's name."""
-    settings: dict[str, Any] = {}
-    try:
-        for path in filter(Path.is_file, (Path(name).expanduser() for name in CONDA_SETTINGS)):
-            settings |= yaml.safe_load(path.read_text()) or {}
-        mirror = (settings.get("custom_channels") or {}).get(CHANNEL) or settings.get("channel_alias")
-        return f"{mirror.rstrip('/').removesuffix(f'/{CHANNEL}')}/{CHANNEL}" if mirror else CHANNEL
-    except (yaml.YAMLError, ValueError, TypeError, AttributeError):
-        # The parser's message would quote a line, which may hold a token.
-        raise SetupError("The host's .condarc is not a valid file of conda's settings.") from None
-
-
-async def _download_node(version: int, root: Path, cache: Path) -> None:
-    # Here, since the node and web import this module, and would each pay for the library's memory.
-    import rattler
-
-    channel, client = conda_channel(), rattler.Client.default_client(timeout=CONDA_SECONDS)
-    try:
-        records = await rattler.solve(
-            [channel],
-            [f"nodejs {version}.*"],
-            gateway=rattler.Gateway(cache / "index", client=client),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        if unchecked := [record.file_name for record in records if not record.sha256]:
-            raise SetupError(f"The channel gives no SHA-256 for {unchecked[0]}.")
-        await rattler.install(
-            records,
-            root / NODE_PREFIX,
-            cache / "packages",
-            client=client,
-            execute_link_scripts=False,
-            show_progress=False,
-            alternative_target_prefix=f"/{NODE_PREFIX}",
-        )
-    # Its errors have no common base.
-    except Exception as error:
-        cause = without_credentials(str(error))
-        raise SetupError(f"Could not download Node.js {version} from {CHANNEL}:\n  {cause}") from None

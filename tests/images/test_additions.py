@@ -67,7 +67,7 @@ def test_node_comes_from_the_hosts_mirror_without_its_url_or_its_scripts(mirror,
 def test_node_with_another_hash_is_refused(mirror, tmp_path):
     offer_node(mirror, "", tampered=True)
     cause = fetch(mirror, tmp_path, "node = 24").stderr.partition("SetupError: ")[2]
-    assert "Could not download Node.js 24" in cause
+    assert "Could not download nodejs 24" in cause
     assert "hash mismatch" in cause.lower()
 
 

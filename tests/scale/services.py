@@ -1,6 +1,5 @@
 """PostgreSQL, Redis and an S3 server of the tests' own, on loopback."""
 
-import json
 import shutil
 import signal
 import socket
@@ -111,16 +110,9 @@ class Redis(Service):
 
 
 class ObjectStore(Service):
-    """SeaweedFS."""
+    """MinIO."""
 
     def prepare(self):
-        identity = {"name": "test", "credentials": [{"accessKey": "key", "secretKey": PASSWORD}]}
-        identities = {"identities": [identity | {"actions": ["Admin", "Read", "Write", "List"]}]}
-        (self.folder / "s3.json").write_text(json.dumps(identities))
-        parts = [
-            f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-        ]
-        self._ports = {part: free_port() for part in parts} | {"s3.port": self.port, "s3.port.iceberg": 0}
         self.client = boto3.client(
             "s3",
             endpoint_url=f"http://{self.host}:{self.port}",
@@ -132,14 +124,9 @@ class ObjectStore(Service):
         )
 
     def command(self):
-        options = ["-dir=.", f"-ip={self.host}", "-s3", "-s3.config=s3.json", "-master.telemetry=false"]
-        options += ["-master.volumeSizeLimitMB=256", "-volume.max=100", "-master.raftHashicorp"]
-        return [
-            host_programs.find("weed"),
-            "server",
-            *options,
-            *(f"-{k}={v}" for k, v in self._ports.items()),
-        ]
+        settings = {"ROOT_USER": "key", "ROOT_PASSWORD": PASSWORD, "BROWSER": "off", "UPDATE": "off"}
+        env = ["env", f"HOME={self.folder}", *(f"MINIO_{name}={value}" for name, value in settings.items())]
+        return [*env, host_programs.find("minio"), "server", "--address", f"{self.host}:{self.port}", "data"]
 
     def answers(self):
         with suppress(BotoCoreError, ClientError):
