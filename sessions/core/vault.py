@@ -16,13 +16,14 @@ from runtimes.base.durable import sync_path
 from sessions.core import audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict
-from sessions.models import Credential, EgressRule, Identity, SecondFactor, Webhook
+from sessions.models import BucketKey, Credential, EgressRule, Identity, SecondFactor, Webhook
 
 FORMAT = "v1:"
 
-Sealed = Credential | EgressRule | Identity | SecondFactor | Webhook
+Sealed = BucketKey | Credential | EgressRule | Identity | SecondFactor | Webhook
 # Every model with a `sealed` column, and what it is called. Rotation loses one that is left out.
 _KINDS: dict[type[Sealed], str] = {
+    BucketKey: "bucket key",
     Credential: "credential",
     EgressRule: "rule",
     Identity: "refresh token",

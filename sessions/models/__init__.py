@@ -19,6 +19,7 @@ from sessions.models.second_factor import SecondFactor
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.spares import Spare
+from sessions.models.stored import BucketKey, StoredState
 from sessions.models.templates import Template
 from sessions.models.tenants import Member, Role, Tenant, User
 from sessions.models.terminals import Terminal
@@ -31,6 +32,7 @@ __all__ = [
     "Allowance",
     "Artifact",
     "Blob",
+    "BucketKey",
     "Checkpoint",
     "Command",
     "Credential",
@@ -65,6 +67,7 @@ __all__ = [
     "Share",
     "Spare",
     "Step",
+    "StoredState",
     "Template",
     "Tenant",
     "TenantImage",

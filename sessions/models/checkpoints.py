@@ -4,11 +4,12 @@ from django.db import models
 
 from sessions.models.nodes import Node
 from sessions.models.sessions import Session
+from sessions.models.stored import StoredState
 from sessions.models.tenants import Tenant, User
 
 
 class Checkpoint(models.Model):
-    """A session's memory and files at one instant. The bytes are on the node."""
+    """A session's memory and files at one instant. The bytes are on its node, in the bucket, or both."""
 
     class Kind(models.TextChoices):
         MANUAL = "manual"
@@ -34,6 +35,8 @@ class Checkpoint(models.Model):
     session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints")
     maker = models.ForeignKey(User, models.SET_NULL, null=True, related_name="checkpoints")
     node = models.ForeignKey(Node, models.PROTECT, related_name="checkpoints")
+    on_node = models.BooleanField(default=True)
+    stored = models.ForeignKey(StoredState, models.PROTECT, null=True, related_name="checkpoints")
     created_at = models.DateTimeField(auto_now_add=True)
     deleted_at = models.DateTimeField(null=True)
 

@@ -2,9 +2,32 @@ from django.db import models
 
 
 class Node(models.Model):
-    """A daemon that runs sandboxes, and how far its journal has been read."""
+    """A daemon that runs sandboxes."""
+
+    class State(models.TextChoices):
+        READY = "ready"
+        # It is given no more sessions.
+        CORDONED = "cordoned"
+        DRAINING = "draining"
+        DRAINED = "drained"
+
+    ACCEPTS_SESSIONS = models.Q(state=State.READY, lost_at=None)
 
     name = models.CharField(primary_key=True, max_length=63)
+    # Empty for the node that the settings name.
+    url = models.CharField(max_length=300, blank=True)
+    # The operator's choice, which outlasts a loss.
+    state = models.CharField(max_length=16, choices=State, default=State.READY)
+    # Of its data folder. Another one under the same name has none of its sessions.
+    disk_id = models.CharField(max_length=32, blank=True)
+    # By the database's clock. No sandbox of its runs after this.
+    lease_until = models.DateTimeField(null=True)
+    lost_at = models.DateTimeField(null=True)
+    # What it can run, as last seen: by runtime class, why it cannot, or nothing; by driver, its builds.
+    classes = models.JSONField(default=dict)
+    builds = models.JSONField(default=dict)
+    cpu_features = models.JSONField(default=list)
+    # How far its journal has been read.
     journal_id = models.CharField(max_length=32, blank=True)
     journal_cursor = models.PositiveBigIntegerField(default=0)
     lease_revision = models.PositiveBigIntegerField(default=0)

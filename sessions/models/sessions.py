@@ -8,6 +8,7 @@ from msgspec import convert
 from runtimes.drivers import DRIVERS, Driver
 from runtimes.protocol.specs import Limits, Spec
 from sessions.models.nodes import Node
+from sessions.models.stored import StoredState
 from sessions.models.tenants import Tenant, User
 
 
@@ -125,6 +126,13 @@ class Session(models.Model):
     returns = models.BooleanField(default=False)
     # While it awaits a thaw, all that the host is charged for it.
     frozen_mb = models.PositiveIntegerField(null=True)
+
+    # Whether its node has its latest state, and whether the bucket has. Both may.
+    on_node = models.BooleanField(default=True)
+    in_bucket = models.BooleanField(default=False)
+    # The last state that reached the bucket, and the instant that it shows.
+    stored = models.ForeignKey(StoredState, models.PROTECT, null=True, related_name="sessions")
+    stored_at = models.DateTimeField(null=True)
 
     # Its volume and /input; its snapshot; its commands' logs and its recordings.
     volume_bytes = models.PositiveBigIntegerField(default=0)

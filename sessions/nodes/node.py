@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from urllib.parse import urlsplit
 from uuid import UUID
 
 from django.conf import settings
 
+from runtimes.protocol import tls
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.errors import ErrorCode, NodeError
 from runtimes.protocol.lifecycle import GetStatuses, Status
@@ -70,9 +73,17 @@ class _Client(NodeClient):
 
 
 def node_named(name: str) -> NodeClient:
-    if name != LOCAL:
-        raise errors.Unavailable("node_unavailable", f"The node {name} has no address in this installation.")
-    return _Client(settings.NODE_ADDRESS)
+    if name == LOCAL:
+        return _Client(settings.NODE_ADDRESS)
+    if not (found := sql.rows("SELECT url FROM sandboxes_node WHERE name = %(name)s", name=name)):
+        raise errors.Unavailable("node_unavailable", f"The node {name} has been removed.")
+    return _Client(_address_at(found[0][0]))
+
+
+@cache
+def _address_at(url: str) -> tls.Address:
+    parts = urlsplit(url)
+    return tls.Address(parts.hostname or "", parts.port or tls.DEFAULT_PORT, tls.client_context())
 
 
 def node_of(session: Session) -> NodeClient:

@@ -1,0 +1,1 @@
+"""How a state is written to the bucket, and read back."""

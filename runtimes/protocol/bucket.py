@@ -1,0 +1,77 @@
+"""Calls that move sessions and checkpoints between a node and the bucket. Each is safe to repeat."""
+
+from uuid import UUID
+
+from msgspec import Struct
+
+from runtimes.protocol.messages import Request, SessionRequest
+from runtimes.protocol.specs import Origin
+
+
+class Bucket(Struct, frozen=True):
+    name: str
+    # Empty, or ending with a slash.
+    prefix: str = ""
+    endpoint: str | None = None
+    region: str | None = None
+    # Without them, the node looks where boto3 always does.
+    access_key: str | None = None
+    secret_key: str | None = None
+
+
+class StateRef(Struct, frozen=True):
+    """Where a state lies, and its key. A node keeps neither."""
+
+    bucket: Bucket
+    id: UUID
+    key: bytes
+
+
+class Stored(Struct, kw_only=True):
+    """An upload that is whole. It counts once a row has committed it."""
+
+    taken_at: float
+    size_bytes: int
+    needs: list[UUID]
+    memory: bool = False
+    origin: Origin = {}
+
+
+class StoreSession(SessionRequest[Stored]):
+    """One that sleeps, with its snapshot, or the files of one that runs. It never holds up an order."""
+
+    # It is refused unless these are the node's own.
+    generation: int
+    operation: int
+    target: StateRef
+    # An earlier state under the same key. What is in that is not sent again.
+    base: UUID | None = None
+
+
+class FetchSession(SessionRequest[None]):
+    """Replace whatever the node has of it. It is refused if the node has had a later order."""
+
+    generation: int
+    operation: int
+    source: StateRef
+    # False for a snapshot that is spent.
+    memory: bool
+    # Otherwise only its records, output and screens.
+    whole: bool = True
+
+
+class EvictSession(SessionRequest[None]):
+    """Erase the node's copy, unless that runs or has had a later order."""
+
+    operation: int
+
+
+class StoreCheckpoint(Request[Stored]):
+    checkpoint: UUID
+    target: StateRef
+    base: UUID | None = None
+
+
+class FetchCheckpoint(Request[None]):
+    checkpoint: UUID
+    source: StateRef

@@ -1,0 +1,149 @@
+import uuid
+
+import django.db.models.deletion
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("sandboxes", "0031_staged_artifacts"),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name="checkpoint",
+            name="on_node",
+            field=models.BooleanField(default=True),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="builds",
+            field=models.JSONField(default=dict),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="classes",
+            field=models.JSONField(default=dict),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="cpu_features",
+            field=models.JSONField(default=list),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="disk_id",
+            field=models.CharField(blank=True, max_length=32),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="lease_until",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="lost_at",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="state",
+            field=models.CharField(
+                choices=[
+                    ("ready", "Ready"),
+                    ("cordoned", "Cordoned"),
+                    ("draining", "Draining"),
+                    ("drained", "Drained"),
+                ],
+                default="ready",
+                max_length=16,
+            ),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="url",
+            field=models.CharField(blank=True, max_length=300),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="in_bucket",
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="on_node",
+            field=models.BooleanField(default=True),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="stored_at",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.CreateModel(
+            name="BucketKey",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("sealed", models.TextField()),
+                (
+                    "tenant",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="bucket_key",
+                        to="sandboxes.tenant",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="StoredState",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[("uploading", "Uploading"), ("ready", "Ready"), ("erasing", "Erasing")],
+                        default="uploading",
+                        max_length=16,
+                    ),
+                ),
+                ("changed_at", models.DateTimeField(auto_now_add=True)),
+                ("size_bytes", models.PositiveBigIntegerField(default=0)),
+                ("taken_at", models.DateTimeField(null=True)),
+                ("generation", models.PositiveIntegerField(default=0)),
+                ("memory", models.BooleanField(default=False)),
+                ("origin", models.JSONField(default=dict)),
+                ("spent", models.BooleanField(default=False)),
+                (
+                    "key",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="states",
+                        to="sandboxes.bucketkey",
+                    ),
+                ),
+                ("needs", models.ManyToManyField(related_name="needed_by", to="sandboxes.storedstate")),
+            ],
+        ),
+        migrations.AddField(
+            model_name="checkpoint",
+            name="stored",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="checkpoints",
+                to="sandboxes.storedstate",
+            ),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="stored",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="sessions",
+                to="sandboxes.storedstate",
+            ),
+        ),
+    ]

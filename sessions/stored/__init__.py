@@ -1,0 +1,1 @@
+"""What lies in the bucket: its keys, uploading, fetching, evicting and erasing."""
