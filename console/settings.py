@@ -82,6 +82,7 @@ MAX_LIMITS = {
     "disk_mb": environment.number("STOCKADE_MAX_DISK_MB", 100 * 1024),
     "processes": environment.number("STOCKADE_MAX_PROCESSES", 4096),
     "output_mb": environment.number("STOCKADE_MAX_OUTPUT_MB", 1024),
+    "gpus": environment.number("STOCKADE_MAX_GPUS", 8, least=0),
 }
 
 # The host's capacity. Zero CPUs or memory means what the node detects.

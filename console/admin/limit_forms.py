@@ -57,6 +57,7 @@ class QuotaForm(LimitsForm[Edited]):
     cpus = LimitField("CPUs")
     memory_mb = GigabytesField("Memory (GB)")
     storage_mb = GigabytesField("Storage (GB)")
+    gpus = LimitField("GPUs")
     weight = LimitField("Weight")
 
     def __init__(self, data: Any, instance: Edited, attribute: str, defaults: object) -> None:

@@ -41,7 +41,7 @@ class ClassForm(EditForm[RuntimeClass]):
         self._options = DRIVERS[row.driver].options
         for name, option in self._options.items():
             choices = [(each, each) for each in option.choices]
-            self.fields[name] = forms.CharField() if option.is_name else forms.ChoiceField(choices=choices)
+            self.fields[name] = forms.CharField() if option.names else forms.ChoiceField(choices=choices)
             self.fields[name].label, self.fields[name].help_text = name, option.summary
         del self.fields["name" if row.name else "force"]
         self.order_fields(["name", *self._options])

@@ -96,7 +96,7 @@ def _show_list(request: UserRequest, status: int, **context: Any) -> HttpRespons
     rows = []
     for tenant in shown:
         quota = quotas.quota_of(tenant, installation)
-        rows.append((tenant, gauges.quota_bars(used[tenant.pk], quota), quota.weight))
+        rows.append((tenant, gauges.quota_bars(used[tenant.pk], quota, every=True), quota.weight))
     context.setdefault("form", NewTenantForm())
     return render_page(
         request,
@@ -106,7 +106,7 @@ def _show_list(request: UserRequest, status: int, **context: Any) -> HttpRespons
         rows=rows,
         managed=managers.managed_among(shown),
         default=default,
-        default_bars=gauges.quota_bars(usage.Usage(), default),
+        default_bars=gauges.quota_bars(usage.Usage(), default, every=True),
         **context,
     )
 

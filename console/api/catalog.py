@@ -51,6 +51,7 @@ class RuntimeClassOut(Schema):
     allows_root: bool
     keeps: str = Field(description="What a suspension keeps: `snapshot` or `files`.")
     unenforced: list[str]
+    gives_gpus: bool = Field(description="Whether its sessions may have `limits.gpus`.")
     overhead_mb: int = Field(
         description="Host memory reserved per session, on top of 1.125 times its memory limit."
     )

@@ -24,6 +24,7 @@ class AskedLimits(Body):
     disk_mb: int | None = Field(None, description="Covers all that the session writes, including /tmp.")
     processes: int | None = Field(None, description="Threads count too.")
     output_mb: int | None = Field(None, description="Stored output: half for commands, half for recordings.")
+    gpus: int | None = Field(None, description="Only in a runtime class that `gives_gpus`.")
 
 
 class SessionChanges(Body):
@@ -87,6 +88,7 @@ class LimitsOut(BaseModel):
     disk_mb: int
     processes: int
     output_mb: int
+    gpus: int = 0
 
 
 class LastResume(BaseModel):
@@ -138,8 +140,8 @@ class SessionOut(BaseModel):
     queue_position: int | None = Field(None, description="While queued: from 1, across all tenants.")
     waiting_for: str | None = Field(
         None,
-        description="While queued: `running`, `cpus`, `memory_mb`, `disk`, `kept_room`, `unsaved`, "
-        "`turn`, `machine` or `image`.",
+        description="While queued: `running`, `cpus`, `memory_mb`, `gpus`, `disk`, `kept_room`, "
+        "`unsaved`, `turn`, `machine` or `image`.",
     )
     storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None

@@ -25,6 +25,7 @@ class QuotaChange(Body):
     max_sessions: int | None = Field(None, description="In any state but ended.")
     cpus: float | None = None
     memory_mb: int | None = None
+    gpus: int | None = None
     storage_mb: int | None = None
     weight: float | None = Field(None, description="Its share of a full host, relative to other tenants.")
 
@@ -35,6 +36,7 @@ class QuotaOut(Schema):
     max_sessions: int
     cpus: float
     memory_mb: int
+    gpus: int
     storage_mb: int
     weight: float
 
@@ -46,6 +48,7 @@ class UsageOut(Schema):
     quarantined: int
     cpus: float
     memory_mb: int
+    gpus: int
     storage_mb: int = Field(description="The sum of the sizes below.")
     volume_bytes: int
     snapshot_bytes: int

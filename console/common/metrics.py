@@ -53,6 +53,7 @@ def _tenants() -> Iterator[Metric]:
             "sessions": (now.sessions, quota.max_sessions),
             "cpus": (now.cpus, quota.cpus),
             "memory_bytes": (now.memory_mb * MIB, quota.memory_mb * MIB),
+            "gpus": (now.gpus, quota.gpus),
             "storage_bytes": (now.storage_bytes, quota.storage_mb * MIB),
         }.items():
             used.add_metric([tenant.slug, resource], amount)

@@ -28,6 +28,7 @@ _RESOURCE_LABELS = {
     "running": "running sessions",
     "cpus": "CPUs",
     "memory_mb": "memory",
+    "gpus": "GPUs",
     "disk": "disk",
     "kept_room": "batch capacity",
     "host_memory_mb": "memory",

@@ -15,8 +15,9 @@ from sessions.lifecycle import queue
 from sessions.models import Session, Tenant
 
 
-def quota_bars(used: Usage, quota: Quota) -> list[Bar]:
-    """Each bar is named after its quota field."""
+def quota_bars(used: Usage, quota: Quota, *, every: bool = False) -> list[Bar]:
+    """Each bar is named after its quota field. Without `every`, a tenant with no GPUs has no bar for them."""
+    gpus = [Bar("gpus", "GPUs", used.gpus, quota.gpus)] if every or used.gpus or quota.gpus else []
     return [
         Bar("max_running", "Running", used.running, quota.max_running),
         Bar("max_queued", "Queued", used.queued, quota.max_queued),
@@ -24,6 +25,7 @@ def quota_bars(used: Usage, quota: Quota) -> list[Bar]:
         Bar("cpus", "CPUs", used.cpus, quota.cpus),
         Bar("memory_mb", "Memory", used.memory_mb, quota.memory_mb, size),
         Bar("storage_mb", "Storage", used.storage_mb, quota.storage_mb, size),
+        *gpus,
     ]
 
 

@@ -10,6 +10,7 @@ from django.template.defaultfilters import filesizeformat
 from console.pages.base import Form, HostsField
 from console.pages.edit_forms import EditForm, Values
 from console.pages.filters import label
+from runtimes.drivers import gpu_resource
 from sessions.catalog import available, templates
 from sessions.content import inputs, uploads
 from sessions.core import validation
@@ -83,9 +84,12 @@ class SessionForm(Form):
     disk_mb = forms.IntegerField(label="Disk (MB)", required=False)
     processes = forms.IntegerField(required=False)
     output_mb = forms.IntegerField(label="Stored output (MB)", required=False)
+    gpus = forms.IntegerField(label="GPUs", required=False)
+    offers_gpus = False
 
     def limit_fields(self) -> list[forms.BoundField]:
-        return [self[name] for name in available.MIN_LIMITS]
+        shows_gpus = self.offers_gpus or self["gpus"].value() not in (None, "", 0, "0")
+        return [self[name] for name in available.MIN_LIMITS if name != "gpus" or shows_gpus]
 
     def set_credential_choices(self, catalog: dict[str, Credential]) -> None:
         choices = [
@@ -113,6 +117,7 @@ class SettingsForm(EditForm[Session], SessionForm):
     @classmethod
     def of(cls, session: Session, actor: Actor, data: Any) -> "SettingsForm":
         form = cls(data, session)
+        form.offers_gpus = bool(gpu_resource(session.spec.driver, session.spec.options))
         # Those that it holds are offered too, or a manager's Save would take away the owner's own.
         form.set_credential_choices(grants.grantable(session, actor) | form._held())
         return form
@@ -130,6 +135,7 @@ class SettingsForm(EditForm[Session], SessionForm):
             "max_awake_seconds": session.max_awake_seconds,
             "labels": {name: label(value) for name, value in session.labels.items()},
             "env": {name: label(value) for name, value in session.env.items()},
+            "gpus": session.gpus,
             **session.limits,
             "credentials": list(self._held()),
             "network": "all" if session.egress is None else session.egress or "none",
@@ -241,6 +247,7 @@ class NewSessionForm(SessionForm):
         self.fields["runtime_class"].widget.choices = [
             (each.name, _class_label(each)) for each in catalog.open_to(tenant.runtime_classes)
         ]
+        self.offers_gpus = any(each.gives_gpus for each in catalog.open_to(tenant.runtime_classes))
 
     def arguments(self) -> dict[str, Any]:
         requested = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}

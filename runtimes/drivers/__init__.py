@@ -13,6 +13,11 @@ from runtimes.base.tools import SetupError
 from runtimes.protocol.specs import Limits, Spec
 
 KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+NO_GPUS = "none"
+# With a domain, so that it cannot be `memory` or another resource that a Pod is already limited by.
+_GPU_RESOURCE = re.compile(
+    rf"{NO_GPUS}|{KUBERNETES_NAME.pattern}/[A-Za-z0-9]([\w.-]{{0,61}}[A-Za-z0-9])?", re.ASCII
+)
 
 # What a sandbox needs before it has a new limit. A restore keeps its processes, and a restart its files.
 Resizing = Literal["live", "restore", "restart", "impossible"]
@@ -23,14 +28,15 @@ class Option:
     summary: str
     # The default is first. There is no free text, so an option cannot carry a flag to the runtime.
     choices: tuple[str, ...]
-    # It names something in a cluster, so the choices are only examples.
-    is_name: bool = False
+    # It names something in a cluster, so the choices are only examples. A pattern, and it in words.
+    names: tuple[re.Pattern[str], str] | None = None
     # The choices that give a session root, whatever its class says.
     giving_root: tuple[str, ...] = ()
 
     def objection(self, value: str) -> str | None:
-        if self.is_name:
-            return None if KUBERNETES_NAME.fullmatch(value) else "Use lower-case letters, digits, - and dots."
+        if self.names:
+            pattern, advice = self.names
+            return None if pattern.fullmatch(value) else advice
         return None if value in self.choices else f"Choose from: {', '.join(self.choices)}."
 
 
@@ -164,7 +170,15 @@ DRIVERS = {
             "runtime_class": Option(
                 "The RuntimeClass that its Pods run under. The cluster must have one of this name.",
                 (os.environ.get("STOCKADE_KUBERNETES_RUNTIME_CLASS", "").strip() or "gvisor",),
-                is_name=True,
+                names=(KUBERNETES_NAME, "Use lower-case letters, digits, - and dots."),
+            ),
+            "gpu_resource": Option(
+                f"The extended resource that `limits.gpus` asks for, such as nvidia.com/gpu, or {NO_GPUS}.",
+                (os.environ.get("STOCKADE_KUBERNETES_GPU_RESOURCE", "").strip() or NO_GPUS,),
+                names=(
+                    _GPU_RESOURCE,
+                    f"Use a domain, a slash and a name, such as nvidia.com/gpu, or {NO_GPUS}.",
+                ),
             ),
         },
     ),
@@ -190,6 +204,11 @@ def use_host_capacity() -> bool:
 
 def with_defaults(driver: str, options: dict[str, str]) -> dict[str, str]:
     return {name: option.choices[0] for name, option in DRIVERS[driver].options.items()} | options
+
+
+def gpu_resource(driver: str, options: dict[str, str]) -> str | None:
+    name = with_defaults(driver, options).get("gpu_resource", NO_GPUS)
+    return None if name == NO_GPUS else name
 
 
 def changes_needing(way: Resizing, spec: Spec, limits: Limits) -> list[str]:

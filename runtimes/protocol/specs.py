@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+# Those that a runtime may fail to enforce.
 LIMIT_NAMES = frozenset({"cpus", "memory_mb", "disk_mb", "processes", "output_mb"})
 
 # What a driver needs in order to restore a snapshot. It has at least the digests `build` and `image`.
@@ -19,6 +20,8 @@ class Limits:
     disk_mb: int
     processes: int
     output_mb: int
+    # Stored limits from before there were GPUs have none.
+    gpus: int = 0
 
 
 @dataclass(frozen=True)

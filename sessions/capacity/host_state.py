@@ -17,23 +17,30 @@ _SLACK = 1e-6
 
 
 class Resources(NamedTuple):
-    """A size, a use or a limit. Quotas count `memory_mb`, and the host counts it with the overhead."""
+    """A size, a use or a limit. Quotas count `memory_mb`, and the host counts it with the overhead.
+
+    Only quotas count `gpus`: a cluster's scheduler finds them.
+    """
 
     running: float = 0
     cpus: float = 0
     memory_mb: float = 0
     host_memory_mb: float = 0
+    gpus: float = 0
 
     def plus(self, other: "Resources", times: float = 1) -> "Resources":
-        (a, b, c, d), (e, f, g, h) = self, other
-        return Resources(a + times * e, b + times * f, c + times * g, d + times * h)
+        (a, b, c, d, e), (f, g, h, i, j) = self, other
+        return Resources(a + times * f, b + times * g, c + times * h, d + times * i, e + times * j)
 
     def past(self, limit: "Resources") -> str | None:
-        """The first resource of which this is more than `limit`."""
+        """The first of a host's resources of which this is more than `limit`."""
         for name, own, most in zip(self._fields, self, limit, strict=True):
-            if own > most + _SLACK:
+            if own > most + _SLACK and name != "gpus":
                 return name
         return None
+
+    def past_quota(self, quota: "Resources") -> str | None:
+        return "gpus" if self.gpus > quota.gpus else self.past(quota)
 
 
 NOTHING = Resources()
@@ -113,7 +120,7 @@ class HostState:
 
     @property
     def kept(self) -> Resources:
-        running, cpus, _, memory = (limit * INTERACTIVE_SHARE for limit in self.capacity)
+        running, cpus, _, memory, _ = (limit * INTERACTIVE_SHARE for limit in self.capacity)
         return Resources(math.floor(running), cpus, 0, memory)
 
     def share(self, tenant: int, held: Resources) -> float:
@@ -170,7 +177,11 @@ class HostState:
 
     def quota_shortage(self, claim: Claim) -> Wait | None:
         tenant = claim.line.tenant
-        if lacks := self.held_by(tenant).plus(claim.size).past(self.policies[tenant].quota):
+        after = self.held_by(tenant).plus(claim.size)
+        # A quota of GPUs that was lowered below their use must not hold up the sessions that need none.
+        if not claim.size.gpus:
+            after = after._replace(gpus=0)
+        if lacks := after.past_quota(self.policies[tenant].quota):
             return Wait("tenant_quota", lacks)
         if self.has_other_tenants and not claim.thaws and (own := self.pinned.get(tenant)):
             left = self.capacity.plus(total(self.pinned.values()), -1).plus(own)
@@ -195,7 +206,7 @@ class HostState:
         return None
 
     def never_fits(self, claim: Claim) -> Wait | None:
-        if lacks := claim.size.past(self.policies[claim.line.tenant].quota):
+        if lacks := claim.size.past_quota(self.policies[claim.line.tenant].quota):
             return Wait("tenant_quota", lacks)
         if lacks := claim.size.past(self.capacity):
             return Wait("host_capacity", lacks)

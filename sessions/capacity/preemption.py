@@ -49,9 +49,9 @@ def choose_idle(
     Their `since` is when they fell idle.
     """
     plan, chosen, tried = fairness.decide(_without(state, leaving), waiting), list[Claim](), list[Claim]()
-    state, waiting, useless = plan.state, _left(plan, waiting), set[tuple[Line, bool]]()
+    state, waiting, useless = plan.state, _left(plan, waiting), set[tuple[Line, bool, bool]]()
     for candidate in idle:
-        kind = candidate.line, state.now - candidate.since < times.turn_seconds
+        kind = candidate.line, state.now - candidate.since < times.turn_seconds, candidate.size.gpus > 0
         if len(chosen) >= MAX_SUSPENDING or len(tried) >= MAX_TRIED:
             break
         if kind in useless or not (helped := _helped_by(candidate, state, plan, briefly_idle=kind[1])):
@@ -80,7 +80,9 @@ def _helped_by(candidate: Claim, state: HostState, plan: Plan, *, briefly_idle: 
 
 def _would_help(candidate: Claim, claim: Claim, wait: Wait) -> bool:
     if wait.reason == "tenant_quota":
-        return candidate.line.tenant == claim.line.tenant
+        return candidate.line.tenant == claim.line.tenant and (
+            wait.lacks != "gpus" or candidate.size.gpus > 0
+        )
     return candidate.line.batch or wait.lacks != "kept_room"
 
 

@@ -35,7 +35,7 @@ RUNS_PER_TURN = 20
 _CANNOT_FREEZE = [name for name, driver in drivers.DRIVERS.items() if not driver.can_freeze]
 _CHARGES = """
 SELECT tenant_id, priority, CAST(runtime AS TEXT), snapshot_error <> '', frozen_mb IS NOT NULL,
-    COUNT(*), SUM(cpus), SUM(memory_mb), SUM(COALESCE(frozen_mb, host_memory_mb))
+    COUNT(*), SUM(cpus), SUM(memory_mb), SUM(COALESCE(frozen_mb, host_memory_mb)), SUM(gpus)
 FROM sandboxes_session WHERE charged GROUP BY 1, 2, 3, 4, 5
 """
 
@@ -51,12 +51,12 @@ def can_freeze(session: Session) -> bool:
 def _pins(size: Resources, *, keeps_memory: bool | None, driver: str | None) -> Resources:
     """None is what a session from before runtime classes has."""
     if driver in _CANNOT_FREEZE:
-        return size._replace(memory_mb=0)
+        return size._replace(memory_mb=0, gpus=0)
     return NOTHING if keeps_memory in (True, None) else Resources(host_memory_mb=size.host_memory_mb)
 
 
 def claim_of(session: Session) -> Claim:
-    size = Resources(1, session.cpus, session.memory_mb, session.host_memory_mb)
+    size = Resources(1, session.cpus, session.memory_mb, session.host_memory_mb, session.gpus)
     since = session.changed_at.timestamp() if session.state == Session.State.QUEUED else time.time()
     line = Line(session.tenant_id, session.priority == Session.Priority.BATCH)
     keeps_memory = session.keeps == Session.Kept.SNAPSHOT and not session.snapshot_error
@@ -82,7 +82,7 @@ def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
         queued = Session.objects.filter(
             pk__in=queued.annotate(place=place).filter(place__lte=MAX_PER_PASS).values("pk")
         )
-    columns = "pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb"
+    columns = "pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb", "gpus"
     return queued.values_list("runtime" if front_only else Value(None, JSONField()), *columns)
 
 
@@ -119,11 +119,13 @@ def waiting(*, front_only: bool) -> list[Claim]:
 def _charges() -> tuple[dict[Line, Resources], dict[int, Resources], dict[int, Resources]]:
     """What each line holds. By tenant, what cannot be taken back without loss, and what of that is frozen."""
     in_use, pinned, frozen = dict[Line, Resources](), dict[int, Resources](), dict[int, Resources]()
-    for tenant, priority, text, failed, is_frozen, count, cpus, memory_mb, host_mb in sql.rows(_CHARGES):
+    for tenant, priority, text, failed, is_frozen, count, cpus, memory_mb, host_mb, gpus in sql.rows(
+        _CHARGES
+    ):
         line, runtime = Line(tenant, priority == Session.Priority.BATCH), json.loads(text)
         memory = Resources(host_memory_mb=int(host_mb))
         whole = memory._replace(running=count, cpus=cpus)
-        size = (memory if is_frozen else whole)._replace(memory_mb=int(memory_mb))
+        size = (memory if is_frozen else whole)._replace(memory_mb=int(memory_mb), gpus=gpus)
         in_use[line] = in_use.get(line, NOTHING).plus(size)
         if failed or is_frozen or runtime.get("keeps_memory") is False:
             pins = whole if runtime.get("driver") in _CANNOT_FREEZE else memory
@@ -165,7 +167,7 @@ def state_for(claims: Collection[Claim], installation: Installation) -> HostStat
     for tenant in sql.objects(Tenant, "WHERE id IN %(ids)s", ids=tuple(ids)):
         quota = quotas.quota_of(tenant, installation)
         policies[tenant.pk] = TenantPolicy(
-            Resources(quota.max_running, quota.cpus, quota.memory_mb, math.inf), quota.weight
+            Resources(quota.max_running, quota.cpus, quota.memory_mb, math.inf, quota.gpus), quota.weight
         )
     return HostState(
         now=time.time(),

@@ -21,6 +21,7 @@ class Quota:
     max_sessions: int = 10_000
     cpus: float = 64
     memory_mb: int = 128 * 1024
+    gpus: int = 0
     storage_mb: int = 500 * 1024
     weight: float = 1
 
@@ -31,6 +32,7 @@ RANGES = {
     "max_sessions": (0, 10_000_000),
     "cpus": (0, 1_000_000),
     "memory_mb": (0, 10**10),
+    "gpus": (0, 100_000),
     "storage_mb": (0, 10**12),
     "weight": (0.01, 1000),
 }

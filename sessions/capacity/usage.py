@@ -19,6 +19,7 @@ class Usage:
     quarantined: int = 0
     cpus: float = 0
     memory_mb: int = 0
+    gpus: int = 0
     volume_bytes: int = 0
     snapshot_bytes: int = 0
     output_bytes: int = 0
@@ -53,7 +54,7 @@ SELECT tenant.id, {columns} FROM (
     FROM sandboxes_session WHERE {its} AND state IN %(unended)s GROUP BY tenant_id
 ) AS unended ON unended.tenant_id = tenant.id LEFT JOIN (
     SELECT tenant_id, COUNT(*) FILTER (WHERE frozen_mb IS NULL) AS running,
-        SUM(cpus) FILTER (WHERE frozen_mb IS NULL) AS cpus, SUM(memory_mb) AS memory_mb
+        SUM(cpus) FILTER (WHERE frozen_mb IS NULL) AS cpus, SUM(memory_mb) AS memory_mb, SUM(gpus) AS gpus
     FROM sandboxes_session WHERE {its} AND charged GROUP BY tenant_id
 ) AS charged ON charged.tenant_id = tenant.id LEFT JOIN (
     SELECT tenant_id, SUM(charged_bytes) AS checkpoint_bytes

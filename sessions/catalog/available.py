@@ -6,10 +6,10 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from runtimes.drivers import DRIVERS, with_defaults
+from runtimes.drivers import DRIVERS, gpu_resource, with_defaults
 from runtimes.protocol.images import ImageBuildStatus
 from runtimes.protocol.node import GetCatalog
-from runtimes.protocol.specs import Capabilities, Options
+from runtimes.protocol.specs import LIMIT_NAMES, Capabilities, Options
 from sessions import models
 from sessions.core import access, audit, hooks, sql
 from sessions.core.actors import Actor
@@ -18,8 +18,15 @@ from sessions.models import RevokedDigest, Session, Tenant, TenantImage
 from sessions.nodes.node import LOCAL, node_named
 
 DEFAULT_IMAGE = "default"
-_USUAL_LIMITS = {"cpus": 1, "memory_mb": 1024, "disk_mb": 10240, "processes": 512, "output_mb": 128}
-MIN_LIMITS = {"cpus": 0.1, "memory_mb": 128, "disk_mb": 64, "processes": 16, "output_mb": 4}
+_USUAL_LIMITS = {
+    "cpus": 1,
+    "memory_mb": 1024,
+    "disk_mb": 10240,
+    "processes": 512,
+    "output_mb": 128,
+    "gpus": 0,
+}
+MIN_LIMITS = {"cpus": 0.1, "memory_mb": 128, "disk_mb": 64, "processes": 16, "output_mb": 4, "gpus": 0}
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,10 @@ class RuntimeClass:
     isolates: bool = False
     # Why no session can start in it now.
     unavailable: str | None = None
+
+    @property
+    def gives_gpus(self) -> bool:
+        return gpu_resource(self.driver, self.options) is not None
 
     def for_a_session(self) -> dict[str, Any]:
         if self.unavailable:
@@ -155,6 +166,15 @@ def require_compatible(image: Image, runtime_class: RuntimeClass) -> None:
         )
 
 
+def require_gpus(session: Session, gpus: int) -> None:
+    if gpus and not gpu_resource(session.spec.driver, session.spec.options):
+        raise Invalid(
+            "limits.gpus",
+            f"The runtime class {session.runtime_class} has no GPUs. "
+            "Only a Kubernetes class with a `gpu_resource` has.",
+        )
+
+
 def revoked_digests() -> list[str]:
     return [digest for (digest,) in sql.rows("SELECT digest FROM sandboxes_revokeddigest")]
 
@@ -195,7 +215,7 @@ def _as_offered(row: models.RuntimeClass, can: Capabilities | str) -> RuntimeCla
         allows_root=row.allow_root and can.allows_root,
         withholds_root=can.allows_root and not row.allow_root,
         keeps=Session.Kept.SNAPSHOT if can.keeps_memory else Session.Kept.FILES,
-        unenforced=sorted(set(MIN_LIMITS) - can.enforces),
+        unenforced=sorted(LIMIT_NAMES - can.enforces),
         overhead_mb=can.overhead_mb if row.overhead_mb is None else row.overhead_mb,
         boundary=can.boundary,
         isolates=can.isolates,

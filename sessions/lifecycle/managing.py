@@ -164,6 +164,7 @@ def prepare_session(
             cpus=sized["cpus"],
             memory_mb=int(sized["memory_mb"]),
             host_memory_mb=host_memory_mb(int(sized["memory_mb"]), fields["runtime"]["overhead_mb"]),
+            gpus=int(sized["gpus"]),
             charged=True,
             admitted_at=timezone.now(),
             order=to_builtins(StoredOrder("launch")),
@@ -172,6 +173,7 @@ def prepare_session(
             **fields,
             **_checked({"name": name, "labels": labels, **times}),
         )
+        available.require_gpus(session, session.gpus)
         if source:
             session.order = to_builtins(copies.first_order(session, offered))
         if wait := queue.apply(session):

@@ -28,10 +28,16 @@ RESOURCES = {
     "cpus": "CPUs",
     "memory_mb": "memory",
     "host_memory_mb": "memory",
+    "gpus": "GPUs",
     "disk": "disk for snapshots",
     "kept_room": "batch capacity",
 }
-_FIELDS = {"cpus": "limits.cpus", "memory_mb": "limits.memory_mb", "host_memory_mb": "limits.memory_mb"}
+FIELDS = {
+    "cpus": "limits.cpus",
+    "memory_mb": "limits.memory_mb",
+    "host_memory_mb": "limits.memory_mb",
+    "gpus": "limits.gpus",
+}
 YIELDED = "It yielded to another tenant, and continues by itself when there is room."
 BUILDING = "Its image is being built for its first use, which takes a few minutes."
 
@@ -87,8 +93,8 @@ def apply(session: Session) -> Wait | None:
     others_waiting = used.queued and line.exists()
     plan = _decide([*([] if others_waiting else queue_state.waiting(front_only=True)), claim], installation)
     if never := plan.state.never_fits(claim):
-        if is_new and never.lacks in _FIELDS:
-            raise Invalid(_FIELDS[never.lacks], too_large(never), code="never_fits")
+        if is_new and never.lacks in FIELDS:
+            raise Invalid(FIELDS[never.lacks], too_large(never), code="never_fits")
         raise Forbidden("never_fits", too_large(never))
     # Behind a long line, the front that was read may all fit while others still wait unseen.
     fits = not others_waiting and claim in plan.start and len(plan.start) <= queue_state.MAX_PER_PASS

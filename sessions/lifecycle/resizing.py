@@ -107,7 +107,7 @@ def _merged_limits(session: Session, asked: dict[str, float | None] | None) -> d
     defaults = available.default_limits()
     wanted = {name: defaults[name] if value is None else value for name, value in (asked or {}).items()}
     wanted = defaults if asked is None else wanted
-    changed = {name: value for name, value in wanted.items() if value != session.limits[name]}
+    changed = {name: value for name, value in wanted.items() if value != session.limits.get(name, 0)}
     available.complete_limits(changed)
     return dict(session.limits) | changed
 
@@ -126,12 +126,14 @@ def _change_limits(session: Session, limits: dict[str, float], *, actor: Actor, 
             f"A disk cannot shrink, since that could lose files. It must be at least {spec.limits.disk_mb}."
         )
         raise Invalid("limits.disk_mb", detail)
+    if wanted.gpus > spec.limits.gpus:
+        available.require_gpus(session, wanted.gpus)
     for name in changes_needing("impossible", spec, wanted):
         raise Invalid(
             f"limits.{name}", f"A {session.driver.title} session keeps the {name} that it began with."
         )
     restart = changes_needing("restart", spec, wanted) if _has_processes(session) else []
-    described = " and ".join(f"{name} from {before[name]} to {limits[name]}" for name in restart)
+    described = " and ".join(f"{name} from {before.get(name, 0)} to {limits[name]}" for name in restart)
     if restart and not allow_restart:
         raise Conflict(
             "restart_needed",
@@ -159,9 +161,8 @@ def _has_processes(session: Session) -> bool:
 
 def _admit(session: Session, limits: dict[str, float]) -> None:
     """As for a start, but it cannot queue. A sleeping session is charged when it wakes."""
-    if not (
-        larger := [name for name in ("cpus", "memory_mb", "disk_mb") if limits[name] > session.limits[name]]
-    ):
+    charged = "cpus", "memory_mb", "disk_mb", "gpus"
+    if not (larger := [name for name in charged if limits.get(name, 0) > session.limits.get(name, 0)]):
         return
     admission.readmit(session)
     installation, now = Installation.locked(), queue_state.claim_of(session)
@@ -177,7 +178,7 @@ def _admit(session: Session, limits: dict[str, float]) -> None:
     claims = [*queue_state.waiting(front_only=True), claim]
     state = queue_state.state_for(claims, installation)
     if never := state.never_fits(now._replace(size=size)):
-        field = "limits.cpus" if never.lacks == "cpus" else "limits.memory_mb"
+        field = queue.FIELDS.get(never.lacks, "limits.memory_mb")
         raise Invalid(field, queue.too_large(never), code="never_fits")
     if session.charged and claim not in (plan := fairness.decide(state, claims)).start:
         wait = state.shortage(claim) or plan.waits.get(claim.line, Wait("host_capacity", "turn"))

@@ -23,7 +23,8 @@ def is_pending(session: Session) -> bool:
 def charge_for(session: Session, limits: dict[str, float]) -> dict[str, Any]:
     memory_mb = int(limits["memory_mb"])
     on_host_mb = host_memory_mb(memory_mb, session.spec.overhead_mb)
-    return {"cpus": limits["cpus"], "memory_mb": memory_mb, "host_memory_mb": on_host_mb}
+    gpus = int(limits.get("gpus", 0))
+    return {"cpus": limits["cpus"], "memory_mb": memory_mb, "host_memory_mb": on_host_mb, "gpus": gpus}
 
 
 def store_limits(session: Session, limits: dict[str, float]) -> None:

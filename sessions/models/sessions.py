@@ -113,6 +113,7 @@ class Session(models.Model):
     cpus = models.FloatField(default=0)
     memory_mb = models.PositiveIntegerField(default=0)
     host_memory_mb = models.PositiveIntegerField(default=0)
+    gpus = models.PositiveSmallIntegerField(default=0)
 
     # How much of it the usage history has: up to this time, and this much of this generation's CPU.
     # That is null for a sandbox from before CPU was recorded, until its first reading.

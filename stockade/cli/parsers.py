@@ -50,7 +50,7 @@ def _takes_session(parser: Any, name: str = "session", **options: Any) -> None:
 
 def _takes_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cpus", type=float)
-    for name in ("--memory-mb", "--disk-mb", "--processes"):
+    for name in ("--memory-mb", "--disk-mb", "--processes", "--gpus"):
         parser.add_argument(name, type=int)
     parser.add_argument("--env", "-e", **_PAIRS)
 

@@ -7,7 +7,7 @@ from typing import Any
 from stockade import Client, Session, SessionInfo
 from stockade.cli.common import Failure, label, print_json, print_table, warn, with_client
 
-LIMITS = ("cpus", "memory_mb", "disk_mb", "processes")
+LIMITS = ("cpus", "memory_mb", "disk_mb", "processes", "gpus")
 
 
 def given(arguments: Namespace, *names: str) -> dict[str, Any]:
@@ -114,7 +114,8 @@ def resize(client: Client, arguments: Namespace) -> None:
     if arguments.json:
         print_json(info.fields)
     else:
-        print_table([name.upper() for name in LIMITS], [[info.limits[name] for name in LIMITS]])
+        shown = [name for name in LIMITS if info.limits.get(name)]
+        print_table([name.upper() for name in shown], [[info.limits[name] for name in shown]])
 
 
 @with_client()

@@ -24,7 +24,7 @@ def test_a_quota_is_the_default_with_the_tenants_own_values(stack):
         }
     finally:
         operator.ok("PATCH", "/default-quota", cpus=None, max_queued=None)
-    for wrong in ({"weight": 0}, {"max_running": -1}, {"memory_mb": 1.5}, {"gpus": 1}):
+    for wrong in ({"weight": 0}, {"max_running": -1}, {"memory_mb": 1.5}, {"gpus": 0.5}, {"tpus": 1}):
         response = operator.patch(f"/tenants/{manager.tenant}", json={"quota": wrong})
         assert (response.status_code, response.json()["field"]) == (422, f"quota.{next(iter(wrong))}")
     for path in (f"/tenants/{manager.tenant}", "/capacity", "/default-quota"):

@@ -13,7 +13,7 @@ from runtimes.base.errors import RuntimeFailure, Unschedulable, Unsupported
 from runtimes.base.layout import CHECKPOINTS, Layout
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.waiting import in_background
-from runtimes.drivers import with_defaults
+from runtimes.drivers import gpu_resource, with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
 from runtimes.drivers.kubernetes import execs, files, statuses
 from runtimes.drivers.kubernetes.api import Api, Unreachable, attempts
@@ -103,6 +103,8 @@ class KubernetesRuntime:
             raise Unsupported(_NO_FREEZER)
         if spec.allow_root:
             raise Unsupported("A Kubernetes sandbox has no root.")
+        if spec.limits.gpus and not gpu_resource(spec.driver, spec.options):
+            raise Unsupported("Its runtime class no longer has GPUs. Set its `limits.gpus` to 0.")
         if (state := self._state(session)).may_have_pod:
             raise RuntimeFailure("The session's last sandbox has not been seen to stop.")
         if (image := self._images.pinned(spec.image, spec.image_digest)) is None:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from runtimes.drivers import gpu_resource
 from runtimes.drivers.kubernetes.api import Json
 from runtimes.drivers.kubernetes.settings import Settings
 from runtimes.guest import pod, pod_jobs
@@ -132,13 +133,20 @@ class Manifests:
         max_mb = host_memory_mb(memory_mb, max(0, spec.overhead_mb - CHANNEL_MB))
         make_folders = command(pod_jobs.make_folders)
         first = _container("folders", self.tools, make_folders, [_mount("files", pod_jobs.VOLUME)], 1, max_mb)
+        sandbox = _container("sandbox", image, command(pod.run_agent), mounts, spec.limits.cpus, max_mb)
+        if spec.limits.gpus:
+            for amounts in sandbox["resources"].values():
+                amounts[gpu_resource(spec.driver, spec.options)] = str(spec.limits.gpus)
+        else:
+            # An image may set this to `all`, and NVIDIA's runtime would then give it the machine's GPUs.
+            sandbox["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
         manifest = self._pod(
             name_of(session),
             {ROLE: "sandbox", SESSION: session},
             initContainers=[first] if is_first else [],
             containers=[
                 _container("channel", self.tools, command(pod.carry), of_channel, 1, CHANNEL_MB),
-                _container("sandbox", image, command(pod.run_agent), mounts, spec.limits.cpus, max_mb),
+                sandbox,
             ],
             volumes=[
                 _claimed(claim, read_only=False),

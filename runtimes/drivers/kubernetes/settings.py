@@ -54,6 +54,9 @@ class Settings:
                 "STOCKADE_KUBERNETES_REPOSITORY must name where the node may push images for the cluster to "
                 "pull, such as registry.example.com/stockade/sandboxes."
             )
+        gpus = DRIVERS["kubernetes"].options["gpu_resource"]
+        if objection := gpus.objection(gpus.choices[0]):
+            raise SetupError(f"STOCKADE_KUBERNETES_GPU_RESOURCE cannot be {gpus.choices[0]!r}. {objection}")
         return cls(
             namespace=_name("NAMESPACE", "stockade-sandboxes"),
             runtime_class=_name("RUNTIME_CLASS", DRIVERS["kubernetes"].options["runtime_class"].choices[0]),
