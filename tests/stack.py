@@ -98,6 +98,7 @@ class Stack:
             "IMAGES": self.layout.images,
             "EXTRA_CA": extra_ca,
             "SPARES": 0,
+            "STRICT_LOCKS": 1,
             "GVISOR_URL": "none",
             "RUNSC": os.environ.get("STOCKADE_RUNSC", ""),
         } | settings

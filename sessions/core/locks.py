@@ -1,0 +1,173 @@
+"""The locks that keep what a transaction has read true until it commits.
+
+SQLite runs one write transaction at a time, so there these cost nothing. On PostgreSQL transactions run side
+by side, and each statement sees whatever has been committed by then. So:
+
+1. One conditional update needs no lock, and neither does an insert that depends on nothing that was read.
+2. Otherwise `hold` what the change concerns, and only then read it. An object from before may be out of date.
+3. Take locks in the order of `Kind`, several of one kind in one call, and the exclusive one before the shared
+   one. Asking again for a lock that is held is free, so the outermost function names all that it will need.
+4. An UPDATE or a DELETE locks its rows too. Hold a row's lock before changing it together with another row.
+   What belongs to a session, such as its grants and checkpoints, is under the session's lock.
+5. Call no node, bucket or other server while holding one. Use `transaction.on_commit`.
+
+A row that the transaction has made itself may be locked at any time, since no other can see it.
+With STOCKADE_STRICT_LOCKS, as in the tests, a breach of rule 3 raises, on SQLite too.
+"""
+
+import enum
+import hashlib
+import logging
+import os
+from itertools import groupby
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import connection, transaction
+from django.db.models.signals import post_save
+from django.dispatch import receiver
+
+from sessions.models import Node, Session, Tenant, User
+
+STRICT = bool(os.environ.get("STOCKADE_STRICT_LOCKS"))
+
+log = logging.getLogger(__name__)
+
+
+class Kind(enum.IntEnum):
+    # An idempotency key.
+    REQUEST = enum.auto()
+    # For an operator's rare change that reaches everywhere. Every later kind holds it shared.
+    EVERYTHING = enum.auto()
+    # Which accounts and tenants there are, and who has which role.
+    PEOPLE = enum.auto()
+    # One account's password, second factor, identity, links and tokens.
+    PERSON = enum.auto()
+    # Its members, rules, credentials, templates, images, webhooks and content. Shared to use them.
+    TENANT = enum.auto()
+    # Whatever raises a charge, places a session, or changes what may be admitted or where.
+    ADMISSION = enum.auto()
+    SESSION = enum.auto()
+    # A tenant's states in the bucket, against their erasure.
+    STORED = enum.auto()
+    NAMED = enum.auto()
+    NODE = enum.auto()
+    # Shared to read leases. `hooks.announce_authority` takes it as its transaction commits.
+    AUTHORITY = enum.auto()
+
+
+class Lock(NamedTuple):
+    kind: Kind
+    key: str = ""
+    shared: bool = False
+
+
+EVERYTHING, PEOPLE, ADMISSION = Lock(Kind.EVERYTHING), Lock(Kind.PEOPLE), Lock(Kind.ADMISSION)
+# Enough to seal and unseal, as is any later lock: the vault's key is rotated under EVERYTHING.
+VAULT = Lock(Kind.EVERYTHING, shared=True)
+AUTHORITY = Lock(Kind.AUTHORITY, shared=True)
+
+# Their own rows, so that an UPDATE takes the same lock, and any number can be held.
+# NO KEY lets others go on inserting rows that refer to them.
+_ROWS = {
+    Kind.SESSION: "SELECT FROM sandboxes_session WHERE id = ANY(%s::uuid[]) ORDER BY id FOR NO KEY UPDATE",
+    Kind.NODE: 'SELECT FROM sandboxes_node WHERE name = ANY(%s) ORDER BY name COLLATE "C" FOR NO KEY UPDATE',
+}
+
+
+def request(key: str) -> Lock:
+    return Lock(Kind.REQUEST, key)
+
+
+def person(user_id: int) -> Lock:
+    return Lock(Kind.PERSON, str(user_id))
+
+
+def tenant(tenant_id: int, *, shared: bool = False) -> Lock:
+    return Lock(Kind.TENANT, str(tenant_id), shared)
+
+
+def session(session_id: UUID | str) -> Lock:
+    return Lock(Kind.SESSION, UUID(str(session_id)).hex)
+
+
+def stored(tenant_id: int | None, *, shared: bool = False) -> Lock:
+    """With no tenant, the installation's own states."""
+    return Lock(Kind.STORED, str(tenant_id), shared)
+
+
+def named(name: str) -> Lock:
+    """For a subject that has no other lock."""
+    return Lock(Kind.NAMED, name)
+
+
+def node(name: str) -> Lock:
+    return Lock(Kind.NODE, name)
+
+
+class _Held(NamedTuple):
+    """Kept among the callbacks for the commit, which Django drops just when PostgreSQL drops the locks."""
+
+    locks: frozenset[Lock]
+    # None for a row that the transaction has made.
+    last: Lock | None
+
+    def __call__(self) -> None:
+        pass
+
+
+def _held() -> list[_Held]:
+    return [callback for _, callback, _ in connection.run_on_commit if isinstance(callback, _Held)]
+
+
+def is_held(lock: Lock) -> bool:
+    enough = {lock, lock._replace(shared=False), EVERYTHING}
+    return any(not enough.isdisjoint(held.locks) for held in _held())
+
+
+def hold(*locks: Lock) -> None:
+    """Wait for these, given in any order, and keep them until the transaction ends."""
+    if not connection.in_atomic_block:
+        raise RuntimeError("A lock can be held only in a transaction.")
+    if connection.vendor == "sqlite" and not STRICT:
+        return
+    implied = [VAULT] if any(lock.kind > Kind.EVERYTHING for lock in locks) else []
+    if not (wanted := sorted(lock for lock in {*locks, *implied} if not is_held(lock))):
+        return
+    last = max((held.last for held in _held() if held.last), default=None)
+    if last and wanted[0][:2] <= last[:2]:
+        report(f"{wanted[0]} is wanted after {last}, which could deadlock.")
+    if connection.vendor == "postgresql":
+        _take(wanted)
+    transaction.on_commit(_Held(frozenset(wanted), wanted[-1]))
+
+
+def report(misuse: str) -> None:
+    if STRICT:
+        raise RuntimeError(misuse)
+    log.warning(misuse, stack_info=True)
+
+
+def _take(locks: list[Lock]) -> None:
+    statements, parameters = [], list[Any]()
+    for kind, of_kind in groupby(locks, lambda lock: lock.kind):
+        if kind in _ROWS:
+            statements.append(_ROWS[kind])
+            parameters.append([lock.key for lock in of_kind])
+            continue
+        for lock in of_kind:
+            statements.append(f"SELECT pg_advisory_xact_lock{'_shared' if lock.shared else ''}(%s)")
+            digest = hashlib.sha256(ascii((kind.name, lock.key)).encode()).digest()
+            parameters.append(int.from_bytes(digest[:8], signed=True))
+    with connection.cursor() as cursor:
+        cursor.execute("; ".join(statements), parameters)
+
+
+@receiver(post_save, sender=User)
+@receiver(post_save, sender=Tenant)
+@receiver(post_save, sender=Session)
+@receiver(post_save, sender=Node)
+def _note_new_row(sender: type, instance: Any, created: bool, **signal_arguments: Any) -> None:
+    if created and connection.in_atomic_block:
+        lock_of: Any = {User: person, Tenant: tenant, Session: session, Node: node}[sender]
+        transaction.on_commit(_Held(frozenset([lock_of(instance.pk)]), None))
