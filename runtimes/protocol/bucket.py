@@ -1,4 +1,7 @@
-"""Calls that move sessions and checkpoints between a node and the bucket. Each is safe to repeat."""
+"""Calls that move sessions and checkpoints between a node and the bucket. Each is safe to repeat.
+
+The work goes on if the caller hangs up, and a repeated request waits for the same outcome.
+"""
 
 from uuid import UUID
 
@@ -31,8 +34,12 @@ class Stored(Struct, kw_only=True):
     """An upload that is whole. It counts once a row has committed it."""
 
     taken_at: float
+    # Of its own objects.
     size_bytes: int
+    # Every other state in whose objects some of it lies: at most its base, and what that needs.
     needs: list[UUID]
+    # Its sandbox ran on, so it is not its session's latest state.
+    running: bool = False
     memory: bool = False
     origin: Origin = {}
 
@@ -49,7 +56,10 @@ class StoreSession(SessionRequest[Stored]):
 
 
 class FetchSession(SessionRequest[None]):
-    """Replace whatever the node has of it. It is refused if the node has had a later order."""
+    """Replace whatever the node has of it.
+
+    It is refused with `stale_order` if that runs, has had a later order, or has been launched by this one.
+    """
 
     generation: int
     operation: int
@@ -61,7 +71,7 @@ class FetchSession(SessionRequest[None]):
 
 
 class EvictSession(SessionRequest[None]):
-    """Erase the node's copy, unless that runs or has had a later order."""
+    """Erase the node's copy. It is refused as `FetchSession` is."""
 
     operation: int
 

@@ -23,6 +23,8 @@ ErrorCode = Literal[
     "input_failed", "is_a_directory", "not_a_directory", "permission_denied",
     # Checkpoints.
     "comparison_failed", "too_many_comparisons",
+    # The bucket.
+    "not_on_node", "not_storable", "state_damaged", "state_missing", "storage_unavailable", "wrong_key",
 ]  # fmt: skip
 
 

@@ -26,6 +26,9 @@ class Launch(Order):
     storage: StorageQuota | None = None
     # A sandbox that runs is stopped first. `Outcome.seeded` tells whether it has been applied.
     seed: Seed | None = None
+    # The node must have the session's files as of this generation or a later one. Otherwise it refuses with
+    # `not_on_node`, and the order counts as never given. It is 0 for a session that has no files yet.
+    files_generation: int = 0
 
 
 class Suspend(Order):

@@ -9,17 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import boto3
 from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from django.core.files import File
 from django.core.files.storage import Storage
 
+from runtimes.bucket.objects import new_client
 from sessions.core.errors import Unavailable
 
-CONNECTIONS = 64
 # Up to 10,000 parts, so objects of up to 160 GB; boto3 enlarges them beyond that.
 PART_BYTES = 16 * 1024 * 1024
 _TRANSFERS = TransferConfig(multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, use_threads=False)
@@ -94,16 +92,7 @@ class _Object(io.RawIOBase):
 class BucketStorage(Storage):
     def __init__(self, bucket: str, prefix: str, **client: str | None) -> None:
         self._bucket, self._prefix = bucket, prefix
-        config = Config(
-            connect_timeout=5,
-            read_timeout=30,
-            retries={"mode": "standard"},
-            max_pool_connections=CONNECTIONS,
-            # Many stores that are not Amazon's refuse the trailing checksums that boto3 would send.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-        )
-        self._client = boto3.Session().client("s3", config=config, **client)
+        self._client = new_client(**client)
 
     def _place(self, name: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + name}
