@@ -24,6 +24,7 @@ signed_out snapshot_failed tenant_changed tenant_created tenant_deleted terminal
 terminal_opened terminal_refused terminal_viewed timeout_set token_issued token_revoked upload_created
 upload_deleted upload_expired upload_previewed user_activated user_deactivated user_locked_out
 webhook_created webhook_deleted webhook_paused webhook_redelivered webhook_resumed webhook_tested
+node_cordoned node_drained node_draining node_removed node_uncordoned session_recovered
 """
 TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} | {
     "artifact_withdrawn": "Approval withdrawn",
@@ -56,6 +57,8 @@ TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} 
     "kernel_restarted": "Kernel restarted",
     "key_rotated": "Encryption key rotated",
     "last_manager_lost": "Tenant left without a manager",
+    "node_leaving": "Node asked to be drained",
+    "node_restarted": "Node restarted after its drain",
     "orphan_stopped": "Orphaned sandbox stopped",
     "preview_created": "Preview created",
     "preview_opened": "Preview opened",
@@ -72,6 +75,8 @@ TITLES = {kind: kind.replace("_", " ").capitalize() for kind in _PLAIN.split()} 
     "session_forked": "Session forked",
     "session_env_changed": "Session variables changed",
     "session_left_queue": "Removed from the queue",
+    "session_node_lost": "Session waits for its lost node",
+    "session_node_returned": "Session's node returned",
     "session_queued": "Session queued",
     "session_rolled_back": "Session rolled back",
     "session_resized": "Session resized",

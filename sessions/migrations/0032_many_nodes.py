@@ -10,6 +10,22 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="StrandedCopy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("session_id", models.UUIDField(db_index=True)),
+                ("generation", models.PositiveIntegerField()),
+                ("operation", models.PositiveIntegerField()),
+                ("publications", models.JSONField(default=list)),
+                ("error", models.TextField(blank=True)),
+            ],
+        ),
         migrations.AddField(
             model_name="checkpoint",
             name="on_node",
@@ -61,6 +77,20 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="node",
+            name="state_after_restart",
+            field=models.CharField(
+                blank=True,
+                choices=[
+                    ("ready", "Ready"),
+                    ("cordoned", "Cordoned"),
+                    ("draining", "Draining"),
+                    ("drained", "Drained"),
+                ],
+                max_length=16,
+            ),
+        ),
+        migrations.AddField(
+            model_name="node",
             name="url",
             field=models.CharField(blank=True, max_length=300),
         ),
@@ -76,13 +106,43 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="session",
+            name="moving",
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name="session",
             name="on_node",
             field=models.BooleanField(default=True),
         ),
         migrations.AddField(
             model_name="session",
+            name="recovered_to",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="session",
             name="stored_at",
             field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="stranded",
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AlterField(
+            model_name="checkpoint",
+            name="kind",
+            field=models.CharField(
+                choices=[
+                    ("manual", "Manual"),
+                    ("before_rollback", "Before Rollback"),
+                    ("before_recovery", "Before Recovery"),
+                    ("fork", "Fork"),
+                    ("template", "Template"),
+                ],
+                default="manual",
+                max_length=16,
+            ),
         ),
         migrations.CreateModel(
             name="BucketKey",
@@ -149,6 +209,31 @@ class Migration(migrations.Migration):
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="sessions",
                 to="sandboxes.storedstate",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("stranded", True)), fields=["stranded"], name="stranded_sessions"
+            ),
+        ),
+        migrations.AddField(
+            model_name="strandedcopy",
+            name="checkpoint",
+            field=models.OneToOneField(
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="stranded_copy",
+                to="sandboxes.checkpoint",
+            ),
+        ),
+        migrations.AddField(
+            model_name="strandedcopy",
+            name="node",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="stranded_copies",
+                to="sandboxes.node",
             ),
         ),
     ]

@@ -20,6 +20,7 @@ from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.spares import Spare
 from sessions.models.stored import BucketKey, StoredState
+from sessions.models.stranded import StrandedCopy
 from sessions.models.templates import Template
 from sessions.models.tenants import Member, Role, Tenant, User
 from sessions.models.terminals import Terminal
@@ -68,6 +69,7 @@ __all__ = [
     "Spare",
     "Step",
     "StoredState",
+    "StrandedCopy",
     "Template",
     "Tenant",
     "TenantImage",

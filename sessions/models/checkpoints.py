@@ -14,6 +14,7 @@ class Checkpoint(models.Model):
     class Kind(models.TextChoices):
         MANUAL = "manual"
         BEFORE_ROLLBACK = "before_rollback"
+        BEFORE_RECOVERY = "before_recovery"
         # These two are never listed, and last only while a copy or a template needs them.
         FORK = "fork"
         TEMPLATE = "template"
@@ -25,7 +26,7 @@ class Checkpoint(models.Model):
         # The row stays, since copies name it as their parent.
         ERASED = "erased"
 
-    LISTED = (Kind.MANUAL, Kind.BEFORE_ROLLBACK)
+    LISTED = (Kind.MANUAL, Kind.BEFORE_ROLLBACK, Kind.BEFORE_RECOVERY)
     STORED = (State.TAKING, State.READY, State.ERASING)
     VISIBLE = models.Q(state=State.READY, kind__in=LISTED, deleted_at=None)
 

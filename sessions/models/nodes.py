@@ -12,12 +12,16 @@ class Node(models.Model):
         DRAINED = "drained"
 
     ACCEPTS_SESSIONS = models.Q(state=State.READY, lost_at=None)
+    # A row that is never listed and always lost. It has the sessions of removed nodes and of replaced disks.
+    GONE = "(removed)"
 
     name = models.CharField(primary_key=True, max_length=63)
     # Empty for the node that the settings name.
     url = models.CharField(max_length=300, blank=True)
     # The operator's choice, which outlasts a loss.
     state = models.CharField(max_length=16, choices=State, default=State.READY)
+    # The operator's choice, set aside while the node drains at its own request, until it next starts.
+    state_after_restart = models.CharField(max_length=16, choices=State, blank=True)
     # Of its data folder. Another one under the same name has none of its sessions.
     disk_id = models.CharField(max_length=32, blank=True)
     # By the database's clock. No sandbox of its runs after this.

@@ -125,6 +125,8 @@ class Session(models.Model):
     yielded_at = models.DateTimeField(null=True)
     # It has yielded, and is to come back by itself.
     returns = models.BooleanField(default=False)
+    # With `returns`: it was suspended for a drain, and comes back once it is in the bucket.
+    moving = models.BooleanField(default=False)
     # While it awaits a thaw, all that the host is charged for it.
     frozen_mb = models.PositiveIntegerField(null=True)
 
@@ -134,6 +136,10 @@ class Session(models.Model):
     # The last state that reached the bucket, and the instant that it shows.
     stored = models.ForeignKey(StoredState, models.PROTECT, null=True, related_name="sessions")
     stored_at = models.DateTimeField(null=True)
+    # Its owner has been told that it waits for a lost node.
+    stranded = models.BooleanField(default=False)
+    # From a recovery until its next start: the instant that it went back to.
+    recovered_to = models.DateTimeField(null=True)
 
     # Its volume and /input; its snapshot; its commands' logs and its recordings.
     volume_bytes = models.PositiveBigIntegerField(default=0)
@@ -170,6 +176,7 @@ class Session(models.Model):
             models.Index(fields=["changed_at"], condition=models.Q(to_pack=True), name="sessions_to_pack"),
             models.Index(fields=["to_move"], condition=models.Q(to_move=True), name="sessions_to_move"),
             models.Index(fields=["state"], condition=models.Q(returns=True), name="returning_sessions"),
+            models.Index(fields=["stranded"], condition=models.Q(stranded=True), name="stranded_sessions"),
             models.Index(
                 fields=["yielded_at"], condition=models.Q(yielded_at__isnull=False), name="yielded_sessions"
             ),
