@@ -74,6 +74,11 @@ LEASE_SECONDS = environment.number("STOCKADE_LEASE_SECONDS", 30, least=3)
 SPARES = environment.number("STOCKADE_SPARES", 2, least=0)
 MAX_SPARES = environment.number("STOCKADE_MAX_SPARES", 16, least=0)
 COMPRESS_AFTER_SECONDS = environment.number("STOCKADE_COMPRESS_AFTER_SECONDS", 3600)
+STORE_SECONDS = environment.number("STOCKADE_STORE_SECONDS", 900)
+# For each node.
+MAX_STORES = environment.number("STOCKADE_MAX_STORES", 4)
+CACHE_MB = environment.number("STOCKADE_CACHE_MB", 1024**3, least=0)
+CACHE_FREE_PERCENT = environment.number("STOCKADE_CACHE_FREE_PERCENT", 20, least=0)
 IDLE_SECONDS = environment.number("STOCKADE_IDLE_SECONDS", 300)
 SNAPSHOT_RETRY_SECONDS = environment.number("STOCKADE_SNAPSHOT_RETRY_SECONDS", 60)
 MAX_LIMITS = {

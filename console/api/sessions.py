@@ -145,6 +145,12 @@ class SessionOut(BaseModel):
     )
     storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None
+    node: str = Field(description="The node that runs it, or that last had it.")
+    in_bucket: bool = Field(
+        description="Whether its latest state is in the bucket, and so outlasts its node."
+    )
+    stored_at: datetime | None = Field(description="The instant that its last state in the bucket shows.")
+    store_error: str | None = Field(description="Why its last upload failed, until one succeeds.")
     last_resume: LastResume | None
     snapshot_error: str | None = Field(description="Why the last snapshot failed, until one succeeds.")
     awake_because: list[str]
@@ -168,7 +174,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
         vars(session)
         | {
             name: getattr(session, name) or None
-            for name in ("reason", "reason_detail", "kept", "snapshot_error", "template")
+            for name in ("reason", "reason_detail", "kept", "snapshot_error", "store_error", "template")
         }
         | {"tenant": session.tenant.slug, "owner": session.owner.name, "keeps": session.keeps}
         | dict(
@@ -179,7 +185,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
             )
         )
         | {"failing_credentials": grants.failing(session, granted[session.pk])}
-        | {"inputs": inputs[session.pk], "parent": session.parent_id}
+        | {"inputs": inputs[session.pk], "parent": session.parent_id, "node": session.node_id}
         | {"storage_bytes": session.volume_bytes + session.snapshot_bytes + session.output_bytes}
         | vars(live)
         | {"revocation": live.revocation and vars(live.revocation)}

@@ -1,6 +1,7 @@
 import uuid
 
 import django.db.models.deletion
+import django.utils.timezone
 from django.db import migrations, models
 
 
@@ -10,6 +11,13 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="ErasureHold",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("until", models.DateTimeField()),
+            ],
+        ),
         migrations.CreateModel(
             name="StrandedCopy",
             fields=[
@@ -30,6 +38,26 @@ class Migration(migrations.Migration):
             model_name="checkpoint",
             name="on_node",
             field=models.BooleanField(default=True),
+        ),
+        migrations.AddField(
+            model_name="checkpoint",
+            name="store_at",
+            field=models.DateTimeField(default=django.utils.timezone.now, null=True),
+        ),
+        migrations.AddField(
+            model_name="checkpoint",
+            name="store_error",
+            field=models.TextField(blank=True),
+        ),
+        migrations.AddField(
+            model_name="checkpoint",
+            name="store_failures",
+            field=models.PositiveIntegerField(default=0),
+        ),
+        migrations.AddField(
+            model_name="checkpoint",
+            name="upload",
+            field=models.UUIDField(null=True),
         ),
         migrations.AddField(
             model_name="node",
@@ -95,6 +123,21 @@ class Migration(migrations.Migration):
             field=models.CharField(blank=True, max_length=300),
         ),
         migrations.AddField(
+            model_name="publication",
+            name="node",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="publications",
+                to="sandboxes.node",
+            ),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="cached_until",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
             model_name="session",
             name="gpus",
             field=models.PositiveSmallIntegerField(default=0),
@@ -121,6 +164,21 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="session",
+            name="store_at",
+            field=models.DateTimeField(default=django.utils.timezone.now, null=True),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="store_error",
+            field=models.TextField(blank=True),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="store_failures",
+            field=models.PositiveIntegerField(default=0),
+        ),
+        migrations.AddField(
+            model_name="session",
             name="stored_at",
             field=models.DateTimeField(null=True),
         ),
@@ -128,6 +186,11 @@ class Migration(migrations.Migration):
             model_name="session",
             name="stranded",
             field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="upload",
+            field=models.UUIDField(null=True),
         ),
         migrations.AlterField(
             model_name="checkpoint",
@@ -161,24 +224,84 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="CheckpointCopy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("cached_until", models.DateTimeField(null=True)),
+                (
+                    "checkpoint",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="cached_copies",
+                        to="sandboxes.checkpoint",
+                    ),
+                ),
+                (
+                    "node",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="checkpoint_copies",
+                        to="sandboxes.node",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="StaleCopy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("session_id", models.UUIDField(db_index=True)),
+                ("operation", models.PositiveIntegerField()),
+                ("erase_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "node",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="stale_copies",
+                        to="sandboxes.node",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="StoredState",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
                 (
                     "state",
                     models.CharField(
-                        choices=[("uploading", "Uploading"), ("ready", "Ready"), ("erasing", "Erasing")],
+                        choices=[
+                            ("uploading", "Uploading"),
+                            ("ready", "Ready"),
+                            ("retired", "Retired"),
+                            ("erasing", "Erasing"),
+                        ],
                         default="uploading",
                         max_length=16,
                     ),
                 ),
                 ("changed_at", models.DateTimeField(auto_now_add=True)),
+                ("check_at", models.DateTimeField(null=True)),
+                ("node", models.CharField(blank=True, max_length=63)),
+                ("subject", models.UUIDField(null=True)),
                 ("size_bytes", models.PositiveBigIntegerField(default=0)),
                 ("taken_at", models.DateTimeField(null=True)),
                 ("generation", models.PositiveIntegerField(default=0)),
                 ("memory", models.BooleanField(default=False)),
                 ("origin", models.JSONField(default=dict)),
                 ("spent", models.BooleanField(default=False)),
+                ("root_is_in_memory", models.BooleanField(default=False)),
+                ("cpu_seconds", models.FloatField(null=True)),
                 (
                     "key",
                     models.ForeignKey(
@@ -212,9 +335,33 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddIndex(
+            model_name="checkpoint",
+            index=models.Index(
+                condition=models.Q(("state", "ready"), ("store_at__isnull", False)),
+                fields=["node", "tenant", "store_at"],
+                name="checkpoints_to_store",
+            ),
+        ),
+        migrations.AddIndex(
             model_name="session",
             index=models.Index(
                 condition=models.Q(("stranded", True)), fields=["stranded"], name="stranded_sessions"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("store_at__isnull", False), models.Q(("state", "ended"), _negated=True)),
+                fields=["node", "tenant", "store_at"],
+                name="sessions_to_store",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("cached_until__isnull", False)),
+                fields=["node", "cached_until"],
+                name="cached_sessions",
             ),
         ),
         migrations.AddField(
@@ -234,6 +381,26 @@ class Migration(migrations.Migration):
                 on_delete=django.db.models.deletion.CASCADE,
                 related_name="stranded_copies",
                 to="sandboxes.node",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="checkpointcopy",
+            index=models.Index(fields=["node", "cached_until"], name="cached_checkpoints"),
+        ),
+        migrations.AddConstraint(
+            model_name="checkpointcopy",
+            constraint=models.UniqueConstraint(fields=("checkpoint", "node"), name="one_copy_on_a_node"),
+        ),
+        migrations.AddIndex(
+            model_name="storedstate",
+            index=models.Index(
+                condition=models.Q(("check_at__isnull", False)), fields=["check_at"], name="states_to_check"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="storedstate",
+            index=models.Index(
+                condition=models.Q(("state", "uploading")), fields=["node"], name="uploading_states"
             ),
         ),
     ]

@@ -1,7 +1,7 @@
 from sessions.models.artifacts import Artifact, Publication
 from sessions.models.audit import Event
 from sessions.models.capacity import Installation
-from sessions.models.checkpoints import Checkpoint
+from sessions.models.checkpoints import Checkpoint, CheckpointCopy
 from sessions.models.commands import Command
 from sessions.models.credentials import Credential, Grant
 from sessions.models.deleted_tenants import DeletedTenant
@@ -19,7 +19,7 @@ from sessions.models.second_factor import SecondFactor
 from sessions.models.sessions import Session, Share
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.spares import Spare
-from sessions.models.stored import BucketKey, StoredState
+from sessions.models.stored import BucketKey, ErasureHold, StaleCopy, StoredState
 from sessions.models.stranded import StrandedCopy
 from sessions.models.templates import Template
 from sessions.models.tenants import Member, Role, Tenant, User
@@ -35,12 +35,14 @@ __all__ = [
     "Blob",
     "BucketKey",
     "Checkpoint",
+    "CheckpointCopy",
     "Command",
     "Credential",
     "DeletedTenant",
     "Delivery",
     "Denial",
     "EgressRule",
+    "ErasureHold",
     "Event",
     "FormSubmission",
     "Grant",
@@ -67,6 +69,7 @@ __all__ = [
     "Session",
     "Share",
     "Spare",
+    "StaleCopy",
     "Step",
     "StoredState",
     "StrandedCopy",

@@ -5,6 +5,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
+from sessions.models.nodes import Node
 from sessions.models.sessions import Session
 
 
@@ -36,6 +37,8 @@ class Publication(models.Model):
     skipped_count = models.PositiveIntegerField(default=0)
     # What its tenant is charged for the node's copy of /output. Null once the node has dropped that.
     copy_bytes = models.PositiveBigIntegerField(null=True)
+    # The node that has taken that copy. The session may have moved since.
+    node = models.ForeignKey(Node, models.SET_NULL, null=True, related_name="publications")
 
     class Meta:
         indexes = [

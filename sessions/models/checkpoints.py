@@ -4,11 +4,11 @@ from django.db import models
 
 from sessions.models.nodes import Node
 from sessions.models.sessions import Session
-from sessions.models.stored import StoredState
+from sessions.models.stored import Storable, StoredState
 from sessions.models.tenants import Tenant, User
 
 
-class Checkpoint(models.Model):
+class Checkpoint(Storable):
     """A session's memory and files at one instant. The bytes are on its node, in the bucket, or both."""
 
     class Kind(models.TextChoices):
@@ -36,6 +36,7 @@ class Checkpoint(models.Model):
     session = models.ForeignKey(Session, models.CASCADE, related_name="checkpoints")
     maker = models.ForeignKey(User, models.SET_NULL, null=True, related_name="checkpoints")
     node = models.ForeignKey(Node, models.PROTECT, related_name="checkpoints")
+    # False once the node that took it has given up the original.
     on_node = models.BooleanField(default=True)
     stored = models.ForeignKey(StoredState, models.PROTECT, null=True, related_name="checkpoints")
     created_at = models.DateTimeField(auto_now_add=True)
@@ -68,7 +69,28 @@ class Checkpoint(models.Model):
         indexes = [
             models.Index(fields=["session", "created_at"]),
             models.Index(fields=["state", "tenant", "charged_bytes"], name="checkpoint_sizes"),
+            models.Index(
+                fields=["node", "tenant", "store_at"],
+                condition=models.Q(store_at__isnull=False, state="ready"),
+                name="checkpoints_to_store",
+            ),
         ]
 
     def __str__(self) -> str:
         return self.name or self.id.hex[:8]
+
+
+class CheckpointCopy(models.Model):
+    """A node has, or is fetching, a checkpoint that is also in the bucket."""
+
+    checkpoint = models.ForeignKey(Checkpoint, models.CASCADE, related_name="cached_copies")
+    node = models.ForeignKey(Node, models.CASCADE, related_name="checkpoint_copies")
+    # From when it may be evicted. Null once it has been, until the node has erased it.
+    cached_until = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["checkpoint", "node"], name="one_copy_on_a_node")]
+        indexes = [models.Index(fields=["node", "cached_until"], name="cached_checkpoints")]
+
+    def __str__(self) -> str:
+        return f"{self.checkpoint_id.hex[:8]} on {self.node_id}"

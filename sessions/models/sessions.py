@@ -8,11 +8,11 @@ from msgspec import convert
 from runtimes.drivers import DRIVERS, Driver
 from runtimes.protocol.specs import Limits, Spec
 from sessions.models.nodes import Node
-from sessions.models.stored import StoredState
+from sessions.models.stored import Storable, StoredState
 from sessions.models.tenants import Tenant, User
 
 
-class Session(models.Model):
+class Session(Storable):
     class State(models.TextChoices):
         QUEUED = "queued"
         STARTING = "starting"
@@ -136,6 +136,8 @@ class Session(models.Model):
     # The last state that reached the bucket, and the instant that it shows.
     stored = models.ForeignKey(StoredState, models.PROTECT, null=True, related_name="sessions")
     stored_at = models.DateTimeField(null=True)
+    # While it is in the bucket: from when its node's copy may be evicted. Null if that has none of it.
+    cached_until = models.DateTimeField(null=True)
     # Its owner has been told that it waits for a lost node.
     stranded = models.BooleanField(default=False)
     # From a recovery until its next start: the instant that it went back to.
@@ -180,6 +182,16 @@ class Session(models.Model):
             models.Index(
                 fields=["yielded_at"], condition=models.Q(yielded_at__isnull=False), name="yielded_sessions"
             ),
+            models.Index(
+                fields=["node", "tenant", "store_at"],
+                condition=models.Q(store_at__isnull=False) & ~models.Q(state="ended"),
+                name="sessions_to_store",
+            ),
+            models.Index(
+                fields=["node", "cached_until"],
+                condition=models.Q(cached_until__isnull=False),
+                name="cached_sessions",
+            ),
             models.Index(fields=["created_at", "id"], name="newest_sessions"),
             models.Index(fields=["tenant", "created_at"]),
             models.Index(fields=["expires_at"]),
@@ -221,6 +233,10 @@ class Session(models.Model):
     @property
     def driver(self) -> Driver:
         return DRIVERS[self.spec.driver]
+
+    @property
+    def can_be_stored(self) -> bool:
+        return self.driver.volumes == "local"
 
     @property
     def allows_root(self) -> bool:
