@@ -56,31 +56,43 @@ def _pem(key: Key, certificate: x509.Certificate) -> bytes:
     return private + certificate.public_bytes(Encoding.PEM)
 
 
+def _new_authority() -> str:
+    key, name = ec.generate_private_key(ec.SECP256R1()), _named(f"Stockade gateway {os.urandom(4).hex()}")
+    certificate = _builder(name, key, CA_LIFETIME, is_ca=True).issuer_name(name).sign(key, hashes.SHA256())
+    return _pem(key, certificate).decode()
+
+
+def fingerprint_of(pem: str) -> str:
+    return x509.load_pem_x509_certificate(pem.encode()).fingerprint(hashes.SHA256()).hex()
+
+
 class Authority:
     def __init__(self, path: Path) -> None:
+        self._path = path
         if not path.exists():
-            self._create(path)
-        key = load_pem_private_key(path.read_bytes(), None)
-        assert isinstance(key, Key)
-        self._key, self._certificate = key, x509.load_pem_x509_certificate(path.read_bytes())
-        self._contexts = lru_cache(maxsize=512)(self._new_context)
+            self._write(_new_authority())
+        self._load()
 
-    @staticmethod
-    def _create(path: Path) -> None:
-        key, name = ec.generate_private_key(ec.SECP256R1()), _named(f"Stockade gateway {os.urandom(4).hex()}")
-        certificate = (
-            _builder(name, key, CA_LIFETIME, is_ca=True).issuer_name(name).sign(key, hashes.SHA256())
-        )
-        draft = path.with_suffix(".new")
+    def replace(self, pem: str) -> None:
+        self._write(pem)
+        self._load()
+
+    def _write(self, pem: str) -> None:
+        draft = self._path.with_suffix(".new")
         draft.touch(0o600)
-        draft.write_bytes(_pem(key, certificate))
+        draft.write_text(pem)
         sync_path(draft)
-        draft.replace(path)
-        sync_path(path.parent)
+        draft.replace(self._path)
+        sync_path(self._path.parent)
 
-    @property
-    def certificate(self) -> str:
-        return self._certificate.public_bytes(Encoding.PEM).decode()
+    def _load(self) -> None:
+        self.pem = self._path.read_text()
+        key = load_pem_private_key(self.pem.encode(), None)
+        assert isinstance(key, Key)
+        self._key, self._certificate = key, x509.load_pem_x509_certificate(self.pem.encode())
+        self.certificate = self._certificate.public_bytes(Encoding.PEM).decode()
+        self.fingerprint = fingerprint_of(self.pem)
+        self._contexts = lru_cache(maxsize=512)(self._new_context)
 
     def context_for(self, host: str, *, http2: bool = False) -> ssl.SSLContext:
         """It accepts both versions of HTTP. `http2` says which it chooses for a client that offers both."""

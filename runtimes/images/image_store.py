@@ -9,18 +9,22 @@ import re
 import shutil
 import stat
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from runtimes.base.durable import sync_filesystem, sync_path
+from msgspec import structs
+
+from runtimes.base.durable import sync_filesystem
 from runtimes.base.tools import Progress, SetupError, search_path
 from runtimes.images import default_image, interpreter, layers, oci, provisioning, unprivileged_build
 from runtimes.images.digest_store import DigestStore, read_manifest, write_manifest
 from runtimes.images.recipes import Recipe
 from runtimes.images.tree import Tree
+from runtimes.protocol.shared import NamedImage
 
 DEFAULT_NAME = "default"
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
@@ -74,7 +78,7 @@ def check_name(name: str) -> None:
 
 class ImageStore:
     def __init__(self, root: Path) -> None:
-        self.root, self._entries = root, DigestStore(root / "images")
+        self.root, self.entries = root, DigestStore(root / "images")
         # A build takes minutes, so it has a lock of its own, and holds the store's only to publish.
         self.build_folder = DigestStore(root / "images/building")
 
@@ -85,10 +89,10 @@ class ImageStore:
         return replace(image, name=name, source=pointer.get("source", "")) if pointer and image else None
 
     def by_digest(self, digest: str) -> Image | None:
-        manifest = self._entries.manifest(digest)
+        manifest = self.entries.manifest(digest)
         if manifest is None:
             return None
-        rootfs = self._entries.entry(digest) / "rootfs"
+        rootfs = self.entries.entry(digest) / "rootfs"
         return Image(manifest["name"], digest, rootfs, manifest["size_bytes"], manifest.get("source", ""))
 
     def pinned(self, name: str, digest: str) -> Image | None:
@@ -97,12 +101,39 @@ class ImageStore:
 
     def all(self) -> list[Image]:
         """The current image of every name. Those that they replaced are found by digest only."""
-        pointers = sorted(self._entries.folder.glob("*" + NAME_SUFFIX))
-        images = (self.named(pointer.name.removesuffix(NAME_SUFFIX)) for pointer in pointers)
-        return [image for image in images if image]
+        return [image for image in map(self.named, self._known_names()) if image]
+
+    def _known_names(self) -> list[str]:
+        pointers = sorted(self.entries.folder.glob("*" + NAME_SUFFIX))
+        return [pointer.name.removesuffix(NAME_SUFFIX) for pointer in pointers]
+
+    def names(self) -> list[NamedImage]:
+        """Also those that were removed, and the installation's whose image has not been fetched."""
+        return [named for named in map(self._read_name, self._known_names()) if named]
+
+    def _read_name(self, name: str) -> NamedImage | None:
+        if (pointer := read_manifest(self._pointer(name))) is None:
+            return None
+        # Earlier releases wrote neither a size nor a time.
+        image = None if "size_bytes" in pointer else self.by_digest(pointer["digest"])
+        size_bytes = image.size_bytes if image else pointer.get("size_bytes", 0)
+        source, chosen_at = pointer.get("source", ""), pointer.get("chosen_at", 0)
+        return NamedImage(name, pointer["digest"], size_bytes, source, pointer["recipe"], chosen_at)
+
+    def write_name(self, named: NamedImage) -> None:
+        """The caller holds the store's lock."""
+        check_name(named.name)
+        if replaced := self.named(named.name):
+            self.entries.touch(replaced.digest)
+        write_manifest(self._pointer(named.name), **structs.asdict(named))
+
+    def _time_of_choice(self, name: str) -> float:
+        """Later than the choice that it replaces, even if another node's clock is ahead."""
+        earlier = self._read_name(name)
+        return max(time.time(), earlier.chosen_at + 1 if earlier else 0)
 
     def unnamed(self) -> list[Image]:
-        digests = set(self._entries.digests()) - {image.digest for image in self.all()}
+        digests = set(self.entries.digests()) - {image.digest for image in self.all()}
         return [image for image in map(self.by_digest, sorted(digests)) if image]
 
     def current_default(self) -> Image | None:
@@ -115,11 +146,11 @@ class ImageStore:
         return self.named(DEFAULT_NAME)
 
     def ensure_default(self, progress: Progress) -> Image:
-        self._entries.ensure_private()
+        self.entries.ensure_private()
         if image := self.current_default():
             return image
         with self._locked_for_building(progress):
-            return self.current_default() or self._build(DEFAULT_NAME, Recipe(), progress)
+            return self.current_default() or self._build(DEFAULT_NAME, Recipe(), progress, chosen=False)
 
     def build(self, name: str, recipe: Recipe, progress: Progress, *, overwrite: bool = True) -> Image:
         """Without `overwrite`, an image that has the name, or gets it meanwhile, stays."""
@@ -129,12 +160,14 @@ class ImageStore:
 
     @contextmanager
     def _locked_for_building(self, progress: Progress) -> Iterator[None]:
-        self._entries.ensure_private()
+        self.entries.ensure_private()
         self.build_folder.folder.mkdir(exist_ok=True)
         with self.build_folder.locked(progress):
             yield
 
-    def _build(self, name: str, recipe: Recipe, progress: Progress, overwrite: bool = True) -> Image:
+    def _build(
+        self, name: str, recipe: Recipe, progress: Progress, overwrite: bool = True, *, chosen: bool = True
+    ) -> Image:
         with self.build_folder.draft() as draft, self.build_folder.draft() as scratch:
             if os.geteuid() == 0:
                 default_image.build(draft / "rootfs", scratch, progress, recipe)
@@ -145,12 +178,12 @@ class ImageStore:
             measured = measure_draft(draft)
             # Before the lock, so that the flush within it is short.
             sync_filesystem(draft)
-            with self._entries.locked(progress):
+            with self.entries.locked(progress):
                 kept = None if overwrite else self.named(name)
-                return kept or self._publish(name, draft, *measured, str(recipe), progress)
+                return kept or self._publish(name, draft, *measured, str(recipe), progress, chosen=chosen)
 
     def import_from(self, name: str, source: oci.Source, max_bytes: int, progress: Progress) -> Image:
-        entries = self._entries
+        entries = self.entries
         with self._locked_for(name, progress), entries.draft() as draft, entries.draft() as scratch:
             fetched = oci.fetch(source, scratch, progress)
             progress("Unpacking")
@@ -164,38 +197,43 @@ class ImageStore:
             origin = f"{source.reference}@{fetched.manifest_digest}" if unpinned else source.reference
             return self._publish(name, draft, *measure_draft(draft), origin, progress)
 
-    def remove_name(self, name: str, progress: Progress) -> Image:
-        """The image itself stays until it is collected."""
+    def remove_name(self, name: str, progress: Progress) -> NamedImage:
+        """The image itself stays until it is collected. The removal is recorded, for the other nodes."""
         if name == DEFAULT_NAME:
             raise SetupError("The default image cannot be removed. Build or import another under its name.")
         with self._locked_for(name, progress):
-            if (image := self.named(name)) is None:
+            if not ((named := self._read_name(name)) and named.digest):
                 raise SetupError(f"There is no image {name!r}. `stockade image ls` lists them.")
-            self._entries.touch(image.digest)
-            self._pointer(name).unlink()
-            sync_path(self._entries.folder)
-        return image
+            self.write_name(NamedImage(name, "", 0, "", default_image.RECIPE, self._time_of_choice(name)))
+        return named
 
     @contextmanager
     def _locked_for(self, name: str, progress: Progress) -> Iterator[None]:
         check_name(name)
-        self._entries.ensure_private()
-        with self._entries.locked(progress):
+        self.entries.ensure_private()
+        with self.entries.locked(progress):
             yield
 
     def _publish(
-        self, name: str, draft: Path, digest: str, size_bytes: int, source: str, progress: Progress
+        self,
+        name: str,
+        draft: Path,
+        digest: str,
+        size_bytes: int,
+        source: str,
+        progress: Progress,
+        *,
+        chosen: bool = True,
     ) -> Image:
         """The caller holds the store's lock."""
-        self._entries.publish(draft, digest, name=name, size_bytes=size_bytes, source=source)
-        if replaced := self.named(name):
-            self._entries.touch(replaced.digest)
-        write_manifest(self._pointer(name), digest=digest, recipe=default_image.RECIPE, source=source)
+        self.entries.publish(draft, digest, name=name, size_bytes=size_bytes, source=source)
+        chosen_at = self._time_of_choice(name) if chosen else 0
+        self.write_name(NamedImage(name, digest, size_bytes, source, default_image.RECIPE, chosen_at))
         progress(f"The {name} image is ready ({size_bytes // 2**20} MiB)")
-        return Image(name, digest, self._entries.entry(digest) / "rootfs", size_bytes, source)
+        return Image(name, digest, self.entries.entry(digest) / "rootfs", size_bytes, source)
 
     def _pointer(self, name: str) -> Path:
-        return self._entries.folder / (name + NAME_SUFFIX)
+        return self.entries.folder / (name + NAME_SUFFIX)
 
 
 def write_draft(tree: Tree, draft: Path) -> None:

@@ -17,6 +17,7 @@ from runtimes.base.waiting import first_of
 from runtimes.drivers.contract import Runtime
 from runtimes.node import cpu_weights
 from runtimes.node.calls import (  # noqa: F401  They register their handlers.
+    authority,
     backup,
     catalog,
     checkpoints,
@@ -33,6 +34,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     ports,
     process,
     resizing,
+    shared_store,
     spares,
     ssh,
     store,

@@ -15,10 +15,7 @@ from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
 from runtimes.base.node_settings import NodeSettings
 from runtimes.base.waiting import in_background
-from runtimes.channel.flow import WINDOW_BYTES
 from runtimes.drivers.contract import Runtime
-from runtimes.gateway.certificates import Authority
-from runtimes.gateway.upstream import trusted_certificates
 from runtimes.images.image_store import ImageStore
 from runtimes.node import orders, prewarm
 from runtimes.node.checkpoints import Checkpoints
@@ -28,6 +25,7 @@ from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
 from runtimes.node.services import Services
 from runtimes.node.session import Session
+from runtimes.node.trust import Trust
 from runtimes.protocol.records import LIVE_PHASES, Record
 
 ENDED_KEPT_SECONDS = 24 * 3600
@@ -50,12 +48,7 @@ class Node:
         self.runtimes, self.leases = {each.name: with_deadlines(each) for each in runtimes}, Leases()
         self.layout, self.images = layout, ImageStore(layout.images)
         self.journal = Journal(layout.node)
-        authority = Authority(layout.node / "gateway-ca-v1.pem")
-        trust = (authority.certificate + trusted_certificates()).encode()
-        if len(trust) > WINDOW_BYTES:
-            raise SystemExit(
-                f"The host's CA bundle and STOCKADE_EXTRA_CA may have {WINDOW_BYTES} bytes in all."
-            )
+        self.trust = Trust(layout.node)
         self.disk = DiskGuard(layout)
         launches = asyncio.Semaphore(LAUNCHES_PER_CORE * (os.cpu_count() or 1))
         self._services = Services(
@@ -63,8 +56,7 @@ class Node:
             self.journal,
             settings,
             self.leases,
-            authority,
-            trust,
+            self.trust,
             self.disk,
             self.images,
             launches,

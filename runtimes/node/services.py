@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from runtimes.base.node_settings import NodeSettings
 from runtimes.drivers.contract import Runtime
-from runtimes.gateway.certificates import Authority
 from runtimes.images.image_store import ImageStore
 from runtimes.node.disk_guard import DiskGuard
 from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
+from runtimes.node.trust import Trust
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,7 @@ class Services:
     journal: Journal
     settings: NodeSettings
     leases: Leases
-    authority: Authority
-    # The certificates that sandboxes are to trust.
-    trust: bytes
+    trust: Trust
     disk: DiskGuard
     images: ImageStore
     launches: asyncio.Semaphore

@@ -1,7 +1,6 @@
 """One session on the node: its record, its link to the guest, its commands and its terminals."""
 
 import asyncio
-import hashlib
 import logging
 import time
 from collections import deque
@@ -89,7 +88,7 @@ class Session:
         self.resized: Resized | None = None
         # The latest that the node has been given.
         self.storage_quota: StorageQuota | None = None
-        self.egress = Egress(self, services.authority)
+        self.egress = Egress(self, services.trust.authority)
         self._parked_without_lease = False
         self._lease_timer: asyncio.TimerHandle | None = None
         self._guest_reports: deque[float] = deque(maxlen=GUEST_REPORTS_PER_MINUTE)
@@ -314,15 +313,7 @@ class Session:
             link.close()
             fault = (faults[0] or "it exited") if faults else "it did not answer"
             raise AgentFailed(f"The sandbox's agent failed: {fault}.")
-        self._send_trust(link)
-
-    def _send_trust(self, link: Link) -> None:
-        """It needs no answer: the agent takes frames in order, so it has these before any command."""
-        if link.trust != hashlib.sha256(self._services.trust).hexdigest():
-            sending = Stream()
-            link.open(sending, {"type": "trust"})
-            sending.try_write(self._services.trust)
-            sending.end_input()
+        self._services.trust.send(link)
 
     async def disconnect(self) -> None:
         self.record.meter = self.meter

@@ -17,6 +17,7 @@ from runtimes.base.tools import SetupError
 from runtimes.images import garbage, oci
 from runtimes.images.image_store import Image, ImageStore
 from runtimes.images.recipes import Recipe
+from runtimes.protocol.shared import NamedImage
 
 REQUEST_VARIABLE = "STOCKADE_IMAGE_REQUEST"
 
@@ -33,7 +34,7 @@ def _progress(line: str) -> None:
     print(_printable(line), file=sys.stderr, flush=True)
 
 
-def _describe_image(image: Image) -> dict[str, Any]:
+def _describe_image(image: Image | NamedImage) -> dict[str, Any]:
     return {field: getattr(image, field) for field in ("name", "digest", "size_bytes", "source")}
 
 
@@ -49,7 +50,7 @@ def _import(store: ImageStore, name: str, source: dict[str, Any], max_bytes: int
 
 
 def _list(store: ImageStore) -> Result:
-    items = [_describe_image(image) for image in store.all()]
+    items = [_describe_image(image) for image in store.names() if image.digest]
     items += [_describe_image(image) | {"name": None} for image in store.unnamed()]
     rows = [("NAME", "DIGEST", "MiB", "SOURCE")]
     rows += [
