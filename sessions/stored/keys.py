@@ -52,7 +52,7 @@ def ref_of(state: StoredState) -> StateRef:
         key = vault.unseal(BucketKey.objects.get(states=state))["key"]
     except (BucketKey.DoesNotExist, vault.Unreadable):
         detail = (
-            "The key to its state in the bucket cannot be read. Ask the operator to restore the key file."
+            "The key to its state in the bucket cannot be read. Ask the operator to restore the key."
         )
         raise Conflict("wrong_key", detail) from None
     return StateRef(bucket(), state.id, bytes.fromhex(key))

@@ -34,7 +34,7 @@ def begin(tenant_id: int | None, node: str, subject: UUID | None, base: UUID | N
     key = keys.key_of(tenant_id)
     state = StoredState.objects.create(key=key, node=node, subject=subject, check_at=timezone.now() + CLAIM)
     if base and (earlier := StoredState.objects.filter(pk=base, key=key, state=State.READY).first()):
-        state.needs.add(earlier.pk, *earlier.needs.values_list("pk", flat=True))
+        state.needs.add(earlier, *earlier.needs.only("pk"))
     return state
 
 
@@ -72,11 +72,11 @@ def commit(state: StoredState, stored: Stored, **facts: object) -> bool:
     }
     if not _uploading(state).update(**changes):
         return False
-    pinned = set(state.needs.values_list("pk", flat=True))
-    if not pinned.issuperset(stored.needs):
+    unneeded = list(state.needs.exclude(pk__in=stored.needs).only("pk"))
+    state.needs.remove(*unneeded)
+    if state.needs.count() != len(set(stored.needs)):
         raise Conflict("state_damaged", "The upload refers to a state that may have been erased.")
-    state.needs.remove(*(unneeded := pinned.difference(stored.needs)))
-    release(*unneeded)
+    release(*(each.pk for each in unneeded))
     assign(state, changes)
     return True
 
