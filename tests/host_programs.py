@@ -20,11 +20,11 @@ from tests.stack import shared_store
 PACKAGES = ("nginx", "docker.io", "skopeo", "docker-registry", "busybox-static", "postgresql", "redis-server")
 # Copied into a sandbox, whose image has the libraries.
 GUEST_PACKAGES = ("screen",)
-FULL_PACKAGES = ("containernetworking-plugins", "nftables", "iproute2", "gh")
+FULL_PACKAGES = ("containernetworking-plugins", "nftables", "iproute2", "gh", "tini")
 CONDA = ("minio-server=2025.01.20.14.49.07",)
 FULL_CONDA = (
     *(f"kubernetes-{part}=1.34.3" for part in ("server", "node", "client")),
-    *("etcd=3.4.16", "docker-compose=5.5.1", "kubernetes-helm=4.2.0"),
+    *("etcd=3.4.16", "docker-compose=5.5.1", "kubernetes-helm=4.2.0", "coredns=1.8.4"),
 )
 
 

@@ -39,6 +39,11 @@ def add_server_commands(add: Command) -> None:
         )
     up.add_argument("--keep-running", action="store_true", help="on exit, leave running sessions running")
     node = command("node", "serve.node:run", "Run the node alone. It needs root, unless it runs only docker.")
+    node.add_argument(
+        "--in-container",
+        action="store_true",
+        help="keep sandboxes within this privileged container's limits, and restart the node if it dies",
+    )
     command("worker", "serve.worker:run", "Run the background worker and its schedule alone.")
     command("token", "maintenance.access:print_token", "Print a new operator token.")
     login_link = command(

@@ -7,17 +7,17 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from runtimes.drivers import cgroups, systemd_scope
+from runtimes.drivers import cgroups, container, systemd_scope
 
 # Of all sandboxes together. The kernel spreads it over the cores, so on each they weigh as one process does.
 TOTAL_CPU_WEIGHT = os.cpu_count() or 1
 
 
 class CgroupTree:
-    """A scope that systemd delegates, or else a folder at the top of the hierarchy."""
+    """A scope that systemd delegates, or else a folder in the container's cgroup or at the top of the hierarchy."""
 
     def __init__(self, hierarchy: cgroups.Hierarchy, name: str) -> None:
-        self._hierarchy, self._top = hierarchy, f"/{name}"
+        self._hierarchy, self._top = hierarchy, f"{container.cgroup() or ''}/{name}"
         self._scope = (
             systemd_scope.Scope(hierarchy.root, name, TOTAL_CPU_WEIGHT) if hierarchy.under_systemd else None
         )

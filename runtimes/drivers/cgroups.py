@@ -1,6 +1,7 @@
 """A sandbox's control group, on cgroup v1 or v2: its limits, its use, its processes and the freezer."""
 
 import asyncio
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -60,6 +61,10 @@ class Cgroup(ABC):
 
     @abstractmethod
     def memory_limit(self) -> int: ...
+
+    @abstractmethod
+    def limits(self) -> tuple[float, float]:
+        """Its CPUs and its bytes of memory. Either may be infinite."""
 
     @abstractmethod
     def held_bytes(self) -> tuple[int, int]:
@@ -149,6 +154,14 @@ class CgroupV1(Cgroup):
         else:
             _require_no_swap()
 
+    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None:
+        # The kernel refuses more than an ancestor has, and in a container the top has a limit.
+        super().set_cpus(min(cpus, CgroupV1(self._root, "").limits()[0]), period)
+
+    def limits(self) -> tuple[float, float]:
+        quota, period = (int(self._file(f"cpu.cfs_{name}_us").read_text()) for name in ("quota", "period"))
+        return math.inf if quota < 0 else quota / period, self.memory_limit()
+
     def _set_quota(self, quota: int, period: int) -> None:
         # In the order that allows no more CPU between the two writes.
         writes = [("cpu.cfs_quota_us", quota), ("cpu.cfs_period_us", period)]
@@ -196,7 +209,7 @@ class CgroupV1(Cgroup):
         return [self._folder(hierarchy.name) for hierarchy in self._root.iterdir() if hierarchy.is_dir()]
 
 
-def _enable_controllers(folder: Path) -> None:
+def enable_controllers(folder: Path) -> None:
     offered = (folder / "cgroup.controllers").read_text().split()
     # runsc reads the group's cpuset to count its CPUs.
     wanted = [*_V2_CONTROLLERS, *(["cpuset"] if "cpuset" in offered else [])]
@@ -208,7 +221,7 @@ class CgroupV2(Cgroup):
 
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None:
         self._prepare_parent()
-        _enable_controllers(self._folder("").parent)
+        enable_controllers(self._folder("").parent)
         self._folder("").mkdir(exist_ok=True)
         self.set_cpus(cpus)
         self._write("pids.max", tasks)
@@ -219,7 +232,7 @@ class CgroupV2(Cgroup):
             _require_no_swap()
 
     def _prepare_parent(self) -> None:
-        _enable_controllers(self._root)
+        enable_controllers(self._folder("").parent.parent)
         self._folder("").parent.mkdir(exist_ok=True)
 
     def _set_quota(self, quota: int, period: int) -> None:
@@ -233,6 +246,11 @@ class CgroupV2(Cgroup):
 
     def memory_limit(self) -> int:
         return int(self._file("memory.max").read_text())
+
+    def limits(self) -> tuple[float, float]:
+        text = f"{self._file('cpu.max').read_text()} {self._file('memory.max').read_text()}"
+        quota, period, memory = map(float, text.replace("max", "inf").split())
+        return quota / period, memory
 
     def held_bytes(self) -> tuple[int, int]:
         counts = _numbers_in(self._file("memory.stat"))

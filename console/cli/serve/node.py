@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 
 from console.cli.output import say
+from console.cli.serve.container import supervise_node
 from console.common import data_folder, logs
 from runtimes.base.descriptors import NODE_DESCRIPTORS, set_descriptor_limit
 from runtimes.base.errors import Unsupported
@@ -24,6 +25,9 @@ def run(arguments: Namespace) -> None:
     logging.config.dictConfig(logs.configuration())
     logging.captureWarnings(True)
     os.umask(0o022)
+    if arguments.in_container:
+        supervise_node(layout)
+        return
     # Unwinding removes a half-built image; the daemon installs its own handler later.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     address = tls.address_to_listen_on()

@@ -43,6 +43,16 @@ def sources_with_runsc(sources: Sequence[Source], distribution: Distribution) ->
     return list(sources)
 
 
+def fetch_package(folder: Path, progress: Progress) -> Path:
+    """Return the distribution's runsc, unpacked under `folder`."""
+    sources = sources_with_runsc(host_sources(), Distribution.of_host())
+    progress(f"Fetching gVisor (runsc) from {sources[0].suite}")
+    apt = PrivateApt(folder, sources)
+    if (version := newest_usable(apt.versions("runsc"))) is None:
+        raise SetupError(f"{sources[0].suite} has no runsc package that is new enough.")
+    return apt.unpack("runsc", version) / "usr/bin/runsc"
+
+
 class BuildSelector:
     """With `again`, a build is tried even if it has passed on this kernel and image before."""
 
@@ -99,13 +109,8 @@ class BuildSelector:
         return build
 
     def unpack_package(self) -> Build:
-        sources = sources_with_runsc(host_sources(), Distribution.of_host())
-        self._progress(f"Fetching gVisor (runsc) from {sources[0].suite}")
         with self._builds.entries.draft() as scratch:
-            apt = PrivateApt(scratch, sources)
-            if (version := newest_usable(apt.versions("runsc"))) is None:
-                raise SetupError(f"{sources[0].suite} has no runsc package that is new enough.")
-            return self._builds.keep(apt.unpack("runsc", version) / "usr/bin/runsc", self._progress)
+            return self._builds.keep(fetch_package(scratch, self._progress), self._progress)
 
     def _verified(self, build: Build) -> Build:
         image, record_file = ImageStore(self._store).named(DEFAULT_NAME), build.binary.with_name("trial.json")

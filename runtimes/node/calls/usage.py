@@ -1,6 +1,7 @@
 """Calls that say what the host has, and what is on it."""
 
 import asyncio
+import math
 import os
 import shutil
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 from uuid import UUID
 
 from runtimes.base.sizes import MIB, allocated_bytes
+from runtimes.drivers import container
 from runtimes.node.calls.dispatch import Context, handles, handles_in_session
 from runtimes.node.session import Session
 from runtimes.protocol.node import (
@@ -28,9 +30,10 @@ from runtimes.protocol.records import LIVE_PHASES
 
 @handles(GetHost)
 async def get_host(context: Context, request: GetHost) -> Host:
+    cpus, memory_bytes = container.allowance()
     return Host(
-        cores=len(os.sched_getaffinity(0)),
-        memory_mb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB,
+        cores=math.ceil(min(cpus, len(os.sched_getaffinity(0)))),
+        memory_mb=int(min(memory_bytes, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))) // MIB,
         disk_mb=shutil.disk_usage(context.node.folder).total // MIB,
         disk_free_mb=context.node.disk.free_bytes() // MIB,
     )
