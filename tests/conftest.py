@@ -2,6 +2,9 @@ import os
 import signal
 
 import pytest
+from django.db import connection
+
+from sessions.core import locks
 
 pytest.register_assert_rewrite("tests.client", "tests.stack")
 
@@ -41,6 +44,23 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
         items[:] = [item for item in items if not item.get_closest_marker("soak")]
+
+
+@pytest.fixture(autouse=True)
+def _strict_locks(monkeypatch):
+    """The `db` fixture wraps a whole test in one transaction, in which no lock would ever be given up."""
+
+    def held():
+        own = [block for block in connection.atomic_blocks if not block._from_testcase]
+        since = set(connection.savepoint_ids[: len(connection.savepoint_ids) - len(own) + 1]) - {None}
+        return [
+            each
+            for savepoints, each, _ in connection.run_on_commit
+            if isinstance(each, locks._Held) and (own == connection.atomic_blocks or since <= savepoints)
+        ]
+
+    monkeypatch.setattr(locks, "STRICT", True)
+    monkeypatch.setattr(locks, "_held", held)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from console.admin.limit_forms import CapacityForm
 from console.pages import gauges
 from console.pages.base import UserRequest, is_fetch, post_data, render_page
 from sessions.capacity import host_capacity
+from sessions.core import locks
 from sessions.models import Installation
 
 
@@ -18,7 +19,9 @@ def show_queue(request: UserRequest) -> HttpResponse:
     form = CapacityForm(post_data(request), Installation.current(), "capacity", report.defaults)
     if form.is_valid():
         with form.refusals_as_errors():
-            form.save(lambda changes: host_capacity.change_capacity(changes, actor=request.actor))
+            form.save(
+                lambda changes: host_capacity.change_capacity(changes, actor=request.actor), locks.ADMISSION
+            )
             messages.success(request, "Saved the host capacity.")
             return redirect("admin:queue")
     now: dict[str, Any] = {

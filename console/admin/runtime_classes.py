@@ -14,7 +14,7 @@ from console.pages.base import UserRequest, once, post_data, refusals_as_message
 from console.pages.edit_forms import EditForm, Values
 from runtimes.drivers import DRIVERS, with_defaults
 from sessions.catalog import available, runtime_classes
-from sessions.core import access
+from sessions.core import access, locks
 from sessions.core.errors import Unavailable
 from sessions.models import RuntimeClass, Session
 
@@ -101,7 +101,9 @@ def change_class(request: UserRequest, class_name: str) -> HttpResponse:
     if form.is_valid():
         with form.refusals_as_errors():
             change = partial(runtime_classes.change_class, row, force=form.cleaned_data["force"])
-            form.save(lambda changes: change(**form.arguments(changes), actor=request.actor))
+            form.save(
+                lambda changes: change(**form.arguments(changes), actor=request.actor), locks.EVERYTHING
+            )
             messages.success(request, f"Saved {row}.")
             return redirect("admin:classes")
     return render_page(

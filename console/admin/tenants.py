@@ -16,7 +16,7 @@ from console.pages.base import Form, UserRequest, post_data, refusals_as_message
 from console.pages.edit_forms import EditForm, Values
 from sessions.capacity import quotas, usage
 from sessions.catalog import available
-from sessions.core import access
+from sessions.core import access, locks
 from sessions.core.errors import Unavailable
 from sessions.models import Installation, Role, Tenant
 from sessions.people import managers, members, tenants
@@ -134,7 +134,10 @@ def change_quota(request: UserRequest, slug: str) -> HttpResponse:
     form = QuotaForm(post_data(request), tenant, "quota", quotas.default_quota())
     if form.is_valid():
         with form.refusals_as_errors():
-            form.save(lambda changes: tenants.change_tenant(tenant, actor=request.actor, quota=changes))
+            form.save(
+                lambda changes: tenants.change_tenant(tenant, actor=request.actor, quota=changes),
+                locks.PEOPLE,
+            )
             messages.success(request, f"Saved the quota of {tenant}.")
             return _back_to_list(request)
     return _show_list(request, form.status, quota_form=form, edited=tenant)
@@ -144,7 +147,9 @@ def change_default_quota(request: UserRequest) -> HttpResponse:
     form = QuotaForm(post_data(request), Installation.current(), "default_quota", quotas.Quota())
     if form.is_valid():
         with form.refusals_as_errors():
-            form.save(lambda changes: quotas.change_default_quota(changes, actor=request.actor))
+            form.save(
+                lambda changes: quotas.change_default_quota(changes, actor=request.actor), locks.ADMISSION
+            )
             messages.success(request, "Saved the default quota.")
             return _back_to_list(request)
     return _show_list(request, form.status, quota_form=form, edits_default=True)
@@ -155,7 +160,9 @@ def tenant_settings(request: UserRequest, slug: str) -> HttpResponse:
     form = TenantForm(post_data(request), tenant)
     if form.is_valid():
         with form.refusals_as_errors():
-            form.save(lambda changes: tenants.change_tenant(tenant, actor=request.actor, **changes))
+            form.save(
+                lambda changes: tenants.change_tenant(tenant, actor=request.actor, **changes), locks.PEOPLE
+            )
             messages.success(request, f"Saved the settings of {tenant}.")
             return redirect("admin:tenant", slug)
     used = usage.usage_of(tenant)

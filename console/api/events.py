@@ -4,12 +4,14 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from django.db.models import QuerySet
 from ninja import Query, Router, Schema
 from pydantic import Field
 
 from console.api.conventions import Page, Paging, Request, page_of
-from sessions.core import records
+from sessions.core import audit, records
 from sessions.core.access import Can, events_for, session_for
+from sessions.models import Event
 
 router = Router(tags=["Events"])
 
@@ -30,6 +32,10 @@ class EventOut(Schema):
     detail: dict[str, Any]
 
 
+def _page(events: QuerySet[Event], paging: Paging, kind: str | None) -> dict[str, Any]:
+    return page_of(audit.settled(events.filter(kind=kind) if kind else events), paging, order="id")
+
+
 @router.get("/events", response=Page[EventOut])
 def list_events(
     request: Request, paging: Query[Paging], kind: str | None = None, tenant: str | None = None
@@ -38,7 +44,7 @@ def list_events(
     events = events_for(request.auth).select_related("deleted_tenant")
     if tenant:
         events = events.filter(records.of(records.tenant_or_deleted(request.auth, tenant)))
-    return page_of(events.filter(kind=kind) if kind else events, paging, order="id")
+    return _page(events, paging, kind)
 
 
 @router.get("/sessions/{session_id}/events", response=Page[EventOut])
@@ -47,4 +53,4 @@ def list_session_events(
 ) -> dict[str, Any]:
     """Oldest first."""
     events = session_for(request.auth, session_id, need=Can.WATCH).events.select_related("tenant")
-    return page_of(events.filter(kind=kind) if kind else events, paging, order="id")
+    return _page(events, paging, kind)

@@ -146,9 +146,7 @@ class SessionOut(BaseModel):
     storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None
     node: str = Field(description="The node that runs it, or that last had it.")
-    in_bucket: bool = Field(
-        description="Whether its latest state is in the bucket, and outlasts its node."
-    )
+    in_bucket: bool = Field(description="Whether its latest state is in the bucket, and outlasts its node.")
     stored_at: datetime | None = Field(description="The instant that its last state in the bucket shows.")
     store_error: str | None = Field(description="Why its last upload failed, until one succeeds.")
     last_resume: LastResume | None

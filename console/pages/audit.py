@@ -12,7 +12,7 @@ from django.http import HttpResponse, StreamingHttpResponse
 from console.pages import event_kinds
 from console.pages.base import Form, UserRequest, page, paginate, render_page
 from console.pages.csv_export import csv_download
-from sessions.core import access
+from sessions.core import access, audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
 from sessions.models import Event
@@ -53,7 +53,7 @@ def matching(request: UserRequest, events: QuerySet[Event]) -> QuerySet[Event]:
         events = events.filter(at__gte=datetime.combine(requested["since"], time.min, UTC))
     if requested["until"]:
         events = events.filter(at__lte=datetime.combine(requested["until"], time.max, UTC))
-    return events.select_related("deleted_tenant")
+    return audit.settled(events.select_related("deleted_tenant"))
 
 
 def export(

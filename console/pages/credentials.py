@@ -20,7 +20,7 @@ from console.pages.credential_forms import (
 from console.pages.denials import missing_rule
 from runtimes.base import request_rules
 from runtimes.protocol.leases import Rule
-from sessions.core import access
+from sessions.core import access, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden
 from sessions.egress import credentials, egress_rules, preset_credentials, presets, probes, renewal
@@ -172,7 +172,10 @@ def change_credential(request: UserRequest, slug: str, username: str, name: str)
     form = ChangeCredentialForm(post_data(request), credential, may_share=access.manages(actor, tenant))
     if form.is_valid():
         with form.refusals_as_errors():
-            changed = form.save(lambda changes: credentials.store_changes(credential, actor=actor, **changes))
+            changed = form.save(
+                lambda changes: credentials.store_changes(credential, actor=actor, **changes),
+                locks.tenant(tenant.pk),
+            )
             _report(request, renewal.renew_if_due(changed), f"Saved {changed}.")
             return redirect("credentials", slug)
     return render_page(

@@ -15,6 +15,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from console.pages.base import Form
+from sessions.core import locks
 from sessions.core.errors import Conflict, NotFound
 
 Values = dict[str, Any]
@@ -119,6 +120,10 @@ class EditForm(Form, Generic[Edited]):
         return {name: value for name, value in merged.items() if value != stored[name]}
 
     @transaction.atomic
-    def save(self, write: Callable[[Values], Result]) -> Result:
-        """`write` gets the changes. It runs in a transaction, and so must not call the node."""
+    def save(self, write: Callable[[Values], Result], *needed: locks.Lock) -> Result:
+        """`write` gets the changes. It runs in a transaction, and so must not call the node.
+
+        `needed` are the locks that it takes first, so that nothing changes between the merge and the write.
+        """
+        locks.hold(*needed)
         return write(self.changes())

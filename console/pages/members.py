@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 from console.api.invitations import link_for
 from console.pages.base import Form, UserRequest, once, page, post_data, refusals_as_messages, render_page
 from console.pages.member_forms import RoleForm
-from sessions.core import access
+from sessions.core import access, locks
 from sessions.models import Member, Role, Session, Tenant
 from sessions.people import invitations, managers, members, transfers
 
@@ -135,7 +135,8 @@ def change_role(request: UserRequest, slug: str, username: str) -> HttpResponse:
             member = form.save(
                 lambda changes: members.change_role(
                     member, changes.get("role", member.role), actor=request.actor
-                )
+                ),
+                locks.PEOPLE,
             )
             messages.success(request, f"{member.user.name} is now a {member.role}.")
             return redirect("members", slug)

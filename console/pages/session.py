@@ -21,7 +21,7 @@ from console.pages.base import (
 from console.pages.session_egress import egress_summary
 from console.pages.session_forms import SettingsForm
 from console.pages.session_status import SessionStatus, get_statuses
-from sessions.core import access
+from sessions.core import access, audit
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict, Invalid
 from sessions.lifecycle import managing, operations, resizing
@@ -146,7 +146,10 @@ def session_settings(request: UserRequest, session_id: str) -> HttpResponse:
     if form.is_valid():
         with form.refusals_as_errors():
             with resizing.applying(session, actor=request.actor):
-                form.save(lambda changes: resizing.store_changes(session, actor=request.actor, **changes))
+                form.save(
+                    lambda changes: resizing.store_changes(session, actor=request.actor, **changes),
+                    *resizing.locks_for(session, resizes=True),
+                )
             messages.success(request, "Saved.")
             return redirect("session-settings", session.id)
     return render_tab(request, get_status(session), "sessions/settings.html", status=form.status, form=form)
@@ -156,7 +159,9 @@ def session_settings(request: UserRequest, session_id: str) -> HttpResponse:
 def events(request: UserRequest, session_id: str) -> HttpResponse:
     session_status = get_status(session_for(request.actor, session_id, need=Can.WATCH))
     rows = paginate(
-        request, access.events_for(request.actor).filter(session=session_status.session), order="-id"
+        request,
+        audit.settled(access.events_for(request.actor).filter(session=session_status.session)),
+        order="-id",
     )
     return render_tab(
         request, session_status, "sessions/events.html", live_part="parts/events.html", rows=rows

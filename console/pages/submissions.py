@@ -16,7 +16,7 @@ from typing import Any
 
 from cryptography.fernet import Fernet
 from django.conf import settings
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
@@ -43,7 +43,6 @@ class Submission:
         self._row = FormSubmission.objects.filter(digest=self._digest)
         self.login_cookie = request.COOKIES.get(settings.SESSION_COOKIE_NAME)
 
-    @transaction.atomic
     def claim(self) -> bool:
         """Whether this request is the first."""
         now = timezone.now()

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import transaction
 
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
 from sessions.models import Installation, Tenant
@@ -75,7 +75,8 @@ def quota_of(tenant: Tenant, installation: Installation | None = None) -> Quota:
 def change_default_quota(changes: Changes, *, actor: Actor) -> Quota:
     """It applies at once to every field that a tenant has not been given a value of its own for."""
     access.require_operator(actor)
-    installation = Installation.locked()
+    locks.hold(locks.ADMISSION)
+    installation = Installation.current()
     if (changed := merged(installation.default_quota, changes, "")) != installation.default_quota:
         installation.default_quota = changed
         installation.save(update_fields=["default_quota"])

@@ -12,12 +12,14 @@ from django.db.models import BigIntegerField, Expression, Func, Max, QuerySet
 from django.utils import timezone
 
 from sessions.capacity import usage
-from sessions.core import access, records
+from sessions.core import access, locks, records
 from sessions.core.actors import Actor
 from sessions.models import DeletedTenant, Tenant, UsageInterval, UsageSample
 
 PERIOD = timedelta(minutes=5)
 KEPT_FOR = timedelta(days=400)
+DELETED_AT_ONCE = 5000
+_HISTORY = locks.named("usage history")
 SAMPLED = ("running", "queued", "sessions", "cpus", "memory_mb", "storage_mb")
 # Each with the level that it sums over time, or is the highest of.
 TOTALS = {
@@ -95,6 +97,7 @@ def take_sample() -> None:
     if missing.exists():
         usages = usage.usage_by_tenant()
         with transaction.atomic():
+            locks.hold(_HISTORY)
             keys = missing.values_list("pk", flat=True)
             UsageSample.objects.bulk_create(_sample(key, at, usages[key]) for key in keys)
 
@@ -120,12 +123,16 @@ def _steps(intervals: list[UsageInterval]) -> Iterator[tuple[datetime, datetime,
 @transaction.atomic
 def add_intervals(unstored: Sequence[UsageInterval] = ()) -> None:
     """Add these and the stored intervals to the samples, and forget them."""
-    by_tenant = defaultdict(list)
-    for interval in (*UsageInterval.objects.all(), *unstored):
+    locks.hold(_HISTORY)
+    closed, by_tenant = UsageInterval.objects.in_bulk(), defaultdict(list)
+    for interval in (*closed.values(), *unstored):
         by_tenant[interval.tenant_id].append(interval)
     if not by_tenant:
         return
-    UsageInterval.objects.all().delete()
+    # Only these, since more may have been stored meanwhile.
+    ids = list(closed)
+    for start in range(0, len(ids), DELETED_AT_ONCE):
+        UsageInterval.objects.filter(pk__in=ids[start : start + DELETED_AT_ONCE]).delete()
     since = _period_of(min(each.began for intervals in by_tenant.values() for each in intervals))
     stored = UsageSample.objects.filter(tenant__in=by_tenant, at__gte=since)
     samples = {(each.tenant_id, each.at): each for each in stored}

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from runtimes.drivers import DRIVERS, with_defaults
 from runtimes.protocol.specs import Options
 from sessions.catalog import available
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid
 from sessions.core.idempotency import Once, without_key
@@ -76,6 +76,7 @@ def create_class(
     }
 
     def create() -> RuntimeClass:
+        locks.hold(locks.named("runtime classes"))
         defined = available.defined_classes()
         if name in defined or name in DRIVERS:
             raise Conflict("name_taken", f"The name {name} belongs to a runtime class or a driver already.")
@@ -98,6 +99,7 @@ def change_class(
     actor: Actor,
 ) -> RuntimeClass:
     """New options, or a withdrawal of root, cost its sessions their memory, so they need `force`."""
+    locks.hold(locks.EVERYTHING)
     # Read again inside the transaction, or saving it would undo a change made meanwhile.
     row = class_for(actor, row.name)
     before = with_defaults(row.driver, row.options)
@@ -125,6 +127,7 @@ def change_class(
 @transaction.atomic
 def delete_class(row: RuntimeClass, *, actor: Actor) -> None:
     access.require_operator(actor)
+    locks.hold(locks.EVERYTHING)
     if row.name in settings.RUNTIMES:
         raise Conflict("runtime_class_built_in", "A driver's built-in class cannot be deleted.")
     if count := sessions_in(row.name).count():

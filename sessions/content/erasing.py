@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from runtimes.base.pinning import try_lock_for_erasing
 from sessions.content import blobs
+from sessions.core import locks
 from sessions.models import Artifact, Blob, Transfer, UploadedFile
 
 AT_ONCE = 128
@@ -31,7 +32,7 @@ _IN_NO_TRANSFER = ~Exists(Transfer.blobs.through.objects.filter(blob=OuterRef("p
 
 
 def mark_unused(candidates: QuerySet[Blob]) -> None:
-    """Call it in the transaction that takes away a reference to them."""
+    """Call it in the transaction that takes away a reference to them, with their tenant's lock."""
     candidates.filter(_UNREFERENCED).update(unused=True)
 
 
@@ -46,11 +47,13 @@ def release(tenant_id: int, digests: set[str]) -> None:
 
 def find_unused() -> None:
     """For the content of a deleted tenant, and what an earlier release had yet to erase."""
-    found = list(
-        Blob.objects.filter(_UNREFERENCED, _IN_NO_TRANSFER, unused=False).values_list("pk", flat=True)
-    )
+    unmarked = Blob.objects.filter(_UNREFERENCED, _IN_NO_TRANSFER, unused=False)
+    found = list(unmarked.order_by("tenant_id").values_list("pk", "tenant_id"))
     for start in range(0, len(found), AT_ONCE):
-        mark_unused(Blob.objects.filter(pk__in=found[start : start + AT_ONCE]))
+        tenants = dict(found[start : start + AT_ONCE])
+        with transaction.atomic():
+            locks.hold(*map(locks.tenant, tenants.values()))
+            mark_unused(Blob.objects.filter(pk__in=tenants))
 
 
 def erase_unused(tenant_id: int | None = None, seconds: float = math.inf) -> None:
@@ -73,6 +76,7 @@ def _erase_some(scope: QuerySet[Blob]) -> bool:
     with transaction.atomic(), try_lock_for_erasing(settings.LAYOUT) as free:
         if not free:
             return False
+        locks.hold(*(locks.tenant(blob.tenant_id) for blob in candidates))
         claimed = list(erasable.filter(pk__in=[blob.pk for blob in candidates]))
         claim = {"erasing_until": timezone.now() + CLAIMED_FOR}
         Blob.objects.filter(pk__in=[blob.pk for blob in claimed]).update(**claim)

@@ -20,6 +20,7 @@ from django.utils import timezone
 from runtimes.base.sizes import MIB
 from sessions.capacity import storage
 from sessions.content import blobs, erasing
+from sessions.core import locks
 from sessions.core.errors import TooMany, Unavailable
 from sessions.models import Blob, Tenant, Transfer
 
@@ -66,14 +67,18 @@ def _row(transfer: Transfer) -> QuerySet[Transfer]:
 
 
 def require_alive(transfer: Transfer) -> None:
+    """It stays so, and the tenant's other content stays as it is, until the transaction ends."""
+    locks.hold(locks.tenant(transfer.tenant_id))
     if not _row(transfer).exists():
         raise Unavailable("storage_unavailable", "The server stalled, so nothing was stored. Try again.")
 
 
 def _abandon(transfers: QuerySet[Transfer]) -> bool:
-    if not transfers.exists():
+    if not (tenants := dict(transfers.values_list("pk", "tenant_id"))):
         return False
+    transfers = transfers.filter(pk__in=tenants)
     with transaction.atomic():
+        locks.hold(*map(locks.tenant, tenants.values()))
         erasing.mark_unused(Blob.objects.filter(transfers__in=transfers))
         transfers.delete()
     return True
@@ -85,7 +90,7 @@ def abandon_lapsed() -> bool:
 
 
 def reading(tenant_id: int, digests: Iterable[str]) -> Transfer:
-    """Keeps them until `stop_renewing`. Call it in a transaction that has seen rows refer to them."""
+    """Keeps them until `stop_renewing`. Call it with the tenant's lock, having seen rows refer to them."""
     transfer, waiting = _begin(tenant_id), iter(digests)
     while batch := list(islice(waiting, AT_ONCE)):
         transfer.blobs.add(*Blob.objects.filter(tenant_id=tenant_id, sha256__in=batch))
@@ -134,8 +139,9 @@ def store(transfer: Transfer, contents: Iterable[blobs.Content]) -> None:
                 _add_rows(transfer, sizes, unused=True)
 
 
+@transaction.atomic
 def _add_rows(transfer: Transfer, sizes: dict[str, int], *, unused: bool) -> None:
-    tenant_id = transfer.tenant_id
+    locks.hold(locks.tenant(tenant_id := transfer.tenant_id))
     rows = [Blob(tenant_id=tenant_id, sha256=key, size=size, unused=unused) for key, size in sizes.items()]
     Blob.objects.bulk_create(rows, ignore_conflicts=True)
 

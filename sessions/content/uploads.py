@@ -21,7 +21,7 @@ from runtimes.base import disk_space
 from runtimes.terminal.safe_text import safe_text
 from sessions.capacity import storage
 from sessions.content import blobs, erasing, transfers
-from sessions.core import access, audit
+from sessions.core import access, audit, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, NotFound, OutOfSpace, Unavailable
 from sessions.core.idempotency import Once, without_key
@@ -270,7 +270,8 @@ def delete(upload: Upload, *, actor: Actor) -> None:
 
 @transaction.atomic
 def _forget(upload: Upload, actor: Actor) -> None:
-    if not Upload.objects.select_for_update().filter(pk=upload.pk).exists():
+    locks.hold(locks.tenant(upload.tenant_id))
+    if not Upload.objects.filter(pk=upload.pk).exists():
         raise access.not_found("upload")
     unstarted = Q(state=Session.State.STARTING) | Q(generation=0, state__in=Session.ASLEEP)
     if upload.sessions.filter(unstarted).exists():

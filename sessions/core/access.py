@@ -8,7 +8,7 @@ import uuid
 
 from django.db.models import Q, QuerySet
 
-from sessions.core import slots
+from sessions.core import locks, slots
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, NotFound, Refusal
 from sessions.core.lookups import Lookup
@@ -217,9 +217,10 @@ def require_raw_exports(session: Session) -> None:
         )
 
 
-def lock_tenant(tenant: Tenant) -> Tenant:
+def lock_tenant(tenant: Tenant, *, shared: bool = False) -> Tenant:
     """The tenant as it now stands, held until the transaction ends so that counts within it stay true."""
-    if current := Tenant.objects.select_for_update().filter(pk=tenant.pk).first():
+    locks.hold(locks.tenant(tenant.pk, shared=shared))
+    if current := Tenant.objects.filter(pk=tenant.pk).first():
         return current
     raise not_found("tenant")
 

@@ -1,14 +1,33 @@
-"""The audit trail. Call `record` inside the transaction that makes the change."""
+"""The audit trail. Call `record` inside the transaction that makes the change.
+
+On PostgreSQL an event can commit after one with a higher id. So whatever remembers an id, to go on from it
+later, must read through `settled`.
+"""
 
 import contextvars
 import logging
+import time
+from functools import partial
 from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
+from django.db.models import QuerySet
 
-from sessions.core import sql
+from sessions.core import slots, sql
 from sessions.core.actors import Actor
+from sessions.core.errors import Unavailable
 from sessions.models import Event, Session, Tenant
+
+SETTLE_SECONDS, FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 30, 0.002, 0.05
+REVOCATIONS_LOCK = 0x53544B03
+
+# A transaction has this lock from before it is given an id until after it has committed.
+_WRITERS = """SELECT virtualtransaction FROM pg_locks
+WHERE relation = 'sandboxes_event'::regclass AND mode = 'RowExclusiveLock' AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND pid <> pg_backend_pid()"""
+_RENUMBER = """UPDATE sandboxes_event SET id = DEFAULT
+WHERE id = %(id)s AND EXISTS (SELECT FROM sandboxes_event WHERE revokes AND id > %(id)s) RETURNING id"""
 
 logger = logging.getLogger(__name__)
 
@@ -60,5 +79,42 @@ def _log(event: Event) -> None:
     logger.info("audit", extra={"fields": fields | details})
 
 
+def settled(events: QuerySet[Event]) -> QuerySet[Event]:
+    """Those up to the newest that has committed, once no earlier one can still appear. No writer waits."""
+    if connection.vendor == "sqlite":
+        return events
+    # First, so that whoever has a lower id is among the writers, or has finished.
+    newest = sql.rows("SELECT MAX(id) FROM sandboxes_event")[0][0] or 0
+    writers, pause = set(sql.rows(_WRITERS)), FIRST_POLL_SECONDS
+    deadline = time.monotonic() + SETTLE_SECONDS
+    while writers:
+        if time.monotonic() > deadline or slots.client_gone():
+            raise Unavailable(
+                "audit_busy", "An earlier event is still being recorded. Try again in a moment."
+            )
+        slots.pause(pause)
+        pause = min(2 * pause, LONGEST_POLL_SECONDS)
+        writers.intersection_update(sql.rows(_WRITERS))
+    return events.filter(id__lte=newest)
+
+
+def mark_as_revocation(event: Event) -> None:
+    if connection.vendor == "sqlite":
+        Event.objects.filter(pk=event.pk).update(revokes=True)
+    else:
+        connection.before_commit(partial(_mark_as_latest, event))  # type: ignore[attr-defined]
+
+
+def _mark_as_latest(event: Event) -> None:
+    """Revocations commit one at a time, and one that has been overtaken takes a new id."""
+    with connection.cursor() as cursor:
+        # Foreign keys first, so that it waits for nothing while it holds the lock.
+        cursor.execute(f"SET CONSTRAINTS ALL IMMEDIATE; SELECT pg_advisory_xact_lock({REVOCATIONS_LOCK})")
+    for (new_id,) in sql.rows(_RENUMBER, id=event.pk):
+        event.pk = new_id
+    Event.objects.filter(pk=event.pk).update(revokes=True)
+
+
 def latest_revocation() -> int:
+    """It rises with each one that commits."""
     return sql.rows("SELECT MAX(id) FROM sandboxes_event WHERE revokes")[0][0] or 0

@@ -36,7 +36,8 @@ def atomically(work: Callable[[], Outcome]) -> Outcome:
     It may run on another thread, and again after a rollback. So it must change nothing but the database.
     Nor may it announce a hook, whose receivers would hold up the next writes.
     """
-    if connection.in_atomic_block:
+    # PostgreSQL shares its syncs by itself, and there one write that waits would hold up the rest.
+    if connection.in_atomic_block or connection.vendor == "postgresql":
         return transaction.atomic(work)()
     write = _Write(work)
     with _lock:

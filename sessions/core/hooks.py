@@ -6,6 +6,7 @@ If the process dies in between, the reconciler's next pass does the same work.
 from django.db import transaction
 from django.dispatch import Signal
 
+from sessions.core import audit
 from sessions.models import Event
 
 authority_changed = Signal()
@@ -15,10 +16,9 @@ room_changed = Signal()
 def announce_authority(cause: Event) -> None:
     """Someone's rights have changed, so leases and open streams must be checked again.
 
-    Call it in the transaction that recorded `cause`. Other processes poll for the latest such event, and
-    would miss one that was marked after a later one.
+    Call it in the transaction that recorded `cause`. Other processes poll for the latest such event.
     """
-    Event.objects.filter(pk=cause.pk).update(revokes=True)
+    audit.mark_as_revocation(cause)
     transaction.on_commit(lambda: authority_changed.send(None), robust=True)
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 from django.db import models, transaction
 from django.utils import timezone
 
+from sessions.core import locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid
 from sessions.models.idempotency import FormSubmission, IdempotentRequest
@@ -26,6 +27,11 @@ class Once:
         self._identity = {"user": actor.user, "scope": str(actor.only_tenant_id or ""), "key": key}
         self._fingerprint = fingerprint
         self._active = bool(key)
+
+    def hold(self, *more: locks.Lock) -> None:
+        """For a transaction that needs locks before `make`. The key's own comes first."""
+        key = [locks.request(ascii(list(self._identity.values())))] if self._active else []
+        locks.hold(*key, *more)
 
     def is_repeat(self) -> bool:
         """Whether the key has been used, whatever the fingerprint."""
@@ -57,6 +63,7 @@ class Once:
             return self.make_in_transaction(model, create)
 
     def make_in_transaction(self, model: type[Made], create: Callable[[], Made]) -> tuple[Made, bool]:
+        self.hold()
         if earlier := self.earlier(model):
             return earlier, False
         made = create()

@@ -4,11 +4,12 @@ SQLite runs one write transaction at a time, so there these cost nothing. On Pos
 by side, and each statement sees whatever has been committed by then. So:
 
 1. One conditional update needs no lock, and neither does an insert that depends on nothing that was read.
+   `filter(...).delete()` is not conditional if other rows can refer to these: Django reads them first.
 2. Otherwise `hold` what the change concerns, and only then read it. An object from before may be out of date.
 3. Take locks in the order of `Kind`, several of one kind in one call, and the exclusive one before the shared
    one. Asking again for a lock that is held is free, so the outermost function names all that it will need.
 4. An UPDATE or a DELETE locks its rows too. Hold a row's lock before changing it together with another row.
-   What belongs to a session, such as its grants and checkpoints, is under the session's lock.
+   A session's grants and checkpoints are under its tenant's lock, or under that shared and its own.
 5. Call no node, bucket or other server while holding one. Use `transaction.on_commit`.
 
 A row that the transaction has made itself may be locked at any time, since no other can see it.
@@ -19,6 +20,9 @@ import enum
 import hashlib
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -35,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 class Kind(enum.IntEnum):
-    # An idempotency key.
+    # What makes two requests the same one, such as an idempotency key.
     REQUEST = enum.auto()
     # For an operator's rare change that reaches everywhere. Every later kind holds it shared.
     EVERYTHING = enum.auto()
@@ -52,8 +56,6 @@ class Kind(enum.IntEnum):
     STORED = enum.auto()
     NAMED = enum.auto()
     NODE = enum.auto()
-    # Shared to read leases. `hooks.announce_authority` takes it as its transaction commits.
-    AUTHORITY = enum.auto()
 
 
 class Lock(NamedTuple):
@@ -65,7 +67,6 @@ class Lock(NamedTuple):
 EVERYTHING, PEOPLE, ADMISSION = Lock(Kind.EVERYTHING), Lock(Kind.PEOPLE), Lock(Kind.ADMISSION)
 # Enough to seal and unseal, as is any later lock: the vault's key is rotated under EVERYTHING.
 VAULT = Lock(Kind.EVERYTHING, shared=True)
-AUTHORITY = Lock(Kind.AUTHORITY, shared=True)
 
 # Their own rows, so that an UPDATE takes the same lock, and any number can be held.
 # NO KEY lets others go on inserting rows that refer to them.
@@ -79,8 +80,8 @@ def request(key: str) -> Lock:
     return Lock(Kind.REQUEST, key)
 
 
-def person(user_id: int) -> Lock:
-    return Lock(Kind.PERSON, str(user_id))
+def person(user_id: int, *, shared: bool = False) -> Lock:
+    return Lock(Kind.PERSON, str(user_id), shared)
 
 
 def tenant(tenant_id: int, *, shared: bool = False) -> Lock:
@@ -105,7 +106,8 @@ def node(name: str) -> Lock:
     return Lock(Kind.NODE, name)
 
 
-class _Held(NamedTuple):
+@dataclass(frozen=True)
+class _Held:
     """Kept among the callbacks for the commit, which Django drops just when PostgreSQL drops the locks."""
 
     locks: frozenset[Lock]
@@ -117,12 +119,12 @@ class _Held(NamedTuple):
 
 
 def _held() -> list[_Held]:
-    return [callback for _, callback, _ in connection.run_on_commit if isinstance(callback, _Held)]
+    return [entry[1] for entry in connection.run_on_commit if isinstance(entry[1], _Held)]
 
 
-def is_held(lock: Lock) -> bool:
+def _is_among(lock: Lock, held: list[_Held]) -> bool:
     enough = {lock, lock._replace(shared=False), EVERYTHING}
-    return any(not enough.isdisjoint(held.locks) for held in _held())
+    return any(not enough.isdisjoint(each.locks) for each in held)
 
 
 def hold(*locks: Lock) -> None:
@@ -132,20 +134,29 @@ def hold(*locks: Lock) -> None:
     if connection.vendor == "sqlite" and not STRICT:
         return
     implied = [VAULT] if any(lock.kind > Kind.EVERYTHING for lock in locks) else []
-    if not (wanted := sorted(lock for lock in {*locks, *implied} if not is_held(lock))):
+    held = _held()
+    if not (wanted := sorted(lock for lock in {*locks, *implied} if not _is_among(lock, held))):
         return
-    last = max((held.last for held in _held() if held.last), default=None)
+    last = max((each.last for each in held if each.last), default=None)
     if last and wanted[0][:2] <= last[:2]:
-        report(f"{wanted[0]} is wanted after {last}, which could deadlock.")
+        misuse = f"{wanted[0]} is wanted after {last}, which could deadlock."
+        if STRICT:
+            raise RuntimeError(misuse)
+        log.warning(misuse, stack_info=True)
     if connection.vendor == "postgresql":
         _take(wanted)
     transaction.on_commit(_Held(frozenset(wanted), wanted[-1]))
 
 
-def report(misuse: str) -> None:
-    if STRICT:
-        raise RuntimeError(misuse)
-    log.warning(misuse, stack_info=True)
+@contextmanager
+def snapshot() -> Iterator[None]:
+    """A transaction that only reads, in which every statement sees the same instant. It may unseal."""
+    with transaction.atomic():
+        if connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        hold(VAULT)
+        yield
 
 
 def _take(locks: list[Lock]) -> None:
@@ -167,7 +178,7 @@ def _take(locks: list[Lock]) -> None:
 @receiver(post_save, sender=Tenant)
 @receiver(post_save, sender=Session)
 @receiver(post_save, sender=Node)
-def _note_new_row(sender: type, instance: Any, created: bool, **signal_arguments: Any) -> None:
+def _note_new_row(sender: Any, instance: Any, created: bool, **signal_arguments: Any) -> None:
     if created and connection.in_atomic_block:
         lock_of: Any = {User: person, Tenant: tenant, Session: session, Node: node}[sender]
         transaction.on_commit(_Held(frozenset([lock_of(instance.pk)]), None))

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from runtimes.protocol.events import CredentialUsed
 from runtimes.protocol.leases import Rule
-from sessions.core import access, audit, hooks, vault
+from sessions.core import access, audit, hooks, locks, vault
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
 from sessions.core.fields import assign
@@ -139,9 +139,10 @@ def _require_may_change(actor: Actor, credential: Credential) -> None:
 def store_changes(credential: Credential, *, actor: Actor, **given: Any) -> Credential:
     """The part of `change_credential` that a transaction may hold: it fetches no token."""
     fields, options, new_secrets = _checked(credential.kind, given)
-    credential = credential_for(
-        actor, access.lock_tenant(credential.tenant), credential.name, owner=credential.owner.name
-    )
+    tenant = access.lock_tenant(credential.tenant)
+    # A renewal is claimed under no lock but the row's, and saving the row must not undo that claim.
+    list(tenant.credentials.filter(name=credential.name).select_for_update(no_key=True).only("pk"))
+    credential = credential_for(actor, tenant, credential.name, owner=credential.owner.name)
     _require_may_change(actor, credential)
     edited = {
         name: value for name, value in options.items() if credential.options.get(name) != (value or None)
@@ -203,6 +204,7 @@ def _save(credential: Credential, secrets: dict[str, str], actor: Actor) -> None
 @transaction.atomic
 def revoke_credential(credential: Credential, *, actor: Actor) -> None:
     """Erase it. Connections that have carried it are closed, and no session wakes with it."""
+    locks.hold(locks.tenant(credential.tenant_id))
     if not may_revoke(actor, credential):
         raise Forbidden("owner_required", "Only its owner or a manager may revoke this credential.")
     _record("credential_revoked", credential, actor)
@@ -245,7 +247,10 @@ def _require_protected_hosts(credential: Credential) -> None:
 
 def record_use(session: Session, event: CredentialUsed, at: datetime) -> None:
     """Take in an entry of the node's journal."""
-    Credential.objects.filter(pk=event.credential_id).update(last_used_at=at)
+    row = Credential.objects.filter(pk=event.credential_id)
+    # It never waits, or two nodes' journals could deadlock over two credentials.
+    if row.select_for_update(no_key=True, skip_locked=True).only("pk"):
+        row.update(last_used_at=at)
     event_detail = {name: value for name, value in structs.asdict(event).items() if value is not None}
     del event_detail["credential_id"]
     audit.record("credential_used", session, actor=SYSTEM, **event_detail)

@@ -15,7 +15,7 @@ from runtimes.base.request_rules import RequestLine
 from runtimes.gateway import addresses
 from runtimes.protocol.events import EgressDenied
 from runtimes.protocol.leases import Rule
-from sessions.core import access, audit, hooks, vault
+from sessions.core import access, audit, hooks, locks, vault
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -196,6 +196,7 @@ def add_rule(
 @transaction.atomic
 def remove_rule(rule: EgressRule, *, actor: Actor) -> None:
     """Connections that only this rule allowed are closed."""
+    locks.hold(locks.tenant(rule.tenant_id))
     access.require_manager(actor, rule.tenant)
     if rule.private:
         require_operator(actor, "remove")

@@ -12,7 +12,7 @@ from django.utils import timezone
 from runtimes.base.hosts import covers, in_url
 from runtimes.gateway import probe as gateway
 from runtimes.protocol.leases import Denied, Lease
-from sessions.core import access, audit, slots
+from sessions.core import access, audit, locks, slots
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
 from sessions.egress import egress_rules, leases, renewal
@@ -157,7 +157,7 @@ def _with_new_token(credential: Credential) -> Credential:
 def _send(credential: Credential, probe: Probe) -> Outcome:
     to, tls = place_of(probe.host)
     placeholder = f"stockade_{uuid4().hex}"
-    with transaction.atomic():
+    with locks.snapshot():
         # Read again, or a secret that was replaced along with its hosts could go to the old ones.
         if (current := Credential.objects.filter(pk=credential.pk).first()) is None:
             raise access.not_found("credential")

@@ -12,7 +12,7 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from runtimes.gateway import fetch
-from sessions.core import audit, vault
+from sessions.core import audit, locks, vault
 from sessions.core.actors import SYSTEM
 from sessions.egress import grants, leases
 from sessions.egress.kinds import kind_of
@@ -117,7 +117,7 @@ def _renew(claimed: Credential) -> None:
     outcome: Token | RenewalFailed
     try:
         # Read again, now that the claim is ours: the renewal before may have rotated the refresh token.
-        with transaction.atomic():
+        with locks.snapshot():
             if (credential := row.select_related("tenant").first()) is None:
                 return
             secrets = vault.unseal(credential)
@@ -128,6 +128,7 @@ def _renew(claimed: Credential) -> None:
         outcome = RenewalFailed(str(refusal))
     assert credential
     with transaction.atomic():
+        locks.hold(locks.tenant(credential.tenant_id, shared=True))
         row.update(renewing_until=None)
         if (current := row.first()) is None:
             return

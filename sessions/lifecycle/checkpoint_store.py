@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from runtimes.base.pinning import try_lock_for_erasing
 from runtimes.protocol.checkpoints import EraseCheckpoint, NotTaken, TakeCheckpoint, Taken
-from sessions.core import audit, idempotency
+from sessions.core import audit, idempotency, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Refusal, SnapshotFailed
 from sessions.models import Checkpoint, Session
@@ -59,6 +59,7 @@ def unsaved(error: str, holders: list[Any]) -> SnapshotFailed:
 def record_taken(checkpoint: Checkpoint, taken: Taken, *, actor: Actor) -> None:
     # From the node, since the session may have restarted since the row was made.
     runtime = {name: getattr(taken.spec, name) for name in checkpoint.runtime}
+    locks.hold(locks.session(checkpoint.session_id))
     rows = Checkpoint.objects.filter(pk=checkpoint.pk)
     won = rows.filter(state=State.TAKING).update(
         state=State.READY,
@@ -92,6 +93,7 @@ def complete(checkpoint: Checkpoint, *, actor: Actor) -> None:
 @transaction.atomic
 def abandon(checkpoint: Checkpoint, error: str, *, actor: Actor) -> bool:
     """Forget one that is not complete, so that a retry works. Whatever the node has of it is collected."""
+    locks.hold(locks.session(checkpoint.session_id))
     if not Checkpoint.objects.filter(pk=checkpoint.pk, state=State.TAKING).delete()[0]:
         return False
     idempotency.forget_keys_of(checkpoint)
@@ -106,8 +108,8 @@ def abandon(checkpoint: Checkpoint, error: str, *, actor: Actor) -> bool:
 def hide(checkpoints: QuerySet[Checkpoint], *, actor: Actor, **detail: Any) -> None:
     """Delete them, as far as users can tell. Their bytes stay for as long as something needs them."""
     for checkpoint in checkpoints.filter(deleted_at=None).select_related("session"):
-        Checkpoint.objects.filter(pk=checkpoint.pk).update(deleted_at=timezone.now())
-        if checkpoint.state == State.READY and checkpoint.kind in Checkpoint.LISTED:
+        won = Checkpoint.objects.filter(pk=checkpoint.pk, deleted_at=None).update(deleted_at=timezone.now())
+        if won and checkpoint.state == State.READY and checkpoint.kind in Checkpoint.LISTED:
             _record("checkpoint_deleted", checkpoint, actor, **detail)
 
 
@@ -126,6 +128,7 @@ def _record(kind: str, checkpoint: Checkpoint, actor: Actor, **detail: Any) -> N
 
 def require_stored(checkpoint: Checkpoint) -> None:
     """In the transaction that makes something need it. From then on it is not erased."""
+    locks.hold(locks.tenant(checkpoint.tenant_id, shared=True))
     if not Checkpoint.objects.filter(pk=checkpoint.pk, state=State.READY).exists():
         raise Conflict("checkpoint_deleted", "The checkpoint has just been deleted.")
 
@@ -134,11 +137,12 @@ def erase_unneeded(among: QuerySet[Checkpoint]) -> None:
     """If the node is away, the worker tries again."""
     unclaimed = ~Q(kind__in=Checkpoint.LISTED) & Q(created_at__lt=timezone.now() - CLAIMED_WITHIN)
     unneeded = among.filter(Q(deleted_at__isnull=False) | unclaimed, state=State.READY).exclude(_NEEDED)
-    if unneeded.exists():
+    if tenants := set(unneeded.values_list("tenant", flat=True)):
         # A backup that has read the database has yet to copy them.
         with transaction.atomic(), try_lock_for_erasing(settings.LAYOUT) as free:
             if free:
-                unneeded.update(state=State.ERASING)
+                locks.hold(*map(locks.tenant, tenants))
+                unneeded.filter(tenant__in=tenants).update(state=State.ERASING)
     for checkpoint in among.filter(state=State.ERASING):
         with suppress(Refusal):
             node_named(checkpoint.node_id).call(EraseCheckpoint(checkpoint.id), NODE_SECONDS)

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from sessions import admission
 from sessions.capacity import storage
 from sessions.catalog import available
-from sessions.core import access, validation
+from sessions.core import access, locks, validation
 from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Forbidden, TooMany
@@ -60,6 +60,7 @@ def files_only_reasons(found: list[Checkpoint]) -> dict[uuid.UUID, str]:
 
 def require_savable(session: Session, *, memory: bool) -> None:
     """In the transaction that records a checkpoint of it."""
+    locks.hold(locks.tenant(session.tenant_id, shared=True), locks.session(session.pk))
     reload(session)
     operations.require_not_ended(session)
     operations.require_not_quarantined(session)

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from sessions import admission
 from sessions.capacity import quotas
-from sessions.core import audit, slots, validation
+from sessions.core import audit, locks, slots, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -58,6 +58,7 @@ def fork_session(
         )
 
         def create_all() -> Session:
+            locks.hold(locks.tenant(session.tenant_id, shared=True))
             reload(session)
             inherited = grants.inheritable(session, actor=actor) if credentials is None else None
             made = [create(key, inherited) for key in _ids(uuid.uuid4(), count)]

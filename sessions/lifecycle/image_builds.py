@@ -5,7 +5,7 @@ from contextlib import suppress
 from django.db import transaction
 
 from runtimes.protocol.images import AdvanceImageBuild, ImageBuildStatus
-from sessions.core import hooks
+from sessions.core import hooks, locks
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Unavailable
 from sessions.lifecycle import queue
@@ -29,11 +29,14 @@ def _record(name: str, status: ImageBuildStatus) -> None:
     waiting = Session.objects.filter(Session.AWAITS_IMAGE, image=name).order_by("changed_at")
     if not (status.digest or status.error):
         detail = f"{queue.BUILDING} Now: {status.stage}."
-        if (outdated := waiting.exclude(reason_detail=detail)).exists():
-            outdated.update(reason_detail=detail)
+        if ids := list(waiting.exclude(reason_detail=detail).values_list("pk", flat=True)):
+            with transaction.atomic():
+                locks.hold(*map(locks.session, ids))
+                waiting.filter(pk__in=ids).update(reason_detail=detail)
         return
     with transaction.atomic():
-        for session in waiting:
+        locks.hold(*map(locks.session, ids := list(waiting.values_list("pk", flat=True))))
+        for session in waiting.filter(pk__in=ids):
             if status.error:
                 detail = (
                     f"The image {name} could not be built. {status.error.rstrip('.')}. Resume the session to "

@@ -19,7 +19,7 @@ from runtimes.protocol.images import AdvanceImport, EraseImage, Failure, ImportF
 from runtimes.protocol.leases import Denied, Lease, Secret, origin_of
 from sessions.capacity import quotas, storage, usage
 from sessions.catalog import available
-from sessions.core import access, audit, hooks, slots
+from sessions.core import access, audit, hooks, locks, slots
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, Refusal, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -130,7 +130,7 @@ def wait_for(image: TenantImage, seconds: float) -> TenantImage:
 def delete_image(image: TenantImage, *, actor: Actor) -> None:
     """An import stops. Sessions and checkpoints keep their image, which is charged while they last."""
     assert image.tenant
-    access.require_manager(actor, image.tenant)
+    access.require_manager(actor, access.lock_tenant(image.tenant))
     if TenantImage.objects.filter(pk=image.pk, deleted_at=None).update(deleted_at=timezone.now()):
         _record("image_deleted", image, actor)
 
@@ -187,6 +187,7 @@ def _advance(image: TenantImage) -> None:
         image.error = structs.asdict(status.failure)
     if client.call(EraseImage(image.id), timeout=NODE_SECONDS):
         with transaction.atomic():
+            locks.hold(locks.tenant(image.tenant_id or 0))
             if row.update(state=State.FAILED, size_bytes=0):
                 _record(
                     "image_import_failed", image, SYSTEM, reason=image.error["code"], host=image.error["host"]
@@ -239,6 +240,7 @@ def _record_progress(image: TenantImage, status: ImportStatus) -> None:
         return
     row = TenantImage.objects.filter(pk=image.pk, state=State.IMPORTING, deleted_at=None, error__isnull=True)
     with transaction.atomic():
+        locks.hold(locks.tenant(image.tenant_id or 0))
         if row.update(**fields) and status.digest:
             replaced = TenantImage.objects.filter(tenant=image.tenant, name=image.name, deleted_at=None)
             replaced.exclude(pk=image.pk).update(deleted_at=timezone.now())

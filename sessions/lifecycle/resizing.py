@@ -14,7 +14,7 @@ from sessions import admission
 from sessions.capacity import fairness, host_capacity, queue_state, quotas, storage, usage
 from sessions.capacity.host_state import NOTHING, Claim, Resources, Wait
 from sessions.catalog import available
-from sessions.core import audit, validation
+from sessions.core import audit, locks, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, OutOfSpace, Refusal, SnapshotFailed, TooMany, Unavailable
 from sessions.core.fields import assign
@@ -75,11 +75,17 @@ def _deliver(session: Session) -> None:
         raise SnapshotFailed(f"{detail} {advice}", [dict(each) for each in reply.holders], reply.error)
 
 
+def locks_for(session: Session, *, resizes: bool) -> list[locks.Lock]:
+    own = [locks.tenant(session.tenant_id, shared=True), locks.session(session.pk)]
+    return [*own, locks.ADMISSION] if resizes else own
+
+
 @transaction.atomic
 def store_changes(
     session: Session, *, actor: Actor, allow_restart: bool = False, **requested: Any
 ) -> Session:
     """Takes `limits`, `env` and the fields of `managing.change_session`. All are changed, or none."""
+    locks.hold(*locks_for(session, resizes="limits" in requested))
     reload(session)
     operations.require_not_ended(session)
     limits = _merged_limits(session, requested.pop("limits")) if "limits" in requested else session.limits
@@ -165,7 +171,7 @@ def _admit(session: Session, limits: dict[str, float]) -> None:
     if not (larger := [name for name in charged if limits.get(name, 0) > session.limits.get(name, 0)]):
         return
     admission.readmit(session)
-    installation, now = Installation.locked(), queue_state.claim_of(session)
+    installation, now = Installation.current(), queue_state.claim_of(session)
     if "disk_mb" in larger:
         _admit_disk(session, limits["disk_mb"], installation)
     size = Resources(1, **revisions.charge_for(session, limits))

@@ -5,7 +5,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from sessions.core import audit, hooks
+from sessions.core import audit, hooks, locks
 from sessions.core.actors import Actor
 from sessions.lifecycle.transitions import TRANSITION_DEADLINE
 from sessions.models import Event, Session
@@ -14,6 +14,7 @@ from sessions.models import Event, Session
 @transaction.atomic
 def record_restore(*, taken_at: str, restored_at: str, by: str, actor: Actor) -> None:
     """Safe to repeat."""
+    locks.hold(locks.EVERYTHING)
     if Event.objects.filter(kind="backup_restored", detail__restored_at=restored_at).exists():
         return
     # Their orders are given again. With the old deadlines they would be quarantined first.

@@ -8,7 +8,7 @@ from django.db import transaction
 from runtimes.protocol.lifecycle import Resize, Resized
 from runtimes.protocol.specs import host_memory_mb
 from sessions.capacity import metering
-from sessions.core import audit, hooks
+from sessions.core import audit, hooks, locks
 from sessions.core.actors import SYSTEM
 from sessions.core.fields import assign
 from sessions.lifecycle.transitions import reload
@@ -41,6 +41,7 @@ def deliver(session: Session, timeout: float) -> Resized:
     revision, generation, spec = session.revision, session.generation, session.spec
     reply = node_of(session).call(Resize(session.id, generation, revision, spec.limits, spec.env), timeout)
     with transaction.atomic():
+        locks.hold(locks.session(session.pk))
         reload(session)
         if (session.revision, session.generation) != (revision, generation):
             return reply

@@ -23,6 +23,7 @@ from sessions.capacity import host_capacity, queue_state, spare_demand
 from sessions.capacity.host_state import Resources
 from sessions.capacity.spare_demand import Kind
 from sessions.catalog import available
+from sessions.core import locks
 from sessions.core.errors import Refusal, Unavailable
 from sessions.models import Installation, Session, Spare
 from sessions.nodes import node
@@ -96,7 +97,7 @@ def evict_excess() -> None:
 def _erase(spare: Spare) -> None:
     # Whoever changes the row first has it: this, or a session that claims it.
     with transaction.atomic():
-        Installation.locked()
+        locks.hold(locks.ADMISSION)
         ours = Spare.objects.filter(pk=spare.pk).update(state=State.ERASING)
     if ours:
         node_named(LOCAL).call(EraseSpare(spare.id))
@@ -200,7 +201,7 @@ def _reserve(model: Session, most: int) -> Spare | None:
         return None
     host = host_capacity.observe()
     with transaction.atomic():
-        Installation.locked()
+        locks.hold(locks.ADMISSION)
         # With capacity left for one more, or the next session that it does not fit would only erase it.
         roomy = _has_room([*_all(), model, model]) and host.disk_free_mb > settings.MIN_FREE_DISK_MB
         # Another worker may be filling the pool too.

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sessions.catalog import templates as catalog
-from sessions.core import access, audit, validation
+from sessions.core import access, audit, locks, validation
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, NotFound, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -187,6 +187,8 @@ def _remove(template: Template, actor: Actor) -> None:
         checkpoint_store.hide(Checkpoint.objects.filter(pk=template.checkpoint.pk), actor=actor)
     if job := template.job:
         cancelled = {"state": Job.State.CANCELLED, "reason": "requested", "finished_at": timezone.now()}
+        if job.state in Job.UNFINISHED:
+            locks.hold(locks.session(job.session_id))
         if Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED).update(**cancelled):
             audit.record("job_cancelled", job.session, actor=actor, job=str(job.id), reason="requested")
             transitions.order_end(job.session, actor=actor, reason="job_cancelled")

@@ -16,7 +16,7 @@ from sessions.capacity import preemption, queue_state
 from sessions.capacity.fairness import LEAST_FROZEN_SECONDS
 from sessions.capacity.host_state import Resources, Wait
 from sessions.capacity.preemption import MAX_SUSPENDING, Runner, Times
-from sessions.core import hooks
+from sessions.core import hooks, locks
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal
 from sessions.egress import leases
@@ -39,6 +39,7 @@ def follow_up(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
         returns=True, state__in=(State.SUSPENDED, State.RUNNING, State.ENDED)
     ):
         with transaction.atomic():
+            locks.hold(locks.session(session.pk))
             reload(session)
             if session.returns and session.state == State.RUNNING:
                 _freeze(session)
@@ -152,6 +153,7 @@ def _suspend(session: Session, *, busy: bool) -> None:
 @transaction.atomic
 def _freeze(session: Session) -> None:
     """It loses its lease, which freezes it, and its charge for all but memory."""
+    locks.hold(locks.session(session.pk))
     reload(session)
     if session.state in (State.RUNNING, State.SUSPENDING) and not session.awaits_thaw:
         move(

@@ -3,6 +3,7 @@
 from django.contrib.auth.hashers import make_password
 from django.db import transaction
 
+from sessions.core import locks
 from sessions.core.actors import SYSTEM
 from sessions.models import Role, Tenant, User
 from sessions.people import members, tenants
@@ -14,6 +15,7 @@ FIRST_TENANT = "default"
 @transaction.atomic
 def ensure_first_run() -> User:
     """Return the operator. The first tenant is made only along with them, so a deleted one stays gone."""
+    locks.hold(locks.PEOPLE)
     operator, is_new = User.objects.get_or_create(
         username=OPERATOR_NAME,
         defaults={"is_superuser": True, "is_staff": True, "password": make_password(None)},

@@ -5,11 +5,11 @@ import logging
 from django.db import transaction
 from django.db.models import QuerySet
 
-from sessions.core import access, audit
+from sessions.core import access, audit, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, TooMany
 from sessions.models import GroupMapping, GroupRole, Member, Role, Tenant, User
-from sessions.people import members
+from sessions.people import members, users
 
 MAX_MAPPINGS = 2000
 MAX_GROUP_LENGTH = 255
@@ -37,6 +37,7 @@ def map_group(group: str, tenant: Tenant, role: str, *, actor: Actor) -> GroupMa
     members.check_role(role)
     if not (0 < len(group) <= MAX_GROUP_LENGTH and group.isprintable()):
         raise Invalid("group", f"Use 1 to {MAX_GROUP_LENGTH} printable characters.")
+    locks.hold(locks.PEOPLE)
     mapping, _ = GroupMapping.objects.update_or_create(group=group, tenant=tenant, defaults={"role": role})
     if GroupMapping.objects.count() > MAX_MAPPINGS:
         raise TooMany("too_many_mappings", f"There may be at most {MAX_MAPPINGS} mappings. Remove one first.")
@@ -47,6 +48,7 @@ def map_group(group: str, tenant: Tenant, role: str, *, actor: Actor) -> GroupMa
 @transaction.atomic
 def unmap_group(mapping: GroupMapping, *, actor: Actor) -> None:
     access.require_operator(actor)
+    locks.hold(locks.PEOPLE)
     audit.record("group_unmapped", mapping.tenant, actor=actor, group=mapping.group, role=mapping.role)
     mapping.delete()
 
@@ -63,6 +65,7 @@ def has_group_roles(user: User) -> bool:
 
 def apply_groups(user: User, groups: frozenset[str]) -> None:
     """For a transaction. A last manager is not spared, or leaving a group would not end their access."""
+    users.lock_account(user)
     mappings = best_mappings(groups)
     for member in user.memberships.select_related("tenant", "user", "group_role"):
         _update(member, mappings.pop(member.tenant_id, None))

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sessions.core import access, audit
+from sessions.core import access, audit, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid
 from sessions.models import Identity, User
@@ -36,6 +36,7 @@ def _no_groups() -> str:
 def sign_in(profile: Profile, *, address: str, invitation: str = "", rename: bool = False) -> Identity:
     """Someone new needs a mapped group, or an `invitation`'s secret. `rename` lets their name be changed."""
     with transaction.atomic():
+        locks.hold(locks.PEOPLE)
         identity = _identity_of(profile) or _create_account(profile, invitation, rename)
         if not (identity.user.is_active or identity.lockout):
             raise Forbidden("user_inactive", "The operator has deactivated your account.")
@@ -93,6 +94,7 @@ def may_link(user: User) -> bool:
 @transaction.atomic
 def link(profile: Profile, *, actor: Actor) -> Identity:
     """Tie the actor's own account, once they have just signed in both to it and to the provider."""
+    locks.hold(locks.PEOPLE)
     user = users.person_named(actor.name)
     if user is None or not user.is_active or not may_link(user):
         raise Conflict("cannot_link", "This account is already linked, or cannot be.")
@@ -111,6 +113,7 @@ def link(profile: Profile, *, actor: Actor) -> Identity:
 @transaction.atomic
 def unlink(user: User, *, actor: Actor) -> None:
     """It deactivates them too, since nothing would notice any more if they left the company."""
+    users.lock_account(user)
     if not identities_for(actor).filter(user=user).delete()[0]:
         raise Conflict("not_linked", f"{user.name} is not linked to the identity provider.")
     groups.apply_groups(user, frozenset())

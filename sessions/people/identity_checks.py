@@ -14,7 +14,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from sessions.core import audit, vault
+from sessions.core import audit, locks, vault
 from sessions.core.actors import SYSTEM
 from sessions.models import Identity
 from sessions.people import groups, offboarding, oidc, users
@@ -42,6 +42,7 @@ def refresh_token_of(identity: Identity) -> str | None:
     """One from another provider or client would be refused, as if everyone had left."""
     if identity.sealed and identity.issuer == configured().issuer:
         with transaction.atomic(), suppress(vault.Unreadable):
+            locks.hold(locks.VAULT)
             identity.refresh_from_db(fields=["sealed"])
             secrets = vault.unseal(identity)
             if secrets["client_id"] == configured().client_id:
@@ -108,6 +109,7 @@ def _check(identity: Identity) -> None:
     try:
         tokens = oidc.refresh(refresh_token)
         with transaction.atomic():
+            locks.hold(locks.PEOPLE)
             current = Identity.objects.filter(pk=identity.pk).first()
             if current and refresh_token_of(current) == refresh_token:
                 keep_refresh_token(current, tokens.get("refresh_token"))
@@ -117,6 +119,7 @@ def _check(identity: Identity) -> None:
             raise oidc.ProviderFailed("it sent neither an ID token nor their groups.")
     except oidc.ProviderRefused:
         with transaction.atomic():
+            locks.hold(locks.PEOPLE)
             if current := unchanged.first():
                 current.sealed = current.failure = ""
                 _lock_out(current, Lockout.REFUSED)
@@ -127,6 +130,7 @@ def _check(identity: Identity) -> None:
         unchanged.update(failure=error.detail, check_at=retry_at)
     else:
         with transaction.atomic():
+            locks.hold(locks.PEOPLE)
             if current := unchanged.first():
                 confirm(current, profile)
 
@@ -138,10 +142,12 @@ def _enforce_deadlines() -> None:
     gone = _watched().filter(lockout=Lockout.REFUSED, locked_at__lte=now - configured().offboard_after)
     while overdue.exists():
         with transaction.atomic():
+            locks.hold(locks.PEOPLE)
             if identity := overdue.first():
                 _lock_out(identity, Lockout.UNCONFIRMED)
     while gone.exists():
         with transaction.atomic():
+            locks.hold(locks.EVERYTHING)
             if identity := gone.first():
                 offboarding.offboard(identity.user, actor=SYSTEM)
                 identity.lockout = Lockout.OFFBOARDED

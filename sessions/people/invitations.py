@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sessions.core import access, audit, bearer
+from sessions.core import access, audit, bearer, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, NotFound, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -38,6 +38,7 @@ def invite(
     tenant: Tenant, role: str, *, actor: Actor, note: str = "", once: Once | None = None
 ) -> tuple[Invitation, str | None]:
     """Return the invitation and its secret, which a repeated request does not get."""
+    (once := once or without_key(actor)).hold(locks.PEOPLE)
     access.require_manager(actor, tenant)
     members.check_role(role)
     if len(note) > MAX_NOTE_LENGTH:
@@ -45,7 +46,6 @@ def invite(
     secret, now = bearer.new_secret(), timezone.now()
 
     def create() -> Invitation:
-        access.lock_tenant(tenant)
         tenant.invitations.filter(expires_at__lte=now).delete()
         if tenant.invitations.count() >= MAX_OPEN_INVITATIONS:
             raise TooMany(
@@ -62,12 +62,13 @@ def invite(
         audit.record("invitation_created", tenant, actor=actor, invitation=str(invitation.id), role=role)
         return invitation
 
-    invitation, is_new = (once or without_key(actor)).make(Invitation, create)
+    invitation, is_new = once.make(Invitation, create)
     return invitation, secret if is_new else None
 
 
 @transaction.atomic
 def revoke_invitation(invitation: Invitation, *, actor: Actor) -> None:
+    locks.hold(locks.PEOPLE)
     access.require_manager(actor, invitation.tenant)
     _spend(invitation)
     audit.record("invitation_revoked", invitation.tenant, actor=actor, invitation=str(invitation.id))
@@ -98,6 +99,7 @@ def accept(secret: str, *, actor: Actor) -> Member:
     """Join as the person who is signed in."""
     if actor.user is None or actor.token is not None:
         raise Forbidden("sign_in_required", "Sign in to accept an invitation.")
+    locks.hold(locks.PEOPLE)
     invitation = open_invitation(secret)
     _spend(invitation)
     member = members.create_membership(invitation.tenant, actor.user, invitation.role)

@@ -5,7 +5,7 @@ from django.contrib.auth.hashers import make_password
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -29,7 +29,9 @@ def check_role(role: str, *, service: bool = False) -> None:
 
 def create_membership(tenant: Tenant, user: User, role: str) -> Member:
     """For a transaction that has checked the right to do this, and records it."""
-    access.lock_tenant(tenant)
+    locks.hold(locks.PEOPLE)
+    if not Tenant.objects.filter(pk=tenant.pk).exists():
+        raise access.not_found("tenant")
     namesakes = Q(user__username__iexact=user.name) | Q(user__username__iexact=f"{tenant.slug}/{user.name}")
     if tenant.members.filter(namesakes).exists():
         raise Conflict("member_exists", f"{tenant} already has a member called {user.name}.")
@@ -61,6 +63,7 @@ def add_person(
     has_that_password = known is not None and password is not None and known.check_password(password)
 
     def add() -> Member:
+        locks.hold(locks.PEOPLE)
         user = users.person_named(username)
         # Whoever holds the name may not be the person meant, and would lose their account unasked.
         if user and password is not None and not has_that_password:
@@ -78,6 +81,7 @@ def add_person(
 @transaction.atomic
 def add_service(tenant: Tenant, name: str, role: str, *, actor: Actor, once: Once | None = None) -> Member:
     """Add a member for a program: it holds tokens, cannot sign in, and belongs to this tenant alone."""
+    (once := once or without_key(actor)).hold(locks.PEOPLE)
     access.require_manager(actor, tenant)
     users.check_new_name(name)
     check_role(role, service=True)
@@ -91,11 +95,11 @@ def add_service(tenant: Tenant, name: str, role: str, *, actor: Actor, once: Onc
         audit.record("member_added", tenant, actor=actor, username=name, role=role, service=True)
         return member
 
-    return (once or without_key(actor)).make(Member, add)[0]
+    return once.make(Member, add)[0]
 
 
 def _lock_for_manager(member: Member, actor: Actor) -> Member:
-    access.lock_tenant(member.tenant)
+    locks.hold(locks.PEOPLE, locks.person(member.user_id), locks.tenant(member.tenant_id))
     access.require_manager(actor, member.tenant)
     return access.member_for(member.tenant, member.user.name)
 

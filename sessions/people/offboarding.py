@@ -6,7 +6,7 @@ from django.contrib.auth.hashers import make_password
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid
 from sessions.egress import credentials
@@ -62,6 +62,7 @@ def offboard(
     Credentials that they shared stay with the tenant, unless `revoke_shared` is set.
     Returns the tenants that are left with no manager.
     """
+    locks.hold(locks.EVERYTHING)
     held, heirs = footprint_of(user, actor=actor), transfer_to or {}
     unmanaged = list(held.only_manager_of)
     theirs = Q(id__in=held.memberships.values("tenant_id")) | Q(id__in=user.sessions.values("tenant_id"))

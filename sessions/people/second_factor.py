@@ -11,7 +11,7 @@ from django.db.models import F
 from django.utils.crypto import get_random_string
 from pyotp.exceptions import OTPVerificationError
 
-from sessions.core import access, audit, bearer, hooks, vault
+from sessions.core import access, audit, bearer, hooks, locks, vault
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid
 from sessions.models import SecondFactor, User
@@ -42,6 +42,7 @@ def add_factor(seed: str, code: str, password: str, *, actor: Actor) -> list[str
     if (step := _step_of(seed, _typed(code))) is None:
         raise Invalid("code", "That is not the app's code. Check that the phone's clock is right.")
     with transaction.atomic():
+        locks.hold(locks.person(user.pk))
         if factor_of(user):
             raise Conflict("second_factor_exists", "You already have a second factor. Remove it first.")
         factor = SecondFactor(user=user, last_step=step)
@@ -73,6 +74,7 @@ def reset_factor(user: User, *, actor: Actor) -> None:
     # Or whoever found the operator's browser open could take the factor off with one click.
     if actor.user == user:
         raise Forbidden("code_required", "Remove your own on the Account page, or run stockade reset-factor.")
+    locks.hold(locks.person(user.pk))
     if not SecondFactor.objects.filter(user=user).delete()[0]:
         raise _no_factor(user)
     _end_logins("second_factor_reset", user, actor)
@@ -123,7 +125,8 @@ def _step_of(seed: str, typed: str) -> int | None:
 
 
 def _spend(user: User, code: str) -> SecondFactor:
-    """Call it in a transaction, which keeps two requests from both using one code."""
+    """Call it in a transaction. The lock keeps two requests from both using one code."""
+    locks.hold(locks.person(user.pk))
     if (factor := factor_of(user)) is None:
         raise _no_factor(user)
     typed = _typed(code)

@@ -4,7 +4,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from guardian.shortcuts import assign_perm
 
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, TooMany
 from sessions.models import Session, Share
@@ -22,7 +22,7 @@ def shares_of(session: Session) -> QuerySet[Share]:
 def share_session(session: Session, username: str, level: str, *, actor: Actor) -> Share:
     """Give a member `level`, in place of any that they had."""
     # A share made while its member is being removed would come back to life if they joined again.
-    access.lock_tenant(session.tenant)
+    locks.hold(locks.tenant(session.tenant_id, shared=True), locks.session(session.pk))
     session = access.session_for(actor, session.id, need=access.Can.OWN)
     if level not in LEVELS:
         raise Invalid("access", "Choose watch or control.")
@@ -46,6 +46,7 @@ def share_session(session: Session, username: str, level: str, *, actor: Actor) 
 
 @transaction.atomic
 def unshare_session(session: Session, username: str, *, actor: Actor) -> None:
+    locks.hold(locks.tenant(session.tenant_id, shared=True), locks.session(session.pk))
     session = access.session_for(actor, session.id, need=access.Can.OWN)
     user = access.member_for(session.tenant, username).user
     deleted, _ = session.shares.filter(user=user).delete()

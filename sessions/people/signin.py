@@ -12,7 +12,7 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from sessions.core import audit, bearer, hooks
+from sessions.core import audit, bearer, hooks, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Invalid, NotFound, TooMany, Unauthenticated
 from sessions.models import LoginLink, PasswordAttempt, SecondFactor, User
@@ -46,6 +46,7 @@ def issue_login_link(username: str) -> str:
         raise NotFound("not_found", f"There is no user named {username}. Service members cannot sign in.")
     if not user.is_active:
         raise Conflict("user_inactive", f"{user.name} is deactivated. Activate them first.")
+    locks.hold(locks.person(user.pk))
     secret = bearer.new_secret()
     user.login_links.create(sha256=bearer.digest(secret), expires_at=timezone.now() + LINK_LIFETIME)
     surplus = list(user.login_links.order_by("-id").values_list("id", flat=True)[MAX_LINKS:])
@@ -77,9 +78,10 @@ def attempt(allowances: dict[str, int], *, wrong: str = "passwords") -> Iterator
         salted_hmac("password attempt", key, algorithm="sha256").hexdigest(): limit
         for key, limit in allowances.items()
     }
+    window_start = timezone.now() - THROTTLE_WINDOW
+    PasswordAttempt.objects.filter(at__lte=window_start).delete()
     with transaction.atomic():
-        window_start = timezone.now() - THROTTLE_WINDOW
-        PasswordAttempt.objects.filter(at__lte=window_start).delete()
+        locks.hold(*map(locks.named, limits))
         blocking = [
             earlier.at
             for key, limit in limits.items()

@@ -8,7 +8,7 @@ from django.db import transaction
 
 from sessions.capacity import quotas, usage_history
 from sessions.catalog import available
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, TooMany
 from sessions.models import DeletedTenant, Event, Session, Tenant, UsageSample, User
@@ -53,6 +53,7 @@ def create_tenant(
             "slug", "Use 1 to 63 lower-case letters, digits, - and _, starting with a letter or a digit."
         )
     _check_exports(exports)
+    locks.hold(locks.PEOPLE)
     if Tenant.objects.filter(slug=slug).exists():
         raise Conflict("tenant_exists", f"There is already a tenant called {slug}. Choose another slug.")
     if Tenant.objects.count() >= MAX_TENANTS:
@@ -86,6 +87,7 @@ def change_tenant(
     access.require_operator(actor)
     if exports is not None:
         _check_exports(exports)
+    locks.hold(locks.PEOPLE)
     tenant = access.lock_tenant(tenant)
     requested: dict[str, Any] = {
         "active": active,
@@ -114,7 +116,10 @@ def change_tenant(
 def delete_tenant(tenant: Tenant, *, actor: Actor) -> None:
     """Its people keep their accounts, and the operator keeps its events and its usage history."""
     access.require_operator(actor)
+    locks.hold(locks.EVERYTHING)
     tenant = access.lock_tenant(tenant)
+    # An event is recorded without a lock. From here on, none that names this tenant can commit.
+    Tenant.objects.select_for_update().get(pk=tenant.pk)
     slug = tenant.slug
     if live := tenant.sessions.exclude(state=Session.State.ENDED).count():
         raise Conflict(

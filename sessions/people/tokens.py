@@ -13,7 +13,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from sessions.core import access, audit, bearer, hooks, rates, validation
+from sessions.core import access, audit, bearer, hooks, locks, rates, validation
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany, Unauthenticated
 from sessions.core.idempotency import Once, without_key
@@ -67,6 +67,7 @@ def sandbox_token_for(actor: Actor, lifetime: Lifetime) -> str:
     given = lifetime.sandbox_tokens
     if not given.filter(token=actor.token).exists():
         with transaction.atomic():
+            locks.hold(locks.person(actor.token.user_id, shared=True), locks.session(lifetime.pk))
             # It may have been revoked while the sandbox started.
             if Token.objects.filter(pk=actor.token.pk).exists():
                 given.get_or_create(token=actor.token)
@@ -182,6 +183,7 @@ def _create(
 ) -> Token:
     if len(name) > MAX_NAME_LENGTH:
         raise Invalid("name", f"It may be at most {MAX_NAME_LENGTH} characters long.")
+    locks.hold(locks.person(user.pk))
     if user.tokens.filter(member=member).count() >= MAX_TOKENS:
         raise TooMany(
             "too_many_tokens", f"{user.name} has reached the limit of {MAX_TOKENS} tokens. Revoke one first."
@@ -215,14 +217,13 @@ def issue_token(
     once: Once | None = None,
 ) -> tuple[Token, str | None]:
     """Return the token and its secret, which a repeated request does not get."""
+    (once := once or without_key(actor)).hold(locks.person(member.user_id))
     if not holders_for(actor, member.tenant).filter(pk=member.pk).exists():
         raise Forbidden(
             "not_your_token", "You may issue tokens for yourself and, as a manager, for service members."
         )
     secret = bearer.new_secret(PREFIX)
-    token, is_new = (once or without_key(actor)).make(
-        Token, lambda: _create(secret, member.user, member, name, expires_at, actor)
-    )
+    token, is_new = once.make(Token, lambda: _create(secret, member.user, member, name, expires_at, actor))
     return token, secret if is_new else None
 
 
@@ -236,6 +237,7 @@ def issue_operator_token(name: str = "stockade token", expires_at: datetime | No
 
 @transaction.atomic
 def revoke_token(token: Token, *, actor: Actor) -> None:
+    locks.hold(locks.person(token.user_id))
     token = token_for(actor, token.member.tenant if token.member else None, str(token.id))
     event = _record("token_revoked", token, actor)
     hooks.announce_authority(event)

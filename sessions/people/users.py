@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid
 from sessions.models import Identity, Tenant, User
@@ -75,7 +75,7 @@ def check_new_password(password: str) -> None:
 
 
 def hash_password(password: str) -> str:
-    """Check a new password and hash it. That is slow, so call it before taking the database's lock."""
+    """Check a new password and hash it. That is slow, so call it before taking a lock."""
     check_new_password(password)
     return make_password(password)
 
@@ -83,9 +83,16 @@ def hash_password(password: str) -> str:
 def create_person(username: str, password_hash: str | None) -> User:
     """For the transaction that also makes them a member, and records it."""
     check_new_name(username)
+    locks.hold(locks.PEOPLE)
     if person_named(username):
         raise Invalid("username", f"The name {username} is taken. Choose another.", code="name_taken")
     return User.objects.create(username=username, password=password_hash or make_password(None))
+
+
+def lock_account(user: User) -> None:
+    """For a change that can end their access, in any of their tenants."""
+    locks.hold(locks.PEOPLE, locks.person(user.pk))
+    locks.hold(*map(locks.tenant, user.memberships.values_list("tenant", flat=True)))
 
 
 def change_user(
@@ -107,6 +114,7 @@ def change_user(
         raise Conflict("operator_needed", "The operator cannot be deactivated: nobody could undo it.")
     password_hash = None if password is None else hash_password(password)
     with transaction.atomic():
+        lock_account(user)
         if password_hash:
             user.password = password_hash
             user.save(update_fields=["password"])

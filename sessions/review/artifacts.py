@@ -14,7 +14,7 @@ from django.utils import timezone
 from runtimes.terminal.safe_text import label
 from sessions.capacity import storage
 from sessions.content import blobs, erasing, transfers
-from sessions.core import access, audit, hooks
+from sessions.core import access, audit, hooks, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Gone, Invalid
 from sessions.core.fields import assign
@@ -115,7 +115,9 @@ def review(decision: str, chosen: list[tuple[str, str]], *, actor: Actor, note: 
         raise Invalid("note", f"It may have at most {MAX_NOTE_LENGTH} characters.")
     before, after = DECISIONS[decision]
     requested = [(access.parse_id(artifact_id, "artifact"), sha256) for artifact_id, sha256 in chosen]
-    found = artifacts_for(actor).in_bulk({artifact_id for artifact_id, _ in requested})
+    visible = artifacts_for(actor).filter(pk__in={artifact_id for artifact_id, _ in requested})
+    locks.hold(*map(locks.tenant, visible.values_list("session__tenant", flat=True).distinct()))
+    found = {artifact.pk: artifact for artifact in visible}
     if any(artifact_id not in found for artifact_id, _ in requested):
         raise access.not_found("artifact")
     for session in {artifact.session for artifact in found.values()}:
@@ -173,9 +175,10 @@ def kept_for_reading(chosen: list[Artifact]) -> Iterator[None]:
         yield
         return
     with transaction.atomic():
+        locks.hold(locks.tenant(tenant_id := chosen[0].session.tenant_id, shared=True))
         if gone := Artifact.objects.filter(pk__in=due, expired=True).first():
             raise _erased(gone)
-        transfer = transfers.reading(chosen[0].session.tenant_id, {each.sha256 for each in due.values()})
+        transfer = transfers.reading(tenant_id, {each.sha256 for each in due.values()})
     try:
         yield
     finally:
@@ -317,7 +320,6 @@ def download_approved(source: Publication | Session, *, actor: Actor) -> list[Ar
     return approved
 
 
-@transaction.atomic
 def expire_old() -> None:
     """Those past `Artifact.expires_at`. Their records stay."""
     cutoff = timezone.now() - timedelta(days=settings.RETENTION_DAYS)
@@ -325,8 +327,14 @@ def expire_old() -> None:
         Q(state=State.PENDING) | Q(decided_at__gte=cutoff)
     )
     for session in Session.objects.filter(pk__in=old.values("session")):
-        digests = set(old.filter(session=session).values_list("sha256", flat=True))
-        count = old.filter(session=session).update(expired=True)
+        _expire(old.filter(session=session), session)
+
+
+@transaction.atomic
+def _expire(old: QuerySet[Artifact], session: Session) -> None:
+    locks.hold(locks.tenant(session.tenant_id))
+    digests = set(old.values_list("sha256", flat=True))
+    if count := old.update(expired=True):
         erasing.release(session.tenant_id, digests)
         audit.record("artifacts_expired", session, actor=SYSTEM, count=count)
         storage.recount_artifacts(session.tenant_id)

@@ -20,7 +20,7 @@ from runtimes.protocol.files import CopySummary, DropCopies, FileHeader, ReadCop
 from sessions import admission
 from sessions.capacity import storage
 from sessions.content import blobs, transfers
-from sessions.core import audit
+from sessions.core import audit, locks
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Conflict, Refusal, Unavailable
 from sessions.formats.inspection import documents, findings
@@ -98,6 +98,7 @@ def _keeping_claim(row: QuerySet[Publication]) -> Iterator[None]:
 def import_publication(publication_id: str) -> None:
     row = Publication.objects.filter(pk=publication_id, state=State.IMPORTING)
     with transaction.atomic():
+        locks.hold(locks.named("imports"))
         publication = (
             _unclaimed().filter(pk=publication_id).select_related("session__tenant", "session__owner").first()
         )
@@ -220,11 +221,12 @@ def _stage(session: Session, artifacts: list[Artifact], transfer: Transfer) -> l
 
 @transaction.atomic
 def _commit(publication: Publication, summary: CopySummary, transfer: Transfer) -> None:
-    """Every other writer waits for this, so it has a few statements, however many files there are."""
+    """Other writers wait for this, so it has a few statements, however many files there are."""
     session, skipped = (
         publication.session,
         {"skipped": summary.skipped, "skipped_count": summary.skipped_count},
     )
+    locks.hold(locks.tenant(session.tenant_id), locks.session(session.pk))
     row = Publication.objects.filter(pk=publication.pk, state=State.IMPORTING)
     if not row.update(state=State.DONE, copy_bytes=0, **skipped):
         return
@@ -264,6 +266,7 @@ def _commit(publication: Publication, summary: CopySummary, transfer: Transfer) 
 @transaction.atomic
 def _give_up(publication: Publication, reason: str, detail: str) -> None:
     state = State.QUARANTINED if reason == "fence_unconfirmed" else State.FAILED
+    locks.hold(locks.session(publication.session_id))
     row = Publication.objects.filter(pk=publication.pk, state=State.IMPORTING)
     if row.update(state=state, reason=reason, reason_detail=detail):
         audit.record(

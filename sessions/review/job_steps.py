@@ -9,7 +9,7 @@ from django.db import connection, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from sessions.core import audit
+from sessions.core import audit, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Refusal, TooMany, Unavailable
 from sessions.core.idempotency import Once
@@ -121,6 +121,7 @@ def _watched_steps(job: Job) -> list[Step]:
 def _begin_next(job: Job) -> bool:
     """The step's authority commits with its number, so a late caller cannot put an earlier one back."""
     session, following = job.session, job.steps.filter(number=job.begun + 1).first()
+    locks.hold(locks.tenant(session.tenant_id, shared=True), locks.session(session.pk))
     # Its time starts with its first step, or the end of a long queue would be timed out unrun.
     deadline = job.deadline if job.begun else job.deadline + (timezone.now() - job.created_at)
     begun = job.begun + bool(following or job.builds_template)
@@ -215,6 +216,7 @@ def finish(
         with suppress(Refusal):
             _store_output(step, commands.view_command(step.command))
     with transaction.atomic():
+        locks.hold(locks.tenant(session.tenant_id, shared=not job.builds_template), locks.session(session.pk))
         # Too late to cancel: "publishes nothing" could no longer be kept.
         if Publication.objects.filter(job=job, state=Publication.State.DONE).exists():
             state, reason, detail = State.SUCCEEDED, "", ""

@@ -14,7 +14,7 @@ from runtimes.base.importer import Budget
 from runtimes.protocol.files import CopyOutput, CopySummary
 from sessions import admission
 from sessions.capacity import storage
-from sessions.core import audit, slots, validation
+from sessions.core import audit, locks, slots, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, Refusal, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -54,6 +54,7 @@ def record_publication(
     """The caller holds the transaction. The worker does the rest."""
     if len(note) > MAX_NOTE_LENGTH:
         raise Invalid("note", f"It may have at most {MAX_NOTE_LENGTH} characters.")
+    locks.hold(locks.session(session.pk))
     operations.require_not_ended(session)
     operations.require_not_quarantined(session)
     if not session.generation:

@@ -51,8 +51,6 @@ def ref_of(state: StoredState) -> StateRef:
     try:
         key = vault.unseal(BucketKey.objects.get(states=state))["key"]
     except (BucketKey.DoesNotExist, vault.Unreadable):
-        detail = (
-            "The key to its state in the bucket cannot be read. Ask the operator to restore the key."
-        )
+        detail = "The key to its state in the bucket cannot be read. Ask the operator to restore the key."
         raise Conflict("wrong_key", detail) from None
     return StateRef(bucket(), state.id, bytes.fromhex(key))

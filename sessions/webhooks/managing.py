@@ -13,7 +13,7 @@ from django.utils.crypto import salted_hmac
 from kombu.exceptions import OperationalError
 
 from runtimes.gateway import addresses, fetch
-from sessions.core import access, audit, rates, validation, vault
+from sessions.core import access, audit, locks, rates, validation, vault
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, TooMany
 from sessions.core.idempotency import Once, without_key
@@ -107,6 +107,7 @@ def create_webhook(
     once: Once | None = None,
 ) -> tuple[Webhook, str | None]:
     """Return the webhook and its signing secret, which a repeated request does not get."""
+    (once := once or without_key(actor)).hold(locks.tenant(tenant.pk))
     access.require_manager(actor, tenant)
     if private and not actor.is_operator:
         raise Forbidden("operator_required", "Only the operator may send a webhook to a private address.")
@@ -127,7 +128,7 @@ def create_webhook(
     secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
 
     def create() -> Webhook:
-        if Webhook.objects.filter(tenant=access.lock_tenant(tenant)).count() >= MAX_WEBHOOKS:
+        if Webhook.objects.filter(tenant=tenant).count() >= MAX_WEBHOOKS:
             raise TooMany(
                 "too_many_webhooks", f"A tenant may have at most {MAX_WEBHOOKS} webhooks. Delete one first."
             )
@@ -139,12 +140,13 @@ def create_webhook(
         transaction.on_commit(_wake_sender, robust=True)
         return webhook
 
-    made, is_new = (once or without_key(actor)).make(Webhook, create)
+    made, is_new = once.make(Webhook, create)
     return made, secret if is_new else None
 
 
 @transaction.atomic
 def delete_webhook(webhook: Webhook, *, actor: Actor) -> None:
+    locks.hold(locks.tenant(webhook.tenant_id))
     webhook = webhook_for(actor, str(webhook.id))
     _record("webhook_deleted", webhook, actor)
     webhook.delete()
@@ -153,6 +155,7 @@ def delete_webhook(webhook: Webhook, *, actor: Actor) -> None:
 @transaction.atomic
 def resume_webhook(webhook: Webhook, *, actor: Actor) -> Webhook:
     """The actor becomes its owner, and what has waited is sent."""
+    locks.hold(locks.tenant(webhook.tenant_id))
     webhook = webhook_for(actor, str(webhook.id))
     assert actor.user
     _record("webhook_resumed", webhook, actor, previous_owner=webhook.owner.name)
@@ -161,12 +164,17 @@ def resume_webhook(webhook: Webhook, *, actor: Actor) -> Webhook:
     return webhook
 
 
-@transaction.atomic
 def send_test(webhook: Webhook, *, actor: Actor) -> Delivery:
-    webhook = webhook_for(actor, str(webhook.id))
     if wait := rates.spend(f"webhook test {webhook.id}", TESTS_PER_MINUTE):
         detail = f"A webhook may be tested {TESTS_PER_MINUTE} times a minute."
         raise TooMany("too_many_tests", detail, retry_after_seconds=math.ceil(wait))
+    return _add_test(webhook, actor)
+
+
+@transaction.atomic
+def _add_test(webhook: Webhook, actor: Actor) -> Delivery:
+    locks.hold(locks.tenant(webhook.tenant_id))
+    webhook = webhook_for(actor, str(webhook.id))
     if not outbox.room_in(webhook):
         detail = f"{outbox.MAX_PENDING} messages are already waiting. Redeliver one of those instead."
         raise TooMany("too_many_deliveries", detail)
@@ -180,6 +188,7 @@ def send_test(webhook: Webhook, *, actor: Actor) -> Delivery:
 @transaction.atomic
 def redeliver(delivery: Delivery, *, actor: Actor) -> Delivery:
     """Send it now, with the same id and body, and begin its retries anew."""
+    locks.hold(locks.tenant(delivery.webhook.tenant_id))
     webhook = webhook_for(actor, str(delivery.webhook_id))
     delivery = delivery_for(webhook, str(delivery.id))
     delivery.state, delivery.failures, delivery.next_attempt_at = Delivery.State.PENDING, 0, timezone.now()

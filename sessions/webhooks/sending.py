@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from runtimes.gateway import fetch
 from runtimes.protocol.leases import Denied
-from sessions.core import audit, vault
+from sessions.core import audit, locks, vault
 from sessions.core.actors import SYSTEM
 from sessions.models import Delivery, Webhook
 from sessions.webhooks import outbox
@@ -100,7 +100,7 @@ def _send_next(webhook: Webhook) -> bool:
     if (delivery := due.order_by("next_attempt_at", "event").first()) is None:
         return False
     try:
-        with transaction.atomic():
+        with locks.snapshot():
             # Read again, since the key may have been rotated.
             if (current := Webhook.objects.filter(pk=webhook.pk).first()) is None:
                 return False
@@ -132,6 +132,7 @@ def _post(delivery: Delivery, url: str, secret: str, *, private: bool) -> int:
 
 @transaction.atomic
 def _store_attempt(webhook: Webhook, delivery: Delivery, status: int | None, error: str) -> None:
+    locks.hold(locks.tenant(webhook.tenant_id, shared=True))
     now, row = timezone.now(), Delivery.objects.filter(pk=delivery.pk)
     if not row.update(attempts=F("attempts") + 1, last_attempt_at=now, status=status, error=error):
         return

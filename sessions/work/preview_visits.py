@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from runtimes.protocol.client import Call
 from runtimes.protocol.ports import OpenPort
-from sessions.core import access, audit, bearer, rates
+from sessions.core import access, audit, bearer, locks, rates
 from sessions.core.access import Can
 from sessions.core.actors import Actor
 from sessions.core.errors import Gone, NotFound, Refusal, TooMany, Unauthenticated, Unavailable
@@ -118,6 +118,9 @@ def recheck(preview: Preview, actor: Actor) -> None:
 def issue_ticket(address: Address, login_key: str, path: str, *, actor: Actor) -> str:
     """Return a URL on the preview's host that works once, and leads on to `path`."""
     preview, ticket = preview_at(address, actor=actor), bearer.new_secret("stk_ticket_")
+    locks.hold(locks.session(preview.session_id))
+    if not _previews().filter(pk=preview.pk).exists():
+        raise no_such_preview()
     assert actor.user
     url = f"{address.origin}{TICKET_PATH}?{urlencode({'ticket': ticket, 'next': path})}"
     logins = preview.logins.filter(user=actor.user)

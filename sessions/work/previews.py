@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from sessions.core import access, audit, bearer, hooks, validation
+from sessions.core import access, audit, bearer, hooks, locks, validation
 from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Invalid, NotFound, TooMany
@@ -84,6 +84,10 @@ def _record(kind: str, preview: Preview, actor: Actor, **detail: Any) -> Event:
     )
 
 
+def _locks_of(session: Session) -> tuple[locks.Lock, ...]:
+    return locks.tenant(session.tenant_id, shared=True), locks.session(session.pk)
+
+
 def _require_allowed(session: Session, actor: Actor) -> Session:
     session = access.session_for(actor, session.id, need=Can.CONTROL)
     access.require_raw_exports(session)
@@ -105,6 +109,7 @@ def create_preview(
 
     A link with no port has no secret either: it opens every port, at the hosts named for the session.
     """
+    (once := once or without_key(actor)).hold(*_locks_of(session))
     session = _require_allowed(session, actor)
     if port is not None and not 0 < port < 65536:
         raise Invalid("port", "It must be from 1 to 65535.")
@@ -130,7 +135,7 @@ def create_preview(
         _record("preview_created", preview, actor, expires_at=until)
         return preview
 
-    preview, is_new = (once or without_key(actor)).make(Preview, create)
+    preview, is_new = once.make(Preview, create)
     return preview, url_of(preview, secret if is_new else None)
 
 
@@ -142,12 +147,14 @@ def preview_of_port(session: Session, port: int, *, actor: Actor) -> Preview:
     if preview := lasting.order_by("created_at").first():
         return preview
     with transaction.atomic():
+        locks.hold(*_locks_of(session))
         return lasting.first() or create_preview(session, port, actor=actor)[0]
 
 
 @transaction.atomic
 def revoke_preview(preview: Preview, *, actor: Actor) -> None:
     """Its open sockets and streams close."""
+    locks.hold(locks.session(preview.session_id))
     preview = preview_for(actor, preview.session_id, preview.id)
     hooks.announce_authority(_record("preview_revoked", preview, actor, reason="requested"))
     preview.delete()
@@ -182,6 +189,7 @@ def revoke_disallowed(**signal_arguments: Any) -> None:
     )
     for preview, reason in reasons.items():
         with transaction.atomic():
+            locks.hold(locks.session(preview.session_id))
             if Preview.objects.filter(pk=preview.pk).delete()[0]:
                 _record("preview_revoked", preview, SYSTEM, reason=reason)
 

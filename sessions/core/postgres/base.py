@@ -9,8 +9,9 @@ would hold them all.
 
 import re
 import select
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
@@ -43,7 +44,7 @@ def storable(value: Any) -> Any:
 
 class Cursor(utils.CursorWrapper):
     def execute(self, sql: Any, params: Any = None) -> Any:
-        if self.db.in_atomic_block or not _WRITE.match(str(sql)):
+        if self.db.in_atomic_block or not self.db.autocommit or not _WRITE.match(str(sql)):
             return super().execute(sql, storable(params))
         with transaction.atomic(self.db.alias):
             return super().execute(sql, storable(params))
@@ -59,6 +60,16 @@ def _is_disconnected(connection: Any) -> bool:
     poller = select.poll()
     poller.register(connection.fileno(), select.POLLIN)
     return bool(poller.poll(0))
+
+
+@dataclass(frozen=True)
+class _BeforeCommit:
+    """Kept among the callbacks for after the commit, so that a rollback drops it too."""
+
+    work: Callable[[], None]
+
+    def __call__(self) -> None:
+        pass
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -109,6 +120,15 @@ class DatabaseWrapper(base.DatabaseWrapper):
         except BaseException:
             self.close()
             raise
+
+    def before_commit(self, work: Callable[[], None]) -> None:
+        self.on_commit(_BeforeCommit(work))
+
+    def commit(self) -> None:
+        for entry in self.run_on_commit:
+            if isinstance(entry[1], _BeforeCommit):
+                entry[1].work()
+        super().commit()
 
     @contextmanager
     def one_at_a_time(self) -> Iterator[None]:
