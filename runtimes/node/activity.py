@@ -123,6 +123,19 @@ class Activity:
                 if self._watching and (sample := self._cpu_sample):
                     self._cpu_sample = sample[0] + (await self.inspect()).cpu_seconds - before, sample[1]
 
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """For work that freezes the sandbox. It goes on afterwards only if it ran before, and still may."""
+        async with self._freezer:
+            was_frozen, self.frozen = self.frozen, True
+            self._freezes += 1
+            try:
+                yield
+            finally:
+                thawing = None if was_frozen else in_background(self.thaw())
+        if thawing:
+            await thawing
+
     async def inspect(self) -> Inspection:
         return await self._runtime.inspect(self._session)
 

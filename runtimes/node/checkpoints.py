@@ -20,6 +20,7 @@ from runtimes.node import orders, prewarm, seeding, snapshotting
 from runtimes.node.disk_guard import HELD
 from runtimes.node.saved_programs import SavedPrograms
 from runtimes.node.session import Session
+from runtimes.node.state_files import require_files
 from runtimes.protocol.checkpoints import NotTaken, Taken
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.records import Cause
@@ -71,6 +72,19 @@ class Checkpoints:
                 if not stored.is_whole:
                     await self._abandon(stored)
 
+    async def ensure(self, key: UUID, fill: Callable[[StoredCheckpoint], Awaitable[None]]) -> None:
+        """Unless it is whole, `fill` is given its empty folder, and writes its manifest last."""
+        stored = StoredCheckpoint(self._folder, key.hex)
+        async with self._changing(key.hex):
+            try:
+                if not stored.is_whole:
+                    await self._erase(stored)
+                    await asyncio.to_thread(stored.begin)
+                    await fill(stored)
+            finally:
+                if not stored.is_whole:
+                    await self._abandon(stored)
+
     async def erase(self, key: UUID) -> None:
         async with self._changing(key.hex):
             await self._erase(StoredCheckpoint(self._folder, key.hex))
@@ -97,9 +111,11 @@ class _Taking:
 
     async def run(self, memory: bool) -> Taken | NotTaken:
         session, stored, record = self._session, self._stored, self._session.record
+        require_files(session)
         # Before the lock, since it may take seconds. It never changes while the session exists.
         await asyncio.to_thread(link_missing, session.input_folder, stored.input_folder)
         async with session.lock:
+            require_files(session)
             if not session.exists:
                 raise NodeError("not_running", "The node has nothing of this session.")
             if record.stopped == seeding.UNDER_WAY:

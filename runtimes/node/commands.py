@@ -81,6 +81,8 @@ class Command(Stream):
             self.logs[lane].total = max(self.logs[lane].total, total)
         self._splitter = Splitter(self.logs)
         self._timer: asyncio.TimerHandle | None = None
+        # Its session has left the node, so nothing more will be heard of it here.
+        self.abandoned = False
 
     @property
     def finished(self) -> bool:
@@ -354,6 +356,11 @@ class Commands:
         # Age counts from the end, or a long build's output would be the first to go.
         self._logs[command.id] = self._logs.pop(command.id)
         self._report(command)
+
+    def abandon(self) -> None:
+        for command in self.running.values():
+            command.abandoned = True
+            command.changes.notify()
 
     def mark_unattached_lost(self, reason: str) -> None:
         for command in list(self.running.values()):

@@ -19,6 +19,7 @@ from runtimes.node import cpu_weights
 from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     authority,
     backup,
+    bucket,
     catalog,
     checkpoints,
     commands,

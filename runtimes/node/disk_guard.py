@@ -1,21 +1,24 @@
 """Keeps each running volume's allowance ahead of its writer, and the pool ahead of the allowances."""
 
 import asyncio
+import errno
 import logging
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from runtimes.base import disk_space
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.extents import shared_bytes
 from runtimes.base.layout import Layout
-from runtimes.base.sizes import MIB
+from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.tools import SetupError
 from runtimes.base.waiting import first_of, in_background, uninterruptible
+from runtimes.node.base_clones import BaseClones
 from runtimes.protocol.node import DiskState, StorageQuota
 from runtimes.protocol.specs import Spec, host_memory_mb
 from runtimes.storage import allowances
@@ -98,6 +101,9 @@ class DiskGuard:
         self._resizing = asyncio.Lock()
         # On their way to the host's disk, and on their way out of the pool.
         self._incoming_bytes = self._leaving_bytes = 0
+        # Files in the pool that are being fetched, with the size that each may reach.
+        self._arriving: dict[Path, int] = {}
+        self.base_clones = BaseClones()
         self._needed_at = 0.0
         self._refused: frozenset[str] = frozenset()
 
@@ -198,11 +204,28 @@ class DiskGuard:
         finally:
             self._incoming_bytes -= size_bytes
 
+    @asynccontextmanager
+    async def filling(self, file: Path, size_bytes: int) -> AsyncIterator[None]:
+        """For a new file in the pool. Raises OSError if it would take what running volumes are promised."""
+        if size_bytes and size_bytes > self._plan().spare:
+            async with self._resizing:
+                lacking = max(0, -((self._plan().spare - size_bytes) // STEP_BYTES)) * STEP_BYTES
+                if lacking > self.writable_bytes():
+                    self.base_clones.drop_all()
+                    raise OSError(errno.ENOSPC, "The host's disk is full")
+                await uninterruptible(asyncio.to_thread(self._pool.resize, lacking))
+        self._arriving[file] = size_bytes
+        try:
+            yield
+        finally:
+            del self._arriving[file]
+
     async def watch(self) -> None:
         await first_of(self._watch_volumes(), self._watch_sharing())
 
     async def release_pool(self) -> None:
         """For a node that exits. With no volume in use, the pool gives back its free space."""
+        self.base_clones.drop_all()
         async with self._resizing:
             with suppress(OSError, SetupError):
                 if self._pool.is_attached and not self._entries:
@@ -260,8 +283,9 @@ class DiskGuard:
             await asyncio.sleep(SHARING_CHECK_SECONDS)
 
     def _pool_free_bytes(self) -> int:
+        awaited = sum(max(0, size - allocated_bytes(file)) for file, size in self._arriving.items())
         with suppress(OSError):
-            return self._pool.free_bytes() if self._pool.is_attached else 0
+            return self._pool.free_bytes() - awaited if self._pool.is_attached else 0
         return 0
 
     def _host_free_bytes(self) -> int:
@@ -301,6 +325,8 @@ class DiskGuard:
         self._refused = plan.refused
         waiting = sum(each.limiter.owed for each in self._entries.values() if not each.admitted)
         overdrawn = plan.spare + waiting < -POOL_SLACK_BYTES // 2
+        if overdrawn or plan.refused or self._host_free_bytes() < 0:
+            self.base_clones.drop_all()
         tenants = self._ledger.tenants()
         for entry, allowance in zip(self._entries.values(), plan.allowances, strict=True):
             if entry.admitted and entry.is_settled:

@@ -15,10 +15,11 @@ from runtimes.drivers.streams import guest_text
 from runtimes.node import guest_programs, order_runner, prewarm, seeding, snapshotting
 from runtimes.node.new_limits import why_restart
 from runtimes.node.session import AgentFailed, Session
+from runtimes.node.state_files import require_files
 from runtimes.node.stopping import destroy_sandbox, record_crash, stop_sandbox
 from runtimes.protocol.checkpoints import Seed
 from runtimes.protocol.lifecycle import Destroy, Launch, Stop, Suspend
-from runtimes.protocol.records import Cause, Launched, Meter, Outcome, current_boot_id
+from runtimes.protocol.records import Cause, Copy, Launched, Meter, Outcome, current_boot_id
 from runtimes.protocol.specs import Spec
 from runtimes.storage.snapshots import Damaged
 
@@ -45,6 +46,11 @@ async def execute(session: Session, order: Launch | Suspend | Stop | Destroy) ->
             raise order_runner.stale()
         if operation == record.operation and record.outcome:
             return record.outcome
+        if isinstance(order, Launch):
+            require_files(session, generation=order.files_generation)
+            record.copy = Copy(generation=generation)
+        elif isinstance(order, Suspend):
+            require_files(session)
         if generation != record.generation:
             record.meter = Meter()
         record.generation, record.operation, record.outcome = generation, operation, None

@@ -25,6 +25,7 @@ from runtimes.node.journal import Journal
 from runtimes.node.leases import Leases
 from runtimes.node.services import Services
 from runtimes.node.session import Session
+from runtimes.node.transfers import Transfers
 from runtimes.node.trust import Trust
 from runtimes.protocol.records import LIVE_PHASES, Record
 
@@ -41,6 +42,14 @@ def _phase_in(folder: Path) -> str | None:
         log.error("The record of session %s cannot be read", folder.name)
         return None
     return record.phase if record.operation else None
+
+
+def _is_long_gone(folder: Path) -> bool:
+    with suppress(FileNotFoundError, ValueError):
+        if time.time() - folder.stat().st_mtime > ENDED_KEPT_SECONDS:
+            record = Record.load(folder)
+            return record.phase == "ended" or record.copy.has == "nothing"
+    return False
 
 
 class Node:
@@ -62,6 +71,7 @@ class Node:
             launches,
         )
         self.checkpoints = Checkpoints(layout.node, self.runtimes.values())
+        self.transfers = Transfers(layout)
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()
         self.folder = layout.node / "sessions"
@@ -103,6 +113,7 @@ class Node:
                         await runtime.stop(name)
                         mark.unlink(missing_ok=True)
         await self.checkpoints.erase_drafts()
+        await asyncio.to_thread(self.transfers.erase_scratch)
         for folder in self.folder.iterdir():
             if _phase_in(folder) in LIVE_PHASES:
                 with self.session(folder.name) as session:
@@ -116,12 +127,13 @@ class Node:
         await self.disk.watch()
 
     async def forget_ended(self) -> None:
-        def sweep() -> None:
-            for folder in self.folder.iterdir():
-                if time.time() - folder.stat().st_mtime > ENDED_KEPT_SECONDS and _phase_in(folder) == "ended":
-                    shutil.rmtree(folder)
-
-        await asyncio.to_thread(sweep)
+        """And those that were evicted."""
+        for folder in await asyncio.to_thread(lambda: list(filter(_is_long_gone, self.folder.iterdir()))):
+            with self.session(folder.name) as session:
+                # An evicted one may be on its way back.
+                async with session.lock:
+                    if _is_long_gone(folder):
+                        await asyncio.to_thread(shutil.rmtree, folder)
 
     async def _adopt(self, session: Session) -> None:
         with self.session(session.id):

@@ -32,7 +32,7 @@ from runtimes.protocol.events import AgentError, Event, ProcessKilled
 from runtimes.protocol.leases import Lease
 from runtimes.protocol.lifecycle import Resized
 from runtimes.protocol.node import StorageQuota
-from runtimes.protocol.records import Cause, Launched, Meter, Notice, Outcome, Phase, Record
+from runtimes.protocol.records import Cause, Copy, Launched, Meter, Notice, Outcome, Phase, Record
 from runtimes.protocol.specs import Origin, Spec, has_lasting_root
 from runtimes.storage.snapshots import Snapshot
 
@@ -56,7 +56,8 @@ class Prewarmed:
 
 class RecordChanges(TypedDict, total=False):
     phase: Phase
-    outcome: Outcome
+    outcome: Outcome | None
+    copy: Copy
     spec: Spec | None
     origin: Origin
     launched: Launched
@@ -137,7 +138,8 @@ class Session:
     @property
     def possible_runtimes(self) -> list[Runtime]:
         """One with no record may have left a sandbox or a volume with any driver."""
-        return [self.runtime] if self.exists else list(self._services.runtimes.values())
+        has_files = self.exists and self.record.copy.has == "all"
+        return [self.runtime] if has_files else list(self._services.runtimes.values())
 
     @property
     def exists(self) -> bool:

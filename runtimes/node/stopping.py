@@ -38,6 +38,7 @@ async def destroy_sandbox(session: Session) -> None:
     await session.read_final_cpu()
     if session.exists:
         session.mark_work_lost("deleted")
+    session.disk.base_clones.drop(session.id)
     try:
         async with session.disk.stopping(session.id):
             for runtime in session.possible_runtimes:

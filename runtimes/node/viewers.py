@@ -64,7 +64,7 @@ class Viewer:
         self._needs_repaint = True
 
     def close(self, *, replaced: bool = False) -> None:
-        self._closed, self._replaced = True, replaced
+        self._closed, self._replaced = True, replaced or self._replaced
         self._changes.notify()
 
     @property
@@ -102,8 +102,12 @@ class Viewer:
     async def _send(self) -> None:
         while await self._changes.until(self._has_updates) and not self._closed:
             repainting = self._can_repaint()
+            output = await self._terminal.screen.repaint() if repainting else bytes(self._output)
+            if self._closed:
+                # Its terminal's files may have gone meanwhile.
+                break
             # Nothing is awaited from here until the output is cleared, or what came meanwhile would be lost.
-            self._queue(await self._terminal.screen.repaint() if repainting else bytes(self._output))
+            self._queue(output)
             self._needs_repaint &= not repainting
             messages, self._messages = self._messages, []
             messages += (Blocked(kind) for kind in sorted(self._blocked))
@@ -113,7 +117,7 @@ class Viewer:
                 await asyncio.sleep(PAUSE_SECONDS)
         if self._replaced:
             # A plain end would tell the client that the terminal is gone, and it would not reconnect.
-            raise NodeError("interrupted", "The terminal was rolled back. Connect again.")
+            raise NodeError("interrupted", "The terminal was rolled back, or has moved. Connect again.")
 
     async def _listen(self) -> None:
         while True:

@@ -1,6 +1,7 @@
 """Calls that move sessions and checkpoints between a node and the bucket. Each is safe to repeat.
 
-The work goes on if the caller hangs up, and a repeated request waits for the same outcome.
+An upload is given up when its caller hangs up, and each has a new target. A fetch goes on, and a repeated
+request waits for the same one.
 """
 
 from uuid import UUID
@@ -42,6 +43,7 @@ class Stored(Struct, kw_only=True):
     running: bool = False
     memory: bool = False
     origin: Origin = {}
+    root_is_in_memory: bool = False
 
 
 class StoreSession(SessionRequest[Stored]):
@@ -56,9 +58,10 @@ class StoreSession(SessionRequest[Stored]):
 
 
 class FetchSession(SessionRequest[None]):
-    """Replace whatever the node has of it.
+    """Replace whatever the node has of it, unless that is the same state.
 
-    It is refused with `stale_order` if that runs, has had a later order, or has been launched by this one.
+    It is refused with `stale_order` if that runs or has had a later order. Afterwards the node counts this
+    operation as carried out, so a launch must have a later one.
     """
 
     generation: int

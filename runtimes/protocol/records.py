@@ -85,6 +85,16 @@ class Outcome(Struct, kw_only=True):
     meter: Meter = field(default_factory=Meter)
 
 
+class Copy(Struct, frozen=True):
+    """What the node has of a session whose states go to the bucket."""
+
+    has: Literal["all", "output", "nothing"] = "all"
+    # The state in the bucket that it is the same as, until its next launch.
+    state: UUID | None = None
+    # The generation that its files are from. A later order changes the record's own, and not the files.
+    generation: int = 0
+
+
 class Record(Struct, forbid_unknown_fields=True):
     phase: Phase = "suspended"
     generation: int = 0
@@ -105,6 +115,7 @@ class Record(Struct, forbid_unknown_fields=True):
     boot_id: str = ""
     hold_until: float = 0.0
     seeded: UUID | None = None
+    copy: Copy = field(default_factory=Copy)
     format: int = FORMAT
 
     @classmethod

@@ -53,11 +53,11 @@ def _atomic_write(path: Path) -> Iterator[IO[bytes]]:
 class Snapshot:
     def __init__(self, session_folder: Path) -> None:
         self.folder = session_folder / "snapshot"
-        self._manifest = session_folder / "snapshot.json"
+        self.manifest = session_folder / "snapshot.json"
 
     @property
     def valid(self) -> bool:
-        return self._manifest.exists()
+        return self.manifest.exists()
 
     def begin(self) -> None:
         self.discard()
@@ -100,7 +100,7 @@ class Snapshot:
                 raise Damaged(f"Its file {name} cannot be read: {error.strerror}.") from error
 
     def identity(self) -> bytes:
-        return self._manifest.read_bytes()
+        return self.manifest.read_bytes()
 
     def unpacked_files(self) -> list[Path]:
         """Not those that a checkpoint has too, since packing them would only add a copy."""
@@ -135,8 +135,8 @@ class Snapshot:
 
     def invalidate(self) -> None:
         if self.valid:
-            self._manifest.unlink()
-            sync_path(self._manifest.parent)
+            self.manifest.unlink()
+            sync_path(self.manifest.parent)
 
     def discard(self) -> None:
         self.invalidate()
@@ -152,7 +152,7 @@ class Snapshot:
 
     def _read(self) -> _Manifest:
         try:
-            manifest = read_json(self._manifest)
+            manifest = read_json(self.manifest)
             if (found := manifest["format"]) not in ALGORITHMS:
                 raise Damaged(f"It has format {found}, which this release does not know.")
             return _Manifest(found, dict(manifest["origin"]), dict(manifest[ALGORITHMS[found]]))
@@ -161,4 +161,4 @@ class Snapshot:
 
     def _write(self, manifest: _Manifest, *, sync: bool = True) -> None:
         content = {"format": manifest.format, "origin": manifest.origin}
-        write_json(self._manifest, content | {ALGORITHMS[manifest.format]: manifest.checksums}, sync=sync)
+        write_json(self.manifest, content | {ALGORITHMS[manifest.format]: manifest.checksums}, sync=sync)

@@ -72,6 +72,10 @@ def _is_stalled(session: Session) -> bool:
     return not runs and not session.lock.locked()
 
 
+def _is_over(command: Command) -> bool:
+    return command.finished or command.abandoned
+
+
 async def _view(
     context: Context, session: Session, command: Command, request: StartCommand | ViewCommands
 ) -> CommandView:
@@ -81,7 +85,7 @@ async def _view(
     async def stalls() -> bool:
         while (left := deadline - time.monotonic()) > 0:
             step = min(left, STALL_CHECK_SECONDS) if request.until_stalled else left
-            if await command.changes.until(lambda: command.finished, step):
+            if await command.changes.until(lambda: _is_over(command), step):
                 break
             if request.until_stalled and _is_stalled(session):
                 return True
@@ -170,7 +174,9 @@ async def follow_output(context: Context, session: Session, request: FollowOutpu
     async def follow() -> CommandOutcome:
         check_seconds = STALL_CHECK_SECONDS if request.report_stalls else None
         while behind() or not command.finished:
-            has_updates = await command.changes.until(lambda: behind() or command.finished, check_seconds)
+            has_updates = await command.changes.until(lambda: behind() or _is_over(command), check_seconds)
+            if command.abandoned:
+                raise NodeError("interrupted", "The session has left this node. Connect again.")
             if not has_updates and _is_stalled(session):
                 await peer.send(Stalled())
             for stream in behind():

@@ -12,6 +12,7 @@ from runtimes.base.waiting import uninterruptible
 from runtimes.node.calls.dispatch import Context, handles_in_session
 from runtimes.node.registry import Node
 from runtimes.node.session import Session
+from runtimes.node.state_files import require_files
 from runtimes.protocol.comparisons import WAIT_SECONDS, CompareCheckpoint, Comparison
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.specs import Origin
@@ -27,7 +28,7 @@ _slots = asyncio.Semaphore(COMPARISONS_AT_ONCE)
 _tenant_locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
 
-@handles_in_session(CompareCheckpoint)
+@handles_in_session(CompareCheckpoint, must_exist=False)
 async def compare_checkpoint(context: Context, session: Session, request: CompareCheckpoint) -> Comparison:
     try:
         return await context.while_connected(_compare(context.node, session, request))
@@ -59,6 +60,7 @@ async def _compare(node: Node, session: Session, request: CompareCheckpoint) -> 
     async with _turn(request.tenant):
         with ExitStack() as files:
             async with session.lock:
+                require_files(session)
                 if not session.exists:
                     raise NodeError("session_ended", "The session's files are gone.")
                 taken = stored.read()

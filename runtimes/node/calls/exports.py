@@ -15,6 +15,7 @@ from runtimes.base.errors import RuntimeFailure
 from runtimes.node import orders, prewarm
 from runtimes.node.calls.dispatch import Context, handles_in_session
 from runtimes.node.session import Session
+from runtimes.node.state_files import require_files
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.files import CopyOutput, CopySummary, DropCopies, FileHeader, ReadCopy
 from runtimes.protocol.records import Cause
@@ -32,6 +33,7 @@ async def copy_output(context: Context, session: Session, request: CopyOutput) -
     final = _folder(session, request.publication)
     async with session.lock:
         if not final.exists():
+            require_files(session)
             if not session.exists:
                 raise NodeError("session_ended", "The session's files are gone.")
             draft = final.with_suffix(".new")
