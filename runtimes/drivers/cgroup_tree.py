@@ -14,7 +14,7 @@ TOTAL_CPU_WEIGHT = os.cpu_count() or 1
 
 
 class CgroupTree:
-    """A scope that systemd delegates, or else a folder in the container's cgroup or at the top of the hierarchy."""
+    """A scope that systemd delegates, or else a folder at the top of the host or the container."""
 
     def __init__(self, hierarchy: cgroups.Hierarchy, name: str) -> None:
         self._hierarchy, self._top = hierarchy, f"{container.cgroup() or ''}/{name}"
