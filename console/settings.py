@@ -148,6 +148,8 @@ STATICFILES_DIRS = [_ASSETS / "static"]
 
 DATABASES = {"default": services.database(LAYOUT)}
 NODE_ADDRESS = services.node_address(LAYOUT)
+NODE_POOL = services.node_pool()
+HAS_BUCKET = services.is_set(services.STORAGE)
 CHANNEL_LAYERS = services.channel_layers()
 STORAGES = {
     "blobs": services.blob_storage(LAYOUT),

@@ -174,7 +174,7 @@ def is_outdated(name: str, runtime: dict[str, Any], classes: list[RuntimeClass])
     return False
 
 
-def no_longer_admitted(states: tuple[str, ...], ids: tuple[UUID, ...] = ()) -> set[UUID]:
+def no_longer_admitted(states: tuple[str, ...], ids: tuple[UUID, ...] = (), node: str = "") -> set[UUID]:
     """The ids of the sessions in these states, or of these among them, that may not run as they are."""
     standings = sql.rows(
         f"""SELECT sandbox.id, tenant.active AND owner.is_active AND (owner.is_superuser OR {_IS_MEMBER}),
@@ -183,7 +183,9 @@ def no_longer_admitted(states: tuple[str, ...], ids: tuple[UUID, ...] = ()) -> s
         FROM sandboxes_session AS sandbox
         JOIN sandboxes_tenant AS tenant ON tenant.id = sandbox.tenant_id
         JOIN sandboxes_user AS owner ON owner.id = sandbox.owner_id
-        WHERE state IN %(states)s {"AND sandbox.id IN %(ids)s" if ids else ""}""",
+        WHERE state IN %(states)s {"AND sandbox.id IN %(ids)s" if ids else ""}
+            {"AND sandbox.node_id = %(node)s" if node else ""}""",
+        node=node,
         states=states,
         ids=ids,
     )

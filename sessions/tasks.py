@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import cache, wraps
 
 from celery import shared_task
 from django.conf import settings
@@ -14,7 +14,7 @@ from sessions import reconcile as reconciler
 from sessions.capacity import host_capacity, metering, shared_blocks, storage, usage_history
 from sessions.catalog import available
 from sessions.content import erasing, transfers, uploads
-from sessions.core import backlog, idempotency
+from sessions.core import background, backlog, idempotency
 from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
 from sessions.lifecycle import (
@@ -25,8 +25,11 @@ from sessions.lifecycle import (
     rollback,
     spares,
 )
-from sessions.nodes.node import LOCAL, node_named
+from sessions.models import Node
+from sessions.nodes import parallel
+from sessions.nodes.node import node_named, reachable_names
 from sessions.people import identity_checks
+from sessions.reconcile_node import BACKLOGS, reconcile_node
 from sessions.review import artifacts, importing, job_steps
 from sessions.webhooks import sending
 from sessions.work import previews
@@ -61,6 +64,23 @@ def reconcile() -> None:
     reconciler.reconcile()
     if backlog.has("imports"):
         importing.wake_unclaimed()
+
+
+@shared_task
+def reconcile_nodes(name: str | None = None) -> None:
+    """With a bucket. Each pass gets a thread of its own, so that a slow node takes none of Celery's."""
+    for each in [name] if name else reachable_names():
+        background.start(("reconcile", each), _pass_over(each))
+
+
+@cache
+def _pass_over(name: str) -> Callable[[], None]:
+    @_one_at_a_time
+    def run() -> None:
+        if node := Node.objects.filter(name=name, lost_at=None).first():
+            reconcile_node(node, backlog.among(*BACKLOGS))
+
+    return run
 
 
 @shared_task
@@ -156,6 +176,9 @@ def tidy() -> None:
     erasing.find_unused()
     with suppress(Unavailable):
         erasing.remove_drafts()
-    with suppress(Unavailable):
-        node_named(LOCAL).call(ForgetEnded(), timeout=600)
-        node_named(LOCAL).call(CollectStore(available.digests_in_use()), timeout=600)
+    parallel.on_each(reachable_names(), _tidy_node)
+
+
+def _tidy_node(name: str) -> None:
+    node_named(name).call(ForgetEnded(), timeout=600)
+    node_named(name).call(CollectStore(available.digests_in_use()), timeout=600)

@@ -76,6 +76,7 @@ class SampleOut(Schema):
 
 class OrphanOut(Schema):
     id: UUID
+    node: str
     size_bytes: int
 
 

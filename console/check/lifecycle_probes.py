@@ -10,6 +10,7 @@ from runtimes.base.layout import Layout
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Refusal
 from sessions.nodes import restarting
+from sessions.nodes.node import LOCAL
 
 
 def cancel(sandbox: Sandbox, word: str) -> Outcome:
@@ -46,15 +47,15 @@ def resume(sandbox: Sandbox, word: str) -> Outcome:
     )
 
 
-def node_is_supervised(layout: Layout) -> bool:
-    return data_folder.is_locked(layout, "up") or restarting.is_run_by_systemd()
+def node_is_supervised(layout: Layout, name: str) -> bool:
+    return (name == LOCAL and data_folder.is_locked(layout, "up")) or restarting.is_run_by_systemd(name)
 
 
 def restart(sandbox: Sandbox, word: str) -> Outcome:
     name = f"{word}-restarted"
     before = _create_state(sandbox, name)
     try:
-        restarting.restart_node(actor=SYSTEM)
+        restarting.restart_node(sandbox.ask("GET")["node"], actor=SYSTEM)
     except Refusal as refusal:
         raise Inconclusive(refusal.detail) from None
     breaches = _lost_state(sandbox, name, process=True)

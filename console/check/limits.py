@@ -14,7 +14,7 @@ from runtimes.base.importer import MAX_HOLE_BYTES
 from runtimes.base.sizes import MIB
 from runtimes.protocol.node import GetSizes
 from sessions.core.errors import Refusal
-from sessions.nodes.node import LOCAL, node_named
+from sessions.nodes.node import node_named
 
 LIMITS = {"cpus": 1, "memory_mb": 256, "disk_mb": 64, "processes": 24, "output_mb": 4}
 MAX_PROCESSES = 2 * LIMITS["processes"]
@@ -93,7 +93,7 @@ class Limits:
         command = self._sandbox.start_probe("flood_output", MAX_OUTPUT_MB)
         key = uuid.UUID(self._sandbox.id)
         try:
-            kept = node_named(LOCAL).call(GetSizes([key]))[key].output_bytes
+            kept = node_named(self._sandbox.ask("GET")["node"]).call(GetSizes([key]))[key].output_bytes
         except Refusal as refusal:
             raise Inconclusive(refusal.detail) from None
         limit = LIMITS["output_mb"]

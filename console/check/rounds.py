@@ -82,7 +82,7 @@ class ClassCheck:
             self._run_probes("fresh", shared.bystander)
             self._sharing(shared)
             for name, probe in _LIFECYCLE_PROBES.items():
-                if cause := self._skip_reason(name):
+                if cause := self._skip_reason(name) or self._why_not_restart(name, sandbox):
                     self._record(name, name, Outcome("skipped", f"This round was left out: {cause}"))
                     continue
                 self._record(name, name, outcome := attempt(partial(probe, sandbox, markers.word)))
@@ -143,11 +143,12 @@ class ClassCheck:
             self._record("sharing", probe.__name__, outcome)
 
     def _skip_reason(self, name: str) -> str | None:
-        if name in self._plan.skip:
-            return f"--skip {name} was given."
+        return f"--skip {name} was given." if name in self._plan.skip else None
+
+    def _why_not_restart(self, name: str, sandbox: Sandbox) -> str | None:
         if name != "restart":
             return None
-        if not lifecycle_probes.node_is_supervised(self._layout):
+        if not lifecycle_probes.node_is_supervised(self._layout, sandbox.ask("GET")["node"]):
             return "neither `stockade up` nor systemd runs the node, so nothing would start it again."
         return self._others_awake("cut their connections")
 

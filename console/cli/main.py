@@ -63,10 +63,11 @@ def add_server_commands(add: Command) -> None:
         help="re-encrypt with the first key in the file, without creating a key",
     )
     keys = command(
-        "keys", "maintenance.keys:run", "Create the keys and certificates for a node on another machine."
+        "keys", "maintenance.keys:run", "Create the keys and certificates for nodes on other machines."
     )
     keys.add_argument("folder", metavar="FOLDER", help="where to write the node and console folders")
     keys.add_argument("node_names", nargs="+", metavar="NAME", help="a host name or address of the node")
+    keys.add_argument("--add", action="store_true", help="certify one more node, and change nothing else")
     command(
         "move",
         "maintenance.move:run",

@@ -17,11 +17,13 @@ from runtimes.base.tools import INSTALL_SCALE, SetupError
 from runtimes.protocol import tls
 
 DATABASE, REDIS, STORAGE, NODE = (f"STOCKADE_{name}_URL" for name in ("DATABASE", "REDIS", "STORAGE", "NODE"))
+POOL = "STOCKADE_NODE_POOL"
 _EXAMPLES = {
     DATABASE: "postgresql://stockade:PASSWORD@db.example.com/stockade",
     REDIS: "redis://:PASSWORD@redis.example.com:6379/0",
     STORAGE: "s3://KEY:SECRET@bucket/prefix?endpoint=https://s3.example.com&region=eu-west-1",
     NODE: "tls://node.example.com:7443",
+    POOL: "tls://nodes.example.com:7443",
 }
 REDIS_SECONDS = 2
 
@@ -129,13 +131,31 @@ def blob_storage(layout: Layout) -> dict[str, Any]:
     return {"BACKEND": "sessions.content.bucket.BucketStorage", "OPTIONS": options}
 
 
-def node_address(layout: Layout) -> Path | tls.Address:
-    if (url := _url(NODE, ("tls",))) is None:
-        return layout.node_socket
-    if not url.hostname or url.path.strip("/") or url.query or url.username:
-        raise _malformed(NODE)
+def node_address(layout: Layout) -> Path | tls.Address | None:
+    if os.environ.get(NODE, "").strip() == "none":
+        _require_bucket(f"{NODE} is none")
+        return None
+    return _tls_address(NODE) or layout.node_socket
+
+
+def node_pool() -> tls.Address | None:
+    if is_set(POOL):
+        _require_bucket(f"{POOL} is set")
+    return _tls_address(POOL)
+
+
+def _require_bucket(because: str) -> None:
+    if not is_set(STORAGE):
+        raise ImproperlyConfigured(f"{because}, and several nodes need a bucket. Set {STORAGE}.")
+
+
+def _tls_address(name: str) -> tls.Address | None:
+    if not is_set(name):
+        return None
+    if (place := tls.place_in(os.environ[name].strip())) is None:
+        raise _malformed(name)
     try:
-        return tls.Address(url.hostname, url.port or tls.DEFAULT_PORT, tls.client_context())
+        return tls.Address(*place, tls.client_context())
     except SetupError as error:
         raise ImproperlyConfigured(str(error)) from None
 

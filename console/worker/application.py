@@ -23,6 +23,9 @@ SCHEDULE_SECONDS = {
     "pack_snapshots": 10,
     "tidy": 600,
 }
+# Without a bucket there is one node, which `reconcile` sees to.
+if services.is_set(services.STORAGE):
+    SCHEDULE_SECONDS["reconcile_nodes"] = 1
 THREADS = 12
 
 # Celery looks for this as the app is made, and only then closes database connections between tasks.

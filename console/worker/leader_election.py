@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from django import db
 from kombu.exceptions import OperationalError
 from redis import Redis, RedisError
 from redis.exceptions import LockError
@@ -20,6 +21,8 @@ LOCK_NAME = "stockade:beat"
 LOCK_SECONDS, RENEW_SECONDS = 5, 1
 # Any worker may take these. The rest must not overlap themselves, so only the leader runs them.
 SHARED = ("advance_jobs", "renew_credentials")
+# It is sent once for each node, so that the nodes are spread over the workers.
+FOR_EACH_NODE = "reconcile_nodes"
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +74,20 @@ class Scheduler(application.Scheduler):
         if entry.name in SHARED and election.redis_up:
             with suppress(OperationalError):
                 task.apply_async(**entry.options)
+        elif entry.name == FOR_EACH_NODE and election.redis_up:
+            _share_among_workers(task, entry.options)
         else:
             _threads.submit(_run, task)
+
+
+def _share_among_workers(task: Any, options: dict[str, Any]) -> None:
+    # Celery's app is imported before Django is set up.
+    from sessions.nodes.node import reachable_names
+
+    # The next beat tries again, and the other tasks log a database's failure.
+    with suppress(OperationalError, db.Error):
+        for name in reachable_names():
+            task.apply_async([name], **options)
 
 
 def _run(task: Any) -> None:

@@ -1,7 +1,20 @@
 """The node's own settings."""
 
 import os
+import re
 from dataclasses import dataclass
+
+NAME_RULE = "have up to 63 lower-case letters, digits and hyphens, with no hyphen at either end"
+
+
+def is_node_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text))
+
+
+def _name(default: str) -> str:
+    if not is_node_name(text := os.environ.get("STOCKADE_NODE_NAME", "").strip() or default):
+        raise SystemExit(f"STOCKADE_NODE_NAME must {NAME_RULE}, not {text!r}.")
+    return text
 
 
 def _number(name: str, default: float) -> float:
@@ -13,6 +26,7 @@ def _number(name: str, default: float) -> float:
 
 @dataclass(frozen=True)
 class NodeSettings:
+    name: str = "local"
     freeze_seconds: float = 5
     agent_seconds: float = 30
     egress_mb_per_hour: float = 50 * 1024
@@ -20,6 +34,7 @@ class NodeSettings:
     @classmethod
     def from_environment(cls) -> "NodeSettings":
         return cls(
+            name=_name(cls.name),
             freeze_seconds=_number("STOCKADE_FREEZE_SECONDS", cls.freeze_seconds),
             agent_seconds=_number("STOCKADE_AGENT_TIMEOUT_SECONDS", cls.agent_seconds),
             egress_mb_per_hour=_number("STOCKADE_EGRESS_MB_PER_HOUR", cls.egress_mb_per_hour),

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from runtimes.base.durable import read_json, write_json
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
 from runtimes.base.node_settings import NodeSettings
@@ -31,6 +32,7 @@ from runtimes.protocol.records import LIVE_PHASES, Record
 
 ENDED_KEPT_SECONDS = 24 * 3600
 LAUNCHES_PER_CORE = 2
+DISK_ID_FILE = "disk-id.json"
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +54,23 @@ def _is_long_gone(folder: Path) -> bool:
     return False
 
 
+def _disk_id(path: Path) -> str:
+    if not path.exists():
+        write_json(path, uuid.uuid4().hex)
+    try:
+        return uuid.UUID(read_json(path)).hex
+    except (ValueError, AttributeError):
+        # With a new one, the node would be taken for one that has lost its sessions.
+        raise SystemExit(
+            f"{path} is damaged. Put the node's `disk_id` from GET /nodes in it, in quotes."
+        ) from None
+
+
 class Node:
     def __init__(self, layout: Layout, runtimes: list[Runtime], settings: NodeSettings) -> None:
         self.runtimes, self.leases = {each.name: with_deadlines(each) for each in runtimes}, Leases()
         self.layout, self.images = layout, ImageStore(layout.images)
+        self.name, self.disk_id = settings.name, _disk_id(layout.node / DISK_ID_FILE)
         self.journal = Journal(layout.node)
         self.trust = Trust(layout.node)
         self.disk = DiskGuard(layout)

@@ -23,6 +23,7 @@ from runtimes.node.activity import Activity
 from runtimes.node.commands import Command, Commands
 from runtimes.node.disk_guard import HELD
 from runtimes.node.egress import Egress
+from runtimes.node.leases import clock
 from runtimes.node.order_runner import OrderRunner
 from runtimes.node.remote_activity import RemoteActivity
 from runtimes.node.services import Services
@@ -192,7 +193,7 @@ class Session:
         if self._lease_timer:
             self._lease_timer.cancel()
         if lease and self.link:
-            seconds = max(0.01, lease.expires_at - time.time())
+            seconds = max(0.01, lease.expires_at - clock())
             self._lease_timer = asyncio.get_running_loop().call_later(seconds, self.enforce_lease)
             self.link.set_git_config(lease.git_config)
         self.egress.enforce_lease()

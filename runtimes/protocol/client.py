@@ -12,10 +12,11 @@ from typing import Generic, Never, Self
 from runtimes.protocol import tls, wire
 from runtimes.protocol.errors import NodeError, node_unavailable
 from runtimes.protocol.messages import Input, Opening, Reply, Request, StreamRequest
+from runtimes.protocol.node import OnlyFor
 from runtimes.protocol.wire import Decoded, Peer, Received, Sent
 
 DEFAULT_SECONDS = 60.0
-CONNECT_SECONDS = 10.0
+LEAST_CONNECT_SECONDS, CONNECT_SECONDS = 2.0, 10.0
 
 
 @contextmanager
@@ -95,13 +96,15 @@ Download = Call[Never, bytes | None]
 class NodeClient:
     """Each method raises NodeError. `timeout` bounds each wait for the node, in seconds."""
 
-    def __init__(self, address: Path | tls.Address) -> None:
-        self._address = address
+    def __init__(self, address: Path | tls.Address, only: OnlyFor | None = None) -> None:
+        self._address, self._preface = address, wire.encode(only) if only else b""
 
-    def _connect(self) -> socket.socket | tls.Connection:
+    def _connect(self, timeout: float) -> socket.socket | tls.Connection:
         if isinstance(self._address, tls.Address):
             try:
-                return tls.Connection(self._address, CONNECT_SECONDS)
+                return tls.Connection(
+                    self._address, min(max(timeout, LEAST_CONNECT_SECONDS), CONNECT_SECONDS)
+                )
             except TimeoutError:
                 raise node_unavailable(
                     "The node cannot be reached. Try again, or ask the operator."
@@ -116,9 +119,9 @@ class NodeClient:
         return connection
 
     def _send(self, request: Request[Reply], timeout: float) -> socket.socket | tls.Connection:
-        encoded = wire.encode(request)
+        encoded = self._preface + wire.encode(request)
         with _socket_errors():
-            connection = self._connect()
+            connection = self._connect(timeout)
         try:
             with _socket_errors():
                 connection.settimeout(DEFAULT_SECONDS)

@@ -150,6 +150,7 @@ def origin_of(to: Destination, *, tls: bool) -> str:
 class Lease:
     generation: int
     revision: int
+    # By the node's clock.
     expires_at: float
     # False withdraws an earlier lease before its time.
     admitted: bool = True
@@ -218,3 +219,7 @@ class GrantLeases(Request[None]):
 
     run: str
     leases: dict[UUID, Lease]
+    # The end of the node's own lease, if it has one. None of these outlasts it.
+    until: float = 0
+    # With these, every session that the database has running on the node has been named.
+    complete: bool = False

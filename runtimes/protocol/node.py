@@ -10,14 +10,27 @@ from runtimes.protocol.specs import BuildInfo, Capabilities, Options
 
 
 class ProcessInfo(Struct):
+    name: str
+    # Made once for each data folder.
+    disk_id: str
     # New each time that the node starts.
     run: str
+    # For leases that are read from the database after this reply: a number above all before, and its time.
+    revision: int
+    clock: float
     drivers: list[str]
     under_systemd: bool
 
 
 class GetProcessInfo(Request[ProcessInfo]):
     pass
+
+
+class OnlyFor(Request[object]):
+    """It goes ahead of another request, which only that node answers. Addresses are used again."""
+
+    disk_id: str
+    name: str | None
 
 
 class Exit(Request[None]):

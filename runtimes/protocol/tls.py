@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import os
+import re
 import socket
 import ssl
 from contextlib import suppress
@@ -23,6 +24,24 @@ class Address:
     host: str
     port: int
     context: ssl.SSLContext
+    # The name in its certificate, if that is not `host`.
+    certified_as: str = ""
+
+
+def place_in(url: str) -> tuple[str, int] | None:
+    """The host and port, if it is a tls:// URL that has nothing else."""
+    found = re.fullmatch(r"(?ai)tls://(?:\[([0-9a-f:.]+)]|([\w.-]+))(?::(\d{1,5}))?/?", url)
+    if not (found and 0 < (port := int(found[3] or DEFAULT_PORT)) < 2**16):
+        return None
+    try:
+        host = str(ipaddress.IPv6Address(found[1])) if found[1] else found[2].encode("idna").decode()
+    except ValueError:
+        return None
+    return host.lower(), port
+
+
+def url_of(host: str, port: int) -> str:
+    return f"tls://[{host}]:{port}" if ":" in host else f"tls://{host}:{port}"
 
 
 def _context(side: ssl._SSLMethod, variable: str) -> ssl.SSLContext:
@@ -80,7 +99,8 @@ class _Cipher:
 
     def __init__(self, address: Address) -> None:
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.session = address.context.wrap_bio(self.incoming, self.outgoing, server_hostname=address.host)
+        name = address.certified_as or address.host
+        self.session = address.context.wrap_bio(self.incoming, self.outgoing, server_hostname=name)
 
     def seal(self, data: bytes) -> bytes:
         self.session.write(data)

@@ -1,27 +1,25 @@
-"""Giving the node each session's authority, as a lease with a revision and an expiry."""
+"""Giving a node each session's authority, as a lease with a revision and an expiry.
 
-import logging
-import time
+No lock orders leases against changes. The node gives out the revision before the database is read, and each
+launch and revocation is followed, after its commit, by an issue. That outranks all that missed the change.
+"""
+
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 from uuid import UUID
 
 from django.conf import settings
-from django.db import connection, transaction
-from django.db.models import F
 from django.utils import timezone
 
 from runtimes.gateway import tool_env
 from runtimes.protocol.leases import GrantLeases, Lease, Secret
-from runtimes.protocol.node import GetProcessInfo
+from runtimes.protocol.node import GetProcessInfo, ProcessInfo
 from sessions import admission
 from sessions.capacity.quotas import quota_of
 from sessions.catalog import available
-from sessions.core import audit, sql, vault
-from sessions.core.errors import Conflict, Unavailable
+from sessions.core import locks, sql, vault
+from sessions.core.errors import Conflict
 from sessions.egress import allowances, ceilings, egress_rules, grants, packages
 from sessions.egress.credential_fields import origins_of
 from sessions.egress.kinds import kind_of
@@ -31,92 +29,86 @@ from sessions.models import (
     EgressRule,
     Grant,
     Installation,
-    Node,
     Session,
     Tenant,
     User,
 )
-from sessions.nodes import node
-from sessions.nodes.node import LOCAL, node_named, node_of
+from sessions.nodes import liveness, parallel
+from sessions.nodes.node import node_named
 
 State = Session.State
 
 LEASED_STATES = (State.STARTING, State.RUNNING, State.SUSPENDING, State.RESUMING)
-RENEWALS_PER_LEASE = 6
-WATCH_SECONDS = 0.25
 PUSH_SECONDS = 5
-FRESH_SECONDS = 0.5
+LEASES_PER_CALL = 1000
 # Up to here the gateway waits for the next try, rather than fail a request.
 TOLERATED_FAILURES = 2
 
-log = logging.getLogger(__name__)
+
+def issue(session: Session) -> None:
+    """Call it outside any transaction."""
+    _send(session.node_id, _ask(session.node_id), "AND id = %(only)s", only=session.pk)
 
 
-def issue(only: Session | None = None) -> None:
-    """Read what sessions may do now, and tell the node. Call it outside any transaction."""
-    if only or Session.objects.filter(state__in=LEASED_STATES).exists():
-        # In this order: see runtimes.node.leases.
-        client = node_of(only) if only else node_named(LOCAL)
-        run = client.call(GetProcessInfo(), timeout=PUSH_SECONDS).run
-        client.call(GrantLeases(run, read(only)), timeout=PUSH_SECONDS)
+def issue_all(name: str, info: ProcessInfo) -> None:
+    """With a bucket, this renews the node's own lease even if it runs nothing."""
+    _send(name, info)
 
 
-def prepare_issue() -> Callable[[Session], None]:
-    """Returns what the transaction that orders a launch calls last, so that its lease shares that commit."""
-    try:
-        # Before the transaction reads anything: see runtimes.node.leases.
-        run = node_named(LOCAL).call(GetProcessInfo(), timeout=PUSH_SECONDS).run
-    except Unavailable:
-        return lambda session: None
+def try_to_issue(node: str | None = None, **signal_arguments: Any) -> None:
+    """To one node, or to all. If this fails the worker tries again, and failing that the leases run out."""
 
-    def send(session: Session, request: GrantLeases, read_at: float) -> None:
-        with suppress(Unavailable, Conflict):
-            node_of(session).call(request, timeout=PUSH_SECONDS)
-            session.leased_at = read_at
+    def push(name: str) -> None:
+        with suppress(Conflict):
+            _send(name, _ask(name))
 
-    def issue_on_commit(session: Session) -> None:
-        if session.state in LEASED_STATES:
-            transaction.on_commit(partial(send, session, GrantLeases(run, read(session)), time.monotonic()))
-
-    return issue_on_commit
+    leased = Session.objects.filter(state__in=LEASED_STATES, **{"node": node} if node else {})
+    parallel.on_each(leased.order_by().values_list("node", flat=True).distinct(), push)
 
 
-def issue_for_launch(session: Session) -> None:
-    """Unless its order came with one a moment ago. A launch that is sent again always gets a new one."""
-    leased_at, session.leased_at = session.leased_at, None
-    if leased_at is None or time.monotonic() - leased_at > FRESH_SECONDS:
-        issue(session)
+def _ask(name: str) -> ProcessInfo:
+    return node_named(name).call(GetProcessInfo(), timeout=PUSH_SECONDS)
 
 
-def try_to_issue(**signal_arguments: Any) -> None:
-    """If this fails, the worker tries again, and failing that the leases run out."""
-    with suppress(Unavailable, Conflict):
-        issue()
+def _send(name: str, info: ProcessInfo, narrowing: str = "", **parameters: Any) -> None:
+    seconds = liveness.lease_seconds(name, info.disk_id) if settings.HAS_BUCKET else settings.LEASE_SECONDS
+    expires_at = info.clock + seconds
+    where = f"WHERE node_id = %(name)s AND state IN %(states)s {narrowing}"
+    with locks.snapshot():
+        sessions = list(sql.objects(Session, where, name=name, states=LEASED_STATES, **parameters))
+        batches = [
+            _read(sessions[start : start + LEASES_PER_CALL], info.revision, expires_at)
+            for start in range(0, len(sessions), LEASES_PER_CALL)
+        ]
+    if settings.HAS_BUCKET:
+        requests = [GrantLeases(info.run, leases, expires_at) for leases in batches or [{}]]
+        requests[-1].complete = not narrowing
+    else:
+        requests = [GrantLeases(info.run, leases) for leases in batches]
+    for request in requests:
+        node_named(name).call(request, timeout=PUSH_SECONDS)
 
 
-@transaction.atomic
-def read(only: Session | None) -> dict[UUID, Lease]:
-    # Counted in the transaction that reads, so a lease that has seen a revocation outranks all that have not.
-    Node.objects.filter(name=node.LOCAL).update(lease_revision=F("lease_revision") + 1)
-    revision, expires_at = node.local_node().lease_revision, time.time() + settings.LEASE_SECONDS
-    ids = (only.pk,) if only else ()
+def _read(sessions: list[Session], revision: int, expires_at: float) -> dict[UUID, Lease]:
+    ids = tuple(session.pk for session in sessions)
     barred, revoked_digests = admission.no_longer_admitted(LEASED_STATES, ids), available.revoked_digests()
-    leased = "WHERE state IN %(states)s" + (" AND id IN %(ids)s" if only else "")
-    of_sessions, of_tenants, of_owners = (
-        f"IN (SELECT {column} FROM sandboxes_session {leased})" for column in ("id", "tenant_id", "owner_id")
-    )
-    select = partial(sql.objects, states=LEASED_STATES, ids=ids, now=timezone.now())
+    tenant_ids, owner_ids = {each.tenant_id for each in sessions}, {each.owner_id for each in sessions}
     rules, granted, allowed, leases = defaultdict(list), defaultdict(list), defaultdict(list), {}
-    for rule in select(EgressRule, f"WHERE tenant_id {of_tenants} ORDER BY created_at"):
+    for rule in sql.objects(EgressRule, "WHERE tenant_id IN %(ids)s ORDER BY created_at", ids=(*tenant_ids,)):
         rules[rule.tenant_id].append(rule)
-    for grant in select(Grant, f"WHERE session_id {of_sessions} ORDER BY id").prefetch_related("credential"):
+    grant_rows = sql.objects(Grant, "WHERE session_id IN %(ids)s ORDER BY id", ids=ids)
+    for grant in grant_rows.prefetch_related("credential"):
         granted[grant.session_id].append(grant)
-    for allowance in select(Allowance, f"WHERE session_id {of_sessions} AND expires_at > %(now)s"):
+    unexpired = "WHERE session_id IN %(ids)s AND expires_at > %(now)s"
+    for allowance in sql.objects(Allowance, unexpired, ids=ids, now=timezone.now()):
         allowed[allowance.session_id].append(allowance)
-    installation, tenants = Installation.current(), select(Tenant, f"WHERE id {of_tenants}")
+    installation, tenants = (
+        Installation.current(),
+        sql.objects(Tenant, "WHERE id IN %(ids)s", ids=(*tenant_ids,)),
+    )
     weights = {tenant.pk: quota_of(tenant, installation).weight for tenant in tenants}
-    owners = {owner.pk: owner for owner in select(User, f"WHERE id {of_owners}")}
-    for session in select(Session, leased):
+    owners = {owner.pk: owner for owner in sql.objects(User, "WHERE id IN %(ids)s", ids=(*owner_ids,))}
+    for session in sessions:
         session.owner = owners[session.owner_id]
         authority: dict[str, Any] = {"admitted": False}
         if session.pk not in barred and not session.awaits_thaw:
@@ -189,28 +181,3 @@ def _value_of(credential: Credential) -> dict[str, Any]:
         "good_until": credential.token_good_until.timestamp() if credential.token_good_until else 0,
         "error": credential.renewal_error if failing else "",
     }
-
-
-def keep_renewing(unless: Callable[[], bool] = lambda: False) -> NoReturn:
-    """The worker runs this in a thread of its own: behind a queue of tasks, leases would run out.
-
-    It also issues at once for a new node, and after a revocation whose own push may have been lost.
-    """
-    seen, due = None, 0.0
-    while True:
-        while unless():
-            time.sleep(WATCH_SECONDS)
-        try:
-            now = (
-                node_named(LOCAL).call(GetProcessInfo(), timeout=PUSH_SECONDS).run,
-                audit.latest_revocation(),
-            )
-            if now != seen or time.monotonic() >= due:
-                issue()
-                seen, due = now, time.monotonic() + settings.LEASE_SECONDS / RENEWALS_PER_LEASE
-        except (Unavailable, Conflict):
-            pass
-        except Exception:
-            log.exception("Leases could not be renewed")
-            connection.close()
-        time.sleep(WATCH_SECONDS)

@@ -40,8 +40,8 @@ def move(ids: Sequence[UUID], *, actor: Actor) -> list[Session]:
     return chosen
 
 
-def pending(most: int) -> QuerySet[Session]:
-    return Session.objects.filter(to_move=True).order_by("changed_at")[:most]
+def pending(node: str, most: int) -> QuerySet[Session]:
+    return Session.objects.filter(node=node, to_move=True).order_by("changed_at")[:most]
 
 
 def advance(session: Session) -> None:

@@ -44,6 +44,6 @@ def _erase_unrecorded() -> None:
     unrecorded = set(node_named(LOCAL).call(ListCheckpoints()))
     unrecorded -= set(Checkpoint.objects.filter(state__in=Checkpoint.STORED).values_list("pk", flat=True))
     # Orphaned volumes are kept in case it is the database that is wrong. These may be theirs.
-    if unrecorded and not orphans.unowned():
+    if unrecorded and not orphans.unowned(LOCAL):
         for key in unrecorded:
             node_named(LOCAL).call(EraseCheckpoint(key), NODE_SECONDS)

@@ -225,8 +225,8 @@ def _apply_pause(lifetime: Lifetime, wait_seconds: float) -> None:
         )
 
 
-def pause_due() -> None:
-    due = Lifetime.objects.filter(pauses_at__lte=timezone.now()).select_related("session")
+def pause_due(node: str) -> None:
+    due = Lifetime.objects.filter(session__node=node, pauses_at__lte=timezone.now()).select_related("session")
     running = due.filter(session__state=State.RUNNING, session__awake_since__lte=F("pauses_at"))
     for lifetime in (*running, *due.filter(session__returns=True, session__state__in=Session.ASLEEP)):
         with suppress(Refusal):

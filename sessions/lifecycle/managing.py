@@ -26,7 +26,7 @@ from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, Unavailable
 from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
-from sessions.egress import ceilings, grants, leases, renewal
+from sessions.egress import ceilings, grants, renewal
 from sessions.egress.egress_rules import narrowed
 from sessions.lifecycle import copies, operations, queue, revocations, spares
 from sessions.lifecycle.orders import StoredOrder
@@ -61,13 +61,8 @@ def create_session(
     **fields: Any,
 ) -> Session:
     """Make and start a session that the actor owns. It takes the arguments of `prepare_session`."""
-    create, issue_lease = prepare_session(tenant, actor=actor, **fields), leases.prepare_issue()
-
-    def create_with_lease() -> Session:
-        issue_lease(session := create())
-        return session
-
-    session, _ = (once or without_key(actor)).make(Session, create_with_lease)
+    create = prepare_session(tenant, actor=actor, **fields)
+    session, _ = (once or without_key(actor)).make(Session, create)
     renewal.renew_before_waking(session)
     settle(session, wait_seconds, queue_seconds=wait_seconds)
     return session

@@ -169,7 +169,6 @@ def admit_again(session: Session, actor: Actor) -> None:
         renewal.renew_before_waking(session)
         with suppress(Unavailable):
             host_capacity.observe()
-        issue_lease = leases.prepare_issue()
         with transaction.atomic():
             reload(session)
             if session.state != State.SUSPENDED:
@@ -183,7 +182,6 @@ def admit_again(session: Session, actor: Actor) -> None:
                     queue.join(session, wait, actor=actor)
                 else:
                     queue.launch(session, replacement, actor=actor)
-                    issue_lease(session)
     except Refusal as refusal:
         if isinstance(refusal, Forbidden):
             audit.record("resume_refused", session, actor=actor, code=refusal.code)
@@ -257,11 +255,11 @@ def end_session(
     return session
 
 
-def suspend_all(*, reason: str) -> list[tuple[Session, str]]:
-    """For a shutdown. Returns the sessions that are still running, each with the cause."""
+def suspend_all(node_name: str, *, reason: str) -> list[tuple[Session, str]]:
+    """For a node's shutdown. Returns the sessions that are still running, each with the cause."""
     deadline = time.monotonic() + SHUTDOWN_SECONDS
     queue.closed.set()
-    sessions = list(Session.objects.exclude(state__in=_AT_REST))
+    sessions = list(Session.objects.filter(node=node_name).exclude(state__in=_AT_REST))
     try:
         refresh(sessions)
     except Unavailable as refusal:

@@ -14,8 +14,9 @@ from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
 from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import POLL_TIMEOUT_SECONDS, give_order, settle
-from sessions.models import Session, Spare
-from sessions.nodes.node import LOCAL, node_named
+from sessions.models import Session, Spare, StrandedCopy
+from sessions.nodes import parallel
+from sessions.nodes.node import node_named, reachable_names
 
 State = Session.State
 
@@ -25,31 +26,47 @@ LOOKED_UP_AT_ONCE = 500
 @dataclass(frozen=True)
 class Orphan:
     id: uuid.UUID
+    node: str
     size_bytes: int
 
 
-def _status(key: uuid.UUID) -> Status:
-    return node_named(LOCAL).call(GetStatuses([key]))[key]
+def _status(node: str, key: uuid.UUID) -> Status:
+    return node_named(node).call(GetStatuses([key]))[key]
 
 
-def _order(key: uuid.UUID, status: Status, kind: type[Stop | Destroy], timeout: float) -> Outcome:
-    return node_named(LOCAL).call(kind(key, status.generation, status.operation + 1), timeout)
+def _order(node: str, key: uuid.UUID, status: Status, kind: type[Stop | Destroy], timeout: float) -> Outcome:
+    return node_named(node).call(kind(key, status.generation, status.operation + 1), timeout)
 
 
-def stop_unaccounted(accounted: set[uuid.UUID]) -> None:
+def stop_unaccounted(node: str, accounted: set[uuid.UUID]) -> None:
     """Stop every sandbox that is not one of these. Files stay, in case it is the database that is wrong."""
-    for key in set(node_named(LOCAL).call(ListLiveSessions())) - accounted:
+    for key in set(node_named(node).call(ListLiveSessions())) - accounted:
         # The row first: one that was resumed or made just now is then seen to be so, or is not yet live.
         session = Session.objects.filter(pk=key).first()
-        status = _status(key)
+        status = _status(node, key)
         if status.busy or status.outcome.phase != "running":
             continue
-        if session and session.state in (State.SUSPENDED, State.QUEUED):
+        if session and session.node_id != node:
+            if not _is_awaited(node, key):
+                _stop(node, key, status, Stop, session)
+        elif session and session.state in (State.SUSPENDED, State.QUEUED):
             _suspend_unaccounted(session)
         elif session is None or session.state == State.ENDED:
-            audit.record("orphan_stopped", session, actor=SYSTEM, sandbox=str(key))
-            with suppress(Unavailable, Conflict):
-                _order(key, status, Destroy if session else Stop, POLL_TIMEOUT_SECONDS)
+            _stop(node, key, status, Destroy if session else Stop, session)
+
+
+def _is_awaited(node: str, key: uuid.UUID) -> bool:
+    """It has come here since its row was read, or it is a copy that a recovery left and will see to."""
+    stranded = StrandedCopy.objects.filter(node=node, session_id=key)
+    return Session.objects.filter(pk=key, node=node).exists() or stranded.exists()
+
+
+def _stop(
+    node: str, key: uuid.UUID, status: Status, kind: type[Stop | Destroy], session: Session | None
+) -> None:
+    audit.record("orphan_stopped", session, actor=SYSTEM, sandbox=str(key), node=node)
+    with suppress(Unavailable, Conflict):
+        _order(node, key, status, kind, POLL_TIMEOUT_SECONDS)
 
 
 def _suspend_unaccounted(session: Session) -> None:
@@ -66,8 +83,8 @@ def _suspend_unaccounted(session: Session) -> None:
         settle(session, 0)
 
 
-def unowned() -> list[uuid.UUID]:
-    keys = node_named(LOCAL).call(ListStoredSessions())
+def unowned(node: str) -> list[uuid.UUID]:
+    keys = node_named(node).call(ListStoredSessions())
     owned: set[uuid.UUID] = set()
     for start in range(0, len(keys), LOOKED_UP_AT_ONCE):
         # Spares first, since one may become a session in between.
@@ -77,19 +94,30 @@ def unowned() -> list[uuid.UUID]:
     return sorted(set(keys) - owned)
 
 
+def _unowned_by_node() -> dict[str, list[uuid.UUID]]:
+    """Of the nodes that answer."""
+    names = reachable_names()
+    return {names[0]: unowned(names[0])} if len(names) == 1 else parallel.on_each(names, unowned)
+
+
 def find(actor: Actor) -> list[Orphan]:
-    """The volumes on the node that belong to no session."""
+    """The volumes that belong to no session."""
     access.require_operator(actor)
-    sizes = node_named(LOCAL).call(GetSizes(unowned()))
-    return [Orphan(key, sum(structs.astuple(size))) for key, size in sizes.items()]
+    return [
+        Orphan(key, node, sum(structs.astuple(size)))
+        for node, keys in _unowned_by_node().items()
+        for key, size in node_named(node).call(GetSizes(keys)).items()
+    ]
 
 
 def erase(orphan_id: str | uuid.UUID, *, actor: Actor) -> None:
+    """From every node that has it."""
     access.require_operator(actor)
     key = access.parse_id(orphan_id, "orphan")
-    if key not in unowned():
+    if not (nodes := [node for node, keys in _unowned_by_node().items() if key in keys]):
         raise access.not_found("orphan")
-    outcome = _order(key, _status(key), Destroy, 60)
-    if outcome.phase != "ended":
-        raise Conflict("stop_unconfirmed", outcome.stopped.detail)
-    audit.record("orphan_erased", None, actor=actor, sandbox=str(key))
+    for node in nodes:
+        outcome = _order(node, key, _status(node, key), Destroy, 60)
+        if outcome.phase != "ended":
+            raise Conflict("stop_unconfirmed", outcome.stopped.detail)
+        audit.record("orphan_erased", None, actor=actor, sandbox=str(key), node=node)

@@ -172,7 +172,7 @@ def _deliver(session: Session, timeout: float) -> bool:
             if session.generation == 1 and not inputs.delivered(session, on_failure=fail):
                 return False
             spares.evict_excess()
-            leases.issue_for_launch(session)
+            leases.issue(session)
         outcome = node_of(session).call(request, timeout)
     except (Unavailable, Conflict) as refusal:
         if refusal.code == "stale_order":

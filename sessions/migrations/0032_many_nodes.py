@@ -34,6 +34,10 @@ class Migration(migrations.Migration):
                 ("error", models.TextField(blank=True)),
             ],
         ),
+        migrations.RemoveField(
+            model_name="node",
+            name="lease_revision",
+        ),
         migrations.AddField(
             model_name="checkpoint",
             name="on_node",
@@ -61,8 +65,18 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="node",
+            name="answers",
+            field=models.BooleanField(default=True),
+        ),
+        migrations.AddField(
+            model_name="node",
             name="builds",
             field=models.JSONField(default=dict),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="certified_as",
+            field=models.CharField(blank=True, max_length=253),
         ),
         migrations.AddField(
             model_name="node",

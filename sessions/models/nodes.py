@@ -18,6 +18,8 @@ class Node(models.Model):
     name = models.CharField(primary_key=True, max_length=63)
     # Empty for the node that the settings name.
     url = models.CharField(max_length=300, blank=True)
+    # For a pool's node, the pool's host name. Its certificate has that, and not its address.
+    certified_as = models.CharField(max_length=253, blank=True)
     # The operator's choice, which outlasts a loss.
     state = models.CharField(max_length=16, choices=State, default=State.READY)
     # The operator's choice, set aside while the node drains at its own request, until it next starts.
@@ -27,6 +29,8 @@ class Node(models.Model):
     # By the database's clock. No sandbox of its runs after this.
     lease_until = models.DateTimeField(null=True)
     lost_at = models.DateTimeField(null=True)
+    # As last seen. One that does not is given no sessions.
+    answers = models.BooleanField(default=True)
     # What it can run, as last seen: by runtime class, why it cannot, or nothing; by driver, its builds.
     classes = models.JSONField(default=dict)
     builds = models.JSONField(default=dict)
@@ -34,7 +38,6 @@ class Node(models.Model):
     # How far its journal has been read.
     journal_id = models.CharField(max_length=32, blank=True)
     journal_cursor = models.PositiveBigIntegerField(default=0)
-    lease_revision = models.PositiveBigIntegerField(default=0)
     # Its host, as last seen.
     cores = models.PositiveIntegerField(default=0)
     memory_mb = models.PositiveBigIntegerField(default=0)
@@ -43,6 +46,10 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def shown_state(self) -> str:
+        return "lost" if self.lost_at else self.state
 
 
 class RevokedDigest(models.Model):

@@ -152,9 +152,6 @@ class Session(Storable):
     # False from a stop until those have been read from the node.
     measured = models.BooleanField(default=True)
 
-    # Not stored. When this process read the lease that it has sent for the launch that it is about to send.
-    leased_at: float | None = None
-
     class Meta:
         default_permissions = ()
         permissions = [("watch_session", "Can watch"), ("control_session", "Can control")]

@@ -1,4 +1,4 @@
-"""Having the node exit, for whatever runs it to start it again. Sandboxes run on meanwhile."""
+"""Having a node exit, for whatever runs it to start it again. Sandboxes run on meanwhile."""
 
 import time
 from contextlib import suppress
@@ -7,21 +7,21 @@ from runtimes.protocol.node import Exit, GetProcessInfo
 from sessions.core import access, audit
 from sessions.core.actors import Actor
 from sessions.core.errors import Unavailable
-from sessions.nodes.node import LOCAL, node_named
+from sessions.nodes.node import node_named
 
 RETURN_SECONDS = 120
 
 
-def is_run_by_systemd() -> bool:
-    return node_named(LOCAL).call(GetProcessInfo()).under_systemd
+def is_run_by_systemd(name: str) -> bool:
+    return node_named(name).call(GetProcessInfo()).under_systemd
 
 
-def restart_node(*, actor: Actor) -> None:
+def restart_node(name: str, *, actor: Actor) -> None:
     """Returns once a new node answers."""
     access.require_operator(actor)
-    client = node_named(LOCAL)
+    client = node_named(name)
     earlier = client.call(GetProcessInfo()).run
-    audit.record("node_restart_requested", None, actor=actor)
+    audit.record("node_restart_requested", None, actor=actor, node=name)
     client.call(Exit())
     deadline = time.monotonic() + RETURN_SECONDS
     while time.monotonic() < deadline:

@@ -53,6 +53,7 @@ NOT_IDS = {"secret", "port"}
 # These refuse anyone else before they look at an id.
 FOR_THE_OPERATOR = (
     "/admin/",
+    "/api/v1/nodes/",
     "/api/v1/operator-",
     "/api/v1/orphans/",
     "/api/v1/users/",
@@ -129,6 +130,7 @@ def objects_of(client):
         "mapping_id": str(uuid.uuid4()),
         "class_name": "gvisor",
         "driver": "gvisor",
+        "node_name": "local",
     }
 
 

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import os
 import socket
-import time
 import uuid
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from runtimes.base.node_settings import NodeSettings
 from runtimes.channel.frames import Decoder, Frame, Kind, encode, pack
 from runtimes.drivers.contract import Inspection
 from runtimes.node import daemon
+from runtimes.node.leases import clock
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.commands import StartCommand
 from runtimes.protocol.leases import GrantLeases, Lease
@@ -112,7 +112,7 @@ class Caller:
         return await self.call(kind(self.session, generation, operation, **fields))
 
     async def lease(self, generation, revision, run=None, **fields):
-        lease = Lease(generation, revision, time.time() + 600, **fields)
+        lease = Lease(generation, revision, clock() + 600, **fields)
         await self.call(GrantLeases(run or (await self.call(GetProcessInfo())).run, {self.session: lease}))
 
     async def status(self):

@@ -12,12 +12,9 @@ django.setup()
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from sessions.core.actors import Actor
-from sessions.egress import leases
 from sessions.lifecycle import managing, operations
 from sessions.models import Tenant
 
-# Or a stalled disk would add a second lease.
-leases.FRESH_SECONDS = 30
 tenant = Tenant.objects.get(slug=sys.argv[1])
 actor, found = Actor(tenant.members.get().user), {}
 
@@ -35,10 +32,11 @@ count("delete", operations.end_session, session)
 print(json.dumps(found))
 """
 # The state that each ends in, and its most statements and transactions. A race with the worker can add a few.
+# One transaction of each start only reads, for its lease.
 BUDGETS = {
-    "create": ("running", 52, 2),
+    "create": ("running", 52, 3),
     "suspend": ("suspended", 21, 3),
-    "wake": ("running", 56, 2),
+    "wake": ("running", 56, 3),
     "delete": ("ended", 26, 2),
 }
 

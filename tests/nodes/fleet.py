@@ -7,8 +7,6 @@ import uuid
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-import psycopg
-
 from console.common import data_folder
 from tests.client import eventually
 from tests.nodes.network import Namespace, Relay
@@ -101,7 +99,7 @@ class Fleet(_Processes, Spread):
     def __init__(self, postgres, redis, bucket, names=("a", "b"), **settings):
         self.bucket, self.prefix, self.processes, self.nodes = bucket, uuid.uuid4().hex, {}, {}
         super().__init__(postgres, redis, STORAGE_URL=bucket.url(self.prefix), **settings)
-        self.env["STOCKADE_PORT"] = str(self.port)
+        self.env |= {"STOCKADE_PORT": str(self.port), "STOCKADE_NODE_URL": "none"}
         self._names, self._settings, self._machines = names, settings, ExitStack()
 
     def machine(self, name, **settings):
@@ -111,23 +109,26 @@ class Fleet(_Processes, Spread):
         return machine
 
     def add(self, machine):
-        with psycopg.connect(self.database_url) as connection:
-            copy = "SELECT (jsonb_populate_record(n, %s::jsonb)).* FROM sandboxes_node n WHERE name = 'local'"
-            fields = f'{{"name": "{machine.name}", "url": "{machine.node_url}"}}'
-            connection.execute(f"INSERT INTO sandboxes_node {copy}", [fields])
+        """Returns once it can be given sessions."""
+        self.operator.ok("POST", "/nodes", name=machine.name, url=machine.node_url)
+        eventually(lambda: (node := self.node(machine.name))["lease_until"] and node["host_cores"], 60)
+
+    def node(self, name):
+        return self.operator.ok("GET", f"/nodes/{name}")
+
+    def until_node(self, name, state, seconds=120):
+        eventually(lambda: self.node(name)["state"] == state, seconds)
 
     def start(self):
-        first = self.machine("local", port=self.node_port)
-        others = [self.machine(name) for name in self._names[1:]]
-        for machine in (first, *others):
+        machines = [self.machine(name) for name in self._names]
+        for machine in machines:
             machine.start(wait=False)
         self.start_console("web", "worker")
-        for machine in (first, *others):
+        for machine in machines:
             machine.wait_until_listening()
-        self.operator.ok("GET", "/capacity")
-        for machine in others:
             self.add(machine)
-        eventually(self._healthy, 60)
+        if machines:
+            eventually(self._healthy, 60)
 
     def start_console(self, *names):
         for name in names:

@@ -25,7 +25,7 @@ from runtimes.base.tools import SetupError
 from runtimes.host import refuse_unfit_host
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.errors import NodeError
-from runtimes.protocol.node import GetProcessInfo
+from runtimes.protocol.node import GetProcessInfo, ProcessInfo
 from sessions.core.errors import Refusal
 
 if TYPE_CHECKING:
@@ -143,9 +143,13 @@ def _class_error() -> str | None:
         return refusal.detail
 
 
+def _node_info(layout: Layout) -> ProcessInfo:
+    return NodeClient(layout.node_socket).call(GetProcessInfo(), timeout=5)
+
+
 def _node_answers(layout: Layout) -> bool:
     try:
-        NodeClient(layout.node_socket).call(GetProcessInfo(), timeout=5)
+        _node_info(layout)
     except NodeError:
         return False
     return True
@@ -161,6 +165,7 @@ def _print_welcome(operator: "User") -> None:
 
 def _suspend_sessions(layout: Layout, supervisor: Supervisor) -> None:
     from sessions.lifecycle.operations import suspend_all
+    from sessions.nodes.node import LOCAL, all_nodes
 
     say("Suspending running sessions")
     # The node may be between a crash and its restart.
@@ -168,5 +173,8 @@ def _suspend_sessions(layout: Layout, supervisor: Supervisor) -> None:
     while not _node_answers(layout) and time.monotonic() < deadline:
         supervisor.restart_exited()
         time.sleep(0.1)
-    for session, message in suspend_all(reason="shutdown"):
+    # It is known by its disk if it was added like any other node.
+    disk_id = _node_info(layout).disk_id if _node_answers(layout) else None
+    own = next((node.name for node in all_nodes() if node.disk_id == disk_id), LOCAL)
+    for session, message in suspend_all(own, reason="shutdown"):
         say(f"Session {session.pk} is still running, and the next start adopts it: {message}")

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from celery import beat
 from celery.worker import state
+from django.conf import settings
 
 from console.cli.startup import start_django
 from console.common import data_folder
@@ -30,17 +31,20 @@ def run(arguments: Namespace) -> None:
     layout = Layout.from_environment()
     start_django(layout)
     from console.worker.application import REDIS_URL, app
-    from sessions.egress.leases import keep_renewing
+    from sessions.node_watch import keep_searching, keep_watching
     from sessions.webhooks.sending import keep_sending
 
     # Without Redis to choose between them, a second beat would send everything twice.
     if data_folder.take_lock(layout, "worker", shared=bool(REDIS_URL)) is None:
         raise SetupError(f"A worker is already running on {layout.data}. Only one is needed.")
-    parts: dict[str, Callable[[], None]] = {"leases": keep_renewing}
+    parts: dict[str, Callable[..., None]] = {"leases": keep_watching}
+    if settings.NODE_POOL:
+        parts["pool"] = partial(keep_searching, settings.NODE_POOL)
     if REDIS_URL:
         from console.worker.leader_election import election
 
-        parts = {"leases": partial(keep_renewing, unless=election.is_follower), "lead": election.campaign}
+        parts = {name: partial(watch, unless=election.is_follower) for name, watch in parts.items()}
+        parts["lead"] = election.campaign
     work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"), webhooks=keep_sending, **parts)
 
 

@@ -5,8 +5,10 @@ import logging
 import os
 import signal
 
-from runtimes.node.calls.dispatch import Context, handles
-from runtimes.protocol.node import Exit, GetProcessInfo, ProcessInfo
+from runtimes.node.calls.dispatch import Context, dispatch, handles
+from runtimes.node.leases import clock
+from runtimes.protocol.errors import node_unavailable
+from runtimes.protocol.node import Exit, GetProcessInfo, OnlyFor, ProcessInfo
 
 # For the reply to leave first.
 EXIT_SECONDS = 0.1
@@ -18,7 +20,23 @@ log = logging.getLogger(__name__)
 async def get_process_info(context: Context, request: GetProcessInfo) -> ProcessInfo:
     # Not INVOCATION_ID, which a shell inherits from the unit that runs its terminal.
     under_systemd = os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())
-    return ProcessInfo(context.node.leases.run, list(context.node.runtimes), under_systemd)
+    node = context.node
+    return ProcessInfo(
+        name=node.name,
+        disk_id=node.disk_id,
+        run=node.leases.run,
+        revision=next(node.leases.revisions),
+        clock=clock(),
+        drivers=list(node.runtimes),
+        under_systemd=under_systemd,
+    )
+
+
+@handles(OnlyFor)
+async def answer_if_meant(context: Context, request: OnlyFor) -> object:
+    if request.disk_id != context.node.disk_id or request.name not in (None, context.node.name):
+        raise node_unavailable("Another node, or another data folder, is now at this node's address.")
+    return await dispatch(context)
 
 
 @handles(Exit)

@@ -1,0 +1,65 @@
+"""The nodes that run sandboxes."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from ninja import Query, Router, Schema, Status
+from pydantic import Field
+
+from console.api.conventions import Body, Page, Paging, Request, page_of
+from sessions.models import Node
+from sessions.nodes import managing
+
+router = Router(tags=["Nodes"])
+
+
+class NewNode(Body):
+    name: str = Field(description="Its STOCKADE_NODE_NAME.")
+    url: str = Field(description="Such as `tls://node.example.com:7443`.")
+
+
+class NodeOut(Schema):
+    name: str
+    url: str | None = Field(description="Null for the node that the settings name.")
+    state: Literal["ready", "cordoned", "draining", "drained", "lost"]
+    disk_id: str = Field(description="Identifies its data folder. Empty without a bucket.")
+    lease_until: datetime | None = Field(description="Null without a bucket, where a node is never lost.")
+    lost_at: datetime | None
+    classes: dict[str, str] = Field(description='For each runtime class, why it cannot run there, or `""`.')
+    builds: dict[str, list[str]] = Field(description="Each driver's digests, with the current one first.")
+    cpu_features: list[str]
+    host_cores: int
+    host_memory_mb: int
+    disk_mb: int
+    disk_free_mb: int
+
+
+def describe(nodes: list[Node]) -> list[dict[str, Any]]:
+    return [
+        vars(node)
+        | {
+            "url": node.url or None,
+            "state": node.shown_state,
+            "host_cores": node.cores,
+            "host_memory_mb": node.memory_mb,
+        }
+        for node in nodes
+    ]
+
+
+@router.get("/nodes", response=Page[NodeOut])
+def list_nodes(request: Request, paging: Query[Paging]) -> dict[str, Any]:
+    """Operator only. The figures are those last seen."""
+    return page_of(managing.nodes_for(request.auth), paging, describe, order="name")
+
+
+@router.post("/nodes", response={201: NodeOut})
+def add_node(request: Request, body: NewNode) -> Status[dict[str, Any]]:
+    """Operator only. It must be running, and the installation must have a bucket."""
+    return Status(201, describe([managing.add_node(body.name, body.url, actor=request.auth)])[0])
+
+
+@router.get("/nodes/{node_name}", response=NodeOut)
+def get_node(request: Request, node_name: str) -> dict[str, Any]:
+    """Operator only."""
+    return describe([managing.node_for(request.auth, node_name)])[0]
