@@ -46,19 +46,17 @@ def stop_unaccounted(node: str, accounted: set[uuid.UUID]) -> None:
         status = _status(node, key)
         if status.busy or status.outcome.phase != "running":
             continue
+        # What a recovery has left is saved before it is stopped.
+        if StrandedCopy.objects.filter(node=node, session_id=key).exists():
+            continue
         if session and session.node_id != node:
-            if not _is_awaited(node, key):
+            # Unless it has come here since its row was read.
+            if not Session.objects.filter(pk=key, node=node).exists():
                 _stop(node, key, status, Stop, session)
         elif session and session.state in (State.SUSPENDED, State.QUEUED):
             _suspend_unaccounted(session)
         elif session is None or session.state == State.ENDED:
             _stop(node, key, status, Destroy if session else Stop, session)
-
-
-def _is_awaited(node: str, key: uuid.UUID) -> bool:
-    """It has come here since its row was read, or it is a copy that a recovery left and will see to."""
-    stranded = StrandedCopy.objects.filter(node=node, session_id=key)
-    return Session.objects.filter(pk=key, node=node).exists() or stranded.exists()
 
 
 def _stop(
@@ -85,7 +83,7 @@ def _suspend_unaccounted(session: Session) -> None:
 
 def unowned(node: str) -> list[uuid.UUID]:
     keys = node_named(node).call(ListStoredSessions())
-    owned: set[uuid.UUID] = set()
+    owned = set(StrandedCopy.objects.filter(node=node).values_list("session_id", flat=True))
     for start in range(0, len(keys), LOOKED_UP_AT_ONCE):
         # Spares first, since one may become a session in between.
         for model in (Spare, Session):
