@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from sessions.catalog import available
-from sessions.core import access, audit
+from sessions.core import access, audit, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Refusal
 from sessions.lifecycle import operations
@@ -34,6 +34,7 @@ def move(ids: Sequence[UUID], *, actor: Actor) -> list[Session]:
     """Only these, so that it costs no session that the operator has not been shown."""
     chosen = list(outdated(actor).filter(to_move=False, pk__in=ids))
     with transaction.atomic():
+        locks.hold(*(locks.session(session.pk) for session in chosen))
         for session in chosen:
             Session.objects.filter(pk=session.pk).update(to_move=True)
             audit.record("build_move_requested", session, actor=actor, build=session.runtime_build)

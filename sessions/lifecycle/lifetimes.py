@@ -12,7 +12,7 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from runtimes.protocol.node import GetSamples
-from sessions.core import access, audit, hooks, validation
+from sessions.core import access, audit, hooks, locks, validation
 from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Invalid, NotFound, Refusal, TooMany, Unavailable
@@ -142,6 +142,7 @@ def deadline_of(lifetime: Lifetime) -> datetime | None:
 
 
 def _schedule(lifetime: Lifetime, deadline: datetime, *, pausing: bool = False) -> None:
+    locks.hold(locks.session(lifetime.session_id))
     expires_at: datetime | None = deadline
     lifetime.pauses_at = deadline if pausing or lifetime.then != Lifetime.Then.END else None
     if lifetime.pauses_at:
@@ -161,6 +162,7 @@ def set_timeout(lifetime: Lifetime, seconds: int, *, actor: Actor) -> Lifetime:
 
 @transaction.atomic
 def set_retention(lifetime: Lifetime, seconds: int | None, *, actor: Actor) -> None:
+    locks.hold(locks.session(lifetime.session_id))
     lifetime.retention_seconds = _checked_retention(seconds)
     lifetime.save(update_fields=["retention_seconds"])
     if lifetime.pauses_at:

@@ -21,7 +21,7 @@ from sessions import admission
 from sessions.capacity import host_capacity
 from sessions.catalog import available, templates
 from sessions.content.inputs import attach as attach_inputs
-from sessions.core import access, audit, hooks, validation
+from sessions.core import access, audit, hooks, locks, validation
 from sessions.core.actors import Actor
 from sessions.core.errors import Invalid, Unavailable
 from sessions.core.fields import assign
@@ -31,7 +31,7 @@ from sessions.egress.egress_rules import narrowed
 from sessions.lifecycle import copies, operations, queue, revocations, spares
 from sessions.lifecycle.orders import StoredOrder
 from sessions.lifecycle.transitions import TRANSITION_DEADLINE, settle
-from sessions.models import Checkpoint, Credential, Installation, Session, Tenant
+from sessions.models import Checkpoint, Credential, Session, Tenant
 from sessions.nodes import node
 from sessions.nodes.node import node_of
 
@@ -77,7 +77,7 @@ def find_or_create(tenant: Tenant, name: str, *, actor: Actor, **fields: Any) ->
     create = prepare_session(tenant, actor=actor, name=name, **fields)
     with transaction.atomic():
         # Or two calls at once would each make one.
-        Installation.locked()
+        locks.hold(locks.request(f"session {tenant.pk} {actor.name} {name}"))
         if found := named.first():
             return found, False
         session = create()
@@ -137,6 +137,7 @@ def prepare_session(
 
     def create(key: UUID | None = None, inherited: dict[str, Credential] | None = None) -> Session:
         """A fork chooses its copies' ids, and may pass on credentials in place of naming them."""
+        locks.hold(locks.tenant(tenant.pk, shared=True))
         chosen = None if template is None else templates.to_start(actor, tenant, template)
         if source := chosen.checkpoint if chosen else checkpoint:
             asked = copies.Asked(image, runtime_class, limits or {}, env or {}, narrowed(tenant, egress))
@@ -200,6 +201,7 @@ def prepare_session(
 @transaction.atomic
 def change_session(session: Session, *, actor: Actor, **requested: Any) -> Session:
     """Takes name, labels, idle_seconds, max_awake_seconds, expires_at, credentials and egress."""
+    locks.hold(locks.tenant(session.tenant_id, shared=True), locks.session(session.pk))
     operations.require_not_ended(session)
     authority = {name: requested.pop(name) for name in ("credentials", "egress") if name in requested}
     changes = _checked(requested)

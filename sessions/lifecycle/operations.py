@@ -12,7 +12,7 @@ from django.db import transaction
 from runtimes.protocol.lifecycle import ExpectWake, GetStatuses, Status
 from sessions import admission
 from sessions.capacity import host_capacity
-from sessions.core import access, audit
+from sessions.core import access, audit, locks
 from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Forbidden, Refusal, SnapshotFailed, Unavailable
@@ -170,6 +170,9 @@ def admit_again(session: Session, actor: Actor) -> None:
         with suppress(Unavailable):
             host_capacity.observe()
         with transaction.atomic():
+            locks.hold(
+                locks.tenant(session.tenant_id, shared=True), locks.ADMISSION, locks.session(session.pk)
+            )
             reload(session)
             if session.state != State.SUSPENDED:
                 return

@@ -21,7 +21,7 @@ from runtimes.protocol.lifecycle import Launch, Status
 from runtimes.protocol.records import Meter, Outcome
 from sessions.capacity import metering, storage
 from sessions.content import inputs
-from sessions.core import audit, hooks, slots
+from sessions.core import audit, hooks, locks, slots
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Unavailable
 from sessions.core.fields import assign
@@ -72,6 +72,7 @@ def move(
         "deadline": deadline,
     }
     with transaction.atomic():
+        locks.hold(locks.session(session.pk))
         if changes.keys() & {"charged", "frozen_mb"} or State.QUEUED in (session.state, to):
             changes |= metering.close_interval(_unchanged(session), meter)
         if "generation" in changes:
@@ -345,6 +346,7 @@ def _record_end(session: Session, outcome: Outcome) -> None:
         "seed": None,
     }
     with transaction.atomic():
+        locks.hold(locks.tenant(session.tenant_id, shared=True), locks.session(session.pk))
         if move(session, State.ENDED, "session_ended", actor=SYSTEM, meter=outcome.meter, **changes):
             session.commands.filter(state__in=Command.UNFINISHED).update(
                 state=Command.State.LOST, reason="deleted"
