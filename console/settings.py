@@ -150,6 +150,7 @@ DATABASES = {"default": services.database(LAYOUT)}
 NODE_ADDRESS = services.node_address(LAYOUT)
 NODE_POOL = services.node_pool()
 HAS_BUCKET = services.is_set(services.STORAGE)
+REDIS_URL = services.redis_url()
 CHANNEL_LAYERS = services.channel_layers()
 STORAGES = {
     "blobs": services.blob_storage(LAYOUT),
