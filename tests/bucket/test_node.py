@@ -326,5 +326,7 @@ def test_forks_on_another_node_share_one_fetch_of_their_checkpoint(nodes, row):
         list(threads.map(b.call, [FetchCheckpoint(checkpoint, state)] * 8))
     objects.erase(row.bucket, state.id)
     b.call(FetchCheckpoint(checkpoint, state))
-    assert row.launch(b, seed=Seed(uuid.uuid4(), checkpoint)).memory
-    assert row.run(b, "cat /workspace/file /tmp/file /input/l").split() == ["kept", "memory", "given"]
+    fork = Row(row.bucket)
+    assert fork.launch(b, seed=Seed(uuid.uuid4(), checkpoint)).memory
+    assert fork.run(b, "cat /workspace/file /tmp/file /input/l").split() == ["kept", "memory", "given"]
+    fork.order(b, Destroy)
