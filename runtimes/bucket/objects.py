@@ -78,8 +78,12 @@ def put(bucket: Bucket, state: UUID, name: str, data: bytes) -> None:
 
 def get(bucket: Bucket, state: UUID, name: str, length: int, offset: int = 0) -> bytes:
     """Less than `length` if the object ends first."""
+    key, span = _folder(bucket, state) + name, f"bytes={offset}-{offset + length - 1}"
     with _calling(bucket) as client:
-        key, span = _folder(bucket, state) + name, f"bytes={offset}-{offset + length - 1}"
+        body = client.get_object(Bucket=bucket.name, Key=key, Range=span)["Body"]
+        with suppress(NodeError), _calling(bucket):
+            return body.read()
+        # boto3 repeats no request whose answer broke off, and one would undo a fetch of many gigabytes.
         return client.get_object(Bucket=bucket.name, Key=key, Range=span)["Body"].read()
 
 

@@ -1,4 +1,4 @@
-"""Storing a session in the bucket. Its lock is held only while its files are linked, opened and cloned."""
+"""Storing a session in the bucket. Its lock is held only while its files are opened and cloned."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ from runtimes.node.state_files import DRIVER, VOLUME, require_files, require_sto
 from runtimes.node.transfers import Transfers
 from runtimes.protocol.bucket import Stored, StoreSession
 from runtimes.protocol.errors import NodeError
-from runtimes.protocol.records import Cause
+from runtimes.protocol.records import RECORD, Cause
 from runtimes.storage.checkpoints import COMMANDS, TERMINALS
 from runtimes.storage.volumes import VERSION_1, VERSION_2, VolumeFile
 
@@ -32,6 +32,13 @@ async def store_session(transfers: Transfers, session: Session, request: StoreSe
             capture = _Capture(transfers, session, scratch, files)
             async with session.lock:
                 _require_ready(session, request)
+                link, copy = session.link, record.copy
+            # Before the volume, which then has the files of every command that is recorded as finished.
+            await uninterruptible(asyncio.to_thread(capture.link_programs))
+            async with session.lock:
+                _require_ready(session, request)
+                if session.link is not link or record.copy is not copy:
+                    raise NodeError("not_storable", "The session changed while it was being stored.")
                 stored = await uninterruptible(capture.take())
             earlier_clone = files.enter_context(clones.of(session.id, request.base))
 
@@ -47,17 +54,16 @@ async def store_session(transfers: Transfers, session: Session, request: StoreSe
                 capture.check()
                 if capture.clone is not None:
                     clones.keep(session.id, request.target.id, capture.clone)
-                if not stored.running and (record.operation, record.phase) == (
-                    request.operation,
-                    "suspended",
-                ):
-                    copy = structs.replace(record.copy, state=request.target.id, generation=record.generation)
-                    await session.update(copy=copy)
+                if not link and record.copy is copy:
+                    same = structs.replace(copy, state=request.target.id, generation=request.generation)
+                    await session.update(copy=same)
     return stored
 
 
 def _require_ready(session: Session, request: StoreSession) -> None:
     record = session.record
+    if record.phase == "ended":
+        raise NodeError("session_ended", "The session has ended.")
     require_files(session, generation=1)
     if (request.generation, request.operation) != (record.generation, record.operation):
         raise order_runner.stale()
@@ -96,11 +102,10 @@ class _Capture:
             stored.memory, stored.root_is_in_memory = session.snapshot.valid, session.root_is_in_memory
 
         def take_files() -> None:
-            record.save(self._scratch)
-            self._link_programs()
+            record.save(self._scratch, sync=False)
+            self._open(RECORD, self._scratch / RECORD)
             self._open_others(home, pooled=volume.pooled.exists(), memory=stored.memory)
 
-        # Before the volume, which then has the files of every command that is recorded as finished.
         await asyncio.to_thread(take_files)
         if activity:
             async with session.disk.copying(session.id), activity.paused():
@@ -113,7 +118,7 @@ class _Capture:
     async def _clone(self, volume: VolumeFile) -> None:
         self.clone = (await asyncio.to_thread(self._files.enter_context, volume.clone())).fileno()
 
-    def _link_programs(self) -> None:
+    def link_programs(self) -> None:
         """These files are only appended to or replaced, so a link and a size keep each as it is."""
         folder = self._session.folder
         for top in (COMMANDS, TERMINALS):

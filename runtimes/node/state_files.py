@@ -57,6 +57,12 @@ def _top(entry: Entry) -> str:
     return os.fsdecode(entry.path.partition(b"/")[0])
 
 
+def _is_allowed(entry: Entry) -> bool:
+    """The node opens its own files by name, as root, and takes a driver's subfolders for a sandbox's."""
+    inside = _top(entry) if b"/" in entry.path else None
+    return inside == INPUT or entry.kind == "file" or (entry.kind == "folder" and inside != DRIVER)
+
+
 @asynccontextmanager
 async def fetched(
     transfers: Transfers, disk: DiskGuard, ref: StateRef, names: Collection[str] | None, check: Check
@@ -64,11 +70,8 @@ async def fetched(
     """These names of the state, or all, durably in scratch folders. What is not moved out is erased."""
     manifest = await transfers.download(lambda _: manifests.read(ref))
     tops = frozenset(map(_top, manifest.entries))
-    # The node opens its own files by name, as root.
-    if any(
-        each.kind == "link" and not each.path.startswith(f"{INPUT}/".encode()) for each in manifest.entries
-    ):
-        raise damaged("it has a link outside /input")
+    if not all(map(_is_allowed, manifest.entries)):
+        raise damaged("it has a link or a folder where a node keeps none")
     wanted = [each for each in manifest.entries if names is None or _top(each) in names]
     pooled = [each for each in wanted if each.path == VOLUME.encode() and each.kind == "file"]
     others = [each for each in wanted if _top(each) != VOLUME]

@@ -128,9 +128,9 @@ class Record(Struct, forbid_unknown_fields=True):
         # No spec is stored as {}.
         return convert(stored | {"spec": stored.get("spec") or None}, cls, strict=False)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, *, sync: bool = True) -> None:
         folder.mkdir(exist_ok=True)
-        write_json(folder / RECORD, to_builtins(self) | ({} if self.spec else {"spec": {}}))
+        write_json(folder / RECORD, to_builtins(self) | ({} if self.spec else {"spec": {}}), sync=sync)
 
 
 def current_boot_id() -> str:

@@ -128,9 +128,11 @@ def test_zeros_are_neither_stored_nor_written_and_nothing_is_in_the_clear(bucket
         file.seek(2**36)
         file.write(b"end")
     ref, size_bytes, _ = store(tree)
-    assert size_bytes < 1000 and not any(b"private" in data for data in bucket.values())
+    assert size_bytes < 1000
+    assert not any(b"private" in data for data in bucket.values())
     copy = fetch(ref, tree.parent) / "private-name"
-    assert copy.stat().st_size == 2**36 + 3 and allocated_bytes(copy) <= 4 * 4096
+    assert copy.stat().st_size == 2**36 + 3
+    assert allocated_bytes(copy) <= 4 * 4096
 
 
 def test_only_changes_are_sent_and_what_is_kept_for_them_is_bounded(bucket, tree):
@@ -144,8 +146,10 @@ def test_only_changes_are_sent_and_what_is_kept_for_them_is_bounded(bucket, tree
         base, size_bytes, needs = store(tree, base)
         sent.append(size_bytes)
         kept = [data for (state, name), data in bucket.items() if state in needs and name != objects.MANIFEST]
-        assert len(needs) <= storing.MAX_NEEDS and sum(map(len, kept)) < 2.02 * size
-    assert sent[0] < 2 * CELL and sum(sent) < 60 * size / 10
+        assert len(needs) <= storing.MAX_NEEDS
+        assert sum(map(len, kept)) < 2.02 * size
+    assert sent[0] < 2 * CELL
+    assert sum(sent) < 60 * size / 10
     assert content(fetch(base, tree.parent)) == content(tree)
 
 
@@ -155,7 +159,8 @@ def test_a_base_that_cannot_be_read_means_a_full_upload(bucket, tree):
     bucket[base.id, objects.MANIFEST] += b"x"
     for unreadable in (base, new_ref()):
         ref, _, needs = store(tree, unreadable)
-        assert not needs and content(fetch(ref, tree.parent)) == content(tree)
+        assert not needs
+        assert content(fetch(ref, tree.parent)) == content(tree)
 
 
 def test_any_change_to_an_object_is_found(bucket, tree):

@@ -13,12 +13,13 @@ import pytest
 from msgspec import structs
 
 from runtimes.base.sizes import MIB
-from runtimes.bucket import objects
+from runtimes.bucket import manifests, objects
+from runtimes.bucket.manifests import Entry, Manifest, Piece, Place
 from runtimes.protocol.bucket import EvictSession, FetchCheckpoint, StoreCheckpoint
 from runtimes.protocol.checkpoints import HasCheckpoint, Seed, TakeCheckpoint
 from runtimes.protocol.commands import FollowOutput, ViewCommands
 from runtimes.protocol.files import FileHeader, StoreInput
-from runtimes.protocol.lifecycle import Destroy, GetNotices, Launch, PackSnapshot, Suspend
+from runtimes.protocol.lifecycle import Destroy, GetNotices, Launch, PackSnapshot, Stop, Suspend
 from runtimes.protocol.programs import TerminalProgram
 from runtimes.protocol.terminals import OpenTerminal, ReadScreen, TypeText, ViewTerminal
 from runtimes.storage.pool import Pool
@@ -109,15 +110,17 @@ def test_a_session_wakes_on_another_node_with_all_that_it_had(nodes, row):
     assert (stored.memory, stored.running, stored.needs) == (True, False, [])
     assert stored.size_bytes == sum(objects.sizes(row.bucket, state.id).values())
 
-    with a.client.open(ViewTerminal(row.id, terminal))[1] as viewer:
-        with a.client.open(FollowOutput(row.id, waiting, {"stdout": 0}))[1] as follower:
-            row.evict(a)
-            assert [refusal(read_to_end, each) for each in (viewer, follower)] == ["interrupted"] * 2
+    _, viewer = a.client.open(ViewTerminal(row.id, terminal))
+    _, follower = a.client.open(FollowOutput(row.id, waiting, {"stdout": 0}))
+    with viewer, follower:
+        row.evict(a)
+        assert [refusal(read_to_end, each) for each in (viewer, follower)] == ["interrupted"] * 2
     assert os.listdir(a.node_folder(row.id.hex)) == ["record.json"]
     assert not volume_of(a, row).exists()
 
     row.fetch(b, state, whole=False)
     assert not volume_of(b, row).exists()
+    row.order(b, Stop)
     assert view(b, row, waiting).stdout[0] == b"before\n"
     assert "typed" in b.call(ReadScreen(row.id, terminal)).lines[1]
     with b.client.open(ViewTerminal(row.id, terminal))[1] as viewer:
@@ -201,7 +204,8 @@ def test_a_running_session_is_stored_as_files_and_stays_frozen_without_a_lease(n
     used = a.cpu_seconds(row.id.hex)
     row.store(a, state)
     time.sleep(0.2)
-    assert row.status(a).running.frozen and a.cpu_seconds(row.id.hex) - used < 0.002
+    assert row.status(a).running.frozen
+    assert a.cpu_seconds(row.id.hex) - used < 0.002
     row.lease(a)
     assert row.run(a, "cat /workspace/file") == "late"
 
@@ -209,7 +213,8 @@ def test_a_running_session_is_stored_as_files_and_stays_frozen_without_a_lease(n
     assert (view(b, row, counting).outcome.state, row.status(b).outcome.phase) == ("lost", "suspended")
     assert row.launch(b, files_generation=1).reason == "recovered"
     (notice,) = b.call(GetNotices(row.id))
-    assert notice["kind"] == "memory_lost" and "while it was running" in notice["detail"]
+    assert notice["kind"] == "memory_lost"
+    assert "while it was running" in notice["detail"]
     assert row.run(b, "cat /workspace/file") == "early"
 
 
@@ -226,7 +231,8 @@ def test_only_what_changed_in_a_large_volume_is_read_and_sent(nodes, row):
     change = "dd if=/dev/urandom of=large bs=1k seek=100000 count=5 conv=notrunc; sha256sum large"
     digest, before = row.run(a, f"cd /workspace; {change}"), read_bytes()
     second, stored = row.store(a, first)
-    assert stored.needs == [first.id] and stored.size_bytes < 2 * MIB
+    assert stored.needs == [first.id]
+    assert stored.size_bytes < 2 * MIB
     assert read_bytes() - before < 30 * MIB
     row.fetch(b, second, memory=False)
     row.launch(b)
@@ -234,7 +240,7 @@ def test_only_what_changed_in_a_large_volume_is_read_and_sent(nodes, row):
 
 
 def test_a_wake_neither_waits_for_an_upload_nor_changes_it(nodes, row, link):
-    a, b = nodes
+    a, _ = nodes
     row.launch(a)
     row.run(a, "echo stored | tee /workspace/file > /tmp/file")
     row.suspend(a)
@@ -330,3 +336,42 @@ def test_forks_on_another_node_share_one_fetch_of_their_checkpoint(nodes, row):
     assert fork.launch(b, seed=Seed(uuid.uuid4(), checkpoint)).memory
     assert fork.run(b, "cat /workspace/file /tmp/file /input/l").split() == ["kept", "memory", "given"]
     fork.order(b, Destroy)
+
+
+def test_a_state_that_is_too_large_or_has_stray_links_changes_nothing(nodes, row):
+    a, _ = nodes
+    row.launch(a)
+    row.suspend(a)
+    count = shutil.disk_usage(a.layout.node).total // (16 * MIB) + 1000
+    pieces = [Piece(index * 16 * MIB, 16 * MIB, b"digest") for index in range(count)]
+    for code, *entries in (
+        ("host_disk_full", Entry(b"volume.ext4", "file", size=2**60, pieces=pieces)),
+        ("host_disk_full", Entry(b"record.json", "file", size=2**60, pieces=pieces)),
+        ("state_damaged", Entry(b"commands", "link", target=b"..")),
+        ("state_damaged", Entry(b"driver", "folder"), Entry(b"driver/run", "folder")),
+    ):
+        state = row.new_state()
+        places = {b"digest": Place(state.id, "0" * 16 + ".pack", 0, 1)}
+        manifests.write(state, Manifest(entries, places, {state.id: 1}))
+        assert refusal(row.fetch, a, state) == code
+    assert row.launch(a).memory
+
+
+def test_a_microvm_moves_with_its_memory_or_while_it_runs_with_its_files(object_store, emulation):  # noqa: F811
+    row = Row(bucket_at(object_store.port), driver="microvm", overhead_mb=512)
+    settings = {"RUNTIMES": "microvm", "MICROVM_EMULATION": 1, "AGENT_TIMEOUT_SECONDS": 120}
+    with BareNode(**settings) as a, BareNode(**settings) as b:
+        give_input(a, row)
+        row.launch(a)
+        row.run(a, "echo kept > /workspace/file; echo memory > /dev/shm/file")
+        running, _ = row.store(a)
+        row.run(a, "echo later >> /workspace/file")
+        row.suspend(a)
+        row.fetch(b, row.store(a, running)[0])
+        assert row.launch(b).memory
+        found = row.run(b, "cat /workspace/file /dev/shm/file /input/l")
+        assert found.split() == ["kept", "later", "memory", "given"]
+        row.order(b, Destroy)
+        row.fetch(a, running, memory=False)
+        assert row.launch(a).reason == "recovered"
+        assert row.run(a, "cat /workspace/file") == "kept"
