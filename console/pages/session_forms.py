@@ -117,7 +117,9 @@ class SettingsForm(EditForm[Session], SessionForm):
     @classmethod
     def of(cls, session: Session, actor: Actor, data: Any) -> "SettingsForm":
         form = cls(data, session)
-        form.offers_gpus = bool(gpu_resource(session.spec.driver, session.spec.options))
+        form.offers_gpus = bool(
+            gpu_resource(session.runtime.get("driver", "gvisor"), session.runtime.get("options", {}))
+        )
         # Those that it holds are offered too, or a manager's Save would take away the owner's own.
         form.set_credential_choices(grants.grantable(session, actor) | form._held())
         return form

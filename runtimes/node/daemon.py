@@ -15,7 +15,7 @@ from runtimes.base.layout import Layout
 from runtimes.base.node_settings import NodeSettings
 from runtimes.base.waiting import first_of
 from runtimes.drivers.contract import Runtime
-from runtimes.node import cpu_weights
+from runtimes.node import cpu_weights, probes
 from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     authority,
     backup,
@@ -87,6 +87,7 @@ async def run(
     servers = [await _serve_over_tls(node, address)] if address else []
     listener = _listen(layout, client_uid)
     servers.append(await asyncio.start_unix_server(partial(_answer, node), sock=listener, backlog=1024))
+    servers += await probes.serve(node.leases)
     await first_of(node.guard_disk(), cpu_weights.keep_dividing(node.loaded), stopping.wait())
     for server in servers:
         server.close()

@@ -1,4 +1,4 @@
-"""A real Kubernetes cluster of two machines, with a registry, in network namespaces of its own."""
+"""A real Kubernetes cluster of two machines, with a registry and DNS, in network namespaces of its own."""
 
 import json
 import shutil
@@ -21,6 +21,14 @@ from tests.stack import ROOT
 
 NAMESPACE = "stockade-sandboxes"
 VOLUMES = 120
+_COREFILE = """
+cluster.local {{
+  bind {address}
+  kubernetes {{
+    kubeconfig {folder}/admin.conf test
+  }}
+}}
+"""
 
 
 def _host_sysctls():
@@ -102,6 +110,8 @@ class Cluster(ExitStack):
         self.enter_context(self._daemon("kube-scheduler", *shared))
         own = (f"--root-ca-file={folder}/ca.crt", f"--flex-volume-plugin-dir={folder}/plugins")
         self.enter_context(self._daemon("kube-controller-manager", *shared, *own))
+        (folder / "Corefile").write_text(_COREFILE.format(address=self.address, folder=folder))
+        self.enter_context(self._daemon("coredns", "-conf", folder / "Corefile"))
 
     def _start_api_server(self):
         folder = self.folder
@@ -116,6 +126,7 @@ class Cluster(ExitStack):
                 ("service-account-key-file", "service-account-signing-key-file"), folder / "tokens.key"
             ),
             "service-account-issuer": self.server,
+            "allow-privileged": "true",
             "authorization-mode": "Node,RBAC",
             "kubelet-preferred-address-types": "InternalIP",
         }
@@ -144,10 +155,12 @@ class Cluster(ExitStack):
         self.enter_context(self._daemon("docker-registry", "serve", self.folder / "registry.json"))
         eventually(lambda: self._answers(f"http://{self.registry}/v2/"))
         command = ["/bin/sh", "-c", "trap exit TERM; sleep inf & wait"]
-        pause = making.oci_layout(self.folder / "pause", making.busybox(), command=command)
+        self.push(making.oci_layout(self.folder / "pause", making.busybox(), command=command), "pause:1")
+
+    def push(self, image, name):
         skopeo = host_programs.wrapped("skopeo", self.folder / "bin")
         options = ("--insecure-policy", "copy", "--dest-tls-verify=false")
-        self.network.run(skopeo, *options, pause, f"docker://{self.registry}/pause:1")
+        self.network.run(skopeo, *options, image, f"docker://{self.registry}/{name}")
 
     def _provision(self):
         """The machines share a disk, and each folder on it serves one claim."""

@@ -112,6 +112,8 @@ class Machine(ExitStack):
                 ("memory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available"), "0%"
             ),
             "resolvConf": "",
+            "clusterDNS": [cluster.address],
+            "clusterDomain": "cluster.local",
             "volumePluginDir": str(folder / "plugins"),
         }
         plugins = next(path for path in host_programs.folders("usr/lib/cni/bridge")).removesuffix("/bridge")

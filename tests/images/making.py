@@ -52,7 +52,7 @@ def busybox():
     return layer(entry("bin/busybox", Path(program).read_bytes()), *links)
 
 
-def oci_layout(path, *layers, env=(), architecture=None, command=None):
+def oci_layout(path, *layers, env=(), architecture=None, command=None, entrypoint=None):
     """Gives its reference."""
     (path / "blobs/sha256").mkdir(parents=True)
 
@@ -65,7 +65,7 @@ def oci_layout(path, *layers, env=(), architecture=None, command=None):
     configuration = {
         "os": "linux",
         "architecture": architecture or ARCHITECTURES[platform.machine()],
-        "config": {"Env": list(env), "Cmd": command},
+        "config": {"Env": list(env), "Cmd": command, "Entrypoint": entrypoint},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(x).hexdigest()}" for x in layers]},
     }
     manifest = {

@@ -29,6 +29,15 @@ def test_systemd_accepts_the_units(tmp_path):
         (tmp_path / unit.name).write_text(text)
     units = sorted(tmp_path.iterdir())
     verified = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
-    assert (len(units), verified.returncode) == (3, 0), verified.stderr
+    assert (len(units), verified.returncode) == (4, 0), verified.stderr
     # It only warns of a misspelt setting.
     assert "stockade" not in verified.stderr
+
+
+def test_restarting_the_nodes_unit_does_not_stop_the_drains():
+    node, drain = ((DEPLOY / f"stockade-{name}.service").read_text() for name in ("node", "drain"))
+    assert "drain" not in node
+    assert not re.search(r"^(Requires|Requisite|BindsTo|PartOf)=", drain, re.MULTILINE)
+    assert re.search(r"^After=.*stockade-node.service", drain, re.MULTILINE)
+    timeout, allowed = re.search(r"drain --timeout (\d+)\nTimeoutStopSec=(\d+)", drain).groups()
+    assert int(timeout) < int(allowed)
