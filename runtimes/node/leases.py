@@ -4,6 +4,7 @@ import itertools
 import time
 import uuid
 
+from runtimes.base.waiting import Changes
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.leases import GrantLeases, Lease
 
@@ -24,11 +25,14 @@ class Leases:
         # When the node's own lease ends. It has one only in an installation with a bucket.
         self.until = 0.0
         self._held: dict[str, Lease] = {}
+        self._complete, self._offers = False, Changes()
+
+    def require_run(self, request: GrantLeases) -> None:
+        if request.run != self.run:
+            raise NodeError("wrong_run", "These leases are for an earlier run of the node.")
 
     def offer(self, request: GrantLeases) -> list[str]:
         """Take those that are newer than what is held, and return their sessions."""
-        if request.run != self.run:
-            raise NodeError("wrong_run", "These leases are for an earlier run of the node.")
         self.until, taken = max(self.until, request.until), []
         long_ago = clock() - KEPT_AFTER_EXPIRY_SECONDS
         self._held = {session: lease for session, lease in self._held.items() if lease.expires_at > long_ago}
@@ -36,7 +40,14 @@ class Leases:
             if (held := self._held.get(key.hex)) is None or lease.revision > held.revision:
                 self._held[key.hex] = lease
                 taken.append(key.hex)
+        self._complete |= request.complete
+        self._offers.notify()
         return taken
+
+    async def names(self, session: str, generation: int) -> bool:
+        """Wait to learn whether that sandbox is still this node's to run, with a lease or without."""
+        await self._offers.until(lambda: self._complete or session in self._held)
+        return session in self._held and self._held[session].generation == generation
 
     def of(self, session: str, generation: int) -> Lease | None:
         lease = self._held.get(session)

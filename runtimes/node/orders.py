@@ -1,7 +1,7 @@
 """Launching, suspending and destroying a session's sandbox, and picking up after a crash."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -328,7 +328,7 @@ async def reconnect(session: Session) -> None:
         await record_crash(session, "it did not answer" if isinstance(error, AgentFailed) else None)
 
 
-async def adopt(session: Session) -> None:
+async def adopt(session: Session, wait_for_lease: Callable[[Session], Awaitable[None]]) -> None:
     """Take over whatever the last node left of a session. The caller holds its lock."""
     if session.record.phase == "stopping":
         await destroy_sandbox(session)
@@ -348,6 +348,7 @@ async def adopt(session: Session) -> None:
                 await record_crash(session, None)
                 return
             await asyncio.to_thread(session.snapshot.discard)
+            await wait_for_lease(session)
             await session.runtime.proceed(session.id)
             await session.connect(partial(_on_failure, session))
         except RuntimeFailure as error:

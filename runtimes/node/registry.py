@@ -15,10 +15,10 @@ from runtimes.base.durable import read_json, write_json
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
 from runtimes.base.node_settings import NodeSettings
-from runtimes.base.waiting import in_background
+from runtimes.base.waiting import first_of, in_background
 from runtimes.drivers.contract import Runtime
 from runtimes.images.image_store import ImageStore
-from runtimes.node import orders, prewarm
+from runtimes.node import orders, prewarm, watchdog
 from runtimes.node.checkpoints import Checkpoints
 from runtimes.node.deadlines import with_deadlines
 from runtimes.node.disk_guard import DiskGuard
@@ -71,6 +71,8 @@ class Node:
         self.runtimes, self.leases = {each.name: with_deadlines(each) for each in runtimes}, Leases()
         self.layout, self.images = layout, ImageStore(layout.images)
         self.name, self.disk_id = settings.name, _disk_id(layout.node / DISK_ID_FILE)
+        self.watchdog, self._stopping = watchdog.Watchdog(layout), asyncio.Event()
+        self._began_without_lease = False
         self.journal = Journal(layout.node)
         self.trust = Trust(layout.node)
         self.disk = DiskGuard(layout)
@@ -129,6 +131,7 @@ class Node:
                         mark.unlink(missing_ok=True)
         await self.checkpoints.erase_drafts()
         await asyncio.to_thread(self.transfers.erase_scratch)
+        self._began_without_lease = watchdog.lease_has_ended(self.layout)
         for folder in self.folder.iterdir():
             if _phase_in(folder) in LIVE_PHASES:
                 with self.session(folder.name) as session:
@@ -153,18 +156,35 @@ class Node:
     async def _adopt(self, session: Session) -> None:
         with self.session(session.id):
             try:
-                await orders.adopt(session)
+                await orders.adopt(session, self._wait_for_lease)
             finally:
                 session.lock.release()
 
+    async def _wait_for_lease(self, session: Session) -> None:
+        """Once the node's lease has ended, its sessions may have been started elsewhere."""
+        if not (self._began_without_lease and session.driver.can_freeze):
+            return
+        with suppress(RuntimeFailure):
+            await session.runtime.freeze(session.id)
+        if not await first_of(self.leases.names(session.id, session.record.generation), self._end_adoption()):
+            raise RuntimeFailure("The node's lease ended, and the session was not given back to it.")
+
+    async def _end_adoption(self) -> bool:
+        await self._stopping.wait()
+        raise asyncio.CancelledError
+
     async def shut_down(self) -> None:
-        """Leave the sandboxes running for the next node."""
+        """Leave the sandboxes running for the next node, while its lease lasts if it has one."""
+        self._stopping.set()
         for session in list(self.loaded.values()):
             async with session.lock:
                 if session.link:
                     await session.disconnect()
-                    await session.runtime.thaw(session.id)
+                    if not watchdog.lease_has_ended(self.layout):
+                        await session.runtime.thaw(session.id)
                 if session.prewarmed:
                     await prewarm.discard(session)
                 session.unload()
+        if not any(session.record.phase in LIVE_PHASES for session in self.loaded.values()):
+            self.watchdog.dismiss()
         await self.disk.release_pool()

@@ -34,14 +34,14 @@ class Namespace:
 class Relay:
     """Joins a port of one namespace to the same port of another. It takes two unbound sockets' makers."""
 
-    def __init__(self, port, near, far):
+    def __init__(self, port, near, far, listen_at=None):
         self._port, self._far, self._listener = port, far, near()
         # While it is clear nothing passes and nothing is closed, and what was sent arrives afterwards.
         self.passing = threading.Event()
         self.passing.set()
         self.delay_seconds, self.refusing = 0, False
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._listener.bind(("127.0.0.1", port))
+        self._listener.bind(listen_at or ("127.0.0.1", port))
         self._listener.listen(1024)
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -75,5 +75,6 @@ class Relay:
     def close(self):
         self.refusing = True
         self.passing.set()
-        self._listener.shutdown(socket.SHUT_RDWR)
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()

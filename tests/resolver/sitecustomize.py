@@ -11,6 +11,10 @@ _resolve = socket.getaddrinfo
 
 def _only_loopback(host, *arguments, **options):
     name = host.decode() if isinstance(host, bytes) else str(host)
+    # A test lists this one's addresses in a file.
+    if name == "pool.example.com":
+        addresses = Path(os.environ["TEST_POOL_FILE"]).read_text().split()
+        return [found for each in addresses for found in _only_loopback(each, *arguments, **options)]
     if name.endswith(".example.com") or name == "localhost":
         name = "127.0.0.1"
     if not name.startswith("127.") and name != "::1":

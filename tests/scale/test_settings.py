@@ -31,6 +31,7 @@ ONLY_FOR_SCALE = {"boto3", "channels_redis", "lightkube", "psycopg", "psycopg_po
         ("STORAGE", "s3://key:hunter2@s3.example.com:9000/bucket"),
         ("STORAGE", "https://key:hunter2@s3.example.com/bucket"),
         ("NODE", "tcp://node.example.com:7443"),
+        ("NODE", "tls://me:hunter2@node.example.com"),
     ],
 )
 def test_a_bad_url_is_named_and_never_quoted(monkeypatch, tmp_path, name, url):
@@ -53,10 +54,21 @@ def test_a_remote_node_needs_certificates_and_shared_keys(monkeypatch, tmp_path)
         services.key_file("STOCKADE_KEY_FILE", tmp_path / "credentials.key")
 
 
+@pytest.mark.parametrize(("name", "value"), [("NODE_URL", "none"), ("NODE_POOL", "tls://pool.example.com")])
+def test_several_nodes_need_a_bucket(monkeypatch, tmp_path, name, value):
+    monkeypatch.setenv(f"STOCKADE_{name}", value)
+    with pytest.raises(ImproperlyConfigured, match="need a bucket"):
+        services.node_address(Layout(tmp_path, tmp_path)), services.node_pool()
+
+
 def test_new_certificates_keep_the_installations_keys(tmp_path):
     (tmp_path / "secret.key").write_text("ours")
     keys = make_keys(tmp_path / "keys", "node.example.com", data=tmp_path)
-    before = {path: path.read_bytes() for path in keys.glob("*/*")}
+    first = {path: path.read_bytes() for path in keys.glob("*/*")}
+    make_keys(keys, "b.example.com", "--add")
+    before = {path: path.read_bytes() for path in keys.rglob("*") if path.is_file()}
+    assert first.items() < before.items()
+    assert before[keys / "nodes/b.example.com/ca.crt"] == first[keys / "console/ca.crt"]
     make_keys(keys, "node.example.com")
     same = {str(path.relative_to(keys)) for path, content in before.items() if path.read_bytes() == content}
     assert same == {"console/secret.key", "console/credentials.key"}

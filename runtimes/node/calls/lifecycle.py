@@ -24,6 +24,8 @@ from runtimes.protocol.records import LIVE_PHASES, Notice, Outcome
 
 @handles(GrantLeases)
 async def grant_leases(context: Context, request: GrantLeases) -> None:
+    context.node.leases.require_run(request)
+    await context.node.watchdog.extend(request.until)
     for session_id in context.node.leases.offer(request):
         if session := context.node.loaded.get(session_id):
             session.enforce_lease()
