@@ -69,6 +69,9 @@ async def _perform(session: Session, order: Launch | Suspend | Stop | Destroy) -
         case Suspend():
             failure = await _suspend(session, order)
             return outcome_of(session, failure)
+        case Stop() if session.record.phase == "suspended" and session.record.copy.has != "all":
+            # Its programs are not lost: their snapshot is in the bucket.
+            pass
         case Stop() if session.record.phase != "ended":
             await stop_sandbox(session, Cause("stop_confirmed", "Its sandbox was seen to be gone."))
         case Destroy():
