@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtimes.base.errors import Unsupported
+from runtimes.base.tools import run_tool
 from runtimes.drivers import cgroups
 
 # The container's cgroup, as `stockade node --in-container` passes it to the node.
@@ -57,6 +58,12 @@ def add_loop_devices() -> None:
         for number in range(MAX_LOOP_DEVICES):
             with suppress(FileExistsError):
                 os.mknod(f"/dev/loop{number}", 0o060600, os.makedev(LOOP_MAJOR, number << shift))
+
+
+def make_sys_writable() -> None:
+    """A volume's allowance is set there. containerd leaves it read-only, even in a privileged container."""
+    if os.statvfs("/sys").f_flag & os.ST_RDONLY:
+        run_tool(["mount", "-o", "remount,rw", "/sys"], purpose="make the container's /sys writable")
 
 
 def allowance() -> tuple[float, float]:

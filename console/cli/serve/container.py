@@ -23,6 +23,7 @@ def supervise_node(layout: Layout) -> None:
     try:
         path = container.take_cgroup(hierarchy, Path("/proc/self/cgroup").read_text())
         container.add_loop_devices()
+        container.make_sys_writable()
     except (Unsupported, OSError) as error:
         raise SetupError(f"The node needs a privileged container of its own. {error}") from error
     env = os.environ | {container.CGROUP_VARIABLE: path}
