@@ -177,7 +177,9 @@ def test_a_fetch_of_what_the_node_has_needs_no_bucket_and_drops_a_spent_snapshot
     row.suspend(a)
     state, _ = row.store(a)
     row.fetch(b, state, memory=False)
+    assert list(objects.states(row.bucket)) == [state.id]
     objects.erase(row.bucket, state.id)
+    assert not list(objects.states(row.bucket))
     row.fetch(a, state)
     assert row.status(a).outcome.snapshot
     row.fetch(a, state, memory=False)
