@@ -130,7 +130,11 @@ class Record(Struct, forbid_unknown_fields=True):
 
     def save(self, folder: Path, *, sync: bool = True) -> None:
         folder.mkdir(exist_ok=True)
-        write_json(folder / RECORD, to_builtins(self) | ({} if self.spec else {"spec": {}}), sync=sync)
+        stored = to_builtins(self) | ({} if self.spec else {"spec": {}})
+        # Or an upgrade could not be rolled back once the new node had adopted its sessions.
+        if self.copy == Copy():
+            del stored["copy"]
+        write_json(folder / RECORD, stored, sync=sync)
 
 
 def current_boot_id() -> str:
