@@ -42,6 +42,7 @@ class Host(Struct):
     memory_mb: int
     disk_mb: int
     disk_free_mb: int
+    cpu_features: list[str]
 
 
 class GetHost(Request[Host]):

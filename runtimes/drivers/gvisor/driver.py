@@ -18,7 +18,7 @@ from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.base.waiting import in_background
 from runtimes.drivers import cgroup_tree, cgroups, fifos, with_defaults
 from runtimes.drivers.contract import ByteStream, Inspection
-from runtimes.drivers.gvisor import bundle, flags, handshakes, memory_bursts, processes, root
+from runtimes.drivers.gvisor import bundle, cpu_pinning, flags, handshakes, memory_bursts, processes, root
 from runtimes.drivers.gvisor.features import UPGRADE_ADVICE, Feature, features_of, warning_for
 from runtimes.drivers.gvisor.runsc import TRANSFER_SECONDS, Runsc, wait_for_calls_under
 from runtimes.images.agents import BOOT_ARGV, AgentStore
@@ -192,7 +192,8 @@ class GvisorRuntime:
         origin = {"build": build.digest, "agent": self._agent, "image": image.digest}
         keep = Feature.SAVES_REPLACED_FILES not in features_of(build.version)
         configuration = bundle.for_new_sandbox(BOOT_ARGV, spec.limits, keep_replaced_files=keep)
-        return origin | LASTING_ROOT | {"configuration": json.dumps(configuration)}
+        configuration["annotations"] |= cpu_pinning.annotations(build)
+        return origin | LASTING_ROOT | cpu_pinning.for_origin() | {"configuration": json.dumps(configuration)}
 
     def _locate(self, origin: Origin) -> tuple[Build, Image, Path]:
         if (build := self._builds.by_digest(origin["build"])) is None:

@@ -26,6 +26,7 @@ class Feature(Enum):
     PTY_PACKET_MODE = auto()
     TCFLUSH = auto()
     USER_ATTRIBUTES = auto()
+    PINS_CPU_FEATURES = auto()
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ _RELEASES = {
     Feature.SAVES_REPLACED_FILES: Span(
         20250721, missing="snapshot a process that holds a deleted or replaced file"
     ),
+    Feature.PINS_CPU_FEATURES: Span(20250820),
     Feature.NEW_GLIBC_TERMINALS: Span(
         20260316, missing="give a terminal to an image with glibc 2.42 or later"
     ),

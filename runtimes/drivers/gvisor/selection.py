@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from runtimes.base import cpu_features
 from runtimes.base.layout import Layout
 from runtimes.base.tools import Progress, SetupError, find_tool
-from runtimes.drivers.gvisor import download, trial
+from runtimes.drivers.gvisor import cpu_pinning, download, trial
 from runtimes.images.apt_sources import Distribution, Source, host_sources
 from runtimes.images.builds import OLDEST_RELEASE, Build, BuildStore, newest_usable
 from runtimes.images.digest_store import read_manifest, write_manifest
@@ -63,6 +64,8 @@ class BuildSelector:
     def choose(self, *, fetch: bool = True) -> Build:
         """The first build that passes its trial."""
         failures = []
+        # A wrong setting is no fault of any build's.
+        cpu_features.pinned()
         with self._builds.locked(self._progress):
             for name, get in self._candidates(fetch):
                 try:
@@ -115,6 +118,7 @@ class BuildSelector:
     def _verified(self, build: Build) -> Build:
         image, record_file = ImageStore(self._store).named(DEFAULT_NAME), build.binary.with_name("trial.json")
         conditions = [platform.node(), platform.release(), image and image.digest]
+        conditions += cpu_pinning.annotations(build).values()
         if self._again or (read_manifest(record_file) or {}).get("passed") != conditions:
             self._progress(f"Trying gVisor {build.version} on a real sandbox")
             record_file.unlink(missing_ok=True)

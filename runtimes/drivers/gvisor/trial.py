@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from runtimes.base import cpu_features
 from runtimes.base.errors import RuntimeFailure
 from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB
 from runtimes.base.tools import SetupError
 from runtimes.drivers import cgroup_tree
+from runtimes.drivers.gvisor import cpu_pinning
 from runtimes.drivers.gvisor.driver import GvisorRuntime
 from runtimes.drivers.gvisor.features import Feature, features_of, first_release_with
 from runtimes.drivers.link import Link
@@ -96,6 +98,10 @@ async def _run(runtime: GvisorRuntime, build: Build, folder: Path) -> None:
         with _step("run a terminal"):
             link.open(terminal, _TERMINAL)
             await terminal.require(_BEFORE, b"41", _no_terminal(build))
+        if cpu_features.pinned():
+            with _step(f"apply {cpu_features.SETTING}"):
+                line = f"{cpu_pinning.check_in_guest()}; echo $?:$((x + 3))"
+                await terminal.require(line, b"43", "The sandbox has features that are left out.")
         with _step("snapshot a sandbox"):
             await runtime.freeze(_SESSION)
             await runtime.thaw(_SESSION)

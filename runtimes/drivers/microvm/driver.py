@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from runtimes.base import cpu_features
 from runtimes.base.durable import read_json, sync_path
 from runtimes.base.errors import OriginGone, RuntimeFailure, Unsupported
 from runtimes.base.importer import Budget
@@ -143,7 +144,9 @@ class MicrovmRuntime:
             raise RuntimeFailure(f"The image {spec.image} is not on this node.")
         if self._build is None:
             raise RuntimeFailure("QEMU has not been fetched. Start Stockade again.")
-        return {"build": self._build.digest, "agent": self._agent, "image": image.digest} | LASTING_ROOT
+        origin = {"build": self._build.digest, "agent": self._agent, "image": image.digest} | LASTING_ROOT
+        # Under KVM the guest has the host's own CPU. An emulated one is the same everywhere.
+        return origin | cpu_features.for_origin(cpu_features.of_host() if qemu.accelerator() == "kvm" else [])
 
     def _locate(self, origin: Origin) -> tuple[Path, Path, Path]:
         if (build := self._builds.by_digest(origin["build"])) is None:

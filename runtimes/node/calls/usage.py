@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from uuid import UUID
 
+from runtimes.base import cpu_features
 from runtimes.base.sizes import MIB, allocated_bytes
 from runtimes.drivers import container
 from runtimes.node.calls.dispatch import Context, handles, handles_in_session
@@ -36,6 +37,7 @@ async def get_host(context: Context, request: GetHost) -> Host:
         memory_mb=int(min(memory_bytes, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))) // MIB,
         disk_mb=shutil.disk_usage(context.node.folder).total // MIB,
         disk_free_mb=context.node.disk.free_bytes() // MIB,
+        cpu_features=cpu_features.of_host(),
     )
 
 
