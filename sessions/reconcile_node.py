@@ -41,7 +41,7 @@ _passes = Counter[str]()
 
 def reconcile_node(node: Node, due: set[str]) -> tuple[list[Session], dict[UUID, Status]]:
     """`due` is from BACKLOGS. Returns the node's live sessions, and its status of each."""
-    host_capacity.observe()
+    host_capacity.observe(node)
     journal.read(node)
     sessions = list(Session.objects.filter(LIVE, node=node)) if "live" in due else []
     statuses = operations.refresh(sessions)

@@ -21,12 +21,10 @@ from sessions.people import identity_checks
 def health_context() -> dict[str, Any]:
     """The context for admin/alerts.html."""
     report = host_capacity.report()
-    disk = None
-    if report.node_healthy:
-        with suppress(Unavailable):
-            disk = host_disk.measure()
-            # The stored figure moves in steps, which are large beside what a full disk has left.
-            report = replace(report, disk_free_mb=disk.free_mb)
+    disk = host_disk.fullest() if report.node_healthy else None
+    if disk and report.nodes == 1:
+        # The stored figure moves in steps, which are large beside what a full disk has left.
+        report = replace(report, disk_free_mb=disk.free_mb)
     waiting_for = [place.waiting_for for place in queue.places().values()]
     queued_for_disk, condition = waiting_for.count("disk"), disk and disk.condition
     return {

@@ -18,7 +18,7 @@ router = Router(tags=["Capacity"])
 
 
 class CapacityChange(Body):
-    """Null resets a field to its configured or detected value."""
+    """Each applies to every node. Null resets a field to its configured or detected value."""
 
     max_running: int | None = None
     cpus: float | None = None
@@ -32,8 +32,9 @@ class CapacityLimits(Schema):
 
 
 class CapacityOut(Schema):
+    nodes: int = Field(description="Those that accept sessions. `limits` and the hosts' figures sum theirs.")
     limits: CapacityLimits
-    defaults: CapacityLimits = Field(description="The limits as configured or detected.")
+    defaults: CapacityLimits = Field(description="The largest node's limits, as configured or detected.")
     running: int = Field(description="Sessions that count as running, including quarantined ones.")
     cpus: float
     memory_mb: int = Field(description="Includes overhead. As much disk is reserved for snapshots.")
@@ -48,7 +49,7 @@ class CapacityOut(Schema):
     host_memory_mb: int
     disk_mb: int
     disk_free_mb: int
-    node_healthy: bool
+    node_healthy: bool = Field(description="Whether any node answers.")
     node_error: str | None
     worker_healthy: bool
     worker_seen_at: datetime | None

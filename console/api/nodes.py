@@ -6,7 +6,9 @@ from typing import Any, Literal
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
+from console.api.capacity import CapacityLimits
 from console.api.conventions import Body, Page, Paging, Request, page_of
+from sessions.capacity import host_capacity
 from sessions.models import Node
 from sessions.nodes import managing
 
@@ -28,6 +30,8 @@ class NodeOut(Schema):
     classes: dict[str, str] = Field(description='For each runtime class, why it cannot run there, or `""`.')
     builds: dict[str, list[str]] = Field(description="Each driver's digests, with the current one first.")
     cpu_features: list[str]
+    limits: CapacityLimits
+    used: CapacityLimits = Field(description="What its sessions are charged, with each runtime's overhead.")
     host_cores: int
     host_memory_mb: int
     disk_mb: int
@@ -38,12 +42,14 @@ def describe(nodes: list[Node]) -> list[dict[str, Any]]:
     return [
         vars(node)
         | {
+            "limits": limits,
+            "used": used,
             "url": node.url or None,
             "state": node.shown_state,
             "host_cores": node.cores,
             "host_memory_mb": node.memory_mb,
         }
-        for node in nodes
+        for node, limits, used in host_capacity.nodes_with_use(nodes)
     ]
 
 

@@ -43,7 +43,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 
 def _trouble_of_one(node: Node) -> str:
-    if (disk := host_disk.measure().condition) == host_disk.Condition.FULL:
+    if (disk := host_disk.measure(node.name).condition) == host_disk.Condition.FULL:
         raise OutOfSpace("host_disk_full", "The host's disk is full.")
     return "The host's disk is nearly full." if disk == host_disk.Condition.LOW else ""
 

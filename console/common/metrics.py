@@ -1,6 +1,7 @@
 """GET /metrics, for Prometheus. The gauges are read from the database at each scrape."""
 
 import hmac
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from django.conf import settings
@@ -14,10 +15,10 @@ from prometheus_client.registry import Collector
 
 from console.common import problems, revocation, traffic
 from runtimes.base.sizes import MIB
-from sessions.capacity import host_capacity, quotas, usage
+from sessions.capacity import demand, host_capacity, quotas, usage
 from sessions.core import access
 from sessions.core.errors import Refusal, Unauthenticated
-from sessions.models import Artifact, Installation, Session, Tenant
+from sessions.models import Artifact, Installation, Node, Session, Tenant
 from sessions.people import tokens
 
 TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
@@ -79,19 +80,42 @@ def _host() -> Iterator[Metric]:
     ):
         amounts = {"running": running, "cpus": cpus, "memory_bytes": memory_mb * MIB}
         yield _gauges(f"host_{name}", summary, "resource", amounts)
-    yield _gauge("host_disk_bytes", "The size of the node's disk.", host.disk_mb * MIB)
-    yield _gauge("host_disk_free_bytes", "Free space on the node's disk.", host.disk_free_mb * MIB)
+    yield _gauge("host_disk_bytes", "The size of the nodes' disks.", host.disk_mb * MIB)
+    yield _gauge("host_disk_free_bytes", "Free space on the nodes' disks.", host.disk_free_mb * MIB)
     yield _gauge("queue_length", "Queued sessions.", host.queued)
     waited = now - (host.oldest_queued_at or now)
     yield _gauge("queue_oldest_wait_seconds", "The longest current wait.", waited.total_seconds())
     yield _gauge("quarantined_sessions", "Sessions whose stop was not confirmed.", host.quarantined)
-    yield _gauge("node_up", "1 if the node answers.", host.node_healthy)
+    yield _gauge("node_up", "1 if a node answers.", host.node_healthy)
     yield _gauge("worker_up", "1 if the worker has reported lately.", host.worker_healthy)
+
+
+def _nodes() -> Iterator[Metric]:
+    reports, labels = host_capacity.nodes_with_use(), ["node", "resource"]
+    capacity = GaugeMetricFamily("stockade_node_capacity", "Each node's limits.", labels=labels)
+    used = GaugeMetricFamily("stockade_node_usage", "What its sessions are charged.", labels=labels)
+    for each in reports:
+        for family, amounts in (capacity, each.limits), (used, each.used):
+            family.add_metric([each.node.name, "running"], amounts.max_running)
+            family.add_metric([each.node.name, "cpus"], amounts.cpus)
+            family.add_metric([each.node.name, "memory_bytes"], amounts.memory_mb * MIB)
+    yield from (capacity, used)
+    rows = [each.node for each in reports]
+    states = Counter(row.shown_state for row in rows)
+    by_state = {state: states[state] for state in (*Node.State.values, "lost")}
+    yield _gauges("nodes", "Nodes in each state.", "state", by_state)
+    answers = {row.name: row.answers and not row.lost_at for row in rows}
+    yield _gauges("node_answers", "1 if it answered when it was last asked.", "node", answers)
+    free = {row.name: row.disk_free_mb * MIB for row in rows}
+    yield _gauges("node_disk_free_bytes", "Free space on each node's disk.", "node", free)
+    now = demand.current()
+    yield _gauge("sessions_awaiting_nodes", "Queued sessions that another node would start.", now.waiting)
+    yield _gauge("nodes_wanted", "How many nodes the running sessions and those would fill.", now.nodes)
 
 
 class _InstallationCollector(Collector):
     def collect(self) -> Iterator[Metric]:
-        for part in (_sessions, _tenants, _host):
+        for part in (_sessions, _tenants, _host, _nodes):
             yield from part()
 
 

@@ -3,11 +3,20 @@
 import heapq
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sessions.capacity.host_state import NOTHING, OVERDUE_SECONDS, Claim, HostState, Line, Resources, Wait
+from sessions.capacity.host_state import (
+    NOTHING,
+    OVERDUE_SECONDS,
+    Claim,
+    HostState,
+    Lane,
+    Line,
+    Resources,
+    Wait,
+)
 
 # A frozen session is not thawed before its memory has been measured, and others have had the room.
 LEAST_FROZEN_SECONDS = 5
@@ -18,14 +27,20 @@ class Plan:
     # The world once `start` has started.
     state: HostState
     start: list[Claim] = field(default_factory=list)
-    # Larger than their quota or the host. They would block their lines for ever.
+    # In a pool, the node for each of those, by its id.
+    nodes: dict[Hashable, str] = field(default_factory=dict)
+    # Larger than their quota or any node. They would block their lines for ever.
     refuse: list[Claim] = field(default_factory=list)
-    # What holds up the first of each line that is left.
-    waits: dict[Line, Wait] = field(default_factory=dict)
-    # The first of each line that is left, best ranked first.
+    # What holds up the first of each lane that is left.
+    waits: dict[Lane, Wait] = field(default_factory=dict)
+    # The first of each lane that is left, best ranked first.
     heads: list[Claim] = field(default_factory=list)
-    # The first of each line that cannot start whoever yields. Others pass it.
-    aside: dict[Line, Claim] = field(default_factory=dict)
+    # The first of each lane that cannot start whoever yields. Others pass it.
+    aside: dict[Lane, Claim] = field(default_factory=dict)
+
+    def wait_of(self, claim: Claim) -> Wait:
+        """For one that does not start."""
+        return claim.sites.wait or self.waits.get(claim.lane, Wait("host_capacity", "turn"))
 
 
 class Rank(NamedTuple):
@@ -38,11 +53,15 @@ class Rank(NamedTuple):
     since: float
 
 
-def _lines(waiting: Iterable[Claim]) -> dict[Line, deque[Claim]]:
-    lines: dict[Line, deque[Claim]] = defaultdict(deque)
-    for claim in sorted(waiting, key=lambda claim: (not claim.thaws, claim.since)):
-        lines[claim.line].append(claim)
-    return lines
+def by_arrival(waiting: Iterable[Claim]) -> list[Claim]:
+    return sorted(waiting, key=lambda claim: (not claim.thaws, claim.since))
+
+
+def lanes_of(waiting: Iterable[Claim]) -> dict[Lane, deque[Claim]]:
+    lanes: dict[Lane, deque[Claim]] = defaultdict(deque)
+    for claim in by_arrival(waiting):
+        lanes[claim.lane].append(claim)
+    return lanes
 
 
 def _is_overdue(state: HostState, claim: Claim) -> bool:
@@ -82,20 +101,24 @@ def _has_batch(state: HostState, tenant: int) -> bool:
 
 
 def decide(state: HostState, waiting: Iterable[Claim]) -> Plan:
-    """Which of those who wait may start now, in order."""
-    plan, possible, obstacles = Plan(state), list[Claim](), dict[Line, Wait]()
+    """Which of those who wait may start now, in order, and where."""
+    plan, possible, obstacles = Plan(state), list[Claim](), dict[Lane, Wait]()
     for claim in waiting:
         if not claim.thaws and state.never_fits(claim):
             plan.refuse.append(claim)
+        elif claim.sites.wait:
+            continue
         elif obstacle := _obstacle(state, claim):
-            plan.aside.setdefault(claim.line, claim)
-            obstacles.setdefault(claim.line, obstacle)
+            plan.aside.setdefault(claim.lane, claim)
+            obstacles.setdefault(claim.lane, obstacle)
         else:
             possible.append(claim)
-    lines = _lines(possible)
-    while chosen := _next(plan, [line[0] for line in lines.values() if line]):
-        plan.start.append(lines[chosen.line].popleft())
+    lanes = lanes_of(possible)
+    while chosen := _next(plan, [lane[0] for lane in lanes.values() if lane]):
+        plan.start.append(lanes[chosen.lane].popleft())
         plan.state = plan.state.changed(chosen, +1)
+        if state.nodes:
+            plan.nodes[chosen.id] = chosen.node
     plan.waits = obstacles | plan.waits
     return plan
 
@@ -109,11 +132,13 @@ def _obstacle(state: HostState, claim: Claim) -> Wait | None:
         taken = protected.plus(state.protected.get(tenant, NOTHING), -1).plus(
             state.frozen.get(tenant, NOTHING)
         )
-    wait = state.host_shortage(taken.plus(claim.size))
+    wait = state.host_shortage(taken.plus(claim.size)) if state.uses_shared_capacity(claim) else None
+    wait = wait or state.too_large(claim, claim.sites.nodes)
     return wait and (state.quota_shortage(claim) or wait)
 
 
 def _next(plan: Plan, heads: list[Claim]) -> Claim | None:
+    """The one to start, with its node."""
     state, plan.waits = plan.state, {}
     _, interactive = state.by_priority
     blocked: list[tuple[Claim, Wait]] = []
@@ -122,15 +147,19 @@ def _next(plan: Plan, heads: list[Claim]) -> Claim | None:
         if wait := state.shortage(claim):
             blocked.append((claim, wait))
         else:
-            saved = (
+            causes = [
                 each
                 for earlier, each in blocked
                 if _reserves_capacity(state, earlier, each, claim, interactive)
-            )
-            if (cause := next(saved, None)) is None:
+            ]
+            if state.nodes is None and not causes:
                 return claim
-            wait = Wait(cause.reason, "turn")
-        plan.waits[claim.line] = wait
+            # One that lacks room on a node reserves that node alone, or it would keep the whole pool idle.
+            reserved = {each.node for each in causes}
+            if "" not in reserved and (node := state.choose_node(claim, claim.sites.nodes - reserved)):
+                return claim._replace(node=node)
+            wait = Wait(causes[0].reason, "turn")
+        plan.waits[claim.lane] = wait
     return None
 
 
@@ -149,7 +178,7 @@ def _reserves_capacity(
     elif claim.thaws:
         # The earlier one may be waiting for the memory that this one gives back when it ends.
         return False
-    if claim.line.batch:
+    if claim.line.batch or claim.line == earlier.line:
         return True
     if not _is_overdue(state, earlier) or wait.lacks == "kept_room":
         return False
@@ -162,7 +191,9 @@ def _reserves_capacity(
 
 def in_order(state: HostState, waiting: Iterable[Claim]) -> list[Claim]:
     """The order in which they would start, if capacity appeared and nothing else changed."""
-    lines = _lines(waiting)
+    lines: dict[Line, deque[Claim]] = defaultdict(deque)
+    for claim in by_arrival(waiting):
+        lines[claim.line].append(claim)
     held = {line.tenant: state.held_by(line.tenant) for line in lines}
     with_batch = {tenant for tenant in held if _has_batch(state, tenant)}
 

@@ -1,4 +1,4 @@
-"""What a host has, who holds it, and whether one more session fits."""
+"""What the nodes have, who holds it, and whether and where one more session fits."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -57,6 +57,42 @@ class Line(NamedTuple):
     batch: bool
 
 
+class Wait(NamedTuple):
+    # `tenant_quota`, `host_capacity` or `no_node`.
+    reason: str
+    # A field of Resources; `disk`; `kept_room`; `unsaved`, when its tenant has pinned enough;
+    # or `turn`, when capacity is reserved for an earlier claim. For `no_node`, see `compatibility`.
+    lacks: str
+    # In a pool, the node on which it is nearest to fitting, if room on a node is what it lacks.
+    node: str = ""
+    detail: str = ""
+
+
+class Data(NamedTuple):
+    """A session's own state, or its checkpoint. A node that does not have it must fetch it."""
+
+    nodes: frozenset[str]
+    size_mb: float
+
+
+class Sites(NamedTuple):
+    """The nodes of a pool on which a session may run, room or no room."""
+
+    nodes: frozenset[str] = frozenset()
+    data: tuple[Data, ...] = ()
+    # Why there are none.
+    wait: Wait | None = None
+    # It could not use a node that was added now.
+    is_bound: bool = False
+
+    def missing_on(self, node: str) -> list[float]:
+        return [each.size_mb for each in self.data if node not in each.nodes]
+
+
+# Those of a line that can run on the same nodes. They wait for each other, and not for the rest of it.
+Lane = tuple[Line, frozenset[str]]
+
+
 class Claim(NamedTuple):
     id: Hashable
     line: Line
@@ -66,6 +102,13 @@ class Claim(NamedTuple):
     pins: Resources = NOTHING
     # It is frozen, and `size` is what it needs beside what it has kept.
     thaws: bool = False
+    # In a pool: where one that waits may run, and where one that is charged does.
+    sites: Sites = Sites()
+    node: str = ""
+
+    @property
+    def lane(self) -> Lane:
+        return self.line, self.sites.nodes
 
 
 class TenantPolicy(NamedTuple):
@@ -73,12 +116,45 @@ class TenantPolicy(NamedTuple):
     weight: float
 
 
-class Wait(NamedTuple):
-    # `tenant_quota` or `host_capacity`.
-    reason: str
-    # A field of Resources; `disk`; `kept_room`; `unsaved`, when its tenant has pinned enough;
-    # or `turn`, when capacity is reserved for an earlier claim.
-    lacks: str
+class NodeState(NamedTuple):
+    capacity: Resources
+    # What its disk can still take in snapshots, once it has fetched the sessions that it was given.
+    disk_mb: float
+    used: Resources = NOTHING
+    # Its capacity is part of what tenants share.
+    shared: bool = True
+
+    def charged(self, size: Resources, fetched_mb: float, times: int = 1) -> "NodeState":
+        disk_mb, used = self.disk_mb - times * fetched_mb, self.used.plus(size, times)
+        return NodeState(self.capacity, disk_mb, used, self.shared)
+
+    @property
+    def lacks(self) -> str | None:
+        return self.used.past(self.capacity) or ("disk" if self.used.host_memory_mb > self.disk_mb else None)
+
+    @property
+    def load(self) -> float:
+        return _largest_part(self.used, self.capacity, self.disk_mb)
+
+
+def _largest_part(held: Resources, most: Resources, disk_mb: float) -> float:
+    return max(
+        held.running / max(most.running, _SLACK),
+        held.cpus / max(most.cpus, _SLACK),
+        held.host_memory_mb / max(min(most.host_memory_mb, disk_mb), 1),
+    )
+
+
+def summed(nodes: Iterable[NodeState]) -> tuple[Resources, float]:
+    """The capacity and the disk that tenants share.
+
+    Whatever runs beyond that, as on a lost node, is added to it, and so takes nothing from the other nodes.
+    """
+    capacity, disk_mb = NOTHING, 0.0
+    for node in nodes:
+        capacity = capacity.plus(Resources(*map(max, node.used, node.capacity if node.shared else NOTHING)))
+        disk_mb += max(node.used.host_memory_mb, node.disk_mb if node.shared else 0)
+    return capacity._replace(memory_mb=math.inf), disk_mb
 
 
 @dataclass(frozen=True)
@@ -99,6 +175,8 @@ class HostState:
     # The least fair share: one default session, which on a small host is more than an equal part.
     least_share: Resources = NOTHING
     has_other_tenants: bool = True
+    # In a pool, where `capacity` and `disk_mb` are `summed`. None for one machine.
+    nodes: dict[str, NodeState] | None = None
 
     def changed(self, claim: Claim, times: int) -> "HostState":
         held = self.held.get(claim.line, Resources()).plus(claim.size, times)
@@ -106,9 +184,44 @@ class HostState:
         tenant, pinned = claim.line.tenant, self.pinned
         if claim.pins != NOTHING:
             pinned = pinned | {tenant: pinned.get(tenant, NOTHING).plus(claim.pins, times)}
+        if (nodes := self.nodes) and claim.node in nodes:
+            nodes = nodes | {claim.node: self._node_with(claim, claim.node, times)}
         return replace(
-            self, held=self.held | {claim.line: held}, batch_ended=self.batch_ended | ended, pinned=pinned
+            self,
+            held=self.held | {claim.line: held},
+            batch_ended=self.batch_ended | ended,
+            pinned=pinned,
+            nodes=nodes,
         )
+
+    def _node_with(self, claim: Claim, name: str, times: int = 1) -> NodeState:
+        assert self.nodes
+        return self.nodes[name].charged(claim.size, sum(claim.sites.missing_on(name)), times)
+
+    def choose_node(self, claim: Claim, among: Iterable[str]) -> str | None:
+        """Of those with room: the one with least to fetch, and then the least loaded."""
+        ranks = [
+            (sum(missing := claim.sites.missing_on(name)), len(missing), after.load, name)
+            for name in among
+            if not (after := self._node_with(claim, name)).lacks
+        ]
+        return min(ranks)[-1] if ranks else None
+
+    def node_shortage(self, claim: Claim) -> Wait | None:
+        assert self.nodes is not None
+        ranks = []
+        for name in claim.sites.nodes:
+            if not (lacks := (after := self._node_with(claim, name)).lacks):
+                return None
+            ranks.append((bool(claim.size.past(after.capacity)), after.load, name, lacks))
+        if not ranks:
+            return claim.sites.wait
+        *_, name, lacks = min(ranks)
+        return Wait("host_capacity", lacks, name)
+
+    def uses_shared_capacity(self, claim: Claim) -> bool:
+        """False for one that can run only on a cordoned node."""
+        return self.nodes is None or any(self.nodes[name].shared for name in claim.sites.nodes)
 
     def held_by(self, tenant: int) -> Resources:
         return self.held.get(Line(tenant, False), Resources()).plus(
@@ -125,13 +238,7 @@ class HostState:
 
     def share(self, tenant: int, held: Resources) -> float:
         """The largest part of any one of the host's resources that this is, over the tenant's weight."""
-        most = self.capacity
-        parts = (
-            held.running / most.running,
-            held.cpus / most.cpus,
-            held.host_memory_mb / min(most.host_memory_mb, max(1, self.disk_mb)),
-        )
-        return max(parts) / self.policies[tenant].weight
+        return _largest_part(held, self.capacity, self.disk_mb) / self.policies[tenant].weight
 
     @cached_property
     def fair_share(self) -> float:
@@ -198,16 +305,26 @@ class HostState:
     def shortage(self, claim: Claim) -> Wait | None:
         batch, interactive = self.by_priority
         after = batch.plus(claim.size)
-        if wait := self.quota_shortage(claim) or self.host_shortage(after.plus(interactive)):
+        if wait := self.quota_shortage(claim) or (
+            self.host_shortage(after.plus(interactive)) if self.nodes is None else self.node_shortage(claim)
+        ):
             return wait
         # One batch session may always run, or one that needs nearly the whole host never would.
         if claim.line.batch and batch.running and after.past(self.capacity.plus(self.kept, -1)):
-            return Wait("host_capacity", "kept_room")
+            return Wait("host_capacity", "kept_room") if self.uses_shared_capacity(claim) else None
         return None
 
     def never_fits(self, claim: Claim) -> Wait | None:
         if lacks := claim.size.past_quota(self.policies[claim.line.tenant].quota):
             return Wait("tenant_quota", lacks)
-        if lacks := claim.size.past(self.capacity):
-            return Wait("host_capacity", lacks)
-        return None
+        return self.too_large(claim, self.nodes or ())
+
+    def too_large(self, claim: Claim, among: Iterable[str]) -> Wait | None:
+        """For each of these nodes, even when that is empty. With no node, one may yet come."""
+        lacks = None
+        for most in (self.capacity,) if self.nodes is None else (self.nodes[name].capacity for name in among):
+            if most == NOTHING:
+                continue
+            if not (lacks := claim.size.past(most)):
+                return None
+        return Wait("host_capacity", lacks) if lacks else None

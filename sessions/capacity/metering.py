@@ -4,7 +4,7 @@ An interval is cut in the transaction that changes the session's charge, and by 
 """
 
 import time
-from contextlib import suppress
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -15,10 +15,9 @@ from django.utils import timezone
 
 from runtimes.protocol.lifecycle import GetStatuses, Status
 from runtimes.protocol.records import Meter
-from sessions.capacity import usage_history
-from sessions.core.errors import Unavailable
+from sessions.capacity import answering, usage_history
 from sessions.models import Session, UsageInterval
-from sessions.nodes import node
+from sessions.nodes.node import node_named
 
 State = Session.State
 
@@ -78,10 +77,11 @@ def update_when_due() -> None:
     global _due_at
     if time.monotonic() < _due_at:
         return
-    now, statuses = timezone.now(), dict[UUID, Status]()
-    with suppress(Unavailable):
-        for client, ids in node.by_node(Session.objects.filter(charged=True).only("node")):
-            statuses |= client.call(GetStatuses(ids))
+    now, ids, seconds = timezone.now(), defaultdict(list), answering.timeout_seconds()
+    for name, key in Session.objects.filter(charged=True).values_list("node", "pk"):
+        ids[name].append(key)
+    answers = answering.ask_each(ids, lambda name: node_named(name).call(GetStatuses(ids[name]), seconds))
+    statuses = {key: status for found in answers.values() for key, status in found.items()}
     count = update(now, statuses)
     _due_at = time.monotonic() + min(count * REST_PER_SESSION_SECONDS, LONGEST_REST_SECONDS)
 

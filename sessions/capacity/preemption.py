@@ -15,6 +15,8 @@ from sessions.capacity.host_state import Claim, HostState, Line, Wait
 MAX_SUSPENDING = 8
 # Bounds the search on a large host. It is enough of the smallest sessions to make room for the largest.
 MAX_TRIED = 256
+# In a pool the idle sessions are spread over the nodes, so the search goes on this many times as long.
+MAX_TRIED_NODES = 8
 
 
 class Runner(NamedTuple):
@@ -41,6 +43,12 @@ def _without(state: HostState, leaving: list[Claim]) -> HostState:
     return state
 
 
+def _with(state: HostState, staying: Iterable[Claim]) -> HostState:
+    for claim in staying:
+        state = state.changed(claim, +1)
+    return state
+
+
 def choose_idle(
     state: HostState, waiting: list[Claim], times: Times, *, leaving: list[Claim], idle: list[Claim]
 ) -> list[Claim]:
@@ -49,12 +57,14 @@ def choose_idle(
     Their `since` is when they fell idle.
     """
     plan, chosen, tried = fairness.decide(_without(state, leaving), waiting), list[Claim](), list[Claim]()
-    state, waiting, useless = plan.state, _left(plan, waiting), set[tuple[Line, bool, bool]]()
+    state, waiting, useless = plan.state, _left(plan, waiting), set[tuple[Line, bool, bool, str]]()
+    most_tried = MAX_TRIED * min(len(state.nodes or ()) or 1, MAX_TRIED_NODES)
     for candidate in idle:
-        kind = candidate.line, state.now - candidate.since < times.turn_seconds, candidate.size.gpus > 0
-        if len(chosen) >= MAX_SUSPENDING or len(tried) >= MAX_TRIED:
+        briefly_idle = state.now - candidate.since < times.turn_seconds
+        kind = candidate.line, briefly_idle, candidate.size.gpus > 0, candidate.node
+        if len(chosen) >= MAX_SUSPENDING or len(tried) >= most_tried:
             break
-        if kind in useless or not (helped := _helped_by(candidate, state, plan, briefly_idle=kind[1])):
+        if kind in useless or not (helped := _helped_by(candidate, state, plan, briefly_idle=briefly_idle)):
             useless.add(kind)
             continue
         tried.append(candidate)
@@ -62,8 +72,24 @@ def choose_idle(
         if any(not state.shortage(claim) for claim in helped):
             plan = fairness.decide(state, waiting)
             if plan.start:
+                plan, tried = _sparing_other_nodes(state, waiting, plan, tried)
                 state, waiting, chosen, tried = plan.state, _left(plan, waiting), chosen + tried, []
     return chosen
+
+
+def _sparing_other_nodes(
+    state: HostState, waiting: list[Claim], plan: Plan, tried: list[Claim]
+) -> tuple[Plan, list[Claim]]:
+    """Room on a node where nobody starts is no use. A quota that is freed there may be."""
+    if state.nodes is None:
+        return plan, tried
+    tenants = {claim.line.tenant for claim in plan.start}
+    for kept in (set[int](), tenants):
+        needed = [each for each in tried if each.node in plan.nodes.values() or each.line.tenant in kept]
+        trial = fairness.decide(_with(state, set(tried) - set(needed)), waiting)
+        if trial.start:
+            return trial, needed
+    return plan, tried
 
 
 def _helped_by(candidate: Claim, state: HostState, plan: Plan, *, briefly_idle: bool) -> list[Claim]:
@@ -73,7 +99,7 @@ def _helped_by(candidate: Claim, state: HostState, plan: Plan, *, briefly_idle: 
     return [
         claim
         for claim in (*plan.heads, *plan.aside.values())
-        if _would_help(candidate, claim, plan.waits[claim.line])
+        if _would_help(candidate, claim, plan.waits[claim.lane])
         and (not protected or claim.line.tenant == tenant or state.stays_fair(claim))
     ]
 
@@ -83,7 +109,9 @@ def _would_help(candidate: Claim, claim: Claim, wait: Wait) -> bool:
         return candidate.line.tenant == claim.line.tenant and (
             wait.lacks != "gpus" or candidate.size.gpus > 0
         )
-    return candidate.line.batch or wait.lacks != "kept_room"
+    if wait.lacks == "kept_room":
+        return candidate.line.batch
+    return not claim.sites.nodes or candidate.node in claim.sites.nodes
 
 
 def choose_yields(
@@ -97,7 +125,7 @@ def choose_yields(
     waiting, stacks = _left(plan, waiting), _stacks(state, times, running)
     while len(chosen) < MAX_SUSPENDING:
         for head in plan.heads:
-            if victims := _victims_for(plan.state, head, times, stacks):
+            if victims := _victims_on_one_node(plan.state, head, times, stacks):
                 trial = _after_yielding(plan.state, waiting, victims)
                 if any(claim.line.tenant == head.line.tenant for claim in trial.start):
                     plan, chosen, waiting = trial, chosen + victims, _left(trial, waiting)
@@ -140,6 +168,23 @@ def _after_yielding(state: HostState, waiting: list[Claim], victims: list[Runner
     yielded = state.yielded | {runner.claim.line.tenant: state.now for runner in victims}
     state = replace(_without(state, [runner.claim for runner in victims]), yielded=yielded)
     return fairness.decide(state, waiting)
+
+
+def _victims_on_one_node(
+    state: HostState, claim: Claim, times: Times, stacks: dict[int, list[Runner]]
+) -> list[Runner]:
+    """A little room on each of several nodes would start nothing."""
+    if not ((wait := state.shortage(claim)) and wait.node):
+        return _victims_for(state, claim, times, stacks)
+    by_node: dict[str, dict[int, list[Runner]]] = defaultdict(lambda: defaultdict(list))
+    for tenant in sorted(_holders(state, claim), key=lambda tenant: -state.shares[tenant]):
+        for runner in stacks[tenant]:
+            if runner.claim.node in claim.sites.nodes:
+                by_node[runner.claim.node][tenant].append(runner)
+    for on_node in by_node.values():
+        if victims := _victims_for(state, claim, times, on_node):
+            return victims
+    return []
 
 
 def _victims_for(

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,7 +12,7 @@ from django.db.models import F, JSONField, Max, QuerySet, Value, Window
 from django.db.models.functions import RowNumber
 
 from runtimes import drivers
-from sessions.capacity import host_capacity, quotas
+from sessions.capacity import fairness, placement, quotas
 from sessions.capacity.host_state import (
     NOTHING,
     OVERDUE_SECONDS,
@@ -20,12 +20,14 @@ from sessions.capacity.host_state import (
     HostState,
     Line,
     Resources,
+    Sites,
     TenantPolicy,
+    summed,
 )
+from sessions.capacity.placement import Pool
 from sessions.catalog import available
 from sessions.core import backlog, sql
 from sessions.models import Installation, Session, Tenant
-from sessions.nodes import node
 
 # A decision needs only the front of each line, however long that is.
 MAX_PER_PASS = 16
@@ -36,7 +38,7 @@ _CANNOT_FREEZE = [name for name, driver in drivers.DRIVERS.items() if not driver
 _CHARGES = """
 SELECT tenant_id, priority, CAST(runtime AS TEXT), snapshot_error <> '', frozen_mb IS NOT NULL,
     COUNT(*), SUM(cpus), SUM(memory_mb), SUM(COALESCE(frozen_mb, host_memory_mb)), SUM(gpus)
-FROM sandboxes_session WHERE charged GROUP BY 1, 2, 3, 4, 5
+FROM sandboxes_session WHERE charged {only} GROUP BY 1, 2, 3, 4, 5
 """
 
 
@@ -61,29 +63,30 @@ def claim_of(session: Session) -> Claim:
     line = Line(session.tenant_id, session.priority == Session.Priority.BATCH)
     keeps_memory = session.keeps == Session.Kept.SNAPSHOT and not session.snapshot_error
     pins = _pins(size, keeps_memory=keeps_memory, driver=session.runtime.get("driver"))
-    return Claim(session.pk, line, size, since, pins)
+    return Claim(session.pk, line, size, since, pins, node=session.node_id if session.charged else "")
 
 
-def _thaws() -> list[Claim]:
+def _thaws(pool: Pool) -> list[Claim]:
     frozen = Session.objects.filter(Session.AWAITS_THAW, state=Session.State.RUNNING)
-    columns = "pk", "tenant", "priority", "changed_at", "cpus", "host_memory_mb", "frozen_mb"
+    columns = "pk", "tenant", "priority", "changed_at", "cpus", "host_memory_mb", "frozen_mb", "node"
     claims = []
-    for pk, tenant, priority, since, cpus, whole_mb, kept_mb in frozen.values_list(*columns):
+    for pk, tenant, priority, since, cpus, whole_mb, kept_mb, name in frozen.values_list(*columns):
         line, memory = Line(tenant, priority == Session.Priority.BATCH), whole_mb - kept_mb
         size, pins = Resources(1, cpus, 0, memory), Resources(host_memory_mb=memory)
-        claims.append(Claim(pk, line, size, since.timestamp(), pins, thaws=True))
+        claims.append(Claim(pk, line, size, since.timestamp(), pins, thaws=True, sites=pool.staying_on(name)))
     return claims
 
 
-def _queued(*, front_only: bool) -> QuerySet[Session, tuple[Any, ...]]:
+def _queued(pool: Pool, *, front_only: bool) -> QuerySet[Session]:
     queued = Session.objects.filter(Session.AWAITS_ROOM)
-    if front_only:
-        place = Window(RowNumber(), partition_by=[F("tenant"), F("priority")], order_by="changed_at")
-        queued = Session.objects.filter(
-            pk__in=queued.annotate(place=place).filter(place__lte=MAX_PER_PASS).values("pk")
-        )
-    columns = "pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb", "gpus"
-    return queued.values_list("runtime" if front_only else Value(None, JSONField()), *columns)
+    if not front_only:
+        return queued
+    # Or those at the front that no node can run would hide the rest of their line.
+    lane = [F("tenant"), F("priority"), *([] if pool.is_one_machine else placement.SAME_NEEDS)]
+    place = Window(RowNumber(), partition_by=lane, order_by="changed_at")
+    return Session.objects.filter(
+        pk__in=queued.annotate(place=place).filter(place__lte=MAX_PER_PASS).values("pk")
+    )
 
 
 def awaiting_machines() -> QuerySet[Session, tuple[Any, ...]]:
@@ -96,32 +99,34 @@ def awaiting_images() -> QuerySet[Session, tuple[Any, ...]]:
     return awaiting.values_list("pk", "reason", "reason_detail")
 
 
-def held() -> dict[Line, Resources]:
-    return _charges()[0]
-
-
-def waiting(*, front_only: bool) -> list[Claim]:
+def waiting(pool: Pool, *, front_only: bool) -> list[Claim]:
     """Only the front has its `pins`, since only it can start."""
     if not backlog.has("waiting"):
         return []
-    claims = _thaws()
-    for runtime, pk, tenant, priority, since, *amounts in _queued(front_only=front_only):
+    claims, queued = _thaws(pool), _queued(pool, front_only=front_only)
+    columns = "pk", "tenant", "priority", "changed_at", "cpus", "memory_mb", "host_memory_mb", "gpus"
+    rows = list(queued.values_list("runtime" if front_only else Value(None, JSONField()), *columns))
+    sites = pool.sites_among(queued) if rows else {}
+    for runtime, pk, tenant, priority, since, *amounts in rows:
         line, size, runtime = (
             Line(tenant, priority == Session.Priority.BATCH),
             Resources(1, *amounts),
             runtime or {},
         )
         pins = _pins(size, keeps_memory=runtime.get("keeps_memory"), driver=runtime.get("driver"))
-        claims.append(Claim(pk, line, size, since.timestamp(), pins))
+        # One may have left the queue between the two queries.
+        if pool.is_one_machine or pk in sites:
+            claims.append(Claim(pk, line, size, since.timestamp(), pins, sites=sites.get(pk, Sites())))
     return claims
 
 
-def _charges() -> tuple[dict[Line, Resources], dict[int, Resources], dict[int, Resources]]:
+def _charges(
+    tenants: tuple[int, ...] = (),
+) -> tuple[dict[Line, Resources], dict[int, Resources], dict[int, Resources]]:
     """What each line holds. By tenant, what cannot be taken back without loss, and what of that is frozen."""
     in_use, pinned, frozen = dict[Line, Resources](), dict[int, Resources](), dict[int, Resources]()
-    for tenant, priority, text, failed, is_frozen, count, cpus, memory_mb, host_mb, gpus in sql.rows(
-        _CHARGES
-    ):
+    rows = sql.rows(_CHARGES.format(only="AND tenant_id IN %(ids)s" if tenants else ""), ids=tenants)
+    for tenant, priority, text, failed, is_frozen, count, cpus, memory_mb, host_mb, gpus in rows:
         line, runtime = Line(tenant, priority == Session.Priority.BATCH), json.loads(text)
         memory = Resources(host_memory_mb=int(host_mb))
         whole = memory._replace(running=count, cpus=cpus)
@@ -157,23 +162,56 @@ def _batch_ended(claims: Collection[Claim]) -> dict[int, float]:
     return {tenant: at.timestamp() for tenant, at in ended.values_list("tenant").annotate(Max("changed_at"))}
 
 
-def state_for(claims: Collection[Claim], installation: Installation) -> HostState:
-    """With the terms of the tenants that run, and of those that these claims belong to."""
-    host = node.local_node()
-    limits = host_capacity.limits_on(host, installation)
-    policies, disk_mb = {}, host.disk_free_mb - settings.MIN_FREE_DISK_MB
-    (in_use, pinned, frozen), usual = _charges(), available.default_limits()
-    ids = {claim.line.tenant for claim in claims} | {line.tenant for line in in_use}
+def _policies(ids: Iterable[int], installation: Installation) -> dict[int, TenantPolicy]:
+    policies = {}
     for tenant in sql.objects(Tenant, "WHERE id IN %(ids)s", ids=tuple(ids)):
         quota = quotas.quota_of(tenant, installation)
         policies[tenant.pk] = TenantPolicy(
             Resources(quota.max_running, quota.cpus, quota.memory_mb, math.inf, quota.gpus), quota.weight
         )
+    return policies
+
+
+def uncontested_node(
+    claim: Claim, others: list[Claim], likely: str, installation: Installation, pool: Pool
+) -> str | None:
+    """Its node, if that can be told from one node's sessions and a few tenants', as it usually can.
+
+    The full decision reads every running session, while each other start waits for the lock.
+    """
+    if not (names := claim.sites.nodes):
+        return None
+    at_hand = [name for name in names if claim.sites.data and not claim.sites.missing_on(name)]
+    name = likely if likely in (at_hand or names) else min(at_hand, default=None)
+    heads = [lane[0] for lane in fairness.lanes_of(others).values() if not lane[0].sites.wait]
+    if name is None or claim.line.batch or any(head.line.tenant == claim.line.tenant for head in heads):
+        return None
+    tenants = tuple({each.line.tenant for each in (claim, *heads)})
+    in_use, pinned, _ = _charges(tenants)
+    if claim.line.tenant in pinned:
+        return None
+    policies, nodes = _policies(tenants, installation), pool.nodes(installation, only=name)
+    state = HostState(time.time(), *summed(nodes.values()), policies, in_use, nodes=nodes)
+    # One that waits for its own quota reserves nothing against another tenant.
+    if state.quota_shortage(claim) or not all(map(state.quota_shortage, heads)):
+        return None
+    return state.choose_node(claim, [name])
+
+
+def state_for(claims: Collection[Claim], installation: Installation, pool: Pool) -> HostState:
+    """With the terms of the tenants that run, and of those that these claims belong to."""
+    if pool.is_one_machine:
+        nodes, (host,) = None, pool.rows
+        capacity, disk_mb = placement.capacity_of(host, installation), placement.snapshot_room_mb(host)
+    else:
+        nodes = pool.nodes(installation)
+        capacity, disk_mb = summed(nodes.values())
+    (in_use, pinned, frozen), usual = _charges(), available.default_limits()
+    policies = _policies({line.tenant for line in (*in_use, *(each.line for each in claims))}, installation)
     return HostState(
         now=time.time(),
-        capacity=Resources(limits.max_running, limits.cpus, math.inf, limits.memory_mb),
-        # A cluster's sessions leave no snapshot to reserve disk for.
-        disk_mb=math.inf if disk_mb > 0 and not drivers.use_host_capacity() else disk_mb,
+        capacity=capacity,
+        disk_mb=disk_mb,
         policies=policies,
         held=in_use,
         batch_ended=_batch_ended(claims),
@@ -182,4 +220,5 @@ def state_for(claims: Collection[Claim], installation: Installation) -> HostStat
         frozen=frozen,
         least_share=Resources(1, usual["cpus"], usual["memory_mb"], math.inf),
         has_other_tenants=len(sql.rows("SELECT 1 FROM sandboxes_tenant WHERE active LIMIT 2")) > 1,
+        nodes=nodes,
     )

@@ -8,24 +8,30 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Sum
+from django.db.models import QuerySet, Sum
 from django.utils import timezone
 from msgspec import structs
 
 from runtimes.base.sizes import MIB
 from runtimes.protocol.lifecycle import PackSnapshot
 from runtimes.protocol.node import GetSizes, SetStorageQuotas, StorageQuota
-from sessions.capacity import host_disk, quotas, usage
-from sessions.core import sql
+from sessions.capacity import answering, host_disk, quotas, usage
+from sessions.core import locks, sql
 from sessions.core.errors import Refusal, TooMany, Unavailable
 from sessions.core.fields import assign
 from sessions.models import Artifact, Installation, Session, Tenant
 from sessions.nodes import node
-from sessions.nodes.node import node_of
+from sessions.nodes.node import node_named, node_of
 
 MEASURED_AT_ONCE = 500
 PACK_SECONDS = 1800
 RETRY_AFTER_SECONDS = 300
+
+_CHARGED_VOLUMES = """
+SELECT tenant_id, node_id, id, volume_bytes FROM sandboxes_session WHERE charged AND tenant_id IN %(ids)s
+"""
+
+_packing = answering.SlowWork("packing")
 
 
 def require_room(tenant: Tenant, adding_bytes: int = 0) -> None:
@@ -46,77 +52,107 @@ def check(tenant: Tenant, stored_bytes: int, quota: quotas.Quota) -> None:
 
 
 def measure(sessions: Sequence[Session]) -> None:
-    """Ask the node what these sessions hold on its disk. If it is away, the worker asks again."""
-    with suppress(Unavailable):
-        found = {
-            key: structs.asdict(sizes)
-            for client, ids in node.by_node(sessions)
-            for key, sizes in client.call(GetSizes(ids)).items()
-        }
-        changed = [
-            session
-            for session in sessions
-            if not (session.measured and found[session.id].items() <= vars(session).items())
-        ]
-        if changed:
-            with transaction.atomic():
-                for session in changed:
-                    # A figure from before a suspension must not replace the one from after it.
-                    unmoved = Session.objects.filter(
-                        pk=session.pk, state=session.state, operation=session.operation
-                    )
-                    if session.parent_id and not session.volume_bytes:
-                        # Until `shared_blocks` has measured it, or ten new copies would look like ten disks.
-                        found[session.id]["repeated_bytes"] = found[session.id]["volume_bytes"]
-                    unmoved.update(measured=True, **found[session.id])
-                    assign(session, found[session.id])
+    """Ask their nodes what these sessions hold. If one is away, the worker asks again."""
+    # An evicted session keeps the sizes that it had.
+    present = [session for session in sessions if session.on_node]
+    found: dict[UUID, dict[str, int]] = {}
+    for client, ids in node.by_node(present):
+        with suppress(Unavailable):
+            answer = client.call(GetSizes(ids), answering.timeout_seconds())
+            found |= {key: structs.asdict(sizes) for key, sizes in answer.items()}
+    changed = [
+        session
+        for session in present
+        if session.id in found
+        and not (session.measured and found[session.id].items() <= vars(session).items())
+    ]
+    if changed:
+        with transaction.atomic():
+            locks.hold(*(locks.session(session.pk) for session in changed))
+            for session in changed:
+                _store_sizes(session, found[session.id])
+
+
+def _store_sizes(session: Session, sizes: dict[str, int]) -> None:
+    # A figure from before a suspension must not replace the one from after it.
+    unmoved = Session.objects.filter(
+        pk=session.pk, state=session.state, operation=session.operation, node=session.node_id, on_node=True
+    )
+    if session.parent_id and not session.volume_bytes:
+        # Until `shared_blocks` has measured it, or ten new copies would look like ten disks.
+        sizes["repeated_bytes"] = sizes["volume_bytes"]
+    unmoved.update(measured=True, **sizes)
+    assign(session, sizes)
 
 
 def measure_changing() -> None:
     """A session that sleeps was measured when it fell asleep, and does not change."""
-    sessions = Session.objects.values_list("pk", flat=True)
-    ids = list({*sessions.filter(charged=True), *sessions.filter(measured=False)})
-    for start in range(0, len(ids), MEASURED_AT_ONCE):
-        measure(list(Session.objects.filter(pk__in=ids[start : start + MEASURED_AT_ONCE])))
+    sessions, ids = Session.objects.values_list("node", "pk", "on_node"), defaultdict(list)
+    for name, key, on_node in {*sessions.filter(charged=True), *sessions.filter(measured=False)}:
+        ids[name if on_node else ""].append(key)
+    if evicted := ids.pop("", None):
+        Session.objects.filter(pk__in=evicted[:MEASURED_AT_ONCE], on_node=False, measured=False).update(
+            measured=True
+        )
+
+    def measure_on(name: str) -> None:
+        for start in range(0, len(ids[name]), MEASURED_AT_ONCE):
+            measure(list(Session.objects.filter(pk__in=ids[name][start : start + MEASURED_AT_ONCE])))
+
+    answering.ask_each(ids, measure_on)
     if running := list(Tenant.objects.filter(pk__in=Session.objects.filter(charged=True).values("tenant"))):
-        with suppress(Unavailable):
-            node.node_named(node.LOCAL).call(SetStorageQuotas(node_quotas(running)))
+        given, seconds = _node_quotas(running), answering.timeout_seconds()
+        answering.ask_each(given, lambda name: node_named(name).call(SetStorageQuotas(given[name]), seconds))
 
 
 def node_quotas(tenants: Sequence[Tenant]) -> list[StorageQuota]:
-    """What the node needs in order to hold running sessions to `storage_mb`."""
-    volumes: dict[int, dict[UUID, int]] = defaultdict(dict)
-    charged = sql.rows(
-        "SELECT tenant_id, id, volume_bytes FROM sandboxes_session WHERE charged AND tenant_id IN %(ids)s",
-        ids=tuple(tenant.pk for tenant in tenants),
-    )
+    return next(iter(_node_quotas(tenants).values()), None) or _node_quotas(tenants, node.LOCAL)[node.LOCAL]
+
+
+def quota_for_launch(session: Session) -> StorageQuota:
+    return _node_quotas([sql.get(Tenant, session.tenant_id)], session.node_id)[session.node_id][0]
+
+
+def _node_quotas(tenants: Sequence[Tenant], only: str = "") -> dict[str, list[StorageQuota]]:
+    """By node, what it needs in order to hold running sessions to `storage_mb`.
+
+    What a tenant has left is divided among the nodes by its sessions there, or each would allow all of it.
+    """
+    ids = tuple(tenant.pk for tenant in tenants)
+    volumes: dict[int, dict[str, dict[UUID, int]]] = {key: defaultdict(dict) for key in ids}
     # Read before the totals, so that growth that is measured in between counts twice, and is not missed.
-    for tenant_id, key, size in charged:
-        volumes[tenant_id][UUID(str(key))] = size
-    usages, installation = usage.usage_by_tenant(tenants), Installation.current()
-    return [
-        StorageQuota(
-            str(tenant.pk),
-            quotas.quota_of(tenant, installation).storage_mb * MIB,
-            usages[tenant.pk].storage_bytes,
-            host_disk.bucket_bytes(usages[tenant.pk]),
-            volumes[tenant.pk],
-        )
-        for tenant in tenants
-    ]
+    for tenant_id, name, key, size in sql.rows(_CHARGED_VOLUMES, ids=ids):
+        volumes[tenant_id][name][UUID(str(key))] = size
+    usages, installation, found = usage.usage_by_tenant(tenants), Installation.current(), defaultdict(list)
+    on_nodes = host_disk.bytes_on_nodes(ids) if settings.HAS_BUCKET else {}
+    for tenant in tenants:
+        stored, by_node = usages[tenant.pk].storage_bytes, volumes[tenant.pk]
+        left = quotas.quota_of(tenant, installation).storage_mb * MIB - stored
+        count = sum(map(len, by_node.values()))
+        for name in [only] if only else list(by_node):
+            share = left * len(by_node[name]) // count if left > 0 and count else left
+            elsewhere = max(0, stored - on_nodes.get((tenant.pk, name), 0)) if settings.HAS_BUCKET else 0
+            found[name].append(StorageQuota(str(tenant.pk), stored + share, stored, elsewhere, by_node[name]))
+    return found
 
 
 def pack_cold_snapshots() -> None:
-    """One at a time, the oldest first."""
+    """One at a time on each node, the oldest first."""
     cold = timezone.now() - timedelta(seconds=settings.COMPRESS_AFTER_SECONDS)
-    while (
-        session := Session.objects.filter(to_pack=True, changed_at__lte=cold).order_by("changed_at").first()
-    ):
+    due = Session.objects.filter(to_pack=True, changed_at__lte=cold).order_by("changed_at")
+    if settings.HAS_BUCKET:
+        due.filter(on_node=False).update(to_pack=False)
+    names = due.order_by().values_list("node", flat=True).distinct()
+    _packing.start(names, lambda name: _pack(due.filter(node=name)))
+
+
+def _pack(due: QuerySet[Session]) -> None:
+    while session := due.first():
         try:
-            if session.state in Session.ASLEEP:
+            if session.state in Session.ASLEEP and session.on_node:
                 node_of(session).call(PackSnapshot(session.id), timeout=PACK_SECONDS)
         except Refusal as refusal:
-            if refusal.code == "node_unavailable":
+            if refusal.code in ("node_unavailable", "node_lost"):
                 return
         # Also after a failure, as on a full disk: it is whole, and must not hold up the others.
         Session.objects.filter(pk=session.pk, operation=session.operation).update(

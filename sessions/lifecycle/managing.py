@@ -18,7 +18,8 @@ from msgspec import to_builtins
 from runtimes.protocol.lifecycle import HoldAwake, Status
 from runtimes.protocol.specs import host_memory_mb
 from sessions import admission
-from sessions.capacity import host_capacity
+from sessions.capacity import placement
+from sessions.capacity.host_state import Wait
 from sessions.catalog import available, templates
 from sessions.content.inputs import attach as attach_inputs
 from sessions.core import access, audit, hooks, locks, validation
@@ -110,7 +111,7 @@ def prepare_session(
 
     The caller has checked that the actor may use `checkpoint`. `template` is a name or an id.
     """
-    owner, offered, host = actor.user, available.current(), host_capacity.observe()
+    owner, offered, likely_node = actor.user, available.current(), placement.likely_node(checkpoint)
     assert owner is not None
     if priority not in Session.Priority.values:
         raise Invalid("priority", "Choose interactive or batch.")
@@ -154,7 +155,7 @@ def prepare_session(
             id=key or uuid4(),
             tenant=tenant,
             owner=owner,
-            node=host,
+            node_id=likely_node,
             template=chosen.name if chosen else "",
             priority=priority,
             cpus=sized["cpus"],
@@ -172,11 +173,13 @@ def prepare_session(
         available.require_gpus(session, session.gpus)
         if source:
             session.order = to_builtins(copies.first_order(session, offered))
-        if wait := queue.apply(session):
+        if isinstance(placed := queue.apply(session, likely_node), Wait):
             session.state, session.charged, session.deadline = Session.State.QUEUED, False, None
             session.generation = session.operation = 0
-        elif not source:
-            spares.claim(session, has_inputs=bool(inputs))
+        else:
+            session.node_id = placed
+            if not source:
+                spares.claim(session, has_inputs=bool(inputs))
         session.save(force_insert=True)
         if granted:
             grants.set_grants(session, granted, actor=actor, inherited=inherited)
@@ -191,8 +194,8 @@ def prepare_session(
             **({"template": str(chosen.id), "template_name": chosen.name} if chosen else {}),
         }
         audit.record("session_created", session, actor=actor, image=session.image, **event_detail)
-        if wait:
-            queue.join(session, wait, actor=actor)
+        if isinstance(placed, Wait):
+            queue.join(session, placed, actor=actor)
         return session
 
     return create

@@ -11,7 +11,8 @@ from django.db import transaction
 
 from runtimes.protocol.lifecycle import ExpectWake, GetStatuses, Status
 from sessions import admission
-from sessions.capacity import host_capacity
+from sessions.capacity import placement
+from sessions.capacity.host_state import Wait
 from sessions.core import access, audit, locks
 from sessions.core.access import Can
 from sessions.core.actors import SYSTEM, Actor
@@ -167,8 +168,7 @@ def admit_again(session: Session, actor: Actor) -> None:
         replacement = seeds.replacement_for(session)
         taken = checkpoint_store.ask_node(present) if present else None
         renewal.renew_before_waking(session)
-        with suppress(Unavailable):
-            host_capacity.observe()
+        likely_node = placement.likely_node(session)
         with transaction.atomic():
             locks.hold(
                 locks.tenant(session.tenant_id, shared=True), locks.ADMISSION, locks.session(session.pk)
@@ -177,14 +177,14 @@ def admit_again(session: Session, actor: Actor) -> None:
             if session.state != State.SUSPENDED:
                 return
             if unchanged := present == seeds.unsaved_present(session):
-                wait = queue.apply(session)
+                placed = queue.apply(session, likely_node)
                 if present and taken:
                     checkpoint_store.record_taken(present, taken, actor=Actor(present.maker))
                     seeds.delete_surplus(session)
-                if wait:
-                    queue.join(session, wait, actor=actor)
+                if isinstance(placed, Wait):
+                    queue.join(session, placed, actor=actor)
                 else:
-                    queue.launch(session, replacement, actor=actor)
+                    queue.launch(session, placed, replacement, actor=actor)
     except Refusal as refusal:
         if isinstance(refusal, Forbidden):
             audit.record("resume_refused", session, actor=actor, code=refusal.code)

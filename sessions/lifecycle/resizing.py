@@ -11,7 +11,7 @@ from msgspec import convert
 from runtimes.drivers import changes_needing
 from runtimes.protocol.specs import Limits
 from sessions import admission
-from sessions.capacity import fairness, host_capacity, queue_state, quotas, storage, usage
+from sessions.capacity import fairness, host_capacity, placement, queue_state, quotas, storage, usage
 from sessions.capacity.host_state import NOTHING, Claim, Resources, Wait
 from sessions.catalog import available
 from sessions.core import audit, locks, validation
@@ -46,7 +46,7 @@ def applying(session: Session, *, actor: Actor) -> Iterator[None]:
     """Around the transaction that calls `store_changes`. If this is cut short, the reconciler finishes it."""
     with suppress(Unavailable):
         operations.refresh([session])
-        host_capacity.observe()
+        host_capacity.observe(session.node)
         settle(session, operations.WAIT_SECONDS)
     was_running, revision = session.state == State.RUNNING, session.revision
     yield
@@ -180,30 +180,32 @@ def _admit(session: Session, limits: dict[str, float]) -> None:
     if more == NOTHING:
         return
     pins = Resources(*(amount if pinned else 0 for amount, pinned in zip(more, now.pins, strict=True)))
-    claim = Claim(session.pk, now.line, more, now.since, pins)
-    claims = [*queue_state.waiting(front_only=True), claim]
-    state = queue_state.state_for(claims, installation)
+    pool = placement.read()
+    claim = Claim(session.pk, now.line, more, now.since, pins, sites=pool.staying_on(session.node_id))
+    claims = [*queue_state.waiting(pool, front_only=True), claim]
+    state = queue_state.state_for(claims, installation, pool)
     if never := state.never_fits(now._replace(size=size)):
         field = queue.FIELDS.get(never.lacks, "limits.memory_mb")
         raise Invalid(field, queue.too_large(never), code="never_fits")
     if session.charged and claim not in (plan := fairness.decide(state, claims)).start:
-        wait = state.shortage(claim) or plan.waits.get(claim.line, Wait("host_capacity", "turn"))
+        wait = state.shortage(claim) or plan.wait_of(claim)
         raise _no_room(_lack(wait))
 
 
 def _lack(wait: Wait) -> str:
-    if wait.reason == "tenant_quota" and wait.lacks != "turn":
+    if wait.reason != "host_capacity" and wait.lacks != "turn":
         return queue.explain(wait)
     if wait.lacks in ("turn", "running"):
         return "Sessions that are queued come first."
-    return f"The host has too little {queue.RESOURCES[wait.lacks]} free."
+    return f"{'Its node' if wait.node else 'The host'} has too little {queue.RESOURCES[wait.lacks]} free."
 
 
 def _admit_disk(session: Session, disk_mb: float, installation: Installation) -> None:
     tenant = session.tenant
     storage.check(tenant, usage.usage_of(tenant).storage_bytes, quotas.quota_of(tenant, installation))
     # It could not start again, and its disk cannot shrink.
-    spare_mb = node.local_node().disk_free_mb - settings.MIN_FREE_DISK_MB
+    hosts = node.all_nodes() if session.in_bucket or not session.generation else [session.node]
+    spare_mb = max((host.disk_free_mb for host in hosts), default=0) - settings.MIN_FREE_DISK_MB
     if "disk_mb" not in session.unenforced and disk_mb * METADATA_SHARE > spare_mb:
         raise _no_room("The host has too little disk free.")
 

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from runtimes.base.sizes import MIB
 from runtimes.protocol.lifecycle import Running, Status
-from sessions.capacity import preemption, queue_state
+from sessions.capacity import placement, preemption, queue_state
 from sessions.capacity.fairness import LEAST_FROZEN_SECONDS
 from sessions.capacity.host_state import Resources, Wait
 from sessions.capacity.preemption import MAX_SUSPENDING, Runner, Times
@@ -64,9 +64,9 @@ def _kept_mb(session: Session, running: Running) -> int:
 
 
 def make_room(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
-    if not (waiting := queue_state.waiting(front_only=True)):
+    if not (waiting := queue_state.waiting(pool := placement.read(), front_only=True)):
         return
-    state = queue_state.state_for(waiting, Installation.current())
+    state = queue_state.state_for(waiting, Installation.current(), pool)
     times = Times(settings.MIN_RUN_SECONDS, queue_state.turn_seconds())
     # One that has stopped since it was read would be taken off the host's use twice.
     still = set(Session.objects.filter(charged=True, frozen_mb=None).values_list("pk", flat=True))

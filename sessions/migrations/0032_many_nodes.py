@@ -206,6 +206,16 @@ class Migration(migrations.Migration):
             name="upload",
             field=models.UUIDField(null=True),
         ),
+        migrations.AddField(
+            model_name="spare",
+            name="node",
+            field=models.ForeignKey(
+                db_default="local",
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="spares",
+                to="sandboxes.node",
+            ),
+        ),
         migrations.AlterField(
             model_name="checkpoint",
             name="kind",
@@ -354,6 +364,12 @@ class Migration(migrations.Migration):
                 condition=models.Q(("state", "ready"), ("store_at__isnull", False)),
                 fields=["node", "tenant", "store_at"],
                 name="checkpoints_to_store",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("charged", True)), fields=["node"], name="charged_on_nodes"
             ),
         ),
         migrations.AddIndex(

@@ -2,6 +2,8 @@ import uuid
 
 from django.db import models
 
+from sessions.models.nodes import Node
+
 
 class Spare(models.Model):
     """A booted sandbox that no tenant has used. The session that takes it takes its id, and the row goes."""
@@ -12,6 +14,7 @@ class Spare(models.Model):
         ERASING = "erasing"
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    node = models.ForeignKey(Node, models.CASCADE, db_default="local", related_name="spares")
     state = models.CharField(max_length=16, choices=State, default=State.BOOTING)
     # A digest of all that it was made with. Only a session of the same may take it.
     fit = models.CharField(max_length=64)

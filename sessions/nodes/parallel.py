@@ -14,7 +14,9 @@ Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
-def on_each(names: Iterable[str], work: Callable[[str], Result]) -> dict[str, Result]:
+def on_each(
+    names: Iterable[str], work: Callable[[str], Result], threads: int | None = None
+) -> dict[str, Result]:
     """Wait for all, and leave out those that are unavailable. Call it outside any transaction."""
     names, results = list(names), dict[str, Result]()
 
@@ -33,6 +35,6 @@ def on_each(names: Iterable[str], work: Callable[[str], Result]) -> dict[str, Re
     if len(names) == 1:
         attempt(names[0])
     elif names:
-        with ThreadPoolExecutor(len(names), "nodes") as threads:
-            list(threads.map(attempt_in_thread, names))
+        with ThreadPoolExecutor(threads or len(names), "nodes") as pool:
+            list(pool.map(attempt_in_thread, names))
     return {name: results[name] for name in names if name in results}

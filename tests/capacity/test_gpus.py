@@ -23,7 +23,7 @@ def state(quota, *running):
 def test_admission_stops_at_the_quota_and_refuses_what_could_never_fit():
     plan = fairness.decide(state(3), [claim("large", 4), claim("first", 2), claim("second", 2)])
     assert (plan.start, plan.refuse) == ([claim("first", 2)], [claim("large", 4)])
-    assert plan.waits == {LINE: Wait("tenant_quota", "gpus")}
+    assert list(plan.waits.values()) == [Wait("tenant_quota", "gpus")]
 
 
 def test_a_lowered_quota_does_not_hold_up_a_session_without_gpus():

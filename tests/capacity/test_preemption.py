@@ -95,7 +95,7 @@ def test_memory_that_cannot_be_saved_counts_against_the_next_admission():
     world = HostState(0, Resources(99, 99, math.inf, 8000), math.inf, policies, {})
     waiting = [Claim(n, Line(1, False), size, 0, Resources(host_memory_mb=1000)) for n in range(9)]
     plan = fairness.decide(world, waiting)
-    assert (len(plan.start), plan.waits) == (6, {Line(1, False): Wait("tenant_quota", "unsaved")})
+    assert (len(plan.start), *plan.waits.values()) == (6, Wait("tenant_quota", "unsaved"))
     assert len(fairness.decide(replace(world, has_other_tenants=False), waiting).start) == 8
 
 

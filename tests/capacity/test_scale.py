@@ -38,7 +38,7 @@ def test_lists_and_admission_take_a_fixed_number_of_queries(db):
             session(tenant, state) for tenant in made for state in ["queued", "suspended"] * tenants
         )
         with CaptureQueriesContext(connection) as queries:
-            queue.apply(session(made[0], "starting"))
+            queue.apply(session(made[0], "starting"), node.name)
             session_routes.describe(list(access.sessions_for(SYSTEM)[:100]))
             tenant_routes.describe(list(Tenant.objects.all()))
         counts.append(len(queries))

@@ -111,7 +111,7 @@ class Fleet(_Processes, Spread):
     def add(self, machine):
         """Returns once it can be given sessions."""
         self.operator.ok("POST", "/nodes", name=machine.name, url=machine.node_url)
-        eventually(lambda: self.node(machine.name)["lease_until"], 60)
+        eventually(lambda: all(map(self.node(machine.name).get, ("lease_until", "host_cores"))), 60)
 
     def node(self, name):
         return self.operator.ok("GET", f"/nodes/{name}")
