@@ -21,13 +21,15 @@ from sessions.core.errors import Refusal
 from sessions.egress import leases
 from sessions.models import Node
 from sessions.nodes import liveness, pool
-from sessions.nodes.node import forget_routes, identify, is_same, known_names, node_named
+from sessions.nodes.node import forget_routes, identify, is_same, known_names, node_named, unidentified
+from sessions.stored import images
 
 RENEWALS_PER_LEASE = 6
 WATCH_SECONDS = 0.25
 # For nodes that may be many, and cost a TLS handshake to ask.
 POLL_SECONDS = 1
 POOL_SECONDS = 2
+OBSERVE_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class _Watch:
     issued_for: tuple[str, int] = ("", 0)
     renew_at: float = 0
     poll_at: float = 0
+    observe_at: float = 0
     # Only this process's own unbroken tries count, so that no outage of its own makes a node lost.
     silent_since: float | None = None
 
@@ -51,6 +54,9 @@ class _Watch:
         if (node := Node.objects.filter(name=self.name).first()) is None:
             return
         if info := _presence_of(node):
+            if time.monotonic() >= self.observe_at or info.run != self.issued_for[0]:
+                self.observe_at = time.monotonic() + OBSERVE_SECONDS
+                background.start(("observe", self.name), partial(images.observe, self.name))
             self.renew(info, revocation)
             return
         if node.lost_at is None and time.monotonic() - silent_since >= liveness.margin_seconds():
@@ -111,5 +117,14 @@ def keep_searching(address: tls.Address, unless: Callable[[], bool] = lambda: Fa
     """For the nodes of the pool."""
     while True:
         for url in () if unless() else pool.urls_of(address):
-            background.start(("pool", url), partial(pool.take_in, address, url))
+            background.start(("pool", url), partial(_take_in, address, url))
         time.sleep(POOL_SECONDS)
+
+
+def _take_in(address: tls.Address, url: str) -> None:
+    try:
+        pool.take_in(address, url)
+    except Refusal as refusal:
+        if refusal.code != "image_wanted":
+            raise
+        images.offer_default(unidentified(Node(url=url, certified_as=address.host)))

@@ -9,10 +9,9 @@ from functools import cache, wraps
 from celery import shared_task
 from django.conf import settings
 
-from runtimes.protocol.node import CollectStore, ForgetEnded
+from runtimes.protocol.node import ForgetEnded
 from sessions import reconcile as reconciler
 from sessions.capacity import host_capacity, metering, shared_blocks, storage, usage_history
-from sessions.catalog import available
 from sessions.content import erasing, transfers, uploads
 from sessions.core import background, backlog, idempotency
 from sessions.core.errors import Unavailable
@@ -31,6 +30,7 @@ from sessions.nodes.node import node_named, reachable_names
 from sessions.people import identity_checks
 from sessions.reconcile_node import BACKLOGS, reconcile_node
 from sessions.review import artifacts, importing, job_steps
+from sessions.stored import entries, images
 from sessions.webhooks import sending
 from sessions.work import previews
 
@@ -176,9 +176,10 @@ def tidy() -> None:
     erasing.find_unused()
     with suppress(Unavailable):
         erasing.remove_drafts()
+    entries.collect()
     parallel.on_each(reachable_names(), _tidy_node)
 
 
 def _tidy_node(name: str) -> None:
     node_named(name).call(ForgetEnded(), timeout=600)
-    node_named(name).call(CollectStore(available.digests_in_use()), timeout=600)
+    images.collect_on(name)

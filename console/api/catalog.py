@@ -20,6 +20,7 @@ class BuildOut(Schema):
     version: str
     driver: str
     revoked: bool
+    current: bool = Field(description="Some node gives it to new sandboxes.")
     warning: str = Field(description="Why the operator should replace it, and how. Normally empty.")
 
 

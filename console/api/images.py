@@ -25,7 +25,9 @@ class NewImage(Body):
 
 
 class ProgressOut(Schema):
-    stage: str = Field(description="`downloading`, `waiting` or `unpacking`. For a build, its step in words.")
+    stage: str = Field(
+        description="`downloading`, `waiting`, `unpacking` or `storing`. For a build, its step in words."
+    )
     downloaded_bytes: int
     download_bytes: int
 
@@ -58,6 +60,7 @@ def _describe(images: list[TenantImage]) -> list[dict[str, Any]]:
         vars(image)
         | {
             "tenant": str(image.tenant),
+            "digest": image.digest if image.state == TenantImage.State.READY else "",
             "revoked": image.digest in revoked,
             "manifest_digest": image.manifest_digest or None,
             "progress": image if image.state == TenantImage.State.IMPORTING else None,

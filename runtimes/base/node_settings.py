@@ -30,6 +30,7 @@ class NodeSettings:
     freeze_seconds: float = 5
     agent_seconds: float = 30
     egress_mb_per_hour: float = 50 * 1024
+    image_wait_seconds: float = 0
 
     @classmethod
     def from_environment(cls) -> "NodeSettings":
@@ -38,4 +39,5 @@ class NodeSettings:
             freeze_seconds=_number("STOCKADE_FREEZE_SECONDS", cls.freeze_seconds),
             agent_seconds=_number("STOCKADE_AGENT_TIMEOUT_SECONDS", cls.agent_seconds),
             egress_mb_per_hour=_number("STOCKADE_EGRESS_MB_PER_HOUR", cls.egress_mb_per_hour),
+            image_wait_seconds=_number("STOCKADE_IMAGE_WAIT_SECONDS", cls.image_wait_seconds),
         )

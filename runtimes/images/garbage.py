@@ -22,10 +22,11 @@ from runtimes.base.tools import Progress, SetupError
 from runtimes.images.builds import BuildStore
 from runtimes.images.digest_store import DigestStore, read_manifest, write_manifest
 from runtimes.images.image_store import ImageStore
+from runtimes.images.sharing import FETCHING
 
 # An image or agent is chosen a moment before the row or record that refers to it is written.
 GRACE_SECONDS = 300
-KINDS = ("image", "agent", "build")
+KINDS = ("image", "agent", "build", "disk")
 # In the node's folder: a record for each image that a tenant has imported.
 IMPORT_RECORDS = "images"
 _REPORT = "needed-v1.json"
@@ -141,9 +142,10 @@ def refuse_to_wait(waiting: str) -> None:
 def collect(store: Path, progress: Progress, *, grace_seconds: float = GRACE_SECONDS) -> Collected:
     stores = {kind: DigestStore(store / f"{kind}s") for kind in KINDS if (store / f"{kind}s").is_dir()}
     collected = Collected()
-    # Taking this lock removes what a killed build has left.
-    with suppress(BlockingIOError, FileNotFoundError), ImageStore(store).build_folder.locked(refuse_to_wait):
-        pass
+    # Taking this lock removes what a killed build or fetch has left.
+    for work in (ImageStore(store).build_folder, *map(DigestStore, (store / FETCHING).glob("*"))):
+        with suppress(BlockingIOError, FileNotFoundError), work.locked(refuse_to_wait):
+            pass
     with ExitStack() as locks:
         for entries in stores.values():
             locks.enter_context(entries.locked(progress))

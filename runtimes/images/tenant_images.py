@@ -1,6 +1,7 @@
 """A tenant's image in the store. It has no name there: a record in the node's folder holds it."""
 
 import hashlib
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -78,22 +79,29 @@ class TenantImage:
             )
             self._entries.publish(draft, digest, name="", size_bytes=size_bytes, source="a tenant's import")
 
-    def erase(self) -> bool:
+    def erase(self, fetched: str = "", *, keep_files: bool = False) -> bool:
         """False if a backup or the store's lock is in the way. The entry stays if another import has it."""
         self.remove_work()
-        if (record := read_manifest(self._record)) is None:
+        record = read_manifest(self._record)
+        if not (digest := record["digest"] if record else fetched):
             return True
         with suppress(BlockingIOError), try_lock_for_erasing(self._layout) as unpinned:
             if unpinned:
                 with self._entries.locked(garbage.refuse_to_wait):
-                    digest = record["digest"]
-                    if garbage.imports_of(self._layout.images, digest) <= 1 and self._entries.manifest(
-                        digest
-                    ):
+                    others = garbage.imports_of(self._layout.images, digest) - bool(record)
+                    if others <= 0 and not keep_files and self._entries.manifest(digest):
                         self._entries.discard(digest)
-                    self._record.unlink()
+                    self._record.unlink(missing_ok=True)
                 return True
         return False
+
+
+def forget_all_but(layout: Layout, keys: set[str], older_than_seconds: float) -> None:
+    """The others were deleted, or begun again elsewhere, while this node was lost."""
+    for record in (layout.node / garbage.IMPORT_RECORDS).glob("*.json"):
+        with suppress(FileNotFoundError):
+            if record.stem not in keys and record.stat().st_mtime < time.time() - older_than_seconds:
+                record.unlink()
 
 
 def _checked_size(tree: Tree) -> int:

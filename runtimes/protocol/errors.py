@@ -24,6 +24,7 @@ ErrorCode = Literal[
     # Checkpoints.
     "comparison_failed", "too_many_comparisons",
     # The bucket.
+    "image_wanted",
     "not_on_node", "not_storable", "state_damaged", "state_missing", "storage_unavailable", "wrong_key",
 ]  # fmt: skip
 

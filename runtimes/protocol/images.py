@@ -53,6 +53,10 @@ class EraseImage(Request[bool]):
     """Stop the import, and remove what it made. False if the store is busy, and the call must be repeated."""
 
     image: UUID
+    # They are then collected once nothing needs them.
+    keep_files: bool = False
+    # Finds the files on a node that has only fetched them.
+    digest: str = ""
 
 
 class ImageBuildStatus(Struct):

@@ -7,6 +7,9 @@ from msgspec import Struct
 from runtimes.protocol.bucket import StateRef, Stored
 from runtimes.protocol.messages import Request
 
+# The keys of an origin whose values are entries that the nodes share.
+ORIGIN_KEYS = ("image", "agent", "image_disk", "agent_disk")
+
 
 class GetAuthority(Request[str]):
     """The key and the certificate of the gateway's CA, in PEM."""
@@ -31,6 +34,8 @@ class GetHoldings(Request[Holdings]):
 
 
 class StoreEntry(Request[Stored]):
+    """It is given up if the caller hangs up."""
+
     digest: str
     target: StateRef
 
@@ -40,6 +45,12 @@ class FetchEntry(Request[None]):
 
     digest: str
     source: StateRef
+
+
+class KeepImports(Request[None]):
+    """Forget any other import of a tenant's that ended over a day ago, so that its files can be collected."""
+
+    images: list[UUID]
 
 
 class NamedImage(Struct, frozen=True):
@@ -63,3 +74,10 @@ class ShareNames(Request[Proposals]):
     """Gives the node the installation's names. It replies with those of its own that supersede them."""
 
     names: list[NamedImage]
+
+
+class OfferDefault(Request[None]):
+    """For a node that answers all else with `image_wanted`. Empty if the installation has none."""
+
+    named: NamedImage | None = None
+    source: StateRef | None = None

@@ -7,15 +7,17 @@ from django.conf import settings
 from django.db import transaction
 
 from runtimes.drivers import DRIVERS, gpu_resource, with_defaults
+from runtimes.images.builds import release_of
 from runtimes.protocol.images import ImageBuildStatus
-from runtimes.protocol.node import GetCatalog
+from runtimes.protocol.node import ImageInfo
 from runtimes.protocol.specs import LIMIT_NAMES, Capabilities, Options
 from sessions import models
+from sessions.catalog import node_offers
 from sessions.core import access, audit, hooks, sql
 from sessions.core.actors import Actor
 from sessions.core.errors import Forbidden, Invalid, Unavailable
-from sessions.models import RevokedDigest, Session, Tenant, TenantImage
-from sessions.nodes.node import LOCAL, node_named
+from sessions.models import Checkpoint, RevokedDigest, Session, Tenant, TenantImage
+from sessions.nodes import node
 
 DEFAULT_IMAGE = "default"
 _USUAL_LIMITS = {
@@ -49,6 +51,8 @@ class Build:
     revoked: bool
     # Why the operator should replace it, and how.
     warning: str = ""
+    # Some node gives it to new sandboxes.
+    current: bool = False
 
     @property
     def title(self) -> str:
@@ -98,7 +102,7 @@ class RuntimeClass:
 class Catalog:
     images: list[Image]
     runtime_classes: list[RuntimeClass]
-    # Of each driver's, the one that new sandboxes get is first.
+    # Of each driver's, those that new sandboxes get are first, and the latest first among them.
     builds: list[Build]
     unbuilt: list[Image] = field(default_factory=list)
 
@@ -133,7 +137,7 @@ class Catalog:
         for build in self.builds:
             if build.driver == driver:
                 return build
-        raise Unavailable("runtime_class_unavailable", f"The node has no build of {DRIVERS[driver].title}.")
+        raise Unavailable("runtime_class_unavailable", f"No node has a build of {DRIVERS[driver].title}.")
 
     def runtime_class(self, name: str | None) -> RuntimeClass:
         for runtime_class in self.runtime_classes:
@@ -188,20 +192,59 @@ def defined_classes() -> dict[str, models.RuntimeClass]:
     return built_in | {row.name: row for row in stored_classes()}
 
 
+def asked_of_nodes(defined: dict[str, models.RuntimeClass]) -> node_offers.Classes:
+    return {name: (row.driver, row.options) for name, row in defined.items()}
+
+
 def current() -> Catalog:
-    defined = defined_classes()
-    requested = {name: (row.driver, row.options) for name, row in defined.items()}
-    found = node_named(LOCAL).call(GetCatalog(requested), timeout=10)
+    asked = asked_of_nodes(defined := defined_classes())
+    named = _installation_images()
+    if len(nodes := node.known_names()) == 1:
+        # An only node is asked, so that a change there shows at once.
+        offer, found = node_offers.ask(nodes[0], asked)
+        offers, named = [offer], named | {each.name: each for each in found.images}
+    else:
+        offers = node_offers.of_all_nodes(asked)
     revoked = revoked_digests()
-    images = [Image(each.name, each.digest, each.size_bytes, each.digest in revoked) for each in found.images]
-    builds = [
-        Build(each.digest, each.version, driver, each.digest in revoked, each.warning)
-        for driver, kept in found.builds.items()
-        for each in kept
+    images = [
+        Image(name, each.digest, each.size_bytes, each.digest in revoked)
+        for name, each in sorted(named.items())
     ]
-    classes = [_as_offered(row, found.classes[name]) for name, row in defined.items()]
-    unbuilt = [Image(name, "", 0, revoked=False, build=status) for name, status in found.unbuilt.items()]
-    return Catalog(images, classes, builds, unbuilt)
+    classes = [
+        _as_offered(row, node_offers.capabilities(offers, name, asked)) for name, row in defined.items()
+    ]
+    return Catalog(images, classes, _builds(offers, revoked), _unbuilt(offers, taken=set(named)))
+
+
+def _installation_images() -> dict[str, ImageInfo]:
+    if not settings.HAS_BUCKET:
+        return {}
+    rows = sql.rows("SELECT name, digest, size_bytes FROM sandboxes_imagename WHERE digest != ''")
+    return {row[0]: ImageInfo(*row) for row in rows}
+
+
+def _builds(offers: list[node_offers.Offer], revoked: list[str]) -> list[Build]:
+    builds: dict[tuple[str, str], Build] = {}
+    for driver, kept in (each for offer in offers for each in offer.builds.items()):
+        for each in kept:
+            if (is_current := each is kept[0]) or (driver, each.digest) not in builds:
+                builds[driver, each.digest] = Build(
+                    each.digest, each.version, driver, each.digest in revoked, each.warning, is_current
+                )
+    drivers = [driver for driver, _ in builds]
+
+    def rank(build: Build) -> tuple[int, bool, bool, int]:
+        return drivers.index(build.driver), not build.current, build.revoked, -release_of(build.version)
+
+    return sorted(builds.values(), key=rank)
+
+
+def _unbuilt(offers: list[node_offers.Offer], taken: set[str]) -> list[Image]:
+    def furthest(name: str) -> ImageBuildStatus:
+        return min((each.shipped[name] for each in offers if name in each.shipped), key=node_offers.urgency)
+
+    names = {name for offer in offers for name in offer.shipped} - taken
+    return [Image(name, "", 0, revoked=False, build=furthest(name)) for name in sorted(names)]
 
 
 def _as_offered(row: models.RuntimeClass, can: Capabilities | str) -> RuntimeClass:
@@ -222,11 +265,16 @@ def _as_offered(row: models.RuntimeClass, can: Capabilities | str) -> RuntimeCla
     )
 
 
-def digests_in_use() -> list[str]:
-    unended = Session.objects.filter(state__in=Session.UNENDED)
-    return list(
-        {each for row in unended.values_list("image_digest", "runtime_build").distinct() for each in row}
-    )
+def digests_in_use(node_name: str) -> list[str]:
+    """What its store must keep. No build is in the bucket, so it keeps those of other nodes' sessions too."""
+    digests: set[str] = set()
+    for kept in (
+        Session.objects.filter(state__in=Session.UNENDED),
+        Checkpoint.objects.filter(state__in=Checkpoint.STORED),
+    ):
+        digests.update(kept.filter(node=node_name).values_list("image_digest", flat=True).distinct())
+        digests.update(kept.values_list("runtime_build", flat=True).distinct())
+    return list(digests)
 
 
 def revoke(kind: str, digest: str, *, revoked: bool, actor: Actor) -> None:

@@ -17,16 +17,25 @@ from runtimes.base.durable import sync_path
 from sessions.core import audit, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict
-from sessions.models import BucketKey, Credential, EgressRule, Identity, SecondFactor, Webhook
+from sessions.models import (
+    BucketKey,
+    Credential,
+    EgressRule,
+    GatewayAuthority,
+    Identity,
+    SecondFactor,
+    Webhook,
+)
 
 FORMAT = "v1:"
 
-Sealed = BucketKey | Credential | EgressRule | Identity | SecondFactor | Webhook
+Sealed = BucketKey | Credential | EgressRule | GatewayAuthority | Identity | SecondFactor | Webhook
 # Every model with a `sealed` column, and what it is called. Rotation loses one that is left out.
 _KINDS: dict[type[Sealed], str] = {
     BucketKey: "bucket key",
     Credential: "credential",
     EgressRule: "rule",
+    GatewayAuthority: "gateway CA",
     Identity: "refresh token",
     SecondFactor: "second factor",
     Webhook: "webhook",

@@ -23,11 +23,15 @@ _HAS_MEMORY = Q(state__in=(State.RUNNING, *Session.IN_TRANSIT)) | Q(kept=Session
 
 
 def outdated(actor: Actor) -> QuerySet[Session]:
-    """Those with memory on an earlier build. One with only files gets the current build as it wakes."""
+    """Those with memory on a build that is current on no node. One with only files changes as it wakes."""
     access.require_operator(actor)
-    current = {build.driver: build.digest for build in reversed(available.current().builds)}
-    found = access.sessions_for(actor).filter(_HAS_MEMORY, runtime__driver__in=list(current))
-    return found.exclude(runtime_build__in=["", *current.values()]).exclude(state=State.STOPPING)
+    current = [build for build in available.current().builds if build.current]
+    found = access.sessions_for(actor).filter(
+        _HAS_MEMORY, runtime__driver__in={each.driver for each in current}
+    )
+    return found.exclude(runtime_build__in=["", *(each.digest for each in current)]).exclude(
+        state=State.STOPPING
+    )
 
 
 def move(ids: Sequence[UUID], *, actor: Actor) -> list[Session]:
@@ -69,7 +73,9 @@ def advance(session: Session) -> None:
 
 
 def _is_outdated(session: Session) -> bool:
-    return session.runtime_build != available.current().build(session.spec.driver).digest
+    return not any(
+        each.current and each.digest == session.runtime_build for each in available.current().builds
+    )
 
 
 @transaction.atomic

@@ -15,7 +15,7 @@ from runtimes.base import image_references
 from runtimes.base.image_references import Reference
 from runtimes.base.sizes import MIB
 from runtimes.images.image_store import NAME
-from runtimes.protocol.images import AdvanceImport, EraseImage, Failure, ImportFailed, ImportStatus
+from runtimes.protocol.images import AdvanceImport, Failure, ImportFailed, ImportStatus
 from runtimes.protocol.leases import Denied, Lease, Secret, origin_of
 from sessions.capacity import quotas, storage, usage
 from sessions.catalog import available
@@ -27,13 +27,13 @@ from sessions.egress import egress_rules, grants, leases, renewal
 from sessions.egress.credential_fields import origins_of
 from sessions.models import Checkpoint, Credential, Session, Tenant, TenantImage
 from sessions.nodes import node
+from sessions.stored import imported_images
 
 State = TenantImage.State
 
 MAX_IMAGES = 50
 MAX_IMPORT_TIME = timedelta(hours=1)
 POLL_SECONDS = 0.2
-# An erasure that takes longer goes on in the node, and is asked for again.
 NODE_SECONDS = 5
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,6 @@ def import_image(
         own.filter(name=name, state=State.FAILED).delete()
         image = TenantImage.objects.create(
             tenant=tenant,
-            node=node.local_node(),
             maker=actor.user,
             name=name,
             source=source,
@@ -162,20 +161,19 @@ def _logging_errors(step: Callable[[TenantImage], None], image: TenantImage) -> 
 
 
 def _erase(image: TenantImage) -> None:
-    if node.node_named(image.node_id).call(EraseImage(image.id), timeout=NODE_SECONDS):
+    if imported_images.erase(image):
         with transaction.atomic():
             TenantImage.objects.filter(pk=image.pk).delete()
             hooks.announce_room()
 
 
 def _advance(image: TenantImage) -> None:
-    client = node.node_named(image.node_id)
     row = TenantImage.objects.filter(pk=image.pk, state=State.IMPORTING)
     if image.error is None:
         try:
-            if (order := _order_for(image)) is None:
+            if (order := _order_for(image)) is None or (name := _node_of(image)) is None:
                 return
-            status = client.call(order, timeout=NODE_SECONDS)
+            status = node.node_named(name).call(order, timeout=NODE_SECONDS)
         except ImportFailed as failure:
             status = ImportStatus(failure=Failure(failure.code, failure.detail, failure.host))
         if status.failure is None:
@@ -185,14 +183,26 @@ def _advance(image: TenantImage) -> None:
         if not row.filter(error__isnull=True).update(error=structs.asdict(status.failure)):
             return
         image.error = structs.asdict(status.failure)
-    if client.call(EraseImage(image.id), timeout=NODE_SECONDS):
+    if imported_images.erase(image):
         with transaction.atomic():
             locks.hold(locks.tenant(image.tenant_id or 0))
-            if row.update(state=State.FAILED, size_bytes=0):
+            if row.update(state=State.FAILED, size_bytes=0, digest=""):
                 _record(
                     "image_import_failed", image, SYSTEM, reason=image.error["code"], host=image.error["host"]
                 )
                 hooks.announce_room()
+
+
+def _node_of(image: TenantImage) -> str | None:
+    """If its node is lost or removed, it begins again on another."""
+    if image.node_id and not node.is_lost(image.node_id):
+        return image.node_id
+    row = TenantImage.objects.filter(pk=image.pk, state=State.IMPORTING, node=image.node_id)
+    chosen = next(iter(imported_images.best_nodes()), None)
+    if chosen is None or not row.update(node=chosen, digest=""):
+        return None
+    image.node_id, image.digest = chosen, ""
+    return chosen
 
 
 def _order_for(image: TenantImage) -> AdvanceImport | None:
@@ -234,14 +244,17 @@ def _secret_for(image: TenantImage) -> Secret:
 
 
 def _record_progress(image: TenantImage, status: ImportStatus) -> None:
-    fields = structs.asdict(status) | {"state": State.READY if status.digest else State.IMPORTING}
+    is_ready = bool(status.digest) and imported_images.is_shared(image, status.digest)
+    fields = structs.asdict(status) | {"state": State.READY if is_ready else State.IMPORTING}
+    if status.digest and not is_ready:
+        fields["stage"] = "storing"
     del fields["failure"]
     if fields.items() <= vars(image).items():
         return
     row = TenantImage.objects.filter(pk=image.pk, state=State.IMPORTING, deleted_at=None, error__isnull=True)
     with transaction.atomic():
         locks.hold(locks.tenant(image.tenant_id or 0))
-        if row.update(**fields) and status.digest:
+        if row.filter(node=image.node_id).update(**fields) and is_ready:
             replaced = TenantImage.objects.filter(tenant=image.tenant, name=image.name, deleted_at=None)
             replaced.exclude(pk=image.pk).update(deleted_at=timezone.now())
             _record(

@@ -19,6 +19,30 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="GatewayAuthority",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("fingerprint", models.CharField(max_length=64)),
+                ("sealed", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="NodeOffer",
+            fields=[
+                (
+                    "node",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="offer",
+                        serialize=False,
+                        to="sandboxes.node",
+                    ),
+                ),
+                ("offer", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="StrandedCopy",
             fields=[
                 (
@@ -231,6 +255,16 @@ class Migration(migrations.Migration):
                 max_length=16,
             ),
         ),
+        migrations.AlterField(
+            model_name="tenantimage",
+            name="node",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="images",
+                to="sandboxes.node",
+            ),
+        ),
         migrations.CreateModel(
             name="BucketKey",
             fields=[
@@ -270,6 +304,26 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="checkpoint_copies",
+                        to="sandboxes.node",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ImageName",
+            fields=[
+                ("name", models.CharField(max_length=63, primary_key=True, serialize=False)),
+                ("digest", models.CharField(blank=True, max_length=80)),
+                ("size_bytes", models.PositiveBigIntegerField()),
+                ("source", models.TextField(blank=True)),
+                ("recipe", models.PositiveIntegerField()),
+                ("chosen_at", models.FloatField()),
+                (
+                    "node",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="image_names",
                         to="sandboxes.node",
                     ),
                 ),
@@ -336,6 +390,34 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("needs", models.ManyToManyField(related_name="needed_by", to="sandboxes.storedstate")),
+            ],
+        ),
+        migrations.CreateModel(
+            name="SharedEntry",
+            fields=[
+                ("digest", models.CharField(max_length=80, primary_key=True, serialize=False)),
+                ("upload", models.UUIDField(null=True)),
+                ("failed_at", models.DateTimeField(null=True)),
+                ("error", models.TextField(blank=True)),
+                ("needed_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="shared_entries",
+                        to="sandboxes.tenant",
+                    ),
+                ),
+                (
+                    "stored",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="entries",
+                        to="sandboxes.storedstate",
+                    ),
+                ),
             ],
         ),
         migrations.AddField(

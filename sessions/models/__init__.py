@@ -17,6 +17,7 @@ from sessions.models.previews import Preview, PreviewLogin
 from sessions.models.runtime_classes import RuntimeClass
 from sessions.models.second_factor import SecondFactor
 from sessions.models.sessions import Session, Share
+from sessions.models.shared import GatewayAuthority, ImageName, NodeOffer, SharedEntry
 from sessions.models.signin import LoginLink, PasswordAttempt
 from sessions.models.spares import Spare
 from sessions.models.stored import BucketKey, ErasureHold, StaleCopy, StoredState
@@ -45,11 +46,13 @@ __all__ = [
     "ErasureHold",
     "Event",
     "FormSubmission",
+    "GatewayAuthority",
     "Grant",
     "GroupMapping",
     "GroupRole",
     "IdempotentRequest",
     "Identity",
+    "ImageName",
     "Installation",
     "Invitation",
     "Job",
@@ -57,6 +60,7 @@ __all__ = [
     "LoginLink",
     "Member",
     "Node",
+    "NodeOffer",
     "PasswordAttempt",
     "Preview",
     "PreviewLogin",
@@ -68,6 +72,7 @@ __all__ = [
     "SecondFactor",
     "Session",
     "Share",
+    "SharedEntry",
     "Spare",
     "StaleCopy",
     "Step",

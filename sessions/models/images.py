@@ -20,7 +20,8 @@ class TenantImage(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     # Null once its tenant is deleted.
     tenant = models.ForeignKey(Tenant, models.SET_NULL, null=True, related_name="images")
-    node = models.ForeignKey(Node, models.PROTECT, related_name="images")
+    # The one that imports it, or did.
+    node = models.ForeignKey(Node, models.SET_NULL, null=True, related_name="images")
     maker = models.ForeignKey(User, models.SET_NULL, null=True, related_name="images")
     created_at = models.DateTimeField(auto_now_add=True)
     deleted_at = models.DateTimeField(null=True)

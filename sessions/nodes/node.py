@@ -28,6 +28,7 @@ _REFUSALS: dict[ErrorCode, type[errors.Refusal]] = {
     "disk_full": errors.OutOfSpace,
     "file_not_found": errors.NotFound,
     "host_disk_full": errors.OutOfSpace,
+    "image_wanted": errors.Unavailable,
     "node_error": errors.Unavailable,
     "node_slow": errors.Unavailable,
     "node_unavailable": errors.Unavailable,
@@ -161,9 +162,13 @@ def _client_for(node: Node, only: OnlyFor | None) -> NodeClient:
 _tls_context = cache(tls.client_context)
 
 
+def unidentified(node: Node) -> NodeClient:
+    """For whatever answers at its address, even if the row is lost or unsaved."""
+    return _client_for(node, None)
+
+
 def identify(node: Node, timeout: float = IDENTIFY_SECONDS) -> ProcessInfo:
-    """Ask whatever answers at its address, even if the row is lost or unsaved."""
-    return _client_for(node, None).call(GetProcessInfo(), timeout)
+    return unidentified(node).call(GetProcessInfo(), timeout)
 
 
 def is_same(node: Node, info: ProcessInfo) -> bool:

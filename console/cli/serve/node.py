@@ -12,8 +12,10 @@ from console.common import data_folder, logs
 from runtimes.base.descriptors import NODE_DESCRIPTORS, set_descriptor_limit
 from runtimes.base.errors import Unsupported
 from runtimes.base.layout import Layout
+from runtimes.base.node_settings import NodeSettings
 from runtimes.host import SetupError, prepare, register
 from runtimes.node.daemon import serve
+from runtimes.node.first_start import fetch_default_image
 from runtimes.protocol import tls
 
 logger = logging.getLogger(__name__)
@@ -33,8 +35,11 @@ def run(arguments: Namespace) -> None:
     address = tls.address_to_listen_on()
     owner = data_folder.create(layout).st_uid
     data_folder.take_lock(layout, "node", shared=True, wait=True)
+    progress = logger.info if logs.chosen_format() == "json" else say
+    if address and (seconds := NodeSettings.from_environment().image_wait_seconds):
+        fetch_default_image(layout.images, address, seconds, progress)
     try:
-        runtimes = prepare(layout, logger.info if logs.chosen_format() == "json" else say)
+        runtimes = prepare(layout, progress)
         register(layout, runtimes)
         logger.info("The host is prepared, and the node is starting")
         serve(layout, runtimes, client_uid=owner, address=address)

@@ -1,6 +1,7 @@
 """A microVM's disks. The host makes each from a folder, and mounts none of them."""
 
 import fcntl
+import hashlib
 import os
 import struct
 from contextlib import suppress
@@ -11,6 +12,8 @@ from runtimes.base.durable import sync_path
 from runtimes.base.extents import data_pieces
 from runtimes.base.sizes import MIB
 from runtimes.base.tools import run_tool
+from runtimes.images import sharing
+from runtimes.images.digest_store import DigestStore
 from runtimes.storage.ext4 import BLOCK_BYTES, FEATURES
 
 VOLUME_FEATURES = f"none,has_journal,{FEATURES}"
@@ -82,6 +85,22 @@ def of_image(rootfs: Path) -> Path:
 def of_agent(agent: Path) -> Path:
     """Not in the agent's folder, all of which other drivers show to their sandboxes."""
     return ensure_copy(agent, agent.parent.with_name("microvm-agents") / agent.name / _DERIVED)
+
+
+def digest_in(store: Path, disk: Path) -> str:
+    """Make it an entry of the store, so that a node that wakes its snapshots can fetch this very disk."""
+    digest = "sha256:" + hashlib.sha256(identity(disk).encode()).hexdigest()
+    if not sharing.find(store, digest):
+        link = DigestStore(store / "disks").entry(digest) / sharing.DISK
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            link.symlink_to(os.path.relpath(disk, link.parent))
+    return digest
+
+
+def by_digest(store: Path, digest: str) -> Path | None:
+    entry = sharing.find(store, digest)
+    return (entry / sharing.DISK).resolve() if entry else None
 
 
 def identity(disk: Path) -> str:

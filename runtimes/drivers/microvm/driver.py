@@ -5,8 +5,9 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from runtimes.base import cpu_features
@@ -111,10 +112,17 @@ class MicrovmRuntime:
         if (docker := _runs_docker(spec.options)) and not spec.allow_root:
             raise RuntimeFailure("Docker would give root to a session that may not have it.")
 
+        def disk(key: str, make: Callable[[], Path]) -> str:
+            # A snapshot from another node knows the layout of that node's.
+            found = disks.by_digest(self._store, origin.get(key, "")) or make()
+            if boots:
+                origin[key] = disks.digest_in(self._store, found)
+            return str(found)
+
         def lay_out() -> None:
             read_only = {
-                "image": str(disks.of_image(rootfs)),
-                "agent": str(disks.of_agent(agent)),
+                "image": disk("image_disk", partial(disks.of_image, rootfs)),
+                "agent": disk("agent_disk", partial(disks.of_agent, agent)),
                 "input": str(disks.ensure_copy(inputs, machine.home / disks.INPUT)),
             }
             machine.initramfs.write_bytes(initramfs.assemble(build, origin["image"], limits, docker=docker))

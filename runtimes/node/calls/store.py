@@ -5,12 +5,13 @@ import logging
 from uuid import UUID
 
 from runtimes.base.tools import SetupError
-from runtimes.images import garbage
+from runtimes.images import garbage, tenant_images
 from runtimes.images.tenant_images import TenantImage
 from runtimes.node.calls.dispatch import Context, handles
 from runtimes.node.calls.image_import import Import
 from runtimes.protocol.images import AdvanceImport, EraseImage, Failure, ImportStatus
 from runtimes.protocol.node import CollectStore
+from runtimes.protocol.shared import KeepImports
 
 # An operator who replaced an image by mistake has a day to notice.
 UNUSED_SECONDS = 24 * 3600
@@ -41,6 +42,12 @@ async def collect_store(context: Context, request: CollectStore) -> None:
         log.info("Removed the unused %s %s", entry["kind"], entry["digest"])
 
 
+@handles(KeepImports)
+async def keep_imports(context: Context, request: KeepImports) -> None:
+    kept = {key.hex for key in request.images}
+    await asyncio.to_thread(tenant_images.forget_all_but, context.node.layout, kept, UNUSED_SECONDS)
+
+
 @handles(AdvanceImport)
 async def advance_import(context: Context, request: AdvanceImport) -> ImportStatus:
     if request.image not in _imports:
@@ -62,6 +69,8 @@ async def erase_image(context: Context, request: EraseImage) -> bool:
         if begun:
             begun.task.cancel()
             await asyncio.wait([begun.task])
-        return await asyncio.to_thread(TenantImage(context.node.layout, key.hex).erase)
+        return await asyncio.to_thread(
+            TenantImage(context.node.layout, key.hex).erase, request.digest, keep_files=request.keep_files
+        )
     finally:
         _erasing.remove(key)

@@ -1,0 +1,187 @@
+"""The gateway's CA and the images are the installation's. Here each node has a store of its own."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from runtimes.images.default_image import RECIPE
+from runtimes.images.digest_store import write_manifest
+from runtimes.images.image_store import ImageStore, measure_tree
+from tests import builds
+from tests.client import eventually, refusal
+from tests.egress.support import BEARER, CURL, add_credential
+from tests.images.conftest import skopeo  # noqa: F401
+from tests.images.making import busybox, entry, layer, oci_layout
+from tests.images.registry import Registry
+from tests.scale.spread import make_keys
+from tests.servers import Server
+from tests.stack import free_port, shared_store
+
+pytestmark = pytest.mark.soak
+
+# It reads the CA once, as it starts.
+CLIENT = """
+import os, ssl, sys, urllib.request
+context = ssl.create_default_context()
+request = urllib.request.Request(sys.argv[1], headers={"Authorization": "Bearer " + os.environ["API_KEY"]})
+print("loaded", flush=True)
+for line in sys.stdin:
+    print(line.strip(), "got", urllib.request.urlopen(request, context=context).status, flush=True)
+"""
+
+
+@pytest.fixture
+def new_store():
+    """Its default image has the shared one's files, under a digest of its own, as if it were built there."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as parent:
+
+        def make(*, with_default=True):
+            root, build = Path(tempfile.mkdtemp(dir=parent)), builds.current().binary.parent
+            shutil.copytree(build, root / build.relative_to(shared_store()))
+            if with_default:
+                borrowed, digest = ImageStore(shared_store()), f"sha256:{uuid.uuid4().hex * 2}"
+                (place := ImageStore(root).entries.entry(digest)).mkdir(parents=True)
+                subprocess.run(["cp", "-al", borrowed.named("default").rootfs, place], check=True)
+                write_manifest(place / "manifest.json", digest=digest, name="default", size_bytes=1)
+                write_manifest(place.with_name("default.name.json"), digest=digest, recipe=RECIPE)
+            return ImageStore(root)
+
+        yield make
+
+
+def join(fleet, name, store, **settings):
+    machine = fleet.machine(name, IMAGES=store.root, **settings)
+    machine.start()
+    fleet.add(machine)
+    return machine
+
+
+def digests(client):
+    return {each["name"]: each["digest"] for each in client.ok("GET", "/images")["items"]}
+
+
+def greeter(word):
+    return layer(entry("bin/greet", f"#!/bin/sh\necho {word}".encode()))
+
+
+def test_nodes_with_stores_of_their_own_share_one_ca_and_one_set_of_images(
+    skopeo,  # noqa: F811
+    new_fleet,
+    new_store,
+    tmp_path,
+):
+    store_a, store_b = new_store(), new_store()
+    default, own_of_b = store_a.named("default").digest, store_b.named("default").digest
+    with new_fleet(names=()) as fleet, Server() as api, Registry(fleet) as registry:
+        operator, a = fleet.operator, join(fleet, "a", store_a)
+        manager = fleet.member(fleet.tenant(), "manager")
+
+        def imported_on(machine, word):
+            source = oci_layout(tmp_path / word, busybox(), greeter(word))
+            return json.loads(machine.cli("image", "import", "tools", source, "--json"))["digest"]
+
+        # A node that joins changes no name, and takes the installation's default image.
+        b = join(fleet, "b", store_b)
+        fleet.allow(manager.tenant, api), registry.allow(manager.tenant)
+        eventually(lambda: store_b.named("default").digest == default, 180)
+        assert digests(manager)["default"] == default != own_of_b
+        assert measure_tree(store_b.named("default").rootfs) == measure_tree(store_a.named("default").rootfs)
+
+        operator.ok("POST", "/nodes/b/cordon")
+        add_credential(manager, api)
+        sleeper = manager.session(credentials=["key"])
+        terminal = sleeper.terminal(argv=["python3", "-c", CLIENT, api.url])
+        terminal.shows("loaded")
+        sleeper.suspend()
+
+        # The later command wins, whichever node it ran on.
+        first = imported_on(a, "first")
+        eventually(lambda: digests(manager).get("tools") == first, 60)
+        second = imported_on(b, "second")
+        eventually(lambda: digests(manager)["tools"] == second, 60)
+        user = manager.session(image="tools")
+        assert (user.get()["node"], user.sh("greet")) == ("a", "second")
+        user.ok("DELETE")
+        a.cli("image", "rm", "tools")
+        eventually(lambda: "tools" not in digests(manager) and not store_b.named("tools"))
+        assert refusal(manager.post("/sessions", json={"image": "tools"})) == (422, "invalid")
+        events = operator.ok("GET", "/events?kind=image_name_set")["items"]
+        assert sorted(each["detail"]["digest"] for each in events) == sorted([default, first, second])
+
+        source = registry.push(busybox(), greeter("mine"))
+        mine = manager.ok("POST", "/images", name="mine", source=source, wait_seconds=100)
+        assert (mine["state"], bool(store_b.by_digest(mine["digest"]))) == ("ready", False)
+        registry.sending.clear(), registry.may_finish.clear()
+        slow = manager.ok("POST", "/images", name="slow", source=registry.push(busybox()), wait_seconds=0.1)
+        assert registry.sending.wait(60)
+
+        sleeper.until(120, in_bucket=True)
+        a.destroy()
+        shutil.rmtree(store_a.root)
+        registry.may_finish.set()
+        assert digests(manager)["default"] == default
+        operator.ok("POST", "/nodes/b/uncordon")
+        fleet.until_node("a", "lost")
+
+        woken = sleeper.ok("POST", "/resume", wait_seconds=100)
+        assert (woken["node"], woken["last_resume"]["memory"]) == ("b", True)
+        terminal.type("woken\n")
+        terminal.shows("woken got 200")
+        assert api.authorizations() == [BEARER]
+        assert manager.ok("GET", f"/images/{slow['id']}?wait_seconds=100")["state"] == "ready"
+
+        # A deleted image leaves the bucket, and the node that had only fetched it.
+        user = manager.session(image="mine")
+        assert user.sh("greet") == "mine"
+        with psycopg.connect(fleet.database_url) as database:
+            query = "SELECT stored_id FROM sandboxes_sharedentry WHERE digest = %s AND tenant_id IS NOT NULL"
+            (state,) = database.execute(query, [mine["digest"]]).fetchone()
+
+        def objects():
+            return [key for key in fleet.bucket.keys(fleet.prefix) if state.hex in key]
+
+        assert objects()
+        user.ok("DELETE")
+        manager.ok("DELETE", "/images/mine")
+        eventually(lambda: not (objects() or store_b.by_digest(mine["digest"])), 120)
+
+        # A node that has run sessions under another CA tells them.
+        b.kill()
+        (b.layout.node / "gateway-ca-v1.pem").unlink()
+        b.start()
+        eventually(lambda: sleeper.events("gateway_ca_changed"), 60)
+        done = sleeper.run(f"{CURL} {api.url}")
+        assert (done["exit_code"], [each["kind"] for each in done["notices"]]) == (0, ["gateway_ca_changed"])
+
+
+def test_a_new_node_of_a_pool_fetches_the_default_image_and_builds_none(new_fleet, new_store, tmp_path):
+    port, listing, empty = free_port(), tmp_path / "pool", new_store(with_default=False)
+    fleet = new_fleet(names=(), NODE_POOL=f"tls://pool.example.com:{port}")
+    listing.write_text("")
+    fleet.env["TEST_POOL_FILE"] = str(listing)
+    with fleet:
+        operator, first = fleet.operator, join(fleet, "first", new_store())
+        default = eventually(lambda: operator.get("/images").is_success and digests(operator).get("default"))
+        sleeper = fleet.member(fleet.tenant()).session()
+        sleeper.sh("echo kept > /tmp/note")
+        sleeper.suspend()
+        sleeper.until(120, in_bucket=True)
+        first.destroy()
+
+        # It reaches no mirror, so it could not build one.
+        certificates = make_keys(fleet.keys, "pool.example.com", "--add") / "nodes/pool.example.com"
+        pod = fleet.machine("pod-0", NODE_CERTS=certificates, IMAGES=empty.root, IMAGE_WAIT_SECONDS=100)
+        with closing(pod.listen_at(("127.0.0.2", port))):
+            listing.write_text("127.0.0.2")
+            pod.start()
+            assert empty.named("default").digest == default
+            eventually(lambda: operator.get("/nodes/pod-0").is_success and fleet.node("pod-0")["builds"], 60)
+            assert sleeper.sh("cat /tmp/note") == "kept"
+            assert sleeper.get()["node"] == "pod-0"
