@@ -16,6 +16,7 @@ from django.utils import timezone
 from runtimes.protocol.lifecycle import GetStatuses, Status
 from runtimes.protocol.records import Meter
 from sessions.capacity import answering, usage_history
+from sessions.core import locks
 from sessions.models import Session, UsageInterval
 from sessions.nodes.node import node_named
 
@@ -23,6 +24,7 @@ State = Session.State
 
 # An update holds up other writers, so the more sessions it has, the longer until the next.
 REST_PER_SESSION_SECONDS, LONGEST_REST_SECONDS = 0.1, 60
+CUT_AT_ONCE = 500
 _READ = (
     *("tenant", "state", "generation", "charged", "frozen_mb", "cpus", "memory_mb"),
     *("metered_at", "metered_cpu_seconds"),
@@ -89,20 +91,34 @@ def update_when_due() -> None:
 def update(now: datetime, statuses: dict[UUID, Status]) -> int:
     """Bring the history up to `now`, which is from before the statuses. Returns the number of sessions."""
     sessions = Session.objects.filter(Q(charged=True) | Q(state=State.QUEUED), metered_at__lt=now)
-    if not (sessions.exists() or UsageInterval.objects.exists()):
+    ids = list(sessions.values_list("pk", flat=True))
+    if not (ids or UsageInterval.objects.exists()):
         return 0
+    # A few at a time, since their sessions wait meanwhile. They are added together, or no peak would show.
+    for start in range(CUT_AT_ONCE, len(ids), CUT_AT_ONCE):
+        with transaction.atomic():
+            UsageInterval.objects.bulk_create(
+                _cut_all(sessions, ids[start : start + CUT_AT_ONCE], now, statuses)
+            )
     with transaction.atomic():
-        found, intervals, differing = list(sessions.only(*_READ)), [], []
-        for session in found:
-            status, counted = statuses.get(session.pk), session.metered_cpu_seconds
-            # With no word from its node it may be gone, so it waits for a later update.
-            meter = status.outcome.meter if status and status.generation == session.generation else Meter()
-            if interval := _cut(session, now, meter):
-                intervals.append(interval)
-            if (session.metered_at, session.metered_cpu_seconds) != (now, counted):
-                differing.append(session)
-        sessions.update(metered_at=now)
-        for session in differing:
-            session.save(update_fields=["metered_at", "metered_cpu_seconds"])
-        usage_history.add_intervals(intervals)
-    return len(found)
+        usage_history.add_intervals(_cut_all(sessions, ids[:CUT_AT_ONCE], now, statuses))
+    return len(ids)
+
+
+def _cut_all(
+    due: QuerySet[Session], ids: list[UUID], now: datetime, statuses: dict[UUID, Status]
+) -> list[UsageInterval]:
+    locks.hold(*map(locks.session, ids))
+    sessions, intervals, differing = due.filter(pk__in=ids), [], []
+    for session in sessions.only(*_READ):
+        status, counted = statuses.get(session.pk), session.metered_cpu_seconds
+        # With no word from its node it may be gone, so it waits for a later update.
+        meter = status.outcome.meter if status and status.generation == session.generation else Meter()
+        if interval := _cut(session, now, meter):
+            intervals.append(interval)
+        if (session.metered_at, session.metered_cpu_seconds) != (now, counted):
+            differing.append(session)
+    sessions.update(metered_at=now)
+    for session in differing:
+        session.save(update_fields=["metered_at", "metered_cpu_seconds"])
+    return intervals

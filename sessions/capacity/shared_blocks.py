@@ -71,7 +71,7 @@ def _measure(tenant: int, name: str) -> None:
     if sessions or checkpoints:
         with transaction.atomic():
             owners = Checkpoint.objects.filter(pk__in=checkpoints).values_list("session", flat=True)
-            locks.hold(*map(locks.session, {*sessions, *owners}))
+            locks.hold(locks.tenant(tenant, shared=True), *map(locks.session, {*sessions, *owners}))
             for key, size in sessions.items():
                 _sessions().filter(pk=key, node=name).update(repeated_bytes=size)
             for key, size in checkpoints.items():

@@ -16,7 +16,7 @@ from runtimes.base.sizes import MIB
 from runtimes.protocol.lifecycle import PackSnapshot
 from runtimes.protocol.node import GetSizes, SetStorageQuotas, StorageQuota
 from sessions.capacity import answering, host_disk, quotas, usage
-from sessions.core import locks, sql
+from sessions.core import access, locks, sql
 from sessions.core.errors import Refusal, TooMany, Unavailable
 from sessions.core.fields import assign
 from sessions.models import Artifact, Installation, Session, Tenant
@@ -91,9 +91,9 @@ def measure_changing() -> None:
     for name, key, on_node in {*sessions.filter(charged=True), *sessions.filter(measured=False)}:
         ids[name if on_node else ""].append(key)
     if evicted := ids.pop("", None):
-        Session.objects.filter(pk__in=evicted[:MEASURED_AT_ONCE], on_node=False, measured=False).update(
-            measured=True
-        )
+        unmeasured = Session.objects.filter(pk__in=evicted[:MEASURED_AT_ONCE], on_node=False, measured=False)
+        with transaction.atomic():
+            locks.hold_sessions(unmeasured).update(measured=True)
 
     def measure_on(name: str) -> None:
         for start in range(0, len(ids[name]), MEASURED_AT_ONCE):
@@ -110,7 +110,7 @@ def node_quotas(tenants: Sequence[Tenant]) -> list[StorageQuota]:
 
 
 def quota_for_launch(session: Session) -> StorageQuota:
-    return _node_quotas([sql.get(Tenant, session.tenant_id)], session.node_id)[session.node_id][0]
+    return _node_quotas([access.tenant_by_id(session.tenant_id)], session.node_id)[session.node_id][0]
 
 
 def _node_quotas(tenants: Sequence[Tenant], only: str = "") -> dict[str, list[StorageQuota]]:
@@ -141,7 +141,8 @@ def pack_cold_snapshots() -> None:
     cold = timezone.now() - timedelta(seconds=settings.COMPRESS_AFTER_SECONDS)
     due = Session.objects.filter(to_pack=True, changed_at__lte=cold).order_by("changed_at")
     if settings.HAS_BUCKET:
-        due.filter(on_node=False).update(to_pack=False)
+        with transaction.atomic():
+            locks.hold_sessions(due.filter(on_node=False)).update(to_pack=False)
     names = due.order_by().values_list("node", flat=True).distinct()
     _packing.start(names, lambda name: _pack(due.filter(node=name)))
 

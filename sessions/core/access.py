@@ -15,6 +15,7 @@ from sessions.core.lookups import Lookup
 from sessions.models import Command, EgressRule, Event, Member, Role, Session, Share, Tenant, Terminal
 
 _SESSION = Lookup(Session, "id", related=("tenant", "owner"))
+_TENANT = Lookup(Tenant, "id")
 _MEMBER = Lookup(Member, "tenant", "user", related=("user",))
 
 
@@ -217,12 +218,17 @@ def require_raw_exports(session: Session) -> None:
         )
 
 
-def lock_tenant(tenant: Tenant, *, shared: bool = False) -> Tenant:
-    """The tenant as it now stands, held until the transaction ends so that counts within it stay true."""
-    locks.hold(locks.tenant(tenant.pk, shared=shared))
-    if current := Tenant.objects.filter(pk=tenant.pk).first():
+def tenant_by_id(tenant_id: int) -> Tenant:
+    """As it now stands. It checks nobody's access."""
+    if current := _TENANT.find(tenant_id):
         return current
     raise not_found("tenant")
+
+
+def lock_tenant(tenant: Tenant) -> Tenant:
+    """The tenant as it now stands, held until the transaction ends so that counts within it stay true."""
+    locks.hold(locks.tenant(tenant.pk))
+    return tenant_by_id(tenant.pk)
 
 
 def require_manager(actor: Actor, tenant: Tenant) -> None:

@@ -28,6 +28,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import connection, transaction
+from django.db.models import QuerySet
 from django.db.models.signals import post_save
 from django.dispatch import receiver
 
@@ -146,6 +147,12 @@ def hold(*locks: Lock) -> None:
     if connection.vendor == "postgresql":
         _take(wanted)
     transaction.on_commit(_Held(frozenset(wanted), wanted[-1]))
+
+
+def hold_sessions(sessions: QuerySet[Session]) -> QuerySet[Session]:
+    """Hold those that match now. The result leaves out any that come to match later."""
+    hold(*map(session, ids := list(sessions.values_list("pk", flat=True))))
+    return sessions.filter(pk__in=ids)
 
 
 @contextmanager

@@ -55,14 +55,12 @@ def _record(name: str, status: ImageBuildStatus) -> None:
     waiting = Session.objects.filter(Session.AWAITS_IMAGE, image=name).order_by("changed_at")
     if not (status.digest or status.error):
         detail = f"{queue.BUILDING} Now: {status.stage}."
-        if ids := list(waiting.exclude(reason_detail=detail).values_list("pk", flat=True)):
+        if (outdated := waiting.exclude(reason_detail=detail)).exists():
             with transaction.atomic():
-                locks.hold(*map(locks.session, ids))
-                waiting.filter(pk__in=ids).update(reason_detail=detail)
+                locks.hold_sessions(outdated).update(reason_detail=detail)
         return
     with transaction.atomic():
-        locks.hold(*map(locks.session, ids := list(waiting.values_list("pk", flat=True))))
-        for session in waiting.filter(pk__in=ids):
+        for session in locks.hold_sessions(waiting):
             if status.error:
                 detail = (
                     f"The image {name} could not be built. {status.error.rstrip('.')}. Resume the session to "

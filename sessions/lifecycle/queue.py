@@ -14,14 +14,14 @@ from sessions.capacity import fairness, placement, queue_state, quotas, storage,
 from sessions.capacity.fairness import Plan
 from sessions.capacity.host_state import Claim, Wait
 from sessions.capacity.placement import Pool
-from sessions.core import locks, sql
+from sessions.core import access, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, Refusal, TooMany, Unavailable
 from sessions.egress import grants, leases
 from sessions.lifecycle import returning, seeds
 from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import follow, give_order, move
-from sessions.models import Installation, Session, Tenant
+from sessions.models import Installation, Session
 
 State = Session.State
 
@@ -87,7 +87,7 @@ def apply(session: Session, likely_node: str) -> Wait | str:
     locks.hold(locks.ADMISSION)
     installation, pool, is_new = Installation.current(), placement.read(), session._state.adding
     claim = queue_state.claim_of(session)._replace(sites=pool.sites_of(session), node="")
-    tenant = sql.get(Tenant, session.tenant_id)
+    tenant = access.tenant_by_id(session.tenant_id)
     quota, used = quotas.quota_of(tenant, installation), usage.usage_of(tenant)
     if is_new and used.sessions >= quota.max_sessions:
         raise TooMany(

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class Installation(models.Model):
-    """The one row of the operator's choices. Admission locks it, so that two starts cannot overcommit."""
+    """The one row of the operator's choices."""
 
     # These hold only what differs from the defaults.
     default_quota = models.JSONField(default=dict)
@@ -17,7 +17,3 @@ class Installation(models.Model):
         # Several times in each start, and this takes a third as long as `get`.
         found = cls.objects.raw("SELECT * FROM sandboxes_installation WHERE id = 1")
         return found[0] if found else cls.objects.get_or_create(pk=1)[0]
-
-    @classmethod
-    def locked(cls) -> "Installation":
-        return cls.objects.select_for_update().get_or_create(pk=1)[0]

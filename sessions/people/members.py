@@ -30,8 +30,8 @@ def check_role(role: str, *, service: bool = False) -> None:
 def create_membership(tenant: Tenant, user: User, role: str) -> Member:
     """For a transaction that has checked the right to do this, and records it."""
     locks.hold(locks.PEOPLE)
-    if not Tenant.objects.filter(pk=tenant.pk).exists():
-        raise access.not_found("tenant")
+    # It may have been deleted.
+    access.tenant_by_id(tenant.pk)
     namesakes = Q(user__username__iexact=user.name) | Q(user__username__iexact=f"{tenant.slug}/{user.name}")
     if tenant.members.filter(namesakes).exists():
         raise Conflict("member_exists", f"{tenant} already has a member called {user.name}.")

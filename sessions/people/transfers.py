@@ -36,14 +36,10 @@ def former_owners_named(tenant: Tenant, username: str, *, actor: Actor) -> list[
     raise access.not_found("former member with sessions")
 
 
-def _lock_sessions(sessions: QuerySet[Session]) -> None:
-    locks.hold(*map(locks.session, sessions.values_list("pk", flat=True)))
-
-
 @transaction.atomic
 def transfer_from_former(tenant: Tenant, username: str, heir_name: str, *, actor: Actor) -> list[Session]:
     owners = former_owners_named(access.lock_tenant(tenant), username, actor=actor)
-    _lock_sessions(tenant.sessions.filter(owner__in=owners))
+    locks.hold_sessions(tenant.sessions.filter(owner__in=owners))
     return [each for owner in owners for each in transfer_sessions(tenant, owner, heir_name, actor=actor)]
 
 
@@ -57,7 +53,7 @@ def transfer_sessions(tenant: Tenant, user: User, heir_name: str, *, actor: Acto
     if found is None:
         raise Invalid("transfer_to", f"Name another active member of {tenant}.")
     heir, owned = found.user, tenant.sessions.filter(owner=user)
-    _lock_sessions(owned)
+    locks.hold_sessions(owned)
     sessions = list(owned)
     withdrawal.remove_shares(Share.objects.filter(user=heir, content_object__in=owned), actor=actor)
     # Or one that the heir once shared, and took back, would work again for programs that they never saw.
