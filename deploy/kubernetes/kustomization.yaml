@@ -1,4 +1,4 @@
-# Stockade inside the cluster. docs/kubernetes.md lists the three Secrets that it needs.
+# Stockade with the kubernetes driver. docs/kubernetes-driver.md lists the three Secrets that it needs.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

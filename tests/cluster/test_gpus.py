@@ -59,7 +59,7 @@ def test_gpus_reach_the_pod_and_stay_within_the_quota(stack, cluster, owner):
     for session in (first, second):
         session.until(90, state="running")
         assert gpus_of(cluster, session) == [None, "1"]
-    assert usage(owner)["gpus"] == 2
+    assert usage(stack, owner)["gpus"] == 2
 
 
 def test_a_copy_has_its_sources_gpus_unless_it_asks_otherwise(stack, cluster, owner):

@@ -54,10 +54,10 @@ node:
   onePerMachine: true
   # How long a stopping Pod may take to put its sessions in the bucket.
   drainSeconds: 600
-  # How long a new one may take to start, which can include building the default image.
+  # How long a new one may take to start, which can include making the default image.
   startSeconds: 1200
-  # An image for a new node to import as `default`, such as docker://registry.example.com/python:3.12.
-  # Without one it builds its own, and needs a Debian mirror.
+  # An image for each new node to import as `default`, such as docker://registry.example.com/python@sha256:...
+  # Without one, the first nodes build it from a Debian mirror, and later ones fetch it from the bucket.
   defaultImage: ""
   storage:
     # A class that gives ext4 or XFS on a block device. Empty means the cluster's default.

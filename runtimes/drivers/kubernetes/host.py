@@ -40,7 +40,7 @@ def examine(layout: Layout) -> list[Finding]:
     try:
         return asyncio.run(_examine(_settings()))
     except (SetupError, RuntimeFailure) as failure:
-        return [Finding("Kubernetes", "fail", str(failure), "See docs/kubernetes.md.")]
+        return [Finding("Kubernetes", "fail", str(failure), "See docs/kubernetes-driver.md.")]
 
 
 async def _examine(settings: Settings) -> list[Finding]:

@@ -44,6 +44,7 @@ spec:
             - {name: STOCKADE_NODE_CERTS, value: /keys}
             # Nodes that each fetched their own gVisor could not restore each other's snapshots.
             - {name: STOCKADE_GVISOR_URL, value: none}
+            - {name: STOCKADE_IMAGE_WAIT_SECONDS, value: "60"}
             {{- include "stockade.settings" $it | indent 12 }}
           ports:
             - {name: tls, containerPort: 7443}
