@@ -71,7 +71,7 @@ class Node:
         self.runtimes, self.leases = {each.name: with_deadlines(each) for each in runtimes}, Leases()
         self.layout, self.images = layout, ImageStore(layout.images)
         self.name, self.disk_id = settings.name, _disk_id(layout.node / DISK_ID_FILE)
-        self.watchdog, self._stopping = watchdog.Watchdog(layout), asyncio.Event()
+        self.watchdog, self.stopping = watchdog.Watchdog(layout), asyncio.Event()
         self._began_without_lease = False
         self.journal = Journal(layout.node)
         self.trust = Trust(layout.node)
@@ -170,12 +170,12 @@ class Node:
             raise RuntimeFailure("The node's lease ended, and the session was not given back to it.")
 
     async def _end_adoption(self) -> bool:
-        await self._stopping.wait()
+        await self.stopping.wait()
         raise asyncio.CancelledError
 
     async def shut_down(self) -> None:
         """Leave the sandboxes running for the next node, while its lease lasts if it has one."""
-        self._stopping.set()
+        self.stopping.set()
         for session in list(self.loaded.values()):
             async with session.lock:
                 if session.link:

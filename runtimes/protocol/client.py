@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Generic, Never, Self
@@ -13,10 +13,13 @@ from runtimes.protocol import tls, wire
 from runtimes.protocol.errors import NodeError, node_unavailable
 from runtimes.protocol.messages import Input, Opening, Reply, Request, StreamRequest
 from runtimes.protocol.node import OnlyFor
+from runtimes.protocol.reuse import IdleConnections, KeepOpen
 from runtimes.protocol.wire import Decoded, Peer, Received, Sent
 
 DEFAULT_SECONDS = 60.0
 LEAST_CONNECT_SECONDS, CONNECT_SECONDS = 2.0, 10.0
+
+_idle = IdleConnections()
 
 
 @contextmanager
@@ -98,6 +101,7 @@ class NodeClient:
 
     def __init__(self, address: Path | tls.Address, only: OnlyFor | None = None) -> None:
         self._address, self._preface = address, wire.encode(only) if only else b""
+        self._key = (address, self._preface)
 
     def _connect(self, timeout: float) -> socket.socket | tls.Connection:
         if isinstance(self._address, tls.Address):
@@ -118,10 +122,15 @@ class NodeClient:
             raise
         return connection
 
-    def _send(self, request: Request[Reply], timeout: float) -> socket.socket | tls.Connection:
-        encoded = self._preface + wire.encode(request)
-        with _socket_errors():
-            connection = self._connect(timeout)
+    def _send(
+        self, request: Request[Reply], timeout: float, *, reuse: bool = False
+    ) -> socket.socket | tls.Connection:
+        reuse, encoded = reuse and isinstance(self._address, tls.Address), wire.encode(request)
+        connection: socket.socket | tls.Connection | None = _idle.take(self._key) if reuse else None
+        if connection is None:
+            encoded = self._preface + (wire.encode(KeepOpen()) if reuse else b"") + encoded
+            with _socket_errors():
+                connection = self._connect(timeout)
         try:
             with _socket_errors():
                 connection.settimeout(DEFAULT_SECONDS)
@@ -138,8 +147,13 @@ class NodeClient:
         return Call(self._send(request, timeout), request.reply_type())
 
     def call(self, request: Request[Reply], timeout: float = DEFAULT_SECONDS) -> Reply:
-        with self.start(request, timeout) as call:
-            return call.receive()
+        connection = self._send(request, timeout, reuse=True)
+        with ExitStack() as closing:
+            reply = closing.enter_context(Call(connection, request.reply_type())).receive()
+            if isinstance(connection, tls.Connection):
+                closing.pop_all()
+                _idle.put(self._key, connection)
+        return reply
 
     def open(
         self, request: StreamRequest[Opening, Input, Reply], timeout: float = DEFAULT_SECONDS

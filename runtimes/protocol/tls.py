@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import os
 import re
+import select
 import socket
 import ssl
 from contextlib import suppress
@@ -170,6 +171,12 @@ class Connection:
                 return self._cipher.session.do_handshake()
             self._socket.sendall(self._cipher.outgoing.read())
             self._cipher.feed(self._socket.recv(READ_BYTES))
+
+    def is_silent(self) -> bool:
+        """Between calls a node says nothing but goodbye."""
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        return not (self._cipher.incoming.pending or poller.poll(0))
 
     def sendall(self, data: bytes) -> None:
         self._socket.sendall(self._cipher.seal(data))

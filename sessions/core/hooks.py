@@ -19,7 +19,7 @@ def announce_authority(cause: Event) -> None:
     Call it in the transaction that recorded `cause`. Other processes poll for the latest such event.
     """
     audit.mark_as_revocation(cause)
-    transaction.on_commit(lambda: authority_changed.send(None), robust=True)
+    transaction.on_commit(lambda: authority_changed.send(None, tenant=cause.tenant_id), robust=True)
 
 
 def announce_room() -> None:

@@ -55,14 +55,15 @@ def issue_all(name: str, info: ProcessInfo) -> None:
     _send(name, info)
 
 
-def try_to_issue(node: str | None = None, **signal_arguments: Any) -> None:
-    """To one node, or to all. If this fails the worker tries again, and failing that the leases run out."""
+def try_to_issue(*, node: str | None = None, tenant: int | None = None, **signal_arguments: Any) -> None:
+    """To all, or one node's or one tenant's. If this fails the worker tries again, or the leases run out."""
 
     def push(name: str) -> None:
         with suppress(Conflict):
-            _send(name, _ask(name))
+            _send(name, _ask(name), "AND tenant_id = %(tenant)s" if tenant else "", tenant=tenant)
 
-    leased = Session.objects.filter(state__in=LEASED_STATES, **{"node": node} if node else {})
+    only = {field: value for field, value in (("node", node), ("tenant", tenant)) if value}
+    leased = Session.objects.filter(state__in=LEASED_STATES, **only)
     parallel.on_each(leased.order_by().values_list("node", flat=True).distinct(), push)
 
 

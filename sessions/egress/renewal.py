@@ -139,7 +139,7 @@ def _renew(claimed: Credential) -> None:
             _store_token(current, secrets | outcome.secrets, began, outcome)
         else:
             _keep_rotated_token(current, credential, secrets, outcome)
-        transaction.on_commit(leases.try_to_issue)
+        transaction.on_commit(lambda: leases.try_to_issue(tenant=credential.tenant_id))
 
 
 def _store_token(credential: Credential, secrets: dict[str, str], began: datetime, token: Token) -> None:

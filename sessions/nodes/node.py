@@ -94,7 +94,7 @@ class _Unreachable(NodeClient):
     def __init__(self, code: str, detail: str) -> None:
         self._code, self._detail = code, detail
 
-    def _send(self, request: object, timeout: float) -> NoReturn:
+    def _send(self, request: object, timeout: float, *, reuse: bool = False) -> NoReturn:
         raise errors.Unavailable(self._code, self._detail)
 
 

@@ -2,7 +2,10 @@
 
 import asyncio
 import random
+import socket
+import ssl
 import uuid
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +15,7 @@ from runtimes.protocol.client import NodeClient
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.leases import GrantLeases, Lease
 from runtimes.protocol.node import GetProcessInfo, OnlyFor
+from runtimes.protocol.reuse import IdleConnections
 from tests.client import refusal
 from tests.drivers.fakes import FakeRuntime, in_a_loop, node_on
 
@@ -30,6 +34,17 @@ async def test_a_call_reaches_only_the_node_and_disk_that_it_names(tmp_path):
         for other in ((uuid.uuid4().hex, "local"), (first.disk_id, "b")):
             with pytest.raises(NodeError, match="Another node"):
                 await ask(*other)
+
+
+def test_a_kept_connection_is_used_again_unless_its_node_has_hung_up():
+    idle, (ours, theirs) = IdleConnections(), socket.socketpair()
+    connection = tls.Connection.__new__(tls.Connection)
+    vars(connection).update(_socket=ours, close=ours.close, _cipher=SimpleNamespace(incoming=ssl.MemoryBIO()))
+    idle.put("a", connection)
+    assert (idle.take("b"), idle.take("a"), idle.take("a")) == (None, connection, None)
+    idle.put("a", connection)
+    theirs.close()
+    assert (idle.take("a"), ours.fileno()) == (None, -1)
 
 
 def test_a_lease_ends_by_a_clock_that_nobody_can_set(monkeypatch):

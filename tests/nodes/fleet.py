@@ -55,6 +55,11 @@ class Machine(_Processes, Stack):
         self._relays.append(relay := Relay(port, self._socket_inside, socket.socket))
         return relay
 
+    def listen_at(self, place):
+        """The console reaches it at that address and port too."""
+        self._relays.append(relay := Relay(self.node_port, socket.socket, self._socket_inside, place))
+        return relay
+
     def start(self, *, wait=True):
         self.layout.node_socket.unlink(missing_ok=True)
         self.spawn("node", partial(self._namespace.inside, subprocess.Popen))

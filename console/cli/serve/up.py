@@ -112,7 +112,7 @@ class Readiness:
 
     def __call__(self) -> bool:
         listening = all(data_folder.is_ready(self._layout, each.name, each.pid) for each in self._services)
-        if not listening or not _node_answers(self._layout):
+        if not listening or not _node_info(self._layout):
             return False
         problem = _class_error() or self._health_error()
         self._deadline = self._deadline or time.monotonic() + UNHEALTHY_SECONDS
@@ -143,16 +143,11 @@ def _class_error() -> str | None:
         return refusal.detail
 
 
-def _node_info(layout: Layout) -> ProcessInfo:
-    return NodeClient(layout.node_socket).call(GetProcessInfo(), timeout=5)
-
-
-def _node_answers(layout: Layout) -> bool:
+def _node_info(layout: Layout) -> ProcessInfo | None:
     try:
-        _node_info(layout)
+        return NodeClient(layout.node_socket).call(GetProcessInfo(), timeout=5)
     except NodeError:
-        return False
-    return True
+        return None
 
 
 def _print_welcome(operator: "User") -> None:
@@ -165,16 +160,26 @@ def _print_welcome(operator: "User") -> None:
 
 def _suspend_sessions(layout: Layout, supervisor: Supervisor) -> None:
     from sessions.lifecycle.operations import suspend_all
-    from sessions.nodes.node import LOCAL, all_nodes
 
     say("Suspending running sessions")
     # The node may be between a crash and its restart.
     deadline = time.monotonic() + NODE_RETURN_SECONDS
-    while not _node_answers(layout) and time.monotonic() < deadline:
+    while not _node_info(layout) and time.monotonic() < deadline:
         supervisor.restart_exited()
         time.sleep(0.1)
-    # It is known by its disk if it was added like any other node.
-    disk_id = _node_info(layout).disk_id if _node_answers(layout) else None
-    own = next((node.name for node in all_nodes() if node.disk_id == disk_id), LOCAL)
+    if (own := _own_node(layout)) is None:
+        return
     for session, message in suspend_all(own, reason="shutdown"):
         say(f"Session {session.pk} is still running, and the next start adopts it: {message}")
+
+
+def _own_node(layout: Layout) -> str | None:
+    """Among several it is known by its disk. It may have been removed, or added under any name."""
+    from sessions.nodes.node import LOCAL, all_nodes
+
+    if not settings.HAS_BUCKET:
+        return LOCAL
+    if (info := _node_info(layout)) is None:
+        say("The node does not answer. Its sessions are frozen when its lease ends.")
+        return None
+    return next((node.name for node in all_nodes() if node.disk_id == info.disk_id), None)

@@ -8,7 +8,7 @@ from uuid import UUID
 from runtimes.base.waiting import first_of
 from runtimes.node.registry import Node
 from runtimes.node.session import Session
-from runtimes.protocol.errors import NodeError
+from runtimes.protocol.errors import NodeError, node_unavailable
 from runtimes.protocol.messages import Input, Opening, Reply, StreamRequest
 from runtimes.protocol.wire import Connection, Peer
 
@@ -81,4 +81,7 @@ def handles_in_session(
 
 async def dispatch(context: Context) -> object:
     request = await context.connection.receive(cast(type[object], Union[*HANDLERS]))
+    # A connection that was kept open outlasts the listener.
+    if context.node.stopping.is_set():
+        raise node_unavailable()
     return await HANDLERS[type(request)](context, request)

@@ -9,6 +9,7 @@ from runtimes.node.calls.dispatch import Context, dispatch, handles
 from runtimes.node.leases import clock
 from runtimes.protocol.errors import node_unavailable
 from runtimes.protocol.node import Exit, GetProcessInfo, OnlyFor, ProcessInfo
+from runtimes.protocol.reuse import KeepOpen
 
 # For the reply to leave first.
 EXIT_SECONDS = 0.1
@@ -37,6 +38,12 @@ async def answer_if_meant(context: Context, request: OnlyFor) -> object:
     if request.disk_id != context.node.disk_id or request.name not in (None, context.node.name):
         raise node_unavailable("Another node, or another data folder, is now at this node's address.")
     return await dispatch(context)
+
+
+@handles(KeepOpen)
+async def answer_each(context: Context, request: KeepOpen) -> object:
+    while True:
+        await context.connection.send(await dispatch(context))
 
 
 @handles(Exit)
