@@ -214,13 +214,13 @@ class Stack:
             database.execute("BEGIN IMMEDIATE")
             yield
 
-    def has_queued_writers(self):
-        """SQLite has no queue: a writer polls for the lock."""
+    def has_stalled_writers(self):
+        """Not within `no_writers`, where a stopped process has no lock."""
         return False
 
     @contextmanager
     def paused(self, name):
-        """Stop web, node or worker for a while, at a moment when it does not hold the database's lock."""
+        """Stop web, node or worker for a while, at a moment when it holds none of the database's locks."""
         pid = self.pid(name)
 
         def stop():
@@ -229,10 +229,9 @@ class Stack:
                 eventually(
                     lambda: all(_state_of(task) == "T" for task in Path(f"/proc/{pid}/task").iterdir())
                 )
-                # It would be given the lock while it is stopped.
-                if queued := self.has_queued_writers():
+                if stalled := self.has_stalled_writers():
                     os.kill(pid, signal.SIGCONT)
-            return not queued
+            return not stalled
 
         eventually(stop)
         try:

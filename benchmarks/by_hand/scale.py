@@ -14,7 +14,6 @@ import psycopg
 
 from benchmarks.by_hand.single_machine import timed
 from benchmarks.usage import cpu_seconds, descendants, memory_mib
-from sessions.core.postgres.base import WRITERS_LOCK
 from tests.client import eventually
 from tests.cluster.cluster import Cluster
 from tests.cluster.fixtures import beside
@@ -130,21 +129,21 @@ def du(folder):
 
 
 @contextmanager
-def turns_taken(url):
-    """Gives a dict that then holds the share of the time for which some writer had its turn."""
+def lock_waits(url):
+    """Gives a dict that then holds how many transactions were waiting for a lock, on average."""
     share, samples, stopping = {}, [], threading.Event()
 
     def sample():
-        held = f"SELECT count(*) FROM pg_locks WHERE objid = {WRITERS_LOCK} AND granted"
+        waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
         with psycopg.connect(url, autocommit=True) as database:
             while not stopping.wait(0.013):
-                samples.append(database.execute(held).fetchone()[0])
+                samples.append(database.execute(waiting).fetchone()[0])
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(sample)
         yield share
         stopping.set()
-    share["writers' turn"] = sum(samples) / len(samples)
+    share["waiting for locks"] = sum(samples) / len(samples)
 
 
 FILL = f"""
@@ -183,9 +182,9 @@ def crowd():
         print(f"Starts, four at a time: {RUNNING / (time.monotonic() - began):.1f} a second", flush=True)
 
         own = {"node": {node.pid}, "web": {web.process.pid}, "worker": {worker.process.pid}}
-        with turns_taken(stack.database_url) as turns:
+        with lock_waits(stack.database_url) as waits:
             idle = idle_cpu(own)
-        show("Share of a core when idle", idle | turns)
+        show("Share of a core when idle", idle | waits)
         show("MiB", {name: memory_mib(pids) for name, pids in own.items()})
         sessions = itertools.cycle(made)
         timed("A command", 300, lambda: next(sessions).run("true"))
@@ -196,13 +195,13 @@ def crowd():
             ("command", 1000, lambda each: each.run("true")),
             ("suspension and wake", 100, lambda each: each.suspend() and each.ok("POST", "/resume")),
         ):
-            with turns_taken(stack.database_url) as busy, cpu_of(own) as used:
+            with lock_waits(stack.database_url) as busy, cpu_of(own) as used:
                 began = time.monotonic()
                 for each in made[:count]:
                     work(each)
                 seconds = time.monotonic() - began
             spent = used | {name: share * seconds for name, share in busy.items()}
-            beyond = {name: value - (idle | turns)[name] * seconds for name, value in spent.items()}
+            beyond = {name: value - (idle | waits)[name] * seconds for name, value in spent.items()}
             show(f"ms for each {title}, beyond idle", beyond, 1000 / count)
         with ThreadPoolExecutor(8) as threads:
             began = time.monotonic()

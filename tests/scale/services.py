@@ -60,6 +60,9 @@ class Service:
         eventually(lambda: self._process.poll() is not None or self.answers(), 90)
         assert self._process.poll() is None, (self.folder / "log").read_text()
 
+    def send_signal(self, number):
+        self._process.send_signal(number)
+
     def stop(self):
         if self._process:
             self._process.send_signal(self.stop_signal)

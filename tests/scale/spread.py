@@ -6,12 +6,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import psycopg
 
-from sessions.core.postgres.base import WRITERS_LOCK
 from tests.client import Client, eventually
 from tests.stack import ROOT, Stack, free_port
 
@@ -44,16 +44,20 @@ class Spread(Stack):
         }
         self.env |= {f"STOCKADE_{name}": str(self.keys / path) for name, path in places.items()}
 
-    @contextmanager
     def no_writers(self):
-        with psycopg.connect(self.database_url) as connection:
-            connection.execute(f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})")
-            yield
+        """No one lock keeps them all out. `has_stalled_writers` says whether a stopped process has any."""
+        return nullcontext()
 
-    def has_queued_writers(self):
-        with psycopg.connect(self.database_url) as connection:
-            waiting = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted AND objid = %s"
-            return bool(connection.execute(waiting, [WRITERS_LOCK]).rowcount)
+    def has_stalled_writers(self):
+        """Whether a transaction that is open now is still so a moment later."""
+        others = """SELECT pid, xact_start FROM pg_stat_activity WHERE datname = current_database()
+            AND backend_type = 'client backend' AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"""
+        with psycopg.connect(self.database_url, autocommit=True) as connection:
+            still_open, deadline = set(connection.execute(others)), time.monotonic() + 0.5
+            while still_open and time.monotonic() < deadline:
+                time.sleep(0.02)
+                still_open &= set(connection.execute(others))
+        return bool(still_open)
 
     @contextmanager
     def another(self, name, **settings):

@@ -5,6 +5,7 @@ import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import psycopg
@@ -20,6 +21,7 @@ from tests.client import Session, eventually, refusal
 from tests.egress.conftest import api, holder  # noqa: F401
 from tests.egress.support import BEARER, CURL
 from tests.scale import services
+from tests.scale.gates import gate
 from tests.scale.spread import Spread, make_keys
 
 
@@ -52,6 +54,25 @@ def test_one_idempotency_key_sent_to_two_web_processes_makes_one_session(owner, 
 
     with ThreadPoolExecutor(8) as threads:
         assert len(set(threads.map(create, [owner, second_web.client(owner)] * 4))) == 1
+
+
+def test_an_open_transaction_holds_up_no_other_session_and_hides_no_event(stack, owner, session):
+    """All through one web process, in one tenant, and with the later events committed first."""
+    other, trail = owner.session(), f"/events?tenant={owner.tenant}&limit=500"
+    with gate(stack, f"NEW.session_id = '{session.id}' AND NEW.kind <> 'command_finished'") as closed:
+        command = closed.send(partial(session.sh, "echo late"))
+        change = closed.send(partial(session.ok, "PATCH", name="renamed"))
+        assert other.sh("echo soon") == "soon"
+        other.terminal()
+        other.suspend()
+        other.ok("POST", "/resume")
+        reader = closed.begin(partial(stack.operator.ok, "GET", trail))
+        eventually(lambda: reader.done() or closed.has_seen("RowExclusiveLock"))
+        assert (command.done(), change.done()) == (False, False)
+    assert command.result() == "late"
+    read, whole = reader.result()["items"], stack.operator.ok("GET", trail)["items"]
+    assert read == whole[: len(read)]
+    assert "session_resumed" in {event["kind"] for event in read}
 
 
 def closing_code(viewer):

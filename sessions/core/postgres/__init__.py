@@ -1,1 +1,1 @@
-"""Django's PostgreSQL backend, made to keep the promises that the rules rely on SQLite for."""
+"""Django's PostgreSQL backend, made to store whatever SQLite can, and to hold its connections briefly."""

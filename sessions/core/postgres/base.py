@@ -1,7 +1,6 @@
 """The backend.
 
-Writers take turns, as under SQLite. So what a transaction has counted stays true until it commits, and ids
-commit in order, which the audit trail's cursors and the watch for revocations both need. Readers never wait.
+Writers run side by side, and hold what they need through sessions.core.locks.
 
 A thread has one of the pool's connections only during a statement or a transaction, or a few long polls
 would hold them all.
@@ -16,18 +15,13 @@ from typing import Any
 from weakref import WeakSet
 
 import psycopg
-from django.db import transaction
 from django.db.backends import utils
 from django.db.backends.postgresql import base
 from psycopg.types.json import Jsonb
 
-WRITERS_LOCK, SET_UP_LOCK = 0x53544B01, 0x53544B02
-# The second limit ends the turn of a process that has hung or lost its network, before the others give up.
-_WRITE_LOCK_SQL = (
-    "SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '15s'; "
-    f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
-)
-_WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE)\b", re.IGNORECASE)
+SET_UP_LOCK = 0x53544B02
+# The second limit frees the locks of a process that has hung or lost its network, before the others give up.
+_TIMEOUTS_SQL = "SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -44,10 +38,7 @@ def storable(value: Any) -> Any:
 
 class Cursor(utils.CursorWrapper):
     def execute(self, sql: Any, params: Any = None) -> Any:
-        if self.db.in_atomic_block or not self.db.autocommit or not _WRITE.match(str(sql)):
-            return super().execute(sql, storable(params))
-        with transaction.atomic(self.db.alias):
-            return super().execute(sql, storable(params))
+        return super().execute(sql, storable(params))
 
     def close(self) -> None:
         self.cursor.close()
@@ -109,14 +100,14 @@ class DatabaseWrapper(base.DatabaseWrapper):
         ends_transaction = autocommit and self.connection is not None and not self.connection.autocommit
         super().set_autocommit(autocommit, *arguments, **options)
         if not autocommit:
-            self._lock_for_writing()
+            self._set_timeouts()
         elif ends_transaction:
             self.release_to_pool()
 
-    def _lock_for_writing(self) -> None:
+    def _set_timeouts(self) -> None:
         try:
             with self.wrap_database_errors:
-                self.connection.execute(_WRITE_LOCK_SQL)
+                self.connection.execute(_TIMEOUTS_SQL)
         except BaseException:
             self.close()
             raise
