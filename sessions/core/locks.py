@@ -159,7 +159,7 @@ def hold_sessions(sessions: QuerySet[Session]) -> QuerySet[Session]:
 def snapshot() -> Iterator[None]:
     """A transaction that only reads, in which every statement sees the same instant. It may unseal."""
     with transaction.atomic():
-        if connection.vendor == "postgresql" and not hasattr(connection, "_lock_for_writing"):
+        if connection.vendor == "postgresql":
             with connection.cursor() as cursor:
                 cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         hold(VAULT)
