@@ -2,8 +2,12 @@
 
 import math
 
+import pytest
+
 from sessions.capacity import fairness, preemption
 from sessions.capacity.host_state import Claim, HostState, Line, Resources, TenantPolicy, Wait
+from sessions.models import Session
+from tests.people.conftest import cast  # noqa: F401
 
 LINE = Line(1, False)
 
@@ -36,6 +40,17 @@ def test_only_an_idle_session_with_gpus_is_suspended_for_one():
     assert (
         preemption.choose_idle(state(1, *idle), [claim("new", 1)], times, leaving=[], idle=idle) == idle[1:]
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"gpu_resource": "example.com/gpu"}])
+def test_a_session_from_before_gpus_has_none_and_its_form_offers_them_if_its_class_does(cast, options):  # noqa: F811
+    session = cast.session("member")
+    del session.limits["gpus"]
+    runtime = {"driver": "kubernetes", "options": options, "allow_root": False}
+    Session.objects.update(limits=session.limits, runtime=runtime)
+    assert cast.api("member")("GET", f"/sessions/{session.id}").json()["limits"]["gpus"] == 0
+    page = cast.browser("member").get(f"/sessions/{session.id}/settings").text
+    assert ('name="gpus" value="0"' in page) == bool(options)
 
 
 def test_a_class_without_gpus_refuses_them(owner, session):
