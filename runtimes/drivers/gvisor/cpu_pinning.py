@@ -22,6 +22,12 @@ def for_origin() -> Origin:
 
 
 @cache
+def _known_to(build: Build) -> list[str]:
+    """It does not boot if it is given another name."""
+    listing = run_tool([build.binary, "cpu-features"], purpose="list the CPU's features")
+    return listing.replace(",", " ").split()
+
+
 def annotations(build: Build) -> dict[str, str]:
     """Raises SetupError if they would have no effect."""
     if not (pinned := cpu_features.pinned()):
@@ -33,12 +39,8 @@ def annotations(build: Build) -> dict[str, str]:
         raise SetupError(
             f"This CPU has no cpuid_fault, so programs would find the features that {SETTING} leaves out."
         )
-    # It does not boot if it is given a name that it does not know.
-    known = (
-        run_tool([build.binary, "cpu-features"], purpose="list the CPU's features").replace(",", " ").split()
-    )
     wanted = {*pinned, *(other for name, other in _OTHER_NAMES.items() if name in pinned)}
-    return {ANNOTATION: ",".join(name for name in known if name in wanted)}
+    return {ANNOTATION: ",".join(name for name in _known_to(build) if name in wanted)}
 
 
 def check_in_guest() -> str:
