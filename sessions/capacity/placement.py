@@ -11,9 +11,10 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Case, Expression, F, Q, QuerySet, When
-from django.db.models.fields.json import KT
+from django.db.models.fields.json import KeyTextTransform
 
 from runtimes import drivers
+from runtimes.base.cpu_features import ORIGIN_KEY
 from runtimes.base.sizes import MIB
 from sessions.capacity import compatibility, host_capacity
 from sessions.capacity.compatibility import Needs, Offer
@@ -38,7 +39,7 @@ _COLUMNS = (
 SAME_NEEDS: list[Expression | F] = [
     *map(F, ("runtime_class", "runtime_build", "kept", "seed")),
     Case(When(Q(in_bucket=False, generation__gt=0), then="node")),
-    Case(When(in_bucket=True, then=KT("stored__origin__cpu_features"))),
+    Case(When(in_bucket=True, then=KeyTextTransform(ORIGIN_KEY, "stored__origin"))),
 ]
 
 
