@@ -98,17 +98,6 @@ def sizes(bucket: Bucket, state: UUID) -> dict[str, int]:
     return dict(sorted(found.items(), key=lambda each: each[0] == MANIFEST))
 
 
-def states(bucket: Bucket) -> Iterator[UUID]:
-    """Each that has an object, whole or not."""
-    folder = bucket.prefix + FOLDER
-    with _calling(bucket) as client:
-        listing = client.get_paginator("list_objects_v2")
-        for page in listing.paginate(Bucket=bucket.name, Prefix=folder, Delimiter="/"):
-            for each in page.get("CommonPrefixes", []):
-                with suppress(ValueError):
-                    yield UUID(each["Prefix"][len(folder) : -1])
-
-
 def erase(bucket: Bucket, state: UUID) -> None:
     """Safe to repeat. The manifest goes first, so that what is left never passes for a whole state."""
     for name in reversed(sizes(bucket, state)):

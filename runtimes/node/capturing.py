@@ -20,7 +20,7 @@ from runtimes.node.state_files import DRIVER, VOLUME, require_files, require_sto
 from runtimes.node.transfers import Transfers
 from runtimes.protocol.bucket import Stored, StoreSession
 from runtimes.protocol.errors import NodeError
-from runtimes.protocol.records import RECORD, Cause
+from runtimes.protocol.records import RECORD, Cause, Copy
 from runtimes.storage.checkpoints import COMMANDS, TERMINALS
 from runtimes.storage.volumes import VERSION_1, VERSION_2, VolumeFile
 
@@ -55,8 +55,9 @@ async def store_session(transfers: Transfers, session: Session, request: StoreSe
                 if capture.clone is not None:
                     clones.keep(session.id, request.target.id, capture.clone)
                 if not link and record.copy is copy:
-                    same = structs.replace(copy, state=request.target.id, generation=request.generation)
-                    await session.update(copy=same)
+                    await session.update(
+                        copy=Copy("all", request.target.id, request.generation, stored.memory)
+                    )
     return stored
 
 

@@ -70,7 +70,7 @@ def _require_replaceable(session: Session, operation: int) -> None:
 async def _keep_if_same(session: Session, request: FetchSession) -> bool:
     _require_replaceable(session, request.operation)
     record = session.record
-    lacks = record.copy.has != "all" or (request.memory and not session.snapshot.valid)
+    lacks = record.copy.has != "all" or (request.memory and record.copy.memory and not session.snapshot.valid)
     if record.copy.state != request.source.id or (request.whole and lacks):
         return False
     if session.snapshot.valid and not request.memory:
@@ -110,7 +110,7 @@ async def _replace(transfers: Transfers, session: Session, request: FetchSession
         session.runtime_named(record.spec.driver)
     if has_memory and not request.memory:
         record.stopped = _SPENT
-    record.copy = Copy("all" if request.whole else "output", request.source.id, record.generation)
+    record.copy = Copy("all" if request.whole else "output", request.source.id, record.generation, has_memory)
     # Those who look at its terminals stay connected, with what they have typed to wake it.
     adds_files = session.record.copy.has == "output" and session.record.copy.state == request.source.id
     await (_erase_files(session) if adds_files else _erase(session))

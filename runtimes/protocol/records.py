@@ -93,6 +93,8 @@ class Copy(Struct, frozen=True):
     state: UUID | None = None
     # The generation that its files are from. A later order changes the record's own, and not the files.
     generation: int = 0
+    # Whether that state has a snapshot.
+    memory: bool = False
 
 
 class Record(Struct, forbid_unknown_fields=True):

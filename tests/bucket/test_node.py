@@ -177,9 +177,7 @@ def test_a_fetch_of_what_the_node_has_needs_no_bucket_and_drops_a_spent_snapshot
     row.suspend(a)
     state, _ = row.store(a)
     row.fetch(b, state, memory=False)
-    assert list(objects.states(row.bucket)) == [state.id]
     objects.erase(row.bucket, state.id)
-    assert not list(objects.states(row.bucket))
     row.fetch(a, state)
     assert row.status(a).outcome.snapshot
     row.fetch(a, state, memory=False)
@@ -211,7 +209,9 @@ def test_a_running_session_is_stored_as_files_and_stays_frozen_without_a_lease(n
     row.lease(a)
     assert row.run(a, "cat /workspace/file") == "late"
 
-    row.fetch(b, state, memory=False)
+    row.fetch(b, state)
+    objects.erase(row.bucket, state.id)
+    row.fetch(b, state)
     assert (view(b, row, counting).outcome.state, row.status(b).outcome.phase) == ("lost", "suspended")
     assert row.launch(b, files_generation=1).reason == "recovered"
     (notice,) = b.call(GetNotices(row.id))

@@ -145,8 +145,12 @@ def test_copies_go_to_their_checkpoint_s_node_until_that_is_full(stack, owner, c
     source.sh("x=42", shell="main")
     home = source.get()["node"]
     capacity(max_running=2)
-    copies = [Session(owner, each["id"]) for each in source.ok("POST", "/forks", count=3, wait_seconds=90)["items"]]
-    started = [eventually(lambda each=each: each.events("session_started") and each.get(), 90) for each in copies]
+    copies = [
+        Session(owner, each["id"]) for each in source.ok("POST", "/forks", count=3, wait_seconds=90)["items"]
+    ]
+    started = [
+        eventually(lambda each=each: each.events("session_started") and each.get(), 90) for each in copies
+    ]
     assert started[0]["node"] == home
     assert {each["node"] for each in started} == {"a", "b"}
     assert [each.sh("echo $x", shell="main") for each in copies] == ["42"] * 3
@@ -160,7 +164,9 @@ def test_a_tenant_s_sessions_on_two_nodes_share_one_storage_quota(stack):
     samples = stack.operator.ok("GET", "/capacity")["worker_seen_at"]
     for _ in range(2):
         samples = eventually(
-            lambda seen=samples: (now := stack.operator.ok("GET", "/capacity")["worker_seen_at"]) != seen and now
+            lambda seen=samples: (
+                (now := stack.operator.ok("GET", "/capacity")["worker_seen_at"]) != seen and now
+            )
         )
     fill = "head -c 280M /dev/zero > fill; sync; du -m fill | cut -f1"
     with ThreadPoolExecutor(2) as threads:
