@@ -64,6 +64,12 @@ class Lock(NamedTuple):
     key: str = ""
     shared: bool = False
 
+    @property
+    def number(self) -> int:
+        """Among PostgreSQL's advisory locks."""
+        digest = hashlib.sha256(ascii((self.kind.name, self.key)).encode()).digest()
+        return int.from_bytes(digest[:8], signed=True)
+
 
 EVERYTHING, PEOPLE, ADMISSION = Lock(Kind.EVERYTHING), Lock(Kind.PEOPLE), Lock(Kind.ADMISSION)
 # Enough to seal and unseal, as is any later lock: the vault's key is rotated under EVERYTHING.
@@ -175,8 +181,7 @@ def _take(locks: list[Lock]) -> None:
             continue
         for lock in of_kind:
             statements.append(f"SELECT pg_advisory_xact_lock{'_shared' if lock.shared else ''}(%s)")
-            digest = hashlib.sha256(ascii((kind.name, lock.key)).encode()).digest()
-            parameters.append(int.from_bytes(digest[:8], signed=True))
+            parameters.append(lock.number)
     with connection.cursor() as cursor:
         cursor.execute("; ".join(statements), parameters)
 

@@ -46,9 +46,13 @@ class Machine(_Processes, Stack):
         listen = {"NODE_LISTEN": f"127.0.0.1:{self.node_port}", "NODE_CERTS": fleet.keys / "node"}
         super().__init__(NODE_NAME=name, **listen | settings)
         self.node_url, self._namespace = f"tls://127.0.0.1:{self.node_port}", Namespace()
+        self._relays, self.is_destroyed = [], False
+        self.connect(fleet)
+
+    def connect(self, fleet):
         self._socket_inside = partial(self._namespace.inside, socket.socket)
         self.from_console = Relay(self.node_port, socket.socket, self._socket_inside)
-        self._relays, self.is_destroyed = [self.from_console], False
+        self._relays.append(self.from_console)
         self.to_bucket = self.let_reach(fleet.bucket.port)
 
     def let_reach(self, port):
@@ -107,9 +111,9 @@ class Fleet(_Processes, Spread):
         self.env |= {"STOCKADE_PORT": str(self.port), "STOCKADE_NODE_URL": "none"}
         self._names, self._settings, self._machines = names, settings, ExitStack()
 
-    def machine(self, name, **settings):
+    def machine(self, name, kind=Machine, **settings):
         """One that has not been started."""
-        self.nodes[name] = machine = Machine(self, name, **self._settings | settings)
+        self.nodes[name] = machine = kind(self, name, **self._settings | settings)
         self._machines.callback(machine.destroy)
         return machine
 

@@ -43,6 +43,10 @@ class Service:
         self.stop()
         shutil.rmtree(self.folder)
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def prepare(self):
         pass
 
