@@ -17,6 +17,7 @@ from runtimes.base.sizes import MIB
 from runtimes.images.image_store import NAME
 from runtimes.protocol.images import AdvanceImport, Failure, ImportFailed, ImportStatus
 from runtimes.protocol.leases import Denied, Lease, Secret, origin_of
+from runtimes.protocol.node import GetProcessInfo
 from sessions.capacity import quotas, storage, usage
 from sessions.catalog import available
 from sessions.core import access, audit, hooks, locks, slots
@@ -171,7 +172,7 @@ def _advance(image: TenantImage) -> None:
     row = TenantImage.objects.filter(pk=image.pk, state=State.IMPORTING)
     if image.error is None:
         try:
-            if (order := _order_for(image)) is None or (name := _node_of(image)) is None:
+            if (name := _node_of(image)) is None or (order := _order_for(image, name)) is None:
                 return
             status = node.node_named(name).call(order, timeout=NODE_SECONDS)
         except ImportFailed as failure:
@@ -205,8 +206,9 @@ def _node_of(image: TenantImage) -> str | None:
     return chosen
 
 
-def _order_for(image: TenantImage) -> AdvanceImport | None:
+def _order_for(image: TenantImage, name: str) -> AdvanceImport | None:
     """With the authority that its maker has now. None while its credential is being renewed."""
+    expires_at = node.node_named(name).call(GetProcessInfo(), NODE_SECONDS).clock + settings.LEASE_SECONDS
     tenant, maker = Tenant.objects.filter(pk=image.tenant_id or 0).first(), image.maker
     if tenant is None:
         return None
@@ -223,9 +225,7 @@ def _order_for(image: TenantImage) -> AdvanceImport | None:
         image.id,
         image.source,
         salt=f"{tenant.pk} {tenant.created_at.isoformat()}",
-        lease=Lease(
-            0, 0, time.time() + settings.LEASE_SECONDS, rules=egress_rules.in_force(tenant), secrets=secrets
-        ),
+        lease=Lease(0, 0, expires_at, rules=egress_rules.in_force(tenant), secrets=secrets),
         username=image.credential.username if image.credential else "",
         quota_bytes=quotas.quota_of(tenant).storage_mb * MIB,
         stored_bytes=max(0, usage.usage_of(tenant).storage_bytes - image.size_bytes),

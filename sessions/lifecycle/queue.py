@@ -178,7 +178,7 @@ def _thaw(session: Session) -> None:
     }
     if move(session, State.RUNNING, "session_thawed", actor=SYSTEM, **changes):
         returning.extend_deadline(session)
-        transaction.on_commit(leases.try_to_issue)
+        transaction.on_commit(lambda: leases.try_to_issue(node=session.node_id, tenant=session.tenant_id))
 
 
 def admit_queued(**signal_arguments: Any) -> None:

@@ -166,5 +166,5 @@ def _freeze(session: Session) -> None:
             returns=False,
             frozen_mb=session.host_memory_mb,
         )
-        transaction.on_commit(leases.try_to_issue)
+        transaction.on_commit(lambda: leases.try_to_issue(node=session.node_id, tenant=session.tenant_id))
         hooks.announce_room()

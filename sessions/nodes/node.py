@@ -80,10 +80,6 @@ def all_nodes() -> list[Node]:
     return [Node.objects.get_or_create(name=LOCAL)[0]] if settings.NODE_ADDRESS and not found else found
 
 
-def local_node() -> Node:
-    return all_nodes()[0]
-
-
 class _Client(NodeClient):
     start = refusals()(NodeClient.start)
     call = refusals()(NodeClient.call)

@@ -7,7 +7,7 @@ from django.utils import timezone
 from console.worker import backlogs
 from console.worker.application import SCHEDULE_SECONDS
 from sessions.models import Blob, Tenant, TenantImage, Transfer
-from sessions.nodes.node import local_node
+from sessions.nodes.node import all_nodes
 
 
 def test_a_task_is_sent_only_while_it_has_work(db, django_assert_num_queries):
@@ -25,5 +25,5 @@ def test_a_task_is_sent_only_while_it_has_work(db, django_assert_num_queries):
     assert sent() == {"free_storage"}
     Transfer.objects.all().delete()
     Blob.objects.create(tenant_id=tenant.pk, sha256="0", size=1, unused=True)
-    TenantImage.objects.create(tenant=tenant, name="new", node=local_node())
+    TenantImage.objects.create(tenant=tenant, name="new", node=all_nodes()[0])
     assert sent() == {"free_storage", "advance_images"}

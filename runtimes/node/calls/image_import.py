@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import sys
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -18,6 +17,7 @@ from runtimes.gateway import image_pull
 from runtimes.gateway.registry import Registry
 from runtimes.images import tenant_images, unpacking_child
 from runtimes.images.tenant_images import TenantImage
+from runtimes.node.leases import clock
 from runtimes.node.registry import Node
 from runtimes.protocol.images import AdvanceImport, Failure, ImportFailed, ImportStatus
 from runtimes.protocol.leases import Lease
@@ -45,7 +45,7 @@ class Import:
                 self._registry.enforce(order.lease)
 
     async def _lease(self) -> Lease:
-        await self._renewals.until(lambda: self._order.lease.expires_at > time.time())
+        await self._renewals.until(lambda: self._order.lease.expires_at > clock())
         return self._order.lease
 
     async def _run(self) -> None:
