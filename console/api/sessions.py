@@ -141,7 +141,8 @@ class SessionOut(BaseModel):
     waiting_for: str | None = Field(
         None,
         description="While queued: `running`, `cpus`, `memory_mb`, `gpus`, `disk`, `kept_room`, "
-        "`unsaved`, `turn`, `machine` or `image`.",
+        "`unsaved`, `turn`, `machine` or `image`. With `reason: no_node`: `node`, `own_node`, `upload`, "
+        "`runtime_class`, `build` or `cpu_features`.",
     )
     storage_bytes: int = Field(description="Its volume, snapshot, logs and recordings, as last measured.")
     kept: Literal["snapshot", "files"] | None

@@ -187,7 +187,10 @@ def likely_node(subject: Session | Checkpoint | None = None) -> str:
     own = subject.node_id if subject and subject.on_node else ""
     if name := _first_to_answer(pool, names, own):
         return name
-    if not (row := subject.node if subject else Node.objects.order_by("name").first()):
+    if subject:
+        return subject.node_id
+    # A queued session must name a node all the same.
+    if not (row := Node.objects.order_by(F("lost_at").desc(nulls_first=True)).first()):
         raise Unavailable("node_unavailable", "There is no node yet. Ask the operator to add one.")
     return row.name
 

@@ -457,6 +457,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="session",
             index=models.Index(
+                condition=models.Q(("charged", True), ("frozen_mb__isnull", False)),
+                fields=["state"],
+                name="frozen_sessions",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
                 condition=models.Q(("stranded", True)), fields=["stranded"], name="stranded_sessions"
             ),
         ),

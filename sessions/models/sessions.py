@@ -172,6 +172,11 @@ class Session(Storable):
                 fields=["tenant", "priority"], condition=models.Q(charged=True), name="charged_sessions"
             ),
             models.Index(fields=["node"], condition=models.Q(charged=True), name="charged_on_nodes"),
+            models.Index(
+                fields=["state"],
+                condition=models.Q(charged=True, frozen_mb__isnull=False),
+                name="frozen_sessions",
+            ),
             models.Index(fields=["measured"], condition=models.Q(measured=False), name="unmeasured_sessions"),
             models.Index(fields=["changed_at"], condition=models.Q(to_pack=True), name="sessions_to_pack"),
             models.Index(fields=["to_move"], condition=models.Q(to_move=True), name="sessions_to_move"),
