@@ -21,8 +21,9 @@ class Gate:
         return self._database.execute(_WAITING).rowcount
 
     def has_seen(self, text):
-        """Whether another connection's latest statement has this in it."""
-        found = "SELECT FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND strpos(query, %s) > 0"
+        """Whether a statement with this in it has been sent since the gate was closed."""
+        found = """SELECT FROM pg_stat_activity WHERE strpos(query, %s) > 0
+            AND query_start > (SELECT backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid())"""
         return bool(self._database.execute(found, [text]).rowcount)
 
     def begin(self, call):

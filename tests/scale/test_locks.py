@@ -10,11 +10,13 @@ from functools import partial
 import psycopg
 import pytest
 
+from sessions.webhooks.kinds import KINDS
 from tests.capacity.support import set_quota, usage
 from tests.client import Session, eventually, refusal
 from tests.scale import services
 from tests.scale.gates import GATE, gate, race
 from tests.scale.spread import Spread
+from tests.servers import Server
 
 pytestmark = pytest.mark.soak
 
@@ -243,6 +245,21 @@ def test_a_revocation_that_was_overtaken_is_still_the_latest(stack, there):
     assert latest() > seen
     (event,) = stack.operator.ok("GET", f"/events?tenant={slow.tenant}&kind=token_revoked")["items"]
     assert event["id"] == latest()
+
+
+def test_a_webhooks_cursor_does_not_pass_an_event_that_has_yet_to_commit(stack, owner, there):
+    with Server() as receiver:
+        fields = {"url": receiver.url, "private": True, "kinds": [next(iter(KINDS))]}
+        webhook = stack.operator.ok("POST", f"/webhooks?tenant={owner.tenant}", **fields)["id"]
+        cursor = partial(one_value, stack, "SELECT cursor FROM sandboxes_webhook WHERE id = %s", webhook)
+        first = cursor()
+        with gate(stack, "NEW.kind = 'token_issued'") as closed:
+            closed.send(post(owner, f"/tenants/{owner.tenant}/tokens"))
+            there(owner).ok("POST", "/credentials", **CREDENTIAL)
+            eventually(lambda: cursor() > first or closed.has_seen("RowExclusiveLock"))
+            assert cursor() == first
+        eventually(lambda: cursor() > first)
+        stack.operator.ok("DELETE", f"/webhooks/{webhook}")
 
 
 def test_a_long_transaction_that_records_no_event_holds_up_no_reader(stack, owner, postgres):
