@@ -5,7 +5,7 @@ ARG BASE=debian:12-slim
 FROM ${BASE} AS runtime
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3 skopeo tini \
-        e2fsprogs mmdebstrap mount util-linux xfsprogs \
+        e2fsprogs mmdebstrap mount postgresql-client util-linux xfsprogs \
     && rm -rf /var/lib/apt/lists/*
 
 FROM runtime AS build

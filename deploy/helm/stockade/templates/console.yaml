@@ -61,7 +61,7 @@ spec:
               httpHeaders: [{name: Host, value: localhost}]
             periodSeconds: 2
             timeoutSeconds: 5
-            # It may have to migrate the database.
+            # It may have to copy and migrate the database.
             failureThreshold: 900
           readinessProbe: {httpGet: *answers, periodSeconds: 5, timeoutSeconds: 5}
           livenessProbe: {httpGet: *answers, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 6}
