@@ -1,16 +1,20 @@
 """The gateway's CA. A program keeps the one that it loaded, so every node must sign with the same."""
 
+import logging
+
 from django.db import transaction
 
 from runtimes.gateway.certificates import fingerprint_of
 from runtimes.protocol.shared import GetAuthority, SetAuthority
 from sessions.core import audit, locks, sql, vault
 from sessions.core.actors import SYSTEM
-from sessions.core.errors import Unavailable
+from sessions.core.errors import Conflict
 from sessions.models import Checkpoint, GatewayAuthority, Session
 from sessions.nodes.node import node_named
 
 NODE_SECONDS = 10
+
+log = logging.getLogger(__name__)
 
 
 def ensure_on(node: str, its_own: str) -> None:
@@ -55,7 +59,8 @@ def _give_to(node: str) -> None:
             pem = vault.unseal(GatewayAuthority.objects.get())["pem"]
     except vault.Unreadable:
         detail = "The gateway's CA cannot be decrypted. Ask the operator to restore the key file."
-        raise Unavailable("gateway_ca_unreadable", detail) from None
+        log.error("The node %s can start no session. %s", node, detail)
+        raise Conflict("wrong_key", detail) from None
     told = node_named(node).call(SetAuthority(pem), timeout=NODE_SECONDS)
     with transaction.atomic():
         for session in Session.objects.filter(pk__in=told):

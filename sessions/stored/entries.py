@@ -104,7 +104,7 @@ def _holder(digest: str, lacking: str, why_not: str) -> str:
                 return name
             silent.remove(name)
     if silent:
-        raise Unavailable("node_unavailable", f"{digest} may be on a node that does not answer.")
+        raise Unavailable("image_awaited", f"Its image, {digest}, may be on a node that does not answer.")
     raise Conflict(
         "image_unavailable",
         f"Its image or guest agent, {digest}, cannot be fetched. {why_not} The operator can put it back, or "
