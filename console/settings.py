@@ -78,7 +78,7 @@ STORE_SECONDS = environment.number("STOCKADE_STORE_SECONDS", 900)
 # For each node.
 MAX_STORES = environment.number("STOCKADE_MAX_STORES", 4)
 CACHE_MB = environment.number("STOCKADE_CACHE_MB", 1024**3, least=0)
-CACHE_FREE_PERCENT = environment.number("STOCKADE_CACHE_FREE_PERCENT", 20, least=0)
+CACHE_FREE_PERCENT = environment.number("STOCKADE_CACHE_FREE_PERCENT", 10, least=0)
 IDLE_SECONDS = environment.number("STOCKADE_IDLE_SECONDS", 300)
 SNAPSHOT_RETRY_SECONDS = environment.number("STOCKADE_SNAPSHOT_RETRY_SECONDS", 60)
 MAX_LIMITS = {

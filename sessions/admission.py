@@ -160,6 +160,8 @@ def root_is_in_snapshot(session: Session) -> bool:
     """True of one that has not started afresh since it had a version 1 volume."""
     if session.kept != Session.Kept.SNAPSHOT:
         return False
+    if session.in_bucket and session.stored:
+        return session.stored.root_is_in_memory
     return node.status_of(session).root_is_in_memory
 
 

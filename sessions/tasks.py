@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
 
 from celery import shared_task
 from django.conf import settings
@@ -30,7 +30,7 @@ from sessions.nodes.node import node_named, reachable_names
 from sessions.people import identity_checks
 from sessions.reconcile_node import BACKLOGS, reconcile_node
 from sessions.review import artifacts, importing, job_steps
-from sessions.stored import entries, images
+from sessions.stored import entries, eviction, garbage, images, uploading
 from sessions.webhooks import sending
 from sessions.work import previews
 
@@ -119,6 +119,25 @@ def free_storage() -> None:
 
 @shared_task
 @_one_at_a_time
+def store_states() -> None:
+    for name in reachable_names():
+        uploading.start_if_due(name)
+
+
+@shared_task
+def free_node_disks() -> None:
+    for name in reachable_names():
+        background.start(("eviction", name), partial(eviction.free_disk, name))
+
+
+@shared_task
+@_one_at_a_time
+def erase_states() -> None:
+    garbage.collect()
+
+
+@shared_task
+@_one_at_a_time
 def keep_checkpoints() -> None:
     if backlog.has("checkpoints"):
         rollback.finish_interrupted()
@@ -177,6 +196,8 @@ def tidy() -> None:
     with suppress(Unavailable):
         erasing.remove_drafts()
     entries.collect()
+    if settings.HAS_BUCKET:
+        garbage.find_unused()
     parallel.on_each(reachable_names(), _tidy_node)
 
 

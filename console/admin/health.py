@@ -16,6 +16,7 @@ from sessions.catalog import available
 from sessions.core.errors import Unavailable
 from sessions.lifecycle import orphans, queue
 from sessions.people import identity_checks
+from sessions.stored import uploading
 
 
 def health_context() -> dict[str, Any]:
@@ -33,6 +34,7 @@ def health_context() -> dict[str, Any]:
         "disk": disk,
         "disk_condition": "low" if condition == "ok" and queued_for_disk else condition,
         "unchecked_count": identity_checks.count_unchecked(),
+        "unstored": uploading.backlog() if settings.HAS_BUCKET else None,
         "queued_for_disk": queued_for_disk,
         # Unlike the report's count, it includes frozen sessions.
         "queue_length": len(waiting_for),

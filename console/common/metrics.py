@@ -20,6 +20,7 @@ from sessions.core import access
 from sessions.core.errors import Refusal, Unauthenticated
 from sessions.models import Artifact, Installation, Node, Session, Tenant
 from sessions.people import tokens
+from sessions.stored import uploading
 
 TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -113,9 +114,20 @@ def _nodes() -> Iterator[Metric]:
     yield _gauge("nodes_wanted", "How many nodes the running sessions and those would fill.", now.nodes)
 
 
+def _bucket() -> Iterator[Metric]:
+    if not settings.HAS_BUCKET:
+        return
+    waiting = uploading.backlog()
+    yield _gauge("store_backlog", "Sleeping sessions and checkpoints not yet in the bucket.", waiting.count)
+    yield _gauge(
+        "store_backlog_oldest_seconds", "The longest current wait.", waiting.oldest_wait.total_seconds()
+    )
+    yield _gauge("store_failing", "Sessions and checkpoints whose uploads keep failing.", waiting.failing)
+
+
 class _InstallationCollector(Collector):
     def collect(self) -> Iterator[Metric]:
-        for part in (_sessions, _tenants, _host, _nodes):
+        for part in (_sessions, _tenants, _host, _nodes, _bucket):
             yield from part()
 
 

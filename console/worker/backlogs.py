@@ -10,6 +10,9 @@ KINDS = {
     "free_storage": "garbage",
     "measure_shared_blocks": "checkpoints",
     "pack_snapshots": "snapshots",
+    "store_states": "unstored",
+    "free_node_disks": "cached",
+    "erase_states": "states",
 }
 
 

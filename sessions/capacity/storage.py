@@ -105,10 +105,6 @@ def measure_changing() -> None:
         answering.ask_each(given, lambda name: node_named(name).call(SetStorageQuotas(given[name]), seconds))
 
 
-def node_quotas(tenants: Sequence[Tenant]) -> list[StorageQuota]:
-    return next(iter(_node_quotas(tenants).values()), None) or _node_quotas(tenants, node.LOCAL)[node.LOCAL]
-
-
 def quota_for_launch(session: Session) -> StorageQuota:
     return _node_quotas([access.tenant_by_id(session.tenant_id)], session.node_id)[session.node_id][0]
 

@@ -37,6 +37,15 @@ _ROWS = {
     ],
     "checkpoints": ["checkpoint"],
     "snapshots": ["session WHERE to_pack"],
+    "unstored": [
+        "session WHERE store_at IS NOT NULL AND NOT (state = 'ended') AND store_at <= %(now)s",
+        "checkpoint WHERE store_at IS NOT NULL AND state = 'ready' AND store_at <= %(now)s",
+    ],
+    "cached": ["session WHERE cached_until IS NOT NULL", "checkpointcopy", "stalecopy"],
+    "states": [
+        "storedstate WHERE check_at <= %(now)s",
+        "storedstate WHERE key_id IS NULL AND check_at IS NULL",
+    ],
 }
 _CONDITIONS = {
     kind: " OR ".join(f"EXISTS (SELECT 1 FROM sandboxes_{rows})" for rows in any_of)

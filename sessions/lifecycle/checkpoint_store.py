@@ -3,6 +3,7 @@
 A row is committed before the node is asked, and outlasts the bytes. So any process may be killed in between.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -14,16 +15,20 @@ from django.utils import timezone
 
 from runtimes.base.pinning import try_lock_for_erasing
 from runtimes.protocol.checkpoints import EraseCheckpoint, NotTaken, TakeCheckpoint, Taken
+from runtimes.protocol.client import NodeClient
 from sessions.core import audit, idempotency, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Refusal, SnapshotFailed
-from sessions.models import Checkpoint, Session
+from sessions.models import Checkpoint, CheckpointCopy, Node, Session
 from sessions.nodes.node import node_named
+from sessions.stored import fetching, states, uploading
 
 Kind, State = Checkpoint.Kind, Checkpoint.State
 
 NODE_SECONDS = 600
-NO_ANSWER = ("node_unavailable", "node_slow")
+NO_ANSWER = (*fetching.NO_NODE, "node_slow")
+# Most forks start all their copies on the same node, and erase their checkpoint before then.
+FORK_STORED_AFTER = timedelta(seconds=10)
 # By then an unlisted checkpoint has its copies or its template, or never will.
 CLAIMED_WITHIN = timedelta(seconds=NODE_SECONDS + 300)
 
@@ -41,6 +46,18 @@ def begin(session: Session, *, actor: Actor, kind: str, name: str, memory: bool)
 
 def ask_node(checkpoint: Checkpoint) -> Taken:
     """Safe to repeat. Call it outside any transaction."""
+    session = checkpoint.session
+
+    def take(client: NodeClient) -> Taken:
+        if session.node_id != checkpoint.node_id:
+            Checkpoint.objects.filter(pk=checkpoint.pk, state=State.TAKING).update(node=session.node_id)
+            checkpoint.node_id = session.node_id
+        return ask_own_node(checkpoint)
+
+    return fetching.read(session, take, whole=True)
+
+
+def ask_own_node(checkpoint: Checkpoint) -> Taken:
     request = TakeCheckpoint(checkpoint.session_id, checkpoint.id, checkpoint.memory)
     taken = node_named(checkpoint.node_id).call(request, NODE_SECONDS)
     if isinstance(taken, NotTaken) and not checkpoint.memory:
@@ -70,6 +87,8 @@ def record_taken(checkpoint: Checkpoint, taken: Taken, *, actor: Actor) -> None:
         image_digest=taken.origin.get("image", checkpoint.image_digest),
         runtime_build=taken.origin.get("build", checkpoint.runtime_build),
         runtime=runtime,
+        node=checkpoint.node_id,
+        store_at=timezone.now() + FORK_STORED_AFTER * (checkpoint.kind == Kind.FORK),
     )
     if not rows.exists():
         raise Conflict("checkpoint_failed", "The checkpoint was given up before it was complete. Try again.")
@@ -77,11 +96,12 @@ def record_taken(checkpoint: Checkpoint, taken: Taken, *, actor: Actor) -> None:
     if won:
         detail = {"memory": taken.memory, "purpose": checkpoint.kind, "paused_ms": taken.paused_ms}
         _record("checkpoint_created", checkpoint, actor, **detail)
+        uploading.start_after_commit(checkpoint.node_id)
 
 
-def complete(checkpoint: Checkpoint, *, actor: Actor) -> None:
+def complete(checkpoint: Checkpoint, *, actor: Actor, ask: Callable[[Checkpoint], Taken] = ask_node) -> None:
     try:
-        taken = ask_node(checkpoint)
+        taken = ask(checkpoint)
     except Refusal as refusal:
         # With no answer, the node may have taken it all the same.
         if refusal.code not in NO_ANSWER:
@@ -145,7 +165,20 @@ def erase_unneeded(among: QuerySet[Checkpoint]) -> None:
                 unneeded.filter(tenant__in=tenants).update(state=State.ERASING)
     for checkpoint in among.filter(state=State.ERASING):
         with suppress(Refusal):
-            node_named(checkpoint.node_id).call(EraseCheckpoint(checkpoint.id), NODE_SECONDS)
-            Checkpoint.objects.filter(pk=checkpoint.pk).update(
-                state=State.ERASED, charged_bytes=0, env={}, programs=[]
-            )
+            # With a bucket its node may never return, and is told later like any other that has a copy.
+            if not settings.HAS_BUCKET:
+                node_named(checkpoint.node_id).call(EraseCheckpoint(checkpoint.id), NODE_SECONDS)
+            _record_erased(checkpoint)
+
+
+@transaction.atomic
+def _record_erased(checkpoint: Checkpoint) -> None:
+    locks.hold(locks.session(checkpoint.session_id))
+    row = Checkpoint.objects.filter(pk=checkpoint.pk, state=State.ERASING)
+    if not (found := row.first()):
+        return
+    row.update(state=State.ERASED, charged_bytes=0, env={}, programs=[], stored=None)
+    if settings.HAS_BUCKET and found.on_node and found.node_id != Node.GONE:
+        CheckpointCopy.objects.get_or_create(checkpoint=found, node_id=found.node_id)
+    found.cached_copies.update(cached_until=None)
+    states.release(found.stored_id)

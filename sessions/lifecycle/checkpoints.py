@@ -15,6 +15,7 @@ from sessions.core.idempotency import Once, without_key
 from sessions.lifecycle import checkpoint_store, operations, seeds
 from sessions.lifecycle.transitions import reload, settle
 from sessions.models import Checkpoint, RuntimeClass, Session
+from sessions.stored import fetching
 
 Kind = Checkpoint.Kind
 
@@ -99,6 +100,9 @@ def take_checkpoint(
         return checkpoint_store.begin(session, actor=actor, kind=kind, name=name, memory=memory)
 
     settle(session, operations.WAKE_SECONDS)
+    if not (session.on_node or session.is_deleted):
+        # First, or the row would be taken for an interrupted one during a long fetch.
+        fetching.node_with(session, whole=True)
     checkpoint, _ = (once or without_key(actor)).make(Checkpoint, begin)
     if checkpoint.state == Checkpoint.State.TAKING:
         checkpoint_store.complete(checkpoint, actor=actor)

@@ -237,7 +237,7 @@ def pause_due(node: str) -> None:
 
 def samples(session: Session) -> list[tuple[float, float, int]]:
     """Since it last woke: times, each with the cores in use since the one before, and the memory."""
-    taken = node_of(session).call(GetSamples(session.id))
+    taken = [] if session.in_bucket else node_of(session).call(GetSamples(session.id))
     return [
         (at, max(0.0, used - used_before) / max(at - before, 1e-3), memory)
         for (before, used_before, _), (at, used, memory) in pairwise(taken[:1] + taken)

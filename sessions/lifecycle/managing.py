@@ -238,7 +238,7 @@ def hold_session(session: Session, seconds: int, *, actor: Actor) -> Session:
         operations.while_awake(
             session, lambda: node_of(session).call(HoldAwake(session.id, until.timestamp())), actor=actor
         )
-    else:
+    elif not session.in_bucket:
         with suppress(node.NotRunning):
             node_of(session).call(HoldAwake(session.id, until=0))
     with transaction.atomic():

@@ -7,9 +7,9 @@ from msgspec import Struct, convert, field
 from runtimes.protocol.lifecycle import Destroy, Launch, Order, Stop, Suspend
 from runtimes.protocol.records import Cause
 from sessions.capacity import storage
-from sessions.core import sql
 from sessions.lifecycle import seeds
-from sessions.models import Session, Tenant
+from sessions.models import Session
+from sessions.stored import spending
 
 
 class Arguments(Struct, omit_defaults=True):
@@ -27,6 +27,8 @@ class StoredOrder(Struct):
     arguments: Arguments = field(default_factory=Arguments)
     # The credentials that it has lost since its last resume.
     revoked: list[str] = []
+    # If it has spent a state in the bucket: whether the node had that already.
+    spent: Literal["", "cached", "fetched"] = ""
 
 
 def order_of(session: Session) -> StoredOrder:
@@ -38,10 +40,9 @@ def request_for(session: Session) -> Order:
     given = order.arguments
     if order.kind == "launch":
         hold_until = session.hold_until.timestamp() if session.hold_until else 0
-        (quota,) = storage.node_quotas([sql.get(Tenant, session.tenant_id)])
-        return Launch(
-            *numbers, session.spec, hold_until, given.without_memory, quota, seed=seeds.order_for(session)
-        )
+        quota = storage.quota_for_launch(session)
+        seed, files = seeds.order_for(session), spending.files_generation(session)
+        return Launch(*numbers, session.spec, hold_until, given.without_memory, quota, seed, files)
     if order.kind == "suspend":
         return Suspend(*numbers, given.memory, given.force, given.if_quiet_seconds, given.detail)
     return Stop(*numbers) if order.kind == "stop" else Destroy(*numbers)

@@ -102,7 +102,7 @@ def _machine_is_awaited() -> bool:
     )
 
 
-def evict_excess(name: str = node.LOCAL) -> None:
+def evict_excess(name: str) -> None:
     """Before a launch, which then never shares its capacity with a spare. Raises if one cannot be erased."""
     while kept := _all(name):
         if (

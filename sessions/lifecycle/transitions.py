@@ -6,31 +6,32 @@ Any process can repeat the second and third steps, so it does not matter which o
 import logging
 import threading
 import time
-import uuid
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from django.db import connection, transaction
+from django.conf import settings
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec import to_builtins
 
 from runtimes.protocol.lifecycle import Launch, Status
-from runtimes.protocol.records import Meter, Outcome
+from runtimes.protocol.records import Cause, Meter, Outcome
 from sessions.capacity import metering, storage
 from sessions.content import inputs
-from sessions.core import audit, hooks, locks, slots
+from sessions.core import audit, background, hooks, locks, slots
 from sessions.core.actors import SYSTEM, Actor
-from sessions.core.errors import Conflict, Unavailable
+from sessions.core.errors import Conflict, Refusal, Unavailable
 from sessions.core.fields import assign
 from sessions.egress import leases
 from sessions.lifecycle import checkpoint_store, memory_loss, seeds, spares
-from sessions.lifecycle.orders import StoredOrder, order_of, request_for
+from sessions.lifecycle.orders import Arguments, StoredOrder, order_of, request_for
 from sessions.models import Command, Session, Terminal
 from sessions.nodes import node
 from sessions.nodes.node import node_of
+from sessions.stored import fetching, images, order_data, spending, uploading
 
 State = Session.State
 
@@ -42,12 +43,11 @@ POLL_TIMEOUT_SECONDS = 0.05
 FOLLOW_SECONDS = 120
 
 log = logging.getLogger(__name__)
-_followed: set[tuple[uuid.UUID, int]] = set()
 
 
 def _unchanged(session: Session) -> QuerySet[Session]:
     here = {"state": session.state, "generation": session.generation, "operation": session.operation}
-    return Session.objects.filter(pk=session.pk, **here)
+    return Session.objects.filter(pk=session.pk, node=session.node_id, **here)
 
 
 def move(
@@ -94,9 +94,13 @@ def move(
 def give_order(
     session: Session, to: str, event: str, *, actor: Actor, order: StoredOrder, **changes: Any
 ) -> bool:
-    return move(
-        session, to, event, actor=actor, order=to_builtins(order), operation=session.operation + 1, **changes
-    )
+    changes |= {"order": to_builtins(order), "operation": session.operation + 1}
+    if not settings.HAS_BUCKET and not session.stored_id:
+        return move(session, to, event, actor=actor, **changes)
+    with transaction.atomic():
+        locks.hold(locks.session(session.pk))
+        spent = spending.changes_for_order(session, changes["order"], changes.get("node_id", session.node_id))
+        return move(session, to, event, actor=actor, **changes | spent)
 
 
 def order_end(session: Session, *, actor: Actor, reason: str) -> None:
@@ -135,25 +139,17 @@ def settle(session: Session, wait_seconds: float, *, queue_seconds: float = 0) -
         follow(session)
 
 
-def follow(session: Session) -> threading.Thread | None:
+def follow(session: Session) -> threading.Thread:
     """See its transition through in the background, so that its outcome need not wait for the next beat."""
-    key = (session.pk, session.operation)
 
     def drive() -> None:
         try:
-            if found := Session.objects.select_related("tenant", "owner").filter(pk=key[0]).first():
+            if found := Session.objects.select_related("tenant", "owner").filter(pk=session.pk).first():
                 _drive_transition(found, time.monotonic() + FOLLOW_SECONDS)
         except Exception as error:
-            log.warning("Session %s is left to the reconciler: %s", key[0], error)
-        finally:
-            _followed.discard(key)
-            connection.close()
+            log.warning("Session %s is left to the reconciler: %s", session.pk, error)
 
-    if key in _followed:
-        return None
-    _followed.add(key)
-    (thread := threading.Thread(target=drive, daemon=True)).start()
-    return thread
+    return background.start(("follow", session.pk, session.operation), drive)
 
 
 def _drive_transition(session: Session, deadline: float) -> None:
@@ -166,21 +162,60 @@ def _drive_transition(session: Session, deadline: float) -> None:
 
 
 def _deliver(session: Session, timeout: float) -> bool:
+    """False if it is worth a pause before the next try."""
+    if not order_data.is_lacking(session):
+        return _give(session, timeout)
+    give = partial(_give, timeout=FOLLOW_SECONDS)
+    return order_data.supply(
+        session, timeout, then=give, on_failure=_give_up_order, deadline=TRANSITION_DEADLINE
+    )
+
+
+@transaction.atomic
+def _give_up_order(session: Session, refusal: Refusal) -> None:
+    locks.hold(locks.session(session.pk))
+    if not _unchanged(session).exists():
+        return
+    reload(session)
+    to, changes = order_data.state_after(session, refusal)
+    if to == State.SUSPENDING:
+        order = StoredOrder("suspend", Arguments(force=True))
+        give_order(session, to, "session_suspending", actor=SYSTEM, order=order, **changes)
+    elif to:
+        move(session, to, f"session_{to}", actor=SYSTEM, charged=False, **changes)
+
+
+def _give(session: Session, timeout: float) -> bool:
     request = request_for(session)
     try:
         if isinstance(request, Launch):
             fail = partial(order_end, actor=SYSTEM, reason="input_failed")
             if session.generation == 1 and not inputs.delivered(session, on_failure=fail):
                 return False
-            spares.evict_excess()
+            if not images.delivered(session, min(timeout, order_data.POLL_SECONDS)):
+                return False
+            spares.evict_excess(session.node_id)
             leases.issue(session)
         outcome = node_of(session).call(request, timeout)
     except (Unavailable, Conflict) as refusal:
-        if refusal.code == "stale_order":
-            _skip_past_node(session)
+        _handle_refusal(session, refusal)
         return False
     _record(session, outcome)
     return True
+
+
+def _handle_refusal(session: Session, refusal: Refusal) -> None:
+    order = order_of(session)
+    if refusal.code == "stale_order":
+        _skip_past_node(session)
+    elif refusal.code == "not_on_node" and order.spent:
+        # A copy that has just been fetched would be refused again.
+        if spending.unspend(session) and order.spent == "fetched":
+            _give_up_order(session, refusal)
+    elif refusal.code in ("not_on_node", "image_unavailable"):
+        _give_up_order(session, refusal)
+    elif refusal.code in fetching.NO_NODE and order.kind == "destroy" and session.in_bucket:
+        _record(session, Outcome(phase="ended", snapshot=False, stopped=Cause()))
 
 
 def _skip_past_node(session: Session) -> None:
@@ -267,6 +302,7 @@ def _record_running(session: Session, outcome: Outcome) -> bool:
         "kept": "",
         "snapshot_error": "",
         "awake_since": now,
+        "store_at": spending.first_store_at(session, was_in_bucket=bool(order_of(session).spent)),
         "image_digest": origin["image"],
         "runtime_build": origin["build"],
     }
@@ -305,6 +341,8 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
         "files_only",
     ):
         reason = session.reason
+    if (session.state, session.reason) == (State.SUSPENDING, "start_failed"):
+        reason, detail = session.reason, session.reason_detail
     kept = Session.Kept.SNAPSHOT if outcome.snapshot else Session.Kept.FILES
     event_detail: dict[str, Any] = {"kept": kept, **({"detail": detail} if detail else {})}
     event_detail |= memory_loss.at_stop(session, outcome)
@@ -326,10 +364,12 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
             awake_since=None,
             charged=False,
             measured=False,
+            store_at=timezone.now(),
         )
         if moved and outcome.seed_error:
             seeds.record_unapplied(session, outcome.seed_error)
     if moved:
+        uploading.start(session.node_id)
         storage.measure([session])
 
 
@@ -344,6 +384,7 @@ def _record_end(session: Session, outcome: Outcome) -> None:
         "measured": True,
         **dict.fromkeys(("volume_bytes", "snapshot_bytes", "output_bytes", "repeated_bytes"), 0),
         "seed": None,
+        "store_error": "",
     }
     with transaction.atomic():
         locks.hold(locks.tenant(session.tenant_id, shared=True), locks.session(session.pk))
@@ -353,4 +394,5 @@ def _record_end(session: Session, outcome: Outcome) -> None:
             )
             session.grants.all().delete()
             checkpoint_store.delete_all_of(session)
+            spending.forget(session)
             session.terminals.filter(state=Terminal.State.RUNNING).update(state=Terminal.State.LOST)

@@ -21,5 +21,7 @@ def write_off(node: Node) -> None:
     node.stranded_copies.all().delete()
     node.checkpoints.filter(kind=Checkpoint.Kind.BEFORE_RECOVERY, state=Checkpoint.State.TAKING).delete()
     node.checkpoints.update(node=gone, on_node=False)
-    node.sessions.filter(in_bucket=True).update(on_node=False)
+    node.sessions.filter(in_bucket=True).update(on_node=False, cached_until=None)
     node.sessions.update(node=gone)
+    node.stale_copies.all().delete()
+    node.checkpoint_copies.all().delete()

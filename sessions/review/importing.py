@@ -15,7 +15,7 @@ from django.db.models import Count, F, Q, QuerySet, Sum
 from django.utils import timezone
 
 from runtimes.base import disk_space
-from runtimes.protocol.client import Call
+from runtimes.protocol.client import Call, NodeClient
 from runtimes.protocol.files import CopySummary, DropCopies, FileHeader, ReadCopy, Skipped
 from sessions import admission
 from sessions.capacity import storage
@@ -26,7 +26,6 @@ from sessions.core.errors import Conflict, Refusal, Unavailable
 from sessions.formats.inspection import documents, findings
 from sessions.models import Artifact, Job, Publication, Session, Tenant, Transfer
 from sessions.nodes import node
-from sessions.nodes.node import node_of
 from sessions.review import publications
 
 State = Publication.State
@@ -126,9 +125,13 @@ def drop_finished_copies() -> None:
         _drop_copy(publication, timeout=1)
 
 
+def _node_with_copy(publication: Publication) -> NodeClient:
+    return node.node_named(publication.node_id or publication.session.node_id)
+
+
 def _drop_copy(publication: Publication, *, timeout: float) -> None:
     with suppress(Refusal):
-        node_of(publication.session).call(DropCopies(publication.session_id, [publication.id]), timeout)
+        _node_with_copy(publication).call(DropCopies(publication.session_id, [publication.id]), timeout)
         Publication.objects.filter(pk=publication.pk).update(copy_bytes=None)
 
 
@@ -143,7 +146,10 @@ def _import(publication: Publication) -> None:
     summary = publications.copy_output(publication, timeout=COPY_SECONDS)
     # The transfer has no charge of its own: that of the copy covers these bytes.
     with transfers.storing(session.tenant) as transfer:
-        with node_of(session).open(ReadCopy(session.id, publication.id))[1] as call, node.refusals():
+        with (
+            _node_with_copy(publication).open(ReadCopy(session.id, publication.id))[1] as call,
+            node.refusals(),
+        ):
             for batch in _batches(call):
                 unchanged = _stage(session, _store(publication, batch, transfer, scanner), transfer)
                 summary.skipped += unchanged[: max(0, MAX_SKIPPED_LISTED - len(summary.skipped))]

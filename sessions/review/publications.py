@@ -20,7 +20,8 @@ from sessions.core.errors import Conflict, Invalid, Refusal, TooMany
 from sessions.core.idempotency import Once, without_key
 from sessions.lifecycle import operations, seeds
 from sessions.models import Artifact, Publication, Session
-from sessions.nodes.node import node_of
+from sessions.nodes.node import node_named
+from sessions.stored import fetching
 
 State = Publication.State
 
@@ -124,9 +125,16 @@ def copy_output(publication: Publication, *, timeout: float) -> CopySummary:
     """Whatever wakes or suspends the session meanwhile: the node takes it between two orders."""
     session, budget = publication.session, Budget(settings.MAX_PUBLISHED_FILES, settings.MAX_PUBLISHED_BYTES)
     request = CopyOutput(session.id, publication.id, publication.paths, budget)
-    summary = node_of(session).call(request, timeout)
-    taken = {"copy_bytes": summary.size, "generation": summary.generation or publication.generation}
     row = Publication.objects.filter(pk=publication.pk)
+    if publication.node_id:
+        summary = node_named(publication.node_id).call(request, timeout)
+    else:
+        summary = fetching.read(
+            session, lambda client: client.call(request, timeout), whole=True, timeout=timeout
+        )
+        publication.node_id = session.node_id
+        row.filter(node=None).update(node=session.node_id)
+    taken = {"copy_bytes": summary.size, "generation": summary.generation or publication.generation}
     if not row.filter(state=State.IMPORTING).update(**taken):
         # The worker was quicker. If it had dropped its copy already, this call has made another.
         row.filter(copy_bytes=None).update(copy_bytes=0)

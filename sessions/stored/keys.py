@@ -14,7 +14,7 @@ KEY_BYTES = 32
 
 
 def is_enabled() -> bool:
-    return "bucket" in settings.STORAGES["blobs"]["OPTIONS"]
+    return settings.HAS_BUCKET
 
 
 def bucket() -> Bucket:

@@ -38,6 +38,10 @@ def begin(tenant_id: int | None, node: str, subject: UUID | None, base: UUID | N
     return state
 
 
+def lock_of(state: StoredState, *, shared: bool) -> locks.Lock:
+    return locks.stored(state.key.tenant_id if state.key else None, shared=shared)
+
+
 def _uploading(state: StoredState) -> QuerySet[StoredState]:
     return StoredState.objects.filter(pk=state.pk, state=State.UPLOADING)
 
@@ -84,6 +88,7 @@ def commit(state: StoredState, stored: Stored, **facts: object) -> bool:
 @transaction.atomic
 def abandon(state: StoredState) -> None:
     """Its objects are garbage, and so are any that its node has yet to write."""
+    locks.hold(lock_of(state, shared=True))
     now = timezone.now()
     if _uploading(state).update(state=State.ERASING, changed_at=now, check_at=now):
         drop_needs(state)

@@ -1,11 +1,12 @@
 """The files that differ between a checkpoint and its session."""
 
+from runtimes.protocol.client import NodeClient
 from runtimes.protocol.comparisons import SEARCH_SECONDS, WAIT_SECONDS, CompareCheckpoint, Comparison
 from sessions.core.access import Can, session_for
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict
 from sessions.models import Checkpoint, Session
-from sessions.nodes.node import node_of
+from sessions.stored import checkpoint_copies, fetching
 
 # Beside the node's own limits, the session may be in the middle of a suspension.
 TIMEOUT_SECONDS = WAIT_SECONDS + 2 * SEARCH_SECONDS + 60
@@ -24,4 +25,9 @@ def list_changes(checkpoint: Checkpoint, *, actor: Actor) -> Comparison:
             f"Stockade cannot read the volumes of {session.driver.title} sessions to compare them.",
         )
     request = CompareCheckpoint(session.id, checkpoint.id, session.tenant_id)
-    return node_of(session).call(request, TIMEOUT_SECONDS)
+
+    def compare(client: NodeClient) -> Comparison:
+        checkpoint_copies.bring(checkpoint, session.node_id, fetching.FETCH_SECONDS)
+        return client.call(request, TIMEOUT_SECONDS)
+
+    return fetching.read(session, compare, whole=True)

@@ -41,6 +41,7 @@ from sessions.lifecycle import operations
 from sessions.models import Command, Session
 from sessions.nodes import node
 from sessions.nodes.node import node_of
+from sessions.stored import fetching
 from sessions.work import programs, waits, waking
 from sessions.work.command_requests import Request, checked_input
 
@@ -148,7 +149,7 @@ def run_request(
             preview_bytes=PREVIEW_BYTES,
             until_stalled=bool(waiter),
         )
-        return waits.call(session, start, wait_seconds)
+        return waits.call(node_of(session), start, wait_seconds)
 
     found = programs.start(row, ask_node, actor=actor, once=once, queue_seconds=wait_seconds)
     return _wait_on(_view(row, found), waiter, deadline)
@@ -196,17 +197,21 @@ def _node_views(
     preview_bytes: int,
     until_stalled: bool = False,
 ) -> dict[UUID, CommandView]:
-    ids = [command.id for command in commands]
+    if not (ids := [command.id for command in commands]):
+        return {}
     try:
         request = ViewCommands(session.id, ids, wait_seconds, preview_bytes, until_stalled)
-        return waits.call(session, request, wait_seconds)
+        return fetching.read(session, lambda client: waits.call(client, request, wait_seconds))
     except node.NotRunning:
         return {}
 
 
 def _view(command: Command, found: CommandView | None) -> View:
     if found is None:
-        if command.state in Command.UNFINISHED and timezone.now() - command.created_at > DELIVERY_TIME:
+        is_overdue = (
+            command.state in Command.UNFINISHED and timezone.now() - command.created_at > DELIVERY_TIME
+        )
+        if is_overdue and fetching.is_known_to_node(command.session):
             record_outcome(command, CommandOutcome(command.id, "lost", reason="not_started"))
         return View(command, "", "", truncated=bool(command.stdout_bytes or command.stderr_bytes))
     record_outcome(command, outcome := found.outcome)
@@ -282,6 +287,7 @@ def cancel_command(command: Command, *, actor: Actor, wait_seconds: float = oper
 
 
 def send_cancel(command: Command) -> None:
+    """A state in the bucket need not have it: the row does, and the reconciler repeats it after a wake."""
     node_of(command.session).call(CancelCommand(command.session_id, command.id))
 
 
@@ -289,8 +295,9 @@ def read_output(command: Command, stream: OutputName, offset: int, *, actor: Act
     """The exact bytes from an offset, up to a gap or the end. Also returns how many were written in all."""
     session = command.session
     access.require_raw_exports(session)
+    request = ReadOutput(session.id, command.id, stream, offset)
     try:
-        total, call = node_of(session).open(ReadOutput(session.id, command.id, stream, offset))
+        total, call = fetching.read(session, lambda client: client.open(request))
     except node.NotRunning:
         raise OutOfRange("output_dropped", "The output was erased with the session.") from None
     if not offset:
@@ -304,7 +311,7 @@ def follow_output(
     """The output from these offsets on, as it comes. None if the node does not have the command."""
     request = FollowOutput(command.session_id, command.id, offsets, report_stalls)
     try:
-        call = node_of(command.session).open(request)[1]
+        call = fetching.read(command.session, lambda client: client.open(request))[1]
     except (node.NotRunning, OutOfRange):
         return None
     # If the client goes before its response begins, nothing else would end the call.
@@ -316,6 +323,6 @@ def follow_output(
 def pending_notices(session: Session) -> list[Notice]:
     """What the next command will be told. It wakes nothing."""
     try:
-        return node_of(session).call(GetNotices(session.id))
+        return fetching.read(session, lambda client: client.call(GetNotices(session.id)))
     except node.NotRunning:
         return []

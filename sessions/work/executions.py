@@ -19,7 +19,7 @@ from sessions.formats.results import Error, Rendered, Renderer, Result
 from sessions.lifecycle import operations
 from sessions.models import Command, Session, Tenant
 from sessions.nodes import node
-from sessions.nodes.node import node_of
+from sessions.stored import fetching
 from sessions.work import command_requests, commands, kernels, programs, waking
 
 MAX_CODE_BYTES = command_requests.MAX_STDIN_BYTES
@@ -135,9 +135,9 @@ def _view(view: commands.View) -> View:
 
 
 def _rendered(command: Command) -> Rendered:
-    session, client = command.session, node_of(command.session)
+    session, request = command.session, ReadResults(command.session_id, command.id, results.MAX_RECORDS_BYTES)
     try:
-        found = client.call(ReadResults(session.id, command.id, results.MAX_RECORDS_BYTES))
+        client, found = fetching.read(session, lambda client: (client, client.call(request)))
     except (node.NotRunning, OutOfRange):
         return Rendered(incomplete=True)
     if found.rendered:
@@ -146,7 +146,7 @@ def _rendered(command: Command) -> Rendered:
         except msgspec.DecodeError:
             # A full disk or a power cut left it short. The records are still there.
             client.call(KeepRendered(session.id, command.id, found.total, b""))
-            found = client.call(ReadResults(session.id, command.id, results.MAX_RECORDS_BYTES))
+            found = client.call(request)
     renderer = renderer_for(session)
     renderer.feed(found.records)
     rendered = renderer.finish()

@@ -19,6 +19,7 @@ from sessions.core.errors import Conflict, NotFound, Unavailable
 from sessions.lifecycle import operations
 from sessions.models import Command, Session
 from sessions.nodes.node import node_of
+from sessions.stored import fetching
 from sessions.work import command_requests, commands, terminals
 
 
@@ -33,7 +34,7 @@ class Process:
 
 def running(session: Session) -> list[Process]:
     """Those started with an `about`. It wakes nothing."""
-    found, processes = node_of(session).call(ListProcesses(session.id)), []
+    found, processes = fetching.read(session, lambda client: client.call(ListProcesses(session.id))), []
     for command in session.commands.filter(pk__in=found).order_by("created_at"):
         view = found[command.id]
         offsets: dict[OutputName, int] = {

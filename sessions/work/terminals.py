@@ -29,6 +29,7 @@ from sessions.lifecycle import operations
 from sessions.models import Session, Terminal
 from sessions.nodes import node
 from sessions.nodes.node import node_of
+from sessions.stored import fetching
 from sessions.work import programs
 from sessions.work.commands import DELIVERY_TIME
 
@@ -83,11 +84,11 @@ def refresh_terminals(session: Session, terminals: list[Terminal]) -> list[Termi
     """Bring them up to date with the node, if it is there. It wakes nothing."""
     running = [terminal for terminal in terminals if terminal.state == Terminal.State.RUNNING]
     with suppress(Unavailable, node.NotRunning):
-        found = node_of(session).call(ListTerminals(session.id)) if running else {}
+        found = node_of(session).call(ListTerminals(session.id)) if running and session.on_node else {}
         for terminal in running:
             if terminal.id in found:
                 record_outcome(terminal, found[terminal.id])
-            elif timezone.now() - terminal.created_at > DELIVERY_TIME:
+            elif timezone.now() - terminal.created_at > DELIVERY_TIME and fetching.is_known_to_node(session):
                 record_outcome(terminal, TerminalOutcome(terminal.id, "lost"))
     return terminals
 
@@ -108,8 +109,9 @@ def close_terminal(terminal: Terminal, *, actor: Actor) -> Terminal:
     """Hang up on its programs. Its last screen and its recording stay."""
     if terminal.state == Terminal.State.RUNNING:
         audit.record("terminal_closing", terminal.session, actor=actor, terminal=str(terminal.id))
+        request = CloseTerminal(terminal.session_id, terminal.id)
         with suppress(node.NotRunning):
-            node_of(terminal.session).call(CloseTerminal(terminal.session_id, terminal.id))
+            fetching.change(terminal.session, lambda client: client.call(request))
     return refresh_terminals(terminal.session, [terminal])[0]
 
 
@@ -127,18 +129,21 @@ def type_text(terminal: Terminal, text: str, *, actor: Actor) -> None:
 def read_screen(terminal: Terminal) -> Screen:
     """It wakes nothing."""
     operations.require_not_ended(terminal.session)
-    return node_of(terminal.session).call(ReadScreen(terminal.session_id, terminal.id))
+    request = ReadScreen(terminal.session_id, terminal.id)
+    return fetching.read(terminal.session, lambda client: client.call(request))
 
 
 def read_recording(terminal: Terminal) -> Download:
     operations.require_not_ended(terminal.session)
-    return node_of(terminal.session).open(ReadRecording(terminal.session_id, terminal.id))[1]
+    request = ReadRecording(terminal.session_id, terminal.id)
+    return fetching.read(terminal.session, lambda client: client.open(request))[1]
 
 
 def watch_terminal(terminal: Terminal, *, actor: Actor) -> Call[FromViewer, ToViewer]:
     """Join as a viewer. It wakes nothing."""
     operations.require_not_ended(terminal.session)
-    call = node_of(terminal.session).open(ViewTerminal(terminal.session_id, terminal.id))[1]
+    request = ViewTerminal(terminal.session_id, terminal.id)
+    call = fetching.read(terminal.session, lambda client: client.open(request))[1]
     audit.record("terminal_viewed", terminal.session, actor=actor, terminal=str(terminal.id))
     operations.expect_wake(terminal.session, actor=actor)
     return call

@@ -4,21 +4,20 @@ import time
 
 from msgspec import structs
 
-from runtimes.protocol.client import DEFAULT_SECONDS
+from runtimes.protocol.client import DEFAULT_SECONDS, NodeClient
 from runtimes.protocol.commands import StartCommand
 from runtimes.protocol.messages import Reply, Request
 from sessions.core import slots
 from sessions.core.errors import Conflict, Unavailable
-from sessions.models import Session
 from sessions.nodes import node
 
 # Few waits that are this short can end together, so they need no turn.
 SHORT_WAIT_SECONDS = 0.25
 
 
-def call(session: Session, request: Request[Reply], wait_seconds: float) -> Reply:
+def call(client: NodeClient, request: Request[Reply], wait_seconds: float) -> Reply:
     """The wait ends, here and in the node, if the client goes."""
-    client, timeout = node.node_of(session), wait_seconds + DEFAULT_SECONDS
+    timeout = wait_seconds + DEFAULT_SECONDS
     if not (wait_seconds and (slot := slots.current.get())):
         return client.call(request, timeout)
     slot.end_turn()
