@@ -93,6 +93,7 @@ class History:
 
 @pytest.fixture
 def history(db, monkeypatch):
+    monkeypatch.setattr(metering, "CUT_AT_ONCE", 1)
     return History(monkeypatch)
 
 
