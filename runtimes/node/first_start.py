@@ -3,12 +3,15 @@
 import asyncio
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import cast
 
 from runtimes.base.tools import Progress, SetupError
 from runtimes.images import sharing
 from runtimes.images.image_store import DEFAULT_NAME, ImageStore
 from runtimes.protocol import tls
 from runtimes.protocol.errors import NodeError
+from runtimes.protocol.node import OnlyFor
+from runtimes.protocol.reuse import KeepOpen
 from runtimes.protocol.shared import OfferDefault
 from runtimes.protocol.wire import Connection
 
@@ -31,6 +34,13 @@ def fetch_default_image(folder: Path, address: tls.Address, seconds: float, prog
         progress(f"Warning: the default image could not be fetched, so it is built. {error}")
 
 
+async def _receive_offer(connection: Connection) -> OfferDefault:
+    expected = cast(type[object], OnlyFor | KeepOpen | OfferDefault)
+    while not isinstance(message := await connection.receive(expected), OfferDefault):
+        pass
+    return message
+
+
 async def _await_offer(address: tls.Address, seconds: float) -> OfferDefault:
     offers = asyncio.Queue[OfferDefault]()
 
@@ -38,7 +48,7 @@ async def _await_offer(address: tls.Address, seconds: float) -> OfferDefault:
         connection = Connection(reader, writer)
         with suppress(ConnectionError, asyncio.CancelledError), closing(connection):
             try:
-                offer = await connection.receive(OfferDefault)
+                offer = await _receive_offer(connection)
             except NodeError:
                 await connection.send(_WAITING)
             else:

@@ -212,7 +212,7 @@ def _handle_refusal(session: Session, refusal: Refusal) -> None:
         # A copy that has just been fetched would be refused again.
         if spending.unspend(session) and order.spent == "fetched":
             _give_up_order(session, refusal)
-    elif refusal.code in ("not_on_node", "image_unavailable"):
+    elif refusal.code in ("not_on_node", "image_unavailable", "wrong_key"):
         _give_up_order(session, refusal)
     elif refusal.code in fetching.NO_NODE and order.kind == "destroy" and session.in_bucket:
         _record(session, Outcome(phase="ended", snapshot=False, stopped=Cause()))

@@ -32,7 +32,7 @@ from tests.scale.spread import make_keys
 from tests.servers import Server
 from tests.stack import free_port, shared_store
 
-pytestmark = pytest.mark.soak
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(900)]
 
 # It reads the CA once, as it starts.
 CLIENT = """
