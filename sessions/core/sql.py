@@ -27,13 +27,6 @@ def objects(model: type[Row], clauses: str, **parameters: Any) -> "RawQuerySet[R
     return model.objects.raw(*_bind(statement, parameters))  # type: ignore[attr-defined]
 
 
-def get(model: type[Row], key: object) -> Row:
-    """Like `model.objects.get(pk=key)`."""
-    for row in objects(model, "WHERE id = %(key)s", key=key):
-        return row
-    raise model.DoesNotExist  # type: ignore[attr-defined]
-
-
 def _bind(statement: str, parameters: dict[str, Any]) -> tuple[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in parameters.items():
