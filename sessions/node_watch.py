@@ -20,7 +20,7 @@ from sessions.core import audit, background
 from sessions.core.errors import Refusal
 from sessions.egress import leases
 from sessions.models import Node
-from sessions.nodes import liveness, pool
+from sessions.nodes import belonging, liveness, pool
 from sessions.nodes.node import forget_routes, identify, is_same, known_names, node_named, unidentified
 from sessions.stored import images
 
@@ -57,6 +57,7 @@ class _Watch:
             if time.monotonic() >= self.observe_at or info.run != self.issued_for[0]:
                 self.observe_at = time.monotonic() + OBSERVE_SECONDS
                 background.start(("observe", self.name), partial(images.observe, self.name))
+            belonging.bind(self.name, info)
             self.renew(info, revocation)
             return
         if node.lost_at is None and time.monotonic() - silent_since >= liveness.margin_seconds():
@@ -82,7 +83,9 @@ def _presence_of(node: Node) -> ProcessInfo | None:
             liveness.mark_returned(node)
             forget_routes()
         return info
-    if (info.name == node.name or not node.url) and liveness.may_be_replaced(node):
+    if belonging.is_foreign(info):
+        belonging.warn_once(node.name)
+    elif (info.name == node.name or not node.url) and liveness.may_be_replaced(node):
         liveness.replace_disk(node, info.disk_id)
         forget_routes()
     return None

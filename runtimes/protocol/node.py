@@ -20,10 +20,18 @@ class ProcessInfo(Struct):
     clock: float
     drivers: list[str]
     under_systemd: bool
+    # The identity of the one that its data folder belongs to. Empty until it has joined one.
+    installation: str
 
 
 class GetProcessInfo(Request[ProcessInfo]):
     pass
+
+
+class JoinInstallation(Request[None]):
+    """Only the first counts."""
+
+    identity: UUID
 
 
 class OnlyFor(Request[object]):

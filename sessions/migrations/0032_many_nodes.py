@@ -88,6 +88,11 @@ class Migration(migrations.Migration):
             field=models.UUIDField(null=True),
         ),
         migrations.AddField(
+            model_name="installation",
+            name="identity",
+            field=models.UUIDField(default=uuid.uuid4),
+        ),
+        migrations.AddField(
             model_name="node",
             name="answers",
             field=models.BooleanField(default=True),

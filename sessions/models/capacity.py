@@ -1,9 +1,13 @@
+import uuid
+
 from django.db import models
 
 
 class Installation(models.Model):
     """The one row of the operator's choices."""
 
+    # Its nodes remember it. A restore that has none of their disks makes a new one.
+    identity = models.UUIDField(default=uuid.uuid4)
     # These hold only what differs from the defaults.
     default_quota = models.JSONField(default=dict)
     capacity = models.JSONField(default=dict)

@@ -12,6 +12,7 @@ from sessions.core import access, audit, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, Unavailable
 from sessions.models import Node
+from sessions.nodes import belonging
 from sessions.nodes.node import all_nodes, identify, is_at_its_address, listed
 
 MAX_NODES = 200
@@ -66,6 +67,8 @@ def register(node: Node, info: ProcessInfo, *, actor: Actor) -> Node:
     if twin := listed().filter(Q(name=node.name) | Q(disk_id=info.disk_id)).first():
         same = "name" if twin.name == node.name else "data folder, or a copy of it"
         raise Conflict("node_exists", f"The node {twin} has been added already, and has the same {same}.")
+    if belonging.is_foreign(info):
+        raise Conflict("foreign_node", belonging.FOREIGN)
     if listed().count() >= MAX_NODES:
         raise Conflict("too_many_nodes", f"There may be at most {MAX_NODES} nodes. Remove one first.")
     node.disk_id = info.disk_id

@@ -5,14 +5,16 @@ import logging
 import os
 import signal
 
+from runtimes.base.durable import read_json, write_json
 from runtimes.node.calls.dispatch import Context, dispatch, handles
 from runtimes.node.leases import clock
 from runtimes.protocol.errors import node_unavailable
-from runtimes.protocol.node import Exit, GetProcessInfo, OnlyFor, ProcessInfo
+from runtimes.protocol.node import Exit, GetProcessInfo, JoinInstallation, OnlyFor, ProcessInfo
 from runtimes.protocol.reuse import KeepOpen
 
 # For the reply to leave first.
 EXIT_SECONDS = 0.1
+INSTALLATION_FILE = "installation.json"
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,14 @@ async def get_process_info(context: Context, request: GetProcessInfo) -> Process
         clock=clock(),
         drivers=list(node.runtimes),
         under_systemd=under_systemd,
+        installation=read_json(path) if (path := node.layout.node / INSTALLATION_FILE).exists() else "",
     )
+
+
+@handles(JoinInstallation)
+async def join_installation(context: Context, request: JoinInstallation) -> None:
+    if not (path := context.node.layout.node / INSTALLATION_FILE).exists():
+        write_json(path, request.identity.hex)
 
 
 @handles(OnlyFor)
