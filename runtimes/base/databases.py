@@ -1,5 +1,6 @@
-"""Copying an SQLite database that others may be writing to."""
+"""Copying an SQLite database that others may be writing to, and naming PostgreSQL's advisory locks."""
 
+import hashlib
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -9,6 +10,11 @@ from pathlib import Path
 from runtimes.base.durable import sync_path
 
 BUSY_SECONDS = 60
+SET_UP_LOCK = 0x53544B02
+
+
+def advisory_number(kind: str, key: str) -> int:
+    return int.from_bytes(hashlib.sha256(ascii((kind, key)).encode()).digest()[:8], signed=True)
 
 
 def _connect(path: Path, options: str) -> closing[sqlite3.Connection]:

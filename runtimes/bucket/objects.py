@@ -1,11 +1,12 @@
-"""A state's objects in the bucket. Every call blocks, and fails with a NodeError."""
+"""Objects, by their names below the bucket's prefix. Every call blocks, and fails with a NodeError."""
 
 import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any
+from types import SimpleNamespace
+from typing import IO, Any
 from uuid import UUID
 
 from runtimes.protocol.bucket import Bucket
@@ -13,6 +14,7 @@ from runtimes.protocol.errors import NodeError
 
 FOLDER, MANIFEST = "states/v1/", "manifest"
 CONNECTIONS = 64
+PART_BYTES = 16 * 1024 * 1024
 
 log = logging.getLogger(__name__)
 _making_client = threading.Lock()
@@ -67,18 +69,14 @@ def _calling(bucket: Bucket) -> Iterator[Any]:
         raise NodeError("storage_unavailable", detail) from None
 
 
-def _folder(bucket: Bucket, state: UUID) -> str:
-    return f"{bucket.prefix}{FOLDER}{state.hex}/"
-
-
-def put(bucket: Bucket, state: UUID, name: str, data: bytes) -> None:
+def write(bucket: Bucket, name: str, data: bytes) -> None:
     with _calling(bucket) as client:
-        client.put_object(Bucket=bucket.name, Key=_folder(bucket, state) + name, Body=data)
+        client.put_object(Bucket=bucket.name, Key=bucket.prefix + name, Body=data)
 
 
-def get(bucket: Bucket, state: UUID, name: str, length: int, offset: int = 0) -> bytes:
+def read(bucket: Bucket, name: str, length: int, offset: int = 0) -> bytes:
     """Less than `length` if the object ends first."""
-    key, span = _folder(bucket, state) + name, f"bytes={offset}-{offset + length - 1}"
+    key, span = bucket.prefix + name, f"bytes={offset}-{offset + length - 1}"
     with _calling(bucket) as client:
         body = client.get_object(Bucket=bucket.name, Key=key, Range=span)["Body"]
         with suppress(NodeError), _calling(bucket):
@@ -87,20 +85,56 @@ def get(bucket: Bucket, state: UUID, name: str, length: int, offset: int = 0) ->
         return client.get_object(Bucket=bucket.name, Key=key, Range=span)["Body"].read()
 
 
+def upload(bucket: Bucket, name: str, content: IO[bytes]) -> None:
+    """Of any size, a part at a time. It only reads `content`, and never seeks in it."""
+    with _calling(bucket) as client:
+        from boto3.s3.transfer import TransferConfig
+
+        parts = TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES, use_threads=False)
+        client.upload_fileobj(
+            SimpleNamespace(read=content.read), bucket.name, bucket.prefix + name, Config=parts
+        )
+
+
+def download(bucket: Bucket, name: str, file: IO[bytes]) -> None:
+    with _calling(bucket) as client:
+        client.download_fileobj(bucket.name, bucket.prefix + name, file)
+
+
+def listing(bucket: Bucket, start: str) -> Iterator[tuple[str, int]]:
+    """The name and size of each object whose name starts so."""
+    with _calling(bucket) as client:
+        paginator = client.get_paginator("list_objects_v2")
+        for page in paginator.paginate(Bucket=bucket.name, Prefix=bucket.prefix + start):
+            for each in page.get("Contents", []):
+                yield each["Key"].removeprefix(bucket.prefix), each["Size"]
+
+
+def delete(bucket: Bucket, name: str) -> None:
+    with _calling(bucket) as client:
+        client.delete_object(Bucket=bucket.name, Key=bucket.prefix + name)
+
+
+def folder_of(state: UUID) -> str:
+    return f"{FOLDER}{state.hex}/"
+
+
+def put(bucket: Bucket, state: UUID, name: str, data: bytes) -> None:
+    write(bucket, folder_of(state) + name, data)
+
+
+def get(bucket: Bucket, state: UUID, name: str, length: int, offset: int = 0) -> bytes:
+    return read(bucket, folder_of(state) + name, length, offset)
+
+
 def sizes(bucket: Bucket, state: UUID) -> dict[str, int]:
     """Of its objects, by name. The manifest is last, as it must be in a copy."""
-    folder = _folder(bucket, state)
-    with _calling(bucket) as client:
-        pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket.name, Prefix=folder)
-        found = {
-            each["Key"][len(folder) :]: each["Size"] for page in pages for each in page.get("Contents", [])
-        }
-    return dict(sorted(found.items(), key=lambda each: each[0] == MANIFEST))
+    found = [(name.removeprefix(folder_of(state)), size) for name, size in listing(bucket, folder_of(state))]
+    return dict(sorted(found, key=lambda each: each[0] == MANIFEST))
 
 
 def erase(bucket: Bucket, state: UUID) -> None:
     """Safe to repeat. The manifest goes first, so that what is left never passes for a whole state."""
     for name in reversed(sizes(bucket, state)):
         # One at a time: deleting many takes a checksum that some stores refuse.
-        with _calling(bucket) as client:
-            client.delete_object(Bucket=bucket.name, Key=_folder(bucket, state) + name)
+        delete(bucket, folder_of(state) + name)

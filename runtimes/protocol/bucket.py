@@ -4,6 +4,7 @@ An upload is given up when its caller hangs up, and each has a new target. A fet
 request waits for the same one.
 """
 
+from typing import Any
 from uuid import UUID
 
 from msgspec import Struct
@@ -21,6 +22,12 @@ class Bucket(Struct, frozen=True):
     # Without them, the node looks where boto3 always does.
     access_key: str | None = None
     secret_key: str | None = None
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any]) -> "Bucket":
+        """Those of the blobs' storage, which are boto3's."""
+        names = ("endpoint_url", "region_name", "aws_access_key_id", "aws_secret_access_key")
+        return cls(options["bucket"], options["prefix"], *(options[name] for name in names))
 
 
 class StateRef(Struct, frozen=True):

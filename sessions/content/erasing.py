@@ -16,7 +16,7 @@ from django.utils import timezone
 from runtimes.base.pinning import try_lock_for_erasing
 from sessions.content import blobs
 from sessions.core import locks
-from sessions.models import Artifact, Blob, Transfer, UploadedFile
+from sessions.models import Artifact, Blob, ErasureHold, Transfer, UploadedFile
 
 AT_ONCE = 128
 # No deletion starts later than this into a claim. The rest of the claim outlasts a bucket's timeouts and
@@ -78,6 +78,9 @@ def _erase_some(scope: QuerySet[Blob]) -> bool:
             return False
         locks.hold(*(locks.tenant(blob.tenant_id) for blob in candidates))
         claimed = list(erasable.filter(pk__in=[blob.pk for blob in candidates]))
+        # After that reading: a backup whose hold is not seen here finds these unreferenced.
+        if ErasureHold.objects.filter(until__gt=timezone.now()).exists():
+            return False
         claim = {"erasing_until": timezone.now() + CLAIMED_FOR}
         Blob.objects.filter(pk__in=[blob.pk for blob in claimed]).update(**claim)
     erased = []

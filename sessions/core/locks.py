@@ -17,7 +17,6 @@ With STOCKADE_STRICT_LOCKS, as in the tests, a breach of rule 3 raises, on SQLit
 """
 
 import enum
-import hashlib
 import logging
 import os
 from collections.abc import Iterator
@@ -32,6 +31,7 @@ from django.db.models import QuerySet
 from django.db.models.signals import post_save
 from django.dispatch import receiver
 
+from runtimes.base.databases import advisory_number
 from sessions.models import Node, Session, Tenant, User
 
 STRICT = bool(os.environ.get("STOCKADE_STRICT_LOCKS"))
@@ -67,8 +67,7 @@ class Lock(NamedTuple):
     @property
     def number(self) -> int:
         """Among PostgreSQL's advisory locks."""
-        digest = hashlib.sha256(ascii((self.kind.name, self.key)).encode()).digest()
-        return int.from_bytes(digest[:8], signed=True)
+        return advisory_number(self.kind.name, self.key)
 
 
 EVERYTHING, PEOPLE, ADMISSION = Lock(Kind.EVERYTHING), Lock(Kind.PEOPLE), Lock(Kind.ADMISSION)

@@ -30,7 +30,7 @@ FIRST_REPEAT, LAST_REPEAT = timedelta(minutes=1), timedelta(days=1)
 HOLD = timedelta(minutes=5)
 
 
-def _in_use() -> Q:
+def in_use() -> Q:
     """By any model, so that a new one cannot be left out."""
     relations = [each for each in StoredState._meta.related_objects if not each.many_to_many]
     users = (each.field.model._base_manager.filter(**{each.field.name: OuterRef("pk")}) for each in relations)
@@ -52,7 +52,7 @@ def collect() -> None:
 
 def find_unused() -> None:
     """Those whose last row went without releasing them."""
-    unused = StoredState.objects.filter(~_in_use(), state=State.READY, check_at=None)
+    unused = StoredState.objects.filter(~in_use(), state=State.READY, check_at=None)
     states.release(*unused.values_list("pk", flat=True)[:10_000])
     ErasureHold.objects.filter(until__lt=timezone.now()).delete()
 
@@ -76,7 +76,7 @@ def _advance(state: StoredState) -> bool:
         return False
     if state.state == State.ERASING:
         return True
-    if row.filter(_in_use()).exists():
+    if row.filter(in_use()).exists():
         row.update(check_at=None)
         return False
     # After that check: a backup whose hold is not seen here finds the state unused.

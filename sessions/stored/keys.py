@@ -22,15 +22,7 @@ def bucket() -> Bucket:
         raise Unavailable(
             "storage_unavailable", "It is in a bucket, and STOCKADE_STORAGE_URL is not set. Ask the operator."
         )
-    options = settings.STORAGES["blobs"]["OPTIONS"]
-    return Bucket(
-        options["bucket"],
-        options["prefix"],
-        options["endpoint_url"],
-        options["region_name"],
-        options["aws_access_key_id"],
-        options["aws_secret_access_key"],
-    )
+    return Bucket.from_options(settings.STORAGES["blobs"]["OPTIONS"])
 
 
 def key_of(tenant_id: int | None) -> BucketKey:

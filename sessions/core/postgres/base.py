@@ -19,7 +19,8 @@ from django.db.backends import utils
 from django.db.backends.postgresql import base
 from psycopg.types.json import Jsonb
 
-SET_UP_LOCK = 0x53544B02
+from runtimes.base.databases import SET_UP_LOCK
+
 # The second limit frees the locks of a process that has hung or lost its network, before the others give up.
 _TIMEOUTS_SQL = "SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
