@@ -15,12 +15,13 @@ from django.conf import settings
 from django.db import connection
 
 from runtimes.protocol import tls
+from runtimes.protocol.leaving import DrainProgress, ReportDrain
 from runtimes.protocol.node import GetProcessInfo, ProcessInfo
 from sessions.core import audit, background
 from sessions.core.errors import Refusal
 from sessions.egress import leases
 from sessions.models import Node
-from sessions.nodes import belonging, liveness, pool
+from sessions.nodes import belonging, cordons, liveness, pool
 from sessions.nodes.node import forget_routes, identify, is_same, known_names, node_named, unidentified
 from sessions.stored import images
 
@@ -30,6 +31,8 @@ WATCH_SECONDS = 0.25
 POLL_SECONDS = 1
 POOL_SECONDS = 2
 OBSERVE_SECONDS = 2
+
+_NO_BUCKET = DrainProgress(True, ["Without a bucket there is no other node, so its sessions stay."])
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +62,7 @@ class _Watch:
                 background.start(("observe", self.name), partial(images.observe, self.name))
             belonging.bind(self.name, info)
             self.renew(info, revocation)
+            cordons.follow_leaving(node, leaving=info.leaving)
             return
         if node.lost_at is None and time.monotonic() - silent_since >= liveness.margin_seconds():
             liveness.mark_lost(node)
@@ -110,7 +114,10 @@ def _watch_once(earlier: dict[str, _Watch]) -> dict[str, _Watch]:
     for name, watch in watches.items():
         if not settings.HAS_BUCKET:
             with suppress(Refusal):
-                watch.renew(node_named(name).call(GetProcessInfo(), leases.PUSH_SECONDS), revocation)
+                info = node_named(name).call(GetProcessInfo(), leases.PUSH_SECONDS)
+                watch.renew(info, revocation)
+                if info.leaving:
+                    node_named(name).call(ReportDrain(_NO_BUCKET), leases.PUSH_SECONDS)
         elif watch.is_due(revocation):
             background.start(("watch", name), partial(watch.check, revocation))
     return watches

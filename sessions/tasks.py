@@ -18,14 +18,17 @@ from sessions.core.errors import Unavailable
 from sessions.egress import egress_rules, renewal
 from sessions.lifecycle import (
     checkpoint_collection,
+    draining,
     image_builds,
     image_imports,
+    node_loss,
+    node_return,
     over_quota,
     rollback,
     spares,
 )
 from sessions.models import Node
-from sessions.nodes import parallel
+from sessions.nodes import cordons, parallel
 from sessions.nodes.node import node_named, reachable_names
 from sessions.people import identity_checks
 from sessions.reconcile_node import BACKLOGS, reconcile_node
@@ -71,6 +74,17 @@ def reconcile_nodes(name: str | None = None) -> None:
     """With a bucket. Each pass gets a thread of its own, so that a slow node takes none of Celery's."""
     for each in [name] if name else reachable_names():
         background.start(("reconcile", each), _pass_over(each))
+
+
+@shared_task
+@_one_at_a_time
+def follow_departures() -> None:
+    """Drains and losses. What calls a node gets a thread of its own."""
+    for node in Node.objects.filter(state__in=cordons.EMPTYING):
+        background.start(("drain", node.name), partial(draining.advance, node))
+    background.start("stranded copies", node_return.settle_copies)
+    draining.bring_back()
+    node_loss.advance()
 
 
 @cache

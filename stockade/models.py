@@ -44,6 +44,12 @@ class SessionInfo(Model):
     # The id of the checkpoint, and the name of the template, that it began from.
     parent: str | None = None
     template: str | None = None
+    node: str | None = None
+    # Whether the bucket has its latest state, and the instant of the last state that it has.
+    in_bucket: bool = False
+    stored_at: datetime | None = None
+    # Set while it waits for a lost node. Its `detail` says what `recover` would go back to.
+    node_lost: Json | None = None
 
 
 @dataclass(frozen=True)

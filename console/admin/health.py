@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
@@ -15,6 +16,9 @@ from sessions.capacity import host_capacity, host_disk
 from sessions.catalog import available
 from sessions.core.errors import Unavailable
 from sessions.lifecycle import orphans, queue
+from sessions.models import Node, Session
+from sessions.nodes import managing
+from sessions.nodes.node import listed
 from sessions.people import identity_checks
 from sessions.stored import uploading
 
@@ -35,6 +39,10 @@ def health_context() -> dict[str, Any]:
         "disk_condition": "low" if condition == "ok" and queued_for_disk else condition,
         "unchecked_count": identity_checks.count_unchecked(),
         "unstored": uploading.backlog() if settings.HAS_BUCKET else None,
+        "absent_nodes": listed()
+        .filter(Q(lost_at__isnull=False) | Q(answers=False))
+        .exclude(state=Node.State.DRAINED),
+        "stranded_count": Session.objects.filter(stranded=True).count(),
         "queued_for_disk": queued_for_disk,
         # Unlike the report's count, it includes frozen sessions.
         "queue_length": len(waiting_for),
@@ -43,6 +51,8 @@ def health_context() -> dict[str, Any]:
 
 def show_health(request: UserRequest) -> HttpResponse:
     context: dict[str, Any] = health_context() | {"min_free_mb": settings.MIN_FREE_DISK_MB}
+    if settings.HAS_BUCKET:
+        context["nodes"] = managing.nodes_for(request.actor)
     if context["report"].node_healthy:
         with suppress(Unavailable):
             context["catalog"] = available.current()

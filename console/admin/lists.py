@@ -119,6 +119,7 @@ class Sessions(ReadOnlyAdmin):
         ),
         # Only links set this one: a search for "ann" would also find joanna's.
         choice_filter("owner", "", list, _equal("owner__username")),
+        choice_filter("node", "", list, _equal("node")),
     ]
 
     def get_queryset(self, request: Any) -> QuerySet[Session]:

@@ -7,6 +7,7 @@ from console.admin import (
     catalog,
     checkpoints,
     health,
+    nodes,
     overview,
     runtime_classes,
     sessions,
@@ -19,6 +20,8 @@ from console.admin import (
 )
 from console.admin.site import site
 from console.pages.base import View
+from sessions.lifecycle import draining
+from sessions.nodes import cordons
 
 GET, POST, FORM = ("GET",), ("POST",), ("GET", "POST")
 
@@ -55,6 +58,12 @@ site.routes = [
     _route("checkpoints", "checkpoints", checkpoints.list_checkpoints, GET),
     _route("templates", "templates", templates.list_templates, GET),
     _route("health", "health", health.show_health, GET),
+    _route("nodes", "nodes", nodes.list_nodes, FORM),
+    _route("nodes/<node_name>", "node", nodes.show_node, GET),
+    _route("nodes/<node_name>/cordon", "cordon", nodes.change_state, POST, change=cordons.cordon),
+    _route("nodes/<node_name>/drain", "drain", nodes.change_state, POST, change=draining.drain_node),
+    _route("nodes/<node_name>/uncordon", "uncordon", nodes.change_state, POST, change=cordons.uncordon),
+    _route("nodes/<node_name>/remove", "remove-node", nodes.remove_node, POST),
     _route("orphans", "orphans", health.list_orphans, GET),
     _route("orphans/<session_id>/erase", "erase-orphan", health.erase_orphan, POST),
     _route("runtime-classes", "classes", runtime_classes.list_classes, GET),

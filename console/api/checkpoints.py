@@ -43,7 +43,7 @@ class CheckpointOut(BaseModel):
     id: UUID
     session: UUID
     name: str
-    kind: Literal["manual", "before_rollback"]
+    kind: Literal["manual", "before_rollback", "before_recovery"]
     maker: str | None
     generation: int = Field(description="The session's, when it was taken.")
     memory: bool = Field(description="Whether it restores running processes. If not, it gives files only.")

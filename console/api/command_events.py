@@ -4,19 +4,20 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Iterator
-from functools import partial
-from typing import Any, Never
+from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, StreamingHttpResponse
 
-from console.common import problems, revocation, streaming, threads
-from runtimes.protocol.commands import Chunk, OutputName, Stalled
+from console.api.command_output import Following
+from console.common import problems, revocation, streaming
+from runtimes.protocol.commands import OutputName
 from runtimes.protocol.events import CommandOutcome
 from runtimes.terminal.safe_text import SafeText
 from sessions.core.access import Can
 from sessions.core.errors import Invalid, Refusal, Unavailable
 from sessions.models import Command
-from sessions.work import commands, waking
+from sessions.work import commands
 
 HEARTBEAT_SECONDS = 10
 
@@ -58,24 +59,12 @@ class Events:
             yield self.event(stream, text=text)
 
 
-async def next_output(
-    relay: streaming.Guarded[Never, Chunk | Stalled | CommandOutcome], command: Command, waiter: waking.Waiter
-) -> Chunk | CommandOutcome:
-    """The next run of bytes, or the outcome. It wakes the session if the node asks."""
-    while isinstance(message := await relay.receive(), Stalled):
-        # No time in the queue: the stream must say why it stands still.
-        await threads.in_own_thread(partial(waking.wake_for, command, waiter, queue_seconds=0))
-    return message
-
-
-async def _follow(
-    events: Events, call: commands.OutputCall, check: streaming.Check, command: Command, waiter: waking.Waiter
-) -> AsyncIterator[str]:
+async def _follow(events: Events, following: Following) -> AsyncIterator[str]:
     yield ": open\n\n"
-    async with streaming.guarded(call, check) as relay:
+    async with following:
         while True:
             # A task of its own: a timeout in the middle of a message would lose its first half.
-            receiving = asyncio.create_task(next_output(relay, command, waiter))
+            receiving = asyncio.create_task(following.receive())
             try:
                 while not (await asyncio.wait([receiving], timeout=HEARTBEAT_SECONDS))[0]:
                     yield ": heartbeat\n\n"
@@ -101,9 +90,11 @@ async def _without_output(events: Events, command: Command) -> AsyncIterator[str
 
 def respond(request: HttpRequest, command: Command, *, wake: bool) -> StreamingHttpResponse:
     events = Events(request.headers.get("Last-Event-ID") or "0-0")
-    if call := commands.follow_output(command, events.offsets, report_stalls=wake):
+    # Even one that wakes nothing must hear of a stall, since the session may have moved.
+    if call := commands.follow_output(command, events.offsets, report_stalls=wake or settings.HAS_BUCKET):
         check = streaming.still_allowed(request, command.session, Can.WATCH)
-        body = _follow(events, call, check, command, revocation.identify(request))
+        waiter = revocation.identify(request) if wake else None
+        body = _follow(events, Following(command, call, events.offsets, check, waiter))
     else:
         body = _without_output(events, command)
     # nginx would otherwise hold events back until its buffer is full.

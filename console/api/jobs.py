@@ -100,7 +100,9 @@ def _summarise(job: Job, place: queue.Place | None) -> dict[str, Any]:
         "reason_detail": job.reason_detail or None,
         "queue_position": None,
     }
-    if place:
+    if session.stranded and job.state in Job.UNFINISHED:
+        why |= {"reason": "node_lost", "reason_detail": "Its node is lost. It goes on if the node returns."}
+    elif place:
         why = {"reason": place.reason, "reason_detail": place.detail, "queue_position": place.position}
     return vars(job) | ownership | why | {"name": session.name, "labels": session.labels}
 

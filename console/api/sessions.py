@@ -11,7 +11,7 @@ from console.api.conventions import IDEMPOTENT, Body, Page, Paging, Request, Wai
 from sessions.content.inputs import upload_ids_of
 from sessions.core.access import Can, session_for, sessions_for, tenant_for
 from sessions.egress import grants
-from sessions.lifecycle import managing, operations, quarantine, queue, resizing
+from sessions.lifecycle import managing, operations, quarantine, queue, recovery, resizing
 from sessions.lifecycle.checkpoints import checkpoint_for
 from sessions.models import Session
 
@@ -105,6 +105,14 @@ class RevocationOut(BaseModel):
     blocks_resume: bool = Field(description="If false, it restarts from its files when it is next used.")
 
 
+class NodeLost(BaseModel):
+    since: datetime
+    may_return: bool = Field(description="False once the node has been removed, or has another disk.")
+    stored_age_seconds: int | None = Field(description="Of `stored_at`. Null if there is nothing to recover.")
+    keeps_memory: bool = Field(description="Whether a recovery would restore memory, and not only files.")
+    detail: str
+
+
 class SessionOut(BaseModel):
     id: UUID
     tenant: str
@@ -136,6 +144,7 @@ class SessionOut(BaseModel):
     reason: str | None
     reason_detail: str | None
     revocation: RevocationOut | None = Field(description="While suspended or queued: what it has lost.")
+    node_lost: NodeLost | None = Field(description="While its latest state is only on a lost node.")
     priority: str
     queue_position: int | None = Field(None, description="While queued: from 1, across all tenants.")
     waiting_for: str | None = Field(
@@ -188,6 +197,7 @@ def describe(found: list[Session]) -> list[dict[str, Any]]:
         | {"storage_bytes": session.volume_bytes + session.snapshot_bytes + session.output_bytes}
         | vars(live)
         | {"revocation": live.revocation and vars(live.revocation)}
+        | {"node_lost": live.node_lost and vars(live.node_lost)}
         | _place_fields(live.place)
         for session, live in zip(found, live_states, strict=True)
     ]
@@ -270,6 +280,13 @@ def resume_session(request: Request, session_id: str, body: Wait | None = None) 
     session = session_for(request.auth, session_id, need=Can.CONTROL)
     operations.wake(session, actor=request.auth, wait_seconds=(body or Wait()).wait_seconds)
     return describe([session])[0]
+
+
+@router.post("/sessions/{session_id}/recover", response=SessionOut)
+def recover_session(request: Request, session_id: str) -> dict[str, Any]:
+    """Go back to `stored_at`. If its lost node returns, the newer data becomes a checkpoint."""
+    session = session_for(request.auth, session_id, need=Can.OWN)
+    return describe([recovery.recover_session(session, actor=request.auth)])[0]
 
 
 @router.post("/sessions/{session_id}/confirm-stop", response=SessionOut)

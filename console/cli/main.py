@@ -19,6 +19,12 @@ def port_number(text: str) -> int:
     return int(text)
 
 
+def seconds(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 86400:
+        raise argparse.ArgumentTypeError(f"give whole seconds from 1 to 86400, not {text!r}")
+    return int(text)
+
+
 def add_server_commands(add: Command) -> None:
     def command(name: str, target: str, summary: str) -> argparse.ArgumentParser:
         return add(name, f"console.cli.{target}", summary)
@@ -44,6 +50,8 @@ def add_server_commands(add: Command) -> None:
         action="store_true",
         help="keep sandboxes within this privileged container's limits, and restart the node if it dies",
     )
+    drain = command("drain", "serve.drain:run", "Have this machine's node drained, and wait for that.")
+    drain.add_argument("--timeout", type=seconds, default=600, metavar="SECONDS", help="default: 600")
     command("worker", "serve.worker:run", "Run the background worker and its schedule alone.")
     command("token", "maintenance.access:print_token", "Print a new operator token.")
     login_link = command(

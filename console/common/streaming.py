@@ -54,6 +54,10 @@ class Guarded(Generic[Sent, Received]):
             with suppress(ConnectionError):
                 await self._peer.send(message)
 
+    def hang_up(self) -> None:
+        """Have `receive` fail as if the node had gone."""
+        self._peer.close()
+
     def close(self) -> None:
         if not self._watching.cancel():
             self._watching.exception()

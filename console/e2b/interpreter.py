@@ -11,7 +11,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse, StreamingHttpResponse
 
-from console.api.command_events import next_output
+from console.api.command_output import Following
 from console.common import streaming, threads
 from console.e2b.callers import DEFAULT_CWD, Caller, SandboxGone, lifetime_of
 from console.e2b.connect import KEEPALIVE_SECONDS
@@ -115,10 +115,10 @@ async def _follow(caller: Caller, command: Command) -> AsyncIterator[str]:
         following = partial(commands.follow_output, command, dict(events.offsets), report_stalls=True)
         if (call := await threads.in_own_thread(following)) is None:
             raise streaming.StreamAborted
-        async with streaming.guarded(call, check) as relay:
+        async with Following(command, call, events.offsets, check, waiter) as output:
             while True:
                 # A task of its own: a timeout in the middle of a message would lose its first half.
-                receiving = asyncio.create_task(next_output(relay, command, waiter))
+                receiving = asyncio.create_task(output.receive())
                 try:
                     while not (await asyncio.wait([receiving], timeout=KEEPALIVE_SECONDS))[0]:
                         yield _line("keepalive")

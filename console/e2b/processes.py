@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec import to_builtins
 from pydantic import ConfigDict
 
-from console.api.command_events import next_output
-from console.common import streaming, threads
+from console.api.command_output import Following
+from console.common import threads
 from console.e2b.callers import DEFAULT_CWD, Caller, SandboxGone
 from console.e2b.connect import Json, Messages
 from console.e2b.schemas import Schema
@@ -157,8 +157,8 @@ async def _follow(caller: Caller, process: processes.Process) -> Messages:
     )
     if call is None:
         raise SandboxGone("The sandbox was killed or reached its end of life.")
-    async with streaming.guarded(call, check) as relay:
-        while not isinstance(message := await next_output(relay, process.command, waiter), CommandOutcome):
+    async with Following(process.command, call, offsets, check, waiter) as output:
+        while not isinstance(message := await output.receive(), CommandOutcome):
             stream, data = message.stream, message.data
             if gap := message.offset - offsets[stream]:
                 yield _data(

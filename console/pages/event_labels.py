@@ -23,9 +23,11 @@ _IDS = (
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 _KEYS = {"revoked": "withdrawn"}
 _REASONS = {
+    "drained": "its node is being drained",
     "host_capacity": "the host is at capacity",
     "made_way": "preempted while idle",
     "never_fits": "larger than its quota or the host",
+    "node_lost": "its node was lost",
     "tenant_quota": "the tenant is at its quota",
     "unaccounted": "found running while recorded as suspended",
     "yielded": "yielded to another tenant",

@@ -140,6 +140,8 @@ def has_invalid_name(entry: Entry) -> bool:
 
 @register.filter
 def state_name(session: Session) -> str:
+    if session.stranded and not session.is_deleted:
+        return "Node lost"
     if session.state == Session.State.RUNNING and not session.is_executing:
         return "Frozen"
     return str(SESSION_STATES[session.state])
@@ -159,7 +161,7 @@ def command_state(state: str, session: Session) -> str:
 
 
 def _is_paused(session: Session) -> bool:
-    return session.has_yielded or session.state in (Session.State.SUSPENDED, Session.State.QUEUED)
+    return session.has_yielded or session.stranded or session.state in Session.ASLEEP
 
 
 @register.filter

@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from console.pages.base import ROWS_PER_PAGE, UserRequest
 from console.pages.charts import Bar, size
-from sessions.capacity.host_capacity import Report
+from sessions.capacity.host_capacity import NodeReport, Report
 from sessions.capacity.quotas import Quota
 from sessions.capacity.usage import Usage
 from sessions.core import access
@@ -35,6 +35,16 @@ def host_bars(report: Report) -> list[Bar]:
         Bar("cpus", "CPUs allocated", report.cpus, report.limits.cpus),
         Bar("memory_mb", "Memory allocated", report.memory_mb, report.limits.memory_mb, size),
         Bar("disk_mb", "Disk", report.disk_mb - report.disk_free_mb, report.disk_mb, size),
+    ]
+
+
+def node_bars(report: NodeReport) -> list[Bar]:
+    node, used, limits = report.node, report.used, report.limits
+    return [
+        Bar("max_running", "Running", used.max_running, limits.max_running),
+        Bar("cpus", "CPUs allocated", used.cpus, limits.cpus),
+        Bar("memory_mb", "Memory allocated", used.memory_mb, limits.memory_mb, size),
+        Bar("disk_mb", "Disk", node.disk_mb - node.disk_free_mb, node.disk_mb, size),
     ]
 
 

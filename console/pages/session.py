@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -24,9 +25,10 @@ from console.pages.session_status import SessionStatus, get_statuses
 from sessions.core import access, audit
 from sessions.core.access import Can, session_for
 from sessions.core.errors import Conflict, Invalid
-from sessions.lifecycle import managing, operations, resizing
+from sessions.lifecycle import managing, operations, recovery, resizing
 from sessions.lifecycle.transitions import settle
-from sessions.models import Session
+from sessions.models import Node, Session
+from sessions.nodes.node import known_names
 
 
 def get_status(session: Session) -> SessionStatus:
@@ -59,6 +61,8 @@ def render_tab(
         "session_status": session_status,
         "egress": None if deleted else egress_summary(request.actor, session),
         "deleted": deleted,
+        "has_bucket": settings.HAS_BUCKET,
+        "shows_node": len(known_names()) > 1 and not deleted and session.node_id != Node.GONE,
         "can_control": level >= Can.CONTROL and not deleted,
         "can_own": level >= Can.OWN and not deleted,
         "watch_only": level < Can.CONTROL,
@@ -126,6 +130,14 @@ def hold(request: UserRequest, session_id: str) -> HttpResponse:
             messages.warning(request, "The session is queued. You can keep it awake once it is running.")
         else:
             managing.hold_session(session, seconds, actor=request.actor)
+    return redirect_to_session(request, session)
+
+
+@page("POST")
+def recover(request: UserRequest, session_id: str) -> HttpResponse:
+    session = session_for(request.actor, session_id, need=Can.OWN)
+    with refusals_as_messages(request):
+        recovery.recover_session(session, actor=request.actor)
     return redirect_to_session(request, session)
 
 

@@ -31,6 +31,8 @@ _REASONS = {
     "published": "Stopped so that its /output could be published.",
     "checkpointed": "Stopped so that its files could be copied into a checkpoint.",
     "rollback": "Suspended for a rollback.",
+    "drained": "Suspended because its node was drained.",
+    "recovered": "Recovered from its last stored state, because its node was lost.",
     "backup": "Suspended for a backup.",
     "build_changed": "Stopped so that it can move to a later build of its runtime.",
     "revoked": "Suspended because access, its image or its runtime was withdrawn.",
@@ -91,6 +93,10 @@ class SessionStatus:
     @property
     def sentence(self) -> str:
         session = self.session
+        if self.live.node_lost:
+            return "Waiting for its node." if self.live.node_lost.may_return else "Its node is gone."
+        if session.moving and not self.live.place:
+            return "Moving to another node, with its memory."
         if self.live.revocation and session.state == State.SUSPENDED:
             return self.live.revocation.summary
         if session.state == State.RUNNING and not self.live.place:

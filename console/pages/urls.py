@@ -30,6 +30,7 @@ _SESSION = [
     path("suspend", session.suspend, name="suspend"),
     path("resume", session.resume, name="resume"),
     path("hold", session.hold, name="hold"),
+    path("recover", session.recover, name="recover"),
     path("delete", session.delete, name="delete-session"),
     path("settings", session.session_settings, name="session-settings"),
     path("events", session.events, name="session-events"),

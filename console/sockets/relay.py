@@ -51,6 +51,9 @@ class RelaySocket(AsyncWebsocketConsumer, Generic[Sent, Received]):
         """In a thread: authorise, and return the call with the check that keeps it open."""
         raise access.not_found("websocket")
 
+    async def next_from_node(self) -> Received:
+        return await self.relay.receive()
+
     async def from_node(self, message: Received) -> bool:
         """Pass a message on. False ends the socket."""
         if isinstance(message, bytes):
@@ -106,7 +109,7 @@ class RelaySocket(AsyncWebsocketConsumer, Generic[Sent, Received]):
         await self.accept()
         code = TRY_AGAIN
         try:
-            while await self.from_node(await self.relay.receive()):
+            while await self.from_node(await self.next_from_node()):
                 pass
             code = 1000
         except (Unauthenticated, Forbidden):

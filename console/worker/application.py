@@ -26,6 +26,7 @@ SCHEDULE_SECONDS = {
 # Without a bucket there is one node, which `reconcile` sees to.
 if services.is_set(services.STORAGE):
     SCHEDULE_SECONDS |= {"reconcile_nodes": 1, "store_states": 1, "free_node_disks": 2, "erase_states": 2}
+    SCHEDULE_SECONDS["follow_departures"] = 1
 THREADS = 12
 
 # Celery looks for this as the app is made, and only then closes database connections between tasks.

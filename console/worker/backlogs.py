@@ -4,6 +4,7 @@ from django import db
 
 # By task, a kind of `sessions.core.backlog`.
 KINDS = {
+    "follow_departures": "departures",
     "advance_jobs": "jobs",
     "advance_images": "images",
     "renew_credentials": "renewals",

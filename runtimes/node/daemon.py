@@ -31,6 +31,7 @@ from runtimes.node.calls import (  # noqa: F401  They register their handlers.
     image_builds,
     inputs,
     kernels,
+    leaving,
     lifecycle,
     ports,
     process,

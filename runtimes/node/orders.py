@@ -63,6 +63,8 @@ async def _perform(session: Session, order: Launch | Suspend | Stop | Destroy) -
     match order:
         case Launch():
             session.storage_quota = order.storage
+            if order.notice:
+                session.add_notice(**order.notice)
             if order.seed and (error := await _seed(session, order.seed)):
                 return structs.replace(outcome_of(session), seed_error=error)
             return await launch(session, order.spec, order.hold_until, order.without_memory)
@@ -258,7 +260,7 @@ async def _suspend(session: Session, order: Suspend) -> snapshotting.Failure | N
     if failure := await save_and_stop(session, session.link, end_holders=order.force):
         if order.force:
             await discard_memory(session, Cause("snapshot_failed", str(failure)), force=True)
-        else:
+        elif not order.runs_on:
             session.park()
     return failure
 

@@ -28,6 +28,7 @@ from runtimes.node.services import Services
 from runtimes.node.session import Session
 from runtimes.node.transfers import Transfers
 from runtimes.node.trust import Trust
+from runtimes.protocol.leaving import DrainProgress
 from runtimes.protocol.records import LIVE_PHASES, Record
 
 ENDED_KEPT_SECONDS = 24 * 3600
@@ -89,6 +90,8 @@ class Node:
         )
         self.checkpoints = Checkpoints(layout.node, self.runtimes.values())
         self.transfers = Transfers(layout)
+        self.leaving = False
+        self.drain_progress: DrainProgress | None = None
         self.loaded: dict[str, Session] = {}
         self._users: Counter[str] = Counter()
         self.folder = layout.node / "sessions"

@@ -29,6 +29,8 @@ class Launch(Order):
     # The node must have the session's files as of this generation or a later one. Otherwise it refuses with
     # `not_on_node`, and the order counts as never given. It is 0 for a session that has no files yet.
     files_generation: int = 0
+    # For the next command.
+    notice: Notice | None = None
 
 
 class Suspend(Order):
@@ -38,6 +40,8 @@ class Suspend(Order):
     if_quiet_seconds: float | None = None
     # Why the memory is discarded, if not on request.
     detail: str = ""
+    # If it cannot be saved it goes on, rather than stay frozen until it is used.
+    runs_on: bool = False
 
 
 class Stop(Order):

@@ -22,6 +22,8 @@ class ProcessInfo(Struct):
     under_systemd: bool
     # The identity of the one that its data folder belongs to. Empty until it has joined one.
     installation: str
+    # `stockade drain` has been run since it started.
+    leaving: bool
 
 
 class GetProcessInfo(Request[ProcessInfo]):

@@ -19,6 +19,12 @@ _ROWS = {
     "expired": ["session WHERE expires_at <= %(now)s AND state NOT IN ('stopping', 'quarantined', 'ended')"],
     "overdue": [f"session WHERE state IN ({_IN_TRANSIT}) AND deadline < %(now)s"],
     "pauses": ["lifetime WHERE pauses_at <= %(now)s"],
+    "departures": [
+        "node WHERE state IN ('draining', 'drained') OR lost_at IS NOT NULL",
+        "session WHERE returns AND moving",
+        "session WHERE stranded",
+        "strandedcopy",
+    ],
     "cancels": ["command WHERE state = 'cancelling'"],
     "build_moves": ["session WHERE to_move"],
     "sizes": ["session WHERE charged", "session WHERE NOT measured"],

@@ -18,7 +18,7 @@ State = Session.State
 
 REASON = "build_changed"
 MAX_AT_ONCE = 500
-_TRANSIENT_CODES = ("session_busy", "node_unavailable", "node_slow")
+_TRANSIENT_CODES = ("session_busy", "node_unavailable", "node_lost", "node_slow")
 _HAS_MEMORY = Q(state__in=(State.RUNNING, *Session.IN_TRANSIT)) | Q(kept=Session.Kept.SNAPSHOT)
 
 

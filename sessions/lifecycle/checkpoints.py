@@ -15,6 +15,7 @@ from sessions.core.idempotency import Once, without_key
 from sessions.lifecycle import checkpoint_store, operations, seeds
 from sessions.lifecycle.transitions import reload, settle
 from sessions.models import Checkpoint, RuntimeClass, Session
+from sessions.nodes.node import require_not_stranded
 from sessions.stored import fetching
 
 Kind = Checkpoint.Kind
@@ -65,6 +66,7 @@ def require_savable(session: Session, *, memory: bool) -> None:
     reload(session)
     operations.require_not_ended(session)
     operations.require_not_quarantined(session)
+    require_not_stranded(session)
     if session.state in Session.IN_TRANSIT:
         raise Conflict("session_busy", f"The session is still {session.state}. Try again in a moment.")
     if not session.generation:

@@ -34,6 +34,7 @@ from sessions.lifecycle.orders import StoredOrder
 from sessions.lifecycle.transitions import TRANSITION_DEADLINE, settle
 from sessions.models import Checkpoint, Credential, Session, Tenant
 from sessions.nodes import node
+from sessions.nodes.loss import Loss
 from sessions.nodes.node import node_of
 
 _CHECKS: dict[str, Any] = {
@@ -277,20 +278,24 @@ class LiveState:
     memory_bytes: int | None = None
     place: queue.Place | None = None
     revocation: revocations.Revocation | None = None
+    node_lost: Loss | None = None
 
 
 def live_states(sessions: list[Session]) -> list[LiveState]:
     """Also brings each session up to date. With the node down, they stay as last recorded."""
+    reachable = set(node.reachable_names())
     try:
-        statuses = operations.refresh(sessions)
+        statuses = operations.refresh([each for each in sessions if each.node_id in reachable])
     except Unavailable:
         statuses = {}
     waits = any(session.state == Session.State.QUEUED or session.awaits_thaw for session in sessions)
     places = queue.places() if waits else {}
-    revoked = revocations.of(sessions)
+    revoked, losses = revocations.of(sessions), node.losses_of(sessions)
     return [
         replace(
-            _live_state(each, statuses.get(each.id), places.get(each.pk)), revocation=revoked.get(each.pk)
+            _live_state(each, statuses.get(each.id), places.get(each.pk)),
+            revocation=revoked.get(each.pk),
+            node_lost=losses.get(each.pk),
         )
         for each in sessions
     ]

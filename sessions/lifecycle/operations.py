@@ -74,6 +74,7 @@ def suspend_session(
     only the files are kept, so the next use starts afresh.
     """
     deadline = time.monotonic() + wait_seconds
+    node.require_not_stranded(session)
     order = StoredOrder("suspend", Arguments(memory, force, if_quiet_seconds, detail))
     if not memory:
         _wake_to_keep_root(session, actor=actor, force=force, wait_seconds=wait_seconds)
@@ -146,6 +147,9 @@ def resume_session(
     """Wake a session. This is a new admission, decided before any guest instruction runs. It may queue."""
     deadline = time.monotonic() + wait_seconds
     settle(session, wait_seconds)
+    if session.moving:
+        returning.wait_for_arrival(session, _left(deadline))
+    node.require_not_stranded(session)
     if session.state == State.RUNNING:
         returning.wait(session, min(queue_seconds, _left(deadline)))
     require_not_ended(session)

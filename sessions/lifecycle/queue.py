@@ -130,7 +130,9 @@ def _decide(claims: list[Claim], installation: Installation, pool: Pool) -> Plan
 
 
 def join(session: Session, wait: Wait, *, actor: Actor) -> None:
-    reason, detail = ("yielded", YIELDED) if session.returns else (wait.reason, explain(wait))
+    reason, detail = (
+        ("yielded", YIELDED) if session.returns and not session.moving else (wait.reason, explain(wait))
+    )
     move(session, State.QUEUED, "session_queued", actor=actor, reason=reason, reason_detail=detail)
 
 
@@ -270,7 +272,7 @@ def places() -> dict[Any, Place]:
     in_order += [(claim.id, why(claim)) for claim in ordered]
     in_order += [(key, (reason, "image", detail)) for key, reason, detail in queue_state.awaiting_images()]
     yielded = {claim.id for claim in claims if claim.thaws}
-    yielded.update(Session.objects.filter(returns=True).values_list("pk", flat=True))
+    yielded.update(Session.objects.filter(returns=True, moving=False).values_list("pk", flat=True))
     return {
         key: Place(position, "yielded", lacks, f"{YIELDED} {detail}")
         if key in yielded

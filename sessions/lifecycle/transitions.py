@@ -153,7 +153,7 @@ def follow(session: Session) -> threading.Thread:
 
 
 def _drive_transition(session: Session, deadline: float) -> None:
-    while session.state in Session.IN_TRANSIT:
+    while session.state in Session.IN_TRANSIT and (session.is_deleted or not session.stranded):
         if not _deliver(session, deadline - time.monotonic()):
             slots.pause(max(0.0, min(RETRY_SECONDS, deadline - time.monotonic())))
             reload(session)
@@ -259,7 +259,7 @@ def _record(session: Session, outcome: Outcome) -> None:
     if why := outcome.unplaced:
         move(session, State.QUEUED, "session_queued", actor=SYSTEM, reason="unschedulable", reason_detail=why)
     elif phase == "ended":
-        _record_end(session, outcome)
+        record_end(session, outcome)
     elif phase == "running":
         _record_running_and_seed(session, outcome)
     elif phase == "quarantined":
@@ -302,6 +302,7 @@ def _record_running(session: Session, outcome: Outcome) -> bool:
         "kept": "",
         "snapshot_error": "",
         "awake_since": now,
+        "recovered_to": None,
         "store_at": spending.first_store_at(session, was_in_bucket=bool(order_of(session).spent)),
         "image_digest": origin["image"],
         "runtime_build": origin["build"],
@@ -373,7 +374,7 @@ def _record_suspension(session: Session, outcome: Outcome) -> None:
         storage.measure([session])
 
 
-def _record_end(session: Session, outcome: Outcome) -> None:
+def record_end(session: Session, outcome: Outcome) -> None:
     changes: dict[str, Any] = {
         "reason": session.reason,
         "kept": "",

@@ -36,11 +36,13 @@ MEASURED_AFTER = timedelta(seconds=2)
 def follow_up(sessions: list[Session], statuses: dict[UUID, Status]) -> None:
     """Queue those that have yielded, freeze those that could not be saved, and charge them what they keep."""
     for session in Session.objects.filter(
-        returns=True, state__in=(State.SUSPENDED, State.RUNNING, State.ENDED)
+        returns=True, moving=False, state__in=(State.SUSPENDED, State.RUNNING, State.ENDED)
     ):
         with transaction.atomic():
             locks.hold(locks.session(session.pk))
             reload(session)
+            if session.moving:
+                continue
             if session.returns and session.state == State.RUNNING:
                 _freeze(session)
             elif session.returns and (session.state, session.reason) == (State.SUSPENDED, "yielded"):

@@ -18,6 +18,7 @@ from runtimes.protocol.lifecycle import GetStatuses, Status
 from runtimes.protocol.node import GetProcessInfo, OnlyFor, ProcessInfo
 from sessions.core import errors, sql
 from sessions.models import Node, Session
+from sessions.nodes import loss
 
 # The row of the node that the settings name. Without a bucket there is no other.
 LOCAL = "local"
@@ -91,7 +92,9 @@ class _Unreachable(NodeClient):
         self._code, self._detail = code, detail
 
     def _send(self, request: object, timeout: float, *, reuse: bool = False) -> NoReturn:
-        raise errors.Unavailable(self._code, self._detail)
+        about = request.sessions if isinstance(request, GetStatuses) else [getattr(request, "session", None)]
+        losses = loss.among([key for key in about if key]) if len(about) == 1 else {}
+        raise errors.Unavailable(self._code, next((each.detail for each in losses.values()), self._detail))
 
 
 class _Routes:
@@ -134,6 +137,17 @@ def reachable_names() -> list[str]:
 
 def is_lost(name: str) -> bool:
     return settings.HAS_BUCKET and _routes.present(name) is None
+
+
+def losses_of(sessions: list[Session]) -> dict[UUID, loss.Loss]:
+    """It makes no query unless one of their nodes is lost."""
+    lost = set(filter(is_lost, {session.node_id for session in sessions}))
+    return loss.among([session.pk for session in sessions if session.node_id in lost])
+
+
+def require_not_stranded(session: Session) -> None:
+    if found := losses_of([session]):
+        raise errors.Unavailable("node_lost", found[session.pk].detail)
 
 
 def node_named(name: str) -> NodeClient:

@@ -23,5 +23,6 @@ def write_off(node: Node) -> None:
     node.checkpoints.update(node=gone, on_node=False)
     node.sessions.filter(in_bucket=True).update(on_node=False, cached_until=None)
     node.sessions.update(node=gone)
+    node.publications.update(node=gone)
     node.stale_copies.all().delete()
     node.checkpoint_copies.all().delete()

@@ -24,7 +24,7 @@ from sessions.core import audit, locks
 from sessions.core.actors import SYSTEM
 from sessions.core.errors import Conflict, Refusal, Unavailable
 from sessions.formats.inspection import documents, findings
-from sessions.models import Artifact, Job, Publication, Session, Tenant, Transfer
+from sessions.models import Artifact, Job, Node, Publication, Session, Tenant, Transfer
 from sessions.nodes import node
 from sessions.review import publications
 
@@ -103,11 +103,14 @@ def import_publication(publication_id: str) -> None:
         )
         if publication is None or not _may_start(publication):
             return
-        row.update(attempts=F("attempts") + 1, **_claim_end())
+        row.update(attempts=F("attempts") + 1, reason="", reason_detail="", **_claim_end())
     try:
         with _keeping_claim(row):
             _import(publication)
     except Unavailable as refusal:
+        if refusal.code == "node_lost":
+            _wait_or_give_up(publication)
+            return
         # The node or the bucket being away is no fault of this publication's.
         row.update(attempts=F("attempts") - int(refusal.code in ("node_unavailable", "storage_unavailable")))
         return
@@ -116,6 +119,18 @@ def import_publication(publication_id: str) -> None:
     except OSError as error:
         _give_up(publication, "import_failed", f"The files could not be stored: {error.strerror}.")
     _drop_copy(publication, timeout=COPY_SECONDS)
+
+
+def _wait_or_give_up(publication: Publication) -> None:
+    """Its copy is on a lost node. It waits for as long as its session does."""
+    session = publication.session
+    lost = node.losses_of([session]).get(session.pk)
+    if lost and lost.may_return and publication.node_id in (None, session.node_id):
+        detail = "Its node is lost. It goes on if the node returns, and fails if the session is recovered."
+        waiting = Publication.objects.filter(pk=publication.pk, state=State.IMPORTING)
+        waiting.update(attempts=F("attempts") - 1, reason="node_lost", reason_detail=detail)
+    else:
+        _give_up(publication, "node_lost", "The node that had its files was lost. Publish them again.")
 
 
 def drop_finished_copies() -> None:
@@ -131,7 +146,8 @@ def _node_with_copy(publication: Publication) -> NodeClient:
 
 def _drop_copy(publication: Publication, *, timeout: float) -> None:
     with suppress(Refusal):
-        _node_with_copy(publication).call(DropCopies(publication.session_id, [publication.id]), timeout)
+        if (publication.node_id or publication.session.node_id) != Node.GONE:
+            _node_with_copy(publication).call(DropCopies(publication.session_id, [publication.id]), timeout)
         Publication.objects.filter(pk=publication.pk).update(copy_bytes=None)
 
 

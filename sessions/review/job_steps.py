@@ -74,6 +74,14 @@ def _move(job: Job) -> bool:
     session = job.session
     if job.publication:
         return _await_publication(job, job.publication)
+    if session.stranded:
+        overdue = timezone.now() >= job.deadline
+        return overdue and finish(job, State.FAILED, "node_lost", "Its node was still lost at its deadline.")
+    if session.generation > 1 and session.events.filter(kind="session_recovered").exists():
+        detail = (
+            "Its session was recovered from an earlier state. That is kept, so that its files can be read."
+        )
+        return finish(job, State.FAILED, "node_lost", detail, keep_session=not job.builds_template)
     # The deadline of one that has yielded is put off when it comes back.
     if session.has_yielded or (session.state == Session.State.QUEUED and not job.begun):
         return False

@@ -20,7 +20,7 @@ from sessions.core.errors import Conflict, Invalid, Refusal, TooMany
 from sessions.core.idempotency import Once, without_key
 from sessions.lifecycle import operations, seeds
 from sessions.models import Artifact, Publication, Session
-from sessions.nodes.node import node_named
+from sessions.nodes.node import node_named, require_not_stranded
 from sessions.stored import fetching
 
 State = Publication.State
@@ -95,6 +95,7 @@ def publish(
     """Works on a running or a suspended session, and wakes neither."""
     deadline = time.monotonic() + wait_seconds
     operations.settle(session, operations.WAKE_SECONDS)
+    require_not_stranded(session)
     if session.state in (Session.State.STARTING, Session.State.RESUMING):
         raise Conflict("session_busy", f"The session is still {session.state}. Try again in a moment.")
     # Not for a job, whose files must not be lost for this: its import fails, and its session is kept.

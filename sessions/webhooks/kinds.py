@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sessions.models import Event
+from sessions.models import Checkpoint, Event
 
 Detail = dict[str, Any]
 
@@ -30,6 +30,10 @@ def _awaiting_review(detail: Detail) -> Detail | None:
 
 def _memory_lost(detail: Detail) -> Detail | None:
     return {"reason": detail["memory_lost"]} if "memory_lost" in detail else None
+
+
+def _before_recovery(detail: Detail) -> Detail | None:
+    return detail if detail.get("purpose") == Checkpoint.Kind.BEFORE_RECOVERY else None
 
 
 _SESSION, _JOB, _PUBLICATION = "/sessions/{session}", "/jobs/{job}", "/publications/{publication}"
@@ -61,13 +65,23 @@ KINDS = {
         "Session lost its memory",
         ("reason",),
         _SESSION,
-        ("session_suspended", "session_resumed", "session_started"),
+        ("session_suspended", "session_resumed", "session_started", "session_recovered"),
         _memory_lost,
     ),
     "session_created": Kind("Session created", (), _SESSION),
     "session_suspended": Kind("Session suspended", ("reason", "kept"), _SESSION),
     "session_resumed": Kind("Session resumed", ("memory",), _SESSION),
     "session_quarantined": Kind("Session quarantined", ("reason",), _SESSION),
+    "session_node_lost": Kind("Session waits for its lost node", ("stored_at",), _SESSION),
+    "session_node_returned": Kind("Session's node returned", (), _SESSION),
+    "session_recovered": Kind("Session recovered", ("stored_at", "age_seconds", "memory"), _SESSION),
+    "recovered_data_kept": Kind(
+        "Newer data of a recovered session kept",
+        ("checkpoint", "memory"),
+        "/sessions/{session}/checkpoints",
+        ("checkpoint_created",),
+        _before_recovery,
+    ),
     "session_ended": Kind("Session deleted", ("reason",), _SESSION),
     "egress_denied": Kind("Connection denied", ("reason",), "/tenants/{tenant}/network"),
     "renewal_failed": Kind("Credential renewal failed", ("credential", "owner"), _CREDENTIALS),

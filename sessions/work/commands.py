@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Never
 from uuid import UUID
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 from msgspec import structs
@@ -37,7 +38,7 @@ from sessions.core.errors import Conflict, OutOfRange, Refusal
 from sessions.core.fields import assign
 from sessions.core.idempotency import Once, without_key
 from sessions.core.lookups import Lookup
-from sessions.lifecycle import operations
+from sessions.lifecycle import operations, returning
 from sessions.models import Command, Session
 from sessions.nodes import node
 from sessions.nodes.node import node_of
@@ -173,6 +174,9 @@ def wait_for_command(command: Command, *, waiter: waking.Waiter, wait_seconds: f
 def _wake_until_finished(view: View, waiter: waking.Waiter, deadline: float) -> View:
     while view.stalled:
         waking.wake_for(view.command, waiter, queue_seconds=max(0.0, deadline - time.monotonic()))
+        if settings.HAS_BUCKET:
+            left = deadline - time.monotonic()
+            returning.wait_for_arrival(view.command.session, left, queue_seconds=left)
         left = max(0.0, deadline - time.monotonic())
         view = view_command(view.command, wait_seconds=left, until_stalled=True)
     return view

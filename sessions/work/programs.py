@@ -58,7 +58,8 @@ def start(
         return operations.while_awake(session, attempt, actor=actor, queue_seconds=queue_seconds)
     except Refusal as refusal:
         # With no answer from the node it may have started all the same. The reconciler will find out.
-        if not (isinstance(refusal, Unavailable) and refusal.code.startswith("node_")):
+        unanswered = isinstance(refusal, Unavailable) and refusal.code.startswith("node_")
+        if not unanswered or refusal.code == "node_lost":
             subject = type(program).__name__.lower()
             with transaction.atomic():
                 event_detail = {subject: str(program.pk), "code": refusal.code}

@@ -12,7 +12,7 @@ from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Forbidden
 from sessions.lifecycle import operations, returning
 from sessions.models import Command, Session
-from sessions.nodes.node import node_of
+from sessions.nodes.node import node_of, require_not_stranded
 
 State = Session.State
 # Says who is waiting, or raises a refusal. Asked at each wake, since a wait can outlast the caller's rights.
@@ -32,7 +32,8 @@ def wake_for(command: Command, waiter: Waiter, *, queue_seconds: float) -> None:
     """Wake or thaw its session, or raise why not. One that is changing state is left for the next call."""
     slots.take_turn()
     actor, session = _look_up(command, waiter)
-    if session.state == State.SUSPENDED:
+    require_not_stranded(session)
+    if session.state == State.SUSPENDED and not session.moving:
         slept = (timezone.now() - session.changed_at).total_seconds()
         if slept < LEAST_SLEEP_SECONDS:
             time.sleep(LEAST_SLEEP_SECONDS - max(0.0, slept))

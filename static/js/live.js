@@ -27,7 +27,8 @@ export function keepFresh(url, layout) {
     try {
       const response = await fetch(url, { headers: { "X-Requested-With": "fetch" } });
       // Signed out, or no longer allowed: the whole page says which.
-      if ([401, 403, 404].includes(response.status)) return loadAfresh();
+      const isGone = [401, 403, 404].includes(response.status);
+      if (isGone && !document.querySelector("[aria-busy]")) return loadAfresh();
       if (!response.ok) throw new Error(response.statusText);
       const fragment = new DOMParser().parseFromString(await response.text(), "text/html");
       const fits = fragment.querySelector("[data-layout]")?.dataset.layout === layout;

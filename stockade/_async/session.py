@@ -58,7 +58,7 @@ class AsyncSession:
         return self.info
 
     async def _settle(self, wait: Wait | None = None) -> SessionInfo:
-        while self.info.state in _UNSETTLED:
+        while self.info.state in _UNSETTLED and not self.info.node_lost:
             await self._update("GET", query={"wait_seconds": wait.next_poll() if wait else POLL_SECONDS})
         return self.info
 
@@ -76,6 +76,10 @@ class AsyncSession:
     async def resume(self) -> SessionInfo:
         await self._update("POST", "/resume")
         return await self._settle()
+
+    async def recover(self) -> SessionInfo:
+        """Go back to `stored_at`. If its lost node returns, the newer data becomes a checkpoint."""
+        return await self._update("POST", "/recover")
 
     async def delete(self) -> SessionInfo:
         return await self._update("DELETE")

@@ -59,7 +59,7 @@ class Session:
         return self.info
 
     def _settle(self, wait: Wait | None = None) -> SessionInfo:
-        while self.info.state in _UNSETTLED:
+        while self.info.state in _UNSETTLED and not self.info.node_lost:
             self._update("GET", query={"wait_seconds": wait.next_poll() if wait else POLL_SECONDS})
         return self.info
 
@@ -77,6 +77,10 @@ class Session:
     def resume(self) -> SessionInfo:
         self._update("POST", "/resume")
         return self._settle()
+
+    def recover(self) -> SessionInfo:
+        """Go back to `stored_at`. If its lost node returns, the newer data becomes a checkpoint."""
+        return self._update("POST", "/recover")
 
     def delete(self) -> SessionInfo:
         return self._update("DELETE")

@@ -275,7 +275,10 @@ def add_commands(command: Command) -> None:
     )
     resume = client("resume", "sessions:resume", "Wake sessions.")
     rm = client("rm", "sessions:rm", "Delete sessions with their files. Their artifacts stay.")
-    for parser in (suspend, resume, rm):
+    recover = client(
+        "recover", "sessions:recover", "Put sessions whose node is lost back to their last stored state."
+    )
+    for parser in (suspend, resume, recover, rm):
         _takes_session(parser, "sessions", nargs="+")
 
     resize = client("resize", "sessions:resize", "Change a session's limits or variables.")

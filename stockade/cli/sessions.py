@@ -1,4 +1,4 @@
-"""`stockade new`, `ls`, `suspend`, `resume`, `resize` and `rm`."""
+"""`stockade new`, `ls`, `suspend`, `resume`, `recover`, `resize` and `rm`."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -48,6 +48,8 @@ def new(client: Client, arguments: Namespace) -> None:
 
 
 def _state(info: SessionInfo) -> str:
+    if info.node_lost:
+        return f"{info.state} (node lost)"
     more = f"number {info.queue_position}" if info.queue_position else info.kept == "files" and "files only"
     return f"{info.state} ({more})" if more else info.state
 
@@ -97,6 +99,17 @@ def suspend(client: Client, arguments: Namespace) -> None:
 @with_client()
 def resume(client: Client, arguments: Namespace) -> None:
     _each(client, arguments, Session.resume)
+
+
+@with_client()
+def recover(client: Client, arguments: Namespace) -> None:
+    def go_back(session: Session) -> SessionInfo:
+        if (info := session.recover()).stored_at:
+            when = f"{info.stored_at.astimezone():%Y-%m-%d %H:%M:%S}"
+            warn(f"{label(info.name) or info.id[:8]} is back to its state of {when}.")
+        return info
+
+    _each(client, arguments, go_back)
 
 
 @with_client()

@@ -244,6 +244,8 @@ class Tour:
             "users": f"users?q={self.reviewer.username}",
             "offboard": f"users/{username}/offboard",
             "audit": f"audit?in={slug}&kind=session",
+            "nodes": "nodes",
+            "node": "nodes/local",
             "class": "runtime-classes/gvisor",
             "new class": "drivers/gvisor/new-class",
             **{name: name for name in ("queue", "usage", "sessions", "health", "images", "tokens", "sso")},

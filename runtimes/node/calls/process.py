@@ -33,6 +33,7 @@ async def get_process_info(context: Context, request: GetProcessInfo) -> Process
         drivers=list(node.runtimes),
         under_systemd=under_systemd,
         installation=read_json(path) if (path := node.layout.node / INSTALLATION_FILE).exists() else "",
+        leaving=node.leaving,
     )
 
 
