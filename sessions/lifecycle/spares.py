@@ -29,6 +29,7 @@ from sessions.core.errors import Refusal, Unavailable
 from sessions.models import Installation, Node, Session, Spare
 from sessions.nodes import node
 from sessions.nodes.node import node_named
+from sessions.stored import images
 
 State = Spare.State
 
@@ -189,7 +190,7 @@ def _replenish(
         progress.review_at, progress.reviewed = now + REVIEW_SECONDS, None if missing else seen
         progress.failed = {fit: until for fit, until in progress.failed.items() if until > now}
         for model in missing:
-            if _fingerprint(model, host) in progress.failed:
+            if _fingerprint(model, host) in progress.failed or not images.provide(name, model.image_digest):
                 continue
             if not (new := _reserve(host, model, most=len(planned))):
                 break

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from console.api import sessions as session_routes
 from console.api import tenants as tenant_routes
-from sessions.capacity import usage
+from sessions.capacity import placement, queue_state, usage
 from sessions.core import access
 from sessions.core.actors import SYSTEM
 from sessions.lifecycle import queue
@@ -43,6 +43,43 @@ def test_lists_and_admission_take_a_fixed_number_of_queries(db):
             tenant_routes.describe(list(Tenant.objects.all()))
         counts.append(len(queries))
     assert counts[1] == counts[2]
+
+
+def test_a_pool_admits_in_a_fixed_number_of_queries_and_sees_past_sessions_that_no_node_can_run(db, settings):
+    settings.HAS_BUCKET = True
+    host = {
+        "cores": 2,
+        "memory_mb": 8192,
+        "disk_free_mb": 10**6,
+        "classes": {"c": ""},
+        "builds": {"gvisor": ["x"]},
+    }
+    whose = {"tenant": Tenant.objects.create(slug="t"), "owner": User.objects.create(username="owner")}
+
+    def session(**fields):
+        usual = {
+            "node_id": "2-0",
+            "runtime_class": "c",
+            "image_digest": "i",
+            "state": "queued",
+            "generation": 0,
+        }
+        size = {"limits": LIMITS, "host_memory_mb": 1344, **LIMITS}
+        return Session(**whose, **size, **usual | fields, idle_seconds=9, changed_at=timezone.now())
+
+    counts = []
+    for nodes in (2, 3, 30):
+        Node.objects.bulk_create(Node(name=f"{nodes}-{number}", **host) for number in range(nodes))
+        Session.objects.bulk_create(session(runtime_class="other") for _ in range(nodes))
+        with CaptureQueriesContext(connection) as queries:
+            assert queue.apply(session(), "2-0") == "2-0"
+            assert isinstance(queue.apply(session(priority="batch"), "2-0"), str)
+            assert {place.waiting_for for place in queue.places().values()} == {"runtime_class"}
+        counts.append(len(queries))
+    assert counts[1] == counts[2]
+    (last := session()).save()
+    front = queue_state.waiting(placement.read(), front_only=True)
+    assert [claim.id for claim in front if claim.sites.nodes] == [last.pk]
 
 
 def test_sessions_from_before_quotas_are_charged(transactional_db):
