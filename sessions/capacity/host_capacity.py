@@ -1,5 +1,6 @@
 """What each node can run, how much of that is in use, and whether the nodes and the worker are well."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -41,6 +42,8 @@ SELECT node_id, COUNT(*) FILTER (WHERE frozen_mb IS NULL), SUM(cpus) FILTER (WHE
     SUM(volume_bytes + snapshot_bytes + output_bytes) FILTER (WHERE NOT on_node)
 FROM sandboxes_session WHERE charged {only} GROUP BY node_id
 """
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,8 @@ def observe(row: Node, *, timeout: float = ANSWER_SECONDS) -> None:
 
 def note_silence(name: str) -> None:
     """In a pool it is given no sessions until it answers again."""
-    Node.objects.filter(pk=name).update(answers=False)
+    if Node.objects.filter(pk=name, answers=True).update(answers=False) and settings.HAS_BUCKET:
+        log.warning("The node %s does not answer, and is given no sessions until it does", name)
 
 
 def measured(rows: Iterable[Node]) -> list[Node]:

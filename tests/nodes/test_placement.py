@@ -78,7 +78,7 @@ def test_a_wake_prefers_its_node_and_leaves_one_that_is_full(stack, owner, capac
     other = "b" if home == "a" else "a"
     with cordoned(stack, other):
         held(owner)
-    assert session.ok("POST", "/resume")["node"] == home
+    assert session.ok("POST", "/resume")["node"] == home, stack.log[-2000:]
     session.suspend()
     session.until(60, in_bucket=True)
     capacity(max_running=1)
@@ -173,3 +173,21 @@ def test_a_tenant_s_sessions_on_two_nodes_share_one_storage_quota(stack):
         written = list(threads.map(lambda each: int(each.run(fill)["stdout"]), sessions))
     assert min(written) > 50
     assert sum(written) < 360
+
+
+def test_a_pool_that_is_scaled_to_zero_queues_and_asks_for_a_node(stack, owner):
+    """It is last, since it replaces the nodes."""
+    asleep, _ = stored_with_memory(owner)
+    for name in "ab":
+        stack.operator.ok("POST", f"/nodes/{name}/drain")
+        stack.until_node(name, "drained")
+        stack.nodes[name].destroy()
+    stack.operator.ok("DELETE", "/nodes/a")
+    assert metric(stack, "nodes_wanted") == 0
+    assert asleep.ok("POST", "/resume", wait_seconds=0)["waiting_for"] == "node"
+    assert (metric(stack, "sessions_awaiting_nodes"), metric(stack, "nodes_wanted")) == (1, 1)
+    new = queued(owner)
+    (machine := stack.machine("c")).start()
+    stack.add(machine)
+    assert asleep.sh("echo $x", shell="main") == "42"
+    assert new.until(90, state="running")["node"] == "c"
