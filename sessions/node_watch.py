@@ -82,16 +82,16 @@ def _presence_of(node: Node) -> ProcessInfo | None:
         info = identify(node, timeout=min(leases.PUSH_SECONDS, settings.LEASE_SECONDS / 3))
     except Refusal:
         return None
-    if is_same(node, info):
+    if node.disk_id and is_same(node, info):
         if node.lost_at:
             liveness.mark_returned(node)
             forget_routes()
         return info
     if belonging.is_foreign(info):
         belonging.warn_once(node.name)
-    elif (info.name == node.name or not node.url) and liveness.may_be_replaced(node):
-        liveness.replace_disk(node, info.disk_id)
+    elif (info.name == node.name or not node.url) and liveness.take_disk(node, info.disk_id):
         forget_routes()
+        return info
     return None
 
 

@@ -91,7 +91,8 @@ def follow_departures() -> None:
 def _pass_over(name: str) -> Callable[[], None]:
     @_one_at_a_time
     def run() -> None:
-        if node := Node.objects.filter(name=name, lost_at=None).first():
+        # Until its disk is known, what that has may be waiting under another row.
+        if node := Node.objects.filter(name=name, lost_at=None).exclude(disk_id="").first():
             reconcile_node(node, backlog.among(*BACKLOGS))
 
     return run

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from ninja import Query, Router, Schema, Status
+from ninja import Router, Schema, Status
 from pydantic import Field
 
 from console.api.capacity import CapacityLimits
-from console.api.conventions import Body, Page, Paging, Request, page_of
+from console.api.conventions import Body, Page, Request
 from sessions.capacity import host_capacity
 from sessions.lifecycle import draining, holdings
 from sessions.models import Node
@@ -69,9 +69,9 @@ def describe(nodes: list[Node]) -> list[dict[str, Any]]:
 
 
 @router.get("/nodes", response=Page[NodeOut])
-def list_nodes(request: Request, paging: Query[Paging]) -> dict[str, Any]:
+def list_nodes(request: Request) -> dict[str, Any]:
     """Operator only. The figures are those last seen."""
-    return page_of(managing.nodes_for(request.auth), paging, describe, order="name")
+    return {"items": describe(list(managing.nodes_for(request.auth))), "next": None}
 
 
 @router.post("/nodes", response={201: NodeOut})

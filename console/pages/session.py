@@ -62,7 +62,7 @@ def render_tab(
         "egress": None if deleted else egress_summary(request.actor, session),
         "deleted": deleted,
         "has_bucket": settings.HAS_BUCKET,
-        "shows_node": len(known_names()) > 1 and not deleted and session.node_id != Node.GONE,
+        "shows_node": len(known_names()) > 1 and not deleted and not Node.is_gone(session.node_id),
         "can_control": level >= Can.CONTROL and not deleted,
         "can_own": level >= Can.OWN and not deleted,
         "watch_only": level < Can.CONTROL,

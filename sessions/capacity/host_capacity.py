@@ -191,8 +191,8 @@ def report() -> Report:
     healthy, node_error = _health(rows)
     hosts = shared(rows) if settings.HAS_BUCKET else rows
     limits = [limits_on(host, installation) for host in hosts]
-    lost = {Node.GONE, *(row.name for row in rows if row.lost_at)}
-    held = _amounts(total(each for name, each in use_by_node()[0].items() if name not in lost))
+    present = {row.name for row in rows if not row.lost_at}
+    held = _amounts(total(each for name, each in use_by_node()[0].items() if name in present))
     waiting = sessions.filter(state=Session.State.QUEUED).aggregate(
         queued=Count("pk"), oldest_queued_at=Min("changed_at")
     )

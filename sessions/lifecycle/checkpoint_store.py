@@ -19,7 +19,7 @@ from runtimes.protocol.client import NodeClient
 from sessions.core import audit, idempotency, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Conflict, Refusal, SnapshotFailed
-from sessions.models import Checkpoint, CheckpointCopy, Node, Session
+from sessions.models import Checkpoint, CheckpointCopy, Session
 from sessions.nodes.node import node_named
 from sessions.stored import fetching, states, uploading
 
@@ -178,7 +178,7 @@ def _record_erased(checkpoint: Checkpoint) -> None:
     if not (found := row.first()):
         return
     row.update(state=State.ERASED, charged_bytes=0, env={}, programs=[], stored=None)
-    if settings.HAS_BUCKET and found.on_node and found.node_id != Node.GONE:
+    if settings.HAS_BUCKET and found.on_node:
         CheckpointCopy.objects.get_or_create(checkpoint=found, node_id=found.node_id)
     found.cached_copies.update(cached_until=None)
     states.release(found.stored_id)

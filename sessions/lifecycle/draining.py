@@ -21,7 +21,7 @@ from sessions.lifecycle.orders import Arguments, StoredOrder
 from sessions.lifecycle.transitions import follow, give_order, reload
 from sessions.models import Node, Session
 from sessions.nodes import cordons, removal
-from sessions.nodes.node import node_named
+from sessions.nodes.node import listed, node_named
 
 State = Session.State
 
@@ -104,7 +104,7 @@ def remove_node(node: Node, *, actor: Actor, force: bool = False) -> None:
     """With `force`, what only a lost node has is given up. Its sessions can still be recovered or deleted."""
     access.require_operator(actor)
     cordons.lock(node)
-    if not Node.objects.exclude(name__in=(node.name, Node.GONE)).exists():
+    if not listed().exclude(name=node.name).exists():
         raise Conflict("last_node", f"{node} is the only node. Add another first.")
     if force and not node.lost_at:
         raise Conflict("node_not_lost", f"{node} is not lost, so sandboxes may still run on it. Drain it.")

@@ -53,16 +53,15 @@ def last_meter(node: Node) -> Meter:
 
 def leave_copy(session: Session, *, keep_as: Checkpoint | None = None) -> None:
     """Have the node's copy dealt with when it returns. Call it before the session's numbers change."""
-    if session.node_id != Node.GONE:
-        undropped = session.publications.filter(copy_bytes__isnull=False)
-        StrandedCopy.objects.create(
-            node_id=session.node_id,
-            session_id=session.pk,
-            generation=session.generation,
-            operation=session.operation,
-            checkpoint=keep_as,
-            publications=[str(key) for key in undropped.values_list("pk", flat=True)],
-        )
+    undropped = session.publications.filter(copy_bytes__isnull=False)
+    StrandedCopy.objects.create(
+        node_id=session.node_id,
+        session_id=session.pk,
+        generation=session.generation,
+        operation=session.operation,
+        checkpoint=keep_as,
+        publications=[str(key) for key in undropped.values_list("pk", flat=True)],
+    )
 
 
 @transaction.atomic

@@ -32,10 +32,9 @@ def recover_session(session: Session, *, actor: Actor) -> Session:
         seeds.give_up_rollback(session, present, _UNDONE)
     seeds.record_unapplied(session, _UNDONE)
     returning.cancel(session)
-    if lost.may_return:
-        kind = Checkpoint.Kind.BEFORE_RECOVERY
-        newer = checkpoint_store.begin(session, actor=actor, kind=kind, name="Before recovery", memory=True)
-        node_loss.leave_copy(session, keep_as=newer)
+    kind = Checkpoint.Kind.BEFORE_RECOVERY
+    newer = checkpoint_store.begin(session, actor=actor, kind=kind, name="Before recovery", memory=True)
+    node_loss.leave_copy(session, keep_as=newer)
     # Or one that has yet to take its copy would publish the older files.
     session.publications.filter(state=Publication.State.IMPORTING, node=None).update(node=node)
     _go_back(session, node, lost, actor)
@@ -55,7 +54,9 @@ def _require_recoverable(session: Session, node: Node) -> Loss:
         )
     if lost.stored_age_seconds is None:
         advice = (
-            "Wait for the node to return, or delete it." if lost.may_return else "It can only be deleted."
+            "Wait for the node to return, or delete it."
+            if lost.may_return
+            else "Bring that disk back, or delete it."
         )
         raise Conflict(
             "nothing_stored", f"Nothing of it reached the bucket before its node was lost. {advice}"

@@ -12,8 +12,9 @@ class Node(models.Model):
         DRAINED = "drained"
 
     ACCEPTS_SESSIONS = models.Q(state=State.READY, lost_at=None)
-    # A row that is never listed and always lost. It has the sessions of removed nodes and of replaced disks.
-    GONE = "(removed)"
+    # With a disk's id, the name of a row that is never listed and always lost. It has what was on that disk
+    # when its node was removed or came back with another.
+    GONE = "(removed) "
 
     name = models.CharField(primary_key=True, max_length=63)
     # Empty for the node that the settings name.
@@ -46,6 +47,10 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @classmethod
+    def is_gone(cls, name: str) -> bool:
+        return name.startswith(cls.GONE)
 
     @property
     def shown_state(self) -> str:

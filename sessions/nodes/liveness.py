@@ -38,9 +38,7 @@ def lease_seconds(name: str, disk_id: str) -> float:
 
     if (seconds := left()) < FRESH_SHARE * settings.LEASE_SECONDS:
         until = Now() + timedelta(seconds=settings.LEASE_SECONDS)
-        present.filter(Q(lease_until=None) | Q(lease_until__lt=until)).update(
-            lease_until=until, disk_id=disk_id
-        )
+        present.filter(Q(lease_until=None) | Q(lease_until__lt=until)).update(lease_until=until)
         seconds = left()
     return min(seconds, settings.LEASE_SECONDS)
 
@@ -71,16 +69,24 @@ def may_be_replaced(node: Node) -> bool:
     return node.lost_at is not None or node.state == Node.State.DRAINED
 
 
-@transaction.atomic
-def replace_disk(node: Node, disk_id: str) -> None:
-    locks.hold(locks.ADMISSION)
-    row = Node.objects.filter(pk=node.pk, disk_id=node.disk_id)
-    if (found := row.first()) and may_be_replaced(found):
-        removal.write_off(found)
-        row.update(disk_id=disk_id, lost_at=None)
-        _record("node_replaced", node)
+def take_disk(node: Node, disk_id: str) -> bool:
+    """As its first, or in place of the one that it had. Two rows never share one."""
+    if node.disk_id and not may_be_replaced(node):
+        return False
+    with transaction.atomic():
+        locks.hold(locks.ADMISSION)
+        found = Node.objects.filter(pk=node.pk, disk_id=node.disk_id).first()
+        if not found or (found.disk_id and not may_be_replaced(found)):
+            return False
+        if Node.objects.filter(disk_id=disk_id).exists():
+            return False
+        if (known := removal.give_disk(found, disk_id)) or node.disk_id:
+            _record("node_replaced", node, disk_id=disk_id, earlier_disk_id=node.disk_id, known=known)
+        elif node.lost_at:
+            _record("node_returned", node)
+    return True
 
 
-def _record(event: str, node: Node) -> None:
-    audit.record(event, None, actor=SYSTEM, node=node.name)
+def _record(event: str, node: Node, **detail: object) -> None:
+    audit.record(event, None, actor=SYSTEM, node=node.name, **detail)
     hooks.announce_room()

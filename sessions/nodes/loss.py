@@ -41,11 +41,11 @@ def _age(seconds: int, since: datetime) -> str:
 def _loss_of(session: Session) -> Loss:
     node, stored, stored_at = session.node, session.stored, session.stored_at
     assert node.lost_at
-    may_return = node.name != Node.GONE
+    may_return = not Node.is_gone(node.name)
     cause = (
         f"Its node {node} is lost, and has its latest state. It continues by itself if the node returns."
         if may_return
-        else "The disk that had its latest state is gone for good."
+        else "The disk that has its latest state was removed or replaced. It continues if that disk returns."
     )
     if stored is None or stored_at is None:
         return Loss(node.lost_at, may_return, None, False, f"{cause} Nothing of it is stored to /recover.")

@@ -12,7 +12,7 @@ from sessions.core import access, audit, locks
 from sessions.core.actors import Actor
 from sessions.core.errors import Conflict, Invalid, Unavailable
 from sessions.models import Node
-from sessions.nodes import belonging
+from sessions.nodes import belonging, removal
 from sessions.nodes.node import all_nodes, identify, is_at_its_address, listed
 
 MAX_NODES = 200
@@ -44,8 +44,8 @@ def add_node(name: str, url: str, *, actor: Actor) -> Node:
         raise Conflict("bucket_required", "Several nodes need a bucket. Set STOCKADE_STORAGE_URL.")
     node = Node(name=name, url=tls.url_of(*place))
     info = _ask(node)
-    known = nodes.filter(name=name, disk_id=info.disk_id).first()
-    if known and known.url != node.url and not is_at_its_address(known):
+    known = nodes.filter(name=name, disk_id__in=(info.disk_id, "")).first()
+    if known and info.name == name and known.url != node.url and not is_at_its_address(known):
         return change_address(known, to=node, actor=actor)
     if info.name != name:
         raise Invalid("name", f"That node is named {info.name:.63}. Use that, or set its STOCKADE_NODE_NAME.")
@@ -71,8 +71,8 @@ def register(node: Node, info: ProcessInfo, *, actor: Actor) -> Node:
         raise Conflict("foreign_node", belonging.FOREIGN)
     if listed().count() >= MAX_NODES:
         raise Conflict("too_many_nodes", f"There may be at most {MAX_NODES} nodes. Remove one first.")
-    node.disk_id = info.disk_id
     node.save(force_insert=True)
+    removal.give_disk(node, info.disk_id)
     audit.record("node_added", None, actor=actor, node=node.name, url=node.url)
     return node
 

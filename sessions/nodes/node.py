@@ -72,12 +72,12 @@ def refusals() -> Iterator[None]:
 
 
 def listed() -> QuerySet[Node]:
-    return Node.objects.exclude(name=Node.GONE).order_by("name")
+    return Node.objects.exclude(name__startswith=Node.GONE).order_by("name")
 
 
 def all_nodes() -> list[Node]:
     """An installation begins with the node that the settings name, if they name one."""
-    found = list(sql.objects(Node, "WHERE name != %(gone)s ORDER BY name", gone=Node.GONE))
+    found = list(sql.objects(Node, "WHERE name NOT LIKE %(gone)s ORDER BY name", gone=f"{Node.GONE}%"))
     return [Node.objects.get_or_create(name=LOCAL)[0]] if settings.NODE_ADDRESS and not found else found
 
 
@@ -153,10 +153,8 @@ def require_not_stranded(session: Session) -> None:
 def node_named(name: str) -> NodeClient:
     if name == LOCAL and settings.NODE_ADDRESS and not settings.HAS_BUCKET:
         return _Client(settings.NODE_ADDRESS)
-    if name == LOCAL and (names := reachable_names()) and LOCAL not in known_names():
-        name = names[0]
     if (node := _routes.present(name)) is None:
-        what = "The node has been removed." if name == Node.GONE else f"The node {name} is lost."
+        what = "The node has been removed." if Node.is_gone(name) else f"The node {name} is lost."
         return _Unreachable("node_lost", what)
     return _client_for(node, OnlyFor(node.disk_id, node.name if node.url else None) if node.disk_id else None)
 

@@ -1,28 +1,58 @@
-"""Giving up all that a node's disk held, because the node is removed or has another disk."""
+"""Setting aside all that a disk held when its node is removed or has another, and taking it back."""
 
 from django.db.models import Q
 from django.utils import timezone
 
 from sessions.core import locks
-from sessions.models import Checkpoint, Node, Session
+from sessions.models import Node, Session
 
 
 def write_off(node: Node) -> None:
-    """Its sessions and checkpoints are from now on those of a lost node that never returns.
+    """What it has belongs from now on to a lost node that is not listed, and stands for that disk.
 
     Call it in a transaction that holds `locks.ADMISSION`, and as yet no later lock.
     """
+    _lock(node)
+    lost = {
+        "state": Node.State.CORDONED,
+        "answers": False,
+        "lease_until": node.lease_until,
+        "lost_at": node.lost_at or timezone.now(),
+    }
+    _hand_over(node, Node.objects.get_or_create(name=Node.GONE + node.disk_id, defaults=lost)[0])
+
+
+def give_disk(node: Node, disk_id: str) -> bool:
+    """Write off its present disk, if it has one. Returns whether the new one had been written off before.
+
+    It is one transaction, under the same rule, so that nothing on that disk is ever taken for an orphan.
+    """
+    earlier = Node.objects.filter(name=Node.GONE + disk_id).first()
+    _lock(node, *filter(None, [earlier]))
+    if node.disk_id:
+        write_off(node)
+    if earlier:
+        _hand_over(earlier, node)
+        earlier.delete()
+    node.disk_id, node.lost_at = disk_id, None
+    node.save(update_fields=["disk_id", "lost_at"])
+    return earlier is not None
+
+
+def _lock(*nodes: Node) -> None:
     locks.hold(locks.ADMISSION)
-    concerned = Q(node=node) | Q(pk__in=node.checkpoints.values("session_id"))
-    ids = Session.objects.filter(concerned).values_list("pk", flat=True)
-    locks.hold(*map(locks.session, ids), locks.node(node.name))
-    lost = {"state": Node.State.CORDONED, "lost_at": timezone.now()}
-    gone, _ = Node.objects.get_or_create(name=Node.GONE, defaults=lost)
-    node.stranded_copies.all().delete()
-    node.checkpoints.filter(kind=Checkpoint.Kind.BEFORE_RECOVERY, state=Checkpoint.State.TAKING).delete()
-    node.checkpoints.update(node=gone, on_node=False)
-    node.sessions.filter(in_bucket=True).update(on_node=False, cached_until=None)
-    node.sessions.update(node=gone)
-    node.publications.update(node=gone)
-    node.stale_copies.all().delete()
-    node.checkpoint_copies.all().delete()
+    checkpointed = Session.objects.filter(checkpoints__node__in=nodes).values("pk")
+    ids = Session.objects.filter(Q(node__in=nodes) | Q(pk__in=checkpointed)).values_list("pk", flat=True)
+    locks.hold(*map(locks.session, ids), *(locks.node(node.name) for node in nodes))
+
+
+def _hand_over(source: Node, target: Node) -> None:
+    for rows in (
+        source.sessions,
+        source.checkpoints,
+        source.publications,
+        source.stranded_copies,
+        source.stale_copies,
+        source.checkpoint_copies,
+    ):
+        rows.update(node=target)

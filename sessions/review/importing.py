@@ -146,7 +146,7 @@ def _node_with_copy(publication: Publication) -> NodeClient:
 
 def _drop_copy(publication: Publication, *, timeout: float) -> None:
     with suppress(Refusal):
-        if (publication.node_id or publication.session.node_id) != Node.GONE:
+        if not Node.is_gone(publication.node_id or publication.session.node_id):
             _node_with_copy(publication).call(DropCopies(publication.session_id, [publication.id]), timeout)
         Publication.objects.filter(pk=publication.pk).update(copy_bytes=None)
 

@@ -180,7 +180,7 @@ def test_the_pages_remove_a_lost_node_and_recover_its_session(stack, owner, visi
     press(admin, "Remove")
     confirm(admin, "Remove node")
     says(admin, "Removed a.")
-    says(page, "Its node is gone for good.")
+    says(page, "Its node is gone.")
     press(page, "Recover…")
     confirm(page, "Recover session")
     says(page, "Recovered from its last stored state")
