@@ -17,15 +17,11 @@ from sessions.stored.fetching import KEPT
 POLL_SECONDS = 0.1
 
 
-def is_original_on(checkpoint: Checkpoint, name: str) -> bool:
-    return checkpoint.on_node and checkpoint.node_id == name
-
-
 def bring(checkpoint: Checkpoint, name: str, timeout: float) -> None:
     """If another node has its only copy, this first waits for that to be uploaded."""
     deadline = time.monotonic() + timeout
     checkpoint.refresh_from_db()
-    if not checkpoint.stored_id and is_original_on(checkpoint, name):
+    if not checkpoint.stored_id and checkpoint.on_node and checkpoint.node_id == name:
         return
     _wait_until_stored(checkpoint, deadline)
     assert checkpoint.stored
@@ -41,13 +37,17 @@ def _wait_until_stored(checkpoint: Checkpoint, deadline: float) -> None:
         uploading.start(checkpoint.node_id)
     while not checkpoint.stored_id:
         if checkpoint.state != Checkpoint.State.READY:
-            raise Conflict("checkpoint_deleted", "The checkpoint has just been deleted.")
+            raise _deleted()
         if checkpoint.store_failures > failures:
             raise _not_stored(checkpoint, checkpoint.store_error)
         if not checkpoint.store_at or node.is_lost(checkpoint.node_id) or time.monotonic() > deadline:
             raise _not_stored(checkpoint, "Try again later, or ask the operator.")
         time.sleep(POLL_SECONDS)
         checkpoint.refresh_from_db()
+
+
+def _deleted() -> Conflict:
+    return Conflict("checkpoint_deleted", "The checkpoint has just been deleted.")
 
 
 def _not_stored(checkpoint: Checkpoint, why: str) -> Unavailable:
@@ -58,5 +58,7 @@ def _not_stored(checkpoint: Checkpoint, why: str) -> Unavailable:
 @transaction.atomic
 def _keep_cached(checkpoint: Checkpoint, name: str) -> None:
     locks.hold(locks.session(checkpoint.session_id))
+    if not Checkpoint.objects.filter(pk=checkpoint.pk, state=Checkpoint.State.READY).exists():
+        raise _deleted()
     kept = {"cached_until": timezone.now() + KEPT}
     CheckpointCopy.objects.update_or_create(checkpoint=checkpoint, node_id=name, defaults=kept)

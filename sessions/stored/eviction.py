@@ -34,11 +34,17 @@ def _erase_given_up(name: str) -> bool:
     stale = list(StaleCopy.objects.filter(node=name, erase_at__lte=timezone.now())[:AT_ONCE])
     for copy in stale:
         _erase_session(copy)
-    given_up = CheckpointCopy.objects.filter(node=name, cached_until=None)
-    for key, checkpoint in (evicted := list(given_up.values_list("pk", "checkpoint")[:AT_ONCE])):
-        node_named(name).call(EraseCheckpoint(checkpoint), ERASE_SECONDS)
-        given_up.filter(pk=key).delete()
-    return bool(stale or evicted)
+    given_up, erased = CheckpointCopy.objects.filter(node=name, cached_until=None), 0
+    for key, checkpoint in list(given_up.values_list("pk", "checkpoint")[:AT_ONCE]):
+        try:
+            node_named(name).call(EraseCheckpoint(checkpoint), ERASE_SECONDS)
+        except Refusal as refusal:
+            # One that cannot be erased must not keep the rest on a full disk.
+            if refusal.code in NO_NODE:
+                raise
+        else:
+            erased += given_up.filter(pk=key).delete()[0]
+    return bool(stale or erased)
 
 
 def _erase_session(copy: StaleCopy) -> None:

@@ -131,7 +131,9 @@ class Backlog:
 
 def backlog() -> Backlog:
     now, count, oldest = timezone.now(), 0, list[datetime]()
-    asleep = _sessions().filter(state__in=Session.ASLEEP, generation__gt=0, in_bucket=False)
+    # By exclusion, or SQLite would go through every sleeping session.
+    awake = [state for state in Session.State.values if state not in Session.ASLEEP]
+    asleep = _sessions().filter(generation__gt=0, in_bucket=False).exclude(state__in=awake)
     for rows, since in ((asleep, "changed_at"), (_checkpoints(), "created_at")):
         totals = rows.aggregate(count=Count("pk"), oldest=Min(since))
         count += totals["count"]

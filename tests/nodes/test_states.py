@@ -1,8 +1,9 @@
 """Sleeping sessions in the bucket, on nodes that keep no cache."""
 
 import shutil
+import sqlite3
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
@@ -120,7 +121,7 @@ def test_changes_to_a_sleeping_session_reach_the_bucket(stack, owner):
     before = session.suspend() and session.until(120, in_bucket=True)["stored_at"]
     until_evicted(stack, session)
 
-    assert session.ok("POST", "/hold", seconds=0)["state"] == "suspended"
+    assert session.ok("PUT", "/hold", seconds=0)["state"] == "suspended"
     session.ok("DELETE", closed.path)
     until_evicted(stack, session)
     assert session.get()["stored_at"] > before
@@ -214,7 +215,7 @@ def test_checkpoints_are_forked_compared_and_rolled_back_to_on_any_node(stack, o
     (present,) = (
         each for each in session.ok("GET", "/checkpoints")["items"] if each["id"] != checkpoint["id"]
     )
-    (fork,) = session.ok("POST", "/forks", checkpoint=present["id"], wait_seconds=100)["sessions"]
+    (fork,) = session.ok("POST", "/forks", checkpoint=present["id"], wait_seconds=100)["items"]
     assert_whole(Session(owner, fork["id"]), "later")
 
     # The copy's state shares the checkpoint's objects, and must outlast it.
@@ -266,6 +267,48 @@ def test_a_hold_keeps_garbage_and_an_abandoned_upload_is_erased_again(stack, ses
     assert objects_of(stack, unknown)
 
 
+def test_sessions_in_the_bucket_are_read_and_deleted_while_their_node_is_down(stack, owner):
+    with cordoned(stack, "b"):
+        read, deleted, emptied = (with_memory(owner) for _ in range(3))
+    done = read.run("echo printed")
+    kept = "UPDATE sandboxes_session SET cached_until = now() + interval '1 hour' WHERE id = %s"
+    for session in (read, deleted, emptied):
+        session.suspend()
+        session.until(120, in_bucket=True)
+        session.publish()
+        query(stack, kept, session.id)
+    machine = stack.nodes["a"]
+    assert has_volume(machine, deleted)
+    machine.kill()
+    try:
+        assert read.ok("GET", f"/commands/{done['id']}")["stdout"] == "printed\n"
+        assert read.get()["node"] == "b"
+        assert deleted.ok("DELETE")["state"] == "ended"
+        assert emptied.suspend(memory=False)["kept"] == "files"
+        assert emptied.sh("cat /workspace/file") == "written"
+        assert_whole(read)
+    finally:
+        machine.start()
+    eventually(lambda: not any(has_volume(machine, session) for session in (read, deleted, emptied)), 120)
+    stack.until_node("a", "ready")
+
+
+def test_a_tenant_with_slow_uploads_leaves_a_place_for_another(stack, owner):
+    with cordoned(stack, "b"):
+        many, other = [owner.session() for _ in range(4)], stack.member(stack.tenant()).session()
+    uploading = "SELECT subject::text FROM sandboxes_storedstate WHERE state = 'uploading' AND node = 'a'"
+    stack.nodes["a"].to_bucket.passing.clear()
+    try:
+        eventually(lambda: other.id in (ids := [key for (key,) in query(stack, uploading)]) and len(ids) == 4)
+        assert len(query(stack, uploading)) == 4
+        for session in many:
+            session.suspend()
+    finally:
+        stack.nodes["a"].to_bucket.passing.set()
+    for session in many:
+        session.until(120, in_bucket=True)
+
+
 def test_one_machine_gains_a_bucket_and_fetches_a_copy_that_it_has_lost(object_store):
     prefix = uuid.uuid4().hex
     with Stack(**SHARED_SETTINGS) as stack:
@@ -288,4 +331,11 @@ def test_one_machine_gains_a_bucket_and_fetches_a_copy_that_it_has_lost(object_s
         for each in owner.ok("GET", "/sessions")["items"]:
             owner.ok("DELETE", f"/sessions/{each['id']}")
         stack.operator.ok("DELETE", f"/tenants/{owner.tenant}")
+        states = f"{prefix}/states"
+        # The image, which is the installation's, stays.
+        with closing(sqlite3.connect(stack.layout.database)) as database:
+            keyless = "SELECT 1 FROM sandboxes_storedstate WHERE key_id IS NULL AND taken_at IS NOT NULL"
+            eventually(lambda: not database.execute(keyless).fetchall())
+            rows = {key for (key,) in database.execute("SELECT id FROM sandboxes_storedstate")}
+        assert {key.split("/")[3] for key in object_store.keys(states)} <= rows
         assert "Traceback" not in stack.log, stack.log
