@@ -3,6 +3,8 @@
 import time
 from contextlib import suppress
 
+from django.conf import settings
+
 from runtimes.images.image_store import DEFAULT_NAME
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.node import CollectStore
@@ -50,12 +52,12 @@ def offer_default(client: NodeClient) -> None:
 
 def provide(node: str, image_digest: str) -> bool:
     """Whether the node has the image. If not, it is on its way there."""
-    return not keys.is_enabled() or _provide(node, image_digest, [], timeout=0)
+    return not settings.HAS_BUCKET or _provide(node, image_digest, [], timeout=0)
 
 
 def delivered(session: Session, timeout: float) -> bool:
     """Whether its node has all that its launch needs. Raises Conflict if that can never be."""
-    if not keys.is_enabled():
+    if not settings.HAS_BUCKET:
         return True
     state = session.seed.stored_id if session.seed else session.stored_id
     # Spent or not: a node that has fetched a snapshot marks it spent before it has what that needs.
@@ -100,7 +102,7 @@ def store_for(subject: Session | Checkpoint, origin: Origin) -> None:
 
 
 def collect_on(node: str) -> None:
-    if keys.is_enabled():
+    if settings.HAS_BUCKET:
         imports = TenantImage.objects.filter(node=node).values_list("pk", flat=True)
         node_named(node).call(KeepImports(list(imports)))
     node_named(node).call(CollectStore(available.digests_in_use(node)), timeout=COLLECT_SECONDS)

@@ -13,12 +13,8 @@ from sessions.models import BucketKey, StoredState
 KEY_BYTES = 32
 
 
-def is_enabled() -> bool:
-    return settings.HAS_BUCKET
-
-
 def bucket() -> Bucket:
-    if not is_enabled():
+    if not settings.HAS_BUCKET:
         raise Unavailable(
             "storage_unavailable", "It is in a bucket, and STOCKADE_STORAGE_URL is not set. Ask the operator."
         )

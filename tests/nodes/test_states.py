@@ -192,6 +192,7 @@ def test_a_long_fetch_is_not_quarantined(stack, owner):
 
 def test_checkpoints_are_forked_compared_and_rolled_back_to_on_any_node(stack, owner):
     session = with_memory(owner)
+    digest = session.sh("head -c 8M /dev/urandom > /workspace/shared; sha256sum /workspace/shared")
     first, checkpoint = session.get()["node"], session.ok("POST", "/checkpoints")
     session.sh("echo later > /dev/shm/memory; echo new > /workspace/new")
 
@@ -218,16 +219,23 @@ def test_checkpoints_are_forked_compared_and_rolled_back_to_on_any_node(stack, o
     (fork,) = session.ok("POST", "/forks", checkpoint=present["id"], wait_seconds=100)["items"]
     assert_whole(Session(owner, fork["id"]), "later")
 
-    # The copy's state shares the checkpoint's objects, and must outlast it.
+    # The copy's state shares its source's objects, and must outlast that.
     copy.suspend()
     until_evicted(stack, copy)
     owner.ok("DELETE", f"/checkpoints/{checkpoint['id']}")
     eventually(lambda: not holders())
-    eventually(lambda: [state for _, state, _ in states_of(stack, checkpoint["id"])] == ["retired"])
+    for each in (session.id, fork["id"]):
+        owner.ok("DELETE", f"/sessions/{each}")
+
+    def of_the_source():
+        rows = (*states_of(stack, checkpoint["id"]), *states_of(stack, session.id))
+        return {state for _, state, _ in rows} - {"erasing"}
+
+    eventually(lambda: of_the_source() == {"retired"}, 60)
     assert_whole(copy)
-    for each in owner.ok("GET", "/sessions")["items"]:
-        owner.ok("DELETE", f"/sessions/{each['id']}")
-    eventually(lambda: not states_of(stack, checkpoint["id"]), 60)
+    assert copy.sh("sha256sum /workspace/shared") == digest
+    copy.ok("DELETE")
+    eventually(lambda: not of_the_source(), 60)
 
 
 def test_a_running_sessions_files_are_stored_while_they_can_change(stack, session):
