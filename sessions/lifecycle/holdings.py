@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sessions.models import Checkpoint, Node, Publication, Session, StrandedCopy
+from sessions.models import Checkpoint, Event, Node, Publication, Session, StrandedCopy
 from sessions.nodes.cordons import EMPTYING
 from sessions.stored import images
 
@@ -31,7 +31,10 @@ class Holding:
 
 def _sessions(node: Node) -> QuerySet[Session]:
     unended = node.sessions.filter(state__in=Session.UNENDED)
-    return unended.filter(Q(charged=True) | Q(in_bucket=False, generation__gt=0))
+    # One whose every start has failed has nothing to upload, and would hold its node for ever.
+    has_run = Exists(Event.objects.filter(session=OuterRef("pk"), kind="session_started"))
+    has_data = Q(has_run) | Q(stored__isnull=False) | Q(store_at__isnull=False, generation__gt=0)
+    return unended.filter(Q(charged=True) | Q(has_data, in_bucket=False))
 
 
 def _checkpoints(node: Node) -> QuerySet[Checkpoint]:

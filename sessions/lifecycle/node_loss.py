@@ -29,7 +29,7 @@ def advance() -> None:
             locks.hold_sessions(lapsing).update(deadline=timezone.now() + TRANSITION_DEADLINE)
     for session in on_lost_nodes.filter(state=State.STOPPING)[:MAX_PER_PASS]:
         _end(session)
-    for session in on_lost_nodes.filter(_NOT_YET_RUN, stranded=False)[:MAX_PER_PASS]:
+    for session in on_lost_nodes.filter(_NOT_YET_RUN):
         if session.can_be_stored:
             _queue_again(session)
     for session in Session.objects.filter(loss.WAITING, stranded=False)[:MAX_PER_PASS]:
@@ -87,6 +87,7 @@ def _queue_again(session: Session) -> None:
             reason="node_lost",
             reason_detail="Its node was lost as it started, so it starts on another.",
             charged=False,
+            stranded=False,
             generation=0 if session.state == State.STARTING else session.generation,
             # If the node returns, the next number goes to the order that stops what it has of this start.
             operation=session.operation + 1,

@@ -476,6 +476,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="session",
             index=models.Index(
+                condition=models.Q(("in_bucket", False), models.Q(("state", "ended"), _negated=True)),
+                fields=["node"],
+                name="unstored_sessions",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
                 condition=models.Q(("store_at__isnull", False), models.Q(("state", "ended"), _negated=True)),
                 fields=["node", "tenant", "store_at"],
                 name="sessions_to_store",

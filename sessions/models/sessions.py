@@ -183,6 +183,11 @@ class Session(Storable):
             models.Index(fields=["state"], condition=models.Q(returns=True), name="returning_sessions"),
             models.Index(fields=["stranded"], condition=models.Q(stranded=True), name="stranded_sessions"),
             models.Index(
+                fields=["node"],
+                condition=models.Q(in_bucket=False) & ~models.Q(state="ended"),
+                name="unstored_sessions",
+            ),
+            models.Index(
                 fields=["yielded_at"], condition=models.Q(yielded_at__isnull=False), name="yielded_sessions"
             ),
             models.Index(

@@ -32,7 +32,8 @@ def stored_then_changed(owner):
     session = owner.session()
     session.sh("echo old > file; x=old", shell="s")
     session.suspend()
-    session.until(in_bucket=True)
+    # The first waits for its image to be stored too.
+    session.until(300, in_bucket=True)
     session.sh("echo new > file; sync; x=new", shell="s")
     return session
 
