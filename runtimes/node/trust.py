@@ -24,8 +24,9 @@ class Trust:
 
     def send(self, link: Link) -> None:
         """It needs no answer: the agent takes frames in order, so it has these before any command."""
-        if link.trust != hashlib.sha256(bundle := self._bundle).hexdigest():
-            sending = Stream()
+        bundle = self._bundle
+        if link.trust != (digest := hashlib.sha256(bundle).hexdigest()):
+            link.trust, sending = digest, Stream()
             link.open(sending, {"type": "trust"})
             sending.try_write(bundle)
             sending.end_input()
