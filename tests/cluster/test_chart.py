@@ -1,6 +1,7 @@
 """The Helm chart: what it renders, and a pool of two real nodes on the test cluster."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -163,7 +164,8 @@ def test_a_node_keeps_within_its_pod_and_its_sandboxes_outlive_its_process(clust
     assert loops
     assert [path for path in cgroups if path.endswith(key)]
 
-    release.run(name, "sh", "-c", "kill -KILL $(pgrep -f 'console.cli nod[e]$')")
+    (pid,) = re.findall(r"started node \(pid (\d+)\)", release.kubectl("logs", name))
+    release.run(name, "sh", "-c", f"kill -KILL {pid}")
     eventually(lambda: "restarting it" in release.kubectl("logs", name))
     eventually(lambda: kept.session.request("POST", "/commands", json={"command": "true"}).is_success, 60)
     assert kept.check() == name
@@ -193,7 +195,8 @@ def test_a_rolling_restart_and_a_scale_down_lose_no_memory(cluster, release):
     release.upgrade(replicas=1)
     eventually(lambda: len(release.pods("node")) == 1, 200)
     assert {each.check() for each in kept} == {"stockade-node-0"}
-    assert release.nodes()["stockade-node-1"]["state"] == "drained"
+    drains = release.operator.ok("GET", "/events?kind=node_drained")["items"]
+    assert [each["detail"]["node"] for each in drains] == [f"stockade-node-{number}" for number in (1, 0, 1)]
     eventually(lambda: traces(cluster, after[1]) == ([], []))
     assert "Traceback" not in release.log
 
