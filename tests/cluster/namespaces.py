@@ -88,10 +88,10 @@ def cgroup_root(name):
 
     def removed():
         with suppress(OSError):
+            # A frozen process does not die until it is thawed.
+            for state in (state for root in roots for state in root.glob("*/**/freezer.state")):
+                state.write_text("THAWED")
             for root in roots:
-                # A frozen process does not die until it is thawed.
-                for state in root.glob("*/**/freezer.state"):
-                    state.write_text("THAWED")
                 for folder, _, _ in os.walk(root, topdown=False):
                     os.rmdir(folder)
         return not any(root.exists() for root in roots)
