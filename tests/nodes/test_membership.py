@@ -60,3 +60,15 @@ def test_a_pools_nodes_are_found_and_followed_when_they_swap_addresses(new_fleet
         eventually(lambda: session.request("POST", "/commands", json={"command": "true"}).is_success)
         session.sh("kill -0 $(cat pid)")
         assert session.get()["generation"] == 1
+
+
+def test_one_machine_with_a_bucket_has_a_lease_and_suspends_its_sessions_as_it_stops(new_stack, object_store):
+    with new_stack(STORAGE_URL=object_store.url("one-machine"), LEASE_SECONDS=12) as stack:
+        session = stack.operator.session()
+        first = eventually(lambda: (node := stack.operator.ok("GET", "/nodes/local"))["disk_id"] and node)
+        eventually(lambda: stack.operator.ok("GET", "/nodes/local")["lease_until"] > first["lease_until"])
+        session.sh("x=kept", shell="main")
+        stack.stop()
+        stack.start()
+        assert (session.get()["state"], session.get()["reason"]) == ("suspended", "shutdown")
+        assert session.sh("echo $x", shell="main") == "kept"
