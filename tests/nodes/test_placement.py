@@ -175,7 +175,7 @@ def test_a_tenant_s_sessions_on_two_nodes_share_one_storage_quota(stack):
     assert sum(written) < 360
 
 
-def test_a_pool_that_is_scaled_to_zero_queues_and_asks_for_a_node(stack, owner):
+def test_a_pool_that_is_scaled_to_zero_queues_wakes_and_asks_for_a_node(stack, owner):
     """It is last, since it replaces the nodes."""
     asleep, _ = stored_with_memory(owner)
     for name in "ab":
@@ -186,8 +186,9 @@ def test_a_pool_that_is_scaled_to_zero_queues_and_asks_for_a_node(stack, owner):
     assert metric(stack, "nodes_wanted") == 0
     assert asleep.ok("POST", "/resume", wait_seconds=0)["waiting_for"] == "node"
     assert (metric(stack, "sessions_awaiting_nodes"), metric(stack, "nodes_wanted")) == (1, 1)
-    new = queued(owner)
+    # Only a node knows the catalog.
+    assert refusal(owner.post("/sessions")) == (503, "node_unavailable")
     (machine := stack.machine("c")).start()
     stack.add(machine)
     assert asleep.sh("echo $x", shell="main") == "42"
-    assert new.until(90, state="running")["node"] == "c"
+    assert asleep.get()["node"] == owner.session().get()["node"] == "c"
