@@ -117,7 +117,7 @@ def _start(ids: list[uuid.UUID], deadline: float) -> list[Session]:
     # Give every order before waiting for any, so that the node works on them together.
     for thread in [follow(copy) for copy in copies if copy.state in Session.IN_TRANSIT]:
         # `settle` would prepare and send each order a second time.
-        while thread and thread.is_alive() and time.monotonic() < deadline and not slots.client_gone():
+        while thread.is_alive() and time.monotonic() < deadline and not slots.client_gone():
             thread.join(RETRY_SECONDS)
     for copy in copies:
         if (left := deadline - time.monotonic()) > 0:
