@@ -82,22 +82,44 @@ def add_server_commands(add: Command) -> None:
         "Move the database into PostgreSQL, and uploads and artifacts into a bucket.",
     )
     backup = command(
-        "backup", "maintenance.backup:back_up", "Copy all stored data into one file. It needs root."
+        "backup",
+        "maintenance.backup:back_up",
+        "Copy all stored data into one file. Without a bucket it needs root.",
     )
     backup.add_argument("destination", metavar="DEST", help="a new file, or a folder to create it in")
     backup.add_argument("--without-store", action="store_true", help="leave out images, builds and agents")
     backup.add_argument("--without-key", action="store_true", help="leave out the key to the credentials")
+    backup.add_argument("--without-objects", action="store_true", help="leave out what is in the bucket")
     backup.add_argument(
         "--force",
         action="store_true",
-        help="end the processes that keep a session's memory from being saved",
+        help="end the processes that keep a session's memory from being saved; with a bucket, go on without "
+        "what cannot be stored, and list it",
     )
     restore = command(
-        "restore", "maintenance.backup:restore", "Fill an empty data folder from a backup. It needs root."
+        "restore",
+        "maintenance.backup:restore",
+        "Fill an empty installation from a backup. Without a bucket it needs root.",
     )
     restore.add_argument("source", metavar="SRC", help="a backup, or a folder that holds one")
     restore.add_argument("--check", action="store_true", help="only verify the backup; needs no root")
     restore.add_argument("-i", "--identity", metavar="FILE", help="the secret key of an encrypted backup")
+    restore.add_argument(
+        "--adopt-objects",
+        action="store_true",
+        help="for a backup without objects: the bucket's prefix has them, and no other installation uses it",
+    )
+    restore.add_argument(
+        "--force", action="store_true", help="go on if some of those are missing, and list them"
+    )
+    fetch_dump = command(
+        "fetch-dump",
+        "maintenance.fetch_dump:run",
+        "Fetch a dump that was put in the bucket before a migration.",
+    )
+    fetch_dump.add_argument(
+        "name", nargs="?", metavar="NAME", help="written to this folder; default: list them"
+    )
     check = command(
         "check",
         "maintenance.check:run",

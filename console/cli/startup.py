@@ -1,5 +1,6 @@
 """Setting up Django and the database, for every command that needs them."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,9 +11,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 
 from console.cli import data_locations
-from console.cli.migration import migrate
+from console.cli.migration import has_restore_table, migrate
 from console.common import data_folder, services
-from runtimes.backup import RESTORE_NOTE
+from runtimes.backup import RESTORE_NOTE, RESTORE_TABLE
 from runtimes.base.durable import read_json
 from runtimes.base.layout import Layout
 from runtimes.base.tools import SetupError
@@ -63,13 +64,15 @@ def setup_lock(layout: Layout) -> Iterator[None]:
 
 def _record_restore(layout: Layout) -> None:
     """`stockade restore` runs as root, which may not use the database, so it leaves a note."""
+    from sessions.core import sql
     from sessions.core.actors import SYSTEM
     from sessions.lifecycle.restoration import record_restore
 
-    note = layout.data / RESTORE_NOTE
-    if note.exists():
-        details = read_json(note)
-        record_restore(
-            taken_at=details["taken_at"], restored_at=details["restored_at"], by=details["by"], actor=SYSTEM
-        )
+    if (note := layout.data / RESTORE_NOTE).exists():
+        record_restore(**read_json(note), actor=SYSTEM)
         note.unlink()
+    if has_restore_table():
+        ((text,),) = sql.rows(f"SELECT note FROM {RESTORE_TABLE}")
+        record_restore(**json.loads(text), actor=SYSTEM)
+        with connection.cursor() as cursor:
+            cursor.execute(f"DROP TABLE {RESTORE_TABLE}")

@@ -41,9 +41,12 @@ class Reader:
             for name, member in self._members(tar):
                 if _is_sparse(member):
                     self._check_shared(name, _shape(_content(tar, member), member))
-                self.sizes[name] = member.size
-        if f"{archive.DATA}/stockade.sqlite3" not in self.sizes:
+                if not _is_object(name):
+                    self.sizes[name] = member.size
+        if (archive.DUMP if "database" in self.header["services"] else archive.SQLITE) not in self.sizes:
             raise self._damaged("it has no database")
+        if "storage" in self.header["services"] and archive.INVENTORY not in self.sizes:
+            raise self._damaged("it has no list of objects")
 
     def _damaged(self, why: str) -> SetupError:
         return SetupError(f"The backup {self._file.name} is damaged or incomplete: {why}. Use another.")
@@ -71,9 +74,13 @@ class Reader:
             if header["format"] not in archive.READABLE_FORMATS:
                 raise SetupError(
                     f"{self._file.name} has format {header['format']!r}, and this release reads up to format "
-                    f"{archive.FORMAT}. Restore it with the release that took it, or a later one."
+                    f"{archive.SERVICES_FORMAT}. Restore it with the release that took it, or a later one."
                 )
-            return {"taken_at": str(header["taken_at"])}
+            return {
+                "taken_at": str(header["taken_at"]),
+                "services": [name for name in ("database", "storage") if name in header.get("services", ())],
+                "objects": bool(header.get("objects")),
+            }
         except (ValueError, LookupError, TypeError):
             raise self._damaged("its header cannot be read") from None
 
@@ -99,11 +106,15 @@ class Reader:
         """Each lies in a folder that an earlier member made, so nothing is written through a link."""
         kinds: dict[str, bytes] = {}
         tops = dict.fromkeys((archive.DATA, archive.STORE, archive.POOL), tarfile.DIRTYPE)
-        tops[archive.KEY] = tarfile.REGTYPE
+        tops |= dict.fromkeys((archive.KEY, archive.DUMP, archive.INVENTORY), tarfile.REGTYPE)
         tar.next()
         while (member := tar.next()) and member.name != archive.CHECKSUM_NAME:
             # tarfile would remember every header, and there may be millions.
             tar.members.clear()  # type: ignore[attr-defined]
+            # These never reach a disk, and are too many to remember.
+            if _is_object(member.name) and member.type == tarfile.REGTYPE and not _is_sparse(member):
+                yield member.name, member
+                continue
             name = member.name.removesuffix(archive.SPARSE_SUFFIX) if _is_sparse(member) else member.name
             parent, slash, last = name.rpartition("/")
             placed = kinds.get(parent) == tarfile.DIRTYPE if slash else tops.get(name) == member.type
@@ -124,6 +135,13 @@ class Reader:
         with self._opened() as tar:
             member = next(member for name, member in self._members(tar) if name == wanted)
             return _content(tar, member).read()
+
+    def objects(self) -> Iterator[tuple[str, IO[bytes]]]:
+        """Each by its name below the bucket's prefix. It can be read until the next is asked for."""
+        with self._opened() as tar:
+            for name, member in self._members(tar):
+                if _is_object(name):
+                    yield name.removeprefix(f"{archive.OBJECTS}/"), _content(tar, member)
 
     def unpack(self, place: Placement) -> None:
         folders = []
@@ -148,6 +166,10 @@ class Reader:
         # Last, since filling a folder changes its time.
         for folder in reversed(folders):
             _set_attributes(*folder)
+
+
+def _is_object(name: str) -> bool:
+    return bool(archive.OBJECT_NAME.fullmatch(name))
 
 
 def _in_pool(name: str) -> bool:

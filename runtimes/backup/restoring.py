@@ -8,10 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from runtimes.backup import RESTORE_NOTE, UNFINISHED_RESTORE
-from runtimes.backup.archive import DATA, KEY, POOL, STORE
+from runtimes.backup.archive import DATA, DUMP, INVENTORY, KEY, POOL, STORE
 from runtimes.backup.reader import Owner, Reader
+from runtimes.backup.services import Services
 from runtimes.base.durable import sync_filesystem, sync_path
 from runtimes.base.layout import Layout
 from runtimes.base.sizes import MIB
@@ -28,14 +30,18 @@ POOL_MARGIN_BYTES, BYTES_PER_POOL_MAP_BYTE = 256 * MIB, 50
 def require_empty(layout: Layout) -> None:
     if not layout.data.exists():
         return
-    if not layout.data.is_dir() or set(os.listdir(layout.data)) - {"lost+found"}:
+    # The container image comes with an empty `blobs`.
+    ignored = {"lost+found", *([] if any(layout.blobs.glob("*")) else [layout.blobs.name])}
+    if not layout.data.is_dir() or set(os.listdir(layout.data)) - ignored:
         raise SetupError(
             f"{layout.data} is not an empty folder, and a restore replaces nothing. "
             "Move it away, or set STOCKADE_DATA to another."
         )
 
 
-def restore(layout: Layout, reader: Reader, *, key_file: Path, newcomer: Owner, by: str) -> None:
+def restore(
+    layout: Layout, reader: Reader, services: Services, *, key_file: Path, newcomer: Owner, by: str
+) -> None:
     """The data folder's owner gets all but the node's folder and the store. `newcomer` owns a new one."""
     key = reader.read(KEY) if KEY in reader.sizes else b""
     if key and key_file.exists() and not set(key.split()) <= set(key_file.read_bytes().split()):
@@ -44,7 +50,23 @@ def restore(layout: Layout, reader: Reader, *, key_file: Path, newcomer: Owner, 
             "Set STOCKADE_KEY_FILE to a new file, or unset it."
         )
     require_empty(layout)
-    _make_folders(layout.data, newcomer)
+    note = {
+        "taken_at": reader.header["taken_at"],
+        "restored_at": datetime.now(UTC).isoformat(),
+        "by": by,
+        "without_nodes": services.bucket is not None,
+    }
+    with services.reserved():
+        _make_folders(layout.data, newcomer)
+        _fill(layout, reader, services, note, key, key_file)
+    if layout.images.exists() and not services.bucket:
+        garbage.register(layout)
+    sync_path(layout.data)
+
+
+def _fill(
+    layout: Layout, reader: Reader, services: Services, note: dict[str, Any], key: bytes, key_file: Path
+) -> None:
     status = layout.data.stat()
     owner = (status.st_uid, status.st_gid)
     layout.data.chmod(0o700)
@@ -54,23 +76,22 @@ def restore(layout: Layout, reader: Reader, *, key_file: Path, newcomer: Owner, 
     sync_path(layout.data)
     try:
         _unpack(layout, reader, unfinished, owner)
+        services.send_objects(unfinished, note)
         if key and not key_file.exists():
             _make_folders(key_file.parent, owner)
             _write_private(key_file, key, owner)
-        note = {"taken_at": reader.header["taken_at"], "restored_at": datetime.now(UTC).isoformat(), "by": by}
         # The backup has one if it was taken straight after a restore.
         (unfinished / DATA / RESTORE_NOTE).unlink(missing_ok=True)
-        _write_private(unfinished / DATA / RESTORE_NOTE, json.dumps(note).encode(), owner)
+        if not services.server:
+            _write_private(unfinished / DATA / RESTORE_NOTE, json.dumps(note).encode(), owner)
         for path in list((unfinished / DATA).iterdir()):
             path.rename(layout.data / path.name)
         sync_filesystem(layout.data)
+        services.load_database(unfinished)
     except BaseException:
         _roll_back(layout)
         raise
     shutil.rmtree(unfinished)
-    if layout.images.exists():
-        garbage.register(layout)
-    sync_path(layout.data)
 
 
 def _unpack(layout: Layout, reader: Reader, unfinished: Path, owner: Owner) -> None:
@@ -80,7 +101,7 @@ def _unpack(layout: Layout, reader: Reader, unfinished: Path, owner: Owner) -> N
 
         def place(name: str) -> tuple[Path, Owner | None] | None:
             top, *parts = name.split("/")
-            if top == DATA:
+            if top in (DATA, DUMP, INVENTORY):
                 return unfinished / name, None if parts[:1] == [layout.node.name] else owner
             if top == POOL and pool:
                 return pool.mount_point.joinpath(*parts), None

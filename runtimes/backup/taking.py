@@ -6,24 +6,22 @@ blobs and the store's entries never change, and are copied after the sessions ha
 
 import os
 import shutil
-import sqlite3
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-from cryptography.fernet import Fernet, InvalidToken, MultiFernet
-
 from runtimes import drivers
-from runtimes.backup import encryption
-from runtimes.backup.archive import DATA, KEY, STORE
+from runtimes.backup import encryption, inventory, moment
+from runtimes.backup.archive import DATA, INVENTORY, KEY, STORE
+from runtimes.backup.dumps import Server
 from runtimes.backup.holding import HoldCall, SessionHold
 from runtimes.backup.node_folder import add_node, included_children
 from runtimes.backup.writer import Writer
-from runtimes.base import databases
 from runtimes.base.durable import sync_path
 from runtimes.base.layout import Layout
 from runtimes.base.pinning import blobs_pinned
@@ -46,15 +44,21 @@ class Choices:
     key_file: Path
     with_key: bool
     with_store: bool
-    recipients: Sequence[encryption.Recipient] = ()
+    recipients: Sequence[encryption.Recipient]
+    # None for SQLite.
+    server: Server | None
+
+    @property
+    def key_to_copy(self) -> Path | None:
+        return self.key_file if self.with_key else None
 
 
 @dataclass(frozen=True)
 class Taken:
     sessions: int
     checkpoints: int
-    # For each session of which it has only the files, the cause.
-    without_memory: dict[str, str]
+    # A sentence for each thing that it lacks.
+    notes: list[str]
 
 
 def take(layout: Layout, destination: Path, call: HoldCall | None, choices: Choices, say: Progress) -> Taken:
@@ -65,32 +69,47 @@ def take(layout: Layout, destination: Path, call: HoldCall | None, choices: Choi
             "or use --without-store."
         )
     hold = SessionHold(layout, call)
-    with _draft_of(layout, destination, choices.recipients) as (file, scratch), blobs_pinned(layout):
+
+    def hold_the_rest() -> list[Path]:
         hold.hold_new()
-        writer = Writer(file, taken_at=datetime.now(UTC).isoformat(timespec="seconds"))
-        copies, key = _copy_databases(layout, hold, scratch, choices)
-        if key:
-            writer.add_bytes(KEY, key)
+        return [*layout.data.glob("*.sqlite3"), *layout.node.glob("*.sqlite3")]
+
+    with draft_of(layout, destination, choices) as (file, scratch), blobs_pinned(layout):
+        hold.hold_new()
+        services = {"services": ["database"]} if choices.server else {}
+        writer = Writer(file, taken_at=datetime.now(UTC).isoformat(timespec="seconds"), **services)
+        # Most of those that were made meanwhile, so that writers wait for few.
+        hold.hold_new()
+        with moment.copied(layout, choices.server, choices.key_to_copy, scratch, hold_the_rest) as copied:
+            if choices.server:
+                inventory.write(scratch / INVENTORY, inventory.blobs_in(copied.view))
+        if copied.key:
+            writer.add_bytes(KEY, copied.key)
         writer.add_folder(DATA, layout.data)
         # While the sessions are held, so that none is later than the database.
         checkpoints = [each for each in StoredCheckpoint.all(layout.node) if each.is_whole]
         if layout.node.exists():
             add_node(writer, layout, hold, checkpoints, scratch)
-        for name, copy in copies.items():
-            writer.add_tree(f"{DATA}/{name}", copy)
+        for name, copy in copied.copies.items():
+            writer.add_tree(name, copy)
         _add_the_rest(writer, layout, choices)
+        if choices.server:
+            _require_blobs(layout, scratch / INVENTORY)
         records = [record for record in hold.records.values() if record and record.spec]
         if choices.with_store and layout.images.exists():
             _add_store(writer, layout, [*records, *_manifests(checkpoints)], say)
         writer.finish()
-    return Taken(len(records), len(checkpoints), hold.without_memory)
+    notes = [
+        f"It has the files of session {uuid.UUID(name)}, and not its memory. {why}"
+        for name, why in sorted(hold.without_memory.items())
+    ]
+    return Taken(len(records), len(checkpoints), notes)
 
 
 @contextmanager
-def _draft_of(
-    layout: Layout, destination: Path, recipients: Sequence[encryption.Recipient]
-) -> Iterator[tuple[BinaryIO, Path]]:
+def draft_of(layout: Layout, destination: Path, choices: Choices) -> Iterator[tuple[BinaryIO, Path]]:
     """Yield a stream, which becomes `destination` once it is whole, and a scratch folder."""
+    recipients = choices.recipients
     # A backup that was killed leaves one.
     for stale in layout.data.glob(f"{SCRATCH_PREFIX}*{SCRATCH_SUFFIX}"):
         shutil.rmtree(stale)
@@ -111,44 +130,14 @@ def _draft_of(
     sync_path(destination.parent)
 
 
-def _copy_databases(
-    layout: Layout, hold: SessionHold, scratch: Path, choices: Choices
-) -> tuple[dict[Path, Path], bytes]:
-    """Return each database's copy by its name in the data folder, and the key of that same moment."""
-    with ExitStack() as stack:
-        # Most of those that were made meanwhile, so that writers wait for few.
-        hold.hold_new()
-        # With no writer, no session is made, no key is rotated and no journal entry is taken in.
-        with databases.write_locked(layout.database):
-            hold.hold_new()
-            paths = [*layout.data.glob("*.sqlite3"), *layout.node.glob("*.sqlite3")]
-            views = {path: stack.enter_context(databases.read_snapshot(path)) for path in paths}
-            key = choices.key_file.read_bytes() if choices.with_key and choices.key_file.exists() else b""
-        if choices.with_key and not _opens_credentials(key, views[layout.database]):
+def _require_blobs(layout: Layout, listed: Path) -> None:
+    """With PostgreSQL, web and workers may have other data folders, where they store and erase unchecked."""
+    for item in inventory.read(listed):
+        if not (layout.blobs / item.name).exists():
             raise SetupError(
-                f"The key to the credentials is not in {choices.key_file}. Set STOCKADE_KEY_FILE as it is "
-                "set for `stockade up`, or use --without-key."
+                f"No backup was made, because the upload or artifact {item.name} is not in {layout.blobs}. "
+                "Every web and worker must share that folder. If it has just been deleted, try again."
             )
-        copies = {}
-        for number, (path, view) in enumerate(views.items()):
-            copies[path.relative_to(layout.data)] = copy = scratch / f"{number}.sqlite3"
-            databases.copy(view, copy)
-    return copies, key
-
-
-def _opens_credentials(key: bytes, database: sqlite3.Connection) -> bool:
-    """sudo drops STOCKADE_KEY_FILE, and nobody would miss the key until the day of the restore."""
-    tables = database.execute(
-        "SELECT each.name FROM sqlite_master AS each, pragma_table_info(each.name) AS field "
-        "WHERE each.type = 'table' AND field.name = 'sealed'"
-    ).fetchall()
-    query = "SELECT sealed FROM \"{}\" WHERE sealed LIKE 'v1:%'"
-    values = [row for (table,) in tables for row in database.execute(query.format(table))]
-    for (sealed,) in values:
-        with suppress(InvalidToken, ValueError):
-            MultiFernet(map(Fernet, key.split())).decrypt(sealed.removeprefix("v1:"))
-            return True
-    return not values
 
 
 def _add_the_rest(writer: Writer, layout: Layout, choices: Choices) -> None:

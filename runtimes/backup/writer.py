@@ -5,7 +5,7 @@ import json
 import os
 import stat
 import tarfile
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -25,16 +25,26 @@ class Writer:
         self._file, self._hash = file, hashlib.sha256()
         self._linked: dict[tuple[int, ...], str] = {}
         self._last_tree = ""
-        self.add_bytes(archive.HEADER_NAME, json.dumps({"format": archive.FORMAT, **header}).encode())
+        version = archive.SERVICES_FORMAT if "services" in header else archive.FORMAT
+        self.add_bytes(archive.HEADER_NAME, json.dumps({"format": version, **header}).encode())
 
     def finish(self) -> None:
         self._file.write(archive.ending(self._hash.hexdigest()))
 
     def add_bytes(self, name: str, content: bytes) -> None:
+        self.add_stream(name, len(content), [content])
+
+    def add_stream(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
         member = tarfile.TarInfo(name)
-        member.size, member.mode = len(content), 0o600
+        member.size, member.mode = size, 0o600
         self._begin(member)
-        self._write(content + bytes(-len(content) % tarfile.BLOCKSIZE))
+        written = 0
+        for chunk in chunks:
+            self._write(chunk)
+            written += len(chunk)
+        if written != size:
+            raise SetupError(f"{name} changed while it was being copied. Try again.")
+        self._write(bytes(-size % tarfile.BLOCKSIZE))
 
     def add_folder(self, name: str, path: Path) -> None:
         """The folder alone, without what is in it."""

@@ -197,7 +197,7 @@ def test_roots_use_of_the_database_leaves_its_owner_able_to_use_it(made, monkeyp
         (lambda whole: whole[: -archive.ENDING_BYTES], "damaged or incomplete"),
         (lambda whole: whole[:2000], "damaged or incomplete"),
         (lambda whole: whole.replace(b"content", b"Content"), "checksum"),
-        (lambda whole: whole.replace(b'"format": 2', b'"format": 3', 1), "has format 3"),
+        (lambda whole: whole.replace(b'"format": 2', b'"format": 4', 1), "has format 4"),
         (lambda whole: b"", "not a Stockade backup"),
     ],
 )
@@ -218,6 +218,8 @@ def test_a_damaged_or_newer_backup_is_refused_before_anything_is_written(made, d
         [("data/link", tarfile.SYMTYPE, "{folder}/escaped"), ("data/link", tarfile.REGTYPE, "")],
         [("data/link", tarfile.LNKTYPE, "{folder}/backup.tar")],
         [("store", tarfile.SYMTYPE, "{folder}")],
+        [("objects/v1/1/../../../escaped", tarfile.REGTYPE, "")],
+        [(f"objects/states/v1/{'a' * 32}/manifest", tarfile.SYMTYPE, "{folder}")],
         [("data/pipe", tarfile.FIFOTYPE, "")],
         [],
     ],

@@ -14,6 +14,7 @@ from sessions.core.actors import SYSTEM
 from sessions.core.errors import Unavailable
 from sessions.models import Blob, Transfer
 from sessions.people import tenants
+from sessions.stored.garbage import erasure_held
 
 DIGEST = hashlib.sha256(b"content").hexdigest()
 
@@ -30,9 +31,10 @@ def stored_and_charged(acme):
     return blobs.stored_size(acme[0].id, DIGEST) or 0, usage_of(acme[0]).storage_bytes
 
 
-def test_content_that_a_backup_keeps_stays_charged(acme, settings):
+@pytest.mark.parametrize("on_this_machine", [True, False])
+def test_content_that_a_backup_keeps_stays_charged(acme, settings, on_this_machine):
     made = create(acme)
-    with blobs_pinned(settings.LAYOUT):
+    with blobs_pinned(settings.LAYOUT) if on_this_machine else erasure_held():
         uploads.delete(made, actor=acme[1])
         erasing.erase_unused()
         assert stored_and_charged(acme) == (7, 7)

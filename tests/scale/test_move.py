@@ -1,24 +1,17 @@
 """`stockade move`, on an installation that has been used."""
 
 import shutil
-import subprocess
 
 import httpx
 import pytest
 
-from tests.client import Session
+from tests.backup.support import refused
+from tests.client import Session, eventually
 from tests.egress.support import BEARER, CURL, add_credential
 from tests.servers import Server
 from tests.stack import Stack
 
 LISTS = ("tenants", "users", "sessions", "uploads", "artifacts", "events")
-
-
-def refused(stack, *arguments):
-    with pytest.raises(subprocess.CalledProcessError) as failure:
-        stack.cli(*arguments)
-    assert "Traceback" not in failure.value.stderr
-    return failure.value.stderr
 
 
 def everything(stack, tenant):
@@ -57,12 +50,17 @@ def test_an_installation_moves_whole(postgres, redis, request, tmp_path, blobs):
         stack.env = embedded
         assert "Set STOCKADE_" in refused(stack, "token")
         stack.env = embedded | urls
-        assert "would be incomplete" in refused(stack, "backup", str(tmp_path))
 
         stack.start()
         after = everything(stack, owner.tenant)
-        assert after["events"].pop()["kind"] == "installation_moved"
+        moved = after["events"][len(before["events"])]
+        assert moved["kind"] == "installation_moved"
+        del after["events"][len(before["events"]) :]
+        for each in (*before["sessions"], *after["sessions"]):
+            del each["in_bucket"], each["stored_at"]
         assert after == before
+        if blobs == "bucket":
+            eventually(lambda: session.get()["in_bucket"], 120)
         assert browser.get(f"{stack.url}/account").status_code == 200
         assert owner.get(f"/artifacts/{artifact['id']}/content").content == b"made\n"
         assert Session(owner, session.id).sh(f"echo $x; {CURL} {api.url}", shell="main") == "kept\nok"

@@ -1,15 +1,15 @@
-"""`stockade backup` and `restore`. They may run as root, so they must not import Django."""
+"""`stockade backup` and `restore`. Without a bucket they may run as root, so they load no Django then."""
 
+import ipaddress
 import os
 import pwd
 import shlex
 import signal
 import sqlite3
 import sys
-import uuid
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -17,13 +17,16 @@ from console.cli import data_locations
 from console.cli.output import say
 from console.common import data_folder
 from runtimes import drivers
-from runtimes.backup import archive, encryption, restoring, taking
+from runtimes.backup import archive, dumps, encryption, restoring, taking
 from runtimes.backup.holding import HoldCall
 from runtimes.backup.reader import Reader
+from runtimes.backup.services import Services
 from runtimes.base import packages
 from runtimes.base.layout import CHECKPOINTS, Layout
 from runtimes.base.tools import SetupError
 from runtimes.host.snapshots import examine_snapshots
+from runtimes.protocol import tls
+from runtimes.protocol.bucket import Bucket
 from runtimes.protocol.client import NodeClient
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.node import HoldForBackup
@@ -37,39 +40,34 @@ Revoke each again before you let people in."""
 
 
 def back_up(arguments: Namespace) -> None:
-    layout, choices = Layout.from_environment(), ("without_store", "without_key", "force")
-    flags = [f"--{name.replace('_', '-')}" for name in choices if getattr(arguments, name)]
-    setting = os.environ.get(encryption.SETTING)
+    layout, setting = Layout.from_environment(), os.environ.get(encryption.SETTING)
     recipients = [] if setting is None else encryption.recipients_in(setting)
-    _require_root(layout, "backup", arguments.destination, *flags)
-    if elsewhere := data_locations.recorded(layout) or data_locations.configured():
-        raise SetupError(
-            f"This installation keeps its {' and '.join(elsewhere)} outside {layout.data}, so a backup of "
-            "the folder would be incomplete. docs/scaling.md says how to back it up."
-        )
-    if title := _remote_volumes(layout):
-        raise SetupError(
-            f"Some sessions' files are in {title} volumes, so a backup of the folder would be incomplete. "
-            "docs/scaling.md says how to back them up."
-        )
-    if not layout.database.exists():
-        raise SetupError(
-            f"There is no installation in {layout.data}. Set STOCKADE_DATA to its folder; "
-            "sudo drops the variable unless it is given as `sudo env STOCKADE_DATA=...`."
-        )
-    data_folder.create(layout)
-    options = taking.Choices(
-        _key_file(layout), not arguments.without_key, not arguments.without_store, recipients
+    if has_bucket := "storage" in data_locations.configured():
+        _prepare_with_bucket(layout, arguments)
+    else:
+        _prepare_without_bucket(layout, arguments)
+    if server := _server():
+        server.require_tool("pg_dump")
+    choices = taking.Choices(
+        _key_file(layout), not arguments.without_key, not arguments.without_store, recipients, server
     )
-    with _failures_as_one_line("No backup was made"):
+    with _failures_as_one_line("No backup was made"), _backup_lock(layout):
         destination = _destination(layout, Path(arguments.destination), encrypted=bool(recipients))
-        with _backup_lock(layout), _hold_node(layout, force=arguments.force) as call:
-            taken = taking.take(layout, destination, call, options, say)
-    say(f"Backed up {layout.data} to {destination}")
+        if has_bucket:
+            from console.cli.maintenance import backup_bucket
+
+            with_objects = not arguments.without_objects
+            taken = backup_bucket.take(
+                layout, destination, choices, with_objects=with_objects, force=arguments.force
+            )
+        else:
+            with _hold_node(layout, force=arguments.force) as call:
+                taken = taking.take(layout, destination, call, choices, say)
+    say(f"Backed up {'the installation' if has_bucket else layout.data} to {destination}")
     size_mib = destination.stat().st_size / 2**20
     say(f"Sessions: {taken.sessions}. Checkpoints: {taken.checkpoints}. Size: {size_mib:.1f} MiB.")
-    for name, why in sorted(taken.without_memory.items()):
-        say(f"It has the files of session {uuid.UUID(name)}, and not its memory. {why}")
+    for note in taken.notes:
+        say(note)
     if recipients:
         say(f"It is encrypted. Recipients: {len(recipients)}. Only their secret keys can restore it.")
     else:
@@ -77,12 +75,72 @@ def back_up(arguments: Namespace) -> None:
         say(f"To encrypt backups, set {encryption.SETTING}.")
 
 
+def _prepare_with_bucket(layout: Layout, arguments: Namespace) -> None:
+    from console.cli import migration, startup
+
+    if arguments.without_store:
+        raise SetupError("With a bucket, the images are among its objects. --without-objects leaves out all.")
+    startup.load_django(layout)
+    data_locations.require_consistent(layout)
+    with startup.setup_lock(layout):
+        migration.require_current(layout)
+    startup.start_django(layout)
+
+
+def _prepare_without_bucket(layout: Layout, arguments: Namespace) -> None:
+    choices = ("without_store", "without_key", "force")
+    flags = [f"--{name.replace('_', '-')}" for name in choices if getattr(arguments, name)]
+    if arguments.without_objects:
+        raise SetupError("--without-objects is for a bucket, and STOCKADE_STORAGE_URL is not set.")
+    _require_local_node("a backup here would lack every session's files")
+    _require_root(layout, "backup", arguments.destination, *flags)
+    data_locations.require_consistent(layout)
+    if title := _remote_volumes(layout):
+        raise SetupError(
+            f"Some sessions' files are in {title} volumes, so a backup of the folder would be incomplete. "
+            "docs/backup.md says how to back them up."
+        )
+    if not (layout.database.exists() or "database" in data_locations.recorded(layout)):
+        raise SetupError(
+            f"There is no installation in {layout.data}. Set STOCKADE_DATA to its folder; "
+            "sudo drops the variable unless it is given as `sudo env STOCKADE_DATA=...`."
+        )
+    if data_locations.configured() and not layout.node.exists():
+        raise SetupError(
+            f"No node has run in {layout.data}, so a backup of it would lack every session's files. "
+            "Set STOCKADE_DATA to the node's data folder."
+        )
+    data_folder.create(layout)
+
+
+def _require_local_node(otherwise: str) -> None:
+    place = tls.place_in(os.environ.get("STOCKADE_NODE_URL", "").strip())
+    if not place or place[0] == "localhost" or os.environ.get("STOCKADE_NODE_LISTEN"):
+        return
+    with suppress(ValueError):
+        if ipaddress.ip_address(place[0]).is_loopback:
+            return
+    raise SetupError(
+        f"STOCKADE_NODE_URL names another machine, so {otherwise}. "
+        "Without a bucket, run this where the node and the uploads are, with the node's settings."
+    )
+
+
+def _server() -> dumps.Server | None:
+    return dumps.Server(os.environ[dumps.SETTING]) if "database" in data_locations.configured() else None
+
+
 def restore(arguments: Namespace) -> None:
     layout = Layout.from_environment()
+    as_root = [
+        "restore",
+        arguments.source,
+        *(["--identity", arguments.identity] if arguments.identity else []),
+    ]
     with _failures_as_one_line("Nothing was restored"):
         if not arguments.check:
-            flags = ["--identity", arguments.identity] if arguments.identity else []
-            _require_root(layout, "restore", arguments.source, *flags)
+            if "storage" not in data_locations.configured():
+                _require_root(layout, *as_root)
             restoring.require_empty(layout)
         identities = encryption.identities_in(Path(arguments.identity)) if arguments.identity else []
         with open(source := _source(Path(arguments.source)), "rb") as file:
@@ -90,19 +148,74 @@ def restore(arguments: Namespace) -> None:
             say(f"{source} is intact. It was taken at {reader.header['taken_at']}.")
             if arguments.check:
                 return
+            services = _services_for(layout, reader, arguments)
+            if not services.bucket:
+                _require_root(layout, *as_root)
             caller = (int(os.environ.get("SUDO_UID") or 0), int(os.environ.get("SUDO_GID") or 0))
             if os.geteuid() != 0:
                 caller = (os.geteuid(), os.getegid())
             by = _user_name(caller[0])
             if archive.POOL in reader.sizes:
                 packages.install(packages.missing_packages(packages.FOR_SESSIONS), say)
-            restoring.restore(layout, reader, key_file=_key_file(layout), newcomer=caller, by=by)
-    say(f"Restored into {layout.data}. Run `stockade up` on it as {_user_name(layout.data.stat().st_uid)}.")
+            restoring.restore(layout, reader, services, key_file=_key_file(layout), newcomer=caller, by=by)
+    if services.bucket:
+        say("Restored. Start Stockade with these settings, and give it nodes with empty data folders.")
+    else:
+        owner = _user_name(layout.data.stat().st_uid)
+        say(f"Restored into {layout.data}. Run `stockade up` on it as {owner}.")
     if archive.KEY not in reader.sizes and not _key_file(layout).exists():
-        say(f"The backup has no key. If it has credentials, put their key in {_key_file(layout)} first.")
-    if any(finding.status != "ok" for finding in examine_snapshots(layout)):
+        needs = (
+            "Its sessions cannot wake without it, so put it"
+            if services.bucket
+            else "If it has credentials, put their key"
+        )
+        say(f"The backup has no key. {needs} in {_key_file(layout)} first.")
+    if not services.bucket and any(finding.status != "ok" for finding in examine_snapshots(layout)):
         say("Some snapshots cannot be restored here. Run `stockade doctor` as root before you start.")
     print(RESTORE_WARNING.format(**reader.header), file=sys.stderr)
+
+
+def _services_for(layout: Layout, reader: Reader, arguments: Namespace) -> Services:
+    def on_lack(cause: str) -> None:
+        if not arguments.force:
+            raise SetupError(
+                f"Nothing was restored. {cause} Put it back, or use --force to restore the rest."
+            )
+        say(f"Warning: {cause}")
+
+    parts, given = reader.header["services"], data_locations.configured()
+    for part, variable in data_locations.VARIABLES.items():
+        if part in parts and part not in given:
+            raise SetupError(
+                f"The backup is of an installation that had {variable}. Set that to an empty one."
+            )
+        if parts and part in given and part not in parts:
+            raise SetupError(
+                f"The backup is of an installation without {variable}. Unset it, restore, and then run "
+                "`stockade move`."
+            )
+    if parts == ["database"]:
+        _require_local_node("the restored database would give orders to a node that is not restored")
+    if (lacks_objects := "storage" in parts and not reader.header["objects"]) != arguments.adopt_objects:
+        raise SetupError(
+            "The backup has no objects. Point STOCKADE_STORAGE_URL at a copy of them, and add "
+            "--adopt-objects. Objects will be erased there, so no other installation may use that prefix."
+            if lacks_objects
+            else "--adopt-objects is only for a backup that was taken with --without-objects."
+        )
+    bucket = _bucket(layout) if "storage" in parts else None
+    return Services(layout, reader, _server() if "database" in parts else None, bucket, on_lack)
+
+
+def _bucket(layout: Layout) -> Bucket:
+    from django.core.exceptions import ImproperlyConfigured
+
+    from console.common.services import blob_storage
+
+    try:
+        return Bucket.from_options(blob_storage(layout)["OPTIONS"])
+    except ImproperlyConfigured as error:
+        raise SetupError(str(error)) from error
 
 
 def _remote_volumes(layout: Layout) -> str | None:
@@ -129,7 +242,9 @@ def _require_root(layout: Layout, *arguments: str) -> None:
         if name.startswith(("STOCKADE_DOCKER_", encryption.SETTING))
     ]
     program = [sys.executable, "-m", "console.cli"] if sys.argv[0].endswith(".py") else [sys.argv[0]]
-    command = shlex.join(["sudo", "env", *settings, *program, *arguments])
+    # By name, since it has a password.
+    kept = [f"--preserve-env={dumps.SETTING}"] if "database" in data_locations.configured() else []
+    command = shlex.join(["sudo", *kept, "env", *settings, *program, *arguments])
     raise SetupError(f"This needs root, because the sessions' files belong to root. Run:\n  {command}")
 
 
