@@ -24,9 +24,15 @@ SCHEDULE_SECONDS = {
     "tidy": 600,
 }
 # Without a bucket there is one node, which `reconcile` sees to.
+BUCKET_SCHEDULE_SECONDS = {
+    "reconcile_nodes": 1,
+    "follow_departures": 1,
+    "store_states": 1,
+    "free_node_disks": 2,
+    "erase_states": 2,
+}
 if services.is_set(services.STORAGE):
-    SCHEDULE_SECONDS |= {"reconcile_nodes": 1, "store_states": 1, "free_node_disks": 2, "erase_states": 2}
-    SCHEDULE_SECONDS["follow_departures"] = 1
+    SCHEDULE_SECONDS |= BUCKET_SCHEDULE_SECONDS
 THREADS = 12
 
 # Celery looks for this as the app is made, and only then closes database connections between tasks.

@@ -80,7 +80,7 @@ def _record_progress(node: Node) -> None:
     state = Node.State.DRAINING if holdings.count(node) else Node.State.DRAINED
     if node.state in cordons.EMPTYING and node.state != state:
         event = "node_drained" if state == Node.State.DRAINED else "node_draining"
-        cordons.change(node, event, actor=SYSTEM, state=state)
+        cordons.set_state(node, event, actor=SYSTEM, state=state)
 
 
 def bring_back() -> None:

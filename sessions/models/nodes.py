@@ -54,7 +54,8 @@ class Node(models.Model):
 
     @property
     def shown_state(self) -> str:
-        return "lost" if self.lost_at else self.state
+        """A drained node has nothing to lose, and is expected to stop."""
+        return "lost" if self.lost_at and self.state != self.State.DRAINED else self.state
 
 
 class RevokedDigest(models.Model):

@@ -47,7 +47,7 @@ def _choose(node: Node, to: str, event: str, *, leaves: tuple[str, ...], actor: 
         )
     field = "state_after_restart" if node.state_after_restart else "state"
     if getattr(node, field) in leaves:
-        change(node, event, actor=actor, **{field: to})
+        set_state(node, event, actor=actor, **{field: to})
 
 
 def follow_leaving(node: Node, *, leaving: bool) -> None:
@@ -58,13 +58,13 @@ def follow_leaving(node: Node, *, leaving: bool) -> None:
         lock(node)
         if leaving and not node.state_after_restart:
             state = node.state if node.state in EMPTYING else State.DRAINING
-            change(node, "node_leaving", actor=SYSTEM, state=state, state_after_restart=node.state)
+            set_state(node, "node_leaving", actor=SYSTEM, state=state, state_after_restart=node.state)
         elif node.state_after_restart and not leaving:
             state = node.state if node.state_after_restart in EMPTYING else node.state_after_restart
-            change(node, "node_restarted", actor=SYSTEM, state=state, state_after_restart="")
+            set_state(node, "node_restarted", actor=SYSTEM, state=state, state_after_restart="")
 
 
-def change(node: Node, event: str, *, actor: Actor, **changes: str) -> None:
+def set_state(node: Node, event: str, *, actor: Actor, **changes: str) -> None:
     """In the transaction that has called `lock`."""
     vars(node).update(changes)
     node.save(update_fields=list(changes))

@@ -54,7 +54,7 @@ def mark_lost(node: Node) -> None:
     with transaction.atomic():
         locks.hold(locks.ADMISSION, locks.node(node.name))
         if row.update(lost_at=Now()):
-            _record("node_lost", node)
+            _record("node_stopped" if node.state == Node.State.DRAINED else "node_lost", node)
 
 
 @transaction.atomic
