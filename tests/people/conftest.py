@@ -63,7 +63,7 @@ class Cast:
         return Session.objects.create(
             tenant=Tenant.objects.get(slug=slug),
             owner=User.objects.get(username=owner),
-            node=Node.objects.get_or_create(name="test")[0],
+            node=Node.objects.get_or_create(name="local")[0],
             limits=available.default_limits(),
             idle_seconds=300,
             state=state,

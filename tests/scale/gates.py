@@ -8,7 +8,7 @@ import psycopg
 from tests.client import eventually
 
 GATE = 7
-_WAIT = f"""CREATE OR REPLACE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
+_WAIT = f"""CREATE OR REPLACE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
 AS 'BEGIN PERFORM pg_advisory_xact_lock_shared({GATE}); RETURN NULL; END'"""
 _WAITING = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 

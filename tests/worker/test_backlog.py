@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from console.worker import backlogs
-from console.worker.application import SCHEDULE_SECONDS
+from console.worker.application import BUCKET_SCHEDULE_SECONDS, SCHEDULE_SECONDS
 from sessions.models import Blob, Tenant, TenantImage, Transfer
 from sessions.nodes.node import all_nodes
 
@@ -14,7 +14,7 @@ def test_a_task_is_sent_only_while_it_has_work(db, django_assert_num_queries):
     def sent():
         return {task for task in backlogs.KINDS if backlogs.may_have_work(task)}
 
-    assert backlogs.KINDS.keys() < SCHEDULE_SECONDS.keys()
+    assert backlogs.KINDS.keys() < (SCHEDULE_SECONDS | BUCKET_SCHEDULE_SECONDS).keys()
     with django_assert_num_queries(len(backlogs.KINDS)):
         assert sent() == set()
         assert backlogs.may_have_work("reconcile")
