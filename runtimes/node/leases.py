@@ -4,6 +4,7 @@ import itertools
 import time
 import uuid
 
+from runtimes.base.syscalls import CLOCK_BOOTTIME
 from runtimes.base.waiting import Changes
 from runtimes.protocol.errors import NodeError
 from runtimes.protocol.leases import GrantLeases, Lease
@@ -14,7 +15,7 @@ KEPT_AFTER_EXPIRY_SECONDS = 60
 
 def clock() -> float:
     """Nobody can set it, and it goes on while the machine sleeps."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.clock_gettime(CLOCK_BOOTTIME)
 
 
 class Leases:
