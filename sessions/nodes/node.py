@@ -142,7 +142,8 @@ def is_lost(name: str) -> bool:
 def losses_of(sessions: list[Session]) -> dict[UUID, loss.Loss]:
     """It makes no query unless one of their nodes is lost."""
     lost = set(filter(is_lost, {session.node_id for session in sessions}))
-    return loss.among([session.pk for session in sessions if session.node_id in lost])
+    # A row can say so before this process's routes do.
+    return loss.among([each.pk for each in sessions if each.stranded or each.node_id in lost])
 
 
 def require_not_stranded(session: Session) -> None:
