@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,7 +27,10 @@ _LARGEST_LIBRARY = 5 * 2**20
 
 def helm(*arguments, values):
     command = [host_programs.find("helm"), *map(str, arguments), "--values=-"]
-    return subprocess.run(command, input=json.dumps(values), env={}, capture_output=True, text=True)
+    # Without a home, it leaves its cache in the checkout.
+    with tempfile.TemporaryDirectory() as home:
+        options = {"env": {"HOME": home}, "capture_output": True, "text": True}
+        return subprocess.run(command, input=json.dumps(values), **options)
 
 
 def _stockade_image(path):
