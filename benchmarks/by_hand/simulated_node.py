@@ -46,5 +46,11 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     place.node.mkdir(parents=True, exist_ok=True)
     asyncio.run(
-        daemon.run(place, [Simulated(place)], NodeSettings(), os.geteuid(), tls.address_to_listen_on())
+        daemon.run(
+            place,
+            [Simulated(place)],
+            NodeSettings.from_environment(),
+            os.geteuid(),
+            tls.address_to_listen_on(),
+        )
     )
