@@ -31,7 +31,7 @@ def test_the_pool_follows_bursts_within_its_limit_and_tenants_take_turns(cast, s
     create(1, 200)
     create(5, 300, ago=301)
     create(5, 400, placeholder_seed="0" * 32)
-    TenantImage.objects.create(node=Node.objects.get(name="test"), name="own", digest="sha256:1")
+    TenantImage.objects.create(node=Node.objects.get(), name="own", digest="sha256:1")
     create(5, 700, digest="sha256:1")
     assert wanted() == {1024: 2}
     create(3, 500, ago=100, apart=30)

@@ -9,6 +9,8 @@ import grpc
 
 KEY = [("authorization", f"Bearer {os.environ['API_KEY']}")]
 LARGE = 3 * 2**20
+# With the probe, grpcio widens its own windows as it sees fit, and then takes in a stream that nobody reads.
+OPTIONS = [("grpc.http2.bdp_probe", 0)]
 
 
 def failure(call):
@@ -95,9 +97,9 @@ if __name__ == "__main__":
     scenario, scheme, authority = sys.argv[1], *sys.argv[2].split("://")
     secure = scheme == "https"
     channel = (
-        grpc.secure_channel(authority, grpc.ssl_channel_credentials())
+        grpc.secure_channel(authority, grpc.ssl_channel_credentials(), OPTIONS)
         if secure
-        else grpc.insecure_channel(authority)
+        else grpc.insecure_channel(authority, OPTIONS)
     )
     print(json.dumps(globals()[scenario](channel)), flush=True)
     # The threads that wait to send would keep it from ending.

@@ -7,7 +7,7 @@ import grpc
 
 from tests.servers import CA
 
-ENDLESS_MESSAGE_BYTES = 2**20
+ENDLESS_MESSAGE_BYTES = 64 * 1024
 
 
 class GrpcServer:

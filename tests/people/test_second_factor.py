@@ -11,7 +11,7 @@ from django.contrib.sessions.models import Session as Login
 from django.db.models import F
 from django.test import Client
 
-from runtimes.backup.taking import _opens_credentials
+from runtimes.backup.moment import _opens_credentials
 from sessions.core import vault
 from sessions.core.actors import SYSTEM
 from sessions.models import Event, PasswordAttempt, SecondFactor, User
