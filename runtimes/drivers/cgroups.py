@@ -4,8 +4,7 @@ import asyncio
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,8 @@ from runtimes.drivers.systemd_scope import cpu_weight_v2, systemd_owns_cgroups
 FREEZE_SECONDS = 10
 
 ROOT = Path("/sys/fs/cgroup")
-CPU_PERIOD_MICROSECONDS, LONG_PERIOD_MICROSECONDS = 100_000, 1_000_000
+# It must never change: the kernel's timer runs out the old period, with only the new one's quota.
+CPU_PERIOD_MICROSECONDS = 100_000
 # On cgroup v1. The default is what one process weighs.
 DEFAULT_SHARES, MAX_SHARES = 1024, 262_144
 _V1_CONTROLLERS = ("cpu", "cpuacct", "memory", "pids", "freezer")
@@ -50,7 +50,7 @@ class Cgroup(ABC):
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None: ...
 
     @abstractmethod
-    def _set_quota(self, quota: int, period: int) -> None: ...
+    def _set_quota(self, quota: int) -> None: ...
 
     @abstractmethod
     def set_cpu_weight(self, weight: float) -> None:
@@ -92,21 +92,14 @@ class Cgroup(ABC):
     @abstractmethod
     def _all_folders(self) -> list[Path]: ...
 
-    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None:
+    def set_cpus(self, cpus: float) -> None:
         """Up to one period's unused quota is saved, so that a short command is throttled less."""
         # Since Linux 5.14. It refuses a quota that is below the burst.
         if has_burst := self._file(self._BURST_FILE).exists():
             self._write(self._BURST_FILE, 0)
-        self._set_quota(int(cpus * period), period)
+        self._set_quota(quota := int(cpus * CPU_PERIOD_MICROSECONDS))
         if has_burst:
-            self._write(self._BURST_FILE, int(cpus * CPU_PERIOD_MICROSECONDS))
-
-    @contextmanager
-    def long_cpu_period(self, cpus: float) -> Iterator[None]:
-        """A second's quota can be spent at once. It is not lifted, since the node may die in the block."""
-        self.set_cpus(cpus, LONG_PERIOD_MICROSECONDS)
-        yield
-        self.set_cpus(cpus)
+            self._write(self._BURST_FILE, quota)
 
     def add(self, pid: int) -> None:
         for folder in {self._folder(controller) for controller in _V1_CONTROLLERS}:
@@ -145,6 +138,7 @@ class CgroupV1(Cgroup):
     def create(self, *, cpus: float, memory_bytes: int, tasks: int) -> None:
         for controller in _V1_CONTROLLERS:
             self._folder(controller).mkdir(parents=True, exist_ok=True)
+        self._write("cpu.cfs_period_us", CPU_PERIOD_MICROSECONDS)
         self.set_cpus(cpus)
         self._write("pids.max", tasks)
         self._write("memory.limit_in_bytes", memory_bytes)
@@ -154,19 +148,16 @@ class CgroupV1(Cgroup):
         else:
             _require_no_swap()
 
-    def set_cpus(self, cpus: float, period: int = CPU_PERIOD_MICROSECONDS) -> None:
+    def set_cpus(self, cpus: float) -> None:
         # The kernel refuses more than an ancestor has, and in a container the top has a limit.
-        super().set_cpus(min(cpus, CgroupV1(self._root, "").limits()[0]), period)
+        super().set_cpus(min(cpus, CgroupV1(self._root, "").limits()[0]))
 
     def limits(self) -> tuple[float, float]:
         quota, period = (int(self._file(f"cpu.cfs_{name}_us").read_text()) for name in ("quota", "period"))
         return math.inf if quota < 0 else quota / period, self.memory_limit()
 
-    def _set_quota(self, quota: int, period: int) -> None:
-        # In the order that allows no more CPU between the two writes.
-        writes = [("cpu.cfs_quota_us", quota), ("cpu.cfs_period_us", period)]
-        for name, value in reversed(writes) if period > CPU_PERIOD_MICROSECONDS else writes:
-            self._write(name, value)
+    def _set_quota(self, quota: int) -> None:
+        self._write("cpu.cfs_quota_us", quota)
 
     def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.shares", min(round(weight * DEFAULT_SHARES), MAX_SHARES))
@@ -235,8 +226,8 @@ class CgroupV2(Cgroup):
         enable_controllers(self._folder("").parent.parent)
         self._folder("").parent.mkdir(exist_ok=True)
 
-    def _set_quota(self, quota: int, period: int) -> None:
-        self._write("cpu.max", f"{quota} {period}")
+    def _set_quota(self, quota: int) -> None:
+        self._write("cpu.max", f"{quota} {CPU_PERIOD_MICROSECONDS}")
 
     def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.weight", cpu_weight_v2(weight))

@@ -23,8 +23,6 @@ def test_version_2_limits(tmp_path):
     (folder / "cpu.max.burst").touch()
     group = cgroups.detect(tmp_path).group("/parent/child")
     group.create(cpus=0.5, memory_bytes=1000, tasks=10)
-    with group.long_cpu_period(0.5):
-        assert (folder / "cpu.max").read_text() == "500000 1000000"
     group.set_frozen(True)
     group.set_cpu_weight(0.25)
     assert {path.name: path.read_text() for path in folder.iterdir()} == {

@@ -153,7 +153,7 @@ class GvisorRuntime:
             )
             self._store_limits(session, spec)
             runsc.use(build.binary, [*chosen, f"--overlay2={overlay}"])
-            with fifos.guest_ends(folder) as stdio, cgroup.long_cpu_period(limits.cpus):
+            with fifos.guest_ends(folder) as stdio:
                 await _gather_all(
                     runsc("create", "--bundle", folder, "--pid-file", folder / "pid", stdio=stdio),
                     asyncio.to_thread(loop.bypass_cache, volume.mount_point),
@@ -210,16 +210,12 @@ class GvisorRuntime:
     async def restore(self, session: str, folder: Path) -> None:
         arguments = ("--detach", "--bundle", self._run_folder(session), "--image-path", folder)
         seconds = RESTORE_SECONDS + allocated_bytes(folder) / SLOWEST_RESTORE_BYTES_PER_SECOND
-        seconds /= min(1, cpus := float((self._run_folder(session) / "cpus").read_text()))
+        seconds /= min(1, float((self._run_folder(session) / "cpus").read_text()))
         heap_bytes = min(
             HEAP_PER_DELETED_BYTE * allocated_bytes(folder / STATE_FILE), memory_bursts.MAX_BURST_BYTES
         )
         # It writes /tmp and its deleted files back, to a volume that they may have filled.
-        with (
-            self._volume(session).using_reserved_blocks(),
-            self._bursts.reserved(session, heap_bytes),
-            self._cgroup(session).long_cpu_period(cpus),
-        ):
+        with self._volume(session).using_reserved_blocks(), self._bursts.reserved(session, heap_bytes):
             await self._runsc(session)("restore", *arguments, seconds=min(seconds, TRANSFER_SECONDS))
         if heap_bytes > LARGE_HEAP_BYTES:
             in_background(self._runsc(session).collect_garbage())
