@@ -24,6 +24,8 @@ def migrate(layout: Layout) -> None:
     copies, applied = database_copies.of(layout), len(executor.loader.applied_migrations)
     if copy := copies.add(applied) if applied and not skip else None:
         _tell(f"Migrating the database. A copy of it as it was is in {copies.place_of(copy)}")
+    if not applied:
+        _create_tables(executor)
     call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
     # Only now, or the retries of a migration that fails half way would push out the one good copy.
     if copy:
@@ -31,6 +33,16 @@ def migrate(layout: Layout) -> None:
             copies.prune(keeping=copy)
         except NodeError as error:
             _tell(f"Older copies of the database are left in the bucket. {error.detail}")
+
+
+def _create_tables(executor: MigrationExecutor) -> None:
+    """Replaying every migration would add several seconds to the first start, for the same empty tables."""
+    executor.recorder.ensure_schema()
+    with connection.schema_editor() as editor:
+        for model in executor.loader.project_state().apps.get_models():
+            editor.create_model(model)
+        for migration in executor.loader.graph.nodes:
+            executor.recorder.record_applied(*migration)
 
 
 def require_current(layout: Layout) -> None:

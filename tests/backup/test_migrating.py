@@ -1,11 +1,14 @@
 """Starting on a database that another release made."""
 
 import os
+import re
 import sqlite3
 import stat
 import subprocess
 import sys
 from contextlib import closing
+
+from django.db import connection
 
 from tests.cli.support import ROOT
 
@@ -24,6 +27,22 @@ def token(data):
 def migrations(path):
     with closing(sqlite3.connect(path)) as database:
         return set(database.execute("SELECT app, name FROM django_migrations"))
+
+
+def described(database):
+    """Each table and index, whatever the order of its columns, and the rows that every database has."""
+    schema = database.execute("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
+    return (
+        {name: sorted(re.split(r", |[()]", sql)) if "CREATE TABLE" in sql else sql for name, sql in schema},
+        set(database.execute("SELECT app, name FROM django_migrations")),
+        set(database.execute("SELECT codename FROM auth_permission")),
+    )
+
+
+def test_a_new_database_is_as_the_migrations_would_make_it(db, tmp_path):
+    assert token(tmp_path).returncode == 0
+    with closing(sqlite3.connect(tmp_path / "stockade.sqlite3")) as new:
+        assert described(new) == described(connection.connection)
 
 
 def test_the_database_is_copied_before_it_is_migrated_and_a_later_one_is_refused(tmp_path):
