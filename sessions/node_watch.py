@@ -95,11 +95,12 @@ def _presence_of(node: Node) -> ProcessInfo | None:
     return None
 
 
-def keep_watching(unless: Callable[[], bool] = lambda: False) -> NoReturn:
+def keep_watching(own: Callable[[list[str]], list[str]] = list) -> NoReturn:
+    """`own` picks this worker's nodes from all."""
     watches: dict[str, _Watch] = {}
     while True:
         try:
-            watches = {} if unless() else _watch_once(watches)
+            watches = _watch_once(own(known_names()), watches)
         except Exception:
             log.exception("Leases could not be renewed")
             connection.close()
@@ -107,10 +108,12 @@ def keep_watching(unless: Callable[[], bool] = lambda: False) -> NoReturn:
         time.sleep(WATCH_SECONDS)
 
 
-def _watch_once(earlier: dict[str, _Watch]) -> dict[str, _Watch]:
+def _watch_once(names: list[str], earlier: dict[str, _Watch]) -> dict[str, _Watch]:
+    if not names:
+        return {}
     # Before any node is asked, so that the leases which follow have seen it.
     revocation = audit.latest_revocation()
-    watches = {name: earlier.get(name) or _Watch(name) for name in known_names()}
+    watches = {name: earlier.get(name) or _Watch(name) for name in names}
     for name, watch in watches.items():
         if not settings.HAS_BUCKET:
             with suppress(Refusal):

@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 class LeaderElection:
     def __init__(self) -> None:
         timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), REDIS_SECONDS)
-        redis = Redis.from_url(str(application.REDIS_URL), **timeouts)
-        self._lock = redis.lock(LOCK_NAME, timeout=LOCK_SECONDS, blocking=False, thread_local=False)
+        self.redis = Redis.from_url(str(application.REDIS_URL), **timeouts)
+        self._lock = self.redis.lock(LOCK_NAME, timeout=LOCK_SECONDS, blocking=False, thread_local=False)
         self.is_leader = False
         self.redis_up = True
 

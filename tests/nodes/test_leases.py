@@ -132,6 +132,18 @@ def test_an_outage_of_the_worker_loses_no_node(stack):
     assert node_events(stack) == earlier
 
 
+def test_another_worker_takes_over_nodes_and_its_death_freezes_nothing(stack):
+    earlier = node_events(stack)
+    with stack.another("worker", LOG_LEVEL="debug") as second:
+        with stack.paused("worker"):
+            eventually(lambda: all(f"now watches the node {name}" in second.log for name in "ab"), 60)
+        ticker = Ticker(stack, "a")
+        assert "Traceback" not in second.log, second.log
+    time.sleep(LEASE_SECONDS + MARGIN_SECONDS)
+    ticker.goes_on()
+    assert node_events(stack) == earlier
+
+
 def test_another_disk_takes_a_name_only_after_the_old_lease(stack):
     old, ticker, earlier = stack.nodes["b"], Ticker(stack, "b"), node_events(stack)
     old_disk = stack.node("b")["disk_id"]

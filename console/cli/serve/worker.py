@@ -42,9 +42,15 @@ def run(arguments: Namespace) -> None:
         parts["pool"] = partial(keep_searching, settings.NODE_POOL)
     if REDIS_URL:
         from console.worker.leader_election import election
+        from console.worker.watch_locks import watch_locks
 
-        parts = {name: partial(watch, unless=election.is_follower) for name, watch in parts.items()}
-        parts["lead"] = election.campaign
+        if "pool" in parts:
+            parts["pool"] = partial(parts["pool"], unless=election.is_follower)
+        parts |= {
+            "leases": partial(keep_watching, watch_locks.own),
+            "lead": election.campaign,
+            "watch locks": watch_locks.keep,
+        }
     work(app, on_ready=lambda: data_folder.mark_ready(layout, "worker"), webhooks=keep_sending, **parts)
 
 

@@ -1,0 +1,48 @@
+"""Which worker watches which node, with a real Redis."""
+
+from types import SimpleNamespace
+
+import pytest
+from redis import Redis
+
+NODES = ["a", "b", "c"]
+
+
+@pytest.fixture
+def worker(redis, monkeypatch):
+    monkeypatch.setattr("console.worker.application.REDIS_URL", redis.url)
+    from console.worker.watch_locks import WatchLocks
+
+    def make(*, leads, term_seconds=600):
+        election = SimpleNamespace(redis=server, is_leader=leads, redis_up=True)
+        (locks := WatchLocks(election, term_seconds)).own(NODES)
+        return locks, election
+
+    with Redis.from_url(redis.url) as server:
+        server.flushall()
+        yield make
+
+
+def test_the_leader_watches_and_offers_only_the_nodes_that_nobody_holds(worker):
+    (leader, _), (other, election) = worker(leads=True), worker(leads=False)
+    assert (leader.own(NODES), other.own(NODES)) == (NODES, [])
+    other.take("a")
+    leader.take("a")
+    leader.take("b")
+    assert (leader.renew(), other.renew()) == (["c"], [])
+    assert (leader.own(NODES), other.own(NODES)) == (["b", "c"], ["a"])
+
+    # As when its locks expire while it is stopped.
+    election.redis.flushall()
+    assert (leader.renew(), other.renew()) == (NODES, [])
+    assert (leader.own(NODES), other.own(NODES)) == (NODES, [])
+    election.redis_up = False
+    assert other.own(NODES) == NODES
+
+
+def test_a_node_is_offered_again_after_its_term(worker):
+    (leader, _), (other, _) = worker(leads=True), worker(leads=False, term_seconds=0)
+    other.take("a")
+    assert leader.renew() == ["b", "c"]
+    other.renew()
+    assert (leader.renew(), other.own(NODES)) == (NODES, [])
