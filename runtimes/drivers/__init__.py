@@ -75,6 +75,10 @@ class Driver:
     # Those that the kernel must have, each with its use.
     filesystems: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def has_local_volumes(self) -> bool:
+        return self.volumes == "local"
+
 
 def _gvisor_cpus(cpus: float) -> int:
     """gVisor counts its CPUs as it starts, at least two, and runs no more threads of a process at once."""

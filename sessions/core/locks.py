@@ -50,6 +50,8 @@ class Kind(enum.IntEnum):
     PERSON = enum.auto()
     # Its members, rules, credentials, templates, images, webhooks and content. Shared to use them.
     TENANT = enum.auto()
+    # How many sessions one tenant has. Counting them takes too long to do under the next lock.
+    SESSION_COUNT = enum.auto()
     # Whatever raises a charge, places a session, or changes what may be admitted or where.
     ADMISSION = enum.auto()
     SESSION = enum.auto()
@@ -92,6 +94,10 @@ def person(user_id: int, *, shared: bool = False) -> Lock:
 
 def tenant(tenant_id: int, *, shared: bool = False) -> Lock:
     return Lock(Kind.TENANT, str(tenant_id), shared)
+
+
+def session_count(tenant_id: int) -> Lock:
+    return Lock(Kind.SESSION_COUNT, str(tenant_id))
 
 
 def session(session_id: UUID | str) -> Lock:

@@ -18,7 +18,7 @@ from msgspec import to_builtins
 from runtimes.protocol.lifecycle import HoldAwake, Status
 from runtimes.protocol.specs import host_memory_mb
 from sessions import admission
-from sessions.capacity import placement
+from sessions.capacity import placement, usage
 from sessions.capacity.host_state import Wait
 from sessions.catalog import available, templates
 from sessions.content.inputs import attach as attach_inputs
@@ -174,7 +174,8 @@ def prepare_session(
         available.require_gpus(session, session.gpus)
         if source:
             session.order = to_builtins(copies.first_order(session, offered))
-        if isinstance(placed := queue.apply(session, likely_node), Wait):
+        locks.hold(locks.session_count(tenant.pk))
+        if isinstance(placed := queue.apply(session, likely_node, usage.usage_of(tenant)), Wait):
             session.state, session.charged, session.deadline = Session.State.QUEUED, False, None
             session.generation = session.operation = 0
         else:

@@ -11,7 +11,7 @@ from django.db import transaction
 
 from runtimes.protocol.lifecycle import ExpectWake, GetStatuses, Status
 from sessions import admission
-from sessions.capacity import placement
+from sessions.capacity import placement, usage
 from sessions.capacity.host_state import Wait
 from sessions.core import access, audit, locks
 from sessions.core.access import Can
@@ -172,7 +172,7 @@ def admit_again(session: Session, actor: Actor) -> None:
         replacement = seeds.replacement_for(session)
         taken = checkpoint_store.ask_node(present) if present else None
         renewal.renew_before_waking(session)
-        likely_node = placement.likely_node(session)
+        likely_node, used = placement.likely_node(session), usage.usage_of(session.tenant)
         with transaction.atomic():
             locks.hold(
                 locks.tenant(session.tenant_id, shared=True), locks.ADMISSION, locks.session(session.pk)
@@ -181,7 +181,7 @@ def admit_again(session: Session, actor: Actor) -> None:
             if session.state != State.SUSPENDED:
                 return
             if unchanged := present == seeds.unsaved_present(session):
-                placed = queue.apply(session, likely_node)
+                placed = queue.apply(session, likely_node, used)
                 if present and taken:
                     checkpoint_store.record_taken(present, taken, actor=Actor(present.maker))
                     seeds.delete_surplus(session)

@@ -10,10 +10,11 @@ from django.db import transaction
 from django.utils import timezone
 
 from sessions import admission
-from sessions.capacity import fairness, placement, queue_state, quotas, storage, usage
+from sessions.capacity import fairness, placement, queue_state, quotas, storage
 from sessions.capacity.fairness import Plan
 from sessions.capacity.host_state import Claim, Wait
 from sessions.capacity.placement import Pool
+from sessions.capacity.usage import Usage
 from sessions.core import access, locks
 from sessions.core.actors import SYSTEM, Actor
 from sessions.core.errors import Forbidden, Invalid, Refusal, TooMany, Unavailable
@@ -82,13 +83,17 @@ def too_large(wait: Wait) -> str:
     return f"It needs more {RESOURCES[wait.lacks]} than {whose} in all. Ask the operator for more."
 
 
-def apply(session: Session, likely_node: str) -> Wait | str:
-    """What a new or waking session must wait for, or its node. The same transaction must then charge it."""
+def apply(session: Session, likely_node: str, used: Usage) -> Wait | str:
+    """What a new or waking session must wait for, or its node. The same transaction must then charge it.
+
+    `used` is its tenant's usage from just before: summing it under the lock would hold up every other start.
+    For a new session it must have been read under `locks.session_count`.
+    """
     locks.hold(locks.ADMISSION)
     installation, pool, is_new = Installation.current(), placement.read(), session._state.adding
     claim = queue_state.claim_of(session)._replace(sites=pool.sites_of(session), node="")
     tenant = access.tenant_by_id(session.tenant_id)
-    quota, used = quotas.quota_of(tenant, installation), usage.usage_of(tenant)
+    quota = quotas.quota_of(tenant, installation)
     if is_new and used.sessions >= quota.max_sessions:
         raise TooMany(
             "session_quota",
@@ -114,7 +119,7 @@ def apply(session: Session, likely_node: str) -> Wait | str:
     fits = not others_waiting and claim in plan.start and len(plan.start) <= queue_state.MAX_PER_PASS
     if fits and session.image_digest:
         return plan.nodes.get(claim.id, session.node_id)
-    if used.queued >= quota.max_queued:
+    if tenant.sessions.filter(state=State.QUEUED).count() >= quota.max_queued:
         raise TooMany(
             "queue_full",
             f"The session cannot run yet, and {tenant} is at its quota of {quota.max_queued} queued "

@@ -484,6 +484,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="session",
             index=models.Index(
+                condition=models.Q(("on_node", True), models.Q(("state", "ended"), _negated=True)),
+                fields=["tenant", "node"],
+                name="sessions_on_nodes",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
                 condition=models.Q(("store_at__isnull", False), models.Q(("state", "ended"), _negated=True)),
                 fields=["node", "tenant", "store_at"],
                 name="sessions_to_store",

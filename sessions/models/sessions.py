@@ -188,6 +188,11 @@ class Session(Storable):
                 name="unstored_sessions",
             ),
             models.Index(
+                fields=["tenant", "node"],
+                condition=models.Q(on_node=True) & ~models.Q(state="ended"),
+                name="sessions_on_nodes",
+            ),
+            models.Index(
                 fields=["yielded_at"], condition=models.Q(yielded_at__isnull=False), name="yielded_sessions"
             ),
             models.Index(
@@ -244,7 +249,7 @@ class Session(Storable):
 
     @property
     def can_be_stored(self) -> bool:
-        return self.driver.volumes == "local"
+        return self.driver.has_local_volumes
 
     @property
     def allows_root(self) -> bool:

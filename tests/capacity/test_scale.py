@@ -1,5 +1,6 @@
 """The number of queries does not grow with the database, and an older database is charged rightly."""
 
+import pytest
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.test.utils import CaptureQueriesContext
@@ -38,7 +39,7 @@ def test_lists_and_admission_take_a_fixed_number_of_queries(db):
             session(tenant, state) for tenant in made for state in ["queued", "suspended"] * tenants
         )
         with CaptureQueriesContext(connection) as queries:
-            queue.apply(session(made[0], "starting"), node.name)
+            queue.apply(session(made[0], "starting"), node.name, usage.usage_of(made[0]))
             session_routes.describe(list(access.sessions_for(SYSTEM)[:100]))
             tenant_routes.describe(list(Tenant.objects.all()))
         counts.append(len(queries))
@@ -72,8 +73,8 @@ def test_a_pool_admits_in_a_fixed_number_of_queries_and_sees_past_sessions_that_
         Node.objects.bulk_create(Node(name=f"{nodes}-{number}", **host) for number in range(nodes))
         Session.objects.bulk_create(session(runtime_class="other") for _ in range(nodes))
         with CaptureQueriesContext(connection) as queries:
-            assert queue.apply(session(), "2-0") == "2-0"
-            assert isinstance(queue.apply(session(priority="batch"), "2-0"), str)
+            assert queue.apply(session(), "2-0", usage.Usage()) == "2-0"
+            assert isinstance(queue.apply(session(priority="batch"), "2-0", usage.Usage()), str)
             assert {place.waiting_for for place in queue.places().values()} == {"runtime_class"}
         counts.append(len(queries))
     assert counts[1] == counts[2]
@@ -82,6 +83,7 @@ def test_a_pool_admits_in_a_fixed_number_of_queries_and_sees_past_sessions_that_
     assert [claim.id for claim in front if claim.sites.nodes] == [last.pk]
 
 
+@pytest.mark.soak
 def test_sessions_from_before_quotas_are_charged(transactional_db):
     first = [("sandboxes", "0001_initial")]
     old = MigrationExecutor(connection).migrate(first).apps.get_model

@@ -81,6 +81,15 @@ def test_two_creates_do_not_pass_a_tenants_quota(stack, owner, there):
     assert (first.status_code, refusal(second)) == (201, (429, "session_quota"))
 
 
+def test_a_create_and_a_wake_do_not_pass_the_quota_of_queued_sessions(stack, owner, session, there):
+    set_quota(stack, owner, max_running=1, max_queued=1)
+    session.suspend()
+    owner.session()
+    wake = post(there(owner), f"{session.path}/resume", wait_seconds=0)
+    first, second = race(stack, post(owner, "/sessions", wait_seconds=0), wake, at="session_queued")
+    assert (first.json()["state"], refusal(second)) == ("queued", (429, "queue_full"))
+
+
 def test_a_wake_and_a_create_do_not_pass_a_tenants_quota(stack, owner, session, there):
     session.suspend()
     set_quota(stack, owner, max_running=1)
