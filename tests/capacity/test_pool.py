@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from runtimes.base.sizes import MIB
+from runtimes.storage import loop
 from runtimes.storage.pool import FILE, Pool
 from tests.chaos.disk import Disk
 from tests.client import eventually
@@ -24,6 +26,9 @@ def test_all_its_free_space_can_be_written_on_a_full_host():
         for headroom in (64 * MIB, 200 * MIB):
             pool.balance(headroom)
         subprocess.run(["fstrim", pool.mount_point], check=True)
+        # fstrim returns before XFS has finished.
+        requests = Path("/sys/block", loop.device_name(pool.mount_point), "inflight")
+        eventually(lambda: taken_mb(disk.path) < 100 and requests.read_text().split() == ["0", "0"])
         pool.reallocate()
         assert 200 <= taken_mb(disk.path) < 320
         with disk.full(), open(pool.volumes / "file", "wb", buffering=0) as file:

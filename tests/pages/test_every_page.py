@@ -44,25 +44,22 @@ def page_routes(stack):
                 yield route
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    ("schemes", "by_keyboard"),
-    [
-        pytest.param(("light", "dark"), False, id="quick"),
-        pytest.param(("dark", "light"), True, id="by keyboard", marks=pytest.mark.soak),
-    ],
-)
-def test_every_page(stack, visitors, owner, page, operator_page, schemes, by_keyboard):
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("thorough", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_every_page(stack, visitors, owner, page, operator_page, thorough):
+    """axe takes most of the time, so CI runs it on each page once: in the dark on a phone."""
     visited, faults = set(), []
+    looks = [(PHONE, "dark", not thorough), (DESKTOP, "light", thorough)]
+    looks += [(PHONE, "light", True), (DESKTOP, "dark", True)] * thorough
     for name, shown in Tour(stack, visitors, owner, page, operator_page):
         if name != "not found":
             visited.add("/" + resolve(urlsplit(shown.url).path).route)
-        for size, scheme in zip((PHONE, DESKTOP), schemes[::-1], strict=True):
+        for size, scheme, with_axe in looks:
             shown.set_viewport_size(size)
             # A colour that is still changing would be measured half way.
             shown.emulate_media(color_scheme=scheme, reduced_motion="reduce")
-            found = accessibility_violations(shown) + sideways_overflows(shown)
-            found += out_of_keyboard_reach(shown) if by_keyboard else []
+            found = sideways_overflows(shown) + (accessibility_violations(shown) if with_axe else [])
+            found += out_of_keyboard_reach(shown) if thorough and scheme == "light" else []
             faults += [f"{name}, {size['width']} px, {scheme}: {fault}" for fault in found]
     assert not faults, "\n".join(faults)
     assert set(page_routes(stack)) - visited == set(), "Add a visit to tour.py"
