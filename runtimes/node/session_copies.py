@@ -171,7 +171,7 @@ async def _erase_files(session: Session, *names: str) -> None:
     session.disk.base_clones.drop(session.id)
     for runtime in session.possible_runtimes:
         if (
-            DRIVERS[runtime.name].volumes == "local"
+            DRIVERS[runtime.name].has_local_volumes
             and (session.folder.parents[1] / runtime.name / session.id).exists()
         ):
             await runtime.destroy(session.id)

@@ -26,7 +26,7 @@ INPUT, SNAPSHOT = "input", ("snapshot", "snapshot.json")
 
 
 def require_storable(driver: str) -> None:
-    if driver not in DRIVERS or DRIVERS[driver].volumes != "local":
+    if driver not in DRIVERS or not DRIVERS[driver].has_local_volumes:
         raise NodeError("not_storable", "Its runtime class keeps its files where they cannot be stored.")
 
 

@@ -161,7 +161,7 @@ def _needs(row: dict[str, Any], seed_copies: set[str]) -> Needs:
         build,
         frozenset((features or "").split()),
         frozenset(bound_to),
-        drivers.DRIVERS[driver].volumes == "local",
+        drivers.DRIVERS[driver].has_local_volumes,
         own,
         tuple(data),
     )

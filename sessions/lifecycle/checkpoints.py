@@ -104,7 +104,7 @@ def take_checkpoint(
     settle(session, operations.WAKE_SECONDS)
     if not (session.on_node or session.is_deleted):
         # First, or the row would be taken for an interrupted one during a long fetch.
-        fetching.node_with(session, whole=True)
+        fetching.read(session, lambda client: None, whole=True)
     checkpoint, _ = (once or without_key(actor)).make(Checkpoint, begin)
     if checkpoint.state == Checkpoint.State.TAKING:
         checkpoint_store.complete(checkpoint, actor=actor)

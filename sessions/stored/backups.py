@@ -22,7 +22,7 @@ POLL_SECONDS = 0.5
 STALLED_SECONDS = 300
 
 _WITH_DATA = [state for state in Session.UNENDED if state not in (State.STARTING, State.STOPPING)]
-_UNSTORABLE = [name for name, driver in DRIVERS.items() if driver.volumes != "local"]
+_UNSTORABLE = [name for name, driver in DRIVERS.items() if not driver.has_local_volumes]
 
 
 def _sessions() -> QuerySet[Session]:

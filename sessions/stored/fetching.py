@@ -33,13 +33,6 @@ NO_NODE = ("node_lost", "node_unavailable")
 _NO_DATA = ("not_on_node", "not_running", "stale_order")
 
 
-def node_with(session: Session, *, whole: bool = False, timeout: float = FETCH_SECONDS) -> NodeClient:
-    """A node that has its records, output and screens or, with `whole`, all of it. Prefer `read`."""
-    if settings.HAS_BUCKET:
-        session.refresh_from_db()
-    return read(session, lambda client: client, whole=whole, timeout=timeout)
-
-
 def read(
     session: Session,
     call: Callable[[NodeClient], Result],

@@ -1,5 +1,6 @@
 """One upload of a session or a checkpoint: beginning it, asking the node, and recording the outcome."""
 
+from abc import ABC, abstractmethod
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -24,26 +25,26 @@ def _after(seconds: float) -> datetime:
     return timezone.now() + timedelta(seconds=seconds)
 
 
-class Upload:
+class Upload(ABC):
     """`row` is as it was when the upload began."""
 
     row: Session | Checkpoint
     session_id: UUID
     state: StoredState
 
-    def is_needed(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def is_needed(self) -> bool: ...
 
+    @abstractmethod
     def find_base(self) -> UUID | None:
         """The stored state that most likely shares its data."""
-        raise NotImplementedError
 
+    @abstractmethod
     def send(self) -> Stored | None:
         """None if there is nothing new to store."""
-        raise NotImplementedError
 
-    def commit(self, stored: Stored, now: Any) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def commit(self, stored: Stored, now: Any) -> None: ...
 
     def next_store_at(self, now: Any) -> datetime | None:
         """After an upload that had nothing to store."""
@@ -185,7 +186,7 @@ class CheckpointUpload(Upload):
         self.row, self.session_id = checkpoint, checkpoint.session_id
 
     def is_needed(self) -> bool:
-        is_local = DRIVERS[self.row.runtime.get("driver", "gvisor")].volumes == "local"
+        is_local = DRIVERS[self.row.runtime.get("driver", "gvisor")].has_local_volumes
         return is_local and self.row.on_node and not self.row.stored_id
 
     def find_base(self) -> UUID | None:

@@ -13,7 +13,7 @@ TIMEOUT_SECONDS = WAIT_SECONDS + 2 * SEARCH_SECONDS + 60
 
 
 def can_compare(session: Session) -> bool:
-    return session.driver.volumes == "local"
+    return session.driver.has_local_volumes
 
 
 def list_changes(checkpoint: Checkpoint, *, actor: Actor) -> Comparison:
