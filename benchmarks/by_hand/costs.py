@@ -1,17 +1,37 @@
 """What each process of an installation costs."""
 
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.usage import descendants
 
 ROOMY = {"max_running": 1000, "max_sessions": 100_000, "cpus": 1000, "memory_mb": 10**7, "storage_mb": 10**9}
 SETTLE_SECONDS, WATCH_SECONDS = 10, 30
 
 
+class Family(NamedTuple):
+    """A server whose children come and go."""
+
+    pid: int
+
+    def cpu_seconds(self):
+        # A child's time passes to its parent when it ends.
+        total = _seconds(self.pid, slice(13, 15))
+        for pid in descendants({self.pid}):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                total += _seconds(pid)
+        return total
+
+
+def _seconds(pid, fields=slice(11, 13)):
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[fields])) / 100
+
+
 def own_cpu_seconds(pids):
     """With threads that have ended, which the figures of single tasks lose."""
-    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split() for pid in pids)
-    return sum(int(each[11]) + int(each[12]) for each in fields) / 100
+    return pids.cpu_seconds() if isinstance(pids, Family) else sum(map(_seconds, pids))
 
 
 @contextmanager

@@ -15,26 +15,27 @@ from functools import partial
 
 import django
 import psycopg
+import redis
 
-from benchmarks.by_hand.costs import ROOMY, cpu_of, idle_cpu, show
+from benchmarks.by_hand.costs import ROOMY, Family, cpu_of, idle_cpu, show
 from benchmarks.by_hand.single_machine import timed
 from benchmarks.usage import descendants, memory_mib
 from tests.client import Session
 from tests.nodes.fleet import Fleet, Machine
 from tests.scale.services import ObjectStore, Postgres, Redis
 
-RUNNING, SUSPENDED, TENANTS = 500, 1_000_000, 50
+RUNNING, PLANNED, SUSPENDED, TENANTS = 500, 20_000, 1_000_000, 50
 CLIENTS, COMMANDS = 16, 800
-WAKES = 11
+WAKES, UNWATCHED_SECONDS = 11, 20
 
 
 @contextmanager
 def fleet_of(names, **settings):
     with (
         Postgres() as postgres,
-        Redis() as redis,
+        Redis() as broker,
         ObjectStore() as bucket,
-        Fleet(postgres, redis, bucket, names, **settings) as fleet,
+        Fleet(postgres, broker, bucket, names, **settings) as fleet,
     ):
         fleet.postgres_pid = postgres.pid
         yield fleet
@@ -115,7 +116,7 @@ def parts_of(fleet, *webs):
         "web": {fleet.pid("web"), *(web.process.pid for web in webs)},
         "worker": {fleet.pid("worker")},
         "nodes": {machine.pid("node") for machine in fleet.nodes.values()},
-        "PostgreSQL": descendants({fleet.postgres_pid}),
+        "PostgreSQL": Family(fleet.postgres_pid),
     }
 
 
@@ -206,7 +207,7 @@ def crowd():
         with locks_sampled(fleet) as transactions:
             idle = idle_cpu(parts_of(fleet))
         show("Share of a core when idle", idle | transactions)
-        show("MiB", {name: memory_mib(pids) for name, pids in parts_of(fleet).items()})
+        show("MiB", {name: memory_mib(descendants(set(pids))) for name, pids in parts_of(fleet).items()})
         sessions = itertools.cycle(made)
         timed("A command", 100, lambda: next(sessions).run("true"))
         timed("100 sessions, as a member", 20, partial(owners[1].ok, "GET", "/sessions"))
@@ -214,6 +215,33 @@ def crowd():
         timed("Tenants with their usage", 3, partial(fleet.operator.ok, "GET", "/tenants"))
         _cost_of(fleet, "command", made, lambda each: each.run("true"), idle)
         _cost_of(fleet, "suspension and wake", made[:50], _suspend_and_wake, idle)
+        _leaders_own_work(fleet)
+        _charge_rows(fleet, made[-1])
+        _cost_of(fleet, f"suspension and wake with {PLANNED} charged", made[:50], _suspend_and_wake, idle)
+
+
+def _leaders_own_work(fleet):
+    """With the nodes' locks taken, for less than a lease, neither worker watches them."""
+    with fleet.another("worker") as other, redis.Redis.from_url(fleet.env["STOCKADE_REDIS_URL"]) as locks:
+        for name in fleet.nodes:
+            locks.set(f"stockade:watch:{name}", "benchmark", ex=UNWATCHED_SECONDS + 2)
+        time.sleep(2)
+        with cpu_of({"leader": {fleet.pid("worker")}, "other": {other.process.pid}}) as used:
+            time.sleep(UNWATCHED_SECONDS)
+        show("Share of a core for two workers, without leases", used, 1 / UNWATCHED_SECONDS)
+
+
+def _charge_rows(fleet, session):
+    """Running sessions on a node that is not listed, so that admission reads them and nobody calls it."""
+    from sessions.models import Node
+
+    query(
+        fleet,
+        "INSERT INTO sandboxes_node SELECT copy.* FROM sandboxes_node AS model, "
+        "jsonb_populate_record(model, %s::jsonb) AS copy LIMIT 1",
+        json.dumps({"name": (name := f"{Node.GONE}crowd"), "url": "", "disk_id": "", "answers": False}),
+    )
+    copy_row(fleet, session, PLANNED - RUNNING, node_id=name, runtime={"driver": "gvisor"})
 
 
 def _suspend_and_wake(session):
