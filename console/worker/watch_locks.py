@@ -38,10 +38,11 @@ class WatchLocks:
         """After its term a node is offered again, or a worker that starts later would never get one."""
         self._redis, self._election, self._term_seconds = election.redis, election, term_seconds
         self._names, self._taken, self._held = list[str](), set[str](), dict[str, _Held]()
+        self._asked_at = 0.0
 
     def own(self, names: list[str]) -> list[str]:
         """Which of these nodes this worker must watch now. It never waits for Redis."""
-        self._names = names
+        self._names, self._asked_at = names, time.monotonic()
         if not self._election.redis_up:
             return names
         unheld = set(names) - self._taken if self._election.is_leader else set()
@@ -66,7 +67,8 @@ class WatchLocks:
 
     def renew(self) -> list[str]:
         """Returns the nodes that this worker must offer."""
-        names = self._names
+        # A worker whose watch has stalled, as without its database, must not keep nodes from the others.
+        names = self._names if time.monotonic() < self._asked_at + LOCK_SECONDS else []
         for name, held in list(self._held.items()):
             with suppress(LockError):
                 if name in names and time.monotonic() < held.until:

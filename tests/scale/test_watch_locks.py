@@ -9,13 +9,22 @@ NODES = ["a", "b", "c"]
 
 
 @pytest.fixture
-def worker(redis, monkeypatch):
-    monkeypatch.setattr("console.worker.application.REDIS_URL", redis.url)
-    from console.worker.watch_locks import WatchLocks
+def clock():
+    return SimpleNamespace(now=0)
 
-    def make(*, leads, term_seconds=600):
+
+@pytest.fixture
+def worker(redis, clock, monkeypatch):
+    monkeypatch.setattr("console.worker.application.REDIS_URL", redis.url)
+    from console.worker import watch_locks
+
+    monkeypatch.setattr(watch_locks, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    # The locks in Redis must outlast a slow test.
+    monkeypatch.setattr(watch_locks, "LOCK_SECONDS", 600)
+
+    def make(*, leads, term_seconds=6000):
         election = SimpleNamespace(redis=server, is_leader=leads, redis_up=True)
-        (locks := WatchLocks(election, term_seconds)).own(NODES)
+        (locks := watch_locks.WatchLocks(election, term_seconds)).own(NODES)
         return locks, election
 
     with Redis.from_url(redis.url) as server:
@@ -46,3 +55,13 @@ def test_a_node_is_offered_again_after_its_term(worker):
     assert leader.renew() == ["b", "c"]
     other.renew()
     assert (leader.renew(), other.own(NODES)) == (NODES, [])
+
+
+def test_a_worker_whose_watch_has_stalled_gives_its_nodes_up(worker, clock):
+    (leader, _), (other, _) = worker(leads=True), worker(leads=False)
+    other.take("a")
+    clock.now += 600
+    leader.own(NODES)
+    assert leader.renew() == ["b", "c"]
+    other.renew()
+    assert leader.renew() == NODES
