@@ -19,7 +19,7 @@ DELETED = " (deleted)"
 IN_SANDBOX = re.compile(r"/(tmp|run|dev|proc)(/|$)|/memfd:|/SYSV|/\[")
 MAX_NAMED = 100
 GRACE_SECONDS = 2
-_HANDSHAKING = ("02", "03")
+_HANDSHAKING, _LISTENING = ("02", "03"), "0A"
 
 
 class Hold(NamedTuple):
@@ -28,6 +28,14 @@ class Hold(NamedTuple):
     # As its `cwd` or `exe`, by an `fd`, or in a `map`.
     how: str = "fd"
     size: int = 0
+
+
+class Socket(NamedTuple):
+    # As a descriptor's link gives it.
+    name: str
+    state: str
+    port: int
+    peer_port: int
 
 
 @contextmanager
@@ -86,20 +94,33 @@ def _largest(found: list[Hold], tolerated_bytes: int) -> list[Hold]:
     return [hold for hold in found if hold.path in chosen] or found
 
 
-def _handshaking_ports() -> dict[str, int]:
-    ports = {}
+def _tcp_sockets() -> Iterator[Socket]:
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with suppress(FileNotFoundError), open(table) as file:
-            for fields in map(str.split, file):
-                if fields[3] in _HANDSHAKING:
-                    ports[f"socket:[{fields[9]}]"] = int(fields[1].rpartition(":")[2], 16)
-    return ports
+            for fields in map(str.split, file.readlines()[1:]):
+                own, peer = (int(address.rpartition(":")[2], 16) for address in fields[1:3])
+                yield Socket(f"socket:[{fields[9]}]", fields[3], own, peer)
+
+
+def _handshaking_ports() -> dict[str, int]:
+    return {each.name: each.port for each in _tcp_sockets() if each.state in _HANDSHAKING}
+
+
+def _unaccepting_ports() -> dict[str, int]:
+    """A listener's half of a handshake is in no table. It shows only as a client that has no peer."""
+    sockets = list(_tcp_sockets())
+    pairs = {(each.port, each.peer_port) for each in sockets}
+    called = {peer for own, peer in pairs if (peer, own) not in pairs}
+    return {each.name: each.port for each in sockets if each.state == _LISTENING and each.port in called}
 
 
 def _half_open(wait_seconds: float) -> list[Hold]:
     deadline = time.monotonic() + wait_seconds
     while (ports := _handshaking_ports()) and time.monotonic() < deadline:
         time.sleep(0.05)
+    # Not while the node would still try again: a listener that is merely busy looks the same.
+    if not (ports or wait_seconds):
+        ports = _unaccepting_ports()
     return [Hold(hold.pid, f"TCP port {ports[hold.path]}") for hold in holds() if hold.path in ports]
 
 

@@ -1,22 +1,35 @@
 """Ordinary work that an older gVisor cannot snapshot. Each test asserts what is right for the build it finds."""
 
+import inspect
+import json
 import time
 
 import pytest
 
 from runtimes.drivers.gvisor.features import Feature
+from runtimes.guest import holders
 from tests import builds
 from tests.client import eventually, refusal
 
 # No build can save this one.
 HOLD_LARGE = "truncate -s 300M large; sleep 601 < large & until [ /proc/$!/fd/0 -ef large ]; do sleep 0.05; done; rm large"
+# One at a time, so that the queue fills. Sent together, they may all be answered with SYN cookies.
 HALF_OPEN = """python3 -c '
-import socket, time
+import select, socket, time
 listener = socket.create_server(("127.0.0.1", 9000), backlog=1)
 clients = [socket.socket() for _ in range(8)]
 for client in clients:
     client.setblocking(False)
     client.connect_ex(("127.0.0.1", 9000))
+    select.select([], [client], [], 0.1)
+    time.sleep(0.02)
+open("/tmp/ready", "w")
+time.sleep(600)' & until [ -e /tmp/ready ]; do sleep 0.05; done"""
+LISTENERS = """python3 -c '
+import socket, time
+listeners = [socket.create_server(("127.0.0.1", port)) for port in (9000, 9001)]
+clients = [socket.create_connection(each.getsockname()) for each in listeners]
+accepted = listeners[0].accept()
 open("/tmp/ready", "w")
 time.sleep(600)' & until [ -e /tmp/ready ]; do sleep 0.05; done"""
 TEMPORARY_FILE = """python3 -c '
@@ -167,6 +180,19 @@ def test_a_half_open_socket_never_hangs_a_wake(session):
     else:
         assert [holder["pid"] for holder in holders_of(session)] == [pid]
     assert session.sh("kill -0 %1 && echo alive", shell="s") == "alive"
+
+
+def test_a_listener_is_named_for_its_half_of_a_handshake_once_the_tries_are_over(session):
+    """No workload can bring that half about at will, so the search is run by itself."""
+    pid = int(session.sh(f"{LISTENERS}; echo $!", shell="s"))
+    assert session.request("PUT", "/files?path=/tmp/find.py", content=inspect.getsource(holders)).is_success
+
+    def found(wait_seconds):
+        request = json.dumps({"of": "sockets", "wait_seconds": wait_seconds, "end": False})
+        named = json.loads(session.sh(f"echo '{request}' | sudo python3 /tmp/find.py"))
+        return [(each["pid"], each["path"]) for each in named]
+
+    assert (found(8), found(0)) == ([], [(pid, "TCP port 9001")])
 
 
 def test_the_largest_deleted_file_that_is_taken_costs_no_memory(owner):
