@@ -19,7 +19,7 @@ DELETED = " (deleted)"
 IN_SANDBOX = re.compile(r"/(tmp|run|dev|proc)(/|$)|/memfd:|/SYSV|/\[")
 MAX_NAMED = 100
 GRACE_SECONDS = 2
-_HANDSHAKING, _LISTENING = ("02", "03"), "0A"
+_ESTABLISHED, _HANDSHAKING, _LISTENING = "01", ("02", "03"), "0A"
 
 
 class Hold(NamedTuple):
@@ -110,7 +110,9 @@ def _unaccepting_ports() -> dict[str, int]:
     """A listener's half of a handshake is in no table. It shows only as a client that has no peer."""
     sockets = list(_tcp_sockets())
     pairs = {(each.port, each.peer_port) for each in sockets}
-    called = {peer for own, peer in pairs if (peer, own) not in pairs}
+    # Not a client whose peer has closed, which any server leaves behind.
+    clients = (each for each in sockets if each.state == _ESTABLISHED)
+    called = {each.peer_port for each in clients if (each.peer_port, each.port) not in pairs}
     return {each.name: each.port for each in sockets if each.state == _LISTENING and each.port in called}
 
 

@@ -27,9 +27,11 @@ open("/tmp/ready", "w")
 time.sleep(600)' & until [ -e /tmp/ready ]; do sleep 0.05; done"""
 LISTENERS = """python3 -c '
 import socket, time
-listeners = [socket.create_server(("127.0.0.1", port)) for port in (9000, 9001)]
+listeners = [socket.create_server(("127.0.0.1", port)) for port in (9000, 9001, 9002)]
 clients = [socket.create_connection(each.getsockname()) for each in listeners]
 accepted = listeners[0].accept()
+listeners[2].accept()[0].close()
+clients[2].recv(1)
 open("/tmp/ready", "w")
 time.sleep(600)' & until [ -e /tmp/ready ]; do sleep 0.05; done"""
 TEMPORARY_FILE = """python3 -c '
