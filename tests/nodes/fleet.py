@@ -107,6 +107,8 @@ class Fleet(_Processes, Spread):
 
     def __init__(self, postgres, redis, bucket, names=("a", "b"), **settings):
         self.bucket, self.prefix, self.processes, self.nodes = bucket, uuid.uuid4().hex, {}, {}
+        # Other tests' nodes share this disk. Eviction would otherwise decide where a session wakes.
+        settings = {"CACHE_FREE_PERCENT": 0} | settings
         super().__init__(postgres, redis, STORAGE_URL=bucket.url(self.prefix), **settings)
         self.env |= {"STOCKADE_PORT": str(self.port), "STOCKADE_NODE_URL": "none"}
         self._names, self._settings, self._machines = names, settings, ExitStack()

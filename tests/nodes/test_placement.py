@@ -137,17 +137,21 @@ def test_a_snapshot_that_no_node_can_restore_waits_and_holds_up_nothing(stack, o
     assert freed.suspend(memory=False)["kept"] == "files"
     assert freed.sh("echo [$x]", shell="main") == "[]"
     require(kept, recorded)
-    assert kept.sh("echo $x", shell="main") == "42"
+    woken = kept.run("echo $x", shell="main")
+    assert (woken["stdout"], woken["notices"]) == ("42\n", []), kept.get()["last_resume"]
 
 
 def test_copies_go_to_their_checkpoint_s_node_until_that_is_full(stack, owner, capacity):  # noqa: F811
     source = held(owner)
     source.sh("x=42", shell="main")
     home = source.get()["node"]
+    saved = source.ok("POST", "/checkpoints")["id"]
+    # Or idle copies might make way for each other on its node before any other could fetch it.
+    stored = "SELECT 1 FROM sandboxes_checkpoint WHERE id = %s AND stored_id IS NOT NULL"
+    eventually(lambda: query(stack, stored, saved), 90)
     capacity(max_running=2)
-    copies = [
-        Session(owner, each["id"]) for each in source.ok("POST", "/forks", count=3, wait_seconds=90)["items"]
-    ]
+    forked = source.ok("POST", "/forks", count=3, checkpoint=saved, wait_seconds=90)
+    copies = [Session(owner, each["id"]) for each in forked["items"]]
     started = [
         eventually(lambda each=each: each.events("session_started") and each.get(), 90) for each in copies
     ]
