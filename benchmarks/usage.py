@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def _stat(pid: int | str) -> list[str]:
+def stat_fields(pid: int | str) -> list[str]:
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
 
 
@@ -15,7 +15,7 @@ def descendants(pids: set[int]) -> set[int]:
     parents = {}
     for name in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(OSError):
-            parents[int(name)] = int(_stat(name)[1])
+            parents[int(name)] = int(stat_fields(name)[1])
     found = pids & parents.keys()
     while more := {pid for pid, parent in parents.items() if parent in found} - found:
         found |= more

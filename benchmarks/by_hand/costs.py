@@ -2,10 +2,9 @@
 
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.usage import descendants
+from benchmarks.usage import descendants, stat_fields
 
 ROOMY = {"max_running": 1000, "max_sessions": 100_000, "cpus": 1000, "memory_mb": 10**7, "storage_mb": 10**9}
 SETTLE_SECONDS, WATCH_SECONDS = 10, 30
@@ -26,7 +25,7 @@ class Family(NamedTuple):
 
 
 def _seconds(pid, fields=slice(11, 13)):
-    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[fields])) / 100
+    return sum(map(int, stat_fields(pid)[fields])) / 100
 
 
 def own_cpu_seconds(pids):
