@@ -49,16 +49,16 @@ def page_routes(stack):
 def test_every_page(stack, visitors, owner, page, operator_page, thorough):
     """axe takes most of the time, so CI runs it on each page once: in the dark on a phone."""
     visited, faults = set(), []
-    looks = [(PHONE, "dark", not thorough), (DESKTOP, "light", thorough)]
-    looks += [(PHONE, "light", True), (DESKTOP, "dark", True)] * thorough
+    looks = [(PHONE, "dark"), (DESKTOP, "light")] + [(PHONE, "light"), (DESKTOP, "dark")] * thorough
     for name, shown in Tour(stack, visitors, owner, page, operator_page):
         if name != "not found":
             visited.add("/" + resolve(urlsplit(shown.url).path).route)
-        for size, scheme, with_axe in looks:
+        for size, scheme in looks:
             shown.set_viewport_size(size)
             # A colour that is still changing would be measured half way.
             shown.emulate_media(color_scheme=scheme, reduced_motion="reduce")
-            found = sideways_overflows(shown) + (accessibility_violations(shown) if with_axe else [])
+            found = sideways_overflows(shown)
+            found += accessibility_violations(shown) if thorough or size == PHONE else []
             found += out_of_keyboard_reach(shown) if thorough and scheme == "light" else []
             faults += [f"{name}, {size['width']} px, {scheme}: {fault}" for fault in found]
     assert not faults, "\n".join(faults)
