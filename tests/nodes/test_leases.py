@@ -132,7 +132,7 @@ def test_an_outage_of_the_worker_loses_no_node(stack):
     assert node_events(stack) == earlier
 
 
-def test_another_worker_takes_over_nodes_and_its_death_freezes_nothing(stack):
+def test_another_worker_takes_over_nodes_and_its_death_loses_none(stack):
     earlier = node_events(stack)
     with stack.another("worker", LOG_LEVEL="debug") as second:
         with stack.paused("worker"):
